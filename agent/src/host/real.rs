@@ -1,0 +1,202 @@
+//! The host that programs run on: the operating system's files, clock and randomness.
+
+use std::fs::{self, Metadata, OpenOptions, TryLockError};
+use std::io;
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+#[cfg(windows)]
+use std::os::windows::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use leaflog_format::Time;
+
+use super::{Clock, File, FileKind, Fs, Host, Lock, Mapped, Random, Stat};
+
+impl Host {
+    /// The computer that this program runs on.
+    pub fn real() -> Host {
+        let system = Arc::new(System { started: Instant::now() });
+        // Containers often have no machine id.
+        let id = machine_uid::get().ok().filter(|id| !id.is_empty());
+        let id = id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
+        Host { fs: system.clone(), clock: system.clone(), random: system, id }
+    }
+}
+
+struct System {
+    started: Instant,
+}
+
+impl Clock for System {
+    fn now(&self) -> Time {
+        Time(since_1970(SystemTime::now()).as_micros() as u64)
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn sleep(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+}
+
+impl Random for System {
+    fn fill(&self, bytes: &mut [u8]) -> io::Result<()> {
+        getrandom::fill(bytes).map_err(|error| io::Error::other(error.to_string()))
+    }
+}
+
+fn since_1970(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+fn open(path: &Path, write: bool) -> io::Result<fs::File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(write).create(write).truncate(false);
+    // Without O_NONBLOCK, opening a pipe that stands in a file's place would wait for ever.
+    #[cfg(unix)]
+    options.custom_flags(libc::O_NONBLOCK | if write { libc::O_NOFOLLOW } else { 0 });
+    #[cfg(windows)]
+    if write && fs::symlink_metadata(path).is_ok_and(|found| found.is_symlink()) {
+        return Err(io::Error::other("a link stands in the file's place"));
+    }
+    options.open(path)
+}
+
+fn describe(found: Metadata) -> Stat {
+    let kind = match found.file_type() {
+        kind if kind.is_file() => FileKind::File,
+        kind if kind.is_dir() => FileKind::Dir,
+        _ => FileKind::Other,
+    };
+    #[cfg(unix)]
+    let (allocated, changed_ns, inode) = {
+        let changed_ns = found.ctime().wrapping_mul(1_000_000_000).wrapping_add(found.ctime_nsec());
+        (found.blocks() * 512, changed_ns as u64, found.ino())
+    };
+    #[cfg(windows)]
+    let (allocated, changed_ns, inode) = (found.len(), 0, 0);
+    let modified_ns = found.modified().map_or(0, |time| since_1970(time).as_nanos() as u64);
+    Stat { kind, len: found.len(), allocated, modified_ns, changed_ns, inode }
+}
+
+impl Fs for System {
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(open(path, false)?))
+    }
+
+    fn open_write(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(open(path, true)?))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        fs::symlink_metadata(path).map(describe)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let names = fs::read_dir(dir)?.map(|found| Ok(found?.file_name().to_string_lossy().into_owned()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    #[cfg(unix)]
+    fn create_dir(&self, path: &Path, private: bool) -> io::Result<()> {
+        fs::DirBuilder::new().mode(if private { 0o700 } else { 0o777 }).create(path)
+    }
+
+    /// Directories inherit the access list of the user's profile.
+    #[cfg(windows)]
+    fn create_dir(&self, path: &Path, _private: bool) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        // Windows has no such call; NTFS journals its names.
+        if cfg!(windows) { Ok(()) } else { fs::File::open(path)?.sync_all() }
+    }
+
+    fn map(&self, path: &Path) -> io::Result<Mapped> {
+        let file = fs::File::open(path)?;
+        // SAFETY: only finished files of the cache are mapped. They lie in a private directory, and
+        // Leaflog never writes to one again: it only unlinks them, which leaves a mapping as it was.
+        Ok(Box::new(unsafe { memmap2::Mmap::map(&file)? }))
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        let file = open(path, true)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl File for fs::File {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut done = 0;
+        while done < into.len() {
+            let at = offset.saturating_add(done as u64);
+            #[cfg(unix)]
+            let read = FileExt::read_at(self, &mut into[done..], at);
+            #[cfg(windows)]
+            let read = self.seek_read(&mut into[done..], at);
+            match read {
+                Ok(0) => break,
+                Ok(len) => done += len,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(done)
+    }
+
+    #[cfg(unix)]
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    #[cfg(windows)]
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.seek_write(&bytes[done..], offset + done as u64)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                len => done += len,
+            }
+        }
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        fs::File::set_len(self, len)
+    }
+
+    fn set_modified(&self, nanos: u64) -> io::Result<()> {
+        fs::File::set_modified(self, UNIX_EPOCH + Duration::from_nanos(nanos))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        self.metadata().map(describe)
+    }
+}

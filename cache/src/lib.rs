@@ -1,0 +1,1 @@
+//! Leaflog's disposable local cache.

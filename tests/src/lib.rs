@@ -1,0 +1,1 @@
+//! What Leaflog's tests share.
