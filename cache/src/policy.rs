@@ -1,0 +1,89 @@
+//! When the tail becomes a run, and which runs merge with it.
+//!
+//! Only the newest runs are ever merged, so age alone orders them. Between checkpoints merging is lazy, which
+//! suits a bulk load. A checkpoint leaves each run larger than all newer ones together, which suits readers.
+
+use std::ops::{AddAssign, SubAssign};
+
+use crate::Change;
+
+/// A run merges once the newer ones together are this many times its size.
+const LAZY_RATIO: u64 = 6;
+/// With more runs than this, merging stops being lazy.
+const MAX_LAZY_RUNS: usize = 20;
+/// Everything merges once one row in this many is a deletion.
+const ROWS_PER_DELETION: u64 = 4;
+/// About what a row takes in a run beside its key and value.
+const ROW_OVERHEAD_BYTES: u64 = 12;
+
+/// Sizes that trade memory for speed. They never change an answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// The tail becomes a run at this size.
+    pub(crate) tail_bytes: u64,
+    /// A smaller run counts as this large, so that crumbs merge at once.
+    pub(crate) min_run_bytes: u64,
+    pub(crate) part_rows: usize,
+    /// A merge maps its inputs afresh after reading this much of them.
+    pub(crate) remap_bytes: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning { tail_bytes: 512 << 10, min_run_bytes: 64 << 10, part_rows: 1 << 17, remap_bytes: 16 << 20 }
+    }
+}
+
+impl Tuning {
+    /// Sizes at which a few dozen rows make runs, parts and merges. For tests.
+    pub fn tiny() -> Tuning {
+        Tuning { tail_bytes: 2048, min_run_bytes: 0, part_rows: 16, remap_bytes: 4096 }
+    }
+
+    /// How many of the oldest `runs` stay as they are when `new` is written.
+    pub(crate) fn runs_to_keep(&self, runs: &[Size], new: Size, checkpoint: bool) -> usize {
+        let ratio = if checkpoint || runs.len() >= MAX_LAZY_RUNS { 1 } else { LAZY_RATIO };
+        let counted_bytes = |size: Size| if size.rows == 0 { 0 } else { size.bytes.max(self.min_run_bytes) };
+        let (mut keep, mut newer_bytes, mut all) = (runs.len(), counted_bytes(new), new);
+        for (index, &run) in runs.iter().enumerate().rev() {
+            if newer_bytes >= ratio * counted_bytes(run) {
+                keep = index;
+            }
+            newer_bytes += counted_bytes(run);
+            all += run;
+        }
+        if all.deletions * ROWS_PER_DELETION > all.rows { 0 } else { keep }
+    }
+}
+
+/// How much a run holds, or would.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub bytes: u64,
+    /// With the deletions.
+    pub rows: u64,
+    pub deletions: u64,
+}
+
+impl Size {
+    pub fn of((key, value): Change) -> Size {
+        let bytes = (key.len() + value.map_or(0, <[u8]>::len)) as u64 + ROW_OVERHEAD_BYTES;
+        Size { bytes, rows: 1, deletions: value.is_none().into() }
+    }
+}
+
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Size) {
+        self.bytes += other.bytes;
+        self.rows += other.rows;
+        self.deletions += other.deletions;
+    }
+}
+
+impl SubAssign for Size {
+    fn sub_assign(&mut self, other: Size) {
+        self.bytes -= other.bytes;
+        self.rows -= other.rows;
+        self.deletions -= other.deletions;
+    }
+}

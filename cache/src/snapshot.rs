@@ -1,0 +1,108 @@
+//! The map as it stood at one moment.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use crate::merge::{Merge, Source};
+use crate::policy::Size;
+use crate::run::{Cursor, KeyHash, Run};
+use crate::{Change, Error};
+
+/// The whole map, as a value: cloning takes constant time, and a change to one clone leaves the others alone.
+#[derive(Clone)]
+pub struct Snapshot {
+    /// Oldest first.
+    pub(crate) runs: Arc<[Arc<Run>]>,
+    /// Changes newer than every run.
+    tail: OrdMap<Arc<[u8]>, Option<Arc<[u8]>>>,
+    pub(crate) tail_size: Size,
+}
+
+impl Snapshot {
+    pub(crate) fn of(runs: Vec<Arc<Run>>) -> Snapshot {
+        Snapshot { runs: runs.into(), tail: OrdMap::new(), tail_size: Size::default() }
+    }
+
+    /// The value of a key. Fails only with [`Error::Damaged`].
+    pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Error> {
+        if let Some(value) = self.tail.get(key) {
+            return Ok(value.as_deref());
+        }
+        let hash = KeyHash::of(key);
+        for run in self.runs.iter().rev() {
+            if let Some((_, value)) = run.get(key, hash)? {
+                return Ok(value);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The keys from `from` up to but not including `until`, with their values. It ends after an error,
+    /// which is always [`Error::Damaged`].
+    pub fn range<'a>(
+        &'a self,
+        from: &[u8],
+        until: &[u8],
+        reverse: bool,
+    ) -> impl Iterator<Item = Result<(&'a [u8], &'a [u8]), Error>> + use<'a> {
+        let mut state = Some(self.seek(from, until, reverse));
+        let end = if reverse { from } else { until }.to_vec();
+        std::iter::from_fn(move || {
+            let Some(Ok(merge)) = &mut state else { return state.take()?.err().map(Err) };
+            while merge.peek().is_some_and(|key| if reverse { *key >= *end } else { *key < *end }) {
+                match merge.next() {
+                    Ok(Some((key, Some(value)))) => return Some(Ok((key, value))),
+                    Ok(_) => {}
+                    Err(error) => {
+                        state = None;
+                        return Some(Err(error));
+                    }
+                }
+            }
+            None
+        })
+    }
+
+    /// Makes changes in order, in memory only.
+    pub fn apply(&mut self, changes: &[(&[u8], Option<&[u8]>)]) {
+        for &(key, value) in changes {
+            let replaced = if value.is_none() && self.runs.is_empty() {
+                self.tail.remove(key)
+            } else {
+                self.tail_size += Size::of((key, value));
+                self.tail.insert(key.into(), value.map(Arc::from))
+            };
+            if let Some(old) = replaced {
+                self.tail_size -= Size::of((key, old.as_deref()));
+            }
+        }
+    }
+
+    fn seek(&self, from: &[u8], until: &[u8], reverse: bool) -> Result<Merge<'_>, Error> {
+        let mut merge = Merge::new(reverse);
+        if from >= until {
+            return Ok(merge);
+        }
+        let hash = KeyHash::of(from);
+        for run in self.runs.iter() {
+            let cursor = if reverse { Cursor::reverse(run, until) } else { Cursor::forward(run, from, hash) };
+            merge.push(Source::Run(cursor?))?;
+        }
+        if !self.tail.is_empty() {
+            let rows = self.tail_rows(from, Bound::Excluded(until));
+            merge.push(Source::Memory(if reverse { Box::new(rows.rev()) } else { Box::new(rows) }))?;
+        }
+        Ok(merge)
+    }
+
+    pub(crate) fn tail_rows<'a>(
+        &'a self,
+        from: &[u8],
+        until: Bound<&[u8]>,
+    ) -> impl DoubleEndedIterator<Item = Change<'a>> + use<'a> {
+        let rows = self.tail.range::<_, [u8]>((Bound::Included(from), until));
+        rows.map(|(key, value)| (&**key, value.as_deref()))
+    }
+}
