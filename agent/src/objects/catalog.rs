@@ -1,0 +1,153 @@
+//! Which of one machine's generations and packs can be used, as of one look at its directory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use leaflog_format::MachineId;
+use leaflog_format::objects::{Current, Meta, names};
+
+use super::Objects;
+use super::table::{Table, check_len};
+use crate::folder::Folder;
+use crate::host::Stat;
+use crate::problem::{Problem, Reason};
+
+/// The outcome of checking a table, which holds while its files look the same.
+type Checked = (Vec<Stat>, Result<Arc<Table>, Problem>);
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    /// The highest generation whose index is whole. Some of its packs may be missing.
+    pub generation: Option<(u64, Arc<Table>)>,
+    /// The tables of the packs that it does not name.
+    pub packs: Vec<Arc<Table>>,
+    /// The newest `CURRENT` that has been seen.
+    pub current: Current,
+    /// Files that may hold an object which is found nowhere, the likeliest first.
+    pub problems: Vec<Problem>,
+    checked: BTreeMap<String, Checked>,
+}
+
+impl Catalog {
+    /// Only `generation` and its packs.
+    pub fn only(number: u64, generation: Arc<Table>) -> Self {
+        Self { generation: Some((number, generation)), ..Self::default() }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.generation.iter().map(|(_, table)| table).chain(&self.packs)
+    }
+
+    fn load(folder: &Folder, machine: MachineId, old: &Catalog) -> Self {
+        let mut new = Self::default();
+        new.current = read_current(folder, machine)
+            .ok()
+            .filter(|current| current.counter >= old.current.counter)
+            .unwrap_or_else(|| old.current.clone());
+        let generation_problem = new.load_generation(folder, machine, old);
+        new.load_packs(folder, machine, old);
+        new.problems.extend(generation_problem);
+        new
+    }
+
+    /// Returns what is wrong with the generation that `CURRENT` names, unless a later one is whole.
+    fn load_generation(&mut self, folder: &Folder, machine: MachineId, old: &Catalog) -> Option<Problem> {
+        let listed = self.list(folder, &names::root(machine));
+        let mut numbers: BTreeSet<u64> = listed.iter().filter_map(|name| names::parse_generation(name)).collect();
+        numbers.extend(Some(self.current.generation).filter(|number| *number > 0));
+        let mut awaited = None;
+        for number in numbers.into_iter().rev() {
+            let dir = names::generation(machine, number);
+            let files = [names::META, names::OBJECTS, names::BLOCKS].map(|name| format!("{dir}/{name}"));
+            match self.check(folder, old, &files, || Table::of_generation(folder, &dir, number)) {
+                Ok(table) => {
+                    self.generation = Some((number, table));
+                    break;
+                }
+                Err(problem) if number == self.current.generation => awaited = Some(problem),
+                Err(_) => {}
+            }
+        }
+        awaited
+    }
+
+    fn load_packs(&mut self, folder: &Folder, machine: MachineId, old: &Catalog) {
+        let listed = self.list(folder, &names::packs_dir(machine));
+        let mut packs: BTreeMap<_, _> =
+            listed.iter().filter_map(|name| Some((names::parse_pack(name)?, None))).collect();
+        if self.generation.as_ref().is_none_or(|(number, _)| *number <= self.current.generation) {
+            packs.extend(self.current.packs.iter().map(|pack| (pack.hash, Some(pack.bytes))));
+        }
+        for indexed in self.generation.iter().flat_map(|(_, table)| &table.rules.packs) {
+            packs.remove(&indexed.hash);
+        }
+        let mut unannounced = Vec::new();
+        for (hash, announced) in packs {
+            let file = [names::pack(machine, hash)];
+            match (self.check(folder, old, &file, || Table::of_pack(folder, machine, hash)), announced) {
+                (Ok(table), _) => self.packs.push(table),
+                (Err(problem), Some(bytes)) => self.problems.push(with_known_len(folder, problem, bytes)),
+                (Err(problem), None) => unannounced.push(problem),
+            }
+        }
+        self.problems.extend(unannounced);
+    }
+
+    fn list(&mut self, folder: &Folder, dir: &str) -> Vec<String> {
+        folder.list(dir).unwrap_or_else(|problem| {
+            self.problems.push(problem);
+            Vec::new()
+        })
+    }
+
+    /// Opens the table in `files`, unless `old` has done so and they have not changed since.
+    fn check(
+        &mut self,
+        folder: &Folder,
+        old: &Catalog,
+        files: &[String],
+        open: impl FnOnce() -> Result<Table, Problem>,
+    ) -> Result<Arc<Table>, Problem> {
+        let stats = files.iter().map(|file| folder.stat(file)).collect::<Result<Vec<_>, _>>()?;
+        let table = match old.checked.get(&files[0]) {
+            Some((same, table)) if *same == stats => table.clone(),
+            _ => open().map(Arc::new),
+        };
+        // A placeholder may become readable without looking any different.
+        if table.as_ref().err().is_none_or(|problem| problem.reason != Reason::Unreadable) {
+            self.checked.insert(files[0].clone(), (stats, table.clone()));
+        }
+        table
+    }
+}
+
+pub(super) fn read_current(folder: &Folder, machine: MachineId) -> Result<Current, Problem> {
+    let name = names::current(machine);
+    Current::decode(&folder.read(&name, Meta::MAX_BYTES)?).map_err(|why| Problem::malformed(&name, why))
+}
+
+/// A pack without a footer looks short, but is not if it has the length that was announced.
+pub(super) fn with_known_len(folder: &Folder, problem: Problem, announced: u64) -> Problem {
+    match folder.stat(&problem.file) {
+        Ok(found) if problem.reason != Reason::Unreadable => check_len(&problem.file, found.len, announced)
+            .err()
+            .unwrap_or(Problem { reason: Reason::Mismatched, ..problem }),
+        _ => problem,
+    }
+}
+
+impl Objects {
+    /// The last catalog of `machine`, which may be out of date.
+    pub(super) fn catalog(&self, machine: MachineId) -> Arc<Catalog> {
+        let known = self.shared.catalogs.lock().get(&machine).cloned();
+        known.unwrap_or_else(|| self.fresh_catalog(machine))
+    }
+
+    /// Looks at the directory again. No lock is held meanwhile, since a placeholder's read may hang.
+    pub(super) fn fresh_catalog(&self, machine: MachineId) -> Arc<Catalog> {
+        let old = self.shared.catalogs.lock().get(&machine).cloned().unwrap_or_default();
+        let new = Arc::new(Catalog::load(&self.folder, machine, &old));
+        self.shared.catalogs.lock().insert(machine, new.clone());
+        new
+    }
+}

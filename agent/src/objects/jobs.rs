@@ -1,0 +1,61 @@
+//! Hashing and compression on all cores, with the results in the order in which the work was given.
+
+use std::collections::VecDeque;
+use std::sync::LazyLock;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+/// Handing less than this to another thread costs more than it saves.
+const SMALL_BYTES: usize = 16 << 10;
+
+/// The jobs that one queue may have under way. It bounds memory, and does not depend on the number of
+/// cores, since it decides the order of reads and writes.
+pub(super) const DEPTH: usize = 24;
+
+/// Not rayon's global pool: an application that called from there would wait on its own threads.
+static POOL: LazyLock<Option<ThreadPool>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-hash-{n}")).build().ok());
+
+enum Job<T> {
+    Done(T),
+    Running(Receiver<T>),
+}
+
+/// A queue of computations, which touch no file.
+pub(super) struct Jobs<T>(VecDeque<Job<T>>);
+
+impl<T: Send + 'static> Jobs<T> {
+    pub fn new() -> Self {
+        Self(VecDeque::new())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Starts `work`, which goes over about `bytes` bytes.
+    pub fn push(&mut self, bytes: usize, work: impl FnOnce() -> T + Send + 'static) {
+        let pool = if bytes < SMALL_BYTES { None } else { POOL.as_ref() };
+        self.0.push_back(match pool {
+            None => Job::Done(work()),
+            Some(pool) => {
+                let (sender, receiver) = sync_channel(1);
+                // Nobody listens if the queue has been dropped.
+                pool.spawn(move || drop(sender.send(work())));
+                Job::Running(receiver)
+            }
+        });
+    }
+
+    /// Waits for the oldest result, if more than `keep` are queued.
+    pub fn pop_beyond(&mut self, keep: usize) -> Option<T> {
+        if self.0.len() <= keep {
+            return None;
+        }
+        self.0.pop_front().map(|job| match job {
+            Job::Done(result) => result,
+            Job::Running(receiver) => receiver.recv().expect("a job always sends its result"),
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! What readers and writers are using, which a sweep must leave alone.
+//!
+//! Only the process that holds the lock in `state` can have this machine's store open, so leases are kept
+//! in its memory, and a crash leaves none behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use leaflog_format::BlobRef;
+use parking_lot::Mutex;
+
+use crate::error::Result;
+
+#[derive(Default)]
+pub(super) struct Leases(Mutex<Held>);
+
+#[derive(Default)]
+struct Held {
+    /// Files and generations, with the number of leases on each.
+    names: BTreeMap<String, usize>,
+    /// Blobs that are being read.
+    blobs: Vec<BlobRef>,
+    /// While there is a watch, a name stays listed when its last lease ends: its writer may have committed
+    /// a reference that the sweep has not seen.
+    watches: usize,
+}
+
+/// Keeps files of this machine from being removed, until it is dropped.
+pub(crate) struct Lease {
+    leases: Arc<Leases>,
+    names: BTreeSet<String>,
+    blob: Option<BlobRef>,
+}
+
+/// A sweep's right to remove files. It must be taken before the references are read.
+pub(super) struct Watch(Arc<Leases>);
+
+impl Leases {
+    /// A lease that so far holds only what `blob` needs.
+    pub fn lease(self: &Arc<Self>, blob: Option<BlobRef>) -> Lease {
+        self.0.lock().blobs.extend(blob);
+        Lease { leases: self.clone(), names: BTreeSet::new(), blob }
+    }
+
+    pub fn watch(self: &Arc<Self>) -> Watch {
+        self.0.lock().watches += 1;
+        Watch(self.clone())
+    }
+}
+
+impl Lease {
+    /// Adds a name. If the file is found to exist after this, it stays.
+    pub(super) fn hold(&mut self, name: &str) {
+        if !self.names.contains(name) {
+            self.names.insert(name.into());
+            *self.leases.0.lock().names.entry(name.into()).or_default() += 1;
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut held = self.leases.0.lock();
+        for name in &self.names {
+            let count = held.names.get_mut(name).expect("a held name is listed");
+            *count -= 1;
+            if *count == 0 && held.watches == 0 {
+                held.names.remove(name);
+            }
+        }
+        if let Some(at) = held.blobs.iter().position(|blob| Some(*blob) == self.blob) {
+            held.blobs.swap_remove(at);
+        }
+    }
+}
+
+impl Watch {
+    /// The blobs that are being read now.
+    pub fn blobs(&self) -> Vec<BlobRef> {
+        self.0.0.lock().blobs.clone()
+    }
+
+    /// Calls `remove` unless `name` has been held since the watch began. Nobody can take it meanwhile.
+    pub fn unless_held<T>(&self, name: &str, remove: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        let held = self.0.0.lock();
+        if held.names.contains_key(name) { Ok(None) } else { remove().map(Some) }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut held = self.0.0.lock();
+        held.watches -= 1;
+        if held.watches == 0 {
+            held.names.retain(|_, count| *count > 0);
+        }
+    }
+}

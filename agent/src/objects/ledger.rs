@@ -1,0 +1,55 @@
+//! What this machine remembers of its own object store, in `state`, and the `CURRENT` that follows from it.
+
+use leaflog_format::objects::{Current, Meta, names};
+use serde::{Deserialize, Serialize};
+
+use super::Objects;
+use super::catalog::read_current;
+use crate::error::{IoContext, Result};
+use crate::host::if_present;
+
+/// Losing it costs some checking and waiting again, and nothing else.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Ledger {
+    /// What `CURRENT` should say.
+    pub current: Current,
+}
+
+impl Objects {
+    fn load_ledger(&self) -> Result<Ledger> {
+        let path = self.shared.state.join("ledger.json");
+        let bytes = if_present(self.host.fs.read(&path, Meta::MAX_BYTES)).at("read", &path)?;
+        let ledger = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Ok(ledger.unwrap_or_else(|| Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() }))
+    }
+
+    fn published(&self) -> Option<Current> {
+        read_current(&self.folder, self.me()).ok()
+    }
+
+    /// Changes the ledger durably, and then publishes `CURRENT` unless the folder has it as it should be.
+    pub(super) fn update_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {
+        let mut slot = self.shared.ledger.lock();
+        let old = slot.take().map_or_else(|| self.load_ledger(), Ok)?;
+        let mut new = old.clone();
+        let result = change(&mut new);
+        let published = self.published();
+        let floor = published.as_ref().map_or(0, |current| current.counter);
+        if new.current != old.current || floor > new.current.counter {
+            new.current.counter = floor.max(old.current.counter).saturating_add(1);
+        }
+        if new != old {
+            let path = self.shared.state.join("ledger.json");
+            let bytes = serde_json::to_vec(&new).expect("numbers and text serialise");
+            let fs = &self.host.fs;
+            let saved = fs.create_private_dirs(&self.shared.state).and_then(|()| fs.replace(&path, &bytes));
+            saved.at("write", &path)?;
+        }
+        let current = &slot.insert(new).current;
+        if current.counter > 0 && published.as_ref() != Some(current) {
+            self.folder.replace(&names::current(self.me()), &current.encode())?;
+        }
+        Ok(result)
+    }
+}

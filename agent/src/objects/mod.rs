@@ -1,0 +1,185 @@
+//! The object store: large values and files, as chunks named by their SHA-256.
+//!
+//! What stays true:
+//!
+//! - A machine's records refer only to its own objects, and those are durable before the record is.
+//! - No bytes are served before they match their name, so an index can be wrong but cannot mislead.
+//! - A loose file or a pack can be read by itself. A generation only spares readers from asking each pack
+//!   in turn, so files may arrive in any order.
+//! - Building only adds files. Only a sweep removes any, after proving that no reference needs them.
+//! - The disk is touched only from the caller's thread, in an order that other threads cannot change.
+
+mod catalog;
+mod chunker;
+mod jobs;
+mod leases;
+mod ledger;
+mod pack;
+mod reader;
+mod resolver;
+mod table;
+mod writer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use leaflog_format::objects::names;
+use leaflog_format::{BlobRef, MachineId};
+use parking_lot::Mutex;
+
+use self::catalog::Catalog;
+use self::leases::{Lease, Leases};
+use self::ledger::Ledger;
+pub(crate) use self::reader::BlobReader;
+pub(crate) use self::writer::Writer;
+use crate::error::Result;
+use crate::folder::Folder;
+use crate::host::Host;
+use crate::problem::Problem;
+
+/// The sizes that the writer chooses. Readers do not depend on them.
+#[derive(Clone, Copy, Debug)]
+pub struct ObjectSizes {
+    /// The usual length of a chunk. The shortest is a quarter of it, and the longest four times it.
+    pub chunk_bytes: u32,
+    /// The usual number of parts in a manifest.
+    pub manifest_parts: usize,
+    /// The most raw bytes in a block.
+    pub block_bytes: u32,
+    /// A pack is full at this length,
+    pub pack_bytes: u64,
+    /// or with this many objects.
+    pub pack_objects: usize,
+    /// A write of up to this many new objects leaves them loose.
+    pub loose_objects: usize,
+}
+
+impl Default for ObjectSizes {
+    fn default() -> Self {
+        Self {
+            chunk_bytes: 128 << 10,
+            manifest_parts: 512,
+            block_bytes: 512 << 10,
+            pack_bytes: 64 << 20,
+            pack_objects: 1 << 16,
+            loose_objects: 4,
+        }
+    }
+}
+
+impl ObjectSizes {
+    /// Sizes at which a few kilobytes make several blocks, levels of manifests and packs.
+    pub fn tiny() -> Self {
+        Self {
+            chunk_bytes: 1024,
+            manifest_parts: 8,
+            block_bytes: 1024,
+            pack_bytes: 32 << 10,
+            pack_objects: 64,
+            loose_objects: 4,
+        }
+    }
+}
+
+/// Every machine's objects for reading, and this machine's for writing.
+#[derive(Clone)]
+pub(crate) struct Objects {
+    host: Host,
+    folder: Folder,
+    sizes: ObjectSizes,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// This machine's private directory for the object store.
+    state: PathBuf,
+    /// What was last seen of each machine's packs.
+    catalogs: Mutex<BTreeMap<MachineId, Arc<Catalog>>>,
+    leases: Arc<Leases>,
+    /// Read when it is first needed.
+    ledger: Mutex<Option<Ledger>>,
+    /// Directories whose own names this process has made durable.
+    durable_dirs: Mutex<BTreeSet<String>>,
+    temporaries: AtomicU64,
+}
+
+/// A blob whose objects are durable. They are not collected while this lives, so keep it until the
+/// record that names the blob is committed.
+pub(crate) struct Stored {
+    pub blob: BlobRef,
+    _lease: Lease,
+}
+
+impl Objects {
+    /// Touches no file.
+    pub fn new(host: Host, folder: Folder, state: PathBuf) -> Self {
+        let shared = Arc::new(Shared { state: state.join("objects"), ..Shared::default() });
+        Self { host, folder, sizes: ObjectSizes::default(), shared }
+    }
+
+    pub fn with_sizes(self, sizes: ObjectSizes) -> Self {
+        Self { sizes, ..self }
+    }
+
+    /// Stores all that `from` gives, durably.
+    pub fn store(&self, from: &mut dyn Read) -> Result<Stored> {
+        let mut writer = Writer::new(self)?;
+        writer.read_from(from)?;
+        let blob = writer.end_blob()?;
+        Ok(Stored { blob, _lease: writer.finish()? })
+    }
+
+    /// A whole blob of `machine`, checked.
+    pub fn read(&self, machine: MachineId, blob: &BlobRef) -> Result<Vec<u8>, Problem> {
+        let mut reader = BlobReader::new(self, machine, blob);
+        let mut bytes = Vec::new();
+        while let Some(chunk) = reader.next_chunk()? {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+
+    /// Whether all the bytes of a blob of `machine` are here and right.
+    pub fn check(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
+        let mut reader = BlobReader::new(self, machine, blob);
+        // A blob that is still arriving is asked about again and again; do not hash its start each time.
+        reader.check_presence()?;
+        while reader.next_chunk()?.is_some() {}
+        Ok(())
+    }
+
+    fn me(&self) -> MachineId {
+        self.folder.me()
+    }
+
+    /// A name for something that is about to be written, which no sweep removes while `lease` lives.
+    fn temporary(&self, lease: &mut Lease) -> String {
+        let number = self.shared.temporaries.fetch_add(1, Ordering::Relaxed);
+        let name = names::temporary(self.me(), &number.to_string());
+        lease.hold(&name);
+        name
+    }
+
+    /// Makes the names of `files` durable, with those of the directories above them: an earlier process
+    /// may have died between making one and syncing it.
+    fn sync_names<'a>(&self, files: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let parent = |name: &'a str| name.rsplit_once('/').map_or("", |(dir, _)| dir);
+        let root = names::root(self.me());
+        let by_dir: BTreeMap<&str, &str> = files.into_iter().map(|file| (parent(file), file)).collect();
+        for (mut dir, file) in by_dir {
+            self.folder.sync_name(file)?;
+            while dir.starts_with(&root) && !self.shared.durable_dirs.lock().contains(dir) {
+                self.folder.sync_name(dir)?;
+                dir = parent(dir);
+            }
+            let above = std::iter::successors(Some(parent(file)), |dir| Some(parent(dir)));
+            let above = above.take_while(|dir| dir.starts_with(&root)).map(String::from);
+            self.shared.durable_dirs.lock().extend(above);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Reading a blob from any offset: walking its manifests, and decoding chunks ahead of the caller.
+
+use std::sync::Arc;
+
+use leaflog_format::objects::{Manifest, Part, names};
+use leaflog_format::{BlobRef, MachineId, Sha256};
+
+use super::Objects;
+use super::jobs::{DEPTH, Jobs};
+use super::leases::Lease;
+use super::resolver::{Bytes, Resolver};
+use crate::problem::Problem;
+
+/// A part that is still to be visited.
+#[derive(Clone, Copy)]
+enum Node {
+    Chunk(Part),
+    /// With the level that its parent gives it.
+    Manifest(Part, Option<u8>),
+}
+
+/// The objects of a blob, in order. It holds one manifest of each level.
+pub(super) struct Walk {
+    /// The next one is last.
+    stack: Vec<Node>,
+    /// The bytes still to be passed over.
+    skip: u64,
+    /// Where in the first chunk the wanted offset lies.
+    within: u64,
+}
+
+impl Walk {
+    pub fn new(blob: &BlobRef, offset: u64) -> Self {
+        let root = Part { digest: blob.manifest, len: blob.size };
+        let root = if blob.manifest == blob.sha256 { Node::Chunk(root) } else { Node::Manifest(root, None) };
+        Self { stack: vec![root], skip: offset, within: 0 }
+    }
+
+    /// The next chunk. Each manifest that is read on the way is told to `passed`. After a failure, the same
+    /// step can be tried again.
+    pub fn next(
+        &mut self,
+        resolver: &mut Resolver,
+        mut passed: impl FnMut(Sha256),
+    ) -> Result<Option<Part>, Problem> {
+        while let Some(&node) = self.stack.last() {
+            let rest = self.stack.len() - 1;
+            match node {
+                Node::Chunk(part) | Node::Manifest(part, _) if part.len <= self.skip => {
+                    self.skip -= part.len;
+                    self.stack.truncate(rest);
+                }
+                Node::Chunk(part) => {
+                    self.within += std::mem::take(&mut self.skip);
+                    self.stack.truncate(rest);
+                    return Ok(Some(part));
+                }
+                Node::Manifest(part, level) => {
+                    let manifest = Manifest::decode(&resolver.read(&part.digest)?, part.len).ok();
+                    let manifest = manifest.filter(|found| level.is_none_or(|level| level == found.level));
+                    let manifest = manifest.ok_or_else(|| resolver.misdescribed(&part.digest))?;
+                    passed(part.digest);
+                    self.stack.truncate(rest);
+                    self.stack.extend(manifest.parts.iter().rev().map(|part| match manifest.level {
+                        0 => Node::Chunk(*part),
+                        level => Node::Manifest(*part, Some(level - 1)),
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Visits every object of `blob`, manifests too.
+    pub fn each<E: From<Problem>>(
+        blob: &BlobRef,
+        resolver: &mut Resolver,
+        mut visit: impl FnMut(&mut Resolver, &Sha256) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut walk, mut digests) = (Self::new(blob, 0), Vec::new());
+        while let Some(chunk) = walk.next(resolver, |manifest| digests.push(manifest))? {
+            digests.push(chunk.digest);
+            digests.drain(..).try_for_each(|digest| visit(resolver, &digest))?;
+        }
+        Ok(())
+    }
+}
+
+/// A blob's chunks, in order, each checked before it is given out.
+pub(super) struct Chunks {
+    walk: Walk,
+    /// Chunks that are being decoded. One that fails is read again, with care, when its turn comes.
+    ahead: Jobs<(Part, Option<Vec<u8>>)>,
+    /// It grows while the caller reads on, so that a short range costs little.
+    depth: usize,
+}
+
+impl Chunks {
+    /// Starts with the chunk that holds `offset`.
+    pub fn new(blob: &BlobRef, offset: u64) -> Self {
+        Self { walk: Walk::new(blob, offset), ahead: Jobs::new(), depth: 0 }
+    }
+
+    pub fn next(&mut self, resolver: &mut Resolver) -> Result<Option<Bytes>, Problem> {
+        // A manifest that cannot be read is reported below, once the chunks before it have been served.
+        while self.ahead.len() < self.depth
+            && let Ok(Some(part)) = self.walk.next(resolver, drop)
+        {
+            let encoded = resolver.search(&part.digest, |this, place| this.fetch(&part.digest, &place));
+            self.ahead.push(part.len as usize, move || (part, encoded.ok().and_then(|it| it.decode().ok())));
+        }
+        self.depth = (self.depth * 2).clamp(1, DEPTH);
+        let (part, decoded) = match self.ahead.pop_beyond(0) {
+            Some(next) => next,
+            None => match self.walk.next(resolver, drop)? {
+                Some(part) => (part, None),
+                None => return Ok(None),
+            },
+        };
+        let bytes = decoded.map_or_else(|| resolver.read(&part.digest), |bytes| Ok(Arc::new(bytes)))?;
+        if bytes.len() as u64 == part.len { Ok(Some(bytes)) } else { Err(resolver.misdescribed(&part.digest)) }
+    }
+}
+
+/// An open blob. If it is this machine's, it and the generation it was opened in stay until this is dropped.
+pub(crate) struct BlobReader {
+    blob: BlobRef,
+    resolver: Resolver,
+    chunks: Chunks,
+    /// The offset of the next byte to give out.
+    position: u64,
+    _lease: Option<Lease>,
+}
+
+impl BlobReader {
+    pub fn new(objects: &Objects, machine: MachineId, blob: &BlobRef) -> Self {
+        let mut lease = (machine == objects.me()).then(|| objects.shared.leases.lease(Some(*blob)));
+        let catalog = objects.catalog(machine);
+        if let (Some(lease), Some((number, _))) = (&mut lease, &catalog.generation) {
+            lease.hold(&names::generation(machine, *number));
+        }
+        let resolver = Resolver::new(objects, machine, catalog);
+        Self { blob: *blob, resolver, chunks: Chunks::new(blob, 0), position: 0, _lease: lease }
+    }
+
+    /// Whether every object of the blob is in a file that is long enough.
+    pub fn check_presence(&mut self) -> Result<(), Problem> {
+        Walk::each(&self.blob, &mut self.resolver, |resolver, digest| {
+            resolver.search_afresh(digest, |this, place| this.probe(digest, &place))
+        })
+    }
+
+    pub fn seek(&mut self, offset: u64) {
+        self.chunks = Chunks::new(&self.blob, offset);
+        self.position = offset;
+    }
+
+    /// The bytes from here to the end of a chunk. After a failure, the same bytes can be asked for again.
+    pub fn next_chunk(&mut self) -> Result<Option<Bytes>, Problem> {
+        let next = self.chunks.next(&mut self.resolver).inspect_err(|_| self.seek(self.position))?;
+        Ok(next.map(|chunk| {
+            let within = std::mem::take(&mut self.chunks.walk.within) as usize;
+            let rest = if within == 0 { chunk } else { Arc::new(chunk[within..].to_vec()) };
+            self.position += rest.len() as u64;
+            rest
+        }))
+    }
+}

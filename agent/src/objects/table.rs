@@ -1,0 +1,245 @@
+//! A pair of tables, of a generation or of one pack: checked once from end to end, then searched in place.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use leaflog_format::bytes::Reader;
+use leaflog_format::objects::{BlockRecord, Footer, Meta, ObjectRecord, PackInfo, TableRules, names};
+use leaflog_format::{Hash, MachineId, Sha256};
+use lru::LruCache;
+
+use crate::folder::{Folder, FolderFile};
+use crate::problem::{Problem, Reason};
+
+/// How many digests of a table have their first bytes kept in memory, to narrow a search.
+const MAX_SAMPLES: u64 = 1 << 16;
+/// A search reads this many records at once rather than halve them further.
+const PAGE_RECORDS: u64 = 64;
+const SCAN_BYTES: u64 = 256 << 10;
+const MAX_OPEN_FILES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+/// The files that one task has open. They are not shared, so each task sees what lies under a name now.
+pub(super) struct OpenFiles {
+    pub folder: Folder,
+    open: LruCache<String, Arc<FolderFile>>,
+}
+
+impl OpenFiles {
+    pub fn new(folder: &Folder) -> Self {
+        Self { folder: folder.clone(), open: LruCache::new(MAX_OPEN_FILES) }
+    }
+
+    pub fn get(&mut self, name: &str) -> Result<Arc<FolderFile>, Problem> {
+        self.open.try_get_or_insert_ref(name, || self.folder.open(name).map(Arc::new)).cloned()
+    }
+
+    pub fn close_all(&mut self) {
+        self.open.clear();
+    }
+}
+
+/// Where one of the two tables lies.
+struct Region {
+    file: String,
+    start: u64,
+    len: u64,
+    hash: Hash,
+}
+
+/// Reads a region from its start, and hashes it.
+struct Scan<'a> {
+    region: &'a Region,
+    file: FolderFile,
+    done: u64,
+    buffer: Vec<u8>,
+    used: usize,
+    hasher: blake3::Hasher,
+}
+
+impl<'a> Scan<'a> {
+    fn new(folder: &Folder, region: &'a Region) -> Result<Self, Problem> {
+        let file = folder.open(&region.file)?;
+        Ok(Self { region, file, done: 0, buffer: Vec::new(), used: 0, hasher: blake3::Hasher::new() })
+    }
+
+    /// Adds to the buffer; false at the region's end.
+    fn fill(&mut self) -> Result<bool, Problem> {
+        let len = SCAN_BYTES.min(self.region.len - self.done);
+        if len > 0 {
+            let more = self.file.read(self.region.start + self.done, len as usize)?;
+            self.hasher.update(&more);
+            self.done += len;
+            self.buffer.drain(..std::mem::take(&mut self.used));
+            self.buffer.extend_from_slice(&more);
+        }
+        Ok(len > 0)
+    }
+
+    fn take(&mut self, len: usize) -> Result<&[u8], Problem> {
+        while self.buffer.len() - self.used < len {
+            if !self.fill()? {
+                return Err(self.file.problem(Reason::Mismatched));
+            }
+        }
+        self.used += len;
+        Ok(&self.buffer[self.used - len..self.used])
+    }
+
+    /// Reads what is left, and compares the hash.
+    fn finish(mut self) -> Result<(), Problem> {
+        while self.fill()? {
+            self.used = self.buffer.len();
+        }
+        let right = Hash::from(self.hasher.finalize()) == self.region.hash;
+        if right { Ok(()) } else { Err(self.file.problem(Reason::Mismatched)) }
+    }
+}
+
+/// Where a table says that an object lies.
+#[derive(Clone)]
+pub(super) struct Packed {
+    pub pack: PackInfo,
+    pub blocks: Vec<BlockRecord>,
+}
+
+pub(super) struct Table {
+    pub rules: TableRules,
+    objects: Region,
+    blocks: Region,
+    /// The first bytes of every `stride`th digest.
+    samples: Vec<u32>,
+    stride: u64,
+}
+
+fn prefix(digest: &Sha256) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|i| digest.0[i]))
+}
+
+impl Table {
+    /// The tables at the end of a pack.
+    pub fn of_pack(folder: &Folder, machine: MachineId, hash: Hash) -> Result<Self, Problem> {
+        let file = folder.open(&names::pack(machine, hash))?;
+        let malformed = |why| Problem::malformed(&file.name, why);
+        let last = file.read(file.stat.len.saturating_sub(Footer::BYTES as u64), Footer::BYTES)?;
+        let footer = Footer::read(&last).map_err(malformed)?;
+        let (rules, start) = footer.rules(hash, file.stat.len).map_err(malformed)?;
+        let region = |start, len, hash| Region { file: file.name.clone(), start, len, hash };
+        let objects = region(start, rules.objects_len(), footer.objects_hash);
+        let blocks = region(start + objects.len, rules.blocks_len(), footer.blocks_hash);
+        Self::checked(folder, rules, objects, blocks)
+    }
+
+    /// The tables of the generation that lies in `dir`.
+    pub fn of_generation(folder: &Folder, dir: &str, number: u64) -> Result<Self, Problem> {
+        let meta = read_meta(folder, dir, number)?;
+        let rules = meta.rules();
+        let region = |name, len, hash| {
+            let file = format!("{dir}/{name}");
+            check_len(&file, folder.stat(&file)?.len, len).map(|()| Region { file, start: 0, len, hash })
+        };
+        let objects = region(names::OBJECTS, rules.objects_len(), meta.objects_hash)?;
+        let blocks = region(names::BLOCKS, rules.blocks_len(), meta.blocks_hash)?;
+        Self::checked(folder, rules, objects, blocks)
+    }
+
+    fn checked(folder: &Folder, rules: TableRules, objects: Region, blocks: Region) -> Result<Self, Problem> {
+        let stride = rules.objects.div_ceil(MAX_SAMPLES).max(1);
+        let table = Self { rules, objects, blocks, samples: Vec::new(), stride };
+        let (mut samples, mut row) = (Vec::new(), 0);
+        table.scan::<Problem>(folder, |digest, _| {
+            if row % stride == 0 {
+                samples.push(prefix(digest));
+            }
+            row += 1;
+            Ok(())
+        })?;
+        samples.shrink_to_fit();
+        Ok(Self { samples, ..table })
+    }
+
+    /// Visits every object in order, checking each record and at last the tables' hashes.
+    pub fn scan<E: From<Problem>>(
+        &self,
+        folder: &Folder,
+        mut visit: impl FnMut(&Sha256, Packed) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut objects, mut blocks) = (Scan::new(folder, &self.objects)?, Scan::new(folder, &self.blocks)?);
+        let mut previous = None;
+        let mut rejected = None;
+        for _ in 0..self.rules.objects {
+            let row = self.object(objects.take(ObjectRecord::BYTES)?).and_then(|object| {
+                let order = TableRules::check_order(previous.replace(object).as_ref(), &object);
+                order.map_err(|why| Problem::malformed(&self.objects.file, why))?;
+                let records = blocks.take(object.block_count as usize * BlockRecord::BYTES)?;
+                Ok((object.digest, self.packed(&object, records)?))
+            });
+            match row {
+                Ok((digest, packed)) => visit(&digest, packed)?,
+                Err(problem) => {
+                    rejected = Some(problem);
+                    break;
+                }
+            }
+        }
+        // Two records that disagree do not say which is wrong. The hashes do, so they speak first.
+        objects.finish()?;
+        blocks.finish()?;
+        let used = previous.map_or(0, |last| last.first_block + u64::from(last.block_count));
+        let spare = (used != self.rules.blocks).then(|| Problem::new(&self.blocks.file, Reason::Mismatched));
+        rejected.or(spare).map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    fn object(&self, record: &[u8]) -> Result<ObjectRecord, Problem> {
+        ObjectRecord::read(&mut Reader(record))
+            .and_then(|object| self.rules.check_object(&object).map(|()| object))
+            .map_err(|why| Problem::malformed(&self.objects.file, why))
+    }
+
+    fn packed(&self, object: &ObjectRecord, records: &[u8]) -> Result<Packed, Problem> {
+        let blocks = self.rules.read_blocks(object, records);
+        let blocks = blocks.map_err(|why| Problem::malformed(&self.blocks.file, why))?;
+        Ok(Packed { pack: self.rules.packs[blocks[0].pack as usize], blocks })
+    }
+
+    /// A binary search. The records are checked again, since the file may have changed.
+    pub fn find(&self, files: &mut OpenFiles, digest: &Sha256) -> Result<Option<Packed>, Problem> {
+        let wanted = prefix(digest);
+        let below = self.samples.partition_point(|sample| *sample < wanted);
+        let equal = self.samples[below..].iter().take_while(|sample| **sample == wanted).count();
+        let mut low = (below as u64).checked_sub(1).map_or(0, |sample| sample * self.stride + 1);
+        let mut high = ((below + equal) as u64 * self.stride).min(self.rules.objects);
+        if low >= high {
+            return Ok(None);
+        }
+        let file = files.get(&self.objects.file)?;
+        let rows = |first: u64, count: u64| {
+            file.read(self.objects.start + first * ObjectRecord::BYTES as u64, count as usize * ObjectRecord::BYTES)
+        };
+        while high - low > PAGE_RECORDS {
+            let middle = low.midpoint(high);
+            if self.object(&rows(middle, 1)?)?.digest <= *digest { low = middle } else { high = middle }
+        }
+        let page = rows(low, high - low)?;
+        let Some(record) = page.chunks(ObjectRecord::BYTES).find(|record| record.starts_with(&digest.0)) else {
+            return Ok(None);
+        };
+        let object = self.object(record)?;
+        let start = self.blocks.start + object.first_block * BlockRecord::BYTES as u64;
+        let records = files.get(&self.blocks.file)?.read(start, object.block_count as usize * BlockRecord::BYTES)?;
+        self.packed(&object, &records).map(Some)
+    }
+}
+
+pub(super) fn read_meta(folder: &Folder, dir: &str, number: u64) -> Result<Meta, Problem> {
+    let name = format!("{dir}/{}", names::META);
+    Meta::decode(&folder.read(&name, Meta::MAX_BYTES)?, number).map_err(|why| Problem::malformed(&name, why))
+}
+
+/// Whether a file that never changes has the length that it was announced with.
+pub(super) fn check_len(file: &str, found: u64, announced: u64) -> Result<(), Problem> {
+    match found.cmp(&announced) {
+        std::cmp::Ordering::Less => Err(Problem::new(file, Reason::Short)),
+        std::cmp::Ordering::Equal => Ok(()),
+        std::cmp::Ordering::Greater => Err(Problem::new(file, Reason::Mismatched)),
+    }
+}

@@ -1,0 +1,202 @@
+//! Storing blobs. A few new objects are left loose; more go straight into packs, however many blobs they
+//! belong to, so that a bulk write takes few files and few syncs.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io::Read;
+
+use leaflog_format::objects::{Encoded, PackInfo, names};
+use leaflog_format::{BlobRef, Sha256};
+
+use super::Objects;
+use super::chunker::Chunker;
+use super::jobs::{DEPTH, Jobs};
+use super::leases::Lease;
+use super::pack::{Output, PackWriter};
+use super::resolver::{Place, Resolver};
+use super::table::{OpenFiles, Table};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Writes any number of blobs, one after another. None is durable before [`finish`](Self::finish), and
+/// after an error it must be dropped.
+pub(crate) struct Writer {
+    chunker: Chunker,
+    sink: Sink,
+}
+
+impl Writer {
+    pub fn new(objects: &Objects) -> Result<Self> {
+        if !objects.folder.is_present() {
+            return Err(objects.folder.absent());
+        }
+        let sink = Sink {
+            objects: objects.clone(),
+            lease: objects.shared.leases.lease(None),
+            resolver: Resolver::new(objects, objects.me(), objects.fresh_catalog(objects.me())),
+            encoding: Jobs::new(),
+            unfinished: HashSet::new(),
+            few: Vec::new(),
+            pack: None,
+            packs: Vec::new(),
+            files: OpenFiles::new(&objects.folder),
+            relied_on: BTreeSet::new(),
+        };
+        Ok(Self { chunker: Chunker::new(objects.sizes), sink })
+    }
+
+    /// Adds all that `from` gives to the current blob.
+    pub fn read_from(&mut self, from: &mut dyn Read) -> Result<()> {
+        let failed = |error| Error::new(ErrorKind::Io, format_args!("cannot read the bytes to store: {error}"));
+        while self.chunker.fill(from).map_err(failed)? {
+            self.chunker.cut(&mut |digest, raw| self.sink.add(digest, raw))?;
+        }
+        Ok(())
+    }
+
+    /// Ends the current blob and begins another.
+    pub fn end_blob(&mut self) -> Result<BlobRef> {
+        self.chunker.end(&mut |digest, raw| self.sink.add(digest, raw))
+    }
+
+    /// Makes the ended blobs durable. Keep the lease until their records are committed.
+    pub fn finish(self) -> Result<Lease> {
+        self.sink.finish()
+    }
+}
+
+/// What became of an object that was offered.
+enum Outcome {
+    New(Encoded),
+    /// A good copy is there already.
+    Known(Sha256),
+}
+
+struct Sink {
+    objects: Objects,
+    lease: Lease,
+    resolver: Resolver,
+    encoding: Jobs<Outcome>,
+    /// The objects that have been offered, and that no table lists yet.
+    unfinished: HashSet<Sha256>,
+    /// New objects, while they are few enough to stay loose.
+    few: Vec<Encoded>,
+    pack: Option<PackWriter>,
+    /// The packs that this has finished.
+    packs: Vec<Table>,
+    files: OpenFiles,
+    /// The files that the blobs need, new or not.
+    relied_on: BTreeSet<String>,
+}
+
+impl Sink {
+    fn add(&mut self, digest: Sha256, raw: Vec<u8>) -> Result<()> {
+        let mut packs = self.packs.iter();
+        if packs.any(|pack| matches!(pack.find(&mut self.files, &digest), Ok(Some(_))))
+            || !self.unfinished.insert(digest)
+        {
+            return Ok(());
+        }
+        let copies = self.copies(&digest);
+        let block_bytes = self.objects.sizes.block_bytes;
+        self.encoding.push(raw.len(), move || {
+            // A damaged copy does not count, so writing a file again heals it.
+            if copies.iter().any(|copy| copy.decode().is_ok()) {
+                Outcome::Known(digest)
+            } else {
+                Outcome::New(Encoded::new(&raw, digest, block_bytes))
+            }
+        });
+        self.drain(DEPTH)
+    }
+
+    /// Reads the copies that the store has of an object, and keeps them from being swept.
+    fn copies(&mut self, digest: &Sha256) -> Vec<Encoded> {
+        let mut copies = Vec::new();
+        for place in self.resolver.places(digest) {
+            // The lease comes before the file is first opened: one that a sweep has removed must not be
+            // read through an old descriptor and taken to be there.
+            let name = self.resolver.file_name(digest, &place);
+            if !self.relied_on.contains(&name) {
+                self.lease.hold(&name);
+                if self.objects.folder.stat(&name).is_err() {
+                    continue;
+                }
+                self.relied_on.insert(name);
+            }
+            copies.extend(self.resolver.fetch(digest, &place));
+        }
+        copies
+    }
+
+    fn drain(&mut self, keep: usize) -> Result<()> {
+        while let Some(outcome) = self.encoding.pop_beyond(keep) {
+            match outcome {
+                Outcome::Known(digest) => drop(self.unfinished.remove(&digest)),
+                Outcome::New(object) => self.few.push(object),
+            }
+            if self.is_bulk() {
+                for object in std::mem::take(&mut self.few) {
+                    self.pack_object(&object)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_bulk(&self) -> bool {
+        self.few.len() > self.objects.sizes.loose_objects || self.pack.is_some() || !self.packs.is_empty()
+    }
+
+    fn pack_object(&mut self, object: &Encoded) -> Result<()> {
+        let pack = match &mut self.pack {
+            Some(pack) => pack,
+            None => self.pack.insert(PackWriter::create(&self.objects, &mut self.lease)?),
+        };
+        pack.add(object)?;
+        if pack.is_full() { self.finish_pack() } else { Ok(()) }
+    }
+
+    fn finish_pack(&mut self) -> Result<()> {
+        let Some(pack) = self.pack.take() else { return Ok(()) };
+        pack.digests().for_each(|digest| _ = self.unfinished.remove(digest));
+        let hash = pack.finish(&mut self.lease)?.hash;
+        let (folder, me) = (&self.objects.folder, self.objects.me());
+        self.relied_on.insert(names::pack(me, hash));
+        let table = Table::of_pack(folder, me, hash);
+        self.packs.push(table.map_err(|problem| Error::new(ErrorKind::Io, format_args!("{problem} just after it was written; check the disk and try again")))?);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Lease> {
+        self.drain(0)?;
+        self.finish_pack()?;
+        let objects = &self.objects;
+        for object in self.few {
+            let name = self.resolver.file_name(&object.digest, &Place::Loose);
+            self.lease.hold(&name);
+            objects.write_loose(&name, object, &mut self.lease)?;
+            self.relied_on.insert(name);
+        }
+        objects.sync_names(self.relied_on.iter().map(String::as_str))?;
+        let packs: Vec<PackInfo> = self.packs.iter().map(|pack| pack.rules.packs[0]).collect();
+        if !packs.is_empty() {
+            objects.update_ledger(|ledger| {
+                ledger.current.packs.extend(packs);
+                ledger.current.packs.sort_unstable();
+                ledger.current.packs.dedup();
+            })?;
+        }
+        Ok(self.lease)
+    }
+}
+
+impl Objects {
+    /// Writes a loose file, whose name the caller must sync. Two writers may store one object at once, so
+    /// each has a temporary name of its own.
+    fn write_loose(&self, name: &str, object: Encoded, lease: &mut Lease) -> Result<()> {
+        let temporary = self.temporary(lease);
+        let mut output = Output::create(&self.folder, temporary.clone())?;
+        output.buffer = object.into_loose().expect("it has just been encoded");
+        output.finish()?;
+        self.folder.rename(&temporary, name)
+    }
+}
