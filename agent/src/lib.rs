@@ -3,6 +3,7 @@
 mod error;
 mod folder;
 mod host;
+mod objects;
 mod problem;
 
 pub use error::{Error, ErrorKind, Result};

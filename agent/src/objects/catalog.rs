@@ -53,7 +53,8 @@ impl Catalog {
     /// Returns what is wrong with the generation that `CURRENT` names, unless a later one is whole.
     fn load_generation(&mut self, folder: &Folder, machine: MachineId, old: &Catalog) -> Option<Problem> {
         let listed = self.list(folder, &names::root(machine));
-        let mut numbers: BTreeSet<u64> = listed.iter().filter_map(|name| names::parse_generation(name)).collect();
+        let mut numbers: BTreeSet<u64> =
+            listed.iter().filter_map(|name| names::parse_generation(name)).collect();
         numbers.extend(Some(self.current.generation).filter(|number| *number > 0));
         let mut awaited = None;
         for number in numbers.into_iter().rev() {

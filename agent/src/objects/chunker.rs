@@ -83,7 +83,11 @@ impl Chunker {
         let (parts, usual) = (&mut self.levels[level], self.sizes.manifest_parts);
         parts.push(part);
         let ends = usize::from(u16::from_be_bytes([part.digest.0[30], part.digest.0[31]])) % usual == 0;
-        if (ends && parts.len() >= usual / 4) || parts.len() >= usual * 4 { self.close(level, emit) } else { Ok(()) }
+        if (ends && parts.len() >= usual / 4) || parts.len() >= usual * 4 {
+            self.close(level, emit)
+        } else {
+            Ok(())
+        }
     }
 
     fn close(&mut self, level: usize, emit: Emit) -> Result<()> {

@@ -21,7 +21,8 @@ impl Objects {
         let path = self.shared.state.join("ledger.json");
         let bytes = if_present(self.host.fs.read(&path, Meta::MAX_BYTES)).at("read", &path)?;
         let ledger = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Ok(ledger.unwrap_or_else(|| Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() }))
+        Ok(ledger
+            .unwrap_or_else(|| Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() }))
     }
 
     fn published(&self) -> Option<Current> {

@@ -118,7 +118,11 @@ impl Chunks {
             },
         };
         let bytes = decoded.map_or_else(|| resolver.read(&part.digest), |bytes| Ok(Arc::new(bytes)))?;
-        if bytes.len() as u64 == part.len { Ok(Some(bytes)) } else { Err(resolver.misdescribed(&part.digest)) }
+        if bytes.len() as u64 == part.len {
+            Ok(Some(bytes))
+        } else {
+            Err(resolver.misdescribed(&part.digest))
+        }
     }
 }
 

@@ -111,7 +111,8 @@ impl Resolver {
     /// Nothing of this machine's own can still be on its way.
     pub fn judge(&self, problem: Problem) -> Problem {
         let folder = &self.files.folder;
-        let damaged = self.machine == folder.me() && problem.reason != Reason::Unreadable && folder.is_present();
+        let damaged =
+            self.machine == folder.me() && problem.reason != Reason::Unreadable && folder.is_present();
         Problem { damaged, ..problem }
     }
 
@@ -133,7 +134,12 @@ impl Resolver {
         let file = self.files.get(&name)?;
         let blocks = packed.blocks.iter().map(|record| {
             let stored = file.read(record.offset, record.stored_len as usize)?;
-            Ok(Block { encoding: record.encoding, raw_len: record.raw_len as usize, digest: record.digest, stored })
+            Ok(Block {
+                encoding: record.encoding,
+                raw_len: record.raw_len as usize,
+                digest: record.digest,
+                stored,
+            })
         });
         Ok(Encoded { digest: *digest, blocks: blocks.collect::<Result<_, Problem>>()? })
     }

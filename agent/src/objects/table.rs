@@ -213,19 +213,24 @@ impl Table {
         }
         let file = files.get(&self.objects.file)?;
         let rows = |first: u64, count: u64| {
-            file.read(self.objects.start + first * ObjectRecord::BYTES as u64, count as usize * ObjectRecord::BYTES)
+            file.read(
+                self.objects.start + first * ObjectRecord::BYTES as u64,
+                count as usize * ObjectRecord::BYTES,
+            )
         };
         while high - low > PAGE_RECORDS {
             let middle = low.midpoint(high);
             if self.object(&rows(middle, 1)?)?.digest <= *digest { low = middle } else { high = middle }
         }
         let page = rows(low, high - low)?;
-        let Some(record) = page.chunks(ObjectRecord::BYTES).find(|record| record.starts_with(&digest.0)) else {
+        let Some(record) = page.chunks(ObjectRecord::BYTES).find(|record| record.starts_with(&digest.0))
+        else {
             return Ok(None);
         };
         let object = self.object(record)?;
         let start = self.blocks.start + object.first_block * BlockRecord::BYTES as u64;
-        let records = files.get(&self.blocks.file)?.read(start, object.block_count as usize * BlockRecord::BYTES)?;
+        let records =
+            files.get(&self.blocks.file)?.read(start, object.block_count as usize * BlockRecord::BYTES)?;
         self.packed(&object, &records).map(Some)
     }
 }

@@ -45,7 +45,8 @@ impl Writer {
 
     /// Adds all that `from` gives to the current blob.
     pub fn read_from(&mut self, from: &mut dyn Read) -> Result<()> {
-        let failed = |error| Error::new(ErrorKind::Io, format_args!("cannot read the bytes to store: {error}"));
+        let failed =
+            |error| Error::new(ErrorKind::Io, format_args!("cannot read the bytes to store: {error}"));
         while self.chunker.fill(from).map_err(failed)? {
             self.chunker.cut(&mut |digest, raw| self.sink.add(digest, raw))?;
         }
@@ -162,7 +163,12 @@ impl Sink {
         let (folder, me) = (&self.objects.folder, self.objects.me());
         self.relied_on.insert(names::pack(me, hash));
         let table = Table::of_pack(folder, me, hash);
-        self.packs.push(table.map_err(|problem| Error::new(ErrorKind::Io, format_args!("{problem} just after it was written; check the disk and try again")))?);
+        self.packs.push(table.map_err(|problem| {
+            Error::new(
+                ErrorKind::Io,
+                format_args!("{problem} just after it was written; check the disk and try again"),
+            )
+        })?);
         Ok(())
     }
 

@@ -129,9 +129,15 @@ impl TableRules {
 
     /// Checks an object record, after which its block records are few and lie within their table.
     pub fn check_object(&self, object: &ObjectRecord) -> Result<(), Malformed> {
-        ensure((1..=MAX_OBJECT_BYTES as u64).contains(&object.raw_len), "an object's length is out of range")?;
+        ensure(
+            (1..=MAX_OBJECT_BYTES as u64).contains(&object.raw_len),
+            "an object's length is out of range",
+        )?;
         let count = u64::from(object.block_count);
-        ensure(count == object.raw_len.div_ceil(self.block_bytes.into()), "an object's block count is wrong")?;
+        ensure(
+            count == object.raw_len.div_ceil(self.block_bytes.into()),
+            "an object's block count is wrong",
+        )?;
         let end = object.first_block.checked_add(count);
         ensure(end.is_some_and(|end| end <= self.blocks), "an object's blocks lie outside the table")
     }
