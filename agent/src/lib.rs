@@ -5,6 +5,7 @@ mod folder;
 mod host;
 mod objects;
 mod problem;
+mod sorter;
 
 pub use error::{Error, ErrorKind, Result};
 pub use problem::{Problem, Reason};

@@ -4,9 +4,25 @@
 //! a panic. `docs/format.md` is the specification. This crate serves `leaflog` and is not a stable API.
 
 pub mod bytes;
+mod entry;
+mod head;
 mod ids;
+pub mod index;
+mod log;
+pub mod names;
 pub mod objects;
 pub mod packlog;
+mod path;
+mod record;
 
 pub use bytes::Malformed;
+pub use entry::{Creator, EntryName};
+pub use head::{FORMAT, Head, MAX_JSON_BYTES, MachineFile, Position, decode_checked, encode_checked};
 pub use ids::{BlobRef, Day, FileRef, Hash, MachineId, Sha256, Time, Version};
+pub use log::{
+    BLOCK_HEAD_BYTES, BlockPlace, LogBytes, LogCursor, LogPart, LogRead, MAX_DATA_BYTES, MAX_LOG_RECORDS,
+    block_len, decode_block,
+};
+pub use names::{LogId, MAX_LOG_NUMBER, Period};
+pub use path::{Address, Addresses, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef};
+pub use record::{Fact, Facts, Kind, MAX_INLINE_BYTES, MAX_PAYLOAD_BYTES, Payload, RECORD_BYTES, Record};

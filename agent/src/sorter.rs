@@ -1,0 +1,149 @@
+//! Sorts fixed-width rows by their bytes in bounded memory, spilling sorted runs to a private file.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::error::{IoContext, Result};
+use crate::host::{File, Fs};
+
+const BUFFER_BYTES: usize = 16 << 20;
+const READ_BYTES: usize = 128 << 10;
+
+/// Gathers rows of `N` bytes, at least eight.
+pub(crate) struct Sorter<const N: usize> {
+    rows: Vec<[u8; N]>,
+    spill: Spill,
+    /// Where each spilled run ends.
+    run_ends: Vec<u64>,
+}
+
+/// The spilled runs, one after another. The file goes when this does.
+struct Spill {
+    fs: Arc<dyn Fs>,
+    path: PathBuf,
+    file: Option<Box<dyn File>>,
+}
+
+impl Drop for Spill {
+    fn drop(&mut self) {
+        if self.file.take().is_some() {
+            // What is left behind goes when the scratch directory is next cleared.
+            let _ = self.fs.remove_file(&self.path);
+        }
+    }
+}
+
+impl<const N: usize> Sorter<N> {
+    /// The directory is created if anything has to be spilled.
+    pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let path = scratch_dir.join(format!("sort-{}", NEXT.fetch_add(1, Ordering::Relaxed)));
+        Self { rows: Vec::new(), spill: Spill { fs, path, file: None }, run_ends: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: [u8; N]) -> Result<()> {
+        self.rows.push(row);
+        if self.rows.len() * N < BUFFER_BYTES { Ok(()) } else { self.spill() }
+    }
+
+    fn sort(&mut self) {
+        let lead = |row: &[u8; N]| row.first_chunk().map(|lead| u64::from_be_bytes(*lead));
+        self.rows.sort_unstable_by(|a, b| lead(a).cmp(&lead(b)).then_with(|| a.cmp(b)));
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        self.sort();
+        let Spill { fs, path, file } = &mut self.spill;
+        let file = match file {
+            Some(file) => file,
+            None => {
+                let made = fs.create_private_dirs(path.parent().unwrap_or(path));
+                file.insert(made.and_then(|()| fs.open_write(path)).at("create", path)?)
+            }
+        };
+        let (start, bytes) = (self.run_ends.last().copied().unwrap_or(0), self.rows.as_flattened());
+        file.write_at(bytes, start).at("write", path)?;
+        self.run_ends.push(start + bytes.len() as u64);
+        self.rows.clear();
+        Ok(())
+    }
+
+    /// Every row, in order. Repeated rows are kept.
+    pub fn finish(mut self) -> Result<Sorted<N>> {
+        self.sort();
+        let starts = std::iter::once(0).chain(self.run_ends.iter().copied());
+        let run = |(next, &end)| Run { rows: Vec::new().into_iter(), next, end };
+        let mut runs: Vec<_> = starts.zip(&self.run_ends).map(run).collect();
+        runs.push(Run { rows: self.rows.into_iter(), next: 0, end: 0 });
+        let mut sorted = Sorted { spill: self.spill, runs, heads: BinaryHeap::new() };
+        (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run))?;
+        Ok(sorted)
+    }
+}
+
+struct Run<const N: usize> {
+    rows: std::vec::IntoIter<[u8; N]>,
+    next: u64,
+    end: u64,
+}
+
+/// The rows of a [`Sorter`], in order.
+pub(crate) struct Sorted<const N: usize> {
+    spill: Spill,
+    runs: Vec<Run<N>>,
+    heads: BinaryHeap<Reverse<([u8; N], usize)>>,
+}
+
+impl<const N: usize> Sorted<N> {
+    fn advance(&mut self, number: usize) -> Result<()> {
+        let run = &mut self.runs[number];
+        if let (0, true, Some(file)) = (run.rows.len(), run.next < run.end, &self.spill.file) {
+            let mut rows = vec![[0; N]; (READ_BYTES / N).min((run.end - run.next) as usize / N)];
+            let bytes = rows.as_flattened_mut();
+            let whole = file.read_at(bytes, run.next).and_then(|read| {
+                if read == bytes.len() { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) }
+            });
+            whole.at("read", &self.spill.path)?;
+            run.next += bytes.len() as u64;
+            run.rows = rows.into_iter();
+        }
+        self.heads.extend(run.rows.next().map(|row| Reverse((row, number))));
+        Ok(())
+    }
+}
+
+impl<const N: usize> Iterator for Sorted<N> {
+    type Item = Result<[u8; N]>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let Reverse((row, run)) = self.heads.pop()?;
+        Some(self.advance(run).map(|()| row))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_rows_than_fit_in_memory_come_back_sorted_and_leave_no_file() {
+        let seed = 7;
+        println!("seed {seed}");
+        let (dir, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let mut sorter = Sorter::<4096>::new(crate::host::Host::real().fs, dir.path());
+        let mut leads: Vec<u16> = (0..10_000).map(|_| random.u16(..)).collect();
+        for lead in &leads {
+            let mut row = [0; 4096];
+            row[7..9].copy_from_slice(&lead.to_be_bytes());
+            sorter.push(row).unwrap();
+        }
+        assert_eq!(sorter.run_ends.len(), 2);
+        let sorted = sorter.finish().unwrap().map(|row| row.map(|row| u16::from_be_bytes([row[7], row[8]])));
+        leads.sort();
+        assert_eq!(sorted.collect::<Result<Vec<_>>>().unwrap(), leads);
+        assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+    }
+}

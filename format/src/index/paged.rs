@@ -1,0 +1,248 @@
+//! The shell of every index file: tables of sorted fixed-width rows, in pages that are checked one by one.
+//!
+//! The file is a magic number, the tables, a trailer, the trailer's length and the trailer's hash. The
+//! trailer holds the hash of each page, so its own hash stands for the whole file, and a lookup checks
+//! only the pages that it reads.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::FileId;
+use crate::Hash;
+use crate::bytes::{Malformed, Put, Reader, ensure};
+
+const PAGE_BYTES: u64 = 16 << 10;
+const FOOTER_BYTES: u64 = 20;
+const MAX_TRAILER_BYTES: u32 = 128 << 20;
+const CACHED_PAGES: usize = 1024;
+
+pub(super) type Magic = &'static [u8; 8];
+
+/// A file that can be read at any place.
+pub trait Bytes {
+    /// Why a read failed.
+    type Error;
+    /// The file's length.
+    fn size(&self) -> u64;
+    /// Exactly `len` bytes at `offset`.
+    fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Self::Error>;
+    /// Blames this file.
+    fn blame(&self, why: Malformed) -> Self::Error;
+}
+
+impl Bytes for &[u8] {
+    type Error = Malformed;
+
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Malformed> {
+        let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..));
+        Reader(rest.unwrap_or_default()).take(len).map(<[u8]>::to_vec)
+    }
+
+    fn blame(&self, why: Malformed) -> Malformed {
+        why
+    }
+}
+
+/// Writes tables one after another.
+pub(super) struct PagedWriter<W> {
+    to: W,
+    page: Vec<u8>,
+    page_hashes: Vec<Hash>,
+    table_ends: Vec<u64>,
+}
+
+impl<W: Write> PagedWriter<W> {
+    pub fn new(to: W, magic: Magic) -> Self {
+        Self { to, page: magic.to_vec(), page_hashes: Vec::new(), table_ends: Vec::new() }
+    }
+
+    fn position(&self) -> u64 {
+        self.page_hashes.len() as u64 * PAGE_BYTES + self.page.len() as u64
+    }
+
+    fn end_page(&mut self) -> io::Result<()> {
+        self.page_hashes.push(Hash::of(&self.page));
+        self.to.write_all(&self.page)?;
+        self.page.clear();
+        Ok(())
+    }
+
+    /// Ends every table before the one with this number.
+    fn reach(&mut self, table: usize) {
+        assert!(table >= self.table_ends.len(), "tables are written in order");
+        self.table_ends.resize(table, self.position());
+    }
+
+    pub fn append(&mut self, table: usize, mut bytes: &[u8]) -> io::Result<()> {
+        self.reach(table);
+        while let Some(fits) = bytes.split_off(..PAGE_BYTES as usize - self.page.len()) {
+            self.page.put(fits);
+            self.end_page()?;
+        }
+        self.page.put(bytes);
+        Ok(())
+    }
+
+    pub fn finish(mut self, tables: usize, meta: &[u8]) -> io::Result<FileId> {
+        self.reach(tables);
+        let body_bytes = self.position();
+        if !self.page.is_empty() {
+            self.end_page()?;
+        }
+        let mut end = Vec::new();
+        end.put_list(&self.table_ends, |to, &offset| to.put_u64(offset));
+        end.put_list(&self.page_hashes, |to, hash| to.put(&hash.0));
+        end.put(meta);
+        let hash = Hash::of(&end);
+        end.put_len(end.len());
+        end.put(&hash.0);
+        self.to.write_all(&end)?;
+        self.to.flush()?;
+        Ok(FileId { hash, bytes: body_bytes + end.len() as u64 })
+    }
+}
+
+/// An index file whose trailer matches its hash.
+pub(super) struct Paged<B> {
+    pub bytes: B,
+    pub id: FileId,
+    /// Where each table starts, then where the last one ends.
+    bounds: Vec<u64>,
+    page_hashes: Vec<Hash>,
+    pages: Mutex<HashMap<u64, Arc<Vec<u8>>>>,
+}
+
+impl<B: Bytes> Paged<B> {
+    /// Opens a file of so many tables, which must be `expected` if that is given, and decodes the rest
+    /// of its trailer with `meta`.
+    pub fn open<M>(
+        bytes: B,
+        expected: Option<FileId>,
+        (magic, tables): (Magic, usize),
+        meta: impl FnOnce(&mut Reader) -> Result<M, Malformed>,
+    ) -> Result<(Self, M), B::Error> {
+        let size = bytes.size();
+        if size < expected.map_or(0, |id| id.bytes).max(FOOTER_BYTES + 8) {
+            return Err(bytes.blame(Malformed::Short));
+        }
+        let footer = bytes.read(size - FOOTER_BYTES, FOOTER_BYTES as usize)?;
+        let read_footer = || {
+            let mut from = Reader(&footer);
+            let (len, id) = (from.u32()?, FileId { hash: Hash(from.array()?), bytes: size });
+            ensure(
+                expected.is_none_or(|expected| expected == id),
+                "it is not the file that its parent names",
+            )?;
+            let body = (size - FOOTER_BYTES).checked_sub(len.into()).filter(|_| len <= MAX_TRAILER_BYTES);
+            Ok((body.ok_or(Malformed::Invalid("its trailer is too long"))?, len, id))
+        };
+        let (body_bytes, trailer_bytes, id) = read_footer().map_err(|why| bytes.blame(why))?;
+        let trailer = bytes.read(body_bytes, trailer_bytes as usize)?;
+        let read_trailer = || {
+            ensure(Hash::of(&trailer) == id.hash, "it does not match its checksum")?;
+            let mut from = Reader(&trailer);
+            let bounds = [vec![8], from.list(Reader::u64)?].concat();
+            let page_hashes = from.list(|from| from.array().map(Hash))?;
+            let tables_fit = bounds.len() == tables + 1 && bounds.is_sorted() && bounds[tables] == body_bytes;
+            let pages_fit = page_hashes.len() as u64 == body_bytes.div_ceil(PAGE_BYTES);
+            ensure(tables_fit && pages_fit, "its tables do not fill it")?;
+            let meta = meta(&mut from)?;
+            from.finish().map(|()| (bounds, page_hashes, meta))
+        };
+        let (bounds, page_hashes, meta) = read_trailer().map_err(|why| bytes.blame(why))?;
+        let file = Self { bytes, id, bounds, page_hashes, pages: Mutex::default() };
+        file.check(ensure(file.page(0)?.starts_with(magic), "it is another kind of file"))?;
+        Ok((file, meta))
+    }
+
+    pub fn check<T>(&self, result: Result<T, Malformed>) -> Result<T, B::Error> {
+        result.map_err(|why| self.bytes.blame(why))
+    }
+
+    fn read_page(&self, number: u64) -> Result<Vec<u8>, B::Error> {
+        let (start, body_bytes) = (number * PAGE_BYTES, self.bounds[self.bounds.len() - 1]);
+        let page = self.bytes.read(start, PAGE_BYTES.min(body_bytes - start) as usize)?;
+        let matches = Hash::of(&page) == self.page_hashes[number as usize];
+        self.check(ensure(matches, "a page does not match its hash").map(|()| page))
+    }
+
+    fn page(&self, number: u64) -> Result<Arc<Vec<u8>>, B::Error> {
+        let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(page) = pages.get(&number) {
+            return Ok(page.clone());
+        }
+        if pages.len() == CACHED_PAGES {
+            pages.clear();
+        }
+        let page = Arc::new(self.read_page(number)?);
+        pages.insert(number, page.clone());
+        Ok(page)
+    }
+
+    /// Checks every page.
+    pub fn verify(&self) -> Result<(), B::Error> {
+        (1..self.page_hashes.len() as u64).try_for_each(|number| self.read_page(number).map(drop))
+    }
+
+    fn fill(&self, mut offset: u64, mut into: &mut [u8]) -> Result<(), B::Error> {
+        while !into.is_empty() {
+            let page = self.page(offset / PAGE_BYTES)?;
+            let rest = &page[(offset % PAGE_BYTES) as usize..];
+            let len = rest.len().min(into.len());
+            into[..len].copy_from_slice(&rest[..len]);
+            (into, offset) = (&mut into[len..], offset + len as u64);
+        }
+        Ok(())
+    }
+
+    /// A whole table. It is no longer than the file.
+    pub fn table(&self, table: usize) -> Result<Vec<u8>, B::Error> {
+        let mut bytes = vec![0; (self.bounds[table + 1] - self.bounds[table]) as usize];
+        self.fill(self.bounds[table], &mut bytes).map(|()| bytes)
+    }
+
+    pub fn row_count<const N: usize>(&self, table: usize) -> u64 {
+        (self.bounds[table + 1] - self.bounds[table]) / N as u64
+    }
+
+    /// A row whose number is below [`Paged::row_count`].
+    pub fn row<const N: usize>(&self, table: usize, number: u64) -> Result<[u8; N], B::Error> {
+        let mut row = [0; N];
+        self.fill(self.bounds[table] + number * N as u64, &mut row).map(|()| row)
+    }
+
+    /// The number of the first row that does not sort before `prefix`.
+    pub fn seek<const N: usize>(&self, table: usize, prefix: &[u8]) -> Result<u64, B::Error> {
+        let (mut low, mut high) = (0, self.row_count::<N>(table));
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.row::<N>(table, middle)?[..prefix.len()].cmp(prefix) {
+                Ordering::Less => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
+    /// Decodes each row that starts with `prefix`.
+    pub fn find<const N: usize, T>(
+        &self,
+        table: usize,
+        prefix: &[u8],
+        decode: impl Fn(&mut Reader) -> Result<T, Malformed>,
+    ) -> Result<Vec<T>, B::Error> {
+        let mut found = Vec::new();
+        for number in self.seek::<N>(table, prefix)?..self.row_count::<N>(table) {
+            let row = self.row::<N>(table, number)?;
+            let Some(rest) = row.strip_prefix(prefix) else { break };
+            found.push(self.check(decode(&mut Reader(rest)))?);
+        }
+        Ok(found)
+    }
+}
