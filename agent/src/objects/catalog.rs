@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leaflog_format::MachineId;
-use leaflog_format::objects::{Current, Meta, names};
+use leaflog_format::objects::{Current, Meta, PackInfo, names};
 
 use super::Objects;
 use super::table::{Table, check_len};
@@ -25,6 +25,8 @@ pub(super) struct Catalog {
     pub current: Current,
     /// Files that may hold an object which is found nowhere, the likeliest first.
     pub problems: Vec<Problem>,
+    /// What is wrong with the generation that `CURRENT` names, unless a later one is whole.
+    pub index_problem: Option<Problem>,
     checked: BTreeMap<String, Checked>,
 }
 
@@ -38,19 +40,24 @@ impl Catalog {
         self.generation.iter().map(|(_, table)| table).chain(&self.packs)
     }
 
+    /// The packs that `CURRENT` adds to the generation, unless it is older than that.
+    pub fn announced(&self) -> &[PackInfo] {
+        let outdated = self.generation.as_ref().is_some_and(|(number, _)| *number > self.current.generation);
+        if outdated { &[] } else { &self.current.packs }
+    }
+
     fn load(folder: &Folder, machine: MachineId, old: &Catalog) -> Self {
         let mut new = Self::default();
         new.current = read_current(folder, machine)
             .ok()
             .filter(|current| current.counter >= old.current.counter)
             .unwrap_or_else(|| old.current.clone());
-        let generation_problem = new.load_generation(folder, machine, old);
+        new.index_problem = new.load_generation(folder, machine, old);
         new.load_packs(folder, machine, old);
-        new.problems.extend(generation_problem);
+        new.problems.extend(new.index_problem.clone());
         new
     }
 
-    /// Returns what is wrong with the generation that `CURRENT` names, unless a later one is whole.
     fn load_generation(&mut self, folder: &Folder, machine: MachineId, old: &Catalog) -> Option<Problem> {
         let listed = self.list(folder, &names::root(machine));
         let mut numbers: BTreeSet<u64> =
@@ -76,9 +83,7 @@ impl Catalog {
         let listed = self.list(folder, &names::packs_dir(machine));
         let mut packs: BTreeMap<_, _> =
             listed.iter().filter_map(|name| Some((names::parse_pack(name)?, None))).collect();
-        if self.generation.as_ref().is_none_or(|(number, _)| *number <= self.current.generation) {
-            packs.extend(self.current.packs.iter().map(|pack| (pack.hash, Some(pack.bytes))));
-        }
+        packs.extend(self.announced().iter().map(|pack| (pack.hash, Some(pack.bytes))));
         for indexed in self.generation.iter().flat_map(|(_, table)| &table.rules.packs) {
             packs.remove(&indexed.hash);
         }
@@ -128,7 +133,7 @@ pub(super) fn read_current(folder: &Folder, machine: MachineId) -> Result<Curren
 }
 
 /// A pack without a footer looks short, but is not if it has the length that was announced.
-pub(super) fn with_known_len(folder: &Folder, problem: Problem, announced: u64) -> Problem {
+fn with_known_len(folder: &Folder, problem: Problem, announced: u64) -> Problem {
     match folder.stat(&problem.file) {
         Ok(found) if problem.reason != Reason::Unreadable => check_len(&problem.file, found.len, announced)
             .err()
@@ -142,6 +147,16 @@ impl Objects {
     pub(super) fn catalog(&self, machine: MachineId) -> Arc<Catalog> {
         let known = self.shared.catalogs.lock().get(&machine).cloned();
         known.unwrap_or_else(|| self.fresh_catalog(machine))
+    }
+
+    /// Looks at the directory again, and reads every table even if its files look the same.
+    pub(super) fn rechecked_catalog(&self, machine: MachineId) -> Arc<Catalog> {
+        if let Some(old) = self.shared.catalogs.lock().get_mut(&machine) {
+            let Catalog { generation, packs, current, .. } = &**old;
+            let (generation, packs, current) = (generation.clone(), packs.clone(), current.clone());
+            *old = Arc::new(Catalog { generation, packs, current, ..Catalog::default() });
+        }
+        self.fresh_catalog(machine)
     }
 
     /// Looks at the directory again. No lock is held meanwhile, since a placeholder's read may hang.

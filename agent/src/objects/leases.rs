@@ -25,8 +25,16 @@ struct Held {
     watches: usize,
 }
 
+impl Held {
+    fn covers(&self, name: &str) -> bool {
+        let dir = format!("{name}/");
+        let beneath = self.names.range(dir.clone()..).next().is_some_and(|(held, _)| held.starts_with(&dir));
+        beneath || self.names.contains_key(name)
+    }
+}
+
 /// Keeps files of this machine from being removed, until it is dropped.
-pub(crate) struct Lease {
+pub(super) struct Lease {
     leases: Arc<Leases>,
     names: BTreeSet<String>,
     blob: Option<BlobRef>,
@@ -50,7 +58,7 @@ impl Leases {
 
 impl Lease {
     /// Adds a name. If the file is found to exist after this, it stays.
-    pub(super) fn hold(&mut self, name: &str) {
+    pub fn hold(&mut self, name: &str) {
         if !self.names.contains(name) {
             self.names.insert(name.into());
             *self.leases.0.lock().names.entry(name.into()).or_default() += 1;
@@ -80,10 +88,15 @@ impl Watch {
         self.0.0.lock().blobs.clone()
     }
 
-    /// Calls `remove` unless `name` has been held since the watch began. Nobody can take it meanwhile.
+    /// Whether `name`, or a name beneath it, has been held since the watch began.
+    pub fn is_held(&self, name: &str) -> bool {
+        self.0.0.lock().covers(name)
+    }
+
+    /// Calls `remove` unless [`is_held`](Self::is_held). Nobody can take a name meanwhile.
     pub fn unless_held<T>(&self, name: &str, remove: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         let held = self.0.0.lock();
-        if held.names.contains_key(name) { Ok(None) } else { remove().map(Some) }
+        if held.covers(name) { Ok(None) } else { remove().map(Some) }
     }
 }
 

@@ -29,6 +29,12 @@ impl Objects {
         read_current(&self.folder, self.me()).ok()
     }
 
+    pub(super) fn ledger(&self) -> Result<Ledger> {
+        let mut slot = self.shared.ledger.lock();
+        let ledger = slot.take().map_or_else(|| self.load_ledger(), Ok)?;
+        Ok(slot.insert(ledger).clone())
+    }
+
     /// Changes the ledger durably, and then publishes `CURRENT` unless the folder has it as it should be.
     pub(super) fn update_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {
         let mut slot = self.shared.ledger.lock();
@@ -41,11 +47,7 @@ impl Objects {
             new.current.counter = floor.max(old.current.counter).saturating_add(1);
         }
         if new != old {
-            let path = self.shared.state.join("ledger.json");
-            let bytes = serde_json::to_vec(&new).expect("numbers and text serialise");
-            let fs = &self.host.fs;
-            let saved = fs.create_private_dirs(&self.shared.state).and_then(|()| fs.replace(&path, &bytes));
-            saved.at("write", &path)?;
+            self.save_state(&self.shared.state.join("ledger.json"), &new)?;
         }
         let current = &slot.insert(new).current;
         if current.counter > 0 && published.as_ref() != Some(current) {

@@ -9,14 +9,21 @@
 //! - Building only adds files. Only a sweep removes any, after proving that no reference needs them.
 //! - The disk is touched only from the caller's thread, in an order that other threads cannot change.
 
+mod build;
 mod catalog;
 mod chunker;
+mod examine;
 mod jobs;
 mod leases;
 mod ledger;
+mod operation;
 mod pack;
+mod plan;
 mod reader;
 mod resolver;
+mod retire;
+mod staged;
+mod sweep;
 mod table;
 mod writer;
 
@@ -30,15 +37,24 @@ use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 use parking_lot::Mutex;
 
+pub(crate) use self::build::Effort;
+pub use self::build::PackBuild;
 use self::catalog::Catalog;
+pub(crate) use self::examine::Depth;
+pub use self::examine::{DamagedBlock, PackHealth};
 use self::leases::{Lease, Leases};
 use self::ledger::Ledger;
+pub(crate) use self::operation::{Operation, Progress, References};
 pub(crate) use self::reader::BlobReader;
+pub(crate) use self::retire::MAX_WORKERS;
+pub(crate) use self::staged::{Adoption, Staged};
+pub use self::sweep::Retirement;
+pub(crate) use self::sweep::Scope;
 pub(crate) use self::writer::Writer;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::host::Host;
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 /// The sizes that the writer chooses. Readers do not depend on them.
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +116,9 @@ struct Shared {
     /// What was last seen of each machine's packs.
     catalogs: Mutex<BTreeMap<MachineId, Arc<Catalog>>>,
     leases: Arc<Leases>,
+    staged: staged::Registry,
+    /// Held by whatever builds or sweeps.
+    operation: Mutex<()>,
     /// Read when it is first needed.
     ledger: Mutex<Option<Ledger>>,
     /// Directories whose own names this process has made durable.
@@ -111,7 +130,7 @@ struct Shared {
 /// record that names the blob is committed.
 pub(crate) struct Stored {
     pub blob: BlobRef,
-    _lease: Lease,
+    _staged: Staged,
 }
 
 impl Objects {
@@ -130,7 +149,7 @@ impl Objects {
         let mut writer = Writer::new(self)?;
         writer.read_from(from)?;
         let blob = writer.end_blob()?;
-        Ok(Stored { blob, _lease: writer.finish()? })
+        Ok(Stored { blob, _staged: writer.finish()? })
     }
 
     /// A whole blob of `machine`, checked.
@@ -147,9 +166,28 @@ impl Objects {
     pub fn check(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
         let mut reader = BlobReader::new(self, machine, blob);
         // A blob that is still arriving is asked about again and again; do not hash its start each time.
-        reader.check_presence()?;
+        reader.check_presence(0..blob.size)?;
         while reader.next_chunk()?.is_some() {}
         Ok(())
+    }
+
+    /// Nothing of this machine's own can still be on its way.
+    fn judge(&self, machine: MachineId, problem: Problem) -> Problem {
+        let damaged =
+            machine == self.me() && problem.reason != Reason::Unreadable && self.folder.is_present();
+        Problem { damaged, ..problem }
+    }
+
+    /// Where references are sorted.
+    fn scratch(&self) -> PathBuf {
+        self.shared.state.join("scratch")
+    }
+
+    /// How many loose objects are worth a new generation. Its index is sent again whole, so a large store
+    /// waits for more.
+    fn loose_limit(&self, catalog: &Catalog) -> u64 {
+        let indexed = catalog.generation.as_ref().map_or(0, |(_, table)| table.rules.objects);
+        (indexed / 256).max(self.sizes.loose_objects as u64 * 8)
     }
 
     fn me(&self) -> MachineId {
@@ -159,7 +197,7 @@ impl Objects {
     /// A name for something that is about to be written, which no sweep removes while `lease` lives.
     fn temporary(&self, lease: &mut Lease) -> String {
         let number = self.shared.temporaries.fetch_add(1, Ordering::Relaxed);
-        let name = names::temporary(self.me(), &number.to_string());
+        let name = names::temporary(self.me(), number);
         lease.hold(&name);
         name
     }

@@ -1,5 +1,6 @@
 //! Reading a blob from any offset: walking its manifests, and decoding chunks ahead of the caller.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use leaflog_format::objects::{Manifest, Part, names};
@@ -147,11 +148,16 @@ impl BlobReader {
         Self { blob: *blob, resolver, chunks: Chunks::new(blob, 0), position: 0, _lease: lease }
     }
 
-    /// Whether every object of the blob is in a file that is long enough.
-    pub fn check_presence(&mut self) -> Result<(), Problem> {
-        Walk::each(&self.blob, &mut self.resolver, |resolver, digest| {
-            resolver.search_afresh(digest, |this, place| this.probe(digest, &place))
-        })
+    /// Whether every object that `range` needs is in a file that is long enough.
+    pub fn check_presence(&mut self, range: Range<u64>) -> Result<(), Problem> {
+        let (mut walk, mut covered) = (Walk::new(&self.blob, range.start), 0);
+        while covered < range.end - range.start + walk.within
+            && let Some(Part { digest, len }) = walk.next(&mut self.resolver, drop)?
+        {
+            self.resolver.search_afresh(&digest, |this, place| this.probe(&digest, &place))?;
+            covered += len;
+        }
+        Ok(())
     }
 
     pub fn seek(&mut self, offset: u64) {

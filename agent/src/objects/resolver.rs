@@ -30,7 +30,7 @@ pub(super) enum Place {
 pub(super) struct Resolver {
     objects: Objects,
     machine: MachineId,
-    pub catalog: Arc<Catalog>,
+    catalog: Arc<Catalog>,
     /// Whether to look beyond `catalog`: at loose files, and at the directory again after a miss.
     roaming: bool,
     files: OpenFiles,
@@ -48,6 +48,11 @@ impl Resolver {
     /// Finds only what the tables of `catalog` list.
     pub fn confined(objects: &Objects, machine: MachineId, catalog: Catalog) -> Self {
         Self { roaming: false, ..Self::new(objects, machine, Arc::new(catalog)) }
+    }
+
+    /// Another like this, for another thread.
+    pub fn twin(&self) -> Self {
+        Self { roaming: self.roaming, ..Self::new(&self.objects, self.machine, self.catalog.clone()) }
     }
 
     pub fn file_name(&self, digest: &Sha256, place: &Place) -> String {
@@ -108,12 +113,8 @@ impl Resolver {
         }
     }
 
-    /// Nothing of this machine's own can still be on its way.
-    pub fn judge(&self, problem: Problem) -> Problem {
-        let folder = &self.files.folder;
-        let damaged =
-            self.machine == folder.me() && problem.reason != Reason::Unreadable && folder.is_present();
-        Problem { damaged, ..problem }
+    fn judge(&self, problem: Problem) -> Problem {
+        self.objects.judge(self.machine, problem)
     }
 
     /// Whether the file is there and long enough, without reading a pack.

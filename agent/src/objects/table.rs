@@ -201,6 +201,17 @@ impl Table {
         Ok(Packed { pack: self.rules.packs[blocks[0].pack as usize], blocks })
     }
 
+    /// The length of the longest of up to `count` evenly spaced objects.
+    pub fn longest_of_sample(&self, folder: &Folder, count: u64) -> Result<u64, Problem> {
+        let file = folder.open(&self.objects.file)?;
+        let mut rows = (0..self.rules.objects).step_by(self.rules.objects.div_ceil(count).max(1) as usize);
+        rows.try_fold(0, |longest, row| {
+            let record =
+                file.read(self.objects.start + row * ObjectRecord::BYTES as u64, ObjectRecord::BYTES)?;
+            Ok(self.object(&record)?.raw_len.max(longest))
+        })
+    }
+
     /// A binary search. The records are checked again, since the file may have changed.
     pub fn find(&self, files: &mut OpenFiles, digest: &Sha256) -> Result<Option<Packed>, Problem> {
         let wanted = prefix(digest);

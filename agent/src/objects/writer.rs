@@ -13,6 +13,7 @@ use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
 use super::pack::{Output, PackWriter};
 use super::resolver::{Place, Resolver};
+use super::staged::Staged;
 use super::table::{OpenFiles, Table};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -21,6 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) struct Writer {
     chunker: Chunker,
     sink: Sink,
+    blobs: Vec<BlobRef>,
 }
 
 impl Writer {
@@ -40,7 +42,7 @@ impl Writer {
             files: OpenFiles::new(&objects.folder),
             relied_on: BTreeSet::new(),
         };
-        Ok(Self { chunker: Chunker::new(objects.sizes), sink })
+        Ok(Self { chunker: Chunker::new(objects.sizes), sink, blobs: Vec::new() })
     }
 
     /// Adds all that `from` gives to the current blob.
@@ -55,12 +57,15 @@ impl Writer {
 
     /// Ends the current blob and begins another.
     pub fn end_blob(&mut self) -> Result<BlobRef> {
-        self.chunker.end(&mut |digest, raw| self.sink.add(digest, raw))
+        let blob = self.chunker.end(&mut |digest, raw| self.sink.add(digest, raw))?;
+        self.blobs.push(blob);
+        Ok(blob)
     }
 
-    /// Makes the ended blobs durable. Keep the lease until their records are committed.
-    pub fn finish(self) -> Result<Lease> {
-        self.sink.finish()
+    /// Makes the ended blobs durable.
+    pub fn finish(self) -> Result<Staged> {
+        let objects = self.sink.objects.clone();
+        Ok(objects.stage(self.blobs, self.sink.finish()?))
     }
 }
 

@@ -55,7 +55,9 @@ impl Block {
         Self { encoding, raw_len: raw.len(), digest, stored }
     }
 
-    fn decode(&self) -> Result<Vec<u8>, Malformed> {
+    /// Its bytes, if they match its digest.
+    pub fn decode(&self) -> Result<Vec<u8>, Malformed> {
+        ensure(self.raw_len <= MAX_OBJECT_BYTES, "a block is too long")?;
         let raw = match self.encoding {
             Encoding::Raw => self.stored.clone(),
             Encoding::Zstd => DECOMPRESSOR

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{TableRules, names};
 use crate::Hash;
 use crate::bytes::{Malformed, ensure};
+use crate::head::{decode_checked, encode_checked};
 
 const VERSION: u32 = 3;
 const KIND: &str = "pack-v3";
@@ -109,24 +110,11 @@ struct Versioned<T> {
     body: T,
 }
 
-/// What ends a file that starts with `covered`.
-fn ending(covered: &[u8]) -> String {
-    format!(",\"checksum\":\"{}\"}}\n", Hash::of(covered))
-}
-
 fn seal(body: &impl Serialize) -> Vec<u8> {
-    let versioned = Versioned { version: VERSION, kind: KIND.into(), body };
-    let mut file = serde_json::to_vec(&versioned).expect("numbers and text serialise");
-    file.pop();
-    file.extend(ending(&file).bytes());
-    file
+    encode_checked(&Versioned { version: VERSION, kind: KIND.into(), body })
 }
 
 fn unseal<T: DeserializeOwned>(file: &[u8]) -> Result<T, Malformed> {
-    let covered = file.len().checked_sub(ending(&[]).len()).filter(|_| file.ends_with(b"\n"));
-    let (covered, end) = file.split_at(covered.ok_or(Malformed::Short)?);
-    ensure(end == ending(covered).as_bytes(), "it does not match its checksum")?;
-    let Versioned { version, kind, body } = serde_json::from_slice(file)
-        .map_err(|_| Malformed::Invalid("a field is missing, or a pack's name is not allowed"))?;
+    let Versioned { version, kind, body } = decode_checked(file)?;
     ensure(version == VERSION && kind == KIND, "it is not of version 3").map(|()| body)
 }

@@ -7,6 +7,8 @@ mod generation;
 mod manifest;
 pub mod names;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use block::{Block, Encoded, Encoding};
 pub use generation::{Current, Meta, PackInfo};

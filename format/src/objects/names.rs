@@ -60,12 +60,18 @@ pub fn parse_generation(name: &str) -> Option<u64> {
     digits.parse().ok().filter(|number: &u64| number.to_string() == digits && *number < 1 << 53)
 }
 
-/// Something that is still being written. Sync tools skip it.
-pub fn temporary(machine: MachineId, tag: &str) -> String {
-    format!("{}/~syncthing~leaflog-{tag}.tmp", root(machine))
+/// A pack or loose object that is still being written. Sync tools skip it.
+pub fn temporary(machine: MachineId, number: u64) -> String {
+    format!("{}/~syncthing~leaflog-{number}.tmp", root(machine))
 }
 
-/// Whether this is the last part of such a path.
-pub fn is_temporary(name: &str) -> bool {
-    name.starts_with("~syncthing~leaflog-") && name.ends_with(".tmp")
+/// Whether this is such a path.
+pub fn is_temporary(machine: MachineId, path: &str) -> bool {
+    let number = path.strip_suffix(".tmp").and_then(|rest| rest.rsplit_once('-')?.1.parse().ok());
+    number.is_some_and(|number| temporary(machine, number) == path)
+}
+
+/// The directory of a generation that has not been verified yet. Sync tools skip it.
+pub fn candidate(machine: MachineId) -> String {
+    format!("{}/~syncthing~leaflog-candidate.tmp", root(machine))
 }

@@ -1,0 +1,279 @@
+//! Building a generation. It only adds files, so an interrupted build harms nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use leaflog_format::bytes::Reader;
+use leaflog_format::objects::{BlockRecord, Encoded, Meta, PackInfo, names};
+use leaflog_format::{Hash, Sha256};
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Catalog;
+use super::jobs::{DEPTH, Jobs};
+use super::leases::Lease;
+use super::operation::{Hashed, Operation};
+use super::pack::{Output, PackWriter, write_rows};
+use super::plan::{GATHERED_PACKS, Plan};
+use super::resolver::Resolver;
+use super::table::Table;
+use crate::error::{Error, Result};
+use crate::problem::{Problem, Reason};
+
+/// How much a build does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Nothing, unless there is garbage or enough has gathered to be worth a new index. Packs that were
+    /// verified and look the same are not read again.
+    IfDue,
+    /// Indexes everything, keeps the packs that can stay, and reads all of them.
+    Incremental,
+    /// Writes every pack anew.
+    Rewrite,
+}
+
+/// What a build of the object store did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PackBuild {
+    /// The live generation; 0 if nothing has ever been packed.
+    pub generation: u64,
+    /// Whether this build made it.
+    pub published: bool,
+    /// The objects in it.
+    pub objects: u64,
+    /// Packs that were left as they were.
+    pub packs_kept: u64,
+    /// Packs that were written.
+    pub packs_written: u64,
+    /// Their length together.
+    pub bytes_written: u64,
+    /// Packs that are no longer needed.
+    pub packs_replaced: u64,
+    /// Bytes of disk that were freed by removing such packs, and earlier generations.
+    pub bytes_freed: u64,
+}
+
+pub(crate) struct Built {
+    pub report: PackBuild,
+    /// Whether a sweep would find anything to remove.
+    pub leftovers: bool,
+}
+
+impl Operation<'_> {
+    pub fn build(&self, effort: Effort) -> Result<Built> {
+        let (objects, me) = (self.objects, self.objects.me());
+        let watch = objects.shared.leases.watch();
+        self.clear_temporaries(&watch)?;
+        let announced = objects.ledger()?.current;
+        if effort != Effort::IfDue {
+            objects.rechecked_catalog(me);
+        }
+        let mut plan = self.plan()?;
+        let catalog = plan.catalog.clone();
+        let mut hashed = Hashed::load(objects, me, effort != Effort::IfDue);
+        if effort != Effort::Rewrite {
+            plan.keep_sound_packs(self, &mut hashed)?;
+        }
+        let previous = catalog.generation.as_ref();
+        let mut report = PackBuild {
+            generation: previous.map_or(0, |(number, _)| *number),
+            objects: plan.loose + plan.sources.iter().map(|source| source.live).sum::<u64>(),
+            packs_kept: plan.sources.iter().filter(|source| source.kept.is_some()).count() as u64,
+            ..PackBuild::default()
+        };
+        report.packs_replaced = plan.sources.len() as u64 - report.packs_kept;
+        let added = plan.sources.iter().filter(|source| !source.indexed && source.live > 0).count();
+        let stale = report.generation < announced.generation
+            || plan.sources.iter().any(|source| source.kept.is_none() && (source.indexed || source.live > 0));
+        report.published = stale
+            || match effort {
+                Effort::IfDue => added >= GATHERED_PACKS || plan.loose >= objects.loose_limit(&catalog),
+                Effort::Incremental | Effort::Rewrite => added > 0 || plan.loose > 0,
+            };
+
+        let mut unindexed = BTreeSet::new();
+        if report.published {
+            let numbers = self.generations()?.into_iter().chain([announced.generation]);
+            report.generation = numbers.max().unwrap_or(0) + 1;
+            self.publish(&mut plan, effort, &mut hashed, &mut report)?;
+        } else {
+            let kept = plan.sources.iter().filter(|source| !source.indexed && source.live > 0);
+            unindexed.extend(kept.map(|source| source.pack));
+        }
+        if report.generation > 0 {
+            objects.sync_names([names::generation(me, report.generation).as_str()])?;
+        }
+        objects.update_ledger(|ledger| {
+            ledger.current.generation = report.generation;
+            // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.
+            let later = ledger.current.packs.iter().filter(|pack| watch.is_held(&names::pack(me, pack.hash)));
+            unindexed.extend(later);
+            ledger.current.packs = unindexed.into_iter().collect();
+        })?;
+        hashed.save()?;
+        let needed_loose = if report.published { 0 } else { plan.loose };
+        let leftovers = report.packs_replaced > 0
+            || self.generations()?.iter().any(|number| *number < report.generation)
+            || objects.count_loose()? > needed_loose
+            || !catalog.problems.is_empty();
+        Ok(Built { report, leftovers })
+    }
+
+    /// The numbers of this machine's generations, whole or not.
+    pub(super) fn generations(&self) -> Result<Vec<u64>> {
+        let listed = self.objects.folder.list(&names::root(self.objects.me()))?;
+        Ok(listed.iter().filter_map(|name| names::parse_generation(name)).collect())
+    }
+
+    /// Writes the packs and the index, and gives the index its name once it has been verified.
+    fn publish(
+        &self,
+        plan: &mut Plan,
+        effort: Effort,
+        hashed: &mut Hashed,
+        report: &mut PackBuild,
+    ) -> Result<()> {
+        let (objects, me) = (self.objects, self.objects.me());
+        let mut lease = objects.shared.leases.lease(None);
+        let written = self.copy(plan, &mut lease)?;
+        report.packs_written = written.len() as u64;
+        report.bytes_written = written.iter().map(|pack| pack.bytes).sum();
+        let mut tables: Vec<Table> = Vec::new();
+        let mut trusted = BTreeSet::new();
+        for source in &mut plan.sources {
+            if let Some(table) = source.kept.take() {
+                trusted.extend(Some(source.pack.hash).filter(|_| source.indexed && effort == Effort::IfDue));
+                tables.push(table);
+            }
+        }
+        for pack in &written {
+            let table = hashed.check(pack).and_then(|()| Table::of_pack(&objects.folder, me, pack.hash));
+            tables.push(table.map_err(|problem| objects.own_error(problem))?);
+        }
+        let packs: Vec<String> =
+            tables.iter().map(|table| names::pack(me, table.rules.packs[0].hash)).collect();
+        objects.sync_names(packs.iter().map(String::as_str))?;
+
+        let candidate = names::candidate(me);
+        self.write_index(&candidate, report.generation, tables)?;
+        self.verify_candidate(&candidate, report, &trusted)?;
+        objects.folder.rename(&candidate, &names::generation(me, report.generation))
+    }
+
+    /// Streams the objects that need a new pack into one. Each is checked on its way.
+    fn copy(&self, plan: &mut Plan, lease: &mut Lease) -> Result<Vec<PackInfo>> {
+        let objects = self.objects;
+        let mut resolver = Resolver::new(objects, objects.me(), plan.catalog.clone());
+        let block_bytes = objects.sizes.block_bytes;
+        let (mut checking, mut written, mut pack, mut done) = (Jobs::new(), Vec::new(), None, 0);
+        loop {
+            let next = plan.next_to_copy()?;
+            if let Some(digest) = next {
+                let stored = resolver.search(&digest, |this, place| this.fetch(&digest, &place))?;
+                checking.push(stored.raw_len(), move || {
+                    (digest, stored.decode().and_then(|_| stored.with_block_bytes(block_bytes)))
+                });
+            }
+            while let Some((digest, checked)) = checking.pop_beyond(if next.is_some() { DEPTH } else { 0 }) {
+                let object = match checked {
+                    Ok(object) => object,
+                    Err(_) => Encoded::new(&resolver.read(&digest)?, digest, block_bytes),
+                };
+                let mut open = pack.take().map_or_else(|| PackWriter::create(objects, lease), Ok)?;
+                open.add(&object)?;
+                if open.is_full() {
+                    written.push(open.finish(lease)?)
+                } else {
+                    pack = Some(open)
+                }
+                done += 1;
+                (self.progress)("objects packed", done)?;
+            }
+            if next.is_none() {
+                written.extend(pack.map(|open| open.finish(lease)).transpose()?);
+                return Ok(written);
+            }
+        }
+    }
+
+    /// Merges the packs' own tables, which have no object in common, into a generation in `dir`.
+    fn write_index(&self, dir: &str, generation: u64, tables: Vec<Table>) -> Result<()> {
+        let folder = &self.objects.folder;
+        // An object lies in one pack with its blocks in order, so these rows sort as the table must.
+        let mut rows = self.sorter::<{ 32 + BlockRecord::BYTES }>();
+        let mut packs = Vec::new();
+        for (table, pack) in tables.into_iter().zip(0..) {
+            table.scan::<Error>(folder, |digest, packed| {
+                packed.blocks.iter().try_for_each(|block| {
+                    let mut row = digest.0.to_vec();
+                    BlockRecord { pack, ..*block }.write(&mut row);
+                    rows.push(row.try_into().expect("the fields fill a row"))
+                })
+            })?;
+            packs.push(table.rules.packs[0]);
+        }
+        let create = |name| Output::create(folder, format!("{dir}/{name}"));
+        let (mut objects, mut blocks) = (create(names::OBJECTS)?, create(names::BLOCKS)?);
+        let (mut object_count, mut block_count, mut records) = (0, 0, Vec::new());
+        let mut rows = rows.finish()?.peekable();
+        while let Some(row) = rows.next().transpose()? {
+            let (digest, record) = row.split_first_chunk().expect("a row starts with a digest");
+            records.push(BlockRecord::read(&mut Reader(record)).expect("it was written above"));
+            if !matches!(rows.peek(), Some(Ok(next)) if next.starts_with(digest)) {
+                write_rows(
+                    &Sha256(*digest),
+                    &records,
+                    &mut block_count,
+                    &mut objects.buffer,
+                    &mut blocks.buffer,
+                );
+                records.clear();
+                object_count += 1;
+                objects.spill()?;
+                blocks.spill()?;
+            }
+        }
+        let meta = Meta {
+            generation,
+            block_size: self.objects.sizes.block_bytes,
+            objects: object_count,
+            blocks: block_count,
+            packs,
+            objects_hash: objects.finish()?,
+            blocks_hash: blocks.finish()?,
+        };
+        let mut file = create(names::META)?;
+        file.buffer = meta.encode();
+        file.finish()?;
+        folder.sync_name(&format!("{dir}/{}", names::META))
+    }
+
+    /// Opens the candidate as any reader would, and reads every object that is not in a `trusted` pack.
+    fn verify_candidate(&self, dir: &str, report: &PackBuild, trusted: &BTreeSet<Hash>) -> Result<()> {
+        let objects = self.objects;
+        let table = Table::of_generation(&objects.folder, dir, report.generation);
+        let table = Arc::new(table.map_err(|problem| objects.own_error(problem))?);
+        if table.rules.objects != report.objects {
+            return Err(Error::refused("a pack changed while it was being indexed; build again"));
+        }
+        let mut resolver =
+            Resolver::confined(objects, objects.me(), Catalog::only(report.generation, table.clone()));
+        let (mut checking, mut done) = (Jobs::new(), 0);
+        let settle = |checking: &mut Jobs<Option<Hash>>, keep| {
+            let damaged = std::iter::from_fn(|| checking.pop_beyond(keep)).flatten().next();
+            damaged.map_or(Ok(()), |pack| {
+                Err(objects.own_error(Problem::new(names::pack(objects.me(), pack), Reason::Mismatched)))
+            })
+        };
+        table.scan(&objects.folder, |digest, packed| {
+            if !trusted.contains(&packed.pack.hash) {
+                let stored = resolver.search(digest, |this, place| this.fetch(digest, &place))?;
+                checking.push(stored.raw_len(), move || stored.decode().is_err().then_some(packed.pack.hash));
+            }
+            done += 1;
+            (self.progress)("objects verified", done)?;
+            settle(&mut checking, DEPTH)
+        })?;
+        settle(&mut checking, 0)
+    }
+}

@@ -1,0 +1,280 @@
+//! Checking one machine's object store: its index, its packs, and every blob that a record needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use leaflog_format::objects::{PackInfo, names};
+use leaflog_format::{BlobRef, Hash, MachineId, Sha256};
+use serde::{Deserialize, Serialize};
+use sha2::Digest;
+
+use super::Objects;
+use super::catalog::{Catalog, read_current};
+use super::operation::{Hashed, Progress, References};
+use super::reader::{Chunks, Walk};
+use super::resolver::{Place, Resolver};
+use super::table::{Table, check_len};
+use crate::error::Result;
+use crate::problem::{Problem, Reason};
+
+/// No report lists more files, or more blocks, than this.
+const MAX_LISTED: usize = 1000;
+
+/// How closely to look. Each does all that the ones before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
+    /// The indexes match their hashes.
+    Indexes,
+    /// Every pack is long enough, and every blob's objects can be found.
+    Presence,
+    /// Every pack matches its name, or did when it last looked the same. So does every loose object.
+    Content,
+    /// Nothing that is remembered is believed.
+    Rehash,
+    /// Every blob is put together and hashed, from the generation alone if that holds all of it.
+    Rebuild,
+}
+
+/// The condition of this machine's object store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PackHealth {
+    /// The generation in use; 0 if there is none.
+    pub generation: u64,
+    /// The objects in it.
+    pub objects: u64,
+    /// The packs in use, in the generation or written since.
+    pub packs: u64,
+    /// Their length together.
+    pub pack_bytes: u64,
+    /// The loose objects, needed or not.
+    pub loose_objects: u64,
+    /// The records of files and large values whose bytes were looked for.
+    pub references: u64,
+    /// How many of those cannot be read whole.
+    pub broken_references: u64,
+    /// Files that are not as they should be.
+    pub problems: Vec<Problem>,
+    /// The blocks in those files that cannot be read.
+    pub damaged_blocks: Vec<DamagedBlock>,
+}
+
+/// A block of a pack that does not hold what it should.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DamagedBlock {
+    /// The pack's path within the folder.
+    pub file: String,
+    /// Where the block starts in it.
+    pub offset: u64,
+    /// The SHA-256 of the object that it belongs to.
+    pub object: String,
+}
+
+/// Files outside the generation that hold an object which is needed.
+#[derive(Default)]
+pub(super) struct Needed {
+    pub packs: BTreeSet<PackInfo>,
+    pub loose: BTreeSet<Sha256>,
+}
+
+pub(super) struct Examiner<'a> {
+    objects: &'a Objects,
+    machine: MachineId,
+    depth: Depth,
+    pub catalog: Arc<Catalog>,
+    indexed: BTreeSet<Hash>,
+    resolver: Resolver,
+    /// Finds only what the generation holds.
+    pub confined: Resolver,
+    pub needed: Needed,
+    problems: BTreeMap<String, Problem>,
+    health: PackHealth,
+}
+
+impl Objects {
+    /// Checks the object store of `machine`, and the blobs of its `references`.
+    pub fn examine(
+        &self,
+        machine: MachineId,
+        depth: Depth,
+        references: References,
+        progress: Progress,
+    ) -> Result<PackHealth> {
+        // A sweep would take files away from under this, which would look like damage.
+        let _lock = (machine == self.me()).then(|| self.shared.operation.lock());
+        Examiner::new(self, machine, depth).run(references, progress)
+    }
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(objects: &'a Objects, machine: MachineId, depth: Depth) -> Self {
+        let catalog = if depth >= Depth::Rehash {
+            objects.rechecked_catalog(machine)
+        } else {
+            objects.fresh_catalog(machine)
+        };
+        let generation = catalog.generation.clone();
+        let indexed =
+            generation.iter().flat_map(|(_, table)| &table.rules.packs).map(|pack| pack.hash).collect();
+        let alone = generation.map_or_else(Catalog::default, |(number, table)| Catalog::only(number, table));
+        Self {
+            resolver: Resolver::new(objects, machine, catalog.clone()),
+            confined: Resolver::confined(objects, machine, alone),
+            needed: Needed::default(),
+            problems: BTreeMap::new(),
+            health: PackHealth::default(),
+            objects,
+            machine,
+            depth,
+            catalog,
+            indexed,
+        }
+    }
+
+    pub fn run(&mut self, references: References, progress: Progress) -> Result<PackHealth> {
+        self.check_indexes();
+        if self.depth >= Depth::Presence {
+            let mut bytes = 0;
+            references(&mut |blob| {
+                self.health.references += 1;
+                progress("checked bytes", bytes)?;
+                let checked = match self.locate(blob) {
+                    Ok(indexed) if self.depth == Depth::Rebuild => {
+                        self.rebuild(blob, indexed, &|done| progress("checked bytes", bytes + done))?
+                    }
+                    located => located.map(drop),
+                };
+                bytes = bytes.saturating_add(blob.size);
+                if let Err(problem) = checked {
+                    self.health.broken_references += 1;
+                    self.note(problem);
+                }
+                Ok(())
+            })?;
+            self.check_packs(progress)?;
+        }
+        if self.machine == self.objects.me() {
+            self.health.loose_objects = self.objects.count_loose()?;
+        }
+        Ok(PackHealth { problems: self.problems.values().cloned().collect(), ..self.health.clone() })
+    }
+
+    fn note(&mut self, problem: Problem) {
+        if self.problems.len() < MAX_LISTED {
+            self.problems.insert(problem.file.clone(), self.objects.judge(self.machine, problem));
+        }
+    }
+
+    fn check_indexes(&mut self) {
+        let catalog = self.catalog.clone();
+        if let Some((number, table)) = &catalog.generation {
+            (self.health.generation, self.health.objects) = (*number, table.rules.objects);
+        }
+        catalog.index_problem.iter().for_each(|problem| self.note(problem.clone()));
+        let expected = catalog.generation.is_some() || catalog.current.counter > 0;
+        match read_current(&self.objects.folder, self.machine) {
+            Err(problem) if expected || problem.reason != Reason::Missing => self.note(problem),
+            _ => {}
+        }
+    }
+
+    /// Finds each object of a blob, and says whether the generation holds them all.
+    pub fn locate(&mut self, blob: &BlobRef) -> Result<bool, Problem> {
+        let mut all_indexed = true;
+        Walk::each(blob, &mut self.resolver, |resolver, digest| {
+            let place = resolver.search_afresh(digest, |this, place| {
+                match place {
+                    Place::Loose if self.depth >= Depth::Content => this.read_copy(digest, &place).map(drop),
+                    _ => this.probe(digest, &place),
+                }
+                .map(|()| place)
+            })?;
+            match place {
+                Place::Packed(packed) if self.indexed.contains(&packed.pack.hash) => return Ok(()),
+                Place::Packed(packed) => self.needed.packs.insert(packed.pack),
+                Place::Loose => self.needed.loose.insert(*digest),
+            };
+            all_indexed = false;
+            Ok::<_, Problem>(())
+        })?;
+        Ok(all_indexed)
+    }
+
+    fn rebuild(
+        &mut self,
+        blob: &BlobRef,
+        indexed: bool,
+        progress: &dyn Fn(u64) -> Result<()>,
+    ) -> Result<Result<(), Problem>> {
+        let resolver = if indexed { &mut self.confined } else { &mut self.resolver };
+        let (mut chunks, mut whole, mut done) = (Chunks::new(blob, 0), sha2::Sha256::new(), 0);
+        loop {
+            match chunks.next(resolver) {
+                Ok(Some(chunk)) => {
+                    whole.update(&*chunk);
+                    done += chunk.len() as u64;
+                    progress(done)?;
+                }
+                Ok(None) if Sha256(whole.finalize_reset().into()) == blob.sha256 => return Ok(Ok(())),
+                Ok(None) => return Ok(Err(resolver.misdescribed(&blob.manifest))),
+                Err(problem) => return Ok(Err(problem)),
+            }
+        }
+    }
+
+    /// Checks the packs that are indexed, announced or needed. Any others only wait to be swept.
+    fn check_packs(&mut self, progress: Progress) -> Result<()> {
+        let (objects, machine, catalog) = (self.objects, self.machine, self.catalog.clone());
+        let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+        let packs: BTreeMap<Hash, PackInfo> = self
+            .needed
+            .packs
+            .iter()
+            .chain(indexed)
+            .chain(catalog.announced())
+            .map(|pack| (pack.hash, *pack))
+            .collect();
+        let mut hashed = (self.depth >= Depth::Content)
+            .then(|| Hashed::load(objects, machine, self.depth >= Depth::Rehash));
+        for pack in packs.values() {
+            progress("packs checked", self.health.packs)?;
+            self.health.packs += 1;
+            self.health.pack_bytes = self.health.pack_bytes.saturating_add(pack.bytes);
+            let name = names::pack(machine, pack.hash);
+            let checked = match &mut hashed {
+                Some(hashed) => hashed.check(pack),
+                None => objects.folder.stat(&name).and_then(|found| check_len(&name, found.len, pack.bytes)),
+            };
+            if let Err(problem) = checked {
+                if self.depth == Depth::Rebuild && problem.reason == Reason::Mismatched {
+                    self.name_blocks(pack, &name);
+                }
+                self.note(problem);
+            }
+        }
+        hashed.map_or(Ok(()), Hashed::save)
+    }
+
+    /// Finds the blocks that make a pack differ from its name. There are none if its own tables do.
+    fn name_blocks(&mut self, pack: &PackInfo, name: &str) {
+        let folder = &self.objects.folder;
+        let own = Table::of_pack(folder, self.machine, pack.hash).ok().map(Arc::new);
+        let Some(table) = own.or_else(|| Some(self.catalog.generation.as_ref()?.1.clone())) else { return };
+        let listed = &mut self.health.damaged_blocks;
+        // A table that fails has been named already.
+        let _ = table.scan::<Problem>(folder, |digest, packed| {
+            if packed.pack.hash == pack.hash && listed.len() < MAX_LISTED {
+                let stored = self.resolver.fetch(digest, &Place::Packed(packed.clone()))?;
+                let damaged =
+                    stored.blocks.iter().zip(&packed.blocks).filter(|(block, _)| block.decode().is_err());
+                listed.extend(damaged.map(|(_, record)| DamagedBlock {
+                    file: name.into(),
+                    offset: record.offset,
+                    object: digest.to_string(),
+                }));
+            }
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,134 @@
+//! The first half of a build: which copy of each live object to use, and so which packs can stay.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use leaflog_format::objects::PackInfo;
+use leaflog_format::{Hash, Sha256};
+
+use super::catalog::Catalog;
+use super::operation::{Hashed, Operation};
+use super::reader::Walk;
+use super::resolver::{Place, Resolver};
+use super::table::Table;
+use crate::error::{Error, Result};
+use crate::sorter::{Sorted, Sorter};
+
+/// This many under-filled packs are merged, and this many that no generation indexes call for one.
+pub(super) const GATHERED_PACKS: usize = 16;
+
+/// A live object: the number of its source, its offset there, and its digest. In this order, each pack is
+/// read from its start to its end, and chunks that lay together stay together.
+pub(super) type Row = [u8; 44];
+const LOOSE: u32 = u32::MAX;
+
+/// A pack that is there before the build.
+pub(super) struct Source {
+    pub pack: PackInfo,
+    /// Whether the last generation names it.
+    pub indexed: bool,
+    /// How many live objects are to be taken from it.
+    pub live: u64,
+    /// Its own tables, unless it has to be rewritten.
+    pub kept: Option<Table>,
+}
+
+pub(super) struct Plan {
+    pub catalog: Arc<Catalog>,
+    pub sources: Vec<Source>,
+    /// How many live objects are loose and nowhere else.
+    pub loose: u64,
+    rows: Sorted<{ size_of::<Row>() }>,
+}
+
+impl Operation<'_> {
+    pub(super) fn sorter<const N: usize>(&self) -> Sorter<N> {
+        Sorter::new(self.objects.host.fs.clone(), &self.objects.scratch())
+    }
+
+    /// Finds a copy of every live object.
+    pub(super) fn plan(&self) -> Result<Plan> {
+        let (objects, me) = (self.objects, self.objects.me());
+        let mut resolver = Resolver::new(objects, me, objects.catalog(me));
+        let mut digests = self.sorter();
+        let mut seen = 0;
+        (self.references)(&mut |blob| {
+            Walk::each(blob, &mut resolver, |_, digest| {
+                seen += 1;
+                (self.progress)("references", seen)?;
+                digests.push(digest.0)
+            })
+        })?;
+        // After the references, so that it has the packs of even the latest of them.
+        let catalog = objects.fresh_catalog(me);
+        let mut resolver = Resolver::new(objects, me, catalog.clone());
+        let indexed = catalog.generation.as_ref().map_or(0, |(_, table)| table.rules.packs.len());
+        let packs = catalog.tables().flat_map(|table| &table.rules.packs).enumerate();
+        let mut sources: Vec<Source> =
+            packs.map(|(at, &pack)| Source { pack, indexed: at < indexed, live: 0, kept: None }).collect();
+        let numbers: BTreeMap<Hash, u32> = sources.iter().map(|source| source.pack.hash).zip(0..).collect();
+
+        let (mut rows, mut loose, mut previous) = (self.sorter(), 0, None);
+        for digest in digests.finish()? {
+            let digest = Sha256(digest?);
+            if previous.replace(digest) == Some(digest) {
+                continue;
+            }
+            let (number, offset) = match choose(&mut resolver, &digest)? {
+                Place::Packed(packed) => (numbers[&packed.pack.hash], packed.blocks[0].offset),
+                Place::Loose => (LOOSE, 0),
+            };
+            *sources.get_mut(number as usize).map_or(&mut loose, |source| &mut source.live) += 1;
+            let row = [&number.to_be_bytes()[..], &offset.to_be_bytes(), &digest.0].concat();
+            rows.push(row.try_into().expect("the fields fill a row"))?;
+        }
+        Ok(Plan { catalog, sources, loose, rows: rows.finish()? })
+    }
+}
+
+/// The first copy, or if there are several the first good one: the others are about to become garbage.
+fn choose(resolver: &mut Resolver, digest: &Sha256) -> Result<Place, Error> {
+    match <[Place; 1]>::try_from(resolver.places(digest)) {
+        Ok([only]) => Ok(only),
+        Err(_) => Ok(resolver.search(digest, |this, place| this.read_copy(digest, &place).map(|_| place))?),
+    }
+}
+
+impl Plan {
+    /// Keeps each pack that is undamaged, holds only live objects and has the right block size.
+    pub fn keep_sound_packs(&mut self, operation: &Operation, hashed: &mut Hashed) -> Result<()> {
+        let objects = operation.objects;
+        for (source, done) in self.sources.iter_mut().filter(|source| source.live > 0).zip(0..) {
+            (operation.progress)("packs checked", done)?;
+            source.kept =
+                Table::of_pack(&objects.folder, objects.me(), source.pack.hash).ok().filter(|table| {
+                    (table.rules.objects, table.rules.block_bytes) == (source.live, objects.sizes.block_bytes)
+                        && hashed.check(&source.pack).is_ok()
+                });
+        }
+        let under_filled = |source: &Source| {
+            source.kept.is_some()
+                && source.pack.bytes < objects.sizes.pack_bytes / 4
+                && source.live < objects.sizes.pack_objects as u64 / 4
+        };
+        if self.sources.iter().filter(|source| under_filled(source)).count() >= GATHERED_PACKS {
+            self.sources
+                .iter_mut()
+                .filter(|source| under_filled(source))
+                .for_each(|source| source.kept = None);
+        }
+        Ok(())
+    }
+
+    /// The next object that is not in a pack that stays.
+    pub fn next_to_copy(&mut self) -> Result<Option<Sha256>> {
+        for row in &mut self.rows {
+            let [a, b, c, d, _, _, _, _, _, _, _, _, digest @ ..] = row?;
+            let source = self.sources.get(u32::from_be_bytes([a, b, c, d]) as usize);
+            if source.is_none_or(|source| source.kept.is_none()) {
+                return Ok(Some(Sha256(digest)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,231 @@
+//! Removing what no record needs. This is the only place where an object's last copy can go.
+//!
+//! The proof comes first: every reference resolves without the files that are to be removed. A writer
+//! cannot add a reference to such a file afterwards, since it would hold the file's name, and a name that
+//! has been held since before the proof is left alone.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::objects::names;
+use serde::{Deserialize, Serialize};
+
+use super::examine::{Depth, Examiner};
+use super::leases::Watch;
+use super::operation::Operation;
+use super::table::read_meta;
+use crate::error::{Error, IoContext, Result};
+use crate::host::{FileKind, Stat, if_present};
+
+/// How many audit records are kept.
+const AUDIT_RECORDS: usize = 100;
+
+/// What a sweep removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// Loose objects that the generation holds. The proof reads every byte.
+    PackedLoose {
+        /// Otherwise it only counts.
+        apply: bool,
+        /// 0 chooses.
+        workers: usize,
+    },
+    /// Earlier generations, and the packs that they alone needed.
+    Replaced,
+    /// Both, and loose objects that nothing refers to.
+    Everything,
+}
+
+/// What retiring loose objects did, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retirement {
+    /// Whether files were to be removed; if not, the counts say what would be.
+    pub applied: bool,
+    /// The generation that was proved to hold the objects.
+    pub generation: u64,
+    /// How many threads checked the packed copies.
+    pub workers: usize,
+    /// Loose objects that were removed.
+    pub retired: u64,
+    /// Loose objects that stay: the generation lacks them, or they are in use.
+    pub retained: u64,
+    /// Packs that were removed.
+    pub packs_removed: u64,
+    /// Bytes of disk that the removed files took.
+    pub bytes_freed: u64,
+    /// Where the record of this run is, if it was applied.
+    pub audit_record: Option<std::path::PathBuf>,
+    /// In a dry run, the machines that an applied one would have to wait for.
+    pub awaited: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Audit<'a> {
+    started: String,
+    finished: bool,
+    error: Option<String>,
+    #[serde(flatten)]
+    report: &'a Retirement,
+}
+
+/// A sweep whose proof has passed.
+pub(super) struct Sweep<'a> {
+    pub operation: &'a Operation<'a>,
+    pub watch: Watch,
+    pub proof: Examiner<'a>,
+    pub report: Retirement,
+    /// Whether a lease kept something that could otherwise have gone.
+    pub deferred: bool,
+}
+
+impl Operation<'_> {
+    /// Also says whether anything was left for later because it is in use. The caller has made sure that no
+    /// peer is awaited.
+    pub fn sweep(&self, scope: Scope) -> Result<(Retirement, bool)> {
+        let objects = self.objects;
+        let watch = objects.shared.leases.watch();
+        let (depth, applied) = match scope {
+            Scope::PackedLoose { apply, .. } => (Depth::Rebuild, apply),
+            Scope::Replaced | Scope::Everything => (Depth::Content, true),
+        };
+        let mut proof = Examiner::new(objects, objects.me(), depth);
+        let health = proof.run(self.references, self.progress)?;
+        if let Some(problem) = health.problems.into_iter().next() {
+            return Err(
+                Error::from(problem).within("nothing was removed, because the object store is not sound")
+            );
+        }
+        // Only the ledger's generation is known to be durable, and to have been announced to peers.
+        if health.generation != objects.ledger()?.current.generation {
+            return Err(Error::refused("the last build did not finish; run `agent pack build` first"));
+        }
+        let report = Retirement { applied, generation: health.generation, ..Retirement::default() };
+        let mut sweep = Sweep { operation: self, watch, proof, report, deferred: false };
+        sweep.spare_open_blobs();
+        if applied { sweep.audited(scope) } else { sweep.remove(scope) }?;
+        Ok((sweep.report, sweep.deferred))
+    }
+
+    /// Removes what an interrupted writer or build has left.
+    pub(super) fn clear_temporaries(&self, watch: &Watch) -> Result<()> {
+        let (objects, me) = (self.objects, self.objects.me());
+        let root = names::root(me);
+        for name in objects.folder.list(&root)?.iter().map(|name| format!("{root}/{name}")) {
+            if name == names::candidate(me) {
+                self.remove_generation(&name)?;
+            } else if names::is_temporary(me, &name) {
+                watch.unless_held(&name, || objects.folder.remove(&name))?;
+            }
+        }
+        self.remove_state_files(&objects.scratch(), 0)
+    }
+
+    /// Removes all but the last `keep` files of a directory in `state`.
+    fn remove_state_files(&self, dir: &std::path::Path, keep: usize) -> Result<()> {
+        let fs = &self.objects.host.fs;
+        let listed = if_present(fs.list(dir)).at("list", dir)?.unwrap_or_default();
+        listed.iter().rev().skip(keep).try_for_each(|name| fs.remove_file(&dir.join(name)).at("clear", dir))
+    }
+
+    /// Returns the bytes freed.
+    fn remove_generation(&self, dir: &str) -> Result<u64> {
+        let mut freed = 0;
+        for name in [names::META, names::OBJECTS, names::BLOCKS] {
+            freed += self.remove_file(&format!("{dir}/{name}"), None)?.unwrap_or(0);
+        }
+        self.objects.folder.remove_dir(dir).map(|()| freed)
+    }
+
+    /// Removes a regular file, if it still looks as `seen` says, and returns the bytes freed.
+    pub(super) fn remove_file(&self, name: &str, seen: Option<Stat>) -> Result<Option<u64>> {
+        let path = self.objects.folder.path(name);
+        let found = if_present(self.objects.host.fs.stat(&path)).at("examine", &path)?;
+        let found =
+            found.filter(|found| found.kind == FileKind::File && seen.is_none_or(|seen| seen == *found));
+        found.map(|found| self.objects.folder.remove(name).map(|()| found.allocated)).transpose()
+    }
+}
+
+impl Sweep<'_> {
+    /// A file that has been deleted stays for whoever is still reading it.
+    fn spare_open_blobs(&mut self) {
+        let count = |proof: &Examiner| proof.needed.packs.len() + proof.needed.loose.len();
+        let before = count(&self.proof);
+        for blob in self.watch.blobs() {
+            // A reader of something that is already gone has its own error.
+            let _ = self.proof.locate(&blob);
+        }
+        self.deferred |= count(&self.proof) > before;
+    }
+
+    /// The record is written before the first removal, so a run that is killed has one too.
+    fn audited(&mut self, scope: Scope) -> Result<()> {
+        let objects = self.operation.objects;
+        let (dir, now) = (objects.shared.state.join("audit"), objects.host.clock.now());
+        self.operation.remove_state_files(&dir, AUDIT_RECORDS - 1)?;
+        let path = dir.join(format!("{:020}-gen-{}.json", now.0, self.report.generation));
+        self.report.audit_record = Some(path.clone());
+        let started = now.to_string();
+        objects.save_state(
+            &path,
+            &Audit { started: started.clone(), finished: false, error: None, report: &self.report },
+        )?;
+        let removed = self.remove(scope);
+        let error = removed.as_ref().err().map(Error::to_string);
+        let saved = objects
+            .save_state(&path, &Audit { started, finished: error.is_none(), error, report: &self.report });
+        removed.and(saved)
+    }
+
+    fn remove(&mut self, scope: Scope) -> Result<()> {
+        match scope {
+            Scope::PackedLoose { workers, .. } => self.retire_loose(workers, false),
+            Scope::Replaced => self.remove_replaced(),
+            Scope::Everything => self.retire_loose(0, true).and_then(|()| self.remove_replaced()),
+        }
+    }
+
+    fn remove_replaced(&mut self) -> Result<()> {
+        let (operation, objects) = (self.operation, self.operation.objects);
+        let (folder, me) = (&objects.folder, objects.me());
+        let indexed = self.proof.catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+        let announced = objects.ledger()?.current.packs;
+        let mut keep: BTreeSet<_> = indexed.chain(&self.proof.needed.packs).map(|pack| pack.hash).collect();
+        for pack in announced {
+            // One that is announced but not needed has to wait until a build has taken it off the list.
+            self.deferred |= keep.insert(pack.hash);
+        }
+        // Generations go before their packs: one that is left should be whole.
+        for number in operation.generations()?.into_iter().filter(|number| *number < self.report.generation) {
+            let dir = names::generation(me, number);
+            match self.watch.unless_held(&dir, || operation.remove_generation(&dir))? {
+                Some(freed) => self.report.bytes_freed += freed,
+                None => {
+                    self.deferred = true;
+                    keep.extend(
+                        read_meta(folder, &dir, number)
+                            .iter()
+                            .flat_map(|meta| &meta.packs)
+                            .map(|pack| pack.hash),
+                    );
+                }
+            }
+        }
+        let packs = folder.list(&names::packs_dir(me))?;
+        for hash in
+            packs.iter().filter_map(|name| names::parse_pack(name)).filter(|hash| !keep.contains(hash))
+        {
+            (operation.progress)("packs removed", self.report.packs_removed)?;
+            let name = names::pack(me, hash);
+            match self.watch.unless_held(&name, || operation.remove_file(&name, None))? {
+                Some(freed) => {
+                    self.report.packs_removed += u64::from(freed.is_some());
+                    self.report.bytes_freed += freed.unwrap_or(0);
+                }
+                None => self.deferred = true,
+            }
+        }
+        objects.fresh_catalog(me);
+        Ok(())
+    }
+}
