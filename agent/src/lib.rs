@@ -1,18 +1,35 @@
 //! A database that lives inside any synced folder.
 
+mod batch;
+mod cached;
+mod engine;
 mod error;
 mod folder;
 mod host;
+mod json;
 mod objects;
+mod past;
 mod problem;
+mod reading;
 mod sorter;
+mod store;
+mod tree;
 
+pub use batch::{Batch, Committed};
+pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
+pub use past::{Conflict, Event, Level, Renamed, Revision, Subscription, Verification};
 pub use problem::{Problem, Reason};
+pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
+pub use tree::{Child, ListOptions};
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use leaflog_cache::Tuning;
+
     pub use crate::host::*;
+    pub use crate::objects::ObjectSizes;
+    pub use crate::store::{Joined, Settings, Setup};
 }

@@ -190,3 +190,27 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+/// Writes a file from its start, as a stream.
+pub(crate) struct Appender {
+    pub file: Box<dyn File>,
+    offset: u64,
+}
+
+impl Appender {
+    pub fn new(file: Box<dyn File>) -> Self {
+        Self { file, offset: 0 }
+    }
+}
+
+impl io::Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(bytes, self.offset)?;
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -108,6 +108,12 @@ impl<W: Write> PagedWriter<W> {
     }
 }
 
+/// Which index file this is, of whatever kind, if all of it matches its own hashes.
+pub fn identify<B: Bytes>(bytes: B) -> Result<FileId, B::Error> {
+    let (file, ()) = Paged::open_any(bytes, None, None, |from| from.take(from.0.len()).map(drop))?;
+    file.page(0).and_then(|_| file.verify()).map(|()| file.id)
+}
+
 /// An index file whose trailer matches its hash.
 pub(super) struct Paged<B> {
     pub bytes: B,
@@ -125,6 +131,17 @@ impl<B: Bytes> Paged<B> {
         bytes: B,
         expected: Option<FileId>,
         (magic, tables): (Magic, usize),
+        meta: impl FnOnce(&mut Reader) -> Result<M, Malformed>,
+    ) -> Result<(Self, M), B::Error> {
+        let (file, meta) = Self::open_any(bytes, expected, Some(tables), meta)?;
+        file.check(ensure(file.page(0)?.starts_with(magic), "it is another kind of file"))?;
+        Ok((file, meta))
+    }
+
+    fn open_any<M>(
+        bytes: B,
+        expected: Option<FileId>,
+        tables: Option<usize>,
         meta: impl FnOnce(&mut Reader) -> Result<M, Malformed>,
     ) -> Result<(Self, M), B::Error> {
         let size = bytes.size();
@@ -149,6 +166,7 @@ impl<B: Bytes> Paged<B> {
             let mut from = Reader(&trailer);
             let bounds = [vec![8], from.list(Reader::u64)?].concat();
             let page_hashes = from.list(|from| from.array().map(Hash))?;
+            let tables = tables.unwrap_or(bounds.len() - 1);
             let tables_fit = bounds.len() == tables + 1 && bounds.is_sorted() && bounds[tables] == body_bytes;
             let pages_fit = page_hashes.len() as u64 == body_bytes.div_ceil(PAGE_BYTES);
             ensure(tables_fit && pages_fit, "its tables do not fill it")?;
@@ -156,9 +174,7 @@ impl<B: Bytes> Paged<B> {
             from.finish().map(|()| (bounds, page_hashes, meta))
         };
         let (bounds, page_hashes, meta) = read_trailer().map_err(|why| bytes.blame(why))?;
-        let file = Self { bytes, id, bounds, page_hashes, pages: Mutex::default() };
-        file.check(ensure(file.page(0)?.starts_with(magic), "it is another kind of file"))?;
-        Ok((file, meta))
+        Ok((Self { bytes, id, bounds, page_hashes, pages: Mutex::default() }, meta))
     }
 
     pub fn check<T>(&self, result: Result<T, Malformed>) -> Result<T, B::Error> {

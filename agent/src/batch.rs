@@ -1,0 +1,218 @@
+//! A batch: operations that apply in order, and show as a whole or not at all.
+
+use leaflog_format::NodePath;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::error::{Error, Result};
+use crate::json::{Doc, quote};
+
+/// Reads the path of a write.
+pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
+    NodePath::parse(pointer)
+        .map_err(|why| Error::invalid(format_args!("{} is not a path: {why}", quote(pointer))))
+}
+
+/// Reads the path of a read, which forgives a trailing slash.
+pub(crate) fn parse_read_path(pointer: &str) -> Result<NodePath> {
+    parse_path(pointer.strip_suffix('/').filter(|rest| rest.len() > 1).unwrap_or(pointer))
+}
+
+/// Where an operation applies.
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Path(NodePath),
+    /// A pointer, perhaps empty, below the entry that this `add` of the batch makes.
+    Added(usize, String),
+}
+
+impl From<NodePath> for Target {
+    fn from(path: NodePath) -> Self {
+        Target::Path(path)
+    }
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Target> {
+        let (first, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+        match first.strip_prefix('$').and_then(|number| number.parse().ok()) {
+            Some(number) => Ok(Target::Added(number, rest.into())),
+            None => parse_path(text).map(Target::Path),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Put(Target, Doc),
+    Patch(Target, Doc),
+    /// A `put` that keeps the keys that the document lacks, and writes even a lone value only if it differs.
+    Merge(Target, Doc),
+    Remove(Target),
+    Add {
+        under: Target,
+        doc: Doc,
+        owner: Option<Target>,
+    },
+    /// Holds if the value is this one or, for `None`, if there is none.
+    Test(Target, Option<Doc>),
+    IfMatch(Target, String),
+}
+
+/// Operations for [`Store::commit`](crate::Store::commit).
+///
+/// A path that starts with `$0` lies in the entry that the batch's first `add` makes, `$1` in the second's,
+/// and so on. Conditions hold on this machine only: another may write before it has seen this batch.
+/// Each method fails with [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) for a bad path or value.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) ops: Vec<Op>,
+    pub(crate) allow_root: bool,
+    pub(crate) idempotency_key: Option<String>,
+}
+
+/// What a batch wrote.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Committed {
+    /// Its version, unless it changed nothing.
+    pub version: Option<String>,
+    /// How many records it took.
+    pub records: usize,
+    /// The path of each entry that it added.
+    pub added: Vec<String>,
+    /// Why it is not in the folder yet, if it is not. It is durable here, and is published when it can be.
+    pub queued: Option<String>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn push(&mut self, op: Op) -> &mut Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// Makes `path` equal to `value`. Of an object, only what differs is written.
+    pub fn put<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Put(Target::parse(path)?, Doc::of(value)?)))
+    }
+
+    /// Applies a JSON Merge Patch: objects merge, and `null` removes a key.
+    pub fn patch<T: Serialize + ?Sized>(&mut self, path: &str, patch: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Patch(Target::parse(path)?, Doc::of(patch)?)))
+    }
+
+    /// Deletes `path` and all beneath it. For an entry that is final.
+    pub fn remove(&mut self, path: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Remove(Target::parse(path)?)))
+    }
+
+    /// Creates an entry under `path`, with a generated name.
+    pub fn add<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Add { under: Target::parse(path)?, doc: Doc::of(value)?, owner: None }))
+    }
+
+    /// Creates an entry that is deleted when the entry `owner` is.
+    pub fn add_owned<T: Serialize + ?Sized>(
+        &mut self,
+        path: &str,
+        value: &T,
+        owner: &str,
+    ) -> Result<&mut Self> {
+        let owner = Some(Target::parse(owner)?);
+        Ok(self.push(Op::Add { under: Target::parse(path)?, doc: Doc::of(value)?, owner }))
+    }
+
+    /// Makes `path` a link, which shows for as long as `entry` does.
+    pub fn link(&mut self, path: &str, entry: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Put(Target::parse(path)?, Doc::Link(entry.into()))))
+    }
+
+    /// Fails the batch unless `path` equals `value` at this point.
+    pub fn test<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Test(Target::parse(path)?, Some(Doc::of(value)?))))
+    }
+
+    /// Fails the batch unless `path` has this [`etag`](crate::Snapshot::etag); `*` matches any value.
+    pub fn if_match(&mut self, path: &str, etag: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::IfMatch(Target::parse(path)?, etag.trim_matches('"').into())))
+    }
+
+    /// Fails the batch if `path` has a value.
+    pub fn if_absent(&mut self, path: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Test(Target::parse(path)?, None)))
+    }
+
+    /// Lets the batch remove or replace the root.
+    pub fn allow_root(&mut self) -> &mut Self {
+        self.allow_root = true;
+        self
+    }
+
+    /// For a day, committing the same operations again under this key repeats the answer and writes nothing.
+    pub fn idempotency_key(&mut self, key: &str) -> &mut Self {
+        self.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Reads one `{"op", "path", "value"}` after another, as `agent batch` does. An error names its line.
+    pub fn from_json_lines(text: &str) -> Result<Batch> {
+        let text = text.trim_start_matches('\u{feff}');
+        let (mut batch, mut lines) =
+            (Batch::new(), serde_json::Deserializer::from_str(text).into_iter::<Line>());
+        loop {
+            let start = text.len() - text[lines.byte_offset()..].trim_start().len();
+            let Some(line) = lines.next() else { return Ok(batch) };
+            let op = line
+                .map_err(|error| Error::invalid(format_args!("not an operation: {error}")))
+                .and_then(Line::op);
+            batch.push(
+                op.map_err(|error| error.within(format_args!("line {}", text[..start].split('\n').count())))?,
+            );
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line<'a> {
+    op: String,
+    path: String,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    value: Option<&'a RawValue>,
+    owner: Option<String>,
+}
+
+fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl Line<'_> {
+    fn op(self) -> Result<Op> {
+        let (target, doc) = (Target::parse(&self.path)?, self.value.map(Doc::from_raw).transpose()?);
+        let owner = self.owner.as_deref().map(Target::parse).transpose()?;
+        match (self.op.as_str(), doc, owner) {
+            ("add", Some(doc), owner) => Ok(Op::Add { under: target, doc, owner }),
+            ("put", Some(doc), None) => Ok(Op::Put(target, doc)),
+            ("patch", Some(doc), None) => Ok(Op::Patch(target, doc)),
+            ("rm", None, None) => Ok(Op::Remove(target)),
+            ("test", doc, None) => Ok(Op::Test(target, doc)),
+            (op @ ("add" | "put" | "patch"), None, _) => {
+                Err(Error::invalid(format_args!("{op} needs a \"value\"")))
+            }
+            ("put" | "patch" | "rm" | "test", _, Some(_)) => {
+                Err(Error::invalid("only add takes an \"owner\""))
+            }
+            ("rm", ..) => {
+                Err(Error::invalid("rm takes no \"value\"; put a test before it to make it conditional"))
+            }
+            (op, ..) => {
+                Err(Error::invalid(format_args!("{} is no op; use put, patch, rm, add or test", quote(op))))
+            }
+        }
+    }
+}

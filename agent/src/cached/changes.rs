@@ -1,0 +1,247 @@
+//! The log of what changed for watchers, in the order of arrival on this machine.
+//!
+//! A cursor is a sequence number and a hash of everything up to it. So one from before a crash or a
+//! rebuild is honoured exactly when the same things arrived in the same order.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use leaflog_format::bytes::{Malformed, Put, Reader};
+use leaflog_format::{Hash, MachineId, NodePath, PathRef};
+
+use super::keys::Space;
+use super::{Cached, Edit, bad_row};
+use crate::error::{ErrorKind, Result};
+use crate::tree::{Shown, Spot, View};
+
+const KEPT_STEPS: u64 = 4096;
+/// A step with more paths or text than this says only where it changed, and watchers read that anew.
+const MAX_PATHS: usize = 2048;
+const MAX_TEXT_BYTES: usize = 256 << 10;
+
+/// A place in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor {
+    sequence: u64,
+    chain: Hash,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.sequence, self.chain)
+    }
+}
+
+impl Cursor {
+    pub fn parse(text: &str) -> Option<Cursor> {
+        let (sequence, chain) = text.split_once('-')?;
+        Some(Cursor { sequence: sequence.parse().ok()?, chain: chain.parse().ok()? })
+    }
+}
+
+/// What happened at one path.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect<'a> {
+    Removed,
+    Put(&'a [u8]),
+    /// Too much to list.
+    Unlisted,
+}
+
+/// What one arrival changed.
+pub(crate) struct Step<'a> {
+    pub cursor: Cursor,
+    pub machine: MachineId,
+    pub effects: Vec<(PathRef<'a>, Effect<'a>)>,
+}
+
+/// What follows a cursor.
+pub(crate) enum Next<'a> {
+    Nothing,
+    Step(Step<'a>),
+    /// The cursor is too old, or is not of this log.
+    Unknown,
+}
+
+impl Cached {
+    /// The cursor of this state.
+    pub fn cursor(&self) -> Result<Cursor> {
+        let read = |mut from: Reader| Ok(Cursor { sequence: from.u64()?, chain: Hash(from.array()?) });
+        let cursor: Result<_, Malformed> =
+            self.get(&Space::Cursor.key(&[]))?.map(Reader).map(read).transpose();
+        Ok(cursor.map_err(bad_row)?.unwrap_or_default())
+    }
+
+    pub fn step_after(&self, cursor: Cursor) -> Result<Next<'_>> {
+        let sequence = cursor.sequence.wrapping_add(1);
+        let Some(row) = self.get(&Space::Change.key(&[&sequence.to_be_bytes()]))? else {
+            return Ok(if self.cursor()? == cursor { Next::Nothing } else { Next::Unknown });
+        };
+        let read = || -> Result<Next, Malformed> {
+            let mut from = Reader(row);
+            if from.array()? != cursor.chain.0 {
+                return Ok(Next::Unknown);
+            }
+            let (_digest, machine) = (from.array::<16>()?, MachineId(from.array()?));
+            let effects = from.list(|from| {
+                let (path, listed, text) = (PathRef::trusted(from.sized()?), from.u8()? != 0, from.sized()?);
+                Ok((
+                    path,
+                    if !listed {
+                        Effect::Unlisted
+                    } else if text.is_empty() {
+                        Effect::Removed
+                    } else {
+                        Effect::Put(text)
+                    },
+                ))
+            })?;
+            Ok(Next::Step(Step { cursor: Cursor { sequence, chain: Hash::of(row) }, machine, effects }))
+        };
+        read().map_err(bad_row)
+    }
+}
+
+/// The users' paths where an arrival may have changed what shows.
+#[derive(Default)]
+pub(super) struct Dirty {
+    /// Each with whether things beneath it may have changed even if it stays an object.
+    paths: Vec<(NodePath, bool)>,
+    /// The deepest path that contains them all, even those that did not fit in `paths`.
+    common: Option<NodePath>,
+    /// Stands for the records that arrived.
+    digest: u128,
+}
+
+impl Dirty {
+    pub fn mix(&mut self, hash: Hash) {
+        self.digest = self.digest.wrapping_add(u128::from_be_bytes(hash.0));
+    }
+
+    pub fn add(&mut self, path: PathRef, deep: bool) {
+        if path.is_reserved() {
+            return;
+        }
+        let common = self.common.get_or_insert_with(|| path.to_path());
+        while !common.as_ref().contains(path) {
+            common.pop();
+        }
+        if self.paths.len() <= MAX_PATHS {
+            self.paths.push((path.to_path(), deep));
+        }
+    }
+}
+
+/// Compares two states of the tree.
+struct Difference<'a> {
+    before: View<'a>,
+    after: View<'a>,
+    may_be_wrapped: bool,
+}
+
+impl<'a> Difference<'a> {
+    /// The highest place at or above `path` that has to be replaced, and what shows there now.
+    fn find<'p>(&self, path: PathRef<'p>, deep: bool) -> Result<Option<(PathRef<'p>, Spot, Shown<'a>)>> {
+        let (mut old_spot, mut spot) = (Spot::default(), Spot::default());
+        for at in path.descent() {
+            let down = |view: &View<'a>, spot: &mut Spot| {
+                let node = view.source.node(at)?.unwrap_or_default();
+                *spot = view.step(spot, at, &node)?;
+                view.shown(at, spot, node)
+            };
+            let differs = match (down(&self.before, &mut old_spot)?, down(&self.after, &mut spot)?) {
+                (Shown::Object, Shown::Object) => {
+                    let wrapped = self.may_be_wrapped
+                        && (self.before.is_wrapped(at, &old_spot)? || self.after.is_wrapped(at, &spot)?);
+                    if !(wrapped || deep && at == path) {
+                        continue;
+                    }
+                    Some(Shown::Object)
+                }
+                (Shown::Absent, Shown::Absent) => None,
+                (Shown::Leaf(old), Shown::Leaf(new)) if old.kind == new.kind && old.value == new.value => {
+                    None
+                }
+                (_, shown) => Some(shown),
+            };
+            return Ok(differs.map(|shown| (at, spot, shown)));
+        }
+        Ok(None)
+    }
+
+    /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
+    fn effects(&self, dirty: &Dirty) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
+        let overflow =
+            dirty.common.clone().filter(|_| dirty.paths.len() > MAX_PATHS).map(|common| [(common, true)]);
+        let (mut effects, mut room) = (BTreeMap::new(), if overflow.is_some() { 0 } else { MAX_TEXT_BYTES });
+        for (path, deep) in overflow.as_ref().map_or(&dirty.paths[..], |common| common) {
+            let covered = |effects: &BTreeMap<_, _>, path: PathRef| {
+                path.descent().any(|above| effects.contains_key(&above.to_path()))
+            };
+            if covered(&effects, path.as_ref()) {
+                continue;
+            }
+            let Some((at, spot, shown)) = self.find(path.as_ref(), *deep)? else { continue };
+            let mut text = Bounded { text: Vec::new(), room };
+            let text = match self.after.write(at, &spot, &shown, &mut text) {
+                Ok(()) => Some(text.text),
+                Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
+                Err(_) => None,
+            };
+            room = text.as_ref().map_or(0, |text| room - text.len());
+            effects.insert(at.to_path(), text);
+        }
+        let all: Vec<NodePath> = effects.keys().cloned().collect();
+        let has_listed_ancestor = |path: PathRef| {
+            path.parent()
+                .into_iter()
+                .flat_map(PathRef::descent)
+                .any(|above| all.binary_search_by(|other| other.as_ref().cmp(&above)).is_ok())
+        };
+        effects.retain(|path, _| !has_listed_ancestor(path.as_ref()));
+        Ok(effects)
+    }
+}
+
+/// Takes text until it has no more room.
+struct Bounded {
+    text: Vec<u8>,
+    room: usize,
+}
+
+impl std::io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.text.write(&bytes[..bytes.len().min(self.room - self.text.len())])
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Edit<'_> {
+    /// Appends the step from `before` to the present state, unless nothing shows differently.
+    pub(super) fn log_changes(&mut self, before: &Cached, machine: MachineId, dirty: Dirty) -> Result<()> {
+        let may_be_wrapped = self.cached.get(&Space::Dollar.key(&[]))?.is_some();
+        let (old, new) = (View::new(before, self.objects), View::new(&self.cached, self.objects));
+        let effects: Vec<_> =
+            Difference { before: old, after: new, may_be_wrapped }.effects(&dirty)?.into_iter().collect();
+        if effects.is_empty() {
+            return Ok(());
+        }
+        let last = self.cached.cursor()?;
+        let mut row = [&last.chain.0[..], &dirty.digest.to_be_bytes(), &machine.0].concat();
+        row.put_list(&effects, |to, (path, text)| {
+            to.put_sized(path.as_ref().bytes());
+            to.push(text.is_some().into());
+            to.put_sized(text.as_deref().unwrap_or_default());
+        });
+        let sequence = last.sequence + 1;
+        self.set(&Space::Change.key(&[&sequence.to_be_bytes()]), &row);
+        self.set(&Space::Cursor.key(&[]), &[&sequence.to_be_bytes()[..], &Hash::of(&row).0].concat());
+        if let Some(expired) = sequence.checked_sub(KEPT_STEPS) {
+            self.delete(&Space::Change.key(&[&expired.to_be_bytes()]));
+        }
+        Ok(())
+    }
+}

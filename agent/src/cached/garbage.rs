@@ -1,0 +1,119 @@
+//! This machine's own garbage: when each record was first seen to be so, and a count for each log.
+//!
+//! These notes choose what to compact and when. Whether a record may go is decided anew when it does.
+
+use leaflog_format::bytes::Reader;
+use leaflog_format::{Day, Hash, Time, Version};
+use serde::{Deserialize, Serialize};
+
+use super::keys::{self, Space};
+use super::{Cached, Edit, bad_row};
+use crate::error::Result;
+use crate::tree::{Cell, Origin};
+
+/// The time noted for a record that a later log holds too. It needs no keeping for history.
+pub(crate) const COPIED: Time = Time(0);
+
+/// The garbage of one log.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub records: u32,
+    /// When the first and the last of it became garbage.
+    pub seen: Option<(Time, Time)>,
+    /// The latest day that holds copies from this log.
+    pub copied_into: Option<Day>,
+    /// When the first record whose content is still in the object store became garbage.
+    pub blob_seen: Option<Time>,
+}
+
+impl Tally {
+    fn add(&mut self, more: Tally) {
+        let both = self.seen.into_iter().chain(more.seen);
+        self.seen = both.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        self.records = self.records.saturating_add(more.records);
+        self.copied_into = self.copied_into.max(more.copied_into);
+        self.blob_seen = self.blob_seen.into_iter().chain(more.blob_seen).min();
+    }
+}
+
+fn key(origin: Origin, version: Version, hash: Hash) -> Vec<u8> {
+    Space::Garbage.of_log(origin, &[&version.0.to_be_bytes()[..], &hash.0].concat())
+}
+
+fn time(row: &[u8]) -> Result<Time> {
+    Reader(row).u64().map(Time).map_err(bad_row)
+}
+
+impl Cached {
+    /// Each of this machine's logs that has garbage, oldest first.
+    pub fn tallies(&self) -> Result<Vec<(Origin, Tally)>> {
+        let tally = |row: Result<(&[u8], &[u8])>| {
+            let (key, tally) = row?;
+            Ok((
+                keys::origin(key).ok_or_else(|| bad_row(()))?.0,
+                serde_json::from_slice(tally).map_err(bad_row)?,
+            ))
+        };
+        self.scan(&Space::Tally.key(&[])).map(tally).collect()
+    }
+
+    /// When this record was first seen to be garbage.
+    pub fn garbage_since(&self, cell: &Cell) -> Result<Option<Time>> {
+        self.get(&key(cell.origin, cell.version, cell.hash))?.map(time).transpose()
+    }
+
+    /// How many of a log's records were garbage by `ripe`.
+    pub fn garbage_by(&self, origin: Origin, tally: &Tally, ripe: Time) -> Result<u32> {
+        match tally.seen {
+            Some((_, last)) if last <= ripe => Ok(tally.records),
+            Some((first, _)) if first <= ripe => {
+                let rows = self.scan(&Space::Garbage.of_log(origin, &[]));
+                rows.map(|row| Ok(u32::from(time(row?.1)? <= ripe))).sum()
+            }
+            _ => Ok(0),
+        }
+    }
+}
+
+impl Edit<'_> {
+    /// Notes that a record is garbage, if it is this machine's. `copy` is the day of a later copy of it.
+    pub(super) fn note_garbage(&mut self, cell: &Cell, copy: Option<Day>) -> Result<()> {
+        if cell.origin.machine != self.me {
+            return Ok(());
+        }
+        let key = key(cell.origin, cell.version, cell.hash);
+        if self.noted.contains(&key) || self.cached.get(&key)?.is_some() {
+            return Ok(());
+        }
+        let seen = if copy.is_some() { COPIED } else { self.earlier.get(&key).copied().unwrap_or(self.now) };
+        self.set(&key, &seen.0.to_be_bytes());
+        self.noted.insert(key);
+        let blob_seen = cell.kind.blob(&cell.value).filter(|_| copy.is_none()).map(|_| seen);
+        let more = Tally { records: 1, seen: Some((seen, seen)), copied_into: copy, blob_seen };
+        self.tallies.entry(cell.origin).or_default().add(more);
+        Ok(())
+    }
+
+    pub(super) fn write_tallies(&mut self) -> Result<()> {
+        for (origin, more) in std::mem::take(&mut self.tallies) {
+            let key = Space::Tally.of_log(origin, &[]);
+            let mut tally: Tally = self.cached.json(&key)?.unwrap_or_default();
+            tally.add(more);
+            self.set_json(&key, &tally);
+        }
+        Ok(())
+    }
+
+    /// Forgets what was noted of a log's records, before another revision of it is taken in.
+    pub fn forget_log(&mut self, origin: Origin) -> Result<()> {
+        self.flush()?;
+        for row in self.cached.scan(&Space::Garbage.of_log(origin, &[])) {
+            let (key, seen) = row?;
+            self.earlier.insert(key.to_vec(), time(seen)?);
+        }
+        for space in [Space::Garbage, Space::Tally, Space::Want, Space::Blob] {
+            self.delete_all(&space.of_log(origin, &[]))?;
+        }
+        self.flush()
+    }
+}

@@ -1,0 +1,216 @@
+//! Takes verified records into the cache. Merging is a maximum, so their order and repeats do not matter.
+
+use std::collections::HashSet;
+
+use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef};
+
+use super::changes::Dirty;
+use super::keys::Space;
+use super::{Cached, Edit};
+use crate::error::Result;
+use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
+
+impl Edit<'_> {
+    /// Merges records of one log, which show all at once.
+    pub fn merge(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
+        self.flush()?;
+        let before = self.cached.clone();
+        let mut sorted: Vec<_> =
+            facts.iter().map(|fact| (fact.payload.path.depth(), fact.payload.path, fact)).collect();
+        sorted.sort_by_key(|&(depth, path, _)| (depth, path));
+
+        let (mut dirty, mut merged) = (Dirty::default(), Vec::with_capacity(facts.len()));
+        // Nodes that had no row, so that nothing beneath them needs looking up.
+        let (mut fresh, mut owners) = (HashSet::new(), Vec::new());
+        let (mut parent, deepest) = (None, sorted.last().map_or(0, |last| last.0));
+        for group in sorted.chunk_by(|a, b| a.1 == b.1) {
+            let path = group[0].1;
+            let parent_is_fresh = match (path.parent(), parent) {
+                (None, _) => false,
+                (Some(above), Some((last, is_fresh))) if above == last => is_fresh,
+                (Some(above), _) => parent.insert((above, self.make_row(&before, above, &mut fresh)?)).1,
+            };
+            let old = if parent_is_fresh { None } else { before.node(path)? };
+            let mut node = old.clone().unwrap_or_default();
+            for (.., fact) in group {
+                self.compete(path, &mut node, Cell::of(fact, origin))?;
+                dirty.mix(fact.record.hash);
+            }
+            if old.is_none() {
+                self.note_new_row(path);
+                // The deepest paths are most of all, and are nobody's parents here.
+                fresh.extend(Some(path).filter(|_| group[0].0 < deepest));
+            }
+            if let Some(owner) =
+                node.content.as_ref().filter(|cell| cell.kind == Kind::Entry).and_then(Cell::target)
+            {
+                owners.push(owner.to_path());
+            }
+            if old.as_ref() != Some(&node) {
+                self.set_node(path, &node);
+            }
+            let rank = |cell: &Option<Cell>| cell.as_ref().map(Cell::rank);
+            let old = old.unwrap_or_default();
+            let cleared = rank(&old.clear) != rank(&node.clear);
+            let changed = cleared || rank(&old.content) != rank(&node.content);
+            if changed {
+                dirty.add(path, cleared);
+            }
+            merged.push((path, node, cleared || changed && path.entry_name().is_some()));
+        }
+        self.flush()?;
+        self.await_owners(&owners)?;
+        let roots = self.to_sweep(&merged)?;
+        self.sweep(&before, roots, &mut dirty)?;
+        self.log_changes(&before, origin.machine, dirty)
+    }
+
+    /// Gives `path` and its ancestors rows if they have none, and says whether it had none.
+    /// Paths come shallowest first, so one that has records here has been dealt with.
+    fn make_row<'p>(
+        &mut self,
+        before: &Cached,
+        path: PathRef<'p>,
+        fresh: &mut HashSet<PathRef<'p>>,
+    ) -> Result<bool> {
+        if fresh.contains(&path) {
+            return Ok(true);
+        }
+        if before.node(path)?.is_some() {
+            return Ok(false);
+        }
+        path.parent().map(|parent| self.make_row(before, parent, fresh)).transpose()?;
+        self.set_node(path, &Node::default());
+        self.note_new_row(path);
+        fresh.insert(path);
+        Ok(true)
+    }
+
+    /// Gives rows to the entries that these owners are or lie in, even if they never arrive, so that what
+    /// they own is swept when they turn out to be gone.
+    fn await_owners(&mut self, owners: &[NodePath]) -> Result<()> {
+        for entry in owners.iter().flat_map(|owner| owner.as_ref().descent()) {
+            if let Some(name) = entry.entry_name()
+                && self.cached.node(entry)?.is_none()
+                && !self.cached.is_gone(entry, name)?
+            {
+                let cached = self.cached.clone();
+                self.make_row(&cached, entry, &mut HashSet::new())?;
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_new_row(&mut self, path: PathRef) {
+        if let Some(name) = path.entry_name() {
+            self.set(&Space::Entry.of_entry(name, path.address().id()), path.bytes());
+        } else if path.key().starts_with('$') {
+            self.set(&Space::Dollar.key(&[]), &[]);
+        }
+    }
+
+    /// Lets a record compete for its register, and accounts for the loser.
+    fn compete<'f>(&mut self, path: PathRef, node: &mut Node<'f>, new: Cell<'f>) -> Result<()> {
+        let register = node.register(new.kind);
+        let Some(old) = register else {
+            self.set_target(path, &new, true);
+            *register = Some(new);
+            return Ok(());
+        };
+        if old.rank() == new.rank() {
+            // A copy. Of this machine's own, the latest is the one that counts.
+            let (mine, both_mine) = (new.origin.machine == self.me, new.origin.machine == old.origin.machine);
+            let earlier = if mine && (!both_mine || new.origin > old.origin) {
+                std::mem::replace(old, new)
+            } else {
+                new
+            };
+            return if both_mine && earlier.origin != old.origin {
+                self.note_garbage(&earlier, Some(old.origin.day))
+            } else {
+                Ok(())
+            };
+        }
+        let loser = if old.rank() > new.rank() {
+            new
+        } else {
+            self.set_target(path, old, false);
+            self.set_target(path, &new, true);
+            std::mem::replace(old, new)
+        };
+        // Overwrites that arrive out of order are noted too; `conflicts` looks closer.
+        if loser.kind.is_leaf() && loser.version != old.replaced {
+            self.note_conflict(path);
+        }
+        self.note_garbage(&loser, None)
+    }
+
+    pub(super) fn note_conflict(&mut self, path: PathRef) {
+        if !path.is_reserved() {
+            self.set(&Space::Conflict.key(&[path.bytes()]), &[]);
+        }
+    }
+
+    pub(super) fn set_target(&mut self, path: PathRef, cell: &Cell, present: bool) {
+        if let Some(target) = cell.target() {
+            let key = Space::Target.key(&[&target.address().id().0, path.bytes()]);
+            if present { self.set(&key, &[]) } else { self.delete(&key) }
+        }
+    }
+
+    /// The merged paths that may have killed or revealed something, or that were dead on arrival.
+    fn to_sweep(&self, merged: &[(PathRef, Node, bool)]) -> Result<Vec<NodePath>> {
+        let (view, mut roots) = (View::new(&self.cached, self.objects), Vec::new());
+        let mut parent = (None, Spot::default());
+        for &(path, ref node, reaches_down) in merged {
+            if parent.0 != path.parent() {
+                parent = (
+                    path.parent(),
+                    path.parent().map(|above| view.locate(above)).transpose()?.unwrap_or_default().0,
+                );
+            }
+            let spot = view.step(&parent.1, path, node)?;
+            if reaches_down || spot.fate == Fate::Dead || node.cells().any(|cell| cell.version < spot.cleared)
+            {
+                roots.push(path.to_path());
+            }
+        }
+        Ok(roots)
+    }
+
+    /// Notes a record whose content has been collected. It is garbage, and is not merged.
+    pub fn skip_collected(&mut self, origin: Origin, fact: &Fact) -> Result<()> {
+        self.note_garbage(&Cell { kind: Kind::Value, ..Cell::of(fact, origin) }, None)
+    }
+
+    /// Takes in a rewritten day index: of the entries born that day, all but `listed` are gone.
+    pub fn set_births(
+        &mut self,
+        machine: MachineId,
+        day: Day,
+        listed: impl Iterator<Item = Result<Hash>>,
+    ) -> Result<()> {
+        self.flush()?;
+        let (before, creator): (_, Creator) = (self.cached.clone(), machine.creator());
+        let marker = Space::Births.of_birth(&creator, day, &[]);
+        self.delete_all(&marker)?;
+        self.set(&marker, &[]);
+        for id in listed {
+            self.set(&Space::Births.of_birth(&creator, day, &id?.0), &[]);
+            self.flush_if_full()?;
+        }
+        self.flush()?;
+
+        let (mut dirty, mut roots) = (Dirty::default(), Vec::new());
+        dirty.mix(Hash::of(&marker));
+        for row in before.scan(&Space::Entry.of_birth(&creator, day, &[])) {
+            let (key, path) = row?;
+            if self.cached.get(&Space::Births.key(&[&key[1..]]))?.is_none() {
+                roots.push(PathRef::trusted(path).to_path());
+            }
+        }
+        self.sweep(&before, roots, &mut dirty)?;
+        self.log_changes(&before, machine, dirty)
+    }
+}

@@ -1,0 +1,124 @@
+//! The keys of the cache. A node's key is its depth and then its path, so an object's children lie
+//! together in the order of their keys. Every other key starts with a [`Space`], which no depth reaches.
+
+use leaflog_format::{Day, EntryName, Hash, MachineId, PathRef, Period};
+
+use crate::tree::{KeyRange, Origin};
+
+/// Changes when anything in the cache changes its meaning; an older cache is then rebuilt.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Space {
+    /// Alone: how far each machine has been read.
+    Progress = 0xE0,
+    /// Machine, period: the hash of a month or year index beneath which all is verified.
+    Branch,
+    /// Machine, day: what has been taken from a sealed day.
+    Day,
+    /// File name: what one version of that file hashed to.
+    Hashed,
+    /// Target's ID, referrer's path: a link or an owner.
+    Target,
+    /// Creator, birth day, ID: the path of an entry that has a node here.
+    Entry,
+    /// Creator, birth day: that day's index is rewritten. With an ID after it: and lists that entry.
+    Births,
+    /// Origin, record number: a record whose bytes outside the logs are not verified yet.
+    Want,
+    /// Own origin, payload hash: content that a record names in this machine's object store.
+    Blob,
+    /// Own origin, version, payload hash: when that record was first seen to be garbage.
+    Garbage,
+    /// Own origin: how much of that log is garbage.
+    Tally,
+    /// Path: a write there may have lost to a concurrent one.
+    Conflict,
+    /// Sequence number: what changed for watchers.
+    Change,
+    /// Alone: the cursor after the last change.
+    Cursor,
+    /// Alone: some key starts with `$`, so some object may print inside `{"$literal": ...}`.
+    Dollar,
+    /// Idempotency key: the answer that it was given.
+    Answer,
+}
+
+impl Space {
+    pub fn key(self, parts: &[&[u8]]) -> Vec<u8> {
+        let mut key = Vec::with_capacity(48);
+        key.push(self as u8);
+        parts.iter().for_each(|part| key.extend_from_slice(part));
+        key
+    }
+
+    pub fn of_day(self, machine: MachineId, day: Day) -> Vec<u8> {
+        self.key(&[&machine.0, &day.number().to_be_bytes()])
+    }
+
+    pub fn of_log(self, origin: Origin, rest: &[u8]) -> Vec<u8> {
+        self.key(&[&origin.machine.0, &origin.day.number().to_be_bytes(), &origin.log.to_be_bytes(), rest])
+    }
+
+    pub fn of_birth(self, creator: &[u8], born: Day, entry: &[u8]) -> Vec<u8> {
+        self.key(&[creator, &born.number().to_be_bytes(), entry])
+    }
+
+    pub fn of_entry(self, name: EntryName, id: Hash) -> Vec<u8> {
+        self.of_birth(&name.creator(), name.born(), &id.0)
+    }
+}
+
+/// The origin in a key that [`Space::of_log`] made, and what follows it.
+pub fn origin(key: &[u8]) -> Option<(Origin, &[u8])> {
+    let mut from = leaflog_format::bytes::Reader(key.get(1..)?);
+    let origin = Origin {
+        machine: MachineId(from.array().ok()?),
+        day: Day::read(&mut from).ok()?,
+        log: from.u32().ok()?,
+    };
+    Some((origin, from.0))
+}
+
+pub fn branch(machine: MachineId, period: Period) -> Vec<u8> {
+    let is_year = matches!(period, Period::Year(_));
+    Space::Branch.key(&[&machine.0, &period.first_day().number().to_be_bytes(), &[is_year.into()]])
+}
+
+fn depth_byte(depth: usize) -> u8 {
+    depth.min(Space::Progress as usize - 1) as u8
+}
+
+pub fn node(path: PathRef) -> Vec<u8> {
+    [&[depth_byte(path.depth())], path.bytes()].concat()
+}
+
+/// Calls `with` on a node's key, which for a short path is not allocated.
+#[inline]
+pub fn with_node<T>(path: PathRef, with: impl FnOnce(&[u8]) -> T) -> T {
+    let mut buffer = [0; 128];
+    let Some(key) = buffer.get_mut(..=path.bytes().len()) else { return with(&node(path)) };
+    key[0] = depth_byte(path.depth());
+    key[1..].copy_from_slice(path.bytes());
+    with(key)
+}
+
+/// The path in a node's key.
+#[inline]
+pub fn path(key: &[u8]) -> PathRef<'_> {
+    PathRef::trusted(key.get(1..).unwrap_or_default())
+}
+
+/// The first key of a range of children, and the one that ends it.
+pub fn children(parent: PathRef, range: &KeyRange) -> (Vec<u8>, Vec<u8>) {
+    let depth = [depth_byte(parent.depth() + 1)];
+    let bound = |key: &[u8]| [&depth, parent.bytes(), b"\xff", key].concat();
+    (bound(&range.from), bound(range.until.as_deref().unwrap_or(b"\xff").max(&range.from)))
+}
+
+/// The first key that does not start with `prefix`, which opens with a [`Space`].
+pub fn after(prefix: &[u8]) -> Vec<u8> {
+    let last = prefix.iter().rposition(|&byte| byte != 0xFF).unwrap_or(0);
+    [&prefix[..last], &[prefix[last] + 1]].concat()
+}

@@ -1,0 +1,2 @@
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct JournalCursor;

@@ -1,0 +1,229 @@
+//! How far each machine has been read. It is saved with the cache, and lost with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use leaflog_format::index::{FileId, LogEntry};
+use leaflog_format::{Day, Hash, Head, LogCursor, LogPart, MachineId, NodePath, Position, Time};
+use serde::{Deserialize, Serialize};
+
+use super::journal::JournalCursor;
+use crate::batch::{Batch, Op};
+use crate::cached::keys::Space;
+use crate::cached::{Cached, bad_row};
+use crate::error::Result;
+use crate::json::Doc;
+use crate::problem::Problem;
+use crate::store::{Days, MachineState};
+use crate::tree::{Shown, View};
+
+/// Nothing is held back for a peer for longer than this.
+const PATIENCE: Duration = Duration::from_secs(30 * 86_400);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// The machine whose cache this is.
+    pub me: MachineId,
+    pub machines: BTreeMap<MachineId, Known>,
+    /// How much of the open day's journal is in the cache.
+    pub journal: Option<(Day, JournalCursor)>,
+    /// This machine's own files that are wrong, and that it cannot publish again.
+    pub damage: Vec<Problem>,
+}
+
+/// What is known of one machine.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Known {
+    /// The prints of `machine.json`, the head and the root when each was last read.
+    pub(super) prints: [Option<u64>; 3],
+    pub unsupported: bool,
+    pub predecessor: Option<MachineId>,
+    /// The newest head and root that have been seen.
+    pub head: Option<Head>,
+    pub root: Option<KnownRoot>,
+    /// The root beneath which all is verified.
+    pub(super) walked: Option<Hash>,
+    /// How far each log of a day that is not verified as sealed has been read.
+    pub open: BTreeMap<Day, BTreeMap<u32, LogCursor>>,
+    /// The records that are verified.
+    pub verified: Position,
+    /// Those of them whose bytes outside the logs are verified too.
+    pub receipt: Position,
+    pub complete_up_to: Option<Time>,
+    /// The latest that its clock has been seen to read.
+    pub latest_time: Time,
+    /// Whether two histories of it have been seen.
+    pub forked: bool,
+    /// All that it or anyone else has announced of it.
+    #[serde(skip)]
+    pub announced: Position,
+    #[serde(skip)]
+    pub problems: Vec<Problem>,
+    #[serde(skip)]
+    pub pending_days: BTreeSet<Day>,
+    #[serde(skip)]
+    pub days: Days,
+    /// Whether the last pass took in all its announced records, and whether it verified all that they name.
+    #[serde(skip)]
+    pub(super) has_records: bool,
+    #[serde(skip)]
+    pub(super) has_bytes: bool,
+    #[serde(skip)]
+    pub retired: Option<Retirement>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KnownRoot {
+    pub file: FileId,
+    pub position: Position,
+    pub horizon: Time,
+    pub evidence: BTreeMap<MachineId, Position>,
+    pub days: u32,
+}
+
+impl Known {
+    pub fn name(&self, id: MachineId) -> String {
+        self.head.as_ref().map_or_else(|| id.to_string(), |head| head.name.clone())
+    }
+
+    /// What it has said that it holds of another machine.
+    pub fn receipt_for(&self, machine: MachineId) -> Position {
+        self.head.as_ref().and_then(|head| head.verified.get(&machine)).cloned().unwrap_or_default()
+    }
+
+    pub fn has_written_since_retiring(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| !retired.twin && !retired.at.covers(&self.announced))
+    }
+
+    /// Whether its missing files no longer count.
+    pub fn is_given_up(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| retired.accept_loss) && !self.has_written_since_retiring()
+    }
+
+    pub fn state(&self) -> MachineState {
+        match () {
+            () if self.is_given_up() => MachineState::Complete,
+            () if self.unsupported => MachineState::Unsupported,
+            () if self.problems.iter().any(|problem| problem.damaged) => MachineState::Damaged,
+            () if self.has_records && self.has_bytes && self.problems.is_empty() => MachineState::Complete,
+            () => MachineState::Pending,
+        }
+    }
+
+    /// All that has been read of it, even from a root that is only partly verified.
+    pub(super) fn seen(&self) -> Position {
+        let mut seen = self.verified.clone();
+        self.root.iter().for_each(|root| seen.include(&root.position));
+        seen
+    }
+}
+
+/// The record, in the reserved tree, that retires a machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retirement {
+    /// What had been announced of it by then.
+    pub at: Position,
+    pub accept_loss: bool,
+    /// Whether two computers wrote under this id. Each takes a new one, and carries its writes over.
+    pub twin: bool,
+}
+
+impl Retirement {
+    fn path(machine: MachineId) -> NodePath {
+        NodePath::reserved().child("retired").child(&machine.to_string())
+    }
+
+    pub fn batch(&self, machine: MachineId) -> Batch {
+        // In an array, so that it is one value and does not merge field by field.
+        let value = Doc::Value(serde_json::to_string(&[self]).expect("plain data is always JSON"));
+        Batch { ops: vec![Op::Put(Self::path(machine).into(), value)], ..Batch::default() }
+    }
+
+    pub fn of(view: &View, machine: MachineId) -> Result<Option<Self>> {
+        let Shown::Leaf(cell) = view.read(Self::path(machine).as_ref())?.1 else { return Ok(None) };
+        Ok(serde_json::from_slice(&cell.value).ok().map(|[retirement]: [Self; 1]| retirement))
+    }
+}
+
+/// What the last pass found.
+#[derive(Default)]
+pub(crate) struct Survey {
+    pub machines: BTreeMap<MachineId, Known>,
+    pub complete: bool,
+    /// This machine's name, and its computer.
+    pub name: String,
+    pub host: Hash,
+    pub warnings: Vec<String>,
+    /// Directories of the folder in which news is expected.
+    pub watched: BTreeSet<String>,
+    /// The length of this machine's files that wait only to be deleted.
+    pub obsolete_bytes: u64,
+    /// How often this process has rebuilt the cache.
+    pub rebuilds: u64,
+}
+
+impl Survey {
+    /// Whether the cache holds every announced record of a machine.
+    pub fn has_all_of(&self, machine: MachineId) -> bool {
+        self.machines.get(&machine).is_some_and(|known| known.has_records)
+    }
+
+    /// Whether another machine has yet to acknowledge something that `writer` published `age` ago.
+    pub fn is_awaited(&self, writer: MachineId, position: &Position, age: Duration) -> bool {
+        let lacks_it = |(&id, known): (&MachineId, &Known)| {
+            id != writer
+                && (known.retired.is_none() || known.has_written_since_retiring())
+                && !known.receipt_for(writer).covers(position)
+        };
+        // Before the first pass it is not known who the others are.
+        age < PATIENCE && (!self.has_all_of(writer) || self.machines.iter().any(lacks_it))
+    }
+}
+
+/// What has been taken from a sealed day.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TakenDay {
+    /// The index all of whose files are verified.
+    pub index: Option<FileId>,
+    /// The hash of the day's first index.
+    pub first_hash: Hash,
+    /// The revision whose list of containers is in the cache.
+    pub births: u32,
+    /// Whether any revision has ever been taken whole, so that the copies in it are in the cache.
+    pub in_effect: bool,
+    pub logs: BTreeMap<u32, TakenLog>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TakenLog {
+    pub revision: u32,
+    pub end: LogCursor,
+    /// How many of its records are marked as collected.
+    pub marks: usize,
+}
+
+impl TakenLog {
+    pub fn of(log: &LogEntry) -> Self {
+        Self { revision: log.id.revision, end: log.end, marks: log.collected.len() }
+    }
+}
+
+/// The length of a log's two files.
+pub(crate) fn log_bytes(end: &LogCursor) -> u64 {
+    end.offset(LogPart::Records) + end.offset(LogPart::Data)
+}
+
+impl Cached {
+    pub fn taken_day(&self, machine: MachineId, day: Day) -> Result<TakenDay> {
+        Ok(self.json(&Space::Day.of_day(machine, day))?.unwrap_or_default())
+    }
+
+    /// Each sealed day of a machine that anything has been taken from.
+    pub fn days_of(&self, machine: MachineId) -> impl Iterator<Item = Result<(Day, TakenDay)>> {
+        self.scan(&Space::Day.key(&[&machine.0])).map(|row| {
+            let (key, taken) = row?;
+            let day = Day::new(key.last_chunk().copied().map_or(u32::MAX, u32::from_be_bytes));
+            Ok((day.map_err(bad_row)?, serde_json::from_slice(taken).map_err(bad_row)?))
+        })
+    }
+}

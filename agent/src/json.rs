@@ -1,0 +1,291 @@
+//! JSON as the tree takes it: objects that merge key by key, and leaves that keep their text.
+//!
+//! Values never pass through a float, so numbers come back with the digits that they were given.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use leaflog_format::{FileRef, MAX_DEPTH};
+use serde::Serialize;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) const LINK: &str = "$link";
+pub(crate) const FILE: &str = "$file";
+pub(crate) const LITERAL: &str = "$literal";
+
+/// A document to write, or one that was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Doc {
+    /// Sorted by key, with no key twice.
+    Object(Vec<(String, Doc)>),
+    /// Anything but an object, as JSON text without white space.
+    Value(String),
+    /// The pointer to an entry.
+    Link(String),
+    File(FileRef),
+}
+
+/// An object's members in the order given, each still as text.
+pub(crate) struct Members<'a>(pub Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Collect;
+        impl<'de> Visitor<'de> for Collect {
+            type Value = Members<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
+            }
+        }
+        from.deserialize_map(Collect)
+    }
+}
+
+fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| Error::invalid(format_args!("the JSON is not valid: {error}")))
+}
+
+fn deeper(depth: usize) -> Result<usize> {
+    if depth < MAX_DEPTH {
+        return Ok(depth + 1);
+    }
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format_args!("the JSON nests more than {MAX_DEPTH} deep; flatten it"),
+    ))
+}
+
+/// A string as JSON text.
+pub(crate) fn quote(text: &str) -> String {
+    serde_json::to_string(text).expect("a string is always JSON")
+}
+
+/// Whether an object with only this key, whose value starts with this byte, would be read as more than data.
+pub(crate) fn needs_wrapping(key: &str, first_byte: u8) -> bool {
+    matches!((key, first_byte), (LINK, b'"') | (FILE, b'{') | (LITERAL, _))
+}
+
+impl Doc {
+    pub fn parse(text: &str) -> Result<Doc> {
+        Self::from_raw(read(text)?)
+    }
+
+    pub fn from_raw(raw: &RawValue) -> Result<Doc> {
+        Self::nested(raw.get(), 0, true)
+    }
+
+    pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Doc> {
+        let raw = serde_json::value::to_raw_value(value);
+        Self::from_raw(&raw.map_err(|error| Error::invalid(format_args!("the value is not JSON: {error}")))?)
+    }
+
+    /// `text` is valid JSON. Unless `special`, its own keys are plain data.
+    fn nested(text: &str, depth: usize, special: bool) -> Result<Doc> {
+        if !text.starts_with('{') {
+            let mut value = String::with_capacity(text.len());
+            return tidy(text, depth, &mut value).map(|()| Doc::Value(value));
+        }
+        let (Members(members), depth) = (read(text)?, deeper(depth)?);
+        if let [(key, value)] = &members[..]
+            && special
+            && needs_wrapping(key, value.get().as_bytes()[0])
+        {
+            return match key.as_str() {
+                LINK => read(value.get()).map(Doc::Link),
+                FILE => serde_json::from_str(value.get()).map(Doc::File).map_err(|error| {
+                    let advice = "if it is plain data, wrap it in {\"$literal\": ...}";
+                    Error::invalid(format_args!("a \"$file\" is not as `get` prints one: {error}; {advice}"))
+                }),
+                _ => Self::nested(value.get(), depth, false),
+            };
+        }
+        let fields =
+            members.into_iter().map(|(key, value)| Ok((key, Self::nested(value.get(), depth, true)?)));
+        let mut fields = fields.collect::<Result<Vec<_>>>()?;
+        fields.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        if let Some(twice) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            let key = quote(&twice[0].0);
+            return Err(Error::invalid(format_args!("an object has the key {key} twice; keep one of them")));
+        }
+        Ok(Doc::Object(fields))
+    }
+
+    /// The member with this key, if this is an object that has it.
+    pub fn field(&self, key: &str) -> Option<&Doc> {
+        let Doc::Object(fields) = self else { return None };
+        fields.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|at| &fields[at].1)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Doc::Value(text) if text == "null")
+    }
+
+    /// Equality in which `1.10` is `1.1`.
+    pub fn same(&self, other: &Doc) -> bool {
+        match (self, other) {
+            (Doc::Object(a), Doc::Object(b)) => {
+                a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.same(&b.1))
+            }
+            (Doc::Value(a), Doc::Value(b)) => same_text(a, b),
+            _ => self == other,
+        }
+    }
+
+    /// The text that `get` prints for it.
+    pub fn to_json(&self) -> Cow<'_, str> {
+        match self {
+            Doc::Value(text) => text.into(),
+            Doc::Link(target) => format!("{{\"{LINK}\":{}}}", quote(target)).into(),
+            Doc::File(file) => {
+                format!("{{\"{FILE}\":{}}}", serde_json::to_string(file).expect("plain data is always JSON"))
+                    .into()
+            }
+            Doc::Object(fields) => {
+                let values: Vec<_> = fields.iter().map(|(_, value)| value.to_json()).collect();
+                let members =
+                    fields.iter().zip(&values).map(|((key, _), value)| format!("{}:{value}", quote(key)));
+                let object = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
+                match (&fields[..], values.first().and_then(|value| value.bytes().next())) {
+                    ([(key, _)], Some(first)) if needs_wrapping(key, first) => {
+                        format!("{{\"{LITERAL}\":{object}}}").into()
+                    }
+                    _ => object.into(),
+                }
+            }
+        }
+    }
+}
+
+/// Appends valid JSON without its white space, and with strings escaped in one way.
+fn tidy(text: &str, depth: usize, to: &mut String) -> Result<()> {
+    match text.as_bytes()[0] {
+        b'[' => {
+            to.push('[');
+            for (number, item) in read::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
+                to.extend((number > 0).then_some(','));
+                tidy(item.get(), deeper(depth)?, to)?;
+            }
+            to.push(']');
+        }
+        b'{' => {
+            to.push('{');
+            for (number, (key, value)) in read::<Members>(text)?.0.into_iter().enumerate() {
+                to.extend((number > 0).then_some(','));
+                to.extend([&quote(&key), ":"]);
+                tidy(value.get(), deeper(depth)?, to)?;
+            }
+            to.push('}');
+        }
+        b'"' if text.contains("\\u") || text.contains("\\/") => to.push_str(&quote(&read::<String>(text)?)),
+        _ => to.push_str(text),
+    }
+    Ok(())
+}
+
+/// Whether two tidy texts are the same value, whatever their numbers' spelling and their keys' order.
+pub(crate) fn same_text(a: &str, b: &str) -> bool {
+    fn same(a: &str, b: &str, depth: usize) -> Result<bool> {
+        let all = |a: Vec<&RawValue>, b: Vec<&RawValue>| {
+            let same = |(a, b): (&&RawValue, &&RawValue)| {
+                deeper(depth).and_then(|depth| same(a.get(), b.get(), depth))
+            };
+            a.len() == b.len() && a.iter().zip(&b).map(same).all(|same| same.unwrap_or(false))
+        };
+        let sorted = |text| -> Result<(Vec<String>, Vec<&RawValue>)> {
+            let Members(mut members) = read(text)?;
+            members.sort_by(|a, b| a.0.cmp(&b.0));
+            Ok(members.into_iter().unzip())
+        };
+        Ok(match (a.bytes().next(), b.bytes().next()) {
+            _ if a == b => true,
+            (Some(b'['), Some(b'[')) => all(read(a)?, read(b)?),
+            (Some(b'{'), Some(b'{')) => {
+                let (a, b) = (sorted(a)?, sorted(b)?);
+                a.0 == b.0 && all(a.1, b.1)
+            }
+            _ => Number::parse(a).is_some_and(|a| Some(a) == Number::parse(b)),
+        })
+    }
+    same(a, b, 0).unwrap_or(false)
+}
+
+/// A JSON number of any precision, in a form that compares by value: 0.`digits` times ten to `exponent`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Number {
+    sign: i8,
+    exponent: i64,
+    digits: String,
+}
+
+impl Number {
+    /// `None` if valid JSON `text` is no number, or has an exponent beyond 32 bits.
+    pub fn parse(text: &str) -> Option<Number> {
+        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        text.starts_with(|first: char| first.is_ascii_digit()).then_some(())?;
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let all = [whole, fraction].concat();
+        let significant = all.trim_start_matches('0');
+        if significant.is_empty() {
+            return Some(Number { sign: 0, exponent: 0, digits: String::new() });
+        }
+        let exponent =
+            i64::from(exponent.parse::<i32>().ok()?) + significant.len() as i64 - fraction.len() as i64;
+        Some(Number { sign, exponent, digits: significant.trim_end_matches('0').into() })
+    }
+}
+
+impl Ord for Number {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
+        self.sign.cmp(&other.sign).then(if self.sign < 0 { size.reverse() } else { size })
+    }
+}
+
+impl PartialOrd for Number {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_their_digits_and_compare_by_value() {
+        let doc = Doc::parse(" { \"b\" : [ 1.10 , 1e400 ], \"a\": 12345678901234567890123 } ").unwrap();
+        assert_eq!(doc.to_json(), r#"{"a":12345678901234567890123,"b":[1.10,1e400]}"#);
+        assert!(same_text("[1.10,{\"a\":0,\"b\":100}]", "[11e-1,{\"b\":1E2,\"a\":-0.0}]"));
+        assert!(!same_text("12345678901234567890123", "12345678901234567890124"));
+        assert!(["-10", "-9.5", "0", "0.05", "0.5", "2", "10"].map(Number::parse).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn data_that_looks_like_a_link_stays_data_both_ways() {
+        for text in [
+            r#"{"$literal":{"$link":"/a"}}"#,
+            r#"{"$literal":{"$literal":{"$link":"/a"}}}"#,
+            r#"{"$link":1}"#,
+        ] {
+            let doc = Doc::parse(text).unwrap();
+            assert!(matches!(doc, Doc::Object(_)));
+            assert_eq!(doc.to_json(), text);
+        }
+    }
+
+    #[test]
+    fn a_repeated_key_and_endless_nesting_are_refused() {
+        assert!(Doc::parse(r#"{"a":1,"a":2}"#).unwrap_err().to_string().contains("\"a\" twice"));
+        let deep = "[".repeat(1000) + &"]".repeat(1000);
+        assert_eq!(Doc::parse(&deep).unwrap_err().kind(), ErrorKind::TooLarge);
+    }
+}

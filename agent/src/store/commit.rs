@@ -1,0 +1,116 @@
+//! Writing. Threads that commit at once share one sync: one of them commits all that are waiting.
+
+use std::collections::HashMap;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde::Serialize;
+
+use super::{Store, hooks};
+use crate::batch::{Batch, Committed};
+use crate::error::{Error, ErrorKind, Result};
+use crate::tree::plan;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    line: Mutex<Line>,
+    group_done: Condvar,
+}
+
+#[derive(Default)]
+struct Line {
+    waiting: Vec<Batch>,
+    /// How many batches have ever left `waiting`. A batch's ticket is its number among all.
+    taken: usize,
+    answers: HashMap<usize, Result<Committed>>,
+    has_leader: bool,
+}
+
+/// Answers a group's waiters, even if its leader panics.
+struct Leading<'a> {
+    queue: &'a Queue,
+    tickets: std::ops::Range<usize>,
+    answers: Vec<Result<Committed>>,
+}
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        let lost = std::iter::repeat_with(|| {
+            Err(Error::new(ErrorKind::Io, "the thread that was committing failed"))
+        });
+        let mut line = self.queue.line.lock();
+        line.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(lost)));
+        line.has_leader = false;
+        self.queue.group_done.notify_all();
+    }
+}
+
+impl Store {
+    /// Applies a batch, durably and as a whole. After an error, none of it shows.
+    ///
+    /// # Errors
+    ///
+    /// [`Condition`](ErrorKind::Condition) if one of its conditions does not hold, [`Refused`](ErrorKind::Refused)
+    /// for a write beneath a value or into a deleted entry, and [`Io`](ErrorKind::Io) if the disk fails.
+    pub fn commit(&self, mut batch: Batch) -> Result<Committed> {
+        let _files = hooks::secure_files(self, &mut batch)?;
+        let queue = &self.inner.queue;
+        let mut line = queue.line.lock();
+        let ticket = line.taken + line.waiting.len();
+        line.waiting.push(batch);
+        loop {
+            if let Some(answer) = line.answers.remove(&ticket) {
+                return answer;
+            }
+            if line.has_leader {
+                queue.group_done.wait(&mut line);
+                continue;
+            }
+            let group = std::mem::take(&mut line.waiting);
+            let tickets = line.taken..line.taken + group.len();
+            (line.taken, line.has_leader) = (tickets.end, true);
+            MutexGuard::unlocked(&mut line, || {
+                let mut leading = Leading { queue, tickets, answers: Vec::new() };
+                let answers = self.with_engine(|engine| engine.commit(&group));
+                leading.answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);
+            });
+        }
+    }
+
+    /// How many records `batch` would take now. It fails as a commit would, and writes nothing.
+    pub(crate) fn rehearse(&self, batch: &Batch) -> Result<usize> {
+        self.with_published(|now| {
+            plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?.records()
+        })
+    }
+
+    fn commit_one(&self, op: impl FnOnce(&mut Batch) -> Result<&mut Batch>) -> Result<Committed> {
+        let mut batch = Batch::new();
+        op(&mut batch)?;
+        self.commit(batch)
+    }
+
+    /// Commits one [`Batch::put`].
+    pub fn put<T: Serialize + ?Sized>(&self, path: &str, value: &T) -> Result<Committed> {
+        self.commit_one(|batch| batch.put(path, value))
+    }
+
+    /// Commits one [`Batch::patch`].
+    pub fn patch<T: Serialize + ?Sized>(&self, path: &str, patch: &T) -> Result<Committed> {
+        self.commit_one(|batch| batch.patch(path, patch))
+    }
+
+    /// Commits one [`Batch::remove`].
+    pub fn remove(&self, path: &str) -> Result<Committed> {
+        self.commit_one(|batch| batch.remove(path))
+    }
+
+    /// Commits one [`Batch::add`], and returns the new entry's path.
+    pub fn add<T: Serialize + ?Sized>(&self, path: &str, value: &T) -> Result<String> {
+        Ok(self.commit_one(|batch| batch.add(path, value))?.added.concat())
+    }
+
+    /// Commits one [`Batch::link`].
+    pub fn link(&self, path: &str, entry: &str) -> Result<Committed> {
+        self.commit_one(|batch| batch.link(path, entry))
+    }
+}

@@ -1,0 +1,61 @@
+//! Where the engine meets what keeps bytes outside the logs: files, and git repositories.
+
+use std::time::Duration;
+
+use leaflog_format::{BlobRef, Kind, PathRef};
+
+use super::{Published, Status, Store};
+use crate::batch::Batch;
+use crate::cached::bad_row;
+use crate::cached::keys::Space;
+use crate::error::{Error, ErrorKind, Result};
+use crate::objects::Staged;
+use crate::problem::Problem;
+use crate::tree::Cell;
+
+/// Whether a record names bytes that must be verified before a receipt covers it.
+/// The record shows either way, unless it is a large value, whose whole batch waits for that value.
+pub(crate) fn names_bytes(kind: Kind, _path: PathRef) -> bool {
+    kind == Kind::File
+}
+
+/// Checks the bytes that such a record of another machine names. The engine's lock is not held.
+/// It is asked again at each pass until it has no problem.
+pub(crate) fn check_bytes(now: &Published, _path: PathRef, record: &Cell) -> Result<Option<Problem>> {
+    let blob = record.kind.blob(&record.value);
+    Ok(blob.and_then(|blob| now.shared.objects.check(record.origin.machine, &blob).err()))
+}
+
+/// Makes each file that the batch names one of this machine's own, and holds it until the batch is committed.
+pub(super) fn secure_files(_store: &Store, _batch: &mut Batch) -> Result<Vec<Staged>> {
+    Ok(Vec::new())
+}
+
+/// Upkeep that is due, and how long until more may be. The engine's lock is not held.
+pub(super) fn maintain(_store: &Store) -> Result<Duration> {
+    Ok(Duration::MAX)
+}
+
+/// Frees what a compaction that the user asked for has left unneeded.
+pub(super) fn after_compaction(_store: &Store, _discard_history: bool) -> Result<()> {
+    Ok(())
+}
+
+/// Adds warnings and figures. It must not read the folder, which may hang.
+pub(super) fn add_to_status(_now: &Published, _status: &mut Status) -> Result<()> {
+    Ok(())
+}
+
+impl Published {
+    /// Visits the content of each of this machine's records that still needs it, garbage within the history
+    /// window included. It refuses unless all of this machine's logs have been read.
+    pub(crate) fn own_blobs(&self, visit: &mut dyn FnMut(&BlobRef) -> Result<()>) -> Result<()> {
+        if !self.survey.has_all_of(self.shared.folder.me()) {
+            let why = "some of this machine's own logs are not verified, so it is not known which objects they need";
+            return Err(Error::new(ErrorKind::Pending, format_args!("{why}; see `agent status`")));
+        }
+        self.cached
+            .scan(&Space::Blob.key(&[]))
+            .try_for_each(|row| visit(&Kind::Large.blob(row?.1).ok_or_else(|| bad_row(()))?))
+    }
+}

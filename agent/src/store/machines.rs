@@ -1,0 +1,131 @@
+//! The other machines: which of them hold this one's writes, and which are no longer awaited.
+
+use leaflog_format::{MachineId, Position, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Published, Store};
+use crate::engine::{Known, Retirement};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::quote;
+
+/// The fewest letters of an id that can stand for it.
+const ID_PREFIX_LETTERS: usize = 6;
+
+/// All that this machine had written at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    machine: MachineId,
+    position: Position,
+}
+
+/// What another machine has said that it holds of this one's writes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Holder {
+    /// Its id.
+    pub id: String,
+    /// Its name.
+    pub name: String,
+    /// Whether it is another home on this computer, and so no second copy.
+    pub same_host: bool,
+    /// Whether it has verified everything up to the mark.
+    pub holds: bool,
+    /// How far it has verified, in words.
+    pub holds_up_to: Option<String>,
+}
+
+impl Published {
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { machine: self.shared.folder.me(), position: self.written.last_write() }
+    }
+
+    /// As [`mark`](Self::mark), and the latest root too, with all that compaction has dropped.
+    pub(crate) fn mark_with_root(&self) -> Mark {
+        Mark { machine: self.shared.folder.me(), position: self.written.position() }
+    }
+
+    /// Whether any machine that is not retired has yet to acknowledge `mark`, and `since` is under 30 days ago.
+    pub(crate) fn is_awaited(&self, mark: &Mark, since: Time) -> bool {
+        self.survey.is_awaited(mark.machine, &mark.position, self.shared.host.clock.now().since(since))
+    }
+
+    pub(super) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
+        // What was written under an earlier id has been carried over into this one's logs.
+        let Mark { machine, position } =
+            if mark.machine == self.shared.folder.me() { mark.clone() } else { self.mark() };
+        let receipt = known.receipt_for(machine);
+        let holds_up_to = match receipt.open.last_key_value() {
+            Some((day, logs)) => {
+                Some(format!("record {} of {day}", logs.values().map(|&count| u64::from(count)).sum::<u64>()))
+            }
+            None => receipt.sealed.map(|day| format!("the end of {day}")),
+        };
+        let same_host = known.head.as_ref().is_some_and(|head| head.host == self.survey.host);
+        Holder {
+            id: id.to_string(),
+            name: known.name(id),
+            same_host,
+            holds: known.head.is_some() && receipt.covers(&position),
+            holds_up_to,
+        }
+    }
+
+    /// The other machine that a user means.
+    fn other_machine(&self, name: &str) -> Result<(MachineId, &Known)> {
+        let is_meant = |&(&id, known): &(&MachineId, &Known)| {
+            known.name(id) == name || name.len() >= ID_PREFIX_LETTERS && id.to_string().starts_with(name)
+        };
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.survey.machines.iter().filter(is_meant).partition(|(id, _)| **id == self.shared.folder.me());
+        match (&others[..], quote(name)) {
+            ([(id, known)], _) => Ok((**id, known)),
+            ([], name) if own.is_empty() => Err(Error::new(
+                ErrorKind::NotFound,
+                format_args!("no machine is called {name}; `agent machine list` shows them"),
+            )),
+            ([], name) => {
+                Err(Error::refused(format_args!("{name} is this machine; retire it from another one")))
+            }
+            (_, name) => Err(Error::refused(format_args!(
+                "several machines are called {name}; give an id from `agent machine list`"
+            ))),
+        }
+    }
+}
+
+impl Store {
+    /// Stands for all that this machine has written so far, for [`Store::holders`].
+    pub fn mark(&self) -> Mark {
+        self.published().mark()
+    }
+
+    /// Each other machine, and whether it had verified everything up to `mark` as of the last catch-up.
+    pub fn holders(&self, mark: &Mark) -> Result<Vec<Holder>> {
+        let now = self.published();
+        let others = now.survey.machines.iter().filter(|(id, _)| **id != now.shared.folder.me());
+        Ok(others.map(|(&id, known)| now.holder(id, known, mark)).collect())
+    }
+
+    /// Changes what other machines call this one.
+    pub fn rename(&self, name: &str) -> Result<()> {
+        self.with_engine(|engine| engine.rename(name))
+    }
+
+    /// Stops awaiting a machine, given by name or id, on every machine. Its data stays.
+    pub fn retire(&self, machine: &str) -> Result<()> {
+        self.retire_with(machine, false)
+    }
+
+    /// As [`retire`](Self::retire), and also gives up on those of its files that never came.
+    pub fn retire_accepting_loss(&self, machine: &str) -> Result<()> {
+        self.retire_with(machine, true)
+    }
+
+    fn retire_with(&self, machine: &str, accept_loss: bool) -> Result<()> {
+        let now = self.published();
+        let (id, known) = now.other_machine(machine)?;
+        let accept_loss = accept_loss || known.retired.as_ref().is_some_and(|earlier| earlier.accept_loss);
+        self.commit(Retirement { at: known.announced.clone(), accept_loss, twin: false }.batch(id))?;
+        self.catch_up().map(drop)
+    }
+}

@@ -1,0 +1,198 @@
+//! The handle that programs hold.
+//!
+//! The engine, behind one lock, does all writing and publishes each new state as an immutable value. Reads
+//! and the status use only that value, so they take no lock and never wait for a sync or a compaction.
+
+mod commit;
+pub(crate) mod hooks;
+mod machines;
+mod setup;
+mod snapshot;
+mod status;
+mod upkeep;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde::de::DeserializeOwned;
+
+pub use self::machines::{Holder, Mark};
+pub use self::setup::{Joined, Settings, Setup};
+pub use self::snapshot::Snapshot;
+pub(crate) use self::snapshot::{Detached, absent};
+pub use self::status::{Days, Machine, MachineState, MachineStatus, Space, Status};
+use crate::cached::{CacheDir, Cached};
+use crate::engine::{Engine, Survey, Written};
+use crate::error::{ErrorKind, Result};
+use crate::folder::Folder;
+use crate::host::Host;
+use crate::objects::Objects;
+use crate::tree::View;
+
+/// One machine's handle on a store. It is cheap to clone, and may be shared between threads.
+///
+/// A write is durable when its call returns. What other machines wrote shows after [`Store::catch_up`].
+/// Dropping the last clone publishes what is left to publish, and lets another process open the store.
+#[derive(Clone)]
+pub struct Store {
+    /// Comes first so that a background thread ends before the engine closes.
+    keeper: Option<Arc<dyn Send + Sync>>,
+    inner: Arc<Inner>,
+}
+
+struct Inner {
+    engine: Mutex<Engine>,
+    published: ArcSwap<Published>,
+    queue: commit::Queue,
+    /// Held through a compaction, whose long steps run outside the engine's lock.
+    compacting: Mutex<()>,
+    /// Signalled for each new state.
+    changed: (Mutex<()>, Condvar),
+}
+
+/// What stays the same for as long as the machine keeps its id.
+pub(crate) struct Shared {
+    pub host: Host,
+    pub folder: Folder,
+    pub objects: Objects,
+    /// The private directory of this id, within the store's `state`.
+    pub state: PathBuf,
+    /// The store's disposable directory.
+    pub cache: PathBuf,
+    pub settings: Settings,
+}
+
+impl Shared {
+    pub fn new(setup: &Setup, me: leaflog_format::MachineId) -> Self {
+        let Setup { host, folder, state, cache, settings } = setup.clone();
+        let (folder, state) = (Folder::new(host.fs.clone(), &folder, me), state.join(me.to_string()));
+        let objects = Objects::new(host.clone(), folder.clone(), state.clone()).with_sizes(settings.objects);
+        Self { host, folder, objects, state, cache, settings }
+    }
+
+    pub fn cache_dir(&self) -> CacheDir {
+        CacheDir::new(self.host.fs.clone(), &self.cache)
+    }
+
+    /// A private directory for temporary files. It may not exist yet, and is emptied at each start.
+    pub fn scratch(&self) -> PathBuf {
+        self.state.join("scratch")
+    }
+}
+
+/// One state of the store.
+pub(crate) struct Published {
+    pub shared: Arc<Shared>,
+    pub cached: Cached,
+    /// What the last pass found in the folder.
+    pub survey: Arc<Survey>,
+    /// How far this machine's own files go.
+    pub written: Written,
+}
+
+impl Published {
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.cached, &self.shared.objects)
+    }
+}
+
+impl Store {
+    fn new(engine: Engine) -> Self {
+        let published = ArcSwap::from_pointee(engine.published());
+        let (queue, compacting, changed) = Default::default();
+        Self {
+            keeper: None,
+            inner: Arc::new(Inner { engine: Mutex::new(engine), published, queue, compacting, changed }),
+        }
+    }
+
+    /// This handle and its clones hold `keeper`, and drop it before the store closes.
+    pub(crate) fn keeping(mut self, keeper: Arc<dyn Send + Sync>) -> Self {
+        self.keeper = Some(keeper);
+        self
+    }
+
+    /// It is replaced when a twin makes this machine take a new id, so do not keep it for long.
+    pub(crate) fn shared(&self) -> Arc<Shared> {
+        self.inner.published.load().shared.clone()
+    }
+
+    pub(crate) fn published(&self) -> Arc<Published> {
+        self.inner.published.load_full()
+    }
+
+    /// Returns once the state is no longer `seen`, or after `timeout`.
+    pub(crate) fn wait_for_change(&self, seen: &Arc<Published>, timeout: Duration) {
+        let (lock, changed) = &self.inner.changed;
+        changed.wait_while_for(
+            &mut lock.lock(),
+            |()| Arc::ptr_eq(&self.inner.published.load(), seen),
+            timeout,
+        );
+    }
+
+    fn publish(&self, engine: &Engine) {
+        self.inner.published.store(Arc::new(engine.published()));
+        let _no_waiter_is_between_looking_and_sleeping = self.inner.changed.0.lock();
+        self.inner.changed.1.notify_all();
+    }
+
+    /// Runs one step of the engine, and publishes its state. A damaged cache is rebuilt, and the step repeated.
+    pub(crate) fn with_engine<T>(&self, mut step: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
+        let mut engine = self.inner.engine.lock();
+        let done = match step(&mut engine) {
+            Err(error) if error.kind() == ErrorKind::Cache => {
+                engine.rebuild_cache().and_then(|()| step(&mut engine))
+            }
+            done => done,
+        };
+        self.publish(&engine);
+        MutexGuard::unlock_fair(engine);
+        done
+    }
+
+    /// Reads the present state. A damaged cache is rebuilt, and `read` is called again.
+    #[inline]
+    pub(crate) fn with_published<T>(&self, mut read: impl FnMut(&Published) -> Result<T>) -> Result<T> {
+        let published = self.inner.published.load();
+        match read(&published) {
+            Err(error) if error.kind() == ErrorKind::Cache => read(&*self.rebuilt(&published)?),
+            done => done,
+        }
+    }
+
+    /// The state after the damage that a reader of `damaged` met has been mended.
+    pub(crate) fn rebuilt(&self, damaged: &Published) -> Result<Arc<Published>> {
+        let rebuilds = damaged.survey.rebuilds;
+        self.with_engine(
+            |engine| if engine.rebuilds() == rebuilds { engine.rebuild_cache() } else { Ok(()) },
+        )?;
+        self.catch_up()?;
+        Ok(self.published())
+    }
+
+    /// Reads the tree as it is now, the reserved part too.
+    pub(crate) fn read<T>(&self, mut read: impl FnMut(&View) -> Result<T>) -> Result<T> {
+        self.with_published(|published| read(&published.view()))
+    }
+
+    /// Whether everything that any machine has announced is verified here, as of the last [`Store::catch_up`].
+    pub fn is_complete(&self) -> bool {
+        self.inner.published.load().survey.complete
+    }
+
+    /// The value at `path`, as [`Snapshot::get`] gives it.
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        self.with_published(|published| snapshot::get(&published.view(), path, || published.survey.complete))
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let folder = &self.shared().folder;
+        f.debug_struct("Store").field("folder", &folder.root()).field("machine", &folder.me()).finish()
+    }
+}

@@ -1,0 +1,250 @@
+//! What has arrived, what has not and why, and who holds this machine's writes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use leaflog_format::{Day, MachineId, Period};
+use serde::{Deserialize, Serialize};
+
+use super::{Mark, Published, Store, hooks};
+use crate::engine::{Known, space};
+use crate::error::Result;
+use crate::problem::Problem;
+
+/// A clock that is ahead by more than this is named.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(3600);
+
+/// The state of a store on this machine, as of the last [`Store::catch_up`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The synced folder.
+    pub folder: String,
+    /// This machine.
+    pub machine: Machine,
+    /// Whether everything that any machine has announced is verified here.
+    pub complete: bool,
+    /// Every machine, this one included.
+    pub machines: Vec<MachineStatus>,
+    /// What this machine's own files take.
+    pub space: Space,
+    /// What else a person should know.
+    pub warnings: Vec<String>,
+}
+
+/// A writer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The name of its directory.
+    pub id: String,
+    /// What people call it.
+    pub name: String,
+}
+
+/// How much of one machine's files is verified here.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MachineStatus {
+    /// The name of its directory.
+    pub id: String,
+    /// What people call it.
+    pub name: String,
+    /// The worst of its files.
+    pub state: MachineState,
+    /// All that it had written by this time (RFC 3339, by its own clock) is here. Newer writes may exist.
+    pub complete_up_to: Option<String>,
+    /// Its days with writes.
+    pub days: Days,
+    /// Whether it has verified all that this machine has written.
+    pub holds_my_writes: bool,
+    /// Whether it is a home on this computer.
+    pub same_host: bool,
+    /// Whether it is no longer awaited.
+    pub retired: bool,
+    /// Each file that is not verified.
+    pub problems: Vec<Problem>,
+}
+
+/// How a machine's files stand here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MachineState {
+    /// All that has been announced of it is verified.
+    Complete,
+    /// Some of its files are on their way.
+    Pending,
+    /// One of its files is wrong, and waiting is not expected to mend it.
+    Damaged,
+    /// It needs a newer Leaflog, and is not read.
+    Unsupported,
+}
+
+impl fmt::Display for MachineState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            MachineState::Complete => "complete",
+            MachineState::Pending => "pending",
+            MachineState::Damaged => "damaged",
+            MachineState::Unsupported => "unsupported",
+        })
+    }
+}
+
+/// Counts of a machine's days.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Days {
+    /// Those whose files are all verified.
+    pub verified: u32,
+    /// The others.
+    pub pending: u32,
+}
+
+/// The bytes of this machine's files. Within a log they are shared out by the count of records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Space {
+    /// Those that are needed.
+    pub live_bytes: u64,
+    /// Those that are garbage: the sum of the four below.
+    pub reclaimable_bytes: u64,
+    /// Garbage that the history window still holds.
+    pub history_bytes: u64,
+    /// Garbage that waits for the open day to be sealed.
+    pub awaiting_seal_bytes: u64,
+    /// Replaced files that wait for another machine to acknowledge their successors.
+    pub awaiting_peers_bytes: u64,
+    /// Garbage that nothing holds. It goes once its log has enough of it.
+    pub due_bytes: u64,
+}
+
+/// One machine's days, for a calendar.
+#[derive(Serialize)]
+pub(crate) struct Calendar {
+    machine: MachineId,
+    days: Vec<CalendarDay>,
+}
+
+#[derive(Serialize)]
+struct CalendarDay {
+    day: Day,
+    state: &'static str,
+}
+
+impl Store {
+    /// What has arrived, as of the last [`Store::catch_up`]. It does not touch the folder.
+    pub fn status(&self) -> Result<Status> {
+        self.with_published(|now| {
+            let (me, mark) = (now.shared.folder.me(), now.mark());
+            let mut status = Status {
+                folder: now.shared.folder.root().display().to_string(),
+                machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
+                complete: now.survey.complete,
+                machines: now
+                    .survey
+                    .machines
+                    .iter()
+                    .map(|(&id, known)| machine_status(now, id, known, &mark))
+                    .collect(),
+                space: space(now)?,
+                warnings: warnings(now),
+            };
+            hooks::add_to_status(now, &mut status).map(|()| status)
+        })
+    }
+
+    /// Each machine's known days, each `verified`, `pending` or `damaged`.
+    pub(crate) fn calendar(&self) -> Result<Vec<Calendar>> {
+        self.with_published(|now| {
+            now.survey.machines.iter().map(|(&id, known)| calendar(now, id, known)).collect()
+        })
+    }
+
+    /// The directories in which news is expected: each machine's own, and its open and pending days.
+    pub(crate) fn watch_dirs(&self) -> Vec<PathBuf> {
+        let now = self.published();
+        now.survey.watched.iter().map(|dir| now.shared.folder.path(dir)).collect()
+    }
+}
+
+fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) -> MachineStatus {
+    let (is_me, holder, state) = (id == now.shared.folder.me(), now.holder(id, known, mark), known.state());
+    let up_to = if is_me && state == MachineState::Complete {
+        Some(now.shared.host.clock.now())
+    } else {
+        known.complete_up_to
+    };
+    let mut days = known.days;
+    days.verified += u32::from(is_me && now.written.day.is_some_and(|day| !known.open.contains_key(&day)));
+    MachineStatus {
+        id: holder.id,
+        name: if is_me { now.survey.name.clone() } else { holder.name },
+        state,
+        complete_up_to: up_to.map(|time| time.to_string()),
+        days,
+        holds_my_writes: is_me || holder.holds,
+        same_host: is_me || holder.same_host,
+        retired: known.retired.is_some(),
+        problems: if known.is_given_up() { Vec::new() } else { known.problems.clone() },
+    }
+}
+
+fn warnings(now: &Published) -> Vec<String> {
+    let (mut warnings, clock) = (now.survey.warnings.clone(), now.shared.host.clock.now());
+    warnings.extend(
+        now.written
+            .queued
+            .as_ref()
+            .map(|why| format!("writes are safe here, but not in the folder yet: {why}")),
+    );
+    for (&id, known) in &now.survey.machines {
+        let name = known.name(id);
+        if known.unsupported {
+            warnings.push(format!(
+                "{name} needs a newer Leaflog, so nothing of it is read; upgrade this machine"
+            ));
+        }
+        if known.has_written_since_retiring() {
+            warnings.push(format!("{name} is retired, but has written again; its writes are read as usual"));
+        }
+        if known.forked && !known.is_given_up() {
+            warnings.push(format!(
+                "{name} has two histories, so it has been cloned or restored; run `agent doctor` on each copy"
+            ));
+        }
+        if let (true, Some(first)) = (
+            known.retired.as_ref().is_some_and(|how| !how.twin) && known.is_given_up(),
+            known.problems.first(),
+        ) {
+            warnings.push(format!("{name} is retired, and its files that never came are given up ({first})"));
+        }
+        let ahead = known.latest_time.since(clock);
+        if ahead > CLOCK_TOLERANCE {
+            let (hours, seen) = (ahead.as_secs() / 3600, known.latest_time);
+            let by = if hours < 48 { format!("{hours} h") } else { format!("{} days", hours / 24) };
+            let whose = if id == now.shared.folder.me() { "its own present one" } else { "this machine's" };
+            warnings.push(format!("the clock of {name} has read {seen}, {by} ahead of {whose}; check the clocks, and no write is lost"));
+        }
+    }
+    warnings
+}
+
+fn calendar(now: &Published, machine: MachineId, known: &Known) -> Result<Calendar> {
+    let mut days = BTreeMap::new();
+    for row in now.cached.days_of(machine) {
+        let (day, taken) = row?;
+        days.insert(day, if taken.index.is_some() { "verified" } else { "pending" });
+    }
+    let own = now.written.day.filter(|_| machine == now.shared.folder.me());
+    days.extend(known.open.keys().copied().chain(own).map(|day| (day, "verified")));
+    for &day in &known.pending_days {
+        let dir = Period::Day(day).dir(machine);
+        let damaged = known.problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&dir));
+        days.insert(day, if damaged { "damaged" } else { "pending" });
+    }
+    Ok(Calendar { machine, days: days.into_iter().map(|(day, state)| CalendarDay { day, state }).collect() })
+}

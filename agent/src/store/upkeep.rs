@@ -1,0 +1,82 @@
+//! The steps that keep a store current. The service, or an app's background thread, calls them in a loop.
+
+use std::time::Duration;
+
+use super::{Store, hooks};
+use crate::engine::{Compaction, Effort, Pass, check_wants, compact};
+use crate::error::Result;
+use crate::problem::Problem;
+
+impl Store {
+    /// Reads and verifies what has arrived, and says whether anything had. It writes to the folder only to
+    /// publish again one of this machine's own files that has been removed or changed.
+    pub fn catch_up(&self) -> Result<bool> {
+        let mut changed = false;
+        loop {
+            // A long catch-up goes in steps, between which commits have their turn.
+            let Pass { news, unfinished } = self.with_engine(|engine| engine.pass())?;
+            changed |= news;
+            if !unfinished {
+                break;
+            }
+        }
+        if let Some(checked) = self.with_published(check_wants)? {
+            changed |= self.with_engine(|engine| engine.settle_wants(&checked))?;
+        }
+        Ok(changed)
+    }
+
+    /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.
+    pub fn sync(&self) -> Result<()> {
+        self.catch_up()?;
+        if self.with_engine(|engine| engine.scrub())? {
+            self.catch_up()?;
+        }
+        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go()))
+    }
+
+    /// Announces this machine's writes now, and not at the next [`Store::maintain`] or when the store closes.
+    ///
+    /// # Errors
+    ///
+    /// If the folder is missing or cannot be written. The writes are still safe here.
+    pub fn flush(&self) -> Result<()> {
+        self.with_engine(|engine| engine.announce(false))
+    }
+
+    /// Takes the steps that are due (announcing, sealing, compacting, packing), and says how soon to call it
+    /// again. Call it also after a write, and after a catch-up that found something.
+    pub fn maintain(&self) -> Result<Duration> {
+        let mut next = self.with_engine(|engine| engine.maintain())?;
+        if self.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
+            let _one_at_a_time = self.inner.compacting.lock();
+            compact(self, Effort::Due)?;
+            next = self.with_engine(|engine| engine.maintain())?;
+        }
+        Ok(next.min(hooks::maintain(self)?))
+    }
+
+    /// Seals the open day, and returns its date; `None` if no day is open.
+    pub fn seal(&self) -> Result<Option<String>> {
+        Ok(self.with_engine(|engine| engine.seal())?.map(|day| day.to_string()))
+    }
+
+    /// Takes every step of compaction that is due. With `discard_history` it ignores the history window and
+    /// the size thresholds, and seals as needed. It never skips a safety rule.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::ErrorKind::Damaged) if one of this machine's own files is: nothing is compacted over damage.
+    pub fn compact(&self, discard_history: bool) -> Result<Compaction> {
+        let _one_at_a_time = self.inner.compacting.lock();
+        self.sync()?;
+        let done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
+        hooks::after_compaction(self, discard_history).map(|()| done)
+    }
+
+    /// Has the status show what a closer look has found, until those files are verified again.
+    pub(crate) fn distrust(&self, problems: &[Problem]) -> Result<()> {
+        self.with_engine(|engine| engine.distrust(problems))?;
+        self.catch_up().map(drop)
+    }
+}

@@ -1,0 +1,137 @@
+//! What records mean: the merge, the JSON that it gives, and the records that an operation needs.
+//!
+//! Nothing here knows where records come from. The cache, the folder's indexes and a batch that is being
+//! planned are each a [`Source`], so one set of rules serves them all.
+
+mod list;
+mod plan;
+mod render;
+mod staged;
+mod view;
+
+use std::borrow::Cow;
+
+use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Version};
+
+pub use self::list::{Child, ListOptions};
+pub(crate) use self::plan::{Author, Plan, plan};
+pub(crate) use self::view::{Fate, Shown, Spot, View};
+use crate::error::Result;
+
+/// The log that holds a record, whatever its revision.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Origin {
+    pub machine: MachineId,
+    pub day: Day,
+    pub log: u32,
+}
+
+impl From<LogId> for Origin {
+    fn from(log: LogId) -> Self {
+        Self { machine: log.machine, day: log.day, log: log.number }
+    }
+}
+
+/// One record of a register.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cell<'a> {
+    pub kind: Kind,
+    pub version: Version,
+    pub hash: Hash,
+    pub replaced: Version,
+    pub origin: Origin,
+    pub value: Cow<'a, [u8]>,
+}
+
+impl<'a> Cell<'a> {
+    pub fn of(fact: &Fact<'a>, origin: Origin) -> Self {
+        let (record, payload) = (fact.record, fact.payload);
+        let (version, hash, replaced) = (record.version, record.hash, payload.replaced);
+        Self { kind: record.kind, version, hash, replaced, origin, value: payload.value.into() }
+    }
+
+    /// The highest rank wins the register.
+    pub fn rank(&self) -> (Version, Kind, Hash) {
+        (self.version, self.kind, self.hash)
+    }
+
+    /// A link's target or an entry's owner.
+    pub fn target(&self) -> Option<PathRef<'_>> {
+        self.kind.target(&self.value)
+    }
+
+    pub fn into_owned(self) -> Cell<'static> {
+        Cell { value: self.value.into_owned().into(), ..self }
+    }
+
+    fn borrowed(&self) -> Cell<'_> {
+        Cell { value: (*self.value).into(), ..*self }
+    }
+}
+
+/// The winners of a path's two registers. It has neither if only records beneath it are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Node<'a> {
+    pub content: Option<Cell<'a>>,
+    pub clear: Option<Cell<'a>>,
+}
+
+impl<'a> Node<'a> {
+    /// The register that records of this kind compete for.
+    pub fn register(&mut self, kind: Kind) -> &mut Option<Cell<'a>> {
+        if kind == Kind::Clear { &mut self.clear } else { &mut self.content }
+    }
+
+    /// Keeps `cell` if it beats its register's winner.
+    pub fn offer(&mut self, cell: Cell<'a>) {
+        let register = self.register(cell.kind);
+        if register.as_ref().is_none_or(|winner| winner.rank() < cell.rank()) {
+            *register = Some(cell);
+        }
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &Cell<'a>> {
+        self.content.iter().chain(&self.clear)
+    }
+
+    fn borrowed(&self) -> Node<'_> {
+        Node {
+            content: self.content.as_ref().map(Cell::borrowed),
+            clear: self.clear.as_ref().map(Cell::borrowed),
+        }
+    }
+}
+
+/// Which of a node's children, by the bytes of their keys.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyRange {
+    pub from: Vec<u8>,
+    /// Exclusive.
+    pub until: Option<Vec<u8>>,
+    pub reverse: bool,
+}
+
+impl KeyRange {
+    pub const ALL: &KeyRange = &KeyRange { from: Vec::new(), until: None, reverse: false };
+
+    pub fn contains(&self, key: &str) -> bool {
+        *self.from <= *key.as_bytes() && self.until.as_ref().is_none_or(|until| *key.as_bytes() < **until)
+    }
+}
+
+/// Children with their keys, in the order asked for.
+pub(crate) type Children<'a> = Box<dyn Iterator<Item = Result<(Cow<'a, str>, Node<'a>)>> + 'a>;
+
+/// A set of records, by path.
+pub(crate) trait Source {
+    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>>;
+
+    /// Each child that has a record at or beneath it, dead or alive.
+    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>>;
+
+    /// Whether a rewritten index of the entry's birth day does not list it.
+    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool>;
+
+    /// Paths that link to the entry or that it owns, and perhaps some that once did.
+    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>>;
+}

@@ -1,0 +1,428 @@
+//! Turns a batch's operations into records. A batch has one version, so only its net effect is written.
+
+use std::borrow::Cow;
+
+use leaflog_format::{
+    Addresses, Day, EntryName, Facts, Kind, MAX_DATA_BYTES, MAX_DEPTH, MAX_INLINE_BYTES, MAX_LOG_RECORDS,
+    MAX_PATH_BYTES, MachineId, NodePath, PathRef, Payload, Time, Version,
+};
+
+use super::staged::Staged;
+use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot, View};
+use crate::batch::{Batch, Op, Target};
+use crate::cached::keys;
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::{Doc, same_text};
+use crate::objects::{Objects, Stored};
+
+/// Who writes a batch, and when.
+#[derive(Clone, Copy)]
+pub(crate) struct Author {
+    pub machine: MachineId,
+    /// The day that will log it.
+    pub day: Day,
+    pub now: Time,
+    /// The highest stamp in any entry's name so far.
+    pub stamp: u64,
+}
+
+/// A batch whose operations have all applied.
+pub(crate) struct Plan<'a> {
+    staged: Staged<'a>,
+    objects: &'a Objects,
+    pub author: Author,
+    pub added: Vec<NodePath>,
+    removes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Put,
+    Patch,
+    Merge,
+}
+
+/// A path as the batch finds it so far.
+struct At<'a> {
+    parent: Spot,
+    spot: Spot,
+    node: Node<'a>,
+    /// Whether nothing is known at or beneath it, which saves looking.
+    fresh: bool,
+}
+
+/// Applies `batch` to the tree that `base` gives, in memory. `base` must know a node for every ancestor of a record.
+pub(crate) fn plan<'a>(
+    base: &'a dyn Source,
+    objects: &'a Objects,
+    batch: &'a Batch,
+    author: Author,
+) -> Result<Plan<'a>> {
+    let mut plan = Plan { staged: Staged::new(base), objects, author, added: Vec::new(), removes: false };
+    let several =
+        batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
+    for (number, op) in (1..).zip(&batch.ops) {
+        let applied = plan.apply(op, batch.allow_root);
+        applied.map_err(
+            |error| if several { error.within(format_args!("operation {number}")) } else { error },
+        )?;
+    }
+    Ok(plan)
+}
+
+impl<'a> Plan<'a> {
+    fn view(&self) -> View<'_> {
+        View::new(&self.staged, self.objects)
+    }
+
+    fn resolve(&self, target: &Target) -> Result<NodePath> {
+        let (number, rest) = match target {
+            Target::Path(path) => return Ok(path.clone()),
+            Target::Added(number, rest) => (number, rest),
+        };
+        let unknown =
+            || Error::invalid(format_args!("${number} names no earlier add of this batch; the first is $0"));
+        let mut path = self.added.get(*number).ok_or_else(unknown)?.clone();
+        path.push_pointer(rest)
+            .map_err(|why| Error::invalid(format_args!("${number}{rest} is not a path: {why}")))?;
+        Ok(path)
+    }
+
+    fn apply(&mut self, op: &'a Op, allow_root: bool) -> Result<()> {
+        let (Op::Put(target, _)
+        | Op::Patch(target, _)
+        | Op::Merge(target, _)
+        | Op::Remove(target)
+        | Op::Add { under: target, .. }
+        | Op::Test(target, _)
+        | Op::IfMatch(target, _)) = op;
+        let mut path = self.resolve(target)?;
+        if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {
+            return Err(Error::refused(
+                "this would replace or remove everything; add --force if you mean it",
+            ));
+        }
+        let (doc, mode) = match op {
+            Op::Put(_, doc) => (doc, Mode::Put),
+            Op::Patch(_, doc) => (doc, Mode::Patch),
+            Op::Merge(_, doc) => (doc, Mode::Merge),
+            Op::Add { doc, owner, .. } => return self.add(path, doc, owner.as_ref()),
+            Op::Test(_, wanted) => return self.test(path.as_ref(), wanted.as_ref()),
+            Op::IfMatch(_, tag) => return self.if_match(path.as_ref(), tag),
+            Op::Remove(_) => {
+                let Some(parent) = self.make_ancestors(path.as_ref(), true)? else { return Ok(()) };
+                let at = self.enter(&parent, path.as_ref(), false)?;
+                return self.remove(path.as_ref(), at);
+            }
+        };
+        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
+        let at = self.enter(&parent, path.as_ref(), false)?;
+        self.write(&mut path, at, doc, mode, mode != Mode::Merge)
+    }
+
+    fn test(&self, path: PathRef, wanted: Option<&Doc>) -> Result<()> {
+        let view = self.view();
+        let why = match (view.read(path)?.1, wanted) {
+            (Shown::Absent, None) => return Ok(()),
+            (Shown::Absent, Some(_)) => "has no value",
+            (_, None) => "already has a value",
+            (_, Some(wanted)) if view.doc(path)?.is_some_and(|found| found.same(wanted)) => return Ok(()),
+            (_, Some(_)) => "has another value",
+        };
+        Err(unmet(path, why))
+    }
+
+    fn if_match(&self, path: PathRef, tag: &str) -> Result<()> {
+        match self.view().etag(path)? {
+            Some(found) if tag == "*" || tag == found => Ok(()),
+            Some(_) => Err(unmet(path, "has changed since that tag")),
+            None => Err(unmet(path, "has no value")),
+        }
+    }
+
+    fn enter(&self, parent: &Spot, path: PathRef, fresh: bool) -> Result<At<'a>> {
+        if !path.is_within_limits() {
+            let limits = format_args!("a path may have {MAX_DEPTH} keys and {MAX_PATH_BYTES} bytes");
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format_args!("{limits}; use shorter keys or less nesting"),
+            ));
+        }
+        let node = if fresh { None } else { self.staged.get(path)? };
+        let (fresh, node) = (node.is_none() && !path.is_root(), node.unwrap_or_default());
+        Ok(At { parent: *parent, spot: self.view().step(parent, path, &node)?, node, fresh })
+    }
+
+    fn shown(&self, path: PathRef, at: &At<'a>) -> Result<Shown<'a>> {
+        if at.fresh { Ok(Shown::Absent) } else { self.view().shown(path, &at.spot, at.node.clone()) }
+    }
+
+    /// Makes each ancestor an object, and returns the parent's spot. If `removing`, stops at one that is absent.
+    fn make_ancestors(&mut self, path: PathRef, removing: bool) -> Result<Option<Spot>> {
+        let mut spot = Spot::default();
+        for ancestor in path.parent().into_iter().flat_map(PathRef::descent) {
+            let mut at = self.enter(&spot, ancestor, false)?;
+            match self.shown(ancestor, &at)? {
+                Shown::Leaf(_) => {
+                    let advice = "remove it, or put an object there, first";
+                    return Err(Error::refused(format_args!(
+                        "{ancestor} is a value, so nothing lies beneath it; {advice}"
+                    )));
+                }
+                Shown::Absent if removing => return Ok(None),
+                _ => self.make_object(ancestor, &mut at)?,
+            }
+            spot = at.spot;
+        }
+        Ok(Some(spot))
+    }
+
+    fn emit(&mut self, path: PathRef, at: &mut At<'a>, kind: Kind, value: Cow<'a, [u8]>) -> Result<()> {
+        let mut replaced = at.node.register(kind).as_ref().map_or(Version(0), Cell::committed_version);
+        let mut floor = replaced;
+        if matches!(kind, Kind::Clear | Kind::Tombstone) {
+            self.removes = true;
+            self.view().walk(&mut path.to_path(), &at.node, &mut |_, node| {
+                replaced = node.cells().map(Cell::committed_version).fold(replaced, Version::max);
+                Ok(())
+            })?;
+            floor = if kind == Kind::Clear { replaced } else { floor };
+        }
+        // A staged clear has a floor of its own, above all the clears that it hides here.
+        floor = floor.max(if at.spot.cleared < Version::LIMIT { at.spot.cleared } else { floor });
+        self.staged.stage(path, &mut at.node, (kind, value), replaced, floor);
+        Ok(())
+    }
+
+    fn make_object(&mut self, path: PathRef, at: &mut At<'a>) -> Result<()> {
+        if path.entry_name().is_some() {
+            return must_show(path, at.spot.fate);
+        }
+        match at.spot.live(&at.node).map(|cell| cell.kind.is_leaf()) {
+            Some(false) => return Ok(()),
+            None if path.is_root() => return Ok(()),
+            Some(true) if self.hides_anything(path, &at.spot)? => {
+                self.emit(path, at, Kind::Clear, Cow::default())?
+            }
+            _ => {}
+        }
+        self.emit(path, at, Kind::Object, Cow::default())?;
+        at.spot = self.view().step(&at.parent, path, &at.node)?;
+        Ok(())
+    }
+
+    /// Whether any live record lies beneath `path`.
+    fn hides_anything(&self, path: PathRef, spot: &Spot) -> Result<bool> {
+        for child in self.staged.children(path, KeyRange::ALL)? {
+            let (key, node) = child?;
+            let child = path.child(&key);
+            let spot = self.view().step(spot, child.as_ref(), &node)?;
+            if spot.live(&node).is_some() || self.hides_anything(child.as_ref(), &spot)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn remove(&mut self, path: PathRef, mut at: At<'a>) -> Result<()> {
+        if self.shown(path, &at)? == Shown::Absent {
+            return Ok(());
+        }
+        self.emit(
+            path,
+            &mut at,
+            if path.entry_name().is_some() { Kind::Tombstone } else { Kind::Clear },
+            Cow::default(),
+        )
+    }
+
+    /// The path of an entry that shows.
+    fn entry(&self, target: &Target) -> Result<NodePath> {
+        let path = self.resolve(target)?;
+        if path.as_ref().entry_name().is_none() {
+            return Err(Error::refused(format_args!(
+                "{path} is not an entry; links and owners name what `add` made"
+            )));
+        }
+        must_show(path.as_ref(), self.view().locate(path.as_ref())?.0.fate).map(|()| path)
+    }
+
+    fn add(&mut self, mut path: NodePath, doc: &'a Doc, owner: Option<&Target>) -> Result<()> {
+        if !matches!(doc, Doc::Object(_)) {
+            return Err(Error::invalid(
+                "an entry is always an object; put the value under a key, as in {\"value\": 1}",
+            ));
+        }
+        let Author { machine, day, now, stamp } = &mut self.author;
+        *stamp = now.0.max(stamp.saturating_add(1));
+        path.push(&EntryName::new(*stamp, *day, *machine).text(path.as_ref().address().id()));
+        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
+        let owner = owner.map(|owner| self.entry(owner)).transpose()?;
+        let mut at = self.enter(&parent, path.as_ref(), false)?;
+        self.emit(
+            path.as_ref(),
+            &mut at,
+            Kind::Entry,
+            owner.map(|owner| owner.as_ref().bytes().to_vec()).unwrap_or_default().into(),
+        )?;
+        at.spot = self.view().step(&parent, path.as_ref(), &at.node)?;
+        self.added.push(path.clone());
+        self.write(&mut path, at, doc, Mode::Put, false)
+    }
+
+    /// `named` is whether the user named this very path, which writes a leaf even if it is the same.
+    fn write(
+        &mut self,
+        path: &mut NodePath,
+        mut at: At<'a>,
+        doc: &'a Doc,
+        mode: Mode,
+        named: bool,
+    ) -> Result<()> {
+        let Doc::Object(fields) = doc else {
+            return self.write_leaf(path.as_ref(), at, doc, named || mode == Mode::Patch);
+        };
+        let only_implied = !at.fresh && at.spot.live(&at.node).is_none() && !path.as_ref().is_root();
+        if only_implied
+            && mode != Mode::Patch
+            && self.view().doc(path.as_ref())?.is_some_and(|old| old.same(doc))
+        {
+            return Ok(());
+        }
+        self.make_object(path.as_ref(), &mut at)?;
+        let mut dropped: Vec<String> = Vec::new();
+        if mode == Mode::Put && !at.fresh {
+            for child in self.view().children(path.as_ref(), &at.spot, KeyRange::ALL)? {
+                dropped.extend(Some(child?.key).filter(|key| doc.field(key).is_none()).map(Cow::into_owned));
+            }
+        }
+        for (key, value) in fields {
+            if mode == Mode::Patch && value.is_null() {
+                dropped.push(key.clone());
+                continue;
+            }
+            path.push(key);
+            let child = self.enter(&at.spot, path.as_ref(), at.fresh)?;
+            self.write(path, child, value, mode, false)?;
+            path.pop();
+        }
+        // Last, because a cascade may kill a sibling that was just written.
+        dropped.iter().map(|key| path.child(key)).try_for_each(|child| {
+            let child_at = self.enter(&at.spot, child.as_ref(), false)?;
+            self.remove(child.as_ref(), child_at)
+        })
+    }
+
+    fn write_leaf(&mut self, path: PathRef, mut at: At<'a>, doc: &'a Doc, always: bool) -> Result<()> {
+        if path.is_root() || path.entry_name().is_some() {
+            let what = if path.is_root() { "the root" } else { "an entry" };
+            return Err(Error::refused(format_args!(
+                "{path} is {what}, so it stays an object; write to a key in it"
+            )));
+        }
+        let (kind, value) = self.leaf(doc)?;
+        match self.shown(path, &at)? {
+            Shown::Leaf(old) if !always && self.is_same(&old, doc)? => return Ok(()),
+            Shown::Object => self.emit(path, &mut at, Kind::Clear, Cow::default())?,
+            _ => {}
+        }
+        self.emit(path, &mut at, kind, value)
+    }
+
+    fn leaf(&self, doc: &'a Doc) -> Result<(Kind, Cow<'a, [u8]>)> {
+        Ok(match doc {
+            Doc::Link(entry) => {
+                (Kind::Link, self.entry(&Target::parse(entry)?)?.as_ref().bytes().to_vec().into())
+            }
+            Doc::File(file) => (Kind::File, file.encode().into()),
+            Doc::Value(text) => (Kind::Value, text.as_bytes().into()),
+            Doc::Object(_) => (Kind::Object, Cow::default()),
+        })
+    }
+
+    fn is_same(&self, old: &Cell, new: &Doc) -> Result<bool> {
+        Ok(match (old.kind, new) {
+            (Kind::Value, Doc::Value(new)) => str::from_utf8(&old.value).is_ok_and(|old| same_text(old, new)),
+            // Content that cannot be read is written again, which heals it.
+            _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
+        })
+    }
+
+    /// The staged records that are still live at the end, and the version that they must be above.
+    fn net(&self) -> Result<(Vec<(PathRef<'_>, &Cell<'a>)>, Version)> {
+        let (view, mut net, mut floor) = (self.view(), Vec::new(), Version(0));
+        for (key, touched) in &self.staged.touched {
+            let path = keys::path(key);
+            let spot = if self.removes { view.locate(path)?.0 } else { Spot::default() };
+            for cell in touched.node.cells().filter(|cell| cell.is_staged()) {
+                let never_born = cell.kind == Kind::Tombstone && cell.replaced == Version(0);
+                if !never_born && !spot.makes_garbage(cell.kind, cell.version) {
+                    net.push((path, cell));
+                    floor = floor.max(touched.floor);
+                }
+            }
+        }
+        let bytes =
+            net.iter().map(|(path, cell)| 100 + path.bytes().len() + cell.value.len().min(MAX_INLINE_BYTES));
+        if net.len() > MAX_LOG_RECORDS as usize / 2 || bytes.sum::<usize>() > MAX_DATA_BYTES as usize / 2 {
+            let limits = format_args!(
+                "a batch may have {} fields and {} MiB",
+                MAX_LOG_RECORDS / 2,
+                MAX_DATA_BYTES >> 21
+            );
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format_args!("{limits}; split it, or use `agent import`"),
+            ));
+        }
+        Ok((net, floor))
+    }
+
+    /// How many records the batch takes.
+    pub fn records(&self) -> Result<usize> {
+        Ok(self.net()?.0.len())
+    }
+
+    /// The batch's records. Its large values are stored first, and stay for as long as `stored` holds them.
+    pub fn finish(&self, stored: &mut Vec<Stored>) -> Result<Facts> {
+        let (net, floor) = self.net()?;
+        let Author { machine, now, .. } = self.author;
+        let exhausted = || {
+            Error::refused("the clock, or that of an earlier write here, is past the year 3000; set it right")
+        };
+        let version = Version::next(now, floor, machine).ok_or_else(exhausted)?;
+        let (mut facts, mut addresses) = (Facts::default(), Addresses::default());
+        for (path, cell) in net {
+            let mut payload =
+                Payload { kind: cell.kind, wall: now, replaced: cell.replaced, path, value: &cell.value };
+            let mut reference = Vec::new();
+            if cell.value.len() > MAX_INLINE_BYTES {
+                let large = self.objects.store(&mut &*cell.value)?;
+                large.blob.write(&mut reference);
+                stored.push(large);
+                payload = Payload { kind: Kind::Large, value: &reference, ..payload };
+            }
+            facts.write(&mut addresses, version, payload);
+        }
+        Ok(facts)
+    }
+}
+
+fn unmet(path: PathRef, why: &str) -> Error {
+    Error::new(
+        ErrorKind::Condition,
+        format_args!("{path} {why}, so nothing was written; read it and try again"),
+    )
+}
+
+fn must_show(entry: PathRef, fate: Fate) -> Result<()> {
+    match fate {
+        Fate::Shows => Ok(()),
+        Fate::Pending => {
+            Err(Error::refused(format_args!("the entry {entry} has not arrived here; run `agent wait`")))
+        }
+        Fate::Dead => Err(Error::refused(format_args!(
+            "the entry {entry} is deleted, which is final; `agent restore` can bring it back under a new name"
+        ))),
+    }
+}

@@ -1,0 +1,142 @@
+//! What shows, as JSON text or as a [`Doc`].
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use leaflog_format::{FileRef, Hash, Kind, NodePath, PathRef};
+
+use super::view::ShownChild;
+use super::{Cell, KeyRange, Shown, Spot, View};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::{self, Doc};
+
+impl Error {
+    /// The caller's writer or callback failed.
+    pub(crate) fn output(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, format_args!("cannot write the output: {error}"))
+    }
+}
+
+impl<'a> View<'a> {
+    /// A leaf as a document. A large value is fetched from its writer's objects.
+    pub fn leaf_doc(&self, cell: &Cell) -> Result<Doc> {
+        let damaged =
+            || Error::new(ErrorKind::Damaged, "a stored value is not well formed; run `agent verify`");
+        let text = match (cell.kind, cell.kind.blob(&cell.value)) {
+            (Kind::Link, _) => return Ok(Doc::Link(PathRef::trusted(&cell.value).to_string())),
+            (Kind::File, _) => return FileRef::decode(&cell.value).map(Doc::File).map_err(|_| damaged()),
+            (_, Some(blob)) => self.objects.read(cell.origin.machine, &blob)?,
+            (_, None) => cell.value.to_vec(),
+        };
+        String::from_utf8(text).map(Doc::Value).map_err(|_| damaged())
+    }
+
+    /// A leaf as JSON text.
+    #[inline]
+    pub fn leaf_text<'c>(&self, cell: &'c Cell) -> Result<Cow<'c, [u8]>> {
+        Ok(match cell.kind {
+            Kind::Value => (*cell.value).into(),
+            _ => match self.leaf_doc(cell)? {
+                Doc::Value(text) => text.into_bytes().into(),
+                other => other.to_json().into_owned().into_bytes().into(),
+            },
+        })
+    }
+
+    /// All that shows at `path`, in memory.
+    pub fn doc(&self, path: PathRef) -> Result<Option<Doc>> {
+        let (spot, shown) = self.read(path)?;
+        self.doc_at(path, &spot, &shown)
+    }
+
+    fn doc_at(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Option<Doc>> {
+        let field = |child: Result<ShownChild>| {
+            let child = child?;
+            let doc = self.doc_at(path.child(&child.key).as_ref(), &child.spot, &child.shown)?;
+            Ok(doc.map(|doc| (child.key.into_owned(), doc)))
+        };
+        Ok(match shown {
+            Shown::Absent => None,
+            Shown::Leaf(cell) => Some(self.leaf_doc(cell)?),
+            Shown::Object => {
+                let fields =
+                    self.children(path, spot, KeyRange::ALL)?.map(field).filter_map(Result::transpose);
+                Some(Doc::Object(fields.collect::<Result<_>>()?))
+            }
+        })
+    }
+
+    /// Whether the object at `path` prints inside `{"$literal": ...}`.
+    pub fn is_wrapped(&self, path: PathRef, spot: &Spot) -> Result<bool> {
+        let mut children = self.children(path, spot, KeyRange::ALL)?;
+        match children.next().transpose()? {
+            Some(first) if children.next().transpose()?.is_none() => self.would_mislead_alone(&first),
+            _ => Ok(false),
+        }
+    }
+
+    fn would_mislead_alone(&self, child: &ShownChild) -> Result<bool> {
+        let first_byte = match &child.shown {
+            _ if !child.key.starts_with('$') => None,
+            Shown::Leaf(cell) => self.leaf_text(cell)?.first().copied(),
+            _ => Some(b'{'),
+        };
+        Ok(first_byte.is_some_and(|first| json::needs_wrapping(&child.key, first)))
+    }
+
+    /// Streams what shows at `path`; nothing if it is absent.
+    pub fn write<W: Write + ?Sized>(
+        &self,
+        path: PathRef,
+        spot: &Spot,
+        shown: &Shown,
+        to: &mut W,
+    ) -> Result<()> {
+        match shown {
+            Shown::Absent => Ok(()),
+            Shown::Leaf(cell) => to.write_all(&self.leaf_text(cell)?).map_err(Error::output),
+            Shown::Object => self.write_object(&mut path.to_path(), spot, to),
+        }
+    }
+
+    fn write_object<W: Write + ?Sized>(&self, path: &mut NodePath, spot: &Spot, to: &mut W) -> Result<()> {
+        let mut children = self.children(path.as_ref(), spot, KeyRange::ALL)?.peekable();
+        let Some(first) = children.next().transpose()? else {
+            return to.write_all(b"{}").map_err(Error::output);
+        };
+        let wrapped = self.would_mislead_alone(&first)? && children.peek().is_none();
+        let mut lead: &[u8] = if wrapped { b"{\"$literal\":{" } else { b"{" };
+        for child in std::iter::once(Ok(first)).chain(children) {
+            let child = child?;
+            let mut write_key = || {
+                to.write_all(std::mem::replace(&mut lead, b","))?;
+                serde_json::to_writer(&mut *to, &*child.key)?;
+                to.write_all(b":")
+            };
+            write_key().map_err(Error::output)?;
+            if let Shown::Leaf(cell) = &child.shown {
+                to.write_all(&self.leaf_text(cell)?).map_err(Error::output)?;
+            } else {
+                path.push(&child.key);
+                self.write_object(path, &child.spot, to)?;
+                path.pop();
+            }
+        }
+        to.write_all(if wrapped { b"}}" } else { b"}" }).map_err(Error::output)
+    }
+
+    /// The text of what shows at `path`, in memory; empty if it is absent.
+    pub fn text(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Vec<u8>> {
+        let mut text = Vec::with_capacity(if matches!(shown, Shown::Object) { 1024 } else { 0 });
+        self.write(path, spot, shown, &mut text).map(|()| text)
+    }
+
+    /// A hash of the text at `path`, which is the same on every machine that shows the same.
+    pub fn etag(&self, path: PathRef) -> Result<Option<String>> {
+        let (spot, shown) = self.read(path)?;
+        let mut hasher = io::BufWriter::new(blake3::Hasher::new());
+        self.write(path, &spot, &shown, &mut hasher)?;
+        hasher.flush().map_err(Error::output)?;
+        Ok((shown != Shown::Absent).then(|| Hash::from(hasher.get_ref().finalize()).to_string()))
+    }
+}

@@ -1,0 +1,103 @@
+//! The records of a batch that is being planned, laid over those that exist.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use leaflog_format::{EntryName, Kind, NodePath, PathRef, Version};
+
+use super::{Cell, Children, KeyRange, Node, Source};
+use crate::cached::keys;
+use crate::error::Result;
+
+/// A node that the batch has touched.
+pub(super) struct Touched<'a> {
+    pub node: Node<'a>,
+    /// The batch's version must be above this if it writes here.
+    pub floor: Version,
+}
+
+/// Staged records have versions from [`Version::LIMIT`] up, in the order of their staging.
+pub(super) struct Staged<'a> {
+    pub base: &'a dyn Source,
+    /// By [`keys::node`], which is the order in which a batch is logged.
+    pub touched: BTreeMap<Vec<u8>, Touched<'a>>,
+    count: u64,
+}
+
+impl Cell<'_> {
+    pub(super) fn is_staged(&self) -> bool {
+        self.version >= Version::LIMIT
+    }
+
+    /// The version, outside the batch, of this record or of the one that it stands over.
+    pub(super) fn committed_version(&self) -> Version {
+        if self.is_staged() { self.replaced } else { self.version }
+    }
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(base: &'a dyn Source) -> Self {
+        Self { base, touched: BTreeMap::new(), count: 0 }
+    }
+
+    pub fn get(&self, path: PathRef) -> Result<Option<Node<'a>>> {
+        match keys::with_node(path, |key| self.touched.get(key)) {
+            Some(touched) => Ok(Some(touched.node.clone())),
+            None => self.base.node(path),
+        }
+    }
+
+    /// Puts a record into `node`, which is what [`Staged::get`] gives for `path`.
+    pub fn stage(
+        &mut self,
+        path: PathRef,
+        node: &mut Node<'a>,
+        record: (Kind, Cow<'a, [u8]>),
+        replaced: Version,
+        floor: Version,
+    ) {
+        let ((kind, value), version) = (record, Version(Version::LIMIT.0 + self.count));
+        self.count += 1;
+        let (hash, origin) = Default::default();
+        *node.register(kind) = Some(Cell { kind, version, hash, replaced, origin, value });
+        let touched =
+            self.touched.entry(keys::node(path)).or_insert(Touched { node: Node::default(), floor });
+        *touched = Touched { node: node.clone(), floor: floor.max(touched.floor) };
+    }
+}
+
+impl Source for Staged<'_> {
+    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
+        match keys::with_node(path, |key| self.touched.get(key)) {
+            Some(touched) => Ok(Some(touched.node.borrowed())),
+            None => self.base.node(path),
+        }
+    }
+
+    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
+        assert!(!range.reverse, "planning reads forwards");
+        let (from, until) = keys::children(parent, range);
+        let over = self
+            .touched
+            .range(from..until)
+            .map(|(key, touched)| (keys::path(key).key(), touched.node.borrowed()));
+        let (mut over, mut under) = (over.peekable(), self.base.children(parent, range)?.peekable());
+        Ok(Box::new(std::iter::from_fn(move || {
+            let Some(&(key, _)) = over.peek() else { return under.next() };
+            under.next_if(|below| below.as_ref().map_or(true, |below| *below.0 < *key)).or_else(|| {
+                under.next_if(|below| below.as_ref().is_ok_and(|below| below.0 == key));
+                over.next().map(|(key, node)| Ok((key.into(), node)))
+            })
+        })))
+    }
+
+    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        self.base.is_gone(entry, name)
+    }
+
+    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        let points_here = |touched: &Touched| touched.node.cells().any(|cell| cell.target() == Some(entry));
+        let staged = self.touched.iter().filter(|(_, touched)| points_here(touched));
+        Ok(staged.map(|(key, _)| keys::path(key).to_path()).chain(self.base.referrers(entry)?).collect())
+    }
+}

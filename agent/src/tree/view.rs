@@ -1,0 +1,247 @@
+//! The merge: which records are live, which entries show, and what a reader sees at a path.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use leaflog_format::{Kind, NodePath, PathRef, Version};
+
+use super::{Cell, KeyRange, Node, Source};
+use crate::error::Result;
+use crate::objects::Objects;
+
+const REMEMBERED_OWNERS: usize = 1 << 16;
+
+/// How an entry stands. It is the worst of its own, its owner's and any enclosing entry's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fate {
+    #[default]
+    Shows,
+    /// A container has not arrived.
+    Pending,
+    Dead,
+}
+
+/// What a path inherits from itself and its ancestors. The default is that of the place above the root.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Spot {
+    /// The highest clear at or above the path.
+    pub cleared: Version,
+    /// That of the nearest entry at or above the path.
+    pub fate: Fate,
+    /// The highest version that whoever removed this place knew of in it.
+    pub remover_saw: Option<Version>,
+    /// Whether the path is an entry that is gone.
+    pub gone: bool,
+    inside_dead: bool,
+    /// Whether an ancestor is a live leaf.
+    hidden: bool,
+    is_leaf: bool,
+}
+
+impl Spot {
+    /// Whether a record at this path, which no other record of its register beats, can never matter again.
+    pub fn makes_garbage(&self, kind: Kind, version: Version) -> bool {
+        let dead =
+            if kind == Kind::Tombstone { self.gone || self.inside_dead } else { self.fate == Fate::Dead };
+        dead || version < self.cleared
+    }
+
+    /// The live content of the node at this path.
+    pub fn live<'n, 'a>(&self, node: &'n Node<'a>) -> Option<&'n Cell<'a>> {
+        node.content.as_ref().filter(|cell| self.fate != Fate::Dead && cell.version >= self.cleared)
+    }
+}
+
+/// What a reader sees at a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Shown<'a> {
+    Absent,
+    Leaf(Cell<'a>),
+    Object,
+}
+
+/// A child that shows.
+pub(crate) struct ShownChild<'a> {
+    pub key: Cow<'a, str>,
+    pub spot: Spot,
+    pub shown: Shown<'a>,
+}
+
+/// The tree that a [`Source`] gives.
+pub(crate) struct View<'a> {
+    pub source: &'a dyn Source,
+    pub(super) objects: &'a Objects,
+    owners: RefCell<HashMap<NodePath, Fate>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(source: &'a dyn Source, objects: &'a Objects) -> Self {
+        Self { source, objects, owners: RefCell::default() }
+    }
+
+    /// Goes down from a parent's spot to that of its child at `path`.
+    #[inline]
+    pub fn step(&self, parent: &Spot, path: PathRef, node: &Node) -> Result<Spot> {
+        self.step_with(parent, path, node, &mut |owner| self.owner_fate(owner))
+    }
+
+    #[inline]
+    fn step_with(
+        &self,
+        parent: &Spot,
+        path: PathRef,
+        node: &Node,
+        owner_fate: &mut dyn FnMut(PathRef) -> Result<Fate>,
+    ) -> Result<Spot> {
+        let (hidden, inside_dead) = (parent.hidden || parent.is_leaf, parent.fate == Fate::Dead);
+        let mut spot = Spot { hidden, inside_dead, gone: false, ..*parent };
+        if let Some(clear) = node.clear.as_ref().filter(|clear| clear.version > spot.cleared) {
+            spot.cleared = clear.version;
+            spot.remover_saw = if inside_dead { spot.remover_saw } else { Some(clear.replaced) };
+        }
+        if let Some(name) = path.entry_name() {
+            spot.gone = self.source.is_gone(path, name)?;
+            let own = match &node.content {
+                Some(cell) if cell.kind == Kind::Tombstone => {
+                    spot.remover_saw = Some(cell.replaced);
+                    Fate::Dead
+                }
+                _ if spot.gone => Fate::Dead,
+                None => Fate::Pending,
+                Some(container) if container.version < spot.cleared => Fate::Dead,
+                Some(container) => match container.target() {
+                    Some(owner) if !owner.contains(path) => owner_fate(owner)?,
+                    _ => Fate::Shows,
+                },
+            };
+            spot.fate = spot.fate.max(own);
+        }
+        spot.is_leaf = spot.live(node).is_some_and(|cell| cell.kind.is_leaf());
+        Ok(spot)
+    }
+
+    /// Goes down from the root.
+    pub fn locate(&self, path: PathRef) -> Result<(Spot, Node<'a>)> {
+        self.locate_with(path, &mut |owner| self.owner_fate(owner))
+    }
+
+    fn locate_with(
+        &self,
+        path: PathRef,
+        owner_fate: &mut dyn FnMut(PathRef) -> Result<Fate>,
+    ) -> Result<(Spot, Node<'a>)> {
+        let (mut spot, mut node) = Default::default();
+        for at in path.descent() {
+            node = self.source.node(at)?.unwrap_or_default();
+            spot = self.step_with(&spot, at, &node, owner_fate)?;
+        }
+        Ok((spot, node))
+    }
+
+    /// Chains of owners may be of any length, so they are followed with a list and not by recursion.
+    fn owner_fate(&self, owner: PathRef) -> Result<Fate> {
+        let (mut known, owner) = (self.owners.borrow_mut(), owner.to_path());
+        if let Some(&fate) = known.get(&owner) {
+            return Ok(fate);
+        }
+        if known.len() > REMEMBERED_OWNERS {
+            known.clear();
+        }
+        let (mut waiting, mut fate) = (vec![owner], Fate::Pending);
+        while let Some(entry) = waiting.pop() {
+            // No writer makes a circle of owners. If there is one, it ends here and stays pending.
+            known.insert(entry.clone(), Fate::Pending);
+            let mut unknown = None;
+            let mut look_up = |owner: PathRef| {
+                let found = known.get(&owner.to_path()).copied();
+                unknown = unknown.take().or_else(|| found.is_none().then(|| owner.to_path()));
+                Ok(found.unwrap_or(Fate::Pending))
+            };
+            fate = self.locate_with(entry.as_ref(), &mut look_up)?.0.fate;
+            match unknown {
+                Some(first) => waiting.extend([entry, first]),
+                None => drop(known.insert(entry, fate)),
+            }
+        }
+        Ok(fate)
+    }
+
+    /// What a reader sees at `path`, which has this spot and node.
+    pub fn shown<'n>(&self, path: PathRef, spot: &Spot, node: Node<'n>) -> Result<Shown<'n>> {
+        if spot.hidden || spot.fate != Fate::Shows {
+            return Ok(Shown::Absent);
+        }
+        Ok(match node.content.filter(|cell| cell.version >= spot.cleared) {
+            Some(cell) if cell.kind.is_leaf() => match cell.target() {
+                Some(entry) if self.owner_fate(entry)? != Fate::Shows => Shown::Absent,
+                _ => Shown::Leaf(cell),
+            },
+            None if !path.is_root()
+                && self.children(path, spot, KeyRange::ALL)?.next().transpose()?.is_none() =>
+            {
+                Shown::Absent
+            }
+            _ => Shown::Object,
+        })
+    }
+
+    /// What a reader sees at `path`.
+    pub fn read(&self, path: PathRef) -> Result<(Spot, Shown<'a>)> {
+        let (spot, node) = self.locate(path)?;
+        Ok((spot, self.shown(path, &spot, node)?))
+    }
+
+    /// The children that show beneath the path with this spot.
+    pub fn children<'v>(
+        &'v self,
+        parent: PathRef,
+        spot: &Spot,
+        range: &KeyRange,
+    ) -> Result<impl Iterator<Item = Result<ShownChild<'a>>> + use<'v, 'a>> {
+        let (mut path, parent_spot) = (parent.to_path(), *spot);
+        let mut show = move |key: Cow<'a, str>, node: Node<'a>| {
+            path.push(&key);
+            let found = self.step(&parent_spot, path.as_ref(), &node);
+            let found = found.and_then(|spot| Ok((spot, self.shown(path.as_ref(), &spot, node)?)));
+            path.pop();
+            found.map(|(spot, shown)| {
+                (!matches!(shown, Shown::Absent)).then_some(ShownChild { key, spot, shown })
+            })
+        };
+        let children = self.source.children(parent, range)?;
+        Ok(children.filter_map(move |child| child.and_then(|(key, node)| show(key, node)).transpose()))
+    }
+
+    /// The links that show and point at `entry`, and the entries that show and that it owns.
+    pub fn refs(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        let mut found = Vec::new();
+        for path in self.source.referrers(entry)? {
+            let (spot, node) = self.locate(path.as_ref())?;
+            let points_here = node.content.as_ref().and_then(Cell::target) == Some(entry);
+            if points_here && self.shown(path.as_ref(), &spot, node)? != Shown::Absent {
+                found.push(path);
+            }
+        }
+        found.sort_by(|a, b| a.keys().cmp(b.keys()));
+        found.dedup();
+        Ok(found)
+    }
+
+    /// Calls `visit` with every node at or beneath `path`, dead or alive, parents first.
+    pub fn walk(
+        &self,
+        path: &mut NodePath,
+        node: &Node,
+        visit: &mut dyn FnMut(PathRef, &Node) -> Result<()>,
+    ) -> Result<()> {
+        visit(path.as_ref(), node)?;
+        for child in self.source.children(path.as_ref(), KeyRange::ALL)? {
+            let (key, node) = child?;
+            path.push(&key);
+            self.walk(path, &node, visit)?;
+            path.pop();
+        }
+        Ok(())
+    }
+}
