@@ -27,9 +27,19 @@ pub use tree::{Child, ListOptions};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    use std::collections::BTreeMap;
+
     pub use leaflog_cache::Tuning;
+    use leaflog_format::{MachineId, Position};
 
     pub use crate::host::*;
     pub use crate::objects::ObjectSizes;
     pub use crate::store::{Joined, Settings, Setup};
+
+    /// How much of each machine's logs, its own included, is in a store's cache.
+    pub fn verified_positions(store: &crate::Store) -> BTreeMap<MachineId, Position> {
+        let now = store.published();
+        let others = now.survey.machines.iter().map(|(&id, known)| (id, known.verified.clone()));
+        others.chain([(now.shared.folder.me(), now.written.position())]).collect()
+    }
 }

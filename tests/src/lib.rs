@@ -1,5 +1,9 @@
 //! What Leaflog's tests share.
 
 pub mod host;
+pub mod logs;
 pub mod memfs;
 pub mod model;
+pub mod sim;
+pub mod tool;
+pub mod world;

@@ -1,0 +1,238 @@
+//! The invariants: those that hold after every step, and those that hold once everything is delivered.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog::ErrorKind;
+use leaflog::internals::verified_positions;
+use serde_json::{Value, json};
+
+use super::truth::is_entry_name;
+use super::{Sim, upkeep};
+use crate::logs::{abridge, log_of, records};
+use crate::model::{Fact, Model, Path, Record, pointer};
+use crate::world::{A, Delivery, tree};
+
+/// What a machine has shown since its cache was last lost or set back.
+#[derive(Default)]
+pub struct Memory {
+    /// Each leaf and entry that shows, with the lowest version that it can have.
+    shown: BTreeMap<Path, u64>,
+    /// The lowest version that each path may show from now on.
+    floors: BTreeMap<Path, u64>,
+    /// A damaged cache is dropped when the damage is met, which may be at any time.
+    pub has_bad_cache: bool,
+}
+
+impl Memory {
+    pub fn entries(&self) -> Vec<Path> {
+        self.shown.keys().filter(|path| path.last().is_some_and(|key| is_entry_name(key))).cloned().collect()
+    }
+
+    pub fn forget(&mut self) {
+        self.shown.clear();
+        self.floors.clear();
+    }
+}
+
+/// Calls `visit` with each leaf of a tree, and each entry.
+fn each_fact(value: &Value, path: &mut Path, visit: &mut dyn FnMut(&Path, &Value)) {
+    let fields = value.as_object().filter(|fields| !fields.keys().any(|key| key.starts_with('$')));
+    if fields.is_none() || path.last().is_some_and(|key| is_entry_name(key)) {
+        visit(path, value);
+    }
+    for (key, child) in fields.into_iter().flatten() {
+        path.push(key.clone());
+        each_fact(child, path, visit);
+        path.pop();
+    }
+}
+
+fn says(record: &Record, value: &Value) -> bool {
+    match &record.fact {
+        Fact::Value(written) => written == value,
+        Fact::Link(target) => json!({"$link": pointer(target)}) == *value,
+        Fact::Entry(_) => true,
+        Fact::Object | Fact::Tombstone | Fact::Clear => false,
+    }
+}
+
+impl Sim {
+    /// What a machine's cache has at a path. Absent must mean that it is complete, and pending that it is not.
+    pub(super) fn get(&mut self, machine: usize, path: &[String]) -> Option<Value> {
+        let read = self.world[machine].get::<Value>(&pointer(path));
+        let complete = self.world[machine].is_complete();
+        match read {
+            Ok(Some(mut value)) => {
+                abridge(&mut value);
+                return Some(value);
+            }
+            Ok(None) => assert!(complete, "an incomplete machine calls a path absent"),
+            // The bytes of a large value are read from the folder, which may have lost them again.
+            Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+                assert!(!complete || error.to_string().contains("/objects/"), "{error}");
+                self.counts.add("a pending read");
+            }
+            Err(error) => panic!("a read failed: {error:?}"),
+        }
+        None
+    }
+
+    /// The records that decide a machine's tree, if it calls itself complete.
+    pub(super) fn known_to(&self, machine: usize) -> Option<Vec<&Record>> {
+        let store = &self.world[machine];
+        (store.is_complete() && self.owed.is_empty())
+            .then(|| self.truth.covered_by(&verified_positions(store)))
+    }
+
+    pub(super) fn check(&mut self, machine: usize) {
+        for (version, count) in self.owed.drain(..) {
+            let logged = self.truth.records.iter().filter(|record| record.version == version).count();
+            assert!(
+                logged >= count,
+                "{logged} of the {count} acknowledged records at {version} are in a log"
+            );
+        }
+        let Some(tree) = self.get(machine, &[]) else { return };
+        // The read may have met a damaged cache, and the rebuild may have published files again.
+        self.observe(machine);
+        match self.known_to(machine) {
+            Some(known) => {
+                assert_eq!(
+                    tree,
+                    Model::new(known, is_entry_name).tree(),
+                    "a complete machine differs from the model"
+                );
+                self.counts.add("a complete machine held against the model");
+            }
+            None => assert_eq!(self.get(machine, &["never written".into()]), None),
+        }
+        self.check_forwards(machine, &tree);
+    }
+
+    /// Each leaf and entry of a tree, with the lowest and highest versions at which it was written.
+    fn sources(&self, tree: &Value) -> BTreeMap<Path, (u64, u64)> {
+        let mut sources = BTreeMap::new();
+        each_fact(tree, &mut Path::new(), &mut |path, value| {
+            let written =
+                self.truth.records.iter().filter(|record| record.path == *path && says(record, value));
+            let versions = written.map(|record| record.version);
+            let range = versions.clone().min().zip(versions.max());
+            sources.insert(
+                path.clone(),
+                range.unwrap_or_else(|| panic!("nobody wrote {value} at {}", pointer(path))),
+            );
+        });
+        sources
+    }
+
+    /// Nothing gives way to something older, goes without a cause, or returns after its deletion.
+    fn check_forwards(&mut self, machine: usize, tree: &Value) {
+        let sources = self.sources(tree);
+        let (memory, all) = (&mut self.memories[machine], &self.truth.records);
+        if memory.has_bad_cache {
+            memory.forget();
+        }
+        for (path, &version) in memory.shown.iter().filter(|(path, _)| !sources.contains_key(*path)) {
+            let is_leaf = |record: &Record| matches!(record.fact, Fact::Value(_) | Fact::Link(_));
+            let hides = |above: &Record| {
+                above.path.len() < path.len() && path.starts_with(&above.path) && is_leaf(above)
+            };
+            if all.iter().any(hides) {
+                continue;
+            }
+            let model = self.truth.model();
+            let stands = model.live(path).is_some_and(|record| record.version == version)
+                && model.read(path).is_some();
+            assert!(!stands, "{} has vanished", pointer(path));
+            memory.floors.insert(path.clone(), version + 1);
+        }
+        memory.shown.clear();
+        for (path, (lowest, highest)) in sources {
+            let floor = memory.floors.entry(path.clone()).or_default();
+            assert!(highest >= *floor, "{} has gone back to version {highest}", pointer(&path));
+            *floor = lowest.max(*floor);
+            memory.shown.insert(path, lowest);
+        }
+    }
+
+    /// A read without the cache gives only what was written, or says that it is pending.
+    pub(super) fn check_uncached(&mut self, machine: usize) {
+        match self.world[machine].snapshot_uncached().and_then(|snapshot| tree(&snapshot)) {
+            Ok(mut tree) => {
+                abridge(&mut tree);
+                self.sources(&tree);
+            }
+            Err(error) => {
+                assert!(matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged), "{error:?}")
+            }
+        }
+    }
+
+    /// Under one name, a log's bytes only grow.
+    pub(super) fn check_growth(&mut self, (name, bytes): &Delivery) {
+        let Some(new) = bytes.as_ref().filter(|_| log_of(name).is_some() && !self.faulty) else { return };
+        let old = self.grown.entry(name.clone()).or_default();
+        assert!(new.starts_with(old) || old.starts_with(new), "{name} has changed, and not by growing");
+        if new.len() > old.len() {
+            *old = new.clone();
+        }
+    }
+
+    /// Delivers everything, and holds all machines against the model. Sometimes it then has them collect.
+    pub(super) fn finish(&mut self) {
+        self.step += 1;
+        self.fetch_placeholders();
+        self.until_quiet(upkeep::sync);
+        self.check_agreement();
+        if !self.chance(3) {
+            return;
+        }
+        self.until_quiet(|sim, machine| {
+            sim.say(machine, "compacts, discarding history");
+            sim.world[machine].compact(true).expect("compact");
+        });
+        self.check_agreement();
+        let (model, mut seen) = (self.truth.model(), BTreeSet::new());
+        for record in records(&self.tool.held[&A]) {
+            let is_needed = match record.fact {
+                Fact::Clear => true,
+                Fact::Tombstone => false,
+                Fact::Entry(_) => !model.is_dead(&record.path),
+                _ => model.live(&record.path) == Some(&record),
+            };
+            assert!(
+                is_needed && seen.insert(record.rank()),
+                "garbage outlives a full collection: {record:?}"
+            );
+        }
+        self.counts.add("a full collection");
+    }
+
+    fn until_quiet(&mut self, work: super::Action) {
+        let machines = 0..self.world.machines.len();
+        for _ in 0..20 {
+            let mut changed = false;
+            for machine in machines.clone() {
+                self.say(machine, "gets everything");
+                changed |= self.tool.update(machine, &self.world[machine], "");
+                work(self, machine);
+                self.observe(machine);
+                self.check(machine);
+            }
+            if !changed && machines.clone().all(|machine| self.tool.due(machine, "").is_empty()) {
+                return;
+            }
+        }
+        panic!("the machines never stop writing to the folder");
+    }
+
+    fn check_agreement(&mut self) {
+        let mut agreed = self.world.agreed();
+        abridge(&mut agreed);
+        assert_eq!(
+            agreed,
+            self.truth.model().tree(),
+            "the machines agree with each other, but not with the model"
+        );
+    }
+}

@@ -1,0 +1,234 @@
+//! A deterministic simulator: the real engine on 2 to 5 disks in memory, with users, clocks, a sync tool and
+//! mishaps all drawn from one seed.
+//!
+//! Each step takes one of [`ACTIONS`] on one machine, and then checks the invariants there. To play something
+//! new, write a `fn(&mut Sim, usize)` and list it. Whatever it logs reaches the model by itself.
+
+mod carry;
+mod checks;
+mod mishaps;
+mod truth;
+mod upkeep;
+mod users;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use fastrand::Rng;
+use leaflog::internals::{Clock, Settings, Tuning};
+
+use self::checks::Memory;
+use self::truth::Truth;
+use crate::host::{DAY, HOUR, ManualClock};
+use crate::logs::log_of;
+use crate::memfs::Bytes;
+use crate::model::Path;
+use crate::tool::Tool;
+use crate::world::World;
+
+type Action = fn(&mut Sim, usize);
+
+/// What a step can do, and how often. Each seed leaves out some of the rarer ones and favours others.
+const ACTIONS: &[(u32, Action)] = &[
+    (30, users::write),
+    (3, users::read),
+    (14, carry::everything),
+    (8, carry::one_machine),
+    (12, carry::some_files),
+    (4, carry::old_versions),
+    (3, carry::garbled_file),
+    (1, carry::placeholder),
+    (1, carry::absence),
+    (10, upkeep::compact),
+    (3, upkeep::seal),
+    (4, upkeep::sync),
+    (4, upkeep::let_time_pass),
+    (2, upkeep::idle),
+    (1, upkeep::join),
+    (4, mishaps::fault),
+    (3, mishaps::lose_cache),
+    (1, mishaps::damage_cache),
+    (1, mishaps::folder_away),
+    (1, mishaps::wrong_clock),
+    (2, mishaps::own_files_go_back),
+    (1, mishaps::own_file_damaged),
+];
+
+/// How often each hard case was reached.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counts(pub BTreeMap<&'static str, u64>);
+
+impl Counts {
+    fn add(&mut self, case: &'static str) {
+        *self.0.entry(case).or_default() += 1;
+    }
+
+    /// Adds the counts of another run.
+    pub fn merge(&mut self, other: &Counts) {
+        other.0.iter().for_each(|(case, count)| *self.0.entry(case).or_default() += count);
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(case, count)| writeln!(f, "{count:>10}  {case}"))
+    }
+}
+
+/// What one seed did.
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    /// A line for each event.
+    pub history: Vec<String>,
+    /// The hard cases in it.
+    pub counts: Counts,
+    /// The check that failed or the engine's panic, which ended the history.
+    pub failure: Option<String>,
+}
+
+/// Plays one seed to its end.
+pub fn run(seed: u64) -> Run {
+    let mut sim = Sim::new(seed);
+    let failure = catch_unwind(AssertUnwindSafe(|| sim.play())).err().map(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
+    });
+    Run { history: sim.history, counts: sim.counts, failure }
+}
+
+struct Sim {
+    rng: Rng,
+    world: World,
+    tool: Tool,
+    truth: Truth,
+    /// What the checks remember of each machine.
+    memories: Vec<Memory>,
+    /// The last bytes that a writer gave each file that may only grow.
+    grown: BTreeMap<String, Bytes>,
+    /// Batches that were acknowledged and have not been seen in a log: their versions and sizes.
+    owed: Vec<(u64, usize)>,
+    /// Every entry that has been added.
+    entries: Vec<Path>,
+    /// The step until which each machine sends and gets nothing.
+    away_until: BTreeMap<usize, usize>,
+    placeholders: Vec<(usize, String)>,
+    /// Whether a disk has been told to fail, so that calls may.
+    faulty: bool,
+    step: usize,
+    values: u64,
+    history: Vec<String>,
+    counts: Counts,
+}
+
+impl Sim {
+    fn new(seed: u64) -> Sim {
+        let mut rng = Rng::with_seed(seed);
+        // Near the end of a month or of a year, so that merged tables are written.
+        let mut start = ManualClock::default().now();
+        start.0 += (DAY * [0, 14, 106][rng.usize(..3)]).as_micros() as u64;
+        Sim {
+            world: World::empty(rng.u64(..), Settings::default(), start),
+            rng,
+            tool: Tool::default(),
+            truth: Truth::default(),
+            memories: Vec::new(),
+            grown: BTreeMap::new(),
+            owed: Vec::new(),
+            entries: Vec::new(),
+            away_until: BTreeMap::new(),
+            placeholders: Vec::new(),
+            faulty: false,
+            step: 0,
+            values: 0,
+            history: Vec::new(),
+            counts: Counts::default(),
+        }
+    }
+
+    fn play(&mut self) {
+        self.tool.keeps_conflicts = self.rng.bool();
+        (0..self.pick(&[2, 2, 3, 3, 3, 4])).for_each(|_| self.add_machine());
+        let vary =
+            |&(weight, _): &(u32, _)| weight * self.pick(if weight < 8 { &[0, 1, 1, 3] } else { &[1, 1, 2] });
+        let weights: Vec<u32> = ACTIONS.iter().map(vary).collect();
+        let lots: Vec<Action> = ACTIONS
+            .iter()
+            .zip(weights)
+            .flat_map(|(&(_, action), weight)| std::iter::repeat_n(action, weight as usize))
+            .collect();
+        for step in 1..=self.rng.usize(20..100) {
+            self.step = step;
+            let pause = Duration::from_millis(self.pick(&[0, 1, 700, 5_000, 60_000]));
+            self.world.advance(pause);
+            let (machine, action) = (self.rng.usize(..self.world.machines.len()), self.pick(&lots));
+            action(self, machine);
+            self.observe(machine);
+            self.check(machine);
+        }
+        self.finish();
+    }
+
+    fn add_machine(&mut self) {
+        self.world.settings = Settings {
+            history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
+            wide_index: self.rng.bool(),
+            log_bytes: self.pick(&[300, 1000, 1 << 20]),
+            cache: if self.chance(4) { Tuning::tiny() } else { Tuning::default() },
+            ..Settings::default()
+        };
+        let machine = self.world.join();
+        let skew = self.pick(&[Duration::ZERO, Duration::ZERO, Duration::from_secs(3), HOUR * 13]);
+        self.world[machine].computer.clock.advance(skew);
+        self.memories.push(Memory::default());
+        self.say(machine, format!("joins as {}", self.world[machine].id));
+        self.observe(machine);
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())].clone()
+    }
+
+    /// True one time in `odds`.
+    fn chance(&mut self, odds: u32) -> bool {
+        self.rng.u32(..odds) == 0
+    }
+
+    fn say(&mut self, machine: usize, what: impl fmt::Display) {
+        self.history.push(format!("{:>3} {} {what}", self.step, self.world[machine].computer.name));
+    }
+
+    /// The result of a call that may fail only on a failing disk.
+    #[track_caller]
+    fn expect<T>(&mut self, machine: usize, result: leaflog::Result<T>) -> Option<T> {
+        let error = match result {
+            Ok(done) => return Some(done),
+            Err(error) => error,
+        };
+        assert!(self.faulty, "a call failed for no reason: {error:?}");
+        self.say(machine, format!("  fails: {error}"));
+        None
+    }
+
+    fn catch_up(&mut self, machine: usize) {
+        self.say(machine, "catches up");
+        let result = self.world[machine].catch_up();
+        self.expect(machine, result);
+    }
+
+    /// Lets the sync tool and the model see what a machine has written.
+    fn observe(&mut self, machine: usize) {
+        if !self.world[machine].assert_wrote_only_its_own() {
+            return;
+        }
+        let changes = self.tool.scan(machine, &self.world[machine]);
+        changes.iter().for_each(|change| self.check_growth(change));
+        let mut logs: Vec<_> =
+            changes.iter().filter_map(|(name, bytes)| bytes.as_ref().and(log_of(name))).collect();
+        // Copies before the rewrites that rest on them.
+        logs.sort_by_key(|log| (log.revision, *log));
+        logs.dedup();
+        logs.into_iter().for_each(|log| self.truth.read(&self.tool.held[&machine], log, &mut self.counts));
+    }
+}

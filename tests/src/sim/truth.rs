@@ -1,0 +1,77 @@
+//! Every record that has ever been in a log, and where. Nothing is collected here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog_format::{LogId, MachineId, Position};
+
+use super::Counts;
+use crate::logs::read_log;
+use crate::model::{Fact, Model, Record};
+use crate::world::Files;
+
+/// No key that a simulated user makes up starts like a generated name.
+pub fn is_entry_name(key: &str) -> bool {
+    key.starts_with('@')
+}
+
+#[derive(Default)]
+pub struct Truth {
+    pub records: Vec<Record>,
+    /// For each record, the first revision of each log that it was written or copied to, and its number there.
+    places: Vec<Vec<(LogId, u32)>>,
+    by_rank: BTreeMap<(u64, (u8, [u8; 16])), usize>,
+    /// The records in the latest revision of each log.
+    contents: BTreeMap<LogId, (u32, BTreeSet<usize>)>,
+}
+
+impl Truth {
+    pub fn model(&self) -> Model<'_> {
+        Model::new(&self.records, is_entry_name)
+    }
+
+    /// The records that a machine holds, or holds the reason for dropping, at these positions.
+    pub fn covered_by(&self, positions: &BTreeMap<MachineId, Position>) -> Vec<&Record> {
+        let is_covered = |(log, number): &(LogId, u32)| {
+            positions.get(&log.machine).is_some_and(|at| at.records(log.day, log.number) > *number)
+        };
+        let covered =
+            self.records.iter().zip(&self.places).filter(|(_, places)| places.iter().any(is_covered));
+        covered.map(|(record, _)| record).collect()
+    }
+
+    /// Takes in a log that its writer has just changed.
+    pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
+        let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
+        for (number, record) in (0..).zip(read_log(files, &log)) {
+            let Some(record) = record else { continue };
+            let index = *self.by_rank.entry(record.rank()).or_insert(self.records.len());
+            if index == self.records.len() {
+                assert_eq!(log, first, "a rewritten log holds a new record: {record:?}");
+                self.records.push(record);
+                self.places.push(Vec::new());
+            }
+            if log == first && !self.places[index].contains(&(log, number)) {
+                self.places[index].push((log, number));
+            }
+            held.insert(index);
+        }
+        let (revision, before) = self.contents.entry(first).or_insert((1, BTreeSet::new()));
+        if log == first {
+            return before.extend(held);
+        }
+        if log.revision <= *revision {
+            return;
+        }
+        for &left_out in before.difference(&held) {
+            let places = &self.places[left_out];
+            let (is_original, is_last) = (places[0].0 == first, places[places.len() - 1].0 == first);
+            match self.records[left_out].fact {
+                Fact::Entry(_) => counts.add("an entry gone"),
+                Fact::Tombstone if is_last => counts.add("a tombstone dropped"),
+                _ if !is_original && !is_last => counts.add("a chain of two rewrites"),
+                _ => {}
+            }
+        }
+        (*revision, *before) = (log.revision, held);
+    }
+}

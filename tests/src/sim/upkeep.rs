@@ -1,0 +1,84 @@
+//! What a service, or a person at the command line, does in the ordinary course of things.
+
+use leaflog::ErrorKind;
+
+use super::Sim;
+use crate::host::{DAY, HOUR};
+use crate::world::difference;
+
+const MAX_MACHINES: usize = 5;
+
+pub fn sync(sim: &mut Sim, machine: usize) {
+    sim.say(machine, "syncs");
+    let result = sim.world[machine].sync();
+    sim.expect(machine, result);
+}
+
+pub fn seal(sim: &mut Sim, machine: usize) {
+    sim.say(machine, "seals");
+    let result = sim.world[machine].seal();
+    sim.expect_unless_damaged(machine, result);
+}
+
+pub fn compact(sim: &mut Sim, machine: usize) {
+    let discard_history = !sim.chance(3);
+    sim.say(machine, if discard_history { "compacts, discarding history" } else { "compacts" });
+    let result = sim.world[machine].compact(discard_history);
+    if let Some(done) = sim.expect_unless_damaged(machine, result) {
+        let (copied, dropped, logs) = (done.records_copied, done.records_dropped, done.logs_rewritten);
+        sim.say(machine, format!("  copies {copied}, drops {dropped}, rewrites {logs} logs"));
+    }
+}
+
+pub fn maintain(sim: &mut Sim, machine: usize) {
+    sim.say(machine, "takes the steps that are due");
+    let result = sim.world[machine].maintain();
+    sim.expect_unless_damaged(machine, result);
+}
+
+pub fn let_time_pass(sim: &mut Sim, machine: usize) {
+    let time = sim.pick(&[HOUR * 2, DAY, DAY, DAY * 3, DAY * 31, DAY * 400]);
+    sim.say(machine, format!("and all the others wait {} hours", time.as_secs() / 3600));
+    sim.world.advance(time);
+    sim.catch_up(machine);
+    maintain(sim, machine);
+}
+
+/// Restarting, reading and syncing a second time write nothing to the folder.
+pub fn idle(sim: &mut Sim, machine: usize) {
+    sync(sim, machine);
+    sim.observe(machine);
+    sim.say(machine, "restarts and idles");
+    let before = sim.world[machine].folder();
+    sim.world[machine].start().expect("open");
+    sync(sim, machine);
+    sim.get(machine, &[]);
+    let written: Vec<_> =
+        difference(&before, &sim.world[machine].folder()).into_iter().map(|(name, _)| name).collect();
+    assert!(written.is_empty(), "an idle machine wrote {written:?}");
+}
+
+pub fn join(sim: &mut Sim, _: usize) {
+    if sim.world.machines.len() < MAX_MACHINES {
+        sim.add_machine();
+    }
+}
+
+impl Sim {
+    /// As [`Sim::expect`], but a machine may also refuse to build on files of its own that are not right.
+    #[track_caller]
+    fn expect_unless_damaged<T>(&mut self, machine: usize, result: leaflog::Result<T>) -> Option<T> {
+        self.observe(machine);
+        match result {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending)
+                    && !self.tool.due(machine, &self.world[machine].dir()).is_empty() =>
+            {
+                self.counts.add("work refused over damage");
+                self.say(machine, format!("  refuses: {error}"));
+                None
+            }
+            result => self.expect(machine, result),
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Machines that each have their own copy of the folder. The test plays the sync tool between them.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fastrand::Rng;
+use leaflog::internals::{Clock, Settings, Setup};
+use leaflog::{Snapshot, Store};
+use leaflog_format::{MachineId, Time};
+use serde_json::Value;
+
+use crate::host::Computer;
+use crate::memfs::{Bytes, Disk};
+
+/// Where each machine has its copy of the folder.
+pub const FOLDER: &str = "/folder";
+/// Where each machine keeps its state.
+pub const STATE: &str = "/home/state";
+/// Where each machine keeps its cache.
+pub const CACHE: &str = "/home/cache";
+
+/// The first machine of a [`World`].
+pub const A: usize = 0;
+/// The second.
+pub const B: usize = 1;
+/// The third.
+pub const C: usize = 2;
+
+/// Files by their names within the folder.
+pub type Files = BTreeMap<String, Bytes>;
+
+/// What a sync tool carries: a name, with the file's bytes or with `None` for its deletion.
+pub type Delivery = (String, Option<Bytes>);
+
+/// A computer with one store, which is open unless it has been stopped. It derefs to that [`Store`].
+pub struct Machine {
+    /// Its disk and clock.
+    pub computer: Computer,
+    /// What the next start uses.
+    pub settings: Settings,
+    /// Its id when it last started.
+    pub id: MachineId,
+    store: Option<Store>,
+}
+
+impl std::ops::Deref for Machine {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        self.store.as_ref().expect("the machine is stopped")
+    }
+}
+
+impl Machine {
+    /// Starts the store on this computer, and creates it first if need be.
+    pub fn new(computer: Computer, settings: Settings) -> Machine {
+        computer.disk.create_dirs(FOLDER);
+        let mut machine = Machine { computer, settings, id: MachineId::default(), store: None };
+        machine.setup().init(Some(&machine.computer.name), false).expect("init");
+        machine.start().expect("open");
+        machine
+    }
+
+    /// Its disk.
+    pub fn disk(&self) -> &Disk {
+        &self.computer.disk
+    }
+
+    /// The parameters of a process that starts now.
+    pub fn setup(&self) -> Setup {
+        let (host, settings) = (self.computer.host(), self.settings.clone());
+        Setup { host, folder: FOLDER.into(), state: STATE.into(), cache: CACHE.into(), settings }
+    }
+
+    /// Stops cleanly, if it is running.
+    pub fn stop(&mut self) {
+        self.store = None;
+    }
+
+    /// Stops cleanly if it is running, and opens the store again. It does not catch up.
+    pub fn start(&mut self) -> leaflog::Result<()> {
+        self.stop();
+        self.store = Some(self.setup().open()?);
+        self.id = self.setup().machine()?.expect("an open store has an id");
+        Ok(())
+    }
+
+    /// Cuts the power, as [`Disk::cut_power`] does, and leaves the machine stopped.
+    pub fn cut_power(&mut self, luck: Option<&mut Rng>) {
+        self.disk().cut_power(luck);
+        self.stop();
+    }
+
+    /// Stops, deletes the cache, and starts again. It does not catch up.
+    pub fn lose_cache(&mut self) {
+        self.stop();
+        self.disk().remove(CACHE);
+        self.start().expect("open");
+    }
+
+    /// The directory that it writes, within the folder.
+    pub fn dir(&self) -> String {
+        format!("machines/{}", self.id)
+    }
+
+    /// Its whole copy of the folder.
+    pub fn folder(&self) -> Files {
+        self.disk().files(FOLDER)
+    }
+
+    /// What it holds beneath one directory of the folder, without the temporary files that sync tools skip.
+    pub fn files_in(&self, dir: &str) -> Files {
+        let files = self.disk().files(Path::new(FOLDER).join(dir)).into_iter();
+        let files = files.filter(|(name, _)| !name.contains("~syncthing~"));
+        files.map(|(name, bytes)| (format!("{dir}/{name}"), bytes)).collect()
+    }
+
+    /// Changes its copy of the folder as a sync tool would. The store is not told.
+    pub fn receive(&self, (name, bytes): &Delivery) {
+        let path = Path::new(FOLDER).join(name);
+        match bytes {
+            Some(bytes) => self.disk().put(path, bytes.clone()),
+            None => self.disk().remove(path),
+        }
+    }
+
+    /// The whole tree, as its cache has it.
+    pub fn tree(&self) -> Value {
+        tree(&self.snapshot()).expect("read the tree")
+    }
+
+    /// Checks that since the last such check it has changed nothing in the folder but its own directory,
+    /// and says whether it has changed that.
+    pub fn assert_wrote_only_its_own(&self) -> bool {
+        let own = Path::new(FOLDER).join(self.dir());
+        let written = self.disk().take_written().into_iter().filter(|path| path.starts_with(FOLDER));
+        let check = |path: &PathBuf| {
+            assert!(path.starts_with(&own) || own.starts_with(path), "{} wrote {path:?}", self.computer.name);
+        };
+        written.inspect(check).count() > 0
+    }
+}
+
+/// The whole tree of a snapshot.
+pub fn tree(snapshot: &Snapshot) -> leaflog::Result<Value> {
+    Ok(snapshot.get("/")?.expect("the root is always there"))
+}
+
+/// What turns the files `old` into the files `new`.
+pub fn difference(old: &Files, new: &Files) -> Vec<Delivery> {
+    let changed = new.iter().filter(|(name, bytes)| old.get(*name) != Some(bytes));
+    let deleted = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (name.clone(), None));
+    changed.map(|(name, bytes)| (name.clone(), Some(bytes.clone()))).chain(deleted).collect()
+}
+
+/// Several machines, indexed by [`A`], [`B`], [`C`] and so on. Nothing moves between them unasked.
+pub struct World {
+    /// In the order in which they joined.
+    pub machines: Vec<Machine>,
+    /// What a machine that joins gets.
+    pub settings: Settings,
+    rng: Rng,
+    now: Time,
+}
+
+impl Index<usize> for World {
+    type Output = Machine;
+
+    fn index(&self, machine: usize) -> &Machine {
+        &self.machines[machine]
+    }
+}
+
+impl IndexMut<usize> for World {
+    fn index_mut(&mut self, machine: usize) -> &mut Machine {
+        &mut self.machines[machine]
+    }
+}
+
+impl World {
+    /// Machines named `a`, `b` and so on, which have heard of each other, at noon on 15 September 2026.
+    pub fn new(machines: usize) -> World {
+        let mut world = World::empty(0, Settings::default(), crate::host::ManualClock::default().now());
+        (0..machines).for_each(|_| _ = world.join());
+        world.settle();
+        world
+    }
+
+    /// A world that no machine has joined yet.
+    pub fn empty(seed: u64, settings: Settings, now: Time) -> World {
+        World { machines: Vec::new(), settings, rng: Rng::with_seed(seed), now }
+    }
+
+    /// Adds a machine, whose folder holds nothing of the others, and returns its index.
+    pub fn join(&mut self) -> usize {
+        let machine = self.stranger(&char::from(b'a' + self.machines.len() as u8).to_string());
+        self.machines.push(machine);
+        self.machines.len() - 1
+    }
+
+    /// A new machine that is no part of the world: nobody else will hear of it.
+    pub fn stranger(&mut self, name: &str) -> Machine {
+        let computer = Computer::new(name, self.rng.u64(..));
+        computer.clock.set(self.now);
+        Machine::new(computer, self.settings.clone())
+    }
+
+    /// What a correct clock reads.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Lets time pass on every machine.
+    pub fn advance(&mut self, duration: Duration) {
+        self.now.0 += duration.as_micros() as u64;
+        self.machines.iter().for_each(|machine| machine.computer.clock.advance(duration));
+    }
+
+    /// What `to` still lacks of `from`'s own directory.
+    pub fn undelivered(&self, from: usize, to: usize) -> Vec<Delivery> {
+        let dir = self[from].dir();
+        difference(&self[to].files_in(&dir), &self[from].files_in(&dir))
+    }
+
+    /// Makes `to`'s copy of `from`'s directory equal to the original, and says whether it differed.
+    /// Neither store is told: `from` may not have published its head, and `to` has yet to catch up.
+    pub fn copy(&self, from: usize, to: usize) -> bool {
+        let deliveries = self.undelivered(from, to);
+        deliveries.iter().for_each(|delivery| self[to].receive(delivery));
+        !deliveries.is_empty()
+    }
+
+    /// Has `from` publish its head, copies its directory to `to`, and has `to` catch up.
+    pub fn deliver(&self, from: usize, to: usize) {
+        self[from].flush().expect("flush");
+        self.copy(from, to);
+        self[to].catch_up().expect("catch up");
+    }
+
+    /// Syncs every machine and delivers everything, receipts too, until nothing changes.
+    pub fn settle(&self) {
+        let count = self.machines.len();
+        for _ in 0..10 {
+            let mut changed = false;
+            for from in 0..count {
+                self[from].sync().expect("sync");
+                (0..count).filter(|&to| to != from).for_each(|to| changed |= self.copy(from, to));
+            }
+            if !changed {
+                return;
+            }
+        }
+        panic!("the machines never stop writing to the folder");
+    }
+
+    /// Has every machine compact with no regard for history, until nothing more can go.
+    pub fn collect(&self) {
+        for _ in 0..10 {
+            self.settle();
+            let work = |machine: &Machine| machine.compact(true).expect("compact");
+            if self
+                .machines
+                .iter()
+                .map(work)
+                .map(|done| done.logs_rewritten + done.files_deleted)
+                .sum::<u64>()
+                == 0
+            {
+                return self.settle();
+            }
+        }
+        panic!("the machines never stop compacting");
+    }
+
+    /// Settles, and returns what [`agreed`](Self::agreed) does.
+    #[track_caller]
+    pub fn converged(&mut self) -> Value {
+        self.settle();
+        self.agreed()
+    }
+
+    /// The tree, after checking that all machines and a new one are complete and agree on it, with and
+    /// without their caches, and that nobody wrote outside their own directory.
+    #[track_caller]
+    pub fn agreed(&mut self) -> Value {
+        let newcomer = self.stranger("newcomer");
+        difference(&Files::new(), &self[A].files_in("machines"))
+            .iter()
+            .for_each(|file| newcomer.receive(file));
+        self[A].catch_up().expect("catch up");
+        let agreed = self[A].tree();
+        for machine in self.machines.iter().chain([&newcomer]) {
+            let name = &machine.computer.name;
+            let uncached = machine.snapshot_uncached().expect("read without the cache");
+            assert_eq!(tree(&uncached).expect("read without the cache"), agreed, "{name}, without its cache");
+            machine.catch_up().expect("catch up");
+            assert!(machine.is_complete(), "{name} is not complete: {:?}", machine.status());
+            assert_eq!(machine.tree(), agreed, "{name} differs from a");
+            machine.assert_wrote_only_its_own();
+        }
+        agreed
+    }
+}
