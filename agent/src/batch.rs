@@ -1,6 +1,8 @@
 //! A batch: operations that apply in order, and show as a whole or not at all.
 
-use leaflog_format::NodePath;
+use std::collections::BTreeSet;
+
+use leaflog_format::{BlobRef, NodePath};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -69,6 +71,8 @@ pub struct Batch {
     pub(crate) ops: Vec<Op>,
     pub(crate) allow_root: bool,
     pub(crate) idempotency_key: Option<String>,
+    /// Files that it names and must not write, since this machine may not have their bytes.
+    pub(crate) unheld_files: BTreeSet<BlobRef>,
 }
 
 /// What a batch wrote.

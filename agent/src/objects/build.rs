@@ -51,16 +51,18 @@ pub struct PackBuild {
     pub packs_replaced: u64,
     /// Bytes of disk that were freed by removing such packs, and earlier generations.
     pub bytes_freed: u64,
+    /// The machines that must acknowledge this generation before anything that it replaces is removed.
+    pub awaited: Vec<String>,
 }
 
-pub(crate) struct Built {
+pub(super) struct Built {
     pub report: PackBuild,
     /// Whether a sweep would find anything to remove.
     pub leftovers: bool,
 }
 
 impl Operation<'_> {
-    pub fn build(&self, effort: Effort) -> Result<Built> {
+    pub(super) fn build(&self, effort: Effort) -> Result<Built> {
         let (objects, me) = (self.objects, self.objects.me());
         let watch = objects.shared.leases.watch();
         self.clear_temporaries(&watch)?;

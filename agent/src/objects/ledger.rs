@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Objects;
 use super::catalog::read_current;
+use super::upkeep::Awaiting;
 use crate::error::{IoContext, Result};
 use crate::host::if_present;
 
@@ -14,6 +15,9 @@ use crate::host::if_present;
 pub(super) struct Ledger {
     /// What `CURRENT` should say.
     pub current: Current,
+    /// The engine's revision when references were last held against the files.
+    pub surveyed: Option<u64>,
+    pub awaiting: Option<Awaiting>,
 }
 
 impl Objects {

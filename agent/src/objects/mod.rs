@@ -9,6 +9,7 @@
 //! - Building only adds files. Only a sweep removes any, after proving that no reference needs them.
 //! - The disk is touched only from the caller's thread, in an order that other threads cannot change.
 
+mod arrival;
 mod build;
 mod catalog;
 mod chunker;
@@ -20,18 +21,20 @@ mod operation;
 mod pack;
 mod plan;
 mod reader;
+mod repair;
 mod resolver;
 mod retire;
 mod staged;
 mod sweep;
 mod table;
+mod upkeep;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
@@ -50,6 +53,7 @@ pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
 pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
+pub(crate) use self::upkeep::Engine;
 pub(crate) use self::writer::Writer;
 use crate::error::Result;
 use crate::folder::Folder;
@@ -124,6 +128,13 @@ struct Shared {
     /// Directories whose own names this process has made durable.
     durable_dirs: Mutex<BTreeSet<String>>,
     temporaries: AtomicU64,
+    schedule: Mutex<upkeep::Schedule>,
+    /// How many writers have ended.
+    writers: AtomicU64,
+    /// Since upkeep last looked, a writer has left packs that nothing needs, or has met damage.
+    untidy: AtomicBool,
+    /// A writer has stored an object again because its copy was damaged.
+    mended: AtomicBool,
 }
 
 /// A blob whose objects are durable. They are not collected while this lives, so keep it until the
@@ -160,15 +171,6 @@ impl Objects {
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
-    }
-
-    /// Whether all the bytes of a blob of `machine` are here and right.
-    pub fn check(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
-        let mut reader = BlobReader::new(self, machine, blob);
-        // A blob that is still arriving is asked about again and again; do not hash its start each time.
-        reader.check_presence(0..blob.size)?;
-        while reader.next_chunk()?.is_some() {}
-        Ok(())
     }
 
     /// Nothing of this machine's own can still be on its way.

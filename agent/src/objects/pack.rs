@@ -26,8 +26,9 @@ pub(super) struct Output {
 
 impl Output {
     pub fn create(folder: &Folder, name: String) -> Result<Self> {
+        // Whatever has the name is not written through: it may be a hard link to a file elsewhere.
+        folder.remove(&name)?;
         let file = folder.open_write(&name)?;
-        file.set_len(0).at("write", &folder.path(&name))?;
         let (folder, hasher) = (folder.clone(), blake3::Hasher::new());
         Ok(Self { folder, name, file: Some(file), buffer: Vec::new(), written: 0, hasher })
     }

@@ -7,7 +7,8 @@ use leaflog_format::{BlobRef, MachineId};
 use parking_lot::Mutex;
 
 use super::leases::Lease;
-use super::{BlobReader, Objects, Writer};
+use super::resolver::Resolver;
+use super::{Objects, Writer};
 use crate::error::{Error, Result};
 
 /// The blobs that are staged now, each with what keeps it so.
@@ -48,13 +49,14 @@ impl Objects {
 pub(crate) struct Adoption<'a> {
     objects: &'a Objects,
     writer: Option<Writer>,
+    sources: BTreeMap<MachineId, Resolver>,
     staged: Vec<Staged>,
 }
 
 impl<'a> Adoption<'a> {
     /// Touches no file until a blob has to be copied.
     pub fn new(objects: &'a Objects) -> Self {
-        Self { objects, writer: None, staged: Vec::new() }
+        Self { objects, writer: None, sources: BTreeMap::new(), staged: Vec::new() }
     }
 
     /// Whether `blob` is staged here; if so it stays, and needs no copy.
@@ -63,26 +65,30 @@ impl<'a> Adoption<'a> {
         guard.map(|guard| self.staged.push(Staged { _guard: guard })).is_some()
     }
 
-    /// Copies what this machine lacks of a blob of `machine`, and returns the name by which to refer to it.
-    /// Every byte is read, even from this machine: that proves the blob and leases its files.
-    pub fn copy(&mut self, machine: MachineId, blob: &BlobRef) -> Result<BlobRef> {
-        let mut writer = self.writer.take().map_or_else(|| Writer::new(self.objects), Ok)?;
-        let mut reader = BlobReader::new(self.objects, machine, blob);
-        let mut read = || {
-            while let Some(chunk) = reader.next_chunk()? {
-                writer.read_from(&mut &chunk[..])?;
-            }
-            Ok::<_, Error>(())
+    /// Copies what this machine lacks of a blob of `machine`. Every byte is read, even from this machine:
+    /// that proves the blob and leases its files.
+    pub fn copy(&mut self, machine: MachineId, blob: &BlobRef) -> Result<()> {
+        self.copy_from_any(&[machine], blob)?
+    }
+
+    /// Copies `blob` from the first of `machines` that has it whole. The inner error says that none has, and
+    /// why the first has not; the adoption can go on after it.
+    pub fn copy_from_any(&mut self, machines: &[MachineId], blob: &BlobRef) -> Result<Result<()>> {
+        let objects = self.objects;
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => self.writer.insert(Writer::new(objects)?),
         };
-        let read = read();
-        // A blob that breaks off is ended all the same, so that the next one starts afresh.
-        let copied = writer.end_blob()?;
-        self.writer = Some(writer);
-        read?;
-        if (copied.size, copied.sha256) != (blob.size, blob.sha256) {
-            return Err(Error::invalid("the manifest does not list the bytes that its sha256 names"));
+        let mut first = None;
+        for &machine in machines {
+            let source = self.sources.entry(machine);
+            let source = source.or_insert_with(|| Resolver::new(objects, machine, objects.catalog(machine)));
+            match writer.copy_blob(source, blob)? {
+                Ok(()) => return Ok(Ok(())),
+                Err(error) => first = first.or(Some(error)),
+            }
         }
-        Ok(copied)
+        Ok(Err(first.unwrap_or_else(|| Error::refused("no machine has stored these bytes"))))
     }
 
     /// Makes the copies durable.

@@ -81,7 +81,7 @@ pub(super) struct Sweep<'a> {
 impl Operation<'_> {
     /// Also says whether anything was left for later because it is in use. The caller has made sure that no
     /// peer is awaited.
-    pub fn sweep(&self, scope: Scope) -> Result<(Retirement, bool)> {
+    pub(super) fn sweep(&self, scope: Scope) -> Result<(Retirement, bool)> {
         let objects = self.objects;
         let watch = objects.shared.leases.watch();
         let (depth, applied) = match scope {

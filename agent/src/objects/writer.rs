@@ -3,19 +3,24 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::io::Read;
+use std::sync::atomic::Ordering;
 
 use leaflog_format::objects::{Encoded, PackInfo, names};
 use leaflog_format::{BlobRef, Sha256};
+use sha2::Digest;
 
 use super::Objects;
 use super::chunker::Chunker;
 use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
 use super::pack::{Output, PackWriter};
-use super::resolver::{Place, Resolver};
+use super::reader::Walk;
+use super::resolver::{Bytes, Place, Resolver};
 use super::staged::Staged;
 use super::table::{OpenFiles, Table};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::FileKind;
+use crate::problem::Problem;
 
 /// Writes any number of blobs, one after another. None is durable before [`finish`](Self::finish), and
 /// after an error it must be dropped.
@@ -41,6 +46,7 @@ impl Writer {
             packs: Vec::new(),
             files: OpenFiles::new(&objects.folder),
             relied_on: BTreeSet::new(),
+            mends: false,
         };
         Ok(Self { chunker: Chunker::new(objects.sizes), sink, blobs: Vec::new() })
     }
@@ -62,6 +68,26 @@ impl Writer {
         Ok(blob)
     }
 
+    /// Takes a blob object by object, so that it keeps its name however it was cut. The inner error is
+    /// that of the source, after which this writer can go on.
+    pub(super) fn copy_blob(&mut self, from: &mut Resolver, blob: &BlobRef) -> Result<Result<()>> {
+        let (mut walk, mut whole) = (Walk::new(blob, 0), sha2::Sha256::new());
+        loop {
+            let objects = match next_objects(&mut walk, from) {
+                Ok(objects) => objects,
+                Err(problem) => return Ok(Err(problem.into())),
+            };
+            let Some((_, chunk)) = objects.last() else { break };
+            whole.update(&**chunk);
+            objects.into_iter().try_for_each(|(digest, bytes)| self.sink.add(digest, bytes.to_vec()))?;
+        }
+        if Sha256(whole.finalize().into()) != blob.sha256 {
+            return Ok(Err(Error::invalid("its manifest does not list the bytes that its sha256 names")));
+        }
+        self.blobs.push(*blob);
+        Ok(Ok(()))
+    }
+
     /// Makes the ended blobs durable.
     pub fn finish(self) -> Result<Staged> {
         let objects = self.sink.objects.clone();
@@ -69,9 +95,20 @@ impl Writer {
     }
 }
 
+/// The next chunk, after the manifests that lead to it; nothing at the blob's end.
+fn next_objects(walk: &mut Walk, from: &mut Resolver) -> Result<Vec<(Sha256, Bytes)>, Problem> {
+    let mut digests = Vec::new();
+    let Some(part) = walk.next(from, |manifest| digests.push(manifest))? else { return Ok(Vec::new()) };
+    if from.read(&part.digest)?.len() as u64 != part.len {
+        return Err(from.misdescribed(&part.digest));
+    }
+    digests.into_iter().chain([part.digest]).map(|digest| Ok((digest, from.read(&digest)?))).collect()
+}
+
 /// What became of an object that was offered.
 enum Outcome {
-    New(Encoded),
+    /// With whether there was a bad copy.
+    New(Encoded, bool),
     /// A good copy is there already.
     Known(Sha256),
 }
@@ -91,6 +128,17 @@ struct Sink {
     files: OpenFiles,
     /// The files that the blobs need, new or not.
     relied_on: BTreeSet<String>,
+    /// Whether it has stored something of which there was only a bad copy.
+    mends: bool,
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        let shared = &self.objects.shared;
+        shared.writers.fetch_add(1, Ordering::Relaxed);
+        shared.mended.fetch_or(self.mends, Ordering::Relaxed);
+        shared.untidy.fetch_or(self.mends || !self.packs.is_empty(), Ordering::Relaxed);
+    }
 }
 
 impl Sink {
@@ -105,17 +153,16 @@ impl Sink {
         let block_bytes = self.objects.sizes.block_bytes;
         self.encoding.push(raw.len(), move || {
             // A damaged copy does not count, so writing a file again heals it.
-            if copies.iter().any(|copy| copy.decode().is_ok()) {
-                Outcome::Known(digest)
-            } else {
-                Outcome::New(Encoded::new(&raw, digest, block_bytes))
+            if copies.iter().flatten().any(|copy| copy.decode().is_ok()) {
+                return Outcome::Known(digest);
             }
+            Outcome::New(Encoded::new(&raw, digest, block_bytes), !copies.is_empty())
         });
         self.drain(DEPTH)
     }
 
     /// Reads the copies that the store has of an object, and keeps them from being swept.
-    fn copies(&mut self, digest: &Sha256) -> Vec<Encoded> {
+    fn copies(&mut self, digest: &Sha256) -> Vec<Option<Encoded>> {
         let mut copies = Vec::new();
         for place in self.resolver.places(digest) {
             // The lease comes before the file is first opened: one that a sweep has removed must not be
@@ -123,12 +170,14 @@ impl Sink {
             let name = self.resolver.file_name(digest, &place);
             if !self.relied_on.contains(&name) {
                 self.lease.hold(&name);
-                if self.objects.folder.stat(&name).is_err() {
+                // A link would not travel to other machines.
+                if !self.objects.folder.stat(&name).is_ok_and(|found| found.kind == FileKind::File) {
+                    copies.push(None);
                     continue;
                 }
                 self.relied_on.insert(name);
             }
-            copies.extend(self.resolver.fetch(digest, &place));
+            copies.push(self.resolver.fetch(digest, &place).ok());
         }
         copies
     }
@@ -137,7 +186,10 @@ impl Sink {
         while let Some(outcome) = self.encoding.pop_beyond(keep) {
             match outcome {
                 Outcome::Known(digest) => drop(self.unfinished.remove(&digest)),
-                Outcome::New(object) => self.few.push(object),
+                Outcome::New(object, mends) => {
+                    self.mends |= mends;
+                    self.few.push(object);
+                }
             }
             if self.is_bulk() {
                 for object in std::mem::take(&mut self.few) {
@@ -181,7 +233,7 @@ impl Sink {
         self.drain(0)?;
         self.finish_pack()?;
         let objects = &self.objects;
-        for object in self.few {
+        for object in std::mem::take(&mut self.few) {
             let name = self.resolver.file_name(&object.digest, &Place::Loose);
             self.lease.hold(&name);
             objects.write_loose(&name, object, &mut self.lease)?;
@@ -196,7 +248,8 @@ impl Sink {
                 ledger.current.packs.dedup();
             })?;
         }
-        Ok(self.lease)
+        self.packs.clear();
+        Ok(std::mem::replace(&mut self.lease, objects.shared.leases.lease(None)))
     }
 }
 

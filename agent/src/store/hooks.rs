@@ -9,36 +9,41 @@ use crate::batch::Batch;
 use crate::cached::bad_row;
 use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
+use crate::files::{self, Packing};
 use crate::objects::Staged;
 use crate::problem::Problem;
 use crate::tree::Cell;
 
 /// Whether a record names bytes that must be verified before a receipt covers it.
 /// The record shows either way, unless it is a large value, whose whole batch waits for that value.
-pub(crate) fn names_bytes(kind: Kind, _path: PathRef) -> bool {
-    kind == Kind::File
+pub(crate) fn names_bytes(kind: Kind, path: PathRef) -> bool {
+    kind == Kind::File || files::is_announcement(kind, path)
 }
 
 /// Checks the bytes that such a record of another machine names. The engine's lock is not held.
 /// It is asked again at each pass until it has no problem.
-pub(crate) fn check_bytes(now: &Published, _path: PathRef, record: &Cell) -> Result<Option<Problem>> {
-    let blob = record.kind.blob(&record.value);
-    Ok(blob.and_then(|blob| now.shared.objects.check(record.origin.machine, &blob).err()))
+pub(crate) fn check_bytes(now: &Published, path: PathRef, record: &Cell) -> Result<Option<Problem>> {
+    let (objects, machine) = (&now.shared.objects, record.origin.machine);
+    if files::is_announcement(record.kind, path) {
+        let generation = files::announced_generation(path, record);
+        return Ok(generation.and_then(|number| objects.check_generation(machine, number).err()));
+    }
+    Ok(record.kind.blob(&record.value).and_then(|blob| objects.check(machine, &blob).err()))
 }
 
 /// Makes each file that the batch names one of this machine's own, and holds it until the batch is committed.
-pub(super) fn secure_files(_store: &Store, _batch: &mut Batch) -> Result<Vec<Staged>> {
-    Ok(Vec::new())
+pub(super) fn secure_files(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
+    files::secure(store, batch)
 }
 
 /// Upkeep that is due, and how long until more may be. The engine's lock is not held.
-pub(super) fn maintain(_store: &Store) -> Result<Duration> {
-    Ok(Duration::MAX)
+pub(super) fn maintain(store: &Store) -> Result<Duration> {
+    Packing::new(store).maintain()
 }
 
-/// Frees what a compaction that the user asked for has left unneeded.
-pub(super) fn after_compaction(_store: &Store, _discard_history: bool) -> Result<()> {
-    Ok(())
+/// Frees what a compaction that the user asked for has left unneeded, and returns how many bytes that was.
+pub(super) fn after_compaction(store: &Store, _discard_history: bool) -> Result<u64> {
+    Ok(Packing::new(store).collect()?.bytes_freed)
 }
 
 /// Adds warnings and figures. It must not read the folder, which may hang.

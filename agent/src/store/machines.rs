@@ -49,7 +49,7 @@ impl Published {
         self.survey.is_awaited(mark.machine, &mark.position, self.shared.host.clock.now().since(since))
     }
 
-    pub(super) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
+    pub(crate) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
         // What was written under an earlier id has been carried over into this one's logs.
         let Mark { machine, position } =
             if mark.machine == self.shared.folder.me() { mark.clone() } else { self.mark() };

@@ -71,7 +71,8 @@ impl Store {
         let _one_at_a_time = self.inner.compacting.lock();
         self.sync()?;
         let done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
-        hooks::after_compaction(self, discard_history).map(|()| done)
+        let bytes_freed = done.bytes_freed + hooks::after_compaction(self, discard_history)?;
+        Ok(Compaction { bytes_freed, ..done })
     }
 
     /// Has the status show what a closer look has found, until those files are verified again.

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use leaflog_format::{
-    Addresses, Day, EntryName, Facts, Kind, MAX_DATA_BYTES, MAX_DEPTH, MAX_INLINE_BYTES, MAX_LOG_RECORDS,
-    MAX_PATH_BYTES, MachineId, NodePath, PathRef, Payload, Time, Version,
+    Addresses, BlobRef, Day, EntryName, Facts, Kind, MAX_DATA_BYTES, MAX_DEPTH, MAX_INLINE_BYTES,
+    MAX_LOG_RECORDS, MAX_PATH_BYTES, MachineId, NodePath, PathRef, Payload, Time, Version,
 };
 
 use super::staged::Staged;
@@ -66,6 +66,9 @@ pub(crate) fn plan<'a>(
         applied.map_err(
             |error| if several { error.within(format_args!("operation {number}")) } else { error },
         )?;
+    }
+    if !batch.unheld_files.is_empty() && plan.files()?.iter().any(|blob| batch.unheld_files.contains(blob)) {
+        return Err(Error::new(ErrorKind::Busy, "a file that this names was changed just now; try again"));
     }
     Ok(plan)
 }
@@ -376,6 +379,11 @@ impl<'a> Plan<'a> {
             ));
         }
         Ok((net, floor))
+    }
+
+    /// The content of each file that the batch writes.
+    pub fn files(&self) -> Result<Vec<BlobRef>> {
+        Ok(self.net()?.0.iter().filter_map(|(_, cell)| cell.kind.blob(&cell.value)).collect())
     }
 
     /// How many records the batch takes.

@@ -71,7 +71,7 @@ pub(crate) struct ShownChild<'a> {
 /// The tree that a [`Source`] gives.
 pub(crate) struct View<'a> {
     pub source: &'a dyn Source,
-    pub(super) objects: &'a Objects,
+    pub objects: &'a Objects,
     owners: RefCell<HashMap<NodePath, Fate>>,
 }
 

@@ -1,0 +1,67 @@
+//! A batch may name any file that `get` has printed. A machine's records refer only to its own objects, so
+//! such a file's bytes are copied first.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::BlobRef;
+
+use crate::Store;
+use crate::batch::{Batch, Op};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
+use crate::objects::{Adoption, Staged};
+use crate::store::Published;
+use crate::tree::plan;
+
+fn files_in(doc: &Doc, visit: &mut impl FnMut(&BlobRef)) {
+    match doc {
+        Doc::File(file) => visit(&file.blob),
+        Doc::Object(fields) => fields.iter().for_each(|(_, field)| files_in(field, visit)),
+        Doc::Value(_) | Doc::Link(_) => {}
+    }
+}
+
+/// Makes the files that `batch` writes this machine's own. They stay for as long as the result is held.
+///
+/// A document that is saved whole names files that it leaves as they are. Those are not copied, and need
+/// not have arrived.
+pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
+    let shared = store.shared();
+    let (mut adoption, mut unheld) = (Adoption::new(&shared.objects), BTreeSet::new());
+    for op in &batch.ops {
+        if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Merge(_, doc) | Op::Add { doc, .. } = op {
+            files_in(doc, &mut |blob| unheld.extend(Some(*blob).filter(|blob| !adoption.hold_staged(blob))));
+        }
+    }
+    if !unheld.is_empty() {
+        let written = store.with_published(|now| {
+            plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?.files()
+        });
+        // If the batch cannot be applied, the commit says why.
+        for blob in written.unwrap_or_default() {
+            if unheld.remove(&blob) {
+                copy(&store.published(), &mut adoption, &blob)?;
+            }
+        }
+    }
+    batch.unheld_files = unheld;
+    adoption.finish()
+}
+
+fn copy(now: &Published, adoption: &mut Adoption, blob: &BlobRef) -> Result<()> {
+    let (objects, me) = (&now.shared.objects, now.shared.folder.me());
+    let others = now.survey.machines.keys().copied().filter(|machine| *machine != me);
+    let holders: Vec<_> =
+        [me].into_iter().chain(others).filter(|machine| objects.lists(*machine, blob)).collect();
+    let copied = match adoption.copy_from_any(&holders, blob)? {
+        Err(_) if holders.is_empty() && now.survey.complete => Err(Error::refused(
+            "this store does not have its bytes; store them with `agent file put`, or move a whole store with `export` and `load`",
+        )),
+        Err(_) if holders.is_empty() => Err(Error::new(
+            ErrorKind::Pending,
+            "its bytes have not arrived; `agent wait` returns once they have",
+        )),
+        copied => copied,
+    };
+    copied.map_err(|error| error.within(format_args!("cannot copy the file {}", blob.sha256)))
+}

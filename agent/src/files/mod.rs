@@ -1,0 +1,112 @@
+//! Files in the tree: storing and reading them, and what ties the object store to the engine.
+
+mod adopt;
+mod packing;
+#[cfg(feature = "service")]
+pub(crate) mod range;
+mod reader;
+mod writer;
+
+use std::io::Read;
+
+use leaflog_format::{FileRef, Kind, NodePath};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::adopt::secure;
+pub(crate) use self::packing::{Packing, announced_generation, is_announcement};
+pub use self::reader::FileReader;
+pub use self::writer::{FileWriter, StagedFile};
+use crate::batch::parse_read_path;
+use crate::error::{Error, ErrorKind, Result};
+use crate::tree::{Cell, Shown, View};
+use crate::{Snapshot, Store};
+
+/// What the tree says of a stored file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// Its length in bytes.
+    pub size: u64,
+    /// The SHA-256 of its bytes, in hex.
+    pub sha256: String,
+    /// Whether it is a program.
+    pub executable: bool,
+}
+
+impl From<FileRef> for FileInfo {
+    fn from(FileRef { blob, executable }: FileRef) -> Self {
+        Self { size: blob.size, sha256: blob.sha256.to_string(), executable }
+    }
+}
+
+impl Store {
+    /// Stores all that `from` gives as the file at `path`, durably and in bounded memory.
+    ///
+    /// # Errors
+    ///
+    /// As [`Store::commit`], and [`Refused`](ErrorKind::Refused) while the folder is missing.
+    pub fn put_file(&self, path: &str, mut from: impl Read) -> Result<FileInfo> {
+        self.rehearse(crate::Batch::new().put(path, &())?)?;
+        let mut writer = self.create_file()?;
+        writer.read_from(&mut from)?;
+        let file = writer.finish()?;
+        self.put(path, &file).map(|_| file.info())
+    }
+
+    /// Begins a file whose bytes are written bit by bit, and which can then be put anywhere in a batch.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let store: leaflog::Store = unimplemented!();
+    /// use std::io::Write;
+    ///
+    /// let mut writer = store.create_file()?;
+    /// writer.write_all(b"date,amount\n")?;
+    /// let report = writer.finish()?;
+    /// store.add("/reports", &serde_json::json!({"title": "March", "csv": &report}))?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](ErrorKind::Refused) while the folder is missing.
+    pub fn create_file(&self) -> Result<FileWriter> {
+        FileWriter::new(self)
+    }
+
+    /// Opens the file at `path`, as [`Snapshot::open_file`] does.
+    pub fn open_file(&self, path: &str) -> Result<FileReader> {
+        self.snapshot().open_file(path)
+    }
+}
+
+impl Snapshot {
+    /// Opens the file at `path`, whether or not its bytes have arrived.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](ErrorKind::NotFound) or [`Pending`](ErrorKind::Pending) if nothing is there, and
+    /// [`Refused`](ErrorKind::Refused) if something else is.
+    pub fn open_file(&self, path: &str) -> Result<FileReader> {
+        let path = parse_read_path(path)?;
+        self.read_at(&path, |view, _, shown| match shown {
+            Shown::Leaf(cell) if cell.kind == Kind::File => open(view, path.clone(), &cell),
+            Shown::Leaf(_) => {
+                Err(Error::refused(format_args!("{path} is a value, not a file; `get` prints it")))
+            }
+            _ => Err(Error::refused(format_args!(
+                "{path} is an object, not a file; `file get -r` writes out its files"
+            ))),
+        })
+    }
+}
+
+/// Opens the file of a record.
+pub(crate) fn open(view: &View, path: NodePath, cell: &Cell) -> Result<FileReader> {
+    let file = FileRef::decode(&cell.value);
+    let file = file.map_err(|why| {
+        Error::new(ErrorKind::Damaged, format_args!("the record of {path} is wrong: {why}"))
+    })?;
+    Ok(FileReader::new(view.objects, path, cell.origin.machine, file))
+}

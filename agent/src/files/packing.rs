@@ -1,0 +1,162 @@
+//! The object store's upkeep, as the engine and its users call it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leaflog_format::{BlobRef, Kind, MachineId, NodePath, PathRef, Time};
+
+use crate::batch::{Batch, Op};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
+use crate::objects::{
+    Depth, Effort, Engine, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
+};
+use crate::store::Shared;
+use crate::tree::Cell;
+use crate::{Mark, Store};
+
+/// Beneath this key of the reserved tree, each machine's id has the number of its generation.
+const ANNOUNCEMENTS: &str = "objects";
+const UNWATCHED: Progress = &|_, _| Ok(());
+
+/// Whether a record announces a generation.
+pub(crate) fn is_announcement(kind: Kind, path: PathRef) -> bool {
+    kind == Kind::Value && path.is_reserved() && path.keys().next() == Some(ANNOUNCEMENTS)
+}
+
+/// The generation that such a record announces, unless a successor has carried it over from another machine.
+pub(crate) fn announced_generation(path: PathRef, record: &Cell) -> Option<u64> {
+    let is_own = path.key().parse::<MachineId>().is_ok_and(|machine| machine == record.origin.machine);
+    serde_json::from_slice(&record.value).ok().filter(|_| is_own)
+}
+
+/// The object store of the id that this machine has when the work begins.
+pub(crate) struct Packing<'a> {
+    store: &'a Store,
+    shared: Arc<Shared>,
+    progress: Progress<'a>,
+}
+
+impl<'a> Packing<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self::watched(store, UNWATCHED)
+    }
+
+    pub fn watched(store: &'a Store, progress: Progress<'a>) -> Self {
+        Self { store, shared: store.shared(), progress }
+    }
+
+    fn references(&self, visit: &mut dyn FnMut(&BlobRef) -> Result<()>) -> Result<()> {
+        self.store.with_published(|now| {
+            if now.shared.folder.me() != self.shared.folder.me() {
+                return Err(Error::new(
+                    ErrorKind::Pending,
+                    "this machine has just taken a new id; try again",
+                ));
+            }
+            now.own_blobs(visit)
+        })
+    }
+
+    fn operate<T>(&self, work: impl FnOnce(&Operation) -> Result<T>) -> Result<T> {
+        work(&self.shared.objects.operation(&|visit| self.references(visit), self.progress)?)
+    }
+
+    /// Takes the steps that are due, and says how soon more may be.
+    pub fn maintain(&self) -> Result<Duration> {
+        self.shared.objects.maintain(&|visit| self.references(visit), self)
+    }
+
+    /// Frees what compaction has left unneeded, unless a peer is awaited.
+    pub fn collect(&self) -> Result<PackBuild> {
+        self.operate(|operation| operation.pack(Effort::IfDue, Scope::Everything, self))
+    }
+
+    pub fn build(&self, incremental: bool) -> Result<PackBuild> {
+        let effort = if incremental { Effort::Incremental } else { Effort::Rewrite };
+        self.operate(|operation| operation.pack(effort, Scope::Replaced, self))
+    }
+
+    pub fn retire_loose(&self, apply: bool, workers: usize) -> Result<Retirement> {
+        if workers > MAX_WORKERS {
+            return Err(Error::invalid(format_args!(
+                "there can be 1 to {MAX_WORKERS} workers, or 0 to choose"
+            )));
+        }
+        self.operate(|operation| operation.retire_loose(apply, workers, self))
+    }
+
+    pub fn examine(&self, depth: Depth) -> Result<PackHealth> {
+        let Shared { folder, objects, .. } = &*self.shared;
+        if !folder.is_present() {
+            return Err(folder.absent());
+        }
+        objects.examine(folder.me(), depth, &|visit| self.references(visit), self.progress)
+    }
+
+    /// Mends what conflict copies and other machines' objects can, and returns how many references that was.
+    pub fn repair(&self) -> Result<u64> {
+        let me = self.shared.folder.me();
+        let peers: Vec<_> =
+            self.store.published().survey.machines.keys().copied().filter(|id| *id != me).collect();
+        self.operate(|operation| operation.repair(&peers))
+    }
+}
+
+impl Engine for Packing<'_> {
+    fn revision(&self) -> u64 {
+        self.store.published().written.position().root
+    }
+
+    fn announce(&self, generation: u64) -> Result<Mark> {
+        if generation > 0 {
+            let path = NodePath::reserved().child(ANNOUNCEMENTS).child(&self.shared.folder.me().to_string());
+            let mut batch = Batch::new();
+            batch.push(Op::Merge(path.into(), Doc::Value(generation.to_string())));
+            self.store.commit(batch)?;
+        }
+        self.store.flush()?;
+        Ok(self.store.published().mark_with_root())
+    }
+
+    fn awaited(&self, mark: Option<(&Mark, Time)>) -> Vec<String> {
+        let now = self.store.published();
+        if mark.is_some_and(|(mark, since)| !now.is_awaited(mark, since)) {
+            return Vec::new();
+        }
+        let peers = now.survey.machines.iter().filter(|(id, known)| {
+            **id != now.shared.folder.me() && (known.retired.is_none() || known.has_written_since_retiring())
+        });
+        let behind =
+            peers.filter(|(id, known)| mark.is_none_or(|(mark, _)| !now.holder(**id, known, mark).holds));
+        behind.map(|(id, known)| known.name(*id)).collect()
+    }
+}
+
+impl Store {
+    /// Packs and indexes this machine's objects now, which [`Store::maintain`] does when it is due. Unless
+    /// `incremental`, it writes every pack anew.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](ErrorKind::Damaged) if an object that is needed has no good copy.
+    pub fn pack_build(&self, incremental: bool) -> Result<PackBuild> {
+        Packing::new(self).build(incremental)
+    }
+
+    /// Reads all of this machine's packs, puts each of its files together, and reports what is wrong.
+    pub fn pack_doctor(&self) -> Result<PackHealth> {
+        Packing::new(self).examine(Depth::Rebuild)
+    }
+
+    /// Removes the loose objects that are also packed, or without `apply` only counts them. There may be
+    /// up to 16 `workers`; 0 chooses.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](ErrorKind::Damaged) unless [`Store::pack_doctor`] would find nothing, and
+    /// [`Pending`](ErrorKind::Pending) while another machine has yet to acknowledge the packs.
+    pub fn pack_retire_loose(&self, apply: bool, workers: usize) -> Result<Retirement> {
+        Packing::new(self).retire_loose(apply, workers)
+    }
+}

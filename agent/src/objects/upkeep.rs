@@ -1,0 +1,237 @@
+//! When to build and when to sweep: build, announce the generation, wait for the peers, sweep.
+//!
+//! Waiting only spares a peer from finding a file gone before its replacement has come. What may be removed
+//! is decided by the sweep's proof alone, so everything remembered here may be lost or out of date.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use leaflog_format::Time;
+use leaflog_format::objects::names;
+use serde::{Deserialize, Serialize};
+
+use super::build::{Effort, PackBuild};
+use super::operation::Operation;
+use super::plan::GATHERED_PACKS;
+use super::sweep::{Retirement, Scope};
+use super::table::check_len;
+use super::{Objects, References};
+use crate::Mark;
+use crate::error::{Error, ErrorKind, Result};
+
+/// How often this machine's object files are looked over while nothing is written.
+const LOOK_INTERVAL: Duration = Duration::from_secs(60);
+/// Unprompted work is followed by a rest of this many times its length.
+const REST_FACTOR: u32 = 10;
+/// The wait after work that could not be finished. It doubles each time, up to the longest.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
+
+/// What upkeep needs of the engine.
+pub(crate) trait Engine {
+    /// Changes whenever a reference may have been dropped.
+    fn revision(&self) -> u64;
+    /// Has receipts depend on this generation, and returns what peers must acknowledge.
+    fn announce(&self, generation: u64) -> Result<Mark>;
+    /// The names of the peers that have yet to acknowledge a mark, or with `None` an announcement made now.
+    fn awaited(&self, mark: Option<(&Mark, Time)>) -> Vec<String>;
+}
+
+/// Files are waiting to be swept.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Awaiting {
+    generation: u64,
+    mark: Mark,
+    /// A later build keeps this, so that a peer which is always one build behind holds nothing up for ever.
+    since: Time,
+    /// Whether a sweep has run, and left only what was in use.
+    swept: bool,
+}
+
+impl Awaiting {
+    fn awaited(&self, engine: &dyn Engine) -> Vec<String> {
+        engine.awaited(Some((&self.mark, self.since)))
+    }
+}
+
+/// What this process has done unprompted, with times as the clock's `elapsed` gives them.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// When the files were last looked over, and the count of writers and the revision then.
+    looked: Option<(Duration, u64, u64)>,
+    not_before: Duration,
+    retry: Duration,
+}
+
+impl Objects {
+    /// Takes the steps that are due, and says how soon more may be.
+    pub fn maintain(&self, references: References, engine: &dyn Engine) -> Result<Duration> {
+        let Some(mut schedule) = self.shared.schedule.try_lock() else { return Ok(FIRST_RETRY) };
+        let started = self.host.clock.elapsed();
+        if started < schedule.not_before && !self.shared.untidy.load(Ordering::Relaxed) {
+            return Ok(schedule.not_before - started);
+        }
+        if self.is_busy() {
+            return Ok(FIRST_RETRY);
+        }
+        let outcome = self.take_due_steps(&mut schedule, references, engine);
+        let now = self.host.clock.elapsed();
+        schedule.retry = match outcome {
+            Ok(Steps::None) => return Ok(LOOK_INTERVAL),
+            Ok(Steps::Finished) => Duration::ZERO,
+            Ok(Steps::Unfinished) | Err(_) => (schedule.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY),
+        };
+        if outcome.is_err() {
+            schedule.looked = None;
+        }
+        let rest = schedule.retry.max((now - started) * REST_FACTOR);
+        schedule.not_before = now + rest;
+        match outcome {
+            // The logs are not all read, and the status says why.
+            Err(error) if error.kind() != ErrorKind::Pending => Err(error),
+            _ => Ok(if rest.is_zero() { LOOK_INTERVAL } else { rest }),
+        }
+    }
+
+    fn take_due_steps(
+        &self,
+        schedule: &mut Schedule,
+        references: References,
+        engine: &dyn Engine,
+    ) -> Result<Steps> {
+        let now = (self.host.clock.elapsed(), self.shared.writers.load(Ordering::Relaxed), engine.revision());
+        let untidy = self.shared.untidy.swap(false, Ordering::Relaxed);
+        let ledger = self.ledger()?;
+        let awaited = ledger.awaiting.as_ref().map(|awaiting| !awaiting.awaited(engine).is_empty());
+        let same =
+            |(at, writers, revision)| now.0 < at + LOOK_INTERVAL && (writers, revision) == (now.1, now.2);
+        if !untidy && awaited != Some(false) && schedule.looked.is_some_and(same) || !self.folder.is_present()
+        {
+            return Ok(Steps::None);
+        }
+        let untidy = untidy || schedule.looked.is_none();
+        schedule.looked = Some(now);
+        // While a peer is awaited, a build would only add to what cannot be removed.
+        let build = self.is_unsound()?
+            || awaited != Some(true) && self.has_gathered(ledger.surveyed != Some(now.2), untidy)?;
+        if !build && awaited != Some(false) {
+            return Ok(Steps::None);
+        }
+        let operation = self.operation(references, &|_, _| Ok(()))?;
+        if build {
+            operation.build_and_announce(Effort::IfDue, engine)?;
+        }
+        let in_use =
+            operation.sweep_if_acknowledged(Scope::Everything, engine)?.is_some_and(|(_, in_use)| in_use);
+        Ok(if in_use { Steps::Unfinished } else { Steps::Finished })
+    }
+
+    /// Publishes `CURRENT` again if need be, and says whether another file is known or seen to be wrong.
+    fn is_unsound(&self) -> Result<bool> {
+        let current = self.update_ledger(|ledger| ledger.current.clone())?;
+        let catalog = self.fresh_catalog(self.me());
+        let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+        let mut seen: Vec<_> = catalog.index_problem.iter().cloned().collect();
+        seen.extend(indexed.chain(&current.packs).filter_map(|pack| {
+            let name = names::pack(self.me(), pack.hash);
+            self.folder.stat(&name).and_then(|found| check_len(&name, found.len, pack.bytes)).err()
+        }));
+        Ok(self.shared.mended.swap(false, Ordering::Relaxed) || !seen.is_empty())
+    }
+
+    /// Whether a build may find work. If `untidy`, a writer or a build may have been cut off.
+    fn has_gathered(&self, revised: bool, untidy: bool) -> Result<bool> {
+        let (current, catalog) = (self.ledger()?.current, self.catalog(self.me()));
+        let listed = self.folder.list(&names::root(self.me()))?;
+        let is_leftover = |name: &String| {
+            name.ends_with(".tmp")
+                || names::parse_generation(name).is_some_and(|found| found != current.generation)
+        };
+        Ok(revised && !listed.is_empty()
+            || untidy && (listed.iter().any(is_leftover) || catalog.packs.len() > current.packs.len())
+            || current.packs.len() >= GATHERED_PACKS
+            || self.count_loose()? >= self.loose_limit(&catalog))
+    }
+}
+
+enum Steps {
+    None,
+    Finished,
+    Unfinished,
+}
+
+impl Operation<'_> {
+    fn build_and_announce(&self, effort: Effort, engine: &dyn Engine) -> Result<PackBuild> {
+        let revision = engine.revision();
+        let built = self.build(effort)?;
+        if built.leftovers {
+            self.announce(built.report.generation, engine)?;
+        }
+        self.objects.update_ledger(|ledger| {
+            ledger.surveyed = Some(revision);
+            ledger.awaiting.take_if(|_| !built.leftovers);
+        })?;
+        Ok(built.report)
+    }
+
+    fn announce(&self, generation: u64, engine: &dyn Engine) -> Result<Awaiting> {
+        let (mark, now) = (engine.announce(generation)?, self.objects.host.clock.now());
+        self.objects.update_ledger(|ledger| {
+            let since = ledger.awaiting.take().filter(|old| !old.swept).map_or(now, |old| old.since.min(now));
+            ledger.awaiting.insert(Awaiting { generation, mark, since, swept: false }).clone()
+        })
+    }
+
+    /// What the last build left, which is announced now if that was cut off.
+    fn awaiting(&self, engine: &dyn Engine) -> Result<Awaiting> {
+        let ledger = self.objects.ledger()?;
+        let known = ledger.awaiting.filter(|awaiting| awaiting.generation == ledger.current.generation);
+        known.map_or_else(|| self.announce(ledger.current.generation, engine), Ok)
+    }
+
+    fn sweep_if_acknowledged(&self, scope: Scope, engine: &dyn Engine) -> Result<Option<(Retirement, bool)>> {
+        if self.objects.ledger()?.awaiting.is_none() || !self.awaiting(engine)?.awaited(engine).is_empty() {
+            return Ok(None);
+        }
+        let (report, in_use) = self.sweep(scope)?;
+        if scope == Scope::Everything {
+            self.objects.update_ledger(|ledger| {
+                ledger.awaiting =
+                    ledger.awaiting.take().filter(|_| in_use).map(|old| Awaiting { swept: true, ..old });
+                // What was in use may be needed by now, or may still be listed: only a build can tell.
+                ledger.surveyed.take_if(|_| in_use);
+            })?;
+        }
+        Ok(Some((report, in_use)))
+    }
+
+    /// Builds, and removes the files of `scope` unless a peer is awaited.
+    pub fn pack(&self, effort: Effort, scope: Scope, engine: &dyn Engine) -> Result<PackBuild> {
+        let report = self.build_and_announce(effort, engine)?;
+        let bytes_freed =
+            self.sweep_if_acknowledged(scope, engine)?.map_or(0, |(swept, _)| swept.bytes_freed);
+        let awaited =
+            self.objects.ledger()?.awaiting.map(|awaiting| awaiting.awaited(engine)).unwrap_or_default();
+        Ok(PackBuild { bytes_freed, awaited, ..report })
+    }
+
+    /// Removes the loose objects that the generation holds, or without `apply` counts them.
+    pub fn retire_loose(&self, apply: bool, workers: usize, engine: &dyn Engine) -> Result<Retirement> {
+        let ledger = self.objects.ledger()?;
+        let awaited =
+            match ledger.awaiting.filter(|awaiting| awaiting.generation == ledger.current.generation) {
+                Some(awaiting) => awaiting.awaited(engine),
+                None if ledger.current.generation == 0 || self.objects.count_loose()? == 0 => Vec::new(),
+                None if apply => self.awaiting(engine)?.awaited(engine),
+                None => engine.awaited(None),
+            };
+        if apply && !awaited.is_empty() {
+            let (who, advice) =
+                (awaited.join(", "), "try again once it has synced, or `agent machine retire` it");
+            let message =
+                format_args!("nothing was removed: {who} has not acknowledged the packs yet; {advice}");
+            return Err(Error::new(ErrorKind::Pending, message));
+        }
+        Ok(Retirement { awaited, ..self.sweep(Scope::PackedLoose { apply, workers })?.0 })
+    }
+}
