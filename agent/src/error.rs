@@ -67,6 +67,11 @@ impl Error {
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
         Self::new(self.kind, format_args!("{context}: {}", self.message))
     }
+
+    /// The same kind of error, with `more` after its text.
+    pub(crate) fn and(self, more: impl fmt::Display) -> Self {
+        Self::new(self.kind, format_args!("{}; {more}", self.message))
+    }
 }
 
 impl From<Problem> for Error {

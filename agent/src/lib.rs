@@ -14,6 +14,7 @@ mod problem;
 mod reading;
 mod sorter;
 mod store;
+mod transfer;
 mod tree;
 
 pub use batch::{Batch, Committed};
@@ -24,6 +25,7 @@ pub use objects::{DamagedBlock, PackBuild, PackHealth, Retirement};
 pub use past::{Conflict, Event, Level, Renamed, Revision, Subscription, Verification};
 pub use problem::{Problem, Reason};
 pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
+pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.

@@ -20,11 +20,45 @@ pub(crate) struct Sorter<const N: usize> {
     run_ends: Vec<u64>,
 }
 
-/// The spilled runs, one after another. The file goes when this does.
-struct Spill {
+/// A private file for what does not fit in memory. It is made at the first write, and goes when this does.
+pub(crate) struct Spill {
     fs: Arc<dyn Fs>,
     path: PathBuf,
     file: Option<Box<dyn File>>,
+}
+
+impl Spill {
+    pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            fs,
+            path: scratch_dir.join(format!("spill-{}", NEXT.fetch_add(1, Ordering::Relaxed))),
+            file: None,
+        }
+    }
+
+    pub fn write_at(&mut self, bytes: &[u8], offset: u64) -> Result<()> {
+        let Self { fs, path, file } = self;
+        let file = match file {
+            Some(file) => file,
+            None => {
+                let made = fs.create_private_dirs(path.parent().unwrap_or(path));
+                file.insert(made.and_then(|()| fs.open_write(path)).at("create", path)?)
+            }
+        };
+        file.write_at(bytes, offset).at("write", path)
+    }
+
+    /// Fills `bytes` with what has been written there.
+    pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
+        let read =
+            self.file.as_ref().map_or(Ok(0), |file| file.read_at(bytes, offset)).at("read", &self.path)?;
+        if read == bytes.len() {
+            Ok(())
+        } else {
+            Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", &self.path)
+        }
+    }
 }
 
 impl Drop for Spill {
@@ -39,9 +73,7 @@ impl Drop for Spill {
 impl<const N: usize> Sorter<N> {
     /// The directory is created if anything has to be spilled.
     pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let path = scratch_dir.join(format!("sort-{}", NEXT.fetch_add(1, Ordering::Relaxed)));
-        Self { rows: Vec::new(), spill: Spill { fs, path, file: None }, run_ends: Vec::new() }
+        Self { rows: Vec::new(), spill: Spill::new(fs, scratch_dir), run_ends: Vec::new() }
     }
 
     pub fn push(&mut self, row: [u8; N]) -> Result<()> {
@@ -56,16 +88,8 @@ impl<const N: usize> Sorter<N> {
 
     fn spill(&mut self) -> Result<()> {
         self.sort();
-        let Spill { fs, path, file } = &mut self.spill;
-        let file = match file {
-            Some(file) => file,
-            None => {
-                let made = fs.create_private_dirs(path.parent().unwrap_or(path));
-                file.insert(made.and_then(|()| fs.open_write(path)).at("create", path)?)
-            }
-        };
         let (start, bytes) = (self.run_ends.last().copied().unwrap_or(0), self.rows.as_flattened());
-        file.write_at(bytes, start).at("write", path)?;
+        self.spill.write_at(bytes, start)?;
         self.run_ends.push(start + bytes.len() as u64);
         self.rows.clear();
         Ok(())
@@ -100,13 +124,10 @@ pub(crate) struct Sorted<const N: usize> {
 impl<const N: usize> Sorted<N> {
     fn advance(&mut self, number: usize) -> Result<()> {
         let run = &mut self.runs[number];
-        if let (0, true, Some(file)) = (run.rows.len(), run.next < run.end, &self.spill.file) {
+        if run.rows.len() == 0 && run.next < run.end {
             let mut rows = vec![[0; N]; (READ_BYTES / N).min((run.end - run.next) as usize / N)];
             let bytes = rows.as_flattened_mut();
-            let whole = file.read_at(bytes, run.next).and_then(|read| {
-                if read == bytes.len() { Ok(()) } else { Err(std::io::ErrorKind::UnexpectedEof.into()) }
-            });
-            whole.at("read", &self.spill.path)?;
+            self.spill.read_at(bytes, run.next)?;
             run.next += bytes.len() as u64;
             run.rows = rows.into_iter();
         }

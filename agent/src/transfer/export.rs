@@ -1,0 +1,317 @@
+//! Writes all that a store shows as plain files, in bounded memory.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use leaflog_format::{FileRef, MachineId, NodePath, PathRef};
+use serde::{Deserialize, Serialize};
+
+use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Repository};
+use super::{Progress, repositories};
+use crate::Store;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::json::{Doc, quote};
+use crate::objects::BlobReader;
+use crate::tree::{Cell, KeyRange, Shown, Spot, View};
+
+/// An object that is longer than this is written member by member.
+const LINE_BYTES: usize = 64 << 10;
+/// So is one that nests deeper, so that no line is past the limit on nesting when it is loaded.
+const LINE_DEPTH: usize = leaflog_format::MAX_DEPTH / 2;
+
+/// How [`Store::export`] works. The default exports everything or nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// Exports what is here even if more is on its way or damaged, and lists what it could not read.
+    pub allow_incomplete: bool,
+}
+
+/// What an export holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Exported {
+    /// How many lines of JSON.
+    pub lines: u64,
+    /// How many different files.
+    pub files: u64,
+    /// How many git repositories.
+    pub repositories: u64,
+    /// Whether the store was complete, and nothing was left out.
+    pub complete: bool,
+    /// What was left out, and why.
+    pub skipped: Vec<String>,
+}
+
+impl Store {
+    /// Writes the tree as JSON Lines, with its files and git bundles, to a directory that is new or empty.
+    ///
+    /// The tree is exported as it is at one moment. History is not exported. Bundles need the `git` program.
+    ///
+    /// # Errors
+    ///
+    /// [`Pending`](ErrorKind::Pending) unless the store is complete or `options` allow that. After any failure,
+    /// what had been written is removed.
+    ///
+    /// ```
+    /// # use leaflog::Store;
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let open = |name: &str| Store::open(dir.path().join(name), dir.path().join("homes").join(name));
+    /// # let (old, new, backup) = (open("old")?, open("new")?, dir.path().join("backup"));
+    /// let task = old.add("/tasks", &serde_json::json!({"title": "Milk"}))?;
+    /// old.export(&backup, &Default::default())?;
+    ///
+    /// let loaded = new.load(&backup, &Default::default())?;
+    /// assert_eq!(loaded.renamed[0].from, task);
+    /// assert_eq!(new.get::<String>(&format!("{}/title", loaded.renamed[0].to))?.as_deref(), Some("Milk"));
+    /// # Ok::<(), leaflog::Error>(())
+    /// ```
+    pub fn export(&self, dir: impl AsRef<Path>, options: &ExportOptions) -> Result<Exported> {
+        export(self, dir.as_ref(), options, &|_, _, _| Ok(()))
+    }
+}
+
+pub(crate) fn export(
+    store: &Store,
+    dir: &Path,
+    options: &ExportOptions,
+    progress: Progress,
+) -> Result<Exported> {
+    let complete = store.is_complete();
+    if !complete && !options.allow_incomplete {
+        let advice = "run `agent wait` first, or add --allow-incomplete to export what is here";
+        return Err(Error::new(ErrorKind::Pending, format_args!("the store is not complete here; {advice}")));
+    }
+    let existed = dir.exists();
+    fs::create_dir_all(dir).at("create", dir)?;
+    if dir.read_dir().at("read", dir)?.next().is_some() {
+        return Err(Error::refused(format_args!(
+            "{} is not empty; export to a new directory",
+            dir.display()
+        )));
+    }
+    // Of two exports to one directory, only one gets this far, so the other removes nothing.
+    let data = dir.join(DATA);
+    let out = BufWriter::with_capacity(256 << 10, File::create_new(&data).at("create", &data)?);
+    let done = Exported { complete, ..Exported::default() };
+    Export { store, dir, options, progress, data, out, done }.run().inspect_err(|_| {
+        // Whatever stays has no manifest, and is never taken for an export.
+        let _ = [MANIFEST, DATA].map(|name| fs::remove_file(dir.join(name)));
+        let _ = [FILES, REPOSITORIES].map(|name| fs::remove_dir_all(dir.join(name)));
+        let _ = (!existed).then(|| fs::remove_dir(dir));
+    })
+}
+
+struct Export<'a> {
+    store: &'a Store,
+    dir: &'a Path,
+    options: &'a ExportOptions,
+    progress: Progress<'a>,
+    data: PathBuf,
+    out: BufWriter<File>,
+    done: Exported,
+}
+
+/// What is gathered for the line of an object.
+struct Gathered<'v> {
+    bytes: usize,
+    /// Paths that get lines of their own after it.
+    later: Vec<(NodePath, Spot, Shown<'v>)>,
+}
+
+impl Export<'_> {
+    fn run(mut self) -> Result<Exported> {
+        let store = self.store;
+        store.read(|view| {
+            // This runs a second time if the cache turns out to be damaged. The files can stay.
+            let emptied = self.out.rewind().and_then(|()| self.out.get_ref().set_len(0));
+            emptied.at("write", &self.data)?;
+            (self.done.lines, self.done.skipped) = (0, Vec::new());
+            let root = NodePath::root();
+            self.members(view, root.as_ref(), &view.locate(root.as_ref())?.0)
+        })?;
+        self.out.flush().and_then(|()| self.out.get_ref().sync_all()).at("write", &self.data)?;
+
+        let repositories = self.repositories()?;
+        self.done.repositories = repositories.len() as u64;
+        let Exported { complete, lines, ref skipped, .. } = self.done;
+        let manifest =
+            Manifest { format: layout::FORMAT, complete, lines, repositories, skipped: skipped.clone() };
+        let (fs, path) = (&store.shared().host.fs, self.dir.join(MANIFEST));
+        // The manifest vouches for the rest, so their names are durable before it is.
+        for dir in [self.dir.join(FILES), self.dir.join(REPOSITORIES), self.dir.into()] {
+            dir.exists().then(|| fs.sync_dir(&dir)).transpose().at("sync", &dir)?;
+        }
+        let write = |mut file: File| {
+            serde_json::to_writer_pretty(&mut file, &manifest)?;
+            writeln!(file).and_then(|()| file.sync_all()).and_then(|()| fs.sync_dir(self.dir))
+        };
+        File::create(&path).and_then(write).at("write", &path)?;
+        Ok(self.done)
+    }
+
+    fn repositories(&mut self) -> Result<Vec<Repository>> {
+        let (dir, mut exported) = (self.dir.join(REPOSITORIES), Vec::new());
+        let found = repositories::list(self.store)?;
+        for (number, repository) in found.iter().enumerate() {
+            (self.progress)("repositories", number as u64, Some(found.len() as u64))?;
+            let (name, what) = (&repository.name, format!("the repository {}", repository.name));
+            if !repository.complete {
+                self.or_skip::<()>(
+                    &what,
+                    Err(Error::new(ErrorKind::Pending, "some of its pushes have not arrived")),
+                )?;
+            }
+            fs::create_dir_all(&dir).at("create", &dir)?;
+            let bundle = layout::bundle_name(number + 1, name);
+            if self.or_skip(&what, repositories::export_bundle(self.store, name, &dir.join(&bundle)))?
+                == Some(true)
+            {
+                exported.push(Repository { name: name.clone(), bundle, head: repository.head.clone() });
+            }
+        }
+        Ok(exported)
+    }
+
+    /// Turns what is late or damaged into a note, if that is allowed.
+    fn or_skip<T>(&mut self, what: impl std::fmt::Display, result: Result<T>) -> Result<Option<T>> {
+        match result.map_err(|error| error.within(what)) {
+            Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+                if !self.options.allow_incomplete {
+                    return Err(error.and("or add --allow-incomplete to export the rest"));
+                }
+                self.done.complete = false;
+                self.done.skipped.push(error.to_string());
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    fn members<'v>(&mut self, view: &View<'v>, path: PathRef, spot: &Spot) -> Result<()> {
+        view.children(path, spot, KeyRange::ALL)?.try_for_each(|child| {
+            let child = child?;
+            self.node(view, &mut path.child(&child.key), &child.spot, &child.shown)
+        })
+    }
+
+    /// Writes the line of `path`, and those of all beneath it.
+    fn node<'v>(
+        &mut self,
+        view: &View<'v>,
+        path: &mut NodePath,
+        spot: &Spot,
+        shown: &Shown<'v>,
+    ) -> Result<()> {
+        if let Shown::Leaf(cell) = shown {
+            let doc = self.leaf(view, path.as_ref(), cell)?;
+            return doc.map_or(Ok(()), |doc| self.line(view, path.as_ref(), &doc.to_json()));
+        }
+        let (mut gathered, skipped) = (Gathered { bytes: 0, later: Vec::new() }, self.done.skipped.len());
+        let Some(doc) = self.gather(view, path, spot, 1, &mut gathered)? else {
+            self.done.skipped.truncate(skipped);
+            self.line(view, path.as_ref(), "{}")?;
+            return self.members(view, path.as_ref(), spot);
+        };
+        self.line(view, path.as_ref(), &doc.to_json())?;
+        gathered
+            .later
+            .into_iter()
+            .try_for_each(|(mut path, spot, shown)| self.node(view, &mut path, &spot, &shown))
+    }
+
+    /// The object at `path` without what comes later; `None` if that is too long for a line.
+    fn gather<'v>(
+        &mut self,
+        view: &View<'v>,
+        path: &mut NodePath,
+        spot: &Spot,
+        depth: usize,
+        gathered: &mut Gathered<'v>,
+    ) -> Result<Option<Doc>> {
+        let mut fields = Vec::new();
+        for child in view.children(path.as_ref(), spot, KeyRange::ALL)? {
+            let child = child?;
+            path.push(&child.key);
+            gathered.bytes += child.key.len() + r#""":,"#.len();
+            let fits = match &child.shown {
+                Shown::Leaf(cell) => {
+                    cell.kind != leaflog_format::Kind::Large && is_shallow(&cell.value, depth)
+                }
+                _ => path.as_ref().entry_name().is_none() && depth < LINE_DEPTH / 2,
+            };
+            let doc = match &child.shown {
+                _ if !fits => {
+                    gathered.later.push((path.clone(), child.spot, child.shown));
+                    None
+                }
+                Shown::Leaf(cell) => {
+                    gathered.bytes += cell.value.len();
+                    self.leaf(view, path.as_ref(), cell)?
+                }
+                _ => self.gather(view, path, &child.spot, depth + 1, gathered)?,
+            };
+            path.pop();
+            if gathered.bytes > LINE_BYTES {
+                return Ok(None);
+            }
+            fields.extend(doc.map(|doc| (child.key.into_owned(), doc)));
+        }
+        Ok(Some(Doc::Object(fields)))
+    }
+
+    /// A leaf, once the bytes of a file have been copied; `None` if it is left out.
+    fn leaf(&mut self, view: &View, path: PathRef, cell: &Cell) -> Result<Option<Doc>> {
+        let doc = view.leaf_doc(cell).and_then(|doc| match &doc {
+            Doc::File(file) => self.file(cell.origin.machine, file).map(|()| doc),
+            _ => Ok(doc),
+        });
+        self.or_skip(path, doc)
+    }
+
+    fn file(&mut self, machine: MachineId, file: &FileRef) -> Result<()> {
+        let (dir, path) = (self.dir.join(FILES), layout::file_in(self.dir, file.blob.sha256));
+        let mut to = match fs::create_dir_all(dir).and_then(|()| File::create_new(&path)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+            created => created.at("create", &path)?,
+        };
+        let (mut from, mut copied) = (BlobReader::new(&self.store.shared().objects, machine, &file.blob), 0);
+        let mut copy = || {
+            while let Some(chunk) = from.next_chunk()? {
+                to.write_all(&chunk).at("write", &path)?;
+                copied += chunk.len() as u64;
+                if file.blob.size > 64 << 20 {
+                    (self.progress)("file bytes", copied, Some(file.blob.size))?;
+                }
+            }
+            to.sync_all().at("write", &path)
+        };
+        if let Err(error) = copy() {
+            drop(to);
+            return fs::remove_file(&path).at("remove", &path).and(Err(error));
+        }
+        self.done.files += 1;
+        Ok(())
+    }
+
+    fn line(&mut self, view: &View, path: PathRef, json: &str) -> Result<()> {
+        let mut marks = String::new();
+        if path.entry_name().is_some() {
+            marks += r#""entry":true,"#;
+            let container = view.source.node(path)?.and_then(|node| node.content);
+            if let Some(owner) = container.as_ref().and_then(Cell::target) {
+                marks += &format!(r#""owner":{},"#, quote(&owner.to_string()));
+            }
+        }
+        let written = writeln!(self.out, r#"{{"path":{},{marks}"value":{json}}}"#, quote(&path.to_string()));
+        written.at("write", &self.data)?;
+        self.done.lines += 1;
+        (self.progress)("lines", self.done.lines, None)
+    }
+}
+
+/// Whether a value is sure to be within [`LINE_DEPTH`] when it lies `depth` objects down.
+fn is_shallow(json: &[u8], depth: usize) -> bool {
+    !json.starts_with(b"[") || depth + memchr::memchr2_iter(b'[', b'{', json).count() <= LINE_DEPTH
+}

@@ -1,0 +1,302 @@
+//! Reads an export into a store: check all of it, make its entries, then write the rest in batches.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use leaflog_format::{BlobRef, NodePath, PathRef};
+use serde::{Deserialize, Serialize};
+use sha2::Digest;
+
+use super::layout::{self, DATA, Line, MANIFEST, Manifest, REPOSITORIES, Repository};
+use super::piece::Piece;
+use super::reader::Reader;
+use super::renames::Renames;
+use super::spool::Spool;
+use super::steps::{Action, Steps, Weight};
+use super::{Counted, Progress, repositories};
+use crate::batch::{Batch, Op, parse_path};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::json::Doc;
+use crate::objects::{Staged, Writer};
+use crate::tree::Shown;
+use crate::{Renamed, Store};
+
+/// How [`Store::load`] works. The default changes nothing that the store already has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Loads even where the store has data. The export's values win, and its entries are added once more.
+    pub merge: bool,
+}
+
+/// What a load wrote.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// How many records the tree took.
+    pub records: u64,
+    /// How many different files the export had.
+    pub files: u64,
+    /// How many git repositories it had.
+    pub repositories: u64,
+    /// Whether it was made from a complete store, with nothing left out.
+    pub complete: bool,
+    /// Each entry's path in the export, and its path here.
+    pub renamed: Vec<Renamed>,
+}
+
+impl Store {
+    /// Reads what [`Store::export`] wrote. Entries get new names in the same order; links and owners follow.
+    ///
+    /// The export is checked before the first write. It is then written in many batches.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) or [`Damaged`](ErrorKind::Damaged) if the export is broken, and
+    /// [`Refused`](ErrorKind::Refused) if the store has one of its top-level keys or repositories and `options`
+    /// do not allow that. Then nothing was written.
+    pub fn load(&self, dir: impl AsRef<Path>, options: &LoadOptions) -> Result<Loaded> {
+        load(self, dir.as_ref(), options, &|_, _, _| Ok(()))
+    }
+}
+
+pub(crate) fn load(store: &Store, dir: &Path, options: &LoadOptions, progress: Progress) -> Result<Loaded> {
+    let mut load = Load {
+        store,
+        dir,
+        options,
+        progress,
+        steps: Steps::new(store),
+        renames: Renames::default(),
+        named: Spool::new(store),
+        files: BTreeSet::new(),
+        top: NodePath::root(),
+    };
+    let manifest = load.check().map_err(|error| error.and("nothing was written"))?;
+    load.write(&manifest)
+        .map_err(|error| error.and("a part may be written, so remove that before you load again"))
+}
+
+struct Load<'a> {
+    store: &'a Store,
+    dir: &'a Path,
+    options: &'a LoadOptions,
+    progress: Progress<'a>,
+    steps: Steps,
+    renames: Renames,
+    /// The paths that must turn out to be entries, with their lines.
+    named: Spool<1, 1>,
+    files: BTreeSet<BlobRef>,
+    /// The top-level path of the last line.
+    top: NodePath,
+}
+
+impl Load<'_> {
+    fn check(&mut self) -> Result<Manifest> {
+        let (manifest, data) = (read_manifest(self.dir)?, self.dir.join(DATA));
+        let mut file = File::open(&data).at("read", &data)?;
+        let total = Some(file.metadata().at("read", &data)?.len());
+        let mut counted = Counted { from: &mut file, done: 0, total, progress: self.progress };
+        let lines =
+            self.check_data(&mut Reader::new(&mut counted)).map_err(|error| error.within(data.display()))?;
+        if lines != manifest.lines {
+            let advice =
+                format!("copy the export again or, if you edited it, correct \"lines\" in {MANIFEST}");
+            let message = format!("{} has {lines} lines, not {}; {advice}", data.display(), manifest.lines);
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        for (number, blob) in (0..).zip(&self.files) {
+            (self.progress)("checked files", number, Some(self.files.len() as u64))?;
+            let (path, mut hasher) = (layout::file_in(self.dir, blob.sha256), sha2::Sha256::new());
+            let mut file = io::BufReader::with_capacity(256 << 10, File::open(&path).at("read", &path)?);
+            let size = io::copy(&mut file, &mut hasher).at("read", &path)?;
+            if (size, hasher.finalize().into()) != (blob.size, blob.sha256.0) {
+                return Err(changed(&path));
+            }
+        }
+        let held = repositories::list(self.store)?;
+        for repository in &manifest.repositories {
+            let bundle = self.bundle(repository)?;
+            File::open(&bundle).at("read", &bundle)?;
+            if !self.options.merge && held.iter().any(|held| held.name == repository.name) {
+                return Err(taken(format_args!("the repository {}", repository.name)));
+            }
+        }
+        let folder = &self.store.shared().folder;
+        if !folder.is_present() && self.files.len() + manifest.repositories.len() > 0 {
+            return Err(folder.absent());
+        }
+        Ok(manifest)
+    }
+
+    /// Returns how many lines there are.
+    fn check_data(&mut self, reader: &mut Reader) -> Result<u64> {
+        let mut lines = 0;
+        while reader.peek_document()?.is_some() {
+            let line = reader.place().line;
+            let text = reader.unlimited()?;
+            let piece = Piece { text: &text, line };
+            self.check_line(piece.read()?, line).map_err(|error| piece.fault(error))?;
+            lines += 1;
+        }
+        std::mem::replace(&mut self.named, Spool::new(self.store)).read(|[line], [path]| {
+            let required = self.renames.require(PathRef::trusted(path));
+            required.map(drop).map_err(|error| error.within(format_args!("line {line}")))
+        })?;
+        self.renames.order().map(|()| lines)
+    }
+
+    fn check_line(&mut self, given: Line, line: u64) -> Result<()> {
+        let (mut path, doc) = (parse_path(&given.path)?, Doc::from_raw(given.value)?);
+        let top = path
+            .as_ref()
+            .descent()
+            .nth(1)
+            .ok_or_else(|| Error::invalid("the root has no line of its own"))?;
+        if !self.options.merge && top != self.top.as_ref() {
+            self.top = top.to_path();
+            if self.store.read(|view| Ok(view.read(top)?.1 != Shown::Absent))? {
+                return Err(taken(top));
+            }
+        }
+        match (given.entry, given.owner, &doc) {
+            (false, None, _) => {}
+            (true, owner, Doc::Object(_)) => {
+                self.renames.note(path.clone(), owner.as_deref().map(parse_path).transpose()?, line)?;
+            }
+            (true, ..) => return Err(Error::invalid("an entry is always an object")),
+            (false, Some(_), _) => return Err(Error::invalid("only an entry has an owner")),
+        }
+        for entry in path.as_ref().descent().filter(|above| above.entry_name().is_some()) {
+            self.named.push([line], [entry.bytes()])?;
+        }
+        let (mut weight, own) = (Weight::default(), path.as_ref().bytes().len());
+        weight.add(&mut path, &doc, &mut |path, doc| match doc {
+            _ if !path.is_within_limits() => {
+                Err(Error::new(ErrorKind::TooLarge, "a path is too deep or too long"))
+            }
+            _ if path.entry_name().is_some()
+                && (path.bytes().len() > own || !matches!(doc, Doc::Object(_))) =>
+            {
+                Err(Error::invalid(format_args!(
+                    "{path} is an entry, so it is an object on a line of its own"
+                )))
+            }
+            Doc::Link(entry) => self.named.push([line], [parse_path(entry)?.as_ref().bytes()]),
+            Doc::File(file) => {
+                self.files.insert(file.blob);
+                Ok(())
+            }
+            _ => Ok(()),
+        })?;
+        self.steps.push(Action::Merge, path.as_ref(), given.value.get(), weight)
+    }
+
+    fn bundle(&self, repository: &Repository) -> Result<PathBuf> {
+        match Path::new(&repository.bundle).file_name() {
+            Some(name) if name == repository.bundle.as_str() => Ok(self.dir.join(REPOSITORIES).join(name)),
+            _ => Err(Error::invalid(format_args!("in {MANIFEST}, a bundle must be a plain file name"))),
+        }
+    }
+
+    fn write(mut self, manifest: &Manifest) -> Result<Loaded> {
+        let Self { store, dir, progress, .. } = self;
+        // Repositories first: git may yet refuse one, and unlike entries they can be loaded twice.
+        for (number, repository) in (0..).zip(&manifest.repositories) {
+            progress("repositories", number, Some(manifest.repositories.len() as u64))?;
+            repositories::load_bundle(
+                store,
+                &repository.name,
+                &self.bundle(repository)?,
+                repository.head.as_deref(),
+            )?;
+        }
+        let mut records = self.renames.make(store, progress)?;
+        let (renames, total) = (&self.renames, self.steps.fields);
+        let op = |action: Action, path: NodePath, mut doc: Doc| {
+            leaves(&mut doc, &mut |leaf| {
+                if let Doc::Link(entry) = leaf {
+                    *entry = renames.renamed(parse_path(entry)?.as_ref()).to_string();
+                }
+                Ok(())
+            })?;
+            Ok(action.op(renames.renamed(path.as_ref()), doc))
+        };
+        self.steps.run(op, |mut part| {
+            let _staged = stage_files(store, dir, &mut part.batch)?;
+            records += store.commit(part.batch)?.records as u64;
+            progress("fields", part.fields_done, Some(total))
+        })?;
+        let (files, repositories) = (self.files.len() as u64, manifest.repositories.len() as u64);
+        Ok(Loaded {
+            records,
+            files,
+            repositories,
+            complete: manifest.complete,
+            renamed: self.renames.finish(),
+        })
+    }
+}
+
+fn read_manifest(dir: &Path) -> Result<Manifest> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let path = dir.join(MANIFEST);
+    if dir.exists() && !path.exists() {
+        let advice = "give a directory that `agent export` finished, or use `agent import` for a JSON file";
+        return Err(Error::invalid(format_args!("{} has no {MANIFEST}; {advice}", dir.display())));
+    }
+    let text = fs::read_to_string(&path).at("read", &path)?;
+    let text = text.trim_start_matches('\u{feff}');
+    let broken = |error| {
+        Error::invalid(format_args!("{} is not as `agent export` writes it: {error}", path.display()))
+    };
+    if serde_json::from_str::<Versioned>(text).map_err(broken)?.format != layout::FORMAT {
+        return Err(Error::refused(format_args!("{} needs a newer Leaflog; upgrade it", dir.display())));
+    }
+    serde_json::from_str(text).map_err(broken)
+}
+
+/// Stores the bytes of the batch's files. They stay for as long as the answer is held.
+fn stage_files(store: &Store, dir: &Path, batch: &mut Batch) -> Result<Option<Staged>> {
+    let mut writer = None;
+    let mut stage = |leaf: &mut Doc| {
+        let Doc::File(file) = leaf else { return Ok(()) };
+        let writer = match &mut writer {
+            Some(writer) => writer,
+            none => none.insert(Writer::new(&store.shared().objects)?),
+        };
+        let path = layout::file_in(dir, file.blob.sha256);
+        writer
+            .read_from(&mut File::open(&path).at("read", &path)?)
+            .map_err(|error| error.within(path.display()))?;
+        let given = std::mem::replace(&mut file.blob, writer.end_blob()?);
+        if given.sha256 == file.blob.sha256 { Ok(()) } else { Err(changed(&path)) }
+    };
+    for op in &mut batch.ops {
+        if let Op::Merge(_, doc) = op {
+            leaves(doc, &mut stage)?;
+        }
+    }
+    writer.map(Writer::finish).transpose()
+}
+
+fn leaves(doc: &mut Doc, each: &mut impl FnMut(&mut Doc) -> Result<()>) -> Result<()> {
+    match doc {
+        Doc::Object(fields) => fields.iter_mut().try_for_each(|(_, value)| leaves(value, each)),
+        leaf => each(leaf),
+    }
+}
+
+fn changed(file: &Path) -> Error {
+    let message = format!("{} is not the file that was exported; copy the export again", file.display());
+    Error::new(ErrorKind::Damaged, message)
+}
+
+fn taken(what: impl std::fmt::Display) -> Error {
+    Error::refused(format_args!("this store already has {what}; load into a new store, or add --merge"))
+}

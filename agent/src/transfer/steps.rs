@@ -1,0 +1,153 @@
+//! Writes that have been checked and wait to be committed, in batches of a size that the engine likes.
+
+use std::sync::mpsc;
+
+use leaflog_format::{EntryName, NodePath, PathRef};
+
+use super::spool::Spool;
+use crate::Store;
+use crate::batch::{Batch, Op};
+use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
+
+/// A batch is full at either of these.
+pub(super) const BATCH_FIELDS: u64 = 16_000;
+pub(super) const BATCH_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    Merge,
+    Put,
+    Add,
+    Remove,
+}
+
+impl Action {
+    const ALL: [Action; 4] = [Action::Merge, Action::Put, Action::Add, Action::Remove];
+
+    /// Where it writes if it is given `path`. An entry has no name yet, so one of the same length stands in.
+    pub fn place(self, path: &NodePath) -> NodePath {
+        if self == Action::Add { path.child(&" ".repeat(EntryName::TEXT_BYTES)) } else { path.clone() }
+    }
+
+    pub fn op(self, path: NodePath, doc: Doc) -> Op {
+        match self {
+            Action::Merge => Op::Merge(path.into(), doc),
+            Action::Put => Op::Put(path.into(), doc),
+            Action::Add => Op::Add { under: path.into(), doc, owner: None },
+            Action::Remove => Op::Remove(path.into()),
+        }
+    }
+}
+
+/// A batch that makes objects of `target` and all below it down to the parent of `path`, as the steps before
+/// the one at `path` will have done.
+pub(super) fn lead_up_to(target: &NodePath, path: &NodePath) -> Batch {
+    let mut batch = Batch { allow_root: true, ..Batch::new() };
+    for above in path.as_ref().descent().take(path.as_ref().depth()).skip(target.as_ref().depth()) {
+        batch.push(Op::Merge(above.to_path().into(), Doc::Object(Vec::new())));
+    }
+    batch
+}
+
+/// What a write weighs in a batch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Weight {
+    pub fields: u64,
+    pub bytes: u64,
+}
+
+impl Weight {
+    /// Adds every node of `doc`, which is at `path`, and shows each to `inspect`.
+    pub fn add(
+        &mut self,
+        path: &mut NodePath,
+        doc: &Doc,
+        inspect: &mut impl FnMut(PathRef, &Doc) -> Result<()>,
+    ) -> Result<()> {
+        inspect(path.as_ref(), doc)?;
+        self.fields += 1;
+        self.bytes += path.as_ref().bytes().len() as u64;
+        match doc {
+            Doc::Object(fields) => {
+                for (key, value) in fields {
+                    path.push(key);
+                    let added = self.add(path, value, inspect);
+                    path.pop();
+                    added?;
+                }
+            }
+            Doc::Value(text) | Doc::Link(text) => self.bytes += text.len() as u64,
+            Doc::File(_) => {}
+        }
+        Ok(())
+    }
+
+    pub fn is_full(self) -> bool {
+        self.fields >= BATCH_FIELDS || self.bytes >= BATCH_BYTES
+    }
+}
+
+/// One batch of the steps.
+pub(super) struct Part {
+    pub batch: Batch,
+    /// Where its first step writes.
+    pub first: NodePath,
+    /// The fields in all steps up to its end.
+    pub fields_done: u64,
+    weight: Weight,
+}
+
+pub(super) struct Steps {
+    spool: Spool<3, 2>,
+    /// The fields in all steps.
+    pub fields: u64,
+}
+
+impl Steps {
+    pub fn new(store: &Store) -> Self {
+        Self { spool: Spool::new(store), fields: 0 }
+    }
+
+    /// `json` has passed [`Doc::parse`].
+    pub fn push(&mut self, action: Action, path: PathRef, json: &str, weight: Weight) -> Result<()> {
+        self.fields += weight.fields;
+        self.spool.push([action as u64, weight.fields, weight.bytes], [path.bytes(), json.as_bytes()])
+    }
+
+    /// Gives `commit` one batch after another, while a second thread makes the next with `op`.
+    pub fn run(
+        self,
+        op: impl Fn(Action, NodePath, Doc) -> Result<Op> + Send,
+        commit: impl FnMut(Part) -> Result<()>,
+    ) -> Result<()> {
+        let (sender, parts) = mpsc::sync_channel(0);
+        let parse = move || {
+            let send = |part| sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"));
+            let (mut filling, mut fields_done) = (None, 0);
+            self.spool.read(|[action, fields, bytes], [path, json]| {
+                let (action, path) = (Action::ALL[action as usize], PathRef::trusted(path).to_path());
+                let doc = Doc::parse(str::from_utf8(json).map_err(Error::invalid)?)?;
+                let part = filling.get_or_insert_with(|| Part {
+                    batch: Batch { allow_root: true, ..Batch::new() },
+                    first: action.place(&path),
+                    fields_done,
+                    weight: Weight::default(),
+                });
+                fields_done += fields;
+                part.fields_done = fields_done;
+                part.weight =
+                    Weight { fields: part.weight.fields + fields, bytes: part.weight.bytes + bytes };
+                part.batch.push(op(action, path, doc)?);
+                filling.take_if(|part| part.weight.is_full()).map_or(Ok(()), send)
+            })?;
+            filling.map_or(Ok(()), send)
+        };
+        std::thread::scope(|scope| {
+            let parser = scope.spawn(parse);
+            // A failed commit drops the receiver, which stops the parser.
+            parts.into_iter().try_for_each(commit)?;
+            parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
