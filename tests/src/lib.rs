@@ -5,5 +5,6 @@ pub mod logs;
 pub mod memfs;
 pub mod model;
 pub mod sim;
+pub mod sweep;
 pub mod tool;
 pub mod world;

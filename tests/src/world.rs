@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leaflog::internals::{Clock, Settings, Setup};
-use leaflog::{Snapshot, Store};
+use leaflog::{Problem, Snapshot, Store};
 use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
@@ -61,6 +61,24 @@ impl Machine {
         machine.setup().init(Some(&machine.computer.name), false).expect("init");
         machine.start().expect("open");
         machine
+    }
+
+    /// A stopped copy of the whole computer, as a disk image taken now would give.
+    pub fn fork(&self, seed: u64) -> Machine {
+        let computer = Computer { disk: self.disk().fork(), ..Computer::new(&self.computer.name, seed) };
+        computer.clock.set(self.computer.clock.now());
+        Machine { computer, settings: self.settings.clone(), id: self.id, store: None }
+    }
+
+    /// A new machine that has been given all of this one's folder, and has caught up.
+    pub fn newcomer(&self) -> Machine {
+        let newcomer = Machine::new(Computer::new("newcomer", u64::MAX), self.settings.clone());
+        newcomer.computer.clock.set(self.computer.clock.now());
+        self.files_in("machines")
+            .into_iter()
+            .for_each(|(name, bytes)| newcomer.receive(&(name, Some(bytes))));
+        newcomer.catch_up().expect("catch up");
+        newcomer
     }
 
     /// Its disk.
@@ -129,6 +147,27 @@ impl Machine {
     /// The whole tree, as its cache has it.
     pub fn tree(&self) -> Value {
         tree(&self.snapshot()).expect("read the tree")
+    }
+
+    /// Each file that its status names.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.status().expect("status").machines.into_iter().flat_map(|machine| machine.problems).collect()
+    }
+
+    /// The first of its own files whose name ends in `suffix`.
+    #[track_caller]
+    pub fn own_file(&self, suffix: &str) -> (String, Bytes) {
+        self.files_in(&self.dir()).into_iter().find(|(name, _)| name.ends_with(suffix)).expect("no such file")
+    }
+
+    /// Checks that it is complete and shows `expected`, with and without its cache.
+    #[track_caller]
+    pub fn assert_shows(&self, expected: &Value) {
+        let name = &self.computer.name;
+        assert!(self.is_complete(), "{name} is not complete: {:?}", self.status());
+        assert_eq!(self.tree(), *expected, "{name} differs");
+        let uncached = self.snapshot_uncached().and_then(|snapshot| tree(&snapshot));
+        assert_eq!(uncached.expect("read without the cache"), *expected, "{name} differs without its cache");
     }
 
     /// Checks that since the last such check it has changed nothing in the folder but its own directory,
@@ -276,7 +315,7 @@ impl World {
 
     /// Settles, and returns what [`agreed`](Self::agreed) does.
     #[track_caller]
-    pub fn converged(&mut self) -> Value {
+    pub fn converged(&self) -> Value {
         self.settle();
         self.agreed()
     }
@@ -284,20 +323,11 @@ impl World {
     /// The tree, after checking that all machines and a new one are complete and agree on it, with and
     /// without their caches, and that nobody wrote outside their own directory.
     #[track_caller]
-    pub fn agreed(&mut self) -> Value {
-        let newcomer = self.stranger("newcomer");
-        difference(&Files::new(), &self[A].files_in("machines"))
-            .iter()
-            .for_each(|file| newcomer.receive(file));
-        self[A].catch_up().expect("catch up");
+    pub fn agreed(&self) -> Value {
+        self.machines.iter().for_each(|machine| _ = machine.catch_up().expect("catch up"));
         let agreed = self[A].tree();
-        for machine in self.machines.iter().chain([&newcomer]) {
-            let name = &machine.computer.name;
-            let uncached = machine.snapshot_uncached().expect("read without the cache");
-            assert_eq!(tree(&uncached).expect("read without the cache"), agreed, "{name}, without its cache");
-            machine.catch_up().expect("catch up");
-            assert!(machine.is_complete(), "{name} is not complete: {:?}", machine.status());
-            assert_eq!(machine.tree(), agreed, "{name} differs from a");
+        for machine in self.machines.iter().chain([&self[A].newcomer()]) {
+            machine.assert_shows(&agreed);
             machine.assert_wrote_only_its_own();
         }
         agreed

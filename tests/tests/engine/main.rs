@@ -1,0 +1,28 @@
+//! The engine on disks in memory, with the test playing the sync tool.
+
+mod cache;
+mod collection;
+mod damage;
+mod delivery;
+mod entries;
+mod merge;
+mod simulator;
+mod sweeps;
+
+use std::time::Duration;
+
+use leaflog::ErrorKind;
+use leaflog_tests::world::Machine;
+use serde_json::Value;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The value at a path, or why there is none.
+fn read(machine: &Machine, path: &str) -> Result<Value, ErrorKind> {
+    machine.get(path).map_err(|error| error.kind())?.ok_or(ErrorKind::NotFound)
+}
+
+/// The last key of an entry's path.
+fn name(entry: &str) -> &str {
+    entry.rsplit('/').next().unwrap()
+}
