@@ -41,6 +41,12 @@ impl FolderFile {
         if bytes.len() == len { Ok(bytes) } else { Err(self.problem(Reason::Short)) }
     }
 
+    /// Fills `bytes` from `offset`.
+    pub fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Problem> {
+        let read = self.file.read_at(bytes, offset).map_err(|error| Problem::io(&self.name, &error))?;
+        if read == bytes.len() { Ok(()) } else { Err(self.problem(Reason::Short)) }
+    }
+
     pub fn problem(&self, reason: Reason) -> Problem {
         Problem::new(&self.name, reason)
     }

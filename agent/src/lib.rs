@@ -6,27 +6,32 @@ mod engine;
 mod error;
 mod files;
 mod folder;
+mod history;
 mod host;
 mod json;
 mod objects;
-mod past;
 mod problem;
 mod reading;
 mod sorter;
 mod store;
 mod transfer;
 mod tree;
+mod uncached;
+mod verify;
+mod watch;
 
 pub use batch::{Batch, Committed};
 pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use objects::{DamagedBlock, PackBuild, PackHealth, Retirement};
-pub use past::{Conflict, Event, Level, Renamed, Revision, Subscription, Verification};
+pub use history::{Conflict, Renamed, Revision};
 pub use problem::{Problem, Reason};
 pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
+pub use verify::{Level, Verification};
+pub use watch::{Change, Event, Subscription};
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.
 #[cfg(feature = "internals")]

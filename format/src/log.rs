@@ -181,12 +181,18 @@ impl LogCursor {
         Ok(self)
     }
 
+    /// Reads the record that continues this place's CRC, and whether it ends its batch. Only the CRC moves on.
+    #[inline]
+    pub fn decode_record(&mut self, from: &mut Reader) -> Result<(Record, bool), Malformed> {
+        let bytes = from.array::<60>()?;
+        self.crc = continue_crc(self.crc, &bytes);
+        ensure(from.u32()? == self.crc, "a record does not match its CRC")?;
+        Record::decode(&bytes)
+    }
+
     fn decode_records(&mut self, from: &mut Reader, to: &mut Vec<Record>) -> Result<(), Malformed> {
         for _ in self.records..MAX_LOG_RECORDS {
-            let bytes = from.array::<60>()?;
-            self.crc = continue_crc(self.crc, &bytes);
-            ensure(from.u32()? == self.crc, "a record does not match its CRC")?;
-            let (record, ends_batch) = Record::decode(&bytes)?;
+            let (record, ends_batch) = self.decode_record(from)?;
             to.push(record);
             if ends_batch {
                 return Ok(());

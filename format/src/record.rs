@@ -57,6 +57,12 @@ impl Kind {
         matches!(self, Kind::File | Kind::Large).then(|| BlobRef::read(&mut Reader(value)).ok())?
     }
 
+    /// Whether a record, as a log holds it, is of a kind that names content in the object store.
+    #[inline]
+    pub fn names_blob(record: &[u8; RECORD_BYTES]) -> bool {
+        [Kind::File as u8, Kind::Large as u8].contains(&(record[56] >> 4))
+    }
+
     /// The link's target or the entry's owner that a record of this kind with this value names.
     #[inline]
     pub fn target(self, value: &[u8]) -> Option<PathRef<'_>> {

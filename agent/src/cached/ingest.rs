@@ -140,7 +140,8 @@ impl Edit<'_> {
             std::mem::replace(old, new)
         };
         // Overwrites that arrive out of order are noted too; `conflicts` looks closer.
-        if loser.kind.is_leaf() && loser.version != old.replaced {
+        let differs = (loser.kind, &loser.value) != (old.kind, &old.value);
+        if (loser.kind.is_leaf() || old.kind.is_leaf()) && loser.version != old.replaced && differs {
             self.note_conflict(path);
         }
         self.note_garbage(&loser, None)

@@ -255,6 +255,11 @@ impl<B: Bytes> DayIndex<B> {
         self.file.find::<20, _>(BY_TARGET, &target.0, |from| self.place(from))
     }
 
+    /// Every large value, so that a reader knows which batches wait for objects.
+    pub fn large_values(&self) -> Result<Vec<Place>, B::Error> {
+        self.by_target(Hash::default())
+    }
+
     /// Every tombstone for an entry of `creator`, with the entry's ID.
     pub fn tombstones(&self, creator: Creator) -> Result<Vec<(Hash, Place)>, B::Error> {
         self.file.find::<25, _>(TOMBSTONES, &creator, |from| Ok((Hash(from.array()?), self.place(from)?)))

@@ -85,6 +85,7 @@ impl<const N: usize> DayRows<N> {
         }
         match record.kind {
             Kind::Entry => rows.push(row(&[&[CONTAINERS as u8], &id.0])),
+            Kind::Large => rows.push(row(&[&[BY_TARGET as u8], &Hash::default().0, &ordinal])),
             Kind::Tombstone => {
                 let creator = EntryName(record.address.name.0).creator();
                 rows.push(row(&[&[TOMBSTONES as u8], &creator, &id.0, &ordinal]));

@@ -1,0 +1,146 @@
+//! The past: earlier states, earlier writes, and writes that lost to a concurrent one.
+//!
+//! The cache holds only winners, so all of this reads the folder. It reaches back as far as compaction has
+//! left records, which is at least the history window.
+
+mod conflicts;
+mod moment;
+mod restore;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use leaflog_format::{Kind, NodePath, PathRef};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub use self::conflicts::Conflict;
+pub use self::restore::Renamed;
+use crate::batch::parse_read_path;
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Published, Snapshot, Store};
+use crate::uncached::{Archive, Found, Tree};
+
+/// One write to one path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Revision {
+    /// What it wrote to.
+    pub path: String,
+    /// `put`, `rm`, or `add` for the birth of an entry.
+    pub op: String,
+    /// What it put there; `{}` for an object, whose keys are writes of their own. `None` for a removal, and
+    /// for a large value that is no longer kept.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
+    pub value: Option<Box<RawValue>>,
+    /// The name of the machine that wrote it.
+    pub machine: String,
+    /// When, by that machine's clock, in RFC 3339.
+    pub time: String,
+    /// Its batch's version, which [`Store::snapshot_at`] takes.
+    pub version: String,
+}
+
+fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl Store {
+    /// The tree as it was. `time` is RFC 3339, a date (its start, in UTC), an age such as `2h` or `3d 12h`, or
+    /// a version. It has every write made by then on any machine, even one that arrived here later.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](ErrorKind::Refused) if compaction has dropped records that were live at that time.
+    pub fn snapshot_at(&self, time: &str) -> Result<Snapshot> {
+        tree_at(&self.published(), time).map(Tree::snapshot)
+    }
+
+    /// The writes at and beneath `path` that are still kept, and the removals above it, newest first.
+    pub fn history(&self, path: &str) -> Result<Vec<Revision>> {
+        let (path, now) = (parse_read_path(path)?, self.published());
+        let archive = archive(&now)?;
+        let mut records = removals(&archive, path.as_ref())?;
+        records.extend(archive.register(path.as_ref(), Kind::Value)?);
+        let mut parents = vec![path];
+        while let Some(parent) = parents.pop() {
+            let mut children = BTreeSet::<NodePath>::new();
+            archive.beneath(parent.as_ref(), &mut |child, found| {
+                children.insert(child.to_path());
+                records.extend(Some(found).filter(|found| found.path.as_ref() == child));
+            })?;
+            parents.extend(children);
+        }
+        Found::sort_distinct(&mut records);
+        let is_clear = |found: &Found| found.cell.kind == Kind::Clear;
+        records.sort_by(|a, b| {
+            let by_path = || a.path.keys().cmp(b.path.keys()).then(is_clear(a).cmp(&is_clear(b)));
+            b.cell.version.cmp(&a.cell.version).then_with(by_path)
+        });
+        // Replacing an object takes a clear too, which is no removal in its writer's eyes.
+        records.dedup_by(|clear, put| {
+            is_clear(clear) && (clear.cell.version, &clear.path) == (put.cell.version, &put.path)
+        });
+        let revisions = records.iter().map(|found| revision(&now, &archive, found)).collect::<Result<_>>()?;
+        must_match_status(&now, &archive).map(|()| revisions)
+    }
+}
+
+fn archive(now: &Published) -> Result<Arc<Archive>> {
+    if now.shared.folder.is_present() { Archive::open(now) } else { Err(now.shared.folder.absent()) }
+}
+
+fn tree_at(now: &Published, time: &str) -> Result<Tree> {
+    let (moment, archive) = (moment::parse(time, now.shared.host.clock.now())?, archive(now)?);
+    let horizon = archive.horizon();
+    if moment.time() < horizon {
+        return Err(Error::refused(format_args!(
+            "history is whole only from {horizon}, since compaction has dropped what is older; ask for a later time"
+        )));
+    }
+    Ok(archive.tree(Some(moment)))
+}
+
+/// Callers tell from the status whether an answer is whole, so it must not lack what the status vouches for.
+fn must_match_status(now: &Published, archive: &Arc<Archive>) -> Result<()> {
+    if now.survey.complete && archive.has_met_gap() { Err(files_are_late()) } else { Ok(()) }
+}
+
+fn files_are_late() -> Error {
+    let advice = "`agent verify` names them, and `agent wait` returns once they are here";
+    Error::new(
+        ErrorKind::Pending,
+        format_args!("files that hold part of this history are not in the folder; {advice}"),
+    )
+}
+
+/// Every clear and tombstone at or above `path`.
+fn removals(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
+    let mut all = Vec::new();
+    for above in path.descent() {
+        let kind = if above.entry_name().is_some() { Kind::Tombstone } else { Kind::Clear };
+        all.extend(archive.register(above, kind)?.into_iter().filter(|found| found.cell.kind == kind));
+    }
+    Ok(all)
+}
+
+fn revision(now: &Published, archive: &Archive, found: &Found) -> Result<Revision> {
+    let (op, text) = match found.cell.kind {
+        Kind::Clear | Kind::Tombstone => ("rm", None),
+        Kind::Entry => ("add", Some("{}".into())),
+        Kind::Object => ("put", Some("{}".into())),
+        Kind::Large if found.collected => ("put", None),
+        _ => ("put", Some(now.view().leaf_doc(&found.cell)?.to_json().into_owned())),
+    };
+    let not_json = |error| {
+        Error::new(ErrorKind::Damaged, format_args!("what was stored at {} is not JSON: {error}", found.path))
+    };
+    Ok(Revision {
+        path: found.path.to_string(),
+        op: op.into(),
+        value: text.map(RawValue::from_string).transpose().map_err(not_json)?,
+        machine: archive.name(found.cell.origin.machine),
+        time: found.wall.to_string(),
+        version: found.cell.version.to_string(),
+    })
+}

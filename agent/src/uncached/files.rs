@@ -1,0 +1,140 @@
+//! A bounded number of open files and decompressed blocks, however many indexes are in use.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use leaflog_format::bytes::Reader;
+use leaflog_format::index::Bytes;
+use leaflog_format::{BLOCK_HEAD_BYTES, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record};
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use crate::folder::{Folder, FolderFile};
+use crate::problem::{Problem, Reason};
+
+const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(48).unwrap();
+const KEPT_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// An index up to this long is read in one call, and then needs no open file.
+const SMALL_INDEX_BYTES: u64 = 32 << 10;
+/// No payload is shorter: its fixed fields and a root's path.
+const MIN_PAYLOAD_BYTES: usize = 20;
+
+#[derive(Clone)]
+pub(super) struct Files(Arc<Kept>);
+
+struct Kept {
+    folder: Folder,
+    open: Mutex<LruCache<String, Arc<FolderFile>>>,
+    /// By log and offset in its data file.
+    blocks: Mutex<LruCache<(LogId, u32), Arc<Vec<u8>>>>,
+    records: Mutex<LruCache<(LogId, u32), Arc<BlockRecords>>>,
+}
+
+/// The records whose payloads a block holds, each with its payload's offset in the block.
+pub(super) type BlockRecords = Vec<(Record, u32)>;
+
+impl Files {
+    pub fn new(folder: Folder) -> Self {
+        let (blocks, records) = (LruCache::new(KEPT_BLOCKS).into(), LruCache::new(KEPT_BLOCKS).into());
+        Self(Arc::new(Kept { folder, open: LruCache::new(OPEN_FILES).into(), blocks, records }))
+    }
+
+    fn file(&self, name: &str) -> Result<Arc<FolderFile>, Problem> {
+        self.0.open.lock().try_get_or_insert_ref(name, || self.0.folder.open(name).map(Arc::new)).cloned()
+    }
+
+    pub fn index(&self, name: String) -> Result<IndexBytes, Problem> {
+        let file = self.0.folder.open(&name)?;
+        let size = file.stat.len;
+        if size <= SMALL_INDEX_BYTES {
+            return Ok(IndexBytes { size, held: Held::Memory(file.read(0, size as usize)?), name });
+        }
+        self.0.open.lock().put(name.clone(), Arc::new(file));
+        Ok(IndexBytes { name, size, held: Held::Folder(self.clone()) })
+    }
+
+    /// The CRC that record `number` of a log continues, which stands for every record before it.
+    pub fn crc_before(&self, log: &LogId, number: u32) -> Result<u32, Problem> {
+        if number == 0 {
+            return Ok(LogCursor::start(log).crc);
+        }
+        let file = self.file(&log.file(LogPart::Records))?;
+        let bytes = file.read(u64::from(number) * RECORD_BYTES as u64 - 4, 4)?;
+        Reader(&bytes).u32().map_err(|why| file.blame(why))
+    }
+
+    /// The payloads of the block at `offset`.
+    pub fn block(&self, log: &LogId, offset: u32) -> Result<Arc<Vec<u8>>, Problem> {
+        let read = || {
+            let file = self.file(&log.file(LogPart::Data))?;
+            let mismatched = |_| file.problem(Reason::Mismatched);
+            let len = leaflog_format::block_len(&file.read(offset.into(), BLOCK_HEAD_BYTES)?)
+                .map_err(mismatched)?;
+            let (stored, mut raw) = (file.read(offset.into(), len)?, Vec::new());
+            leaflog_format::decode_block(&mut Reader(&stored), &mut raw).map_err(mismatched)?;
+            Ok(Arc::new(raw))
+        };
+        self.0.blocks.lock().try_get_or_insert((*log, offset), read).cloned()
+    }
+
+    /// The records, each checked against its CRC, of the block of `block_bytes` that starts with record `first`.
+    pub fn records(
+        &self,
+        log: &LogId,
+        first: u32,
+        end: u32,
+        block_bytes: usize,
+    ) -> Result<Arc<BlockRecords>, Problem> {
+        let read = || {
+            let mut cursor = LogCursor { records: first, data_bytes: 0, crc: self.crc_before(log, first)? };
+            let file = self.file(&log.file(LogPart::Records))?;
+            let count = (end.saturating_sub(first) as usize).min(block_bytes / MIN_PAYLOAD_BYTES);
+            let bytes = file.read(cursor.offset(LogPart::Records), count * RECORD_BYTES)?;
+            let (mut from, mut records, mut offset) = (Reader(&bytes), Vec::new(), 0);
+            while (offset as usize) < block_bytes {
+                let (record, _) =
+                    cursor.decode_record(&mut from).map_err(|_| file.problem(Reason::Mismatched))?;
+                records.push((record, offset));
+                offset += record.payload_bytes;
+            }
+            Ok(Arc::new(records))
+        };
+        self.0.records.lock().try_get_or_insert((*log, first), read).cloned()
+    }
+}
+
+/// An index file, or an index that was built for logs that have none.
+pub(super) struct IndexBytes {
+    pub name: String,
+    pub size: u64,
+    pub held: Held,
+}
+
+pub(super) enum Held {
+    Memory(Vec<u8>),
+    Folder(Files),
+    Scratch(super::open::Scratch),
+}
+
+impl Bytes for IndexBytes {
+    type Error = Problem;
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Problem> {
+        match &self.held {
+            Held::Memory(bytes) => Bytes::read(&&bytes[..], offset, len).map_err(|why| self.blame(why)),
+            Held::Folder(files) => files.file(&self.name)?.read(offset, len),
+            Held::Scratch(scratch) => match scratch.file().read_vec(offset, len) {
+                Ok(bytes) if bytes.len() == len => Ok(bytes),
+                _ => Err(Problem::new(&self.name, Reason::Unreadable)),
+            },
+        }
+    }
+
+    fn blame(&self, why: Malformed) -> Problem {
+        Problem::malformed(&self.name, why)
+    }
+}

@@ -1,0 +1,165 @@
+//! Reading the folder itself, through its indexes: for `--no-cache`, and for all that looks into the past.
+//!
+//! What stays true:
+//!
+//! - The cache is neither used nor built, and nothing is written to the folder.
+//! - A file that is missing or short at its first use is a *gap*: it is left out of every later answer too,
+//!   so a batch shows whole or not at all. A file that fails after it has been used is an error.
+//! - Any gap, or any announced position that is not here, makes the archive incomplete.
+
+mod day;
+mod files;
+mod open;
+mod sealed;
+mod search;
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use leaflog_format::index::Root;
+use leaflog_format::{Day, Head, MachineId, Position, Time};
+
+pub(crate) use self::day::Found;
+use self::day::Indexed;
+use self::files::Files;
+use self::sealed::Sealed;
+pub(crate) use self::source::{Moment, Tree};
+use crate::engine::Retirement;
+use crate::error::Result;
+use crate::store::{Published, Shared, Snapshot, Store};
+use crate::tree::View;
+
+/// Every record that the folder holds, as its heads and roots stood when this was opened.
+pub(crate) struct Archive {
+    shared: Arc<Shared>,
+    files: Files,
+    machines: BTreeMap<MachineId, Machine>,
+    sealed: Sealed,
+    /// For each machine, whether all its sealed days are present. Few reads need to know.
+    present: OnceLock<BTreeSet<MachineId>>,
+}
+
+#[derive(Default)]
+struct Machine {
+    /// Whether its `machine.json` says that this code can read it.
+    readable: bool,
+    head: Option<Head>,
+    root: Option<Root>,
+    /// All that it or anyone else has announced of it.
+    announced: Position,
+    /// The days after the last that its root names.
+    open: Vec<Arc<Indexed>>,
+    /// Whether its head, root and open days cover `announced`.
+    has_announced: bool,
+}
+
+impl Store {
+    /// The tree as the folder's files give it, without the cache. Each read goes through the indexes, so it
+    /// suits a few reads on a machine that has not caught up. Writes that are still queued are not in it.
+    pub fn snapshot_uncached(&self) -> Result<Snapshot> {
+        Ok(Archive::open(&self.published())?.tree(None).snapshot())
+    }
+}
+
+impl Archive {
+    /// Reads each machine's head, root and open days.
+    pub fn open(now: &Published) -> Result<Arc<Archive>> {
+        let (shared, folder) = (now.shared.clone(), &now.shared.folder);
+        let mut machines: BTreeMap<MachineId, Machine> = BTreeMap::new();
+        let mut announcements = vec![(folder.me(), now.written.position())];
+        for id in folder.machines()? {
+            let machine = machines.entry(id).or_default();
+            machine.readable = matches!(folder.machine_file(id), Ok(Some(_)));
+            if !machine.readable {
+                continue;
+            }
+            // The head before the root, which is the reverse of the order in which they are written.
+            (machine.head, machine.root) = (folder.head(id).ok(), folder.root_index(id).ok().map(|it| it.0));
+            announcements.extend(machine.head.iter().map(|head| (id, head.position())));
+            announcements.extend(machine.head.iter().flat_map(|head| head.verified.clone()));
+            announcements.extend(machine.root.iter().flat_map(|root| root.evidence.clone()));
+        }
+        for (id, position) in announcements {
+            machines.entry(id).or_default().announced.include(&position);
+        }
+        let files = Files::new(folder.clone());
+        for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.readable) {
+            machine.read_open_days(&shared, id)?;
+        }
+        let (sealed, present) = Default::default();
+        Ok(Arc::new(Archive { shared, files, machines, sealed, present }))
+    }
+
+    /// The tree at a moment of the past, or as it is.
+    pub fn tree(self: &Arc<Self>, at: Option<Moment>) -> Tree {
+        Tree { archive: self.clone(), at }
+    }
+
+    /// History is whole from this time on.
+    pub fn horizon(&self) -> Time {
+        self.roots().map(|(_, root)| root.horizon).max().unwrap_or_default()
+    }
+
+    fn roots(&self) -> impl Iterator<Item = (MachineId, &Root)> {
+        self.machines.iter().filter_map(|(&id, machine)| Some((id, machine.root.as_ref()?)))
+    }
+
+    /// What people call a machine.
+    pub fn name(&self, id: MachineId) -> String {
+        let head = self.machines.get(&id).and_then(|machine| machine.head.as_ref());
+        head.map_or_else(|| id.to_string(), |head| head.name.clone())
+    }
+
+    /// Whether all that is announced is present. The first call looks at every sealed day.
+    pub fn is_complete(self: &Arc<Self>) -> bool {
+        let present = self.present.get_or_init(|| {
+            self.machines.keys().copied().filter(|&machine| self.has_every_day(machine)).collect()
+        });
+        self.machines.iter().all(|(&id, machine)| {
+            machine.has_announced && present.contains(&id) && !self.sealed.has_gap(id)
+                || self.is_given_up(id, machine)
+        })
+    }
+
+    /// Whether a lookup so far has needed a sealed file that is not here, and is not given up.
+    pub fn has_met_gap(self: &Arc<Self>) -> bool {
+        self.machines.iter().any(|(&id, machine)| {
+            let lacks_root = machine.root.is_none() && machine.announced.root > 0;
+            (lacks_root || self.sealed.has_gap(id)) && !self.is_given_up(id, machine)
+        })
+    }
+
+    /// Whether a machine has been retired with its missing files given up.
+    fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &Machine) -> bool {
+        let retired = Retirement::of(&View::new(&self.tree(None), &self.shared.objects), id);
+        matches!(retired, Ok(Some(how)) if how.accept_loss && (how.twin || how.at.covers(&machine.announced)))
+    }
+}
+
+impl Machine {
+    fn read_open_days(&mut self, shared: &Shared, id: MachineId) -> Result<()> {
+        let mut held = Position::default();
+        (held.root, held.sealed) =
+            self.root.as_ref().map_or((0, None), |root| (root.sequence(), Some(root.sealed)));
+        // A log may arrive before the head that announces it.
+        let probes = [held.sealed.and_then(Day::next), Some(shared.host.clock.now().day())];
+        let own_day = self.head.as_ref().and_then(|head| head.day);
+        let days = self.announced.open.keys().copied().chain(own_day).chain(probes.into_iter().flatten());
+        let mut sound = self.head.is_some();
+        for day in days.filter(|&day| Some(day) > held.sealed).collect::<BTreeSet<_>>() {
+            let ends = self.head.as_ref().filter(|_| own_day == Some(day)).map_or(&[][..], |head| &head.logs);
+            let Some((indexed, is_sound)) = open::open_day(shared, id, day, ends)? else { continue };
+            indexed
+                .index
+                .meta
+                .logs
+                .iter()
+                .for_each(|log| held.include_log(day, log.id.number, log.end.records));
+            sound &= is_sound;
+            self.open.push(Arc::new(indexed));
+        }
+        self.has_announced = sound && held.covers(&self.announced);
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! Lookups over every machine, newest first, skipping periods by version, merged table and Bloom filter.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+
+use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part};
+use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, PathRef, Period, Version};
+
+use super::day::{Found, Indexed};
+use super::files::IndexBytes;
+use super::{Archive, Moment};
+use crate::error::Result;
+use crate::problem::Problem;
+
+type Rows<T> = Result<Vec<T>, Problem>;
+
+/// One question to the indexes.
+struct Search<'a, T> {
+    /// Periods whose versions are all below this are skipped. It may rise as the search goes on.
+    floor: &'a Cell<Version>,
+    /// The days of a finished period that have to be asked; `None` for all of them.
+    days: &'a dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>>,
+    rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> Rows<T>,
+    take: &'a mut dyn FnMut(&Indexed, Vec<T>) -> Result<()>,
+}
+
+impl Archive {
+    fn search<T>(&self, mut search: Search<T>) -> Result<()> {
+        let blame = |machine| move |_: &_| self.sealed.note_gap(machine);
+        for (&id, machine) in &self.machines {
+            for day in machine.open.iter().rev().filter(|day| day.max_version >= search.floor.get()) {
+                let rows = (search.rows)(&day.index).map_err(Into::into);
+                rows.and_then(|rows| (search.take)(day, rows)).inspect_err(blame(id))?;
+            }
+        }
+        self.roots()
+            .try_for_each(|(id, root)| self.search_parts(&root.years, &mut search).inspect_err(blame(id)))
+    }
+
+    fn search_parts<T>(&self, branch: &Branch, search: &mut Search<T>) -> Result<()> {
+        for part in branch.parts.iter().rev() {
+            if part.records == 0 || part.max_version < search.floor.get() {
+                continue;
+            }
+            if let Period::Day(_) = part.period {
+                self.search_day(branch.machine, part, search)?;
+            } else if let Some(below) = self.branch(branch.machine, part)
+                && !self.search_merged(&below, part, search)?
+            {
+                self.search_parts(&below, search)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether that has settled the period. If a day that the table names is not whole, the next best
+    /// record may be in any other, and leaving it out could show part of its batch.
+    fn search_merged<T>(&self, branch: &Branch, part: &Part, search: &mut Search<T>) -> Result<bool> {
+        let Some(days) = self.merged(branch).and_then(|table| (search.days)(&table, part)) else {
+            return Ok(false);
+        };
+        for day in days.into_iter().rev() {
+            match self.part_of(branch.machine, day) {
+                Some(part) if self.search_day(branch.machine, &part, search)? => {}
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Says whether the day's answer was whole.
+    fn search_day<T>(&self, machine: MachineId, part: &Part, search: &mut Search<T>) -> Result<bool> {
+        let Some(day) = self.day(machine, part)? else { return Ok(false) };
+        let rows = (search.rows)(&day.index)?;
+        if rows.is_empty() {
+            return Ok(true);
+        }
+        match self.vet(&day)? {
+            None => (search.take)(&day, rows).map(|()| true),
+            Some(usable) => (search.take)(&usable, (search.rows)(&usable.index)?).map(|()| false),
+        }
+    }
+
+    /// The record that wins the register `id`, or that did at some moment.
+    pub(super) fn winner(&self, id: Hash, at: Option<Moment>) -> Result<Option<Found>> {
+        let (floor, mut best) = (Cell::new(Version(0)), None::<Found>);
+        // A merged table knows only a period's last word on a register.
+        let days = |table: &MergedTable<_>, part: &Part| {
+            let is_over = at.is_none_or(|at| at.is_after_all(part.max_version));
+            table.days_of_node(id).ok().filter(|days| is_over || days.is_empty())
+        };
+        let mut take = |day: &Indexed, mut hits: Vec<Hit>| {
+            hits.sort_by_key(|hit| Reverse(hit.version()));
+            for hit in hits.into_iter().take_while(|hit| hit.version() >= floor.get()) {
+                let found = day.read_hit(&self.files, id, hit)?;
+                if found.counts_at(at)
+                    && best.as_ref().is_none_or(|best| best.cell.rank() < found.cell.rank())
+                {
+                    floor.set(found.cell.version);
+                    best = Some(found);
+                }
+            }
+            Ok(())
+        };
+        self.search(Search { floor: &floor, days: &days, rows: &|index| index.by_id(id), take: &mut take })?;
+        Ok(best)
+    }
+
+    /// Every record of a path's content register or, for [`Kind::Clear`], of its other one. Oldest first.
+    pub fn register(&self, path: PathRef, kind: Kind) -> Result<Vec<Found>> {
+        let (address, mut all) = (path.address(), Vec::new());
+        let id = if kind == Kind::Clear { address.clear_id() } else { address.id() };
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|table, _| table.days_of_node(id).ok().filter(Vec::is_empty),
+            rows: &|index| index.by_id(id),
+            take: &mut |day, hits| {
+                hits.into_iter().try_for_each(|hit| Ok(all.push(day.read_hit(&self.files, id, hit)?)))
+            },
+        })?;
+        Found::sort_distinct(&mut all);
+        Ok(all)
+    }
+
+    /// Visits every record of a child of `parent`, and at least one beneath each child that has none.
+    /// A record may be visited twice.
+    pub fn beneath(&self, parent: PathRef, visit: &mut dyn FnMut(PathRef, Found)) -> Result<()> {
+        let (id, depth) = (parent.address().id(), parent.depth());
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|table, _| table.days_of_parent(id).ok(),
+            rows: &|index| index.by_parent(id),
+            take: &mut |day, mut places| {
+                places.sort_unstable();
+                for place in places {
+                    let found = day.read(&self.files, place)?;
+                    let path = found.path.as_ref();
+                    let child = path.descent().nth(depth + 1).filter(|_| parent.contains(path));
+                    if let Some(child) = child.map(PathRef::to_path) {
+                        visit(child.as_ref(), found);
+                    }
+                }
+                Ok(())
+            },
+        })
+    }
+
+    /// Every link to `entry`, and every container that it owns, live or not.
+    pub(super) fn pointing_at(&self, entry: PathRef) -> Result<Vec<Found>> {
+        let (id, mut all) = (entry.address().id(), Vec::new());
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|_, _| None,
+            rows: &|index| index.by_target(id),
+            take: &mut |day, places| {
+                places.into_iter().try_for_each(|place| Ok(all.push(day.read(&self.files, place)?)))
+            },
+        })?;
+        Ok(all)
+    }
+
+    /// Whether a rewritten index of the entry's birth day does not list it.
+    pub(super) fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        for (machine, _) in self.roots().filter(|(id, _)| id.creator() == name.creator()) {
+            let Some(part) = self.part_of(machine, name.born()) else { continue };
+            let Some(day) = self.day(machine, &part)? else { continue };
+            if day.index.proves_gone(entry.address().id()).inspect_err(|_| self.sealed.note_gap(machine))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Found {
+    /// Whether it takes part in the merge at that moment.
+    pub(super) fn counts_at(&self, at: Option<Moment>) -> bool {
+        !self.collected && at.is_none_or(|at| at.includes(self))
+    }
+
+    /// Puts records in the order of their rank, and keeps one of each that compaction has copied.
+    pub fn sort_distinct(records: &mut Vec<Found>) {
+        records.sort_by_key(|found| (found.cell.rank(), found.collected, found.cell.origin));
+        records.dedup_by_key(|found| found.cell.rank());
+    }
+}

@@ -1,0 +1,139 @@
+//! The archive as a tree: the winners of its registers now, or at a moment of the past.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use leaflog_format::{EntryName, NodePath, PathRef, Time, Version};
+
+use super::{Archive, Found};
+use crate::error::Result;
+use crate::store::{Detached, Snapshot};
+use crate::tree::{Children, KeyRange, Node, Source};
+
+/// The indexes do not hold keys, so children are sorted in memory. More than this takes further passes.
+const LISTING_BYTES: usize = 32 << 20;
+/// About what a child takes in a listing besides its key and value.
+const CHILD_BYTES: usize = 256;
+
+/// Which records count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moment {
+    /// Those that were written by this time, each by its own writer's clock.
+    Time(Time),
+    /// Those up to this version.
+    Version(Version),
+}
+
+impl Moment {
+    pub fn time(self) -> Time {
+        match self {
+            Moment::Time(time) => time,
+            Moment::Version(version) => version.time(),
+        }
+    }
+
+    pub fn includes(self, found: &Found) -> bool {
+        match self {
+            Moment::Time(time) => found.wall <= time,
+            Moment::Version(version) => found.cell.version <= version,
+        }
+    }
+
+    /// Whether it includes every record up to `version`. A version is never behind its writer's clock.
+    pub(super) fn is_after_all(self, version: Version) -> bool {
+        match self {
+            Moment::Time(time) => version.time() <= time,
+            Moment::Version(limit) => version <= limit,
+        }
+    }
+}
+
+pub(crate) struct Tree {
+    pub archive: Arc<Archive>,
+    pub(super) at: Option<Moment>,
+}
+
+impl Tree {
+    pub fn snapshot(self) -> Snapshot {
+        let shared = self.archive.shared.clone();
+        Snapshot::detached(Arc::new(self), shared)
+    }
+
+    /// The first children in `range` that fit in memory, and the range of those that did not.
+    fn page(
+        &self,
+        parent: PathRef,
+        range: &KeyRange,
+    ) -> Result<(BTreeMap<String, Node<'static>>, Option<KeyRange>)> {
+        let size = |key: &str, node: &Node| {
+            CHILD_BYTES + key.len() + node.content.as_ref().map_or(0, |cell| cell.value.len())
+        };
+        let (mut page, mut bytes) = (BTreeMap::<String, Node>::new(), 0);
+        let (mut wanted, mut rest) = (range.clone(), None);
+        self.archive.beneath(parent, &mut |child, found| {
+            let key = child.key();
+            if !wanted.contains(key) {
+                return;
+            }
+            let mut node = page.remove(key).inspect(|node| bytes -= size(key, node)).unwrap_or_default();
+            if found.path.as_ref() == child && found.counts_at(self.at) {
+                node.offer(found.cell);
+            }
+            bytes += size(key, &node);
+            page.insert(key.into(), node);
+            while bytes > LISTING_BYTES
+                && let Some((last, node)) = if range.reverse { page.pop_first() } else { page.pop_last() }
+            {
+                bytes -= size(&last, &node);
+                let rest = rest.insert(range.clone());
+                if range.reverse {
+                    wanted.from = [last.as_bytes(), b"\0"].concat();
+                    rest.until = Some(wanted.from.clone());
+                } else {
+                    rest.from = last.into_bytes();
+                    wanted.until = Some(rest.from.clone());
+                }
+            }
+        })?;
+        Ok((page, rest))
+    }
+}
+
+impl Source for Tree {
+    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
+        let winner = |id| self.archive.winner(id, self.at).map(|found| found.map(|found| found.cell));
+        // No root has content, and no entry has a clear.
+        let address = path.address();
+        let content = if path.is_root() { None } else { winner(address.id())? };
+        let clear = if path.entry_name().is_some() { None } else { winner(address.clear_id())? };
+        Ok(Some(Node { content, clear }))
+    }
+
+    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
+        let (parent, reverse) = (parent.to_path(), range.reverse);
+        let (mut page, mut rest) = (BTreeMap::new(), Some(range.clone()));
+        Ok(Box::new(std::iter::from_fn(move || {
+            if page.is_empty() {
+                match self.page(parent.as_ref(), &rest.take()?) {
+                    Ok(next) => (page, rest) = next,
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            if reverse { page.pop_last() } else { page.pop_first() }.map(|(key, node)| Ok((key.into(), node)))
+        })))
+    }
+
+    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        self.archive.is_gone(entry, name)
+    }
+
+    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        Ok(self.archive.pointing_at(entry)?.into_iter().map(|found| found.path).collect())
+    }
+}
+
+impl Detached for Tree {
+    fn is_complete(&self) -> bool {
+        self.archive.is_complete()
+    }
+}

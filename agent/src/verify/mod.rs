@@ -1,0 +1,322 @@
+//! Checks the folder's files against what names them, from each machine's head and root down.
+
+mod remembered;
+
+use std::collections::BTreeSet;
+
+use leaflog_format::index::{Branch, LogEntry, Part};
+use leaflog_format::{
+    BlobRef, Hash, Head, Kind, LogCursor, LogId, LogPart, LogRead, MachineId, Period, Position, RECORD_BYTES,
+    names,
+};
+use serde::{Deserialize, Serialize};
+
+use self::remembered::Remembered;
+use crate::error::Result;
+use crate::folder::Folder;
+use crate::objects::Depth;
+use crate::problem::{Problem, Reason};
+use crate::reading::LOG_PARTS;
+use crate::store::{Published, Store};
+
+/// How often a check starts again because a root was replaced under it.
+const ATTEMPTS: usize = 3;
+/// A multiple of a record's length, which stays in the processor's cache between reading and hashing.
+const READ_BYTES: usize = 128 << 10;
+
+/// How much [`Store::verify`] checks. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Level {
+    /// Every head, index page and merged table matches its checksum, and the hash that its parent gives.
+    Integrity,
+    /// Every log that they name is there, and long enough.
+    Presence,
+    /// Every log has the right bytes, and so have the large values and files that records name.
+    Content,
+}
+
+/// What [`Store::verify`] found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verification {
+    /// How many files were checked.
+    pub files: u64,
+    /// Their length.
+    pub bytes: u64,
+    /// How many bytes of logs and indexes were read and hashed, and not taken on the word of an earlier check.
+    pub hashed_bytes: u64,
+    /// Each file that did not pass. What lies beneath an index that did not pass is not checked.
+    pub problems: Vec<Problem>,
+}
+
+impl Store {
+    /// Checks the folder, and has [`Store::status`] show what it finds. A file that has not changed since it
+    /// last passed is not hashed again, unless `rehash`. Damage is in the report, and is not an error.
+    pub fn verify(&self, level: Level, rehash: bool) -> Result<Verification> {
+        let mut found = Verification::default();
+        for _ in 0..ATTEMPTS {
+            let now = self.published();
+            let folder = &now.shared.folder;
+            if !folder.is_present() {
+                return Err(folder.absent());
+            }
+            let roots = || {
+                let machines = folder.machines().unwrap_or_default().into_iter();
+                machines.map(|id| folder.root_index(id).ok().map(|(_, file)| file)).collect::<Vec<_>>()
+            };
+            let before = roots();
+            found = self.with_published(|now| Check::new(now, level, rehash).run())?;
+            if found.problems.is_empty() {
+                return Ok(found);
+            }
+            // A seal of this machine's own that is under way ends before the engine is free.
+            self.with_engine(|_| Ok(()))?;
+            if roots() == before {
+                break;
+            }
+        }
+        // The object store tells the status itself.
+        let of_tree = found.problems.iter().filter(|problem| !problem.file.contains("/objects/"));
+        self.distrust(&of_tree.cloned().collect::<Vec<_>>()).map(|()| found)
+    }
+}
+
+struct Check<'a> {
+    now: &'a Published,
+    folder: &'a Folder,
+    level: Level,
+    rehash: bool,
+    remembered: Remembered,
+    /// Those of the machine that is being checked.
+    blobs: BTreeSet<BlobRef>,
+    buffer: Vec<u8>,
+    found: Verification,
+}
+
+impl<'a> Check<'a> {
+    fn new(now: &'a Published, level: Level, rehash: bool) -> Self {
+        let (remembered, (blobs, found)) = (Remembered::load(&now.shared, rehash), Default::default());
+        Self {
+            now,
+            folder: &now.shared.folder,
+            level,
+            rehash,
+            remembered,
+            blobs,
+            buffer: vec![0; READ_BYTES],
+            found,
+        }
+    }
+
+    fn run(mut self) -> Result<Verification> {
+        let known = &self.now.survey.machines;
+        for machine in
+            self.folder.machines()?.into_iter().chain(known.keys().copied()).collect::<BTreeSet<_>>()
+        {
+            if !known.get(&machine).is_some_and(|known| known.is_given_up() || known.unsupported) {
+                self.machine(machine);
+                self.objects(machine)?;
+            }
+        }
+        self.remembered.save(&self.now.shared, self.level == Level::Content);
+        self.found.problems.sort();
+        self.found.problems.dedup_by(|a, b| a.file == b.file);
+        Ok(self.found)
+    }
+
+    /// Notes a failure of a file that the machine's root vouches for.
+    fn vouched<T>(&mut self, machine: MachineId, checked: Result<T, Problem>) -> Option<T> {
+        let judge = |problem| self.folder.judge(machine, problem, self.now.shared.host.clock.now());
+        checked.map_err(|problem| self.found.problems.push(judge(problem))).ok()
+    }
+
+    /// Notes a failure of any other file. Only its writer can know that it is damaged.
+    fn announced<T>(&mut self, machine: MachineId, checked: Result<T, Problem>) -> Option<T> {
+        if machine == self.folder.me() {
+            return self.vouched(machine, checked);
+        }
+        checked.map_err(|problem| self.found.problems.push(problem)).ok()
+    }
+
+    fn passed(&mut self, bytes: u64, hashed: bool) {
+        self.found.files += 1;
+        self.found.bytes += bytes;
+        self.found.hashed_bytes += if hashed { bytes } else { 0 };
+    }
+
+    /// Notes a small file that is read whole each time.
+    fn whole<T>(&mut self, machine: MachineId, name: &str, read: Result<T, Problem>) -> Option<T> {
+        let read = self.announced(machine, read)?;
+        self.passed(self.folder.stat(name).map_or(0, |stat| stat.len), true);
+        Some(read)
+    }
+
+    /// Runs `check` on a file that should have the hash `expected`, unless this version of it has passed before.
+    /// `check` says whether passing may be remembered.
+    fn once(
+        &mut self,
+        name: &str,
+        (expected, bytes): (Hash, u64),
+        check: impl FnOnce(&mut Self) -> Result<bool, Problem>,
+    ) -> Result<bool, Problem> {
+        let token = Remembered::token(name, &self.folder.stat(name)?, expected);
+        let known = self.remembered.has(token);
+        let remember = known || check(self)?;
+        if remember {
+            self.remembered.keep(token);
+        }
+        self.passed(bytes, !known);
+        Ok(remember)
+    }
+
+    fn machine(&mut self, id: MachineId) {
+        if let Some(None) = self.whole(id, &names::machine_file(id), self.folder.machine_file(id)) {
+            // It needs a newer Leaflog, which is what the status says.
+            return;
+        }
+        let head = self.whole(id, &names::head_file(id), self.folder.head(id));
+        let mut announced = match self.now.survey.machines.get(&id) {
+            _ if id == self.folder.me() && self.now.written.queued.is_none() => self.now.written.position(),
+            known => known.map(|known| known.announced.clone()).unwrap_or_default(),
+        };
+        head.iter().for_each(|head| announced.include(&head.position()));
+        let name = Period::All.index_file(id);
+        let root = match self.folder.root_index(id) {
+            Err(problem) if problem.reason == Reason::Missing && announced.root == 0 => None,
+            read => self.whole(id, &name, read),
+        };
+        if let Some((root, file)) = root {
+            if root.sequence() < announced.root {
+                self.announced::<()>(id, Err(Problem::new(name, Reason::Mismatched)));
+            }
+            announced.include(&root.position(file));
+            self.parts(&root.years);
+        }
+        if self.level >= Level::Presence {
+            self.open_logs(id, &announced, head.as_ref());
+        }
+    }
+
+    fn parts(&mut self, branch: &Branch) {
+        let (machine, folder) = (branch.machine, self.folder);
+        if let Some(merged) = &branch.merged {
+            let name = branch.period.merged_file(machine, merged.file.hash);
+            let check =
+                |_: &mut Self| folder.merged_table(machine, branch.period, merged)?.verify().map(|()| true);
+            let checked = self.once(&name, (merged.file.hash, merged.file.bytes), check);
+            self.vouched(machine, checked);
+        }
+        for part in &branch.parts {
+            if let Period::Day(_) = part.period {
+                self.day(machine, part);
+            } else if let Some(below) = self.vouched(machine, folder.branch(machine, part)) {
+                self.passed(part.index.bytes, true);
+                self.parts(&below);
+            }
+        }
+    }
+
+    fn day(&mut self, machine: MachineId, part: &Part) {
+        let Some(index) = self.vouched(machine, self.folder.day_index(machine, part)) else { return };
+        let name = part.period.index_file(machine);
+        let pages = self.once(&name, (part.index.hash, part.index.bytes), |_| index.verify().map(|()| true));
+        self.vouched(machine, pages);
+        if self.level >= Level::Presence {
+            index.meta.logs.iter().filter(|log| log.end.records > 0).for_each(|log| self.sealed_log(log));
+        }
+    }
+
+    fn sealed_log(&mut self, log: &LogEntry) {
+        let checked = LOG_PARTS.map(|part| {
+            let (name, bytes) = (log.id.file(part), log.end.offset(part));
+            let checked = match self.level {
+                Level::Content => self.once(&name, (log.hash(part), bytes), |this| this.hash_log(log, part)),
+                _ => self.present(&name, bytes).map(|()| true),
+            };
+            self.vouched(log.id.machine, checked)
+        });
+        if let [Some(_), Some(false)] = checked
+            && let Some(read) = self.vouched(log.id.machine, self.folder.sealed_log(log))
+        {
+            self.note_blobs(&read, &log.collected);
+        }
+    }
+
+    fn present(&mut self, name: &str, bytes: u64) -> Result<(), Problem> {
+        if self.folder.stat(name)?.len < bytes {
+            return Err(Problem::new(name, Reason::Short));
+        }
+        self.passed(bytes, false);
+        Ok(())
+    }
+
+    /// Hashes one file of a sealed log, and says whether that is all: whether no record in it names a blob.
+    fn hash_log(&mut self, log: &LogEntry, part: LogPart) -> Result<bool, Problem> {
+        let (file, len) = (self.folder.open(&log.id.file(part))?, log.end.offset(part));
+        let (mut hasher, mut names_blobs) = (blake3::Hasher::new(), false);
+        for offset in (0..len).step_by(READ_BYTES) {
+            let bytes = &mut self.buffer[..(len - offset).min(READ_BYTES as u64) as usize];
+            file.read_into(offset, bytes)?;
+            hasher.update(bytes);
+            names_blobs |=
+                part == LogPart::Records && bytes.as_chunks::<RECORD_BYTES>().0.iter().any(Kind::names_blob);
+        }
+        if Hash::from(hasher.finalize()) == log.hash(part) {
+            Ok(!names_blobs)
+        } else {
+            Err(file.problem(Reason::Mismatched))
+        }
+    }
+
+    fn open_logs(&mut self, machine: MachineId, announced: &Position, head: Option<&Head>) {
+        for (day, number, records) in announced.logs().filter(|&(.., records)| records > 0) {
+            let ends = head.filter(|head| head.day == Some(day)).map_or(&[][..], |head| &head.logs);
+            let end = ends.get((number as usize).wrapping_sub(1));
+            let checked = self.open_log(&LogId::first(machine, day, number), records, end);
+            self.announced(machine, checked);
+        }
+    }
+
+    /// Checks the first `records` of a log, and that it passes through the `end` that its head gives.
+    fn open_log(&mut self, log: &LogId, records: u32, end: Option<&LogCursor>) -> Result<(), Problem> {
+        let least = LogCursor { records, ..end.copied().unwrap_or_default() };
+        LOG_PARTS.into_iter().try_for_each(|part| self.present(&log.file(part), least.offset(part)))?;
+        if self.level < Level::Content {
+            return Ok(());
+        }
+        let mut cursor = LogCursor::start(log);
+        let read = cursor.decode_batches(&self.folder.log_tail(log, cursor)?);
+        self.found.hashed_bytes += LOG_PARTS.map(|part| least.offset(part)).iter().sum::<u64>();
+        self.note_blobs(&read, &[]);
+        match read.stopped {
+            Some((part, why)) if cursor.records < records => Err(Problem::malformed(log.file(part), why)),
+            _ if end.is_none_or(|end| end.records == 0 || read.batch_ends.contains(end)) => Ok(()),
+            _ => Err(Problem::new(log.file(LogPart::Records), Reason::Mismatched)),
+        }
+    }
+
+    fn note_blobs(&mut self, read: &LogRead, collected: &[Hash]) {
+        let kept = read.facts.iter().filter(|fact| collected.binary_search(&fact.record.hash).is_err());
+        self.blobs.extend(kept.filter_map(|fact| fact.record.kind.blob(fact.payload.value)));
+    }
+
+    /// Checks a machine's object store, and the blobs that its logs were seen to name.
+    fn objects(&mut self, machine: MachineId) -> Result<()> {
+        let depth = match self.level {
+            Level::Integrity => Depth::Indexes,
+            Level::Presence => Depth::Presence,
+            Level::Content if self.rehash => Depth::Rehash,
+            Level::Content => Depth::Content,
+        };
+        let blobs = std::mem::take(&mut self.blobs);
+        let objects = &self.now.shared.objects;
+        let health =
+            objects.examine(machine, depth, &|visit| blobs.iter().try_for_each(visit), &|_, _| Ok(()))?;
+        self.found.files += health.packs + health.loose_objects;
+        self.found.bytes += health.pack_bytes;
+        self.found.problems.extend(health.problems);
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Following one path: a snapshot, and then each change in the order of its arrival on this machine.
+
+use std::time::{Duration, Instant};
+
+use leaflog_format::{NodePath, PathRef};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::batch::parse_read_path;
+use crate::cached::bad_row;
+use crate::cached::changes::{Cursor, Effect, Next};
+use crate::error::Result;
+use crate::json::Doc;
+use crate::store::{Published, Store};
+use crate::tree::Shown;
+
+/// What a [`Subscription`] gives. Applying each change to the last snapshot gives what [`Store::get`] does.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Event {
+    /// The whole value. It comes first, and again whenever the changes cannot be listed.
+    #[non_exhaustive]
+    Snapshot {
+        /// Where to go on from.
+        cursor: String,
+        /// The value's JSON; `null` if there is none.
+        value: Box<RawValue>,
+        /// Whether there is a value.
+        #[serde(skip_serializing_if = "Clone::clone")]
+        exists: bool,
+    },
+    /// What one arrival changed.
+    #[non_exhaustive]
+    Change {
+        /// Where to go on from.
+        cursor: String,
+        /// The name of the machine whose records arrived.
+        machine: String,
+        /// No path in it lies beneath another.
+        changes: Vec<Change>,
+    },
+}
+
+/// A change at or beneath the watched path. Paths are from the root of the store.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Change {
+    /// The path now has this value.
+    Put {
+        /// Where.
+        path: String,
+        /// Its JSON.
+        value: Box<RawValue>,
+    },
+    /// The path now has no value.
+    #[serde(rename = "rm")]
+    Remove {
+        /// Where.
+        path: String,
+    },
+}
+
+impl Event {
+    /// What to give [`Store::subscribe`] to go on after this event, even after a restart.
+    pub fn cursor(&self) -> &str {
+        let (Event::Snapshot { cursor, .. } | Event::Change { cursor, .. }) = self;
+        cursor
+    }
+}
+
+/// The events of one path. It buffers nothing, so a slow reader costs nothing; it keeps the store open.
+#[derive(Debug)]
+pub struct Subscription {
+    store: Store,
+    path: NodePath,
+    /// `None` while a snapshot is due.
+    cursor: Option<Cursor>,
+    /// Whether the reader is known to hold no value.
+    absent: bool,
+}
+
+impl Store {
+    /// Follows `path`, starting with a snapshot, or after the event whose cursor is `since`. A cursor that is
+    /// too old, or not of this machine, gives a snapshot too. Other machines' writes come as
+    /// [`Store::catch_up`] finds them.
+    pub fn subscribe(&self, path: &str, since: Option<&str>) -> Result<Subscription> {
+        let (path, cursor) = (parse_read_path(path)?, since.and_then(Cursor::parse));
+        Ok(Subscription { store: self.clone(), path, cursor, absent: false })
+    }
+}
+
+impl Subscription {
+    /// The next event, or `None` if there is none within `timeout`.
+    pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        let (store, started) = (self.store.clone(), Instant::now());
+        loop {
+            let seen = store.published();
+            let (event, left) =
+                (store.with_published(|now| self.poll(now))?, timeout.saturating_sub(started.elapsed()));
+            if event.is_some() || left.is_zero() {
+                return Ok(event);
+            }
+            store.wait_for_change(&seen, left);
+        }
+    }
+
+    fn poll(&mut self, now: &Published) -> Result<Option<Event>> {
+        while let Some(cursor) = self.cursor {
+            let step = match now.cached.step_after(cursor)? {
+                Next::Nothing => return Ok(None),
+                Next::Unknown => break,
+                Next::Step(step) => step,
+            };
+            let effects = step.effects.iter().filter(|(path, _)| path.overlaps(self.path.as_ref()));
+            let changes = effects.map(|&(path, effect)| self.change(path, effect));
+            let Some(changes) = changes.collect::<Result<Option<Vec<_>>>>()? else { break };
+            self.cursor = Some(step.cursor);
+            let absent = matches!(&changes[..], [Change::Remove { path }] if *path == self.path.to_string());
+            if changes.is_empty() || absent && self.absent {
+                continue;
+            }
+            self.absent = absent;
+            let machine = match now.survey.machines.get(&step.machine) {
+                _ if step.machine == now.shared.folder.me() => now.survey.name.clone(),
+                known => known.map_or_else(|| step.machine.to_string(), |known| known.name(step.machine)),
+            };
+            return Ok(Some(Event::Change { cursor: step.cursor.to_string(), machine, changes }));
+        }
+        self.snapshot(now).map(Some)
+    }
+
+    /// What an effect at, above or beneath the watched path means for it; `None` if it is not listed.
+    fn change(&self, at: PathRef, effect: Effect) -> Result<Option<Change>> {
+        let is_above = at.depth() < self.path.as_ref().depth();
+        let path = if is_above { self.path.to_string() } else { at.to_string() };
+        let text = match effect {
+            Effect::Unlisted => return Ok(None),
+            Effect::Removed => None,
+            Effect::Put(text) if is_above => {
+                let whole = Doc::parse(str::from_utf8(text).map_err(bad_row)?)?;
+                let part = self.path.keys().skip(at.depth()).try_fold(&whole, Doc::field);
+                part.map(|doc| doc.to_json().into_owned())
+            }
+            Effect::Put(text) => Some(String::from_utf8(text.to_vec()).map_err(bad_row)?),
+        };
+        Ok(Some(match text {
+            Some(text) => Change::Put { path, value: RawValue::from_string(text).map_err(bad_row)? },
+            None => Change::Remove { path },
+        }))
+    }
+
+    fn snapshot(&mut self, now: &Published) -> Result<Event> {
+        let (view, cursor) = (now.view(), now.cached.cursor()?);
+        let (spot, shown) = view.read(self.path.as_ref())?;
+        let exists = shown != Shown::Absent;
+        let value =
+            if exists { view.raw(self.path.as_ref(), &spot, &shown)? } else { RawValue::NULL.to_owned() };
+        (self.cursor, self.absent) = (Some(cursor), !exists);
+        Ok(Event::Snapshot { cursor: cursor.to_string(), value, exists })
+    }
+}
