@@ -2,16 +2,23 @@
 
 mod batch;
 mod cached;
+#[cfg(feature = "service")]
+mod calls;
+#[cfg(feature = "service")]
+mod cli;
 mod engine;
 mod error;
 mod files;
 mod folder;
 mod history;
+mod home;
 mod host;
 mod json;
 mod objects;
 mod problem;
 mod reading;
+#[cfg(feature = "service")]
+mod service;
 mod sorter;
 mod store;
 mod transfer;
@@ -24,14 +31,22 @@ pub use batch::{Batch, Committed};
 pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
-pub use objects::{DamagedBlock, PackBuild, PackHealth, Retirement};
 pub use history::{Conflict, Renamed, Revision};
+pub use home::OpenOptions;
+pub use objects::{DamagedBlock, PackBuild, PackHealth, Retirement};
 pub use problem::{Problem, Reason};
 pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use verify::{Level, Verification};
 pub use watch::{Change, Event, Subscription};
+
+/// The entry points of the programs. Nothing here is stable.
+#[cfg(feature = "service")]
+#[doc(hidden)]
+pub mod programs {
+    pub use crate::cli::main as agent;
+}
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.
 #[cfg(feature = "internals")]

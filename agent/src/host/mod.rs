@@ -2,6 +2,7 @@
 //!
 //! The engine touches nothing else, so a test can give it a disk that loses power and a clock that jumps.
 
+mod patient;
 mod real;
 
 use std::io;
@@ -11,6 +12,9 @@ use std::time::Duration;
 
 use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::patient::Hurry;
+pub use self::patient::{OnWrite, Patient};
 
 /// Everything that the engine may touch.
 #[derive(Clone)]
@@ -105,6 +109,10 @@ pub trait Fs: Send + Sync {
 pub trait File: Send + Sync {
     /// Reads at `offset` and returns how much: less than asked only at the end of the file.
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// Reads at `offset` as much as needs no waiting, which may be nothing, and returns how much.
+    fn read_ready(&self, _into: &mut [u8], _offset: u64) -> usize {
+        0
+    }
     /// Writes all of `bytes` at `offset`.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Cuts the file, or extends it with zeros.

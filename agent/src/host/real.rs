@@ -167,6 +167,14 @@ impl File for fs::File {
         Ok(done)
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_ready(&self, into: &mut [u8], offset: u64) -> usize {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        // The highest offset means "wherever the file stands".
+        let offset = offset.min(i64::MAX as u64);
+        preadv2(self, &mut [io::IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
+    }
+
     #[cfg(unix)]
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)

@@ -5,12 +5,15 @@ use std::time::Duration;
 use super::{Store, hooks};
 use crate::engine::{Compaction, Effort, Pass, check_wants, compact};
 use crate::error::Result;
+use crate::host::Hurry;
 use crate::problem::Problem;
 
 impl Store {
     /// Reads and verifies what has arrived, and says whether anything had. It writes to the folder only to
     /// publish again one of this machine's own files that has been removed or changed.
     pub fn catch_up(&self) -> Result<bool> {
+        // A placeholder whose read hangs is unreadable for now, and is tried again at the next pass.
+        let _hurry = Hurry::begin();
         let mut changed = false;
         loop {
             // A long catch-up goes in steps, between which commits have their turn.

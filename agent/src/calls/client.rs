@@ -1,0 +1,120 @@
+//! The command's end of a call to the service. It is plain blocking code, so a command starts no runtime.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::wire::{self, Tag};
+use super::{Call, Io, Running, output_failed};
+use crate::error::{Error, ErrorKind, Result};
+
+#[cfg(unix)]
+type Stream = std::os::unix::net::UnixStream;
+#[cfg(windows)]
+type Stream = std::fs::File;
+
+/// An upgraded connection to the service.
+pub(crate) struct Client(BufReader<Stream>);
+
+impl Running {
+    /// Where a service that is ready says how to reach it. One that was killed leaves the file behind.
+    pub fn file(state: &Path) -> PathBuf {
+        state.join("service.json")
+    }
+}
+
+impl Client {
+    /// `None` unless a service of the store in `state` takes the connection.
+    pub fn connect(state: &Path) -> Result<Option<Self>> {
+        let announced = std::fs::read(Running::file(state)).ok();
+        let Some(running) = announced.and_then(|bytes| wire::decode::<Running>(&bytes).ok()) else {
+            return Ok(None);
+        };
+        let Ok(client) = open(Path::new(&running.socket), state).and_then(upgrade) else { return Ok(None) };
+        if running.version != wire::VERSION {
+            let (theirs, ours) = (running.version, wire::VERSION);
+            return Err(Error::refused(format_args!(
+                "the service is version {theirs} and this command is {ours}; restart the service"
+            )));
+        }
+        Ok(Some(client))
+    }
+
+    /// Fails with [`ErrorKind::Busy`] if the service goes away meanwhile.
+    pub fn call<C: Call>(&mut self, call: &C, io: &mut Io) -> Result<C::Reply> {
+        let arguments = wire::encode(call)?;
+        self.send(Tag::Name, C::NAME.as_bytes())?;
+        self.send(Tag::Arguments, &arguments)?;
+        loop {
+            let (tag, bytes) = wire::receive(&mut self.0).map_err(lost)?;
+            match tag {
+                Tag::Read => {
+                    let mut chunk = Vec::new();
+                    let read = io.input.take(wire::CHUNK_BYTES as u64).read_to_end(&mut chunk);
+                    read.map_err(|error| Error::new(ErrorKind::Io, error).within("cannot read the input"))?;
+                    self.send(Tag::Input, &chunk)?;
+                }
+                Tag::Output => {
+                    io.output.write_all(&bytes).and_then(|()| io.output.flush()).map_err(output_failed)?
+                }
+                Tag::Progress => {
+                    let (label, done, total): (String, _, _) = wire::decode(&bytes)?;
+                    io.caller.progress(&label, done, total);
+                }
+                Tag::Warning => io.caller.warn(&String::from_utf8_lossy(&bytes)),
+                Tag::Ping => io.caller.check()?,
+                Tag::Reply => return wire::decode(&bytes),
+                Tag::Failure => {
+                    let (kind, message): (_, String) = wire::decode(&bytes)?;
+                    return Err(Error::new(kind, message));
+                }
+                Tag::Name | Tag::Arguments | Tag::Input => {
+                    return Err(lost(io::ErrorKind::InvalidData.into()));
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, tag: Tag, bytes: &[u8]) -> Result<()> {
+        wire::send(self.0.get_mut(), tag, bytes).map_err(lost)
+    }
+}
+
+fn lost(_: io::Error) -> Error {
+    let message =
+        "the service stopped before it answered; check whether the command took effect, or repeat it";
+    Error::new(ErrorKind::Busy, message)
+}
+
+#[cfg(unix)]
+fn open(socket: &Path, state: &Path) -> io::Result<Stream> {
+    use std::os::unix::fs::MetadataExt;
+    // A socket outside the home may have been cleared away, and its name taken by another user.
+    if socket.parent().unwrap_or(socket).symlink_metadata()?.uid() != state.metadata()?.uid() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Stream::connect(socket)
+}
+
+#[cfg(windows)]
+fn open(pipe: &Path, _state: &Path) -> io::Result<Stream> {
+    use std::os::windows::fs::OpenOptionsExt;
+    /// The other end may not act as this user.
+    const SECURITY_IDENTIFICATION: u32 = 1 << 16;
+    Stream::options().read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION).open(pipe)
+}
+
+fn upgrade(mut stream: Stream) -> io::Result<Client> {
+    let (route, protocol) = (wire::ROUTE, wire::PROTOCOL);
+    let request = format!(
+        "POST {route} HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: {protocol}\r\n\r\n"
+    );
+    stream.write_all(request.as_bytes())?;
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
+    while stream.read_line(&mut head)? > "\r\n".len() {}
+    if head.starts_with("HTTP/1.1 101") {
+        Ok(Client(stream))
+    } else {
+        Err(io::ErrorKind::ResourceBusy.into())
+    }
+}

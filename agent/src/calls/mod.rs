@@ -1,0 +1,124 @@
+//! Calls: the part of each command that needs the store.
+//!
+//! A call runs in the service if there is one, and otherwise in the command's own process. It is the same
+//! code either way, and reaches its command only through [`Io`].
+
+pub(crate) mod client;
+pub(crate) mod read;
+pub(crate) mod upkeep;
+pub(crate) mod wait;
+pub(crate) mod wire;
+pub(crate) mod write;
+
+use std::io::{self, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Store;
+use crate::error::{Error, ErrorKind, Result};
+
+macro_rules! calls {
+    ($($call:ty),* $(,)?) => {
+        /// Runs the call that has this name, from and to JSON.
+        pub(crate) fn dispatch(name: &str, arguments: &[u8], store: &Store, io: &mut Io) -> Result<Vec<u8>> {
+            // Two calls with one name are an unreachable pattern.
+            match name {
+                $(<$call>::NAME => wire::encode(&wire::decode::<$call>(arguments)?.run(store, io)?),)*
+                _ => Err(Error::refused("the service is older than this command; restart the service")),
+            }
+        }
+    };
+}
+
+calls![
+    read::Conflicts,
+    read::Get,
+    read::History,
+    read::List,
+    read::Refs,
+    read::Watch,
+    upkeep::Compact,
+    upkeep::GetService,
+    upkeep::GetStatus,
+    upkeep::Rename,
+    upkeep::Retire,
+    upkeep::Seal,
+    upkeep::SyncNow,
+    upkeep::Verify,
+    wait::Poll,
+    write::Commit,
+    write::Restore,
+];
+
+/// Work on the store. It may block: in the service it has a thread of its own.
+pub(crate) trait Call: Serialize + DeserializeOwned {
+    /// Its name on the socket.
+    const NAME: &str;
+    /// What it gives back.
+    type Reply: Serialize + DeserializeOwned;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Self::Reply>;
+
+    /// Whether, without a service, the folder is read before it runs.
+    fn catches_up(&self) -> bool {
+        true
+    }
+}
+
+/// A call's streams, and the command behind them.
+pub(crate) struct Io<'a> {
+    /// Fails, and does not merely end, if the command dies.
+    pub input: &'a mut dyn Read,
+    pub output: &'a mut dyn Write,
+    pub caller: &'a dyn Caller,
+}
+
+/// The command that made a call.
+pub(crate) trait Caller: Sync {
+    /// Shows how far the work is; cheap enough for an inner loop. A label that ends in "bytes" counts bytes.
+    fn progress(&self, label: &str, done: u64, total: Option<u64>);
+    fn warn(&self, message: &str);
+    /// Fails once the command is gone, or the service is stopping.
+    fn check(&self) -> Result<()>;
+    /// The service that runs the call, if one does.
+    fn service(&self) -> Option<&Running>;
+}
+
+/// How to reach a running service.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Running {
+    pub socket: String,
+    /// The URL of the loopback listener.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<String>,
+    pub pid: u32,
+    pub version: String,
+}
+
+/// After a write: says so if it has not reached the folder.
+pub(crate) fn warn_if_queued(store: &Store, io: &Io) {
+    if let Some(why) = &store.published().written.queued {
+        io.caller.warn(&format!("the write is safe, but queued on this machine: {why}"));
+    }
+}
+
+/// Before a read: warns that more is on its way, or refuses if the command required a complete store.
+pub(crate) fn check_complete(complete: bool, required: bool, io: &Io) -> Result<()> {
+    if !complete && required {
+        return Err(incomplete());
+    }
+    if !complete {
+        io.caller.warn("the store is not complete here, so this may be out of date; see `agent status`");
+    }
+    Ok(())
+}
+
+pub(crate) fn incomplete() -> Error {
+    Error::new(ErrorKind::Pending, "the store is not complete here; `agent status` says what is missing")
+}
+
+/// The error for a failed write to a call's output.
+pub(crate) fn output_failed(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format_args!("cannot write the output: {error}"))
+}

@@ -1,0 +1,233 @@
+//! Calls that read the tree.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Call, Io, check_complete, output_failed};
+use crate::error::{Error, Result};
+use crate::{Conflict, ListOptions, Revision, Snapshot, Store};
+
+/// How often a watch that has nothing to say looks whether its reader is still there.
+pub(crate) const WATCH_PATIENCE: Duration = Duration::from_millis(500);
+
+/// What every read names.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Subject {
+    pub path: String,
+    pub require_complete: bool,
+}
+
+/// Which state of the tree is read, and how.
+#[derive(Clone, Default, Serialize, Deserialize, clap::Args)]
+pub(crate) struct Source {
+    /// Read the tree as it was: RFC 3339, a date, an age such as 2h, or a version
+    #[arg(long, value_name = "TIME", conflicts_with = "no_cache")]
+    pub at: Option<String>,
+    /// Read the folder's indexes, and neither use nor build the cache
+    #[arg(long)]
+    pub no_cache: bool,
+}
+
+impl Source {
+    pub fn snapshot(&self, store: &Store) -> Result<Snapshot> {
+        match &self.at {
+            Some(time) => store.snapshot_at(time),
+            None if self.no_cache => store.snapshot_uncached(),
+            None => Ok(store.snapshot()),
+        }
+    }
+}
+
+/// Writes the JSON at a path, or its tag.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Get {
+    pub subject: Subject,
+    pub source: Source,
+    pub etag: bool,
+}
+
+impl Call for Get {
+    const NAME: &str = "get";
+    type Reply = ();
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
+        let snapshot = self.source.snapshot(store)?;
+        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
+        if self.etag {
+            io.output.write_all(snapshot.etag(&self.subject.path)?.as_bytes()).map_err(output_failed)
+        } else {
+            snapshot.write_json(&self.subject.path, io.output)
+        }
+    }
+
+    fn catches_up(&self) -> bool {
+        !self.source.no_cache
+    }
+}
+
+/// Which children are listed: the options of `ls`, and the query of its route.
+#[derive(Clone, Default, Serialize, Deserialize, clap::Args)]
+pub(crate) struct Selection {
+    /// Only keys that start with this
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prefix: Option<String>,
+    /// Only keys after this one, in byte order
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub after: Option<String>,
+    /// Only keys before this one, in byte order
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub before: Option<String>,
+    /// Last first
+    #[arg(long)]
+    pub reverse: bool,
+    /// At most this many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    /// Only children whose FIELD equals JSON; may be repeated
+    #[arg(long = "where", value_name = "FIELD=JSON")]
+    pub filters: Vec<String>,
+    /// Sort by this field of each child
+    #[arg(long, value_name = "FIELD")]
+    pub order_by: Option<String>,
+    /// Add each child's value (implies --json)
+    #[arg(long)]
+    pub values: bool,
+    /// Print only how many there are
+    #[arg(long, conflicts_with = "values")]
+    pub count: bool,
+}
+
+impl Selection {
+    pub fn options(self) -> Result<ListOptions> {
+        let filter = |text: &String| {
+            let parts =
+                text.split_once('=').filter(|(_, json)| serde_json::from_str::<&RawValue>(json).is_ok());
+            parts.map(|(field, json)| (field.to_owned(), json.to_owned())).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    r#"the filter `{text}` is not FIELD=JSON; write one such as done=true or 'owner="me"'"#
+                ))
+            })
+        };
+        let mut options = ListOptions::default();
+        options.filters = self.filters.iter().map(filter).collect::<Result<_>>()?;
+        (options.prefix, options.after, options.before) = (self.prefix, self.after, self.before);
+        (options.reverse, options.limit) = (self.reverse, self.limit);
+        (options.order_by, options.values) = (self.order_by, self.values);
+        Ok(options)
+    }
+}
+
+/// Writes a line for each child.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct List {
+    pub subject: Subject,
+    pub source: Source,
+    pub selection: Selection,
+    pub json: bool,
+}
+
+impl Call for List {
+    const NAME: &str = "list";
+    type Reply = ();
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
+        let (path, count, json) =
+            (&self.subject.path, self.selection.count, self.json || self.selection.values);
+        let options = self.selection.options()?;
+        let snapshot = self.source.snapshot(store)?;
+        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
+        if count {
+            return writeln!(io.output, "{}", snapshot.count(path, &options)?).map_err(output_failed);
+        }
+        snapshot.list(path, &options, &mut |child| {
+            if json {
+                json_line(io.output, &child)
+            } else if child.key.contains(char::is_control) {
+                // Quoted, so that one key stays one line and cannot steer a terminal.
+                json_line(io.output, &child.key)
+            } else {
+                writeln!(io.output, "{}", child.key)
+            }
+        })
+    }
+
+    fn catches_up(&self) -> bool {
+        !self.source.no_cache
+    }
+}
+
+pub(crate) fn json_line(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *to, value)?;
+    to.write_all(b"\n")
+}
+
+/// Writes a line for each event. In a service it goes on until that stops; otherwise it ends once it has
+/// read the folder. It replies with the cursor to go on from.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Watch {
+    pub subject: Subject,
+    pub since: Option<String>,
+    /// Whether this is the command's first call, which says if the store is incomplete.
+    pub first: bool,
+}
+
+impl Call for Watch {
+    const NAME: &str = "watch";
+    type Reply = Option<String>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Option<String>> {
+        let served = io.caller.service().is_some();
+        let mut cursor = self.since;
+        // A snapshot should hold what has arrived, while a cursor should see it arrive.
+        if !served && cursor.is_none() {
+            store.catch_up()?;
+        }
+        let mut subscription = store.subscribe(&self.subject.path, cursor.as_deref())?;
+        if !served && cursor.is_some() {
+            store.catch_up()?;
+        }
+        if self.first {
+            check_complete(store.is_complete(), self.subject.require_complete, io)?;
+        }
+        while io.caller.check().is_ok() {
+            match subscription.next_timeout(if served { WATCH_PATIENCE } else { Duration::ZERO })? {
+                Some(event) => {
+                    json_line(io.output, &event).and_then(|()| io.output.flush()).map_err(output_failed)?;
+                    cursor = Some(event.cursor().to_owned());
+                }
+                None if served => {}
+                None => break,
+            }
+        }
+        Ok(cursor)
+    }
+
+    fn catches_up(&self) -> bool {
+        false
+    }
+}
+
+/// Declares a call that reports on one path.
+macro_rules! report {
+    ($call:ident, $name:literal, $reply:ty, $read:expr) => {
+        #[derive(Serialize, Deserialize)]
+        pub(crate) struct $call(pub Subject);
+
+        impl Call for $call {
+            const NAME: &str = $name;
+            type Reply = $reply;
+
+            fn run(self, store: &Store, io: &mut Io) -> Result<$reply> {
+                check_complete(store.is_complete(), self.0.require_complete, io)?;
+                $read(store, &self.0.path)
+            }
+        }
+    };
+}
+
+report!(History, "history", Vec<Revision>, Store::history);
+report!(Conflicts, "conflicts", Vec<Conflict>, Store::conflicts);
+report!(Refs, "refs", Vec<String>, |store: &Store, entry| store.snapshot().refs(entry));

@@ -1,0 +1,164 @@
+//! Calls about the store as a whole, and its machines.
+
+use serde::{Deserialize, Serialize};
+
+use super::wait::is_called;
+use super::{Call, Io, Running, warn_if_queued};
+use crate::error::Result;
+use crate::{Compaction, Level, Problem, Status, Store, Verification};
+
+/// The engine's status, and whether a service runs.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub status: Status,
+    pub folder_present: bool,
+    pub service: ServiceStatus,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ServiceStatus {
+    pub running: bool,
+    #[serde(flatten)]
+    pub details: Option<Running>,
+}
+
+impl Report {
+    pub fn of(store: &Store, service: Option<&Running>) -> Result<Self> {
+        let service = ServiceStatus { running: service.is_some(), details: service.cloned() };
+        Ok(Self { status: store.status()?, folder_present: store.shared().folder.is_present(), service })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GetStatus;
+
+impl Call for GetStatus {
+    const NAME: &str = "status";
+    type Reply = Report;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
+        Report::of(store, io.caller.service())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SyncNow;
+
+impl Call for SyncNow {
+    const NAME: &str = "sync";
+    type Reply = Report;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
+        let folder = &store.shared().folder;
+        if !folder.is_present() {
+            return Err(folder.absent());
+        }
+        io.caller.progress("Reading the folder", 0, None);
+        store.sync()?;
+        Report::of(store, io.caller.service())
+    }
+
+    fn catches_up(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Seal;
+
+impl Call for Seal {
+    const NAME: &str = "seal";
+    type Reply = Option<String>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Option<String>> {
+        io.caller.progress("Sealing", 0, None);
+        store.seal()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Compact {
+    pub discard_history: bool,
+}
+
+impl Call for Compact {
+    const NAME: &str = "compact";
+    type Reply = Compaction;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Compaction> {
+        io.caller.progress("Compacting", 0, None);
+        store.compact(self.discard_history)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Verify {
+    pub level: Level,
+    pub rehash: bool,
+}
+
+impl Call for Verify {
+    const NAME: &str = "verify";
+    type Reply = Verification;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Verification> {
+        io.caller.progress("Verifying", 0, None);
+        store.verify(self.level, self.rehash)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Rename(pub String);
+
+impl Call for Rename {
+    const NAME: &str = "machine-rename";
+    type Reply = ();
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
+        store.rename(&self.0)?;
+        warn_if_queued(store, io);
+        Ok(())
+    }
+}
+
+/// It replies with the machine's files that had not been verified.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Retire {
+    pub machine: String,
+    pub accept_loss: bool,
+}
+
+impl Call for Retire {
+    const NAME: &str = "machine-retire";
+    type Reply = Vec<Problem>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Problem>> {
+        let before = store.status()?.machines;
+        if self.accept_loss {
+            store.retire_accepting_loss(&self.machine)?
+        } else {
+            store.retire(&self.machine)?
+        }
+        warn_if_queued(store, io);
+        let mut meant = before.into_iter().filter(|other| is_called(&other.name, &other.id, &self.machine));
+        Ok(meant.next().map(|machine| machine.problems).unwrap_or_default())
+    }
+}
+
+/// The service that answers, if one does.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GetService;
+
+impl Call for GetService {
+    const NAME: &str = "service";
+    type Reply = Option<Running>;
+
+    fn run(self, _: &Store, io: &mut Io) -> Result<Option<Running>> {
+        Ok(io.caller.service().cloned())
+    }
+
+    fn catches_up(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,107 @@
+//! Calls that change the tree. The HTTP routes build their batches here too.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Call, Io, warn_if_queued};
+use crate::error::{Error, Result};
+use crate::{Batch, Committed, Renamed, Store};
+
+/// One write, with its values as JSON text.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Change {
+    Put { path: String, json: String },
+    Patch { path: String, json: String },
+    Remove { path: String },
+    Add { path: String, json: String, owner: Option<String> },
+    Link { path: String, entry: String },
+    Lines(String),
+}
+
+/// What must hold for a write, and what it may do.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Guards {
+    pub if_match: Option<String>,
+    pub if_absent: bool,
+    /// Allows the root to be replaced or removed.
+    pub force: bool,
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub change: Change,
+    pub guards: Guards,
+}
+
+impl Commit {
+    pub fn batch(&self) -> Result<Batch> {
+        let mut batch = Batch::new();
+        match &self.change {
+            Change::Put { path, json } => self.guard(&mut batch, path)?.put(path, &value(json)?)?,
+            Change::Patch { path, json } => self.guard(&mut batch, path)?.patch(path, &value(json)?)?,
+            Change::Remove { path } => self.guard(&mut batch, path)?.remove(path)?,
+            Change::Add { path, json, owner: None } => {
+                self.guard(&mut batch, path)?.add(path, &value(json)?)?
+            }
+            Change::Add { path, json, owner: Some(owner) } => {
+                self.guard(&mut batch, path)?.add_owned(path, &value(json)?, owner)?
+            }
+            Change::Link { path, entry } => self.guard(&mut batch, path)?.link(path, entry)?,
+            Change::Lines(lines) => {
+                batch = Batch::from_json_lines(lines)?;
+                &mut batch
+            }
+        };
+        if self.guards.force {
+            batch.allow_root();
+        }
+        if let Some(key) = &self.guards.idempotency_key {
+            batch.idempotency_key(key);
+        }
+        Ok(batch)
+    }
+
+    /// Adds the conditions, which are about `path`.
+    fn guard<'a>(&self, batch: &'a mut Batch, path: &str) -> Result<&'a mut Batch> {
+        if let Some(tag) = &self.guards.if_match {
+            batch.if_match(path, tag)?;
+        }
+        if self.guards.if_absent { batch.if_absent(path) } else { Ok(batch) }
+    }
+}
+
+fn value(json: &str) -> Result<&RawValue> {
+    // Editors on Windows start a file with a byte-order mark.
+    serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|error| {
+        Error::invalid(format_args!("the value is not JSON: {error}; text needs double quotes around it"))
+    })
+}
+
+impl Call for Commit {
+    const NAME: &str = "commit";
+    type Reply = Committed;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Committed> {
+        let committed = store.commit(self.batch()?)?;
+        warn_if_queued(store, io);
+        Ok(committed)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Restore {
+    pub path: String,
+    pub at: String,
+}
+
+impl Call for Restore {
+    const NAME: &str = "restore";
+    type Reply = Vec<Renamed>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Renamed>> {
+        let renamed = store.restore(&self.path, &self.at)?;
+        warn_if_queued(store, io);
+        Ok(renamed)
+    }
+}

@@ -1,0 +1,103 @@
+//! The table of commands, in the order of `agent --help`.
+
+use super::{Session, read, serve, status, stores, upkeep, write};
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Create a store in a synced folder, or join the one that is there
+    Init(stores::Init),
+    /// Show what has arrived, what is pending, and who holds this machine's writes
+    Status(status::Show),
+
+    /// Print the JSON at a path
+    Get(read::Get),
+    /// List the children of a path
+    Ls(read::Ls),
+    /// Make a path equal to some JSON
+    Put(write::Put),
+    /// Change only the fields that a JSON Merge Patch names
+    Patch(write::Patch),
+    /// Delete a path and all beneath it; final for an entry
+    Rm(write::Rm),
+    /// Add an entry under a generated name, and print its path
+    Add(write::Add),
+    /// Make a path point at an entry
+    Link(write::Link),
+    /// List the links that point at an entry
+    Refs(read::Refs),
+    /// Apply JSON Lines of operations, all or none
+    Batch(write::Batch),
+    /// Print a path's value and then each change to it, as JSON Lines
+    Watch(read::Watch),
+
+    /// Show the earlier values of a path, with machine and time
+    History(read::History),
+    /// Show writes that lost to a concurrent one
+    Conflicts(read::Conflicts),
+    /// Bring back an earlier state, as a new write
+    Restore(write::Restore),
+
+    /// Read what has arrived, and tell the other machines
+    Sync(upkeep::Sync),
+    /// Wait until this machine is complete, or until others hold its writes
+    Wait(upkeep::Wait),
+    /// Seal the open day now
+    Seal(upkeep::Seal),
+    /// Give back the space of deleted and replaced data
+    Compact(upkeep::Compact),
+    /// Check the files in the folder
+    Verify(upkeep::Verify),
+    /// List, rename or retire machines
+    #[command(subcommand)]
+    Machine(status::Machine),
+    /// List the stores of this home, choose the default, or forget one
+    #[command(subcommand)]
+    Store(stores::Stores),
+
+    /// Run the service in the foreground
+    Run(serve::Run),
+    /// Start the service at login, or stop doing so
+    #[command(subcommand)]
+    Service(serve::Service),
+    /// Open the dashboard in a browser
+    Dashboard(serve::Dashboard),
+    /// Print the token of the HTTP API
+    Token(serve::Token),
+    /// Print a shell's completion script
+    Completions(serve::Completions),
+}
+
+impl Command {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Init(command) => command.run(session),
+            Self::Status(command) => command.run(session),
+            Self::Get(command) => command.run(session),
+            Self::Ls(command) => command.run(session),
+            Self::Put(command) => command.run(session),
+            Self::Patch(command) => command.run(session),
+            Self::Rm(command) => command.run(session),
+            Self::Add(command) => command.run(session),
+            Self::Link(command) => command.run(session),
+            Self::Refs(command) => command.run(session),
+            Self::Batch(command) => command.run(session),
+            Self::Watch(command) => command.run(session),
+            Self::History(command) => command.run(session),
+            Self::Conflicts(command) => command.run(session),
+            Self::Restore(command) => command.run(session),
+            Self::Sync(command) => command.run(session),
+            Self::Wait(command) => command.run(session),
+            Self::Seal(command) => command.run(session),
+            Self::Compact(command) => command.run(session),
+            Self::Verify(command) => command.run(session),
+            Self::Machine(command) => command.run(session),
+            Self::Store(command) => command.run(session),
+            Self::Run(command) => command.run(session),
+            Self::Service(command) => command.run(session),
+            Self::Dashboard(command) => command.run(session),
+            Self::Token(command) => command.run(session),
+            Self::Completions(command) => command.run(),
+        }
+    }
+}

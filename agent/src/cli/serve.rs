@@ -1,0 +1,225 @@
+//! Commands about the service: running it, installing it, and getting into it.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+
+use super::stores::{self, shown};
+use super::{Arguments, Session, output};
+use crate::calls::output_failed;
+use crate::calls::upkeep::GetService;
+use crate::error::{Error, IoContext, Result};
+use crate::home::{Joining, Place, write_private};
+use crate::service::install::{self, Manager, Plan};
+use crate::service::token::token;
+use crate::service::{self, Ending};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It reads what arrives, tells the other machines, seals, compacts, and answers commands and HTTP.
+Ctrl-C stops it. Every other command also works without it.
+
+Examples:
+  agent run ~/Sync/notes
+  agent run --http 127.0.0.1:7171"
+)]
+pub(super) struct Run {
+    /// The folder, which is joined if need be [default: the home's store]
+    dir: Option<PathBuf>,
+    /// Also serve the HTTP API and the dashboard on this loopback address; port 0 takes a free one
+    #[arg(long, value_name = "ADDR")]
+    http: Option<SocketAddr>,
+    /// Append the log to this file instead of stderr
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+    /// error, warn, info, or debug for a line per request
+    #[arg(long, value_name = "LEVEL", default_value = "info", env = "LEAFLOG_LOG")]
+    log_level: tracing::Level,
+}
+
+impl Run {
+    pub fn run(self, session: &Session) -> Result<()> {
+        self.http.map(service::check_loopback).transpose()?;
+        service::start_log(self.log_file.as_deref(), self.log_level)?;
+        let by_folder = session.target.folder.as_ref().filter(|_| session.target.store.is_none());
+        let mut place = match self.dir.as_ref().or(by_folder) {
+            // A folder that is joined already may be away, as it often is at login.
+            Some(dir) => session
+                .home
+                .choose(Some(dir), None)
+                .or_else(|_| Ok::<_, Error>(stores::join(session, dir, Joining::default())?.0))?,
+            None => session.place()?.clone(),
+        };
+        loop {
+            let http = self.http.or(place.config.http);
+            http.map(service::check_loopback).transpose()?;
+            match service::run(&place, http) {
+                Ok(Ending::Signal) => return Ok(()),
+                Ok(Ending::Moved) => place = session.home.reread(&place)?,
+                Err(error) if self.log_file.is_some() => {
+                    return Err(error).inspect_err(|error| tracing::error!("{error}"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum Service {
+    /// Start the service now and at each login: a systemd user unit, a launchd agent or a Windows task
+    #[command(
+        after_help = "Examples:\n  agent service install --http 127.0.0.1:7171\n  agent service install --print"
+    )]
+    Install {
+        /// Also serve the HTTP API and the dashboard on this loopback address
+        #[arg(long, value_name = "ADDR")]
+        http: Option<SocketAddr>,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Stop the service, and no longer start it at login. No data is removed
+    #[command(after_help = "Example:\n  agent service uninstall")]
+    Uninstall(How),
+}
+
+#[derive(clap::Args)]
+pub(super) struct How {
+    /// Only show what would be done
+    #[arg(long)]
+    print: bool,
+    /// Show it for another platform
+    #[arg(long, requires = "print")]
+    manager: Option<Manager>,
+}
+
+impl How {
+    fn plan(&self, session: &Session, http: Option<SocketAddr>) -> Result<Plan> {
+        let Place { alias, setup, config } = session.place()?;
+        let mut command =
+            vec![install::text(&std::env::current_exe().at("find", Path::new("this program"))?)?];
+        if let Some(home) = &session.target.home {
+            command.extend(["--home".into(), install::text(&std::path::absolute(home).at("find", home)?)?]);
+        }
+        command.extend(["--store".into(), alias.clone(), "run".into()]);
+        http.or(config.http).map(service::check_loopback).transpose()?;
+        if let Some(address) = http {
+            command.extend(["--http".into(), address.to_string()]);
+        }
+        Plan::new(self.manager.unwrap_or(Manager::NATIVE), alias, command, &setup.state)
+    }
+}
+
+impl Service {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let listed = |commands: &[Vec<String>]| {
+            commands
+                .iter()
+                .map(|command| format!("`{}`", command.join(" ")))
+                .collect::<Vec<_>>()
+                .join(" and ")
+        };
+        match self {
+            Self::Install { http, how } => {
+                let plan = how.plan(session, http)?;
+                if how.print {
+                    output::note(format_args!(
+                        "this would go in {}, followed by {}",
+                        shown(&plan.file),
+                        listed(&plan.start)
+                    ));
+                    return output::line(plan.text.trim_end());
+                }
+                plan.install()?;
+                output::line(format_args!(
+                    "Installed {} and started it.\nIts log: {}",
+                    shown(&plan.file),
+                    plan.log
+                ))
+            }
+            Self::Uninstall(how) => {
+                let plan = how.plan(session, None)?;
+                if how.print {
+                    return output::line(format_args!(
+                        "Would run {}, and remove {}.",
+                        listed(&plan.stop),
+                        shown(&plan.file)
+                    ));
+                }
+                let Some(failures) = plan.uninstall()? else {
+                    return output::line("The service is not installed.");
+                };
+                failures.iter().for_each(output::warn);
+                output::line(format_args!("Removed {}.", shown(&plan.file)))
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "The service must be running with --http.\n\nExample:\n  agent dashboard")]
+pub(super) struct Dashboard {
+    /// Print the address instead. It holds the token, so keep it to yourself
+    #[arg(long)]
+    print: bool,
+}
+
+impl Dashboard {
+    pub fn run(self, session: &Session) -> Result<()> {
+        // Asked of the service itself: while none runs, another user may be listening on its port.
+        let Some(address) = session.call(GetService)?.and_then(|service| service.http) else {
+            return Err(Error::refused(format_args!(
+                "no service is listening for browsers; start one with `agent run --http 127.0.0.1:7171`, \
+                 or set `http` in {} and restart it",
+                session.home.config_file().display()
+            )));
+        };
+        let state = &session.place()?.setup.state;
+        let url = format!("{address}/#token={}", token(state)?);
+        if self.print {
+            return output::line(url);
+        }
+        // Other users can read a program's arguments, so the browser gets a private file that leads on.
+        let page = state.join("dashboard.html");
+        let html = format!(
+            "<!doctype html><title>Leaflog</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
+             <a href=\"{url}\">Open the dashboard</a>\n"
+        );
+        write_private(&page, html.as_bytes())?;
+        output::line(
+            "Opening the dashboard. If it does not appear, `agent dashboard --print` gives its address.",
+        )?;
+        open::that(&page).map_err(|error| Error::refused(format_args!("cannot start a browser: {error}")))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  echo "Authorization: Bearer $(agent token)" | curl -H @- http://127.0.0.1:7171/v1/status"#)]
+pub(super) struct Token {}
+
+impl Token {
+    pub fn run(self, session: &Session) -> Result<()> {
+        output::line(token(&session.place()?.setup.state)?)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  agent completions bash > ~/.local/share/bash-completion/completions/agent"
+)]
+pub(super) struct Completions {
+    /// The shell
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<()> {
+        // Into memory first, since the generator panics if it cannot write.
+        let (mut script, mut stdout) = (Vec::new(), output::stdout());
+        clap_complete::generate(self.shell, &mut Arguments::command(), "agent", &mut script);
+        stdout.write_all(&script).and_then(|()| stdout.flush()).map_err(output_failed)
+    }
+}

@@ -1,0 +1,248 @@
+//! How a command reaches its store: through the service if one runs, and otherwise by opening it.
+//!
+//! Without a service, a command has the store to itself, and others wait. So it never holds the store
+//! while it waits for another program: input is read first, and output is printed afterwards.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+
+use super::output;
+use super::progress::Progress;
+use crate::Store;
+use crate::calls::client::Client;
+use crate::calls::read::Subject;
+use crate::calls::{Call, Caller, Io, Running, output_failed};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::home::{Home, Place};
+use crate::service::syncthing::Rescanner;
+
+/// A command that has waited this long for its turn says so.
+const LONG_WAIT: Duration = Duration::from_secs(2);
+/// Output beyond this waits in a file rather than in memory.
+const SPOOL_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Parser)]
+#[command(next_help_heading = "Options of every command", about = None)]
+pub(super) struct Target {
+    /// This machine's private directory: state, cache and config.toml
+    #[arg(long, global = true, env = "LEAFLOG_HOME", value_name = "DIR", hide_env_values = true)]
+    pub home: Option<PathBuf>,
+    /// Use the store in this folder
+    #[arg(long, global = true, env = "LEAFLOG_FOLDER", value_name = "DIR", hide_env_values = true)]
+    pub folder: Option<PathBuf>,
+    /// Use the store with this alias
+    #[arg(long, global = true, env = "LEAFLOG_STORE", value_name = "ALIAS", hide_env_values = true)]
+    pub store: Option<String>,
+    /// Make a read exit 4, rather than warn, while files are on their way
+    #[arg(long, global = true)]
+    pub require_complete: bool,
+}
+
+/// One run of a program.
+pub(crate) struct Session {
+    pub(super) target: Target,
+    pub(super) home: Home,
+    place: OnceLock<Place>,
+    progress: Progress,
+}
+
+/// The store, for several calls. Drop it before waiting for anything else.
+pub(crate) struct Connection<'a> {
+    session: &'a Session,
+    way: Way,
+}
+
+enum Way {
+    Served(Client),
+    Direct {
+        store: Store,
+        caught_up: bool,
+        /// After the store, which publishes its head when it is dropped.
+        _rescanner: Option<Rescanner>,
+    },
+}
+
+impl Session {
+    pub(super) fn new(target: Target) -> Result<Self> {
+        let home = target.home.as_deref().map_or_else(Home::of_user, Home::at)?;
+        Ok(Self { target, home, place: OnceLock::new(), progress: Progress::default() })
+    }
+
+    /// For a program that has no options of its own.
+    #[allow(dead_code)]
+    pub fn from_env(alias: Option<&str>) -> Result<Self> {
+        let mut target = Target::try_parse_from(["agent"]).map_err(Error::invalid)?;
+        target.store = alias.map(str::to_owned).or(target.store);
+        Self::new(target)
+    }
+
+    /// The same home, and the store with this alias.
+    pub(super) fn with_store(&self, alias: &str) -> Self {
+        let target = Target { store: Some(alias.to_owned()), ..self.target.clone() };
+        Self { target, home: self.home.clone(), place: OnceLock::new(), progress: Progress::default() }
+    }
+
+    pub fn place(&self) -> Result<&Place> {
+        if let Some(place) = self.place.get() {
+            return Ok(place);
+        }
+        let place = self.home.choose(self.target.folder.as_deref(), self.target.store.as_deref())?;
+        Ok(self.place.get_or_init(|| place))
+    }
+
+    /// What a read of `path` asks for.
+    pub fn subject(&self, path: String) -> Subject {
+        Subject { path, require_complete: self.target.require_complete }
+    }
+
+    /// Waits for this command's turn, or for a service that is starting.
+    pub fn connect(&self) -> Result<Connection<'_>> {
+        self.connect_until(None)
+    }
+
+    /// Fails with [`ErrorKind::Busy`] at the deadline.
+    pub fn connect_until(&self, deadline: Option<Instant>) -> Result<Connection<'_>> {
+        let (place, started, mut told) = (self.place()?, Instant::now(), false);
+        let rescanner = Rescanner::start(place, |message| output::warn(message));
+        let on_write = Rescanner::listener(rescanner.as_ref());
+        loop {
+            // The lock first: while nobody holds it, an announcement is left over from a service that died.
+            let busy = match place.open(on_write.clone()) {
+                Ok(store) => {
+                    let way = Way::Direct { store, caught_up: false, _rescanner: rescanner };
+                    return Ok(Connection { session: self, way });
+                }
+                Err(error) if error.kind() == ErrorKind::Busy => error,
+                Err(error) => return Err(error),
+            };
+            if let Some(client) = Client::connect(&place.setup.state)? {
+                return Ok(Connection { session: self, way: Way::Served(client) });
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Err(busy);
+            }
+            if started.elapsed() > LONG_WAIT && !std::mem::replace(&mut told, true) {
+                output::note("waiting for its turn: another command, an app or a busy service has the store");
+            }
+            std::thread::sleep(
+                (started.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(25)),
+            );
+        }
+    }
+
+    pub fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
+        self.connect()?.call(call)
+    }
+
+    /// Makes a call whose output is for a reader that may be slow, or may itself be running commands.
+    pub fn print<C: Call>(&self, call: C, to: &mut dyn Write) -> Result<C::Reply> {
+        let mut connection = self.connect()?;
+        if connection.is_served() {
+            return connection.stream(call, &mut io::empty(), to);
+        }
+        let spool = tempfile::spooled_tempfile_in(SPOOL_BYTES, &self.place()?.setup.state);
+        let mut spool = io::BufWriter::with_capacity(64 << 10, spool);
+        let reply = connection.stream(call, &mut io::empty(), &mut spool)?;
+        drop(connection);
+        let mut spool = spool.into_inner().map_err(|error| output_failed(error.into_error()))?;
+        spool
+            .rewind()
+            .and_then(|()| io::copy(&mut spool, to))
+            .and_then(|_| to.flush())
+            .map_err(output_failed)?;
+        Ok(reply)
+    }
+
+    #[allow(dead_code)]
+    pub fn stream<C: Call>(&self, call: C, input: &mut dyn Read, output: &mut dyn Write) -> Result<C::Reply> {
+        self.connect()?.stream(call, input, output)
+    }
+
+    /// A file that can be read at once and again. `-` is stdin; it and other pipes are copied first.
+    #[allow(dead_code)]
+    pub fn input(&self, path: &Path) -> Result<File> {
+        let state = &self.place()?.setup.state;
+        let mut source = open_input(path)?;
+        if path.is_file() && path != Path::new("-") {
+            return File::open(path).at("read", path);
+        }
+        let mut copy = tempfile::tempfile_in(state).at("create a file in", state)?;
+        io::copy(&mut source, &mut copy).and_then(|_| copy.rewind()).at("copy", path)?;
+        Ok(copy)
+    }
+
+    /// Shows how far the command's own work is.
+    pub fn progress(&self, label: &str, done: u64, total: Option<u64>) {
+        self.progress.show(label, done, total);
+    }
+
+    pub fn end_progress(&self) {
+        self.progress.clear();
+    }
+}
+
+/// `-` is stdin.
+pub(super) fn open_input(path: &Path) -> Result<Box<dyn Read>> {
+    Ok(if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).at("read", path)?)
+    })
+}
+
+impl Caller for Session {
+    fn progress(&self, label: &str, done: u64, total: Option<u64>) {
+        self.progress.show(label, done, total);
+    }
+
+    fn warn(&self, message: &str) {
+        self.progress.suspend(|| output::warn(message));
+    }
+
+    fn check(&self) -> Result<()> {
+        output::check_reader().map_err(output_failed)
+    }
+
+    fn service(&self) -> Option<&Running> {
+        None
+    }
+}
+
+impl Connection<'_> {
+    pub fn is_served(&self) -> bool {
+        matches!(self.way, Way::Served(_))
+    }
+
+    pub fn call<C: Call>(&mut self, call: C) -> Result<C::Reply> {
+        self.stream(call, &mut io::empty(), &mut io::sink())
+    }
+
+    pub fn stream<C: Call>(
+        &mut self,
+        call: C,
+        input: &mut dyn Read,
+        output: &mut dyn Write,
+    ) -> Result<C::Reply> {
+        let session = self.session;
+        let mut io = Io { input, output, caller: session };
+        let reply = match &mut self.way {
+            Way::Served(client) => client.call(&call, &mut io),
+            Way::Direct { store, caught_up, .. } => {
+                if call.catches_up() && !std::mem::replace(caught_up, true) {
+                    session.progress("Reading the folder", 0, None);
+                    let outcome = store.catch_up();
+                    session.end_progress();
+                    outcome?;
+                }
+                call.run(store, &mut io)
+            }
+        };
+        session.end_progress();
+        reply.and_then(|reply| output.flush().map(|()| reply).map_err(output_failed))
+    }
+}

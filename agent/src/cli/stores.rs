@@ -1,0 +1,155 @@
+//! Commands about which stores a home has.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Session;
+use super::output::{self, plain};
+use crate::calls::client::Client;
+use crate::calls::upkeep::SyncNow;
+use crate::error::{Error, Result};
+use crate::home::{Joining, Place};
+use crate::service::Claim;
+use crate::store::Joined;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It is safe to repeat, and to run on two machines at once. After moving the folder, run it with the new place.
+
+Examples:
+  agent init ~/Sync/notes --name laptop
+  agent init ~/Sync/notes --name desktop --join"
+)]
+pub(super) struct Init {
+    /// A directory that a sync tool copies between machines
+    #[arg(required_unless_present = "folder")]
+    dir: Option<PathBuf>,
+    /// What other machines call this one [default: the computer's name]
+    #[arg(long, value_name = "MACHINE")]
+    name: Option<String>,
+    /// What this home calls the store, for --store [default: the directory's name]
+    #[arg(long)]
+    alias: Option<String>,
+    /// Refuse to create a store: only join one that has arrived
+    #[arg(long)]
+    join: bool,
+    /// Print the outcome as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Init {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let dir = self.dir.or_else(|| session.target.folder.clone());
+        let dir = dir.ok_or_else(|| Error::invalid("name the folder: agent init DIR"))?;
+        let joining =
+            Joining { name: self.name.as_deref(), alias: self.alias.as_deref(), join_only: self.join };
+        let (place, joined) = join(session, &dir, joining)?;
+        let (outcome, sentence) = match joined {
+            Joined::Created => ("created", "Created a store in"),
+            Joined::Joined => ("joined", "Joined the store in"),
+            Joined::Already => ("already", "This machine has already joined the store in"),
+        };
+        let (folder, alias) = (&place.setup.folder, &place.alias);
+        if self.json {
+            let machine = place.setup.machine()?.map(|id| id.to_string());
+            return output::json(
+                &json!({"outcome": outcome, "folder": folder, "alias": alias, "machine": machine}),
+            );
+        }
+        output::line(format_args!("{sentence} {} (alias {alias}).", shown(folder)))?;
+        if session.home.places()?.len() > 1 && place.config.default_store.as_ref() != Some(alias) {
+            output::note(format_args!(
+                "this home has several stores; use `--store {alias}`, or run `agent store default {alias}`"
+            ));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(Place, Joined)> {
+    let joined = session.home.join(dir, joining)?;
+    session.home.create_config()?;
+    Ok(joined)
+}
+
+pub(super) fn shown(path: &Path) -> String {
+    plain(&path.to_string_lossy())
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum Stores {
+    /// List the stores that this home has joined
+    #[command(after_help = "Example:\n  agent store list")]
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Choose the store that commands use without --store
+    #[command(after_help = "Example:\n  agent store default notes")]
+    Default {
+        /// From `agent store list`
+        alias: String,
+    },
+    /// Take a store off this home's list, and drop its cache
+    #[command(
+        after_help = "The folder is left as it is. `agent init` on it makes this the same machine again.
+
+Example:
+  agent store forget notes"
+    )]
+    Forget {
+        /// From `agent store list`
+        alias: String,
+    },
+}
+
+impl Stores {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { json } => list(session, json),
+            Self::Default { alias } => {
+                session.home.choose(None, Some(&alias))?;
+                session.home.set_default_store(Some(&alias))
+            }
+            Self::Forget { alias } => forget(&session.with_store(&alias)),
+        }
+    }
+}
+
+fn list(session: &Session, as_json: bool) -> Result<()> {
+    let places = session.home.places()?;
+    let (mut objects, mut rows) = (Vec::new(), Vec::new());
+    for place in &places {
+        let (alias, folder) = (&place.alias, &place.setup.folder);
+        let default = places.len() == 1 || place.config.default_store.as_ref() == Some(alias);
+        let (present, served) =
+            (place.is_in(folder)?, !matches!(Client::connect(&place.setup.state), Ok(None)));
+        objects.push(json!({"alias": alias, "folder": folder, "default": default, "present": present, "service": served}));
+        let notes = [(default, "default"), (served, "service running"), (!present, "folder missing")];
+        let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+        rows.push([alias.clone(), shown(folder), notes.join(", ")]);
+    }
+    if as_json {
+        return output::json(&objects);
+    }
+    if places.is_empty() {
+        output::note("this home has joined no store; run `agent init DIR`");
+    }
+    output::table([""; 3], rows)
+}
+
+fn forget(session: &Session) -> Result<()> {
+    let place = session.place()?;
+    let (alias, folder) = (&place.alias, shown(&place.setup.folder));
+    let _no_service = Claim::take(place)?;
+    if let Err(error) = session.call(SyncNow) {
+        output::warn(format_args!(
+            "writes that have not reached the folder stay queued in this home, because {error}"
+        ));
+    }
+    session.home.forget(place)?;
+    output::line(format_args!("Forgot {alias}. Its data stays in {folder}."))
+}

@@ -1,0 +1,215 @@
+//! Commands about the store as a whole.
+
+use std::time::{Duration, Instant};
+
+use super::output::{self, count, plain, size};
+use super::{Session, status};
+use crate::Level;
+use crate::calls::upkeep;
+use crate::calls::wait::{Goal, Poll, Polled, Seconds};
+use crate::error::{Error, ErrorKind, Result};
+
+#[derive(clap::Args)]
+#[command(after_help = "It moves no files: that is the sync tool's job. The service does this by itself.
+
+Example:
+  agent sync")]
+pub(super) struct Sync {
+    /// Print the status as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Sync {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let report = session.call(upkeep::SyncNow)?;
+        if self.json { output::json(&report) } else { output::line(status::arrival(&report.status)) }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A machine says what it holds when its service runs, or on `agent sync` or `agent wait`.
+
+Examples:
+  agent wait --timeout 60
+  agent wait --peer desktop
+  agent wait --copies 2 && rm original.json"
+)]
+pub(super) struct Wait {
+    /// Until this many other computers hold all that was written here so far
+    #[arg(long, value_name = "N")]
+    copies: Option<usize>,
+    /// Until this machine, by name or id, holds it; may be repeated
+    #[arg(long = "peer", value_name = "NAME")]
+    peers: Vec<String>,
+    /// Give up after this long, and exit 4
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<Seconds>,
+    /// Print the machines that hold the writes as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Between two looks. Without a service, other commands have the store meanwhile.
+const WAIT_INTERVAL: Duration = Duration::from_millis(100);
+/// A wait that has taken this long says once what it is waiting for.
+const LONG_WAIT: Duration = Duration::from_secs(5);
+
+impl Wait {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let for_others = self.copies.is_some() || !self.peers.is_empty();
+        let goal = Goal { copies: self.copies, peers: self.peers };
+        let waited = wait(session, goal, self.timeout.map(|Seconds(timeout)| timeout))?.waited();
+        if self.json {
+            return output::json(&waited);
+        }
+        let mut names = waited.holders.iter().filter(|_| for_others).map(|holder| plain(&holder.name));
+        names.try_for_each(output::line)
+    }
+}
+
+fn wait(session: &Session, goal: Goal, timeout: Option<Duration>) -> Result<Polled> {
+    let started = Instant::now();
+    let deadline = timeout.and_then(|timeout| started.checked_add(timeout));
+    let (mut last, mut told) = (None::<Polled>, false);
+    loop {
+        let poll = Poll { goal: goal.clone(), mark: last.as_ref().map(|last| last.mark.clone()) };
+        match session.connect_until(deadline).and_then(|mut connection| connection.call(poll)) {
+            Ok(polled) if polled.missing.is_empty() => return Ok(polled),
+            Ok(polled) => last = Some(polled),
+            Err(error) if error.kind() == ErrorKind::Busy => {}
+            Err(error) => return Err(error),
+        }
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            let busy = || Error::new(ErrorKind::Pending, "timed out: another command or app has the store");
+            return Err(last.map_or_else(busy, |last| last.timed_out()));
+        }
+        if let Some(last) = last.as_ref().filter(|_| !told && started.elapsed() > LONG_WAIT) {
+            output::note(format_args!("still waiting: {}", last.missing.join("; ")));
+            told = true;
+        }
+        std::thread::sleep((started.elapsed() / 20).clamp(WAIT_INTERVAL, 10 * WAIT_INTERVAL));
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "A day is sealed by itself once the date changes. Later writes go into the next day.
+
+Example:
+  agent seal")]
+pub(super) struct Seal {
+    /// Print {"sealed": DAY or null}
+    #[arg(long)]
+    json: bool,
+}
+
+impl Seal {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match session.call(upkeep::Seal)? {
+            day if self.json => output::json(&serde_json::json!({"sealed": day})),
+            Some(day) => output::line(format_args!("Sealed {day}.")),
+            None => output::line("Nothing to seal: no day is open."),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Each machine compacts only its own files. The service does this by itself.
+
+Examples:
+  agent compact
+  agent compact --discard-history")]
+pub(super) struct Compact {
+    /// Ignore the history window and the size thresholds, and seal as needed
+    #[arg(long)]
+    discard_history: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Compact {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let done = session.call(upkeep::Compact { discard_history: self.discard_history })?;
+        if self.json {
+            return output::json(&done);
+        }
+        if done.logs_rewritten + done.records_copied + done.files_deleted == 0 {
+            output::line("No step of compaction is due.")?;
+        } else {
+            output::line(format_args!(
+                "Dropped {} from {}, copied {} forward, and freed {}.",
+                count(done.records_dropped, "record"),
+                count(done.logs_rewritten, "log"),
+                count(done.records_copied, "record"),
+                size(done.bytes_freed)
+            ))?;
+        }
+        output::line(format_args!("This machine has {}.", status::space(&done.space)))
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Depth {
+    /// Each index matches its checksum
+    Integrity,
+    /// And every file that it names is there, and long enough
+    Presence,
+    /// And every file has the right hash
+    Content,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits 5 if a file is damaged, and 4 if one is only still on its way.
+
+Example:
+  agent verify --rehash")]
+pub(super) struct Verify {
+    /// How much to check
+    #[arg(long, default_value = "content")]
+    level: Depth,
+    /// Read every file again, even one that has not changed since it was last hashed
+    #[arg(long)]
+    rehash: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let level = match self.level {
+            Depth::Integrity => Level::Integrity,
+            Depth::Presence => Level::Presence,
+            Depth::Content => Level::Content,
+        };
+        let found = session.call(upkeep::Verify { level, rehash: self.rehash })?;
+        if self.json {
+            output::json(&found)?;
+        } else {
+            found.problems.iter().try_for_each(|problem| output::line(plain(&problem.to_string())))?;
+            let outcome = if found.problems.is_empty() {
+                "all is well".into()
+            } else {
+                count(found.problems.len() as u64, "problem")
+            };
+            output::line(format_args!(
+                "Checked {} ({}): {outcome}.",
+                count(found.files, "file"),
+                size(found.bytes)
+            ))?;
+        }
+        match found.problems.iter().filter(|problem| problem.damaged).count() {
+            0 if found.problems.is_empty() => Ok(()),
+            0 => Err(Error::new(
+                ErrorKind::Pending,
+                "files are still on their way; `agent wait` returns once they are here",
+            )),
+            damaged => Err(Error::new(
+                ErrorKind::Damaged,
+                format_args!("damage in {}; {}", count(damaged as u64, "file"), status::DAMAGE_ADVICE),
+            )),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Commands that change the tree.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::session::open_input;
+use super::{Session, output};
+use crate::calls::write::{self, Change, Commit, Guards};
+use crate::error::{Error, IoContext, Result};
+
+/// The conditions of a write.
+#[derive(clap::Args)]
+struct Conditions {
+    /// Only if the path still has this tag, from `get --etag`, on this machine
+    #[arg(long, value_name = "TAG")]
+    if_match: Option<String>,
+    /// Allow the root to be replaced or removed
+    #[arg(long)]
+    force: bool,
+}
+
+impl Conditions {
+    fn guards(self) -> Guards {
+        let if_match = self.if_match.map(|tag| tag.trim_matches('"').to_owned());
+        Guards { if_match, force: self.force, ..Guards::default() }
+    }
+}
+
+fn read_text(file: &Path) -> Result<String> {
+    let mut text = String::new();
+    match open_input(file)?.read_to_string(&mut text) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(Error::invalid("the input is not UTF-8; convert it, or store it with `agent file put`"))
+        }
+        read => read.map(|_| text).at("read", file),
+    }
+}
+
+/// The argument itself, or stdin for `-`.
+fn argument(text: String) -> Result<String> {
+    if text == "-" { read_text(text.as_ref()) } else { Ok(text) }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"Of an object, only the fields that differ are written, so edits on other machines still merge.
+
+Examples:
+  agent put /settings '{"theme": "dark", "size": 14}'
+  agent put /settings/theme --string light
+  agent put /settings - < settings.json"#
+)]
+pub(super) struct Put {
+    /// A JSON Pointer, such as /settings/theme
+    path: String,
+    /// The value, or - for stdin
+    #[arg(allow_negative_numbers = true)]
+    json: String,
+    /// Take the value as plain text, not JSON
+    #[arg(long)]
+    string: bool,
+    /// Only if nothing is at the path, on this machine
+    #[arg(long, conflicts_with = "if_match")]
+    if_absent: bool,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Put {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let text = argument(self.json)?;
+        let json = if self.string { serde_json::Value::String(text).to_string() } else { text };
+        let guards = Guards { if_absent: self.if_absent, ..self.conditions.guards() };
+        session.call(Commit { change: Change::Put { path: self.path, json }, guards }).map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = r#"A field that is null is removed (RFC 7396).
+
+Example:
+  agent patch /settings '{"size": 16, "theme": null}'"#)]
+pub(super) struct Patch {
+    /// A JSON Pointer, such as /settings
+    path: String,
+    /// The patch, or - for stdin
+    #[arg(allow_negative_numbers = true)]
+    json: String,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Patch {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = Change::Patch { path: self.path, json: argument(self.json)? };
+        session.call(Commit { change, guards: self.conditions.guards() }).map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  agent rm /settings/theme")]
+pub(super) struct Rm {
+    /// A JSON Pointer, such as /settings/theme
+    path: String,
+    #[command(flatten)]
+    conditions: Conditions,
+}
+
+impl Rm {
+    pub fn run(self, session: &Session) -> Result<()> {
+        session
+            .call(Commit { change: Change::Remove { path: self.path }, guards: self.conditions.guards() })
+            .map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  list=$(agent add /lists '{"name": "Shopping"}')
+  agent add /tasks '{"title": "Milk"}' --owner "$list""#)]
+pub(super) struct Add {
+    /// Where the entry goes, such as /tasks
+    path: String,
+    /// Its fields as a JSON object, or - for stdin
+    json: String,
+    /// Another entry, whose deletion also deletes this one
+    #[arg(long, value_name = "ENTRY")]
+    owner: Option<String>,
+}
+
+impl Add {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = Change::Add { path: self.path, json: argument(self.json)?, owner: self.owner };
+        session.call(Commit { change, guards: Guards::default() })?.added.iter().try_for_each(output::line)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = r#"The link shows for as long as the entry does.
+
+Example:
+  agent link /current "$(agent add /tasks '{"title": "Milk"}')""#)]
+pub(super) struct Link {
+    /// Where the link goes
+    path: String,
+    /// The path of the entry
+    entry: String,
+}
+
+impl Link {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = Change::Link { path: self.path, entry: self.entry };
+        session.call(Commit { change, guards: Guards::default() }).map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"Each line has "op" (put, patch, rm, add or test), "path" and, except for rm, "value". A path that starts with $0
+names the first entry that the batch adds. The paths of the new entries are printed.
+
+Example:
+  agent batch <<'END'
+  {"op": "test", "path": "/count", "value": 1}
+  {"op": "put", "path": "/count", "value": 2}
+  {"op": "add", "path": "/tasks", "value": {"title": "Milk"}}
+  {"op": "put", "path": "/latest", "value": {"$link": "$0"}}
+  END"#
+)]
+pub(super) struct Batch {
+    /// The operations, or - for stdin
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// Allow the root to be replaced or removed
+    #[arg(long)]
+    force: bool,
+    /// Print the version, the number of records and the new entries as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Batch {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let guards = Guards { force: self.force, ..Guards::default() };
+        let committed = session.call(Commit { change: Change::Lines(read_text(&self.file)?), guards })?;
+        if self.json { output::json(&committed) } else { committed.added.iter().try_for_each(output::line) }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Deleted entries come back under new names, which are printed after the old ones.
+
+Example:
+  agent restore /tasks --at 2h")]
+pub(super) struct Restore {
+    /// A JSON Pointer, such as /tasks
+    path: String,
+    /// RFC 3339, a date, an age such as 2h, or a version from `history`
+    #[arg(long, value_name = "TIME")]
+    at: String,
+    /// Print the renamed entries as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Restore {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let renamed = session.call(write::Restore { path: self.path, at: self.at })?;
+        if self.json {
+            return output::json(&renamed);
+        }
+        renamed
+            .iter()
+            .try_for_each(|entry| output::line(output::plain(&format!("{} -> {}", entry.from, entry.to))))
+    }
+}

@@ -1,0 +1,109 @@
+//! The home: one machine's private state, its cache and its `config.toml`, for any number of stores.
+//!
+//! Nothing here is synced, so a home inside a store's folder is refused.
+
+mod background;
+pub(crate) mod config;
+mod open;
+mod stores;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+#[cfg(feature = "service")]
+pub(crate) use background::Complaint;
+pub use open::OpenOptions;
+pub(crate) use stores::Joining;
+#[cfg(feature = "service")]
+pub(crate) use stores::Place;
+
+use crate::error::{Error, IoContext, Result};
+use crate::host::Host;
+
+/// Where a machine keeps what is its own.
+#[derive(Clone)]
+pub(crate) struct Home {
+    host: Host,
+    state: PathBuf,
+    cache: PathBuf,
+    config_file: PathBuf,
+}
+
+impl Home {
+    /// The home in `dir`. Nothing is created until a store is joined.
+    pub fn at(dir: &Path) -> Result<Self> {
+        let dir = resolve(dir)?;
+        let (state, cache, config_file) = (dir.join("state"), dir.join("cache"), dir.join("config.toml"));
+        Ok(Self { host: Host::real(), state, cache, config_file })
+    }
+
+    /// The home whose parts lie where the platform expects them.
+    #[cfg(feature = "service")]
+    pub fn of_user() -> Result<Self> {
+        let dirs = directories::ProjectDirs::from("", "", "leaflog").ok_or_else(|| {
+            Error::refused("this user has no home directory; choose a place with --home or LEAFLOG_HOME")
+        })?;
+        Ok(Self {
+            host: Host::real(),
+            state: resolve(&dirs.state_dir().map_or(dirs.data_local_dir().join("state"), Path::to_owned))?,
+            cache: resolve(dirs.cache_dir())?,
+            config_file: dirs.config_local_dir().join("config.toml"),
+        })
+    }
+
+    #[cfg(feature = "service")]
+    pub fn config_file(&self) -> &Path {
+        &self.config_file
+    }
+
+    /// Synced state would make two computers one machine, and a folder inside the cache would be deleted.
+    fn check_apart(&self, folder: &Path) -> Result<()> {
+        for own in [&self.state, &self.cache] {
+            let (shown, folder_shown) = (own.display(), folder.display());
+            if own.starts_with(folder) {
+                return Err(Error::refused(format_args!(
+                    "the home ({shown}) is inside the folder {folder_shown}, and must never be synced; \
+                     choose a home outside the folder, or a folder that is not above the home"
+                )));
+            }
+            if folder.starts_with(own) {
+                return Err(Error::refused(format_args!(
+                    "the folder {folder_shown} is inside {shown}, which is private to this machine; \
+                     choose another folder"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The absolute form of `path`, with links resolved as far as it exists.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    let path = std::path::absolute(path).at("find", path)?;
+    let found = path.ancestors().find_map(|above| {
+        let mut real = dunce::canonicalize(above).ok()?;
+        real.extend(path.strip_prefix(above).ok()?);
+        Some(real)
+    });
+    Ok(found.unwrap_or(path))
+}
+
+/// Gives `path` these bytes, all at once and durably, in a file that only its user can read.
+pub(crate) fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    let written = tempfile::NamedTempFile::new_in(dir).and_then(|mut file| {
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        if cfg!(unix) { std::fs::File::open(dir)?.sync_all() } else { Ok(()) }
+    });
+    written.at("write", path)
+}
+
+/// `N` unpredictable bytes, in hexadecimal.
+pub(crate) fn random_hex<const N: usize>() -> Result<String> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::refused(format_args!("the system gives no random bytes: {error}")))?;
+    Ok(data_encoding::HEXLOWER.encode(&bytes))
+}

@@ -1,0 +1,102 @@
+//! How an app opens a store.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Home, Joining, background};
+use crate::Store;
+use crate::error::Result;
+
+/// Choices for opening a store, from [`Store::options`].
+///
+/// ```
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let (folder, home) = (dir.path().join("synced"), dir.path().join("private"));
+/// let store = leaflog::Store::options().name("laptop").background(true).open(folder, home)?;
+/// assert_eq!(store.status()?.machine.name, "laptop");
+/// # Ok::<(), leaflog::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct OpenOptions {
+    name: Option<String>,
+    join_only: bool,
+    background: bool,
+    history_window: Option<Duration>,
+    wide_index: Option<bool>,
+}
+
+impl Store {
+    /// Opens the store in `folder`, creating or joining it if need be, and reads what has arrived.
+    ///
+    /// `home` is a directory outside the folder that belongs to this app alone: it makes the app a machine.
+    /// Nothing runs in the background unless [`OpenOptions::background`] asks for it.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) while another handle or process has the same store of `home` open;
+    /// [`Refused`](crate::ErrorKind::Refused) if `home` is inside `folder`.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir().unwrap();
+    /// # let (folder, home) = (dir.path().join("synced"), dir.path().join("private"));
+    /// let store = leaflog::Store::open(folder, home)?;
+    /// store.put("/settings/theme", &"dark")?;
+    /// assert_eq!(store.get::<String>("/settings/theme")?.as_deref(), Some("dark"));
+    /// # Ok::<(), leaflog::Error>(())
+    /// ```
+    pub fn open(folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
+        Self::options().open(folder, home)
+    }
+
+    /// Starts to open a store with other than the usual choices.
+    pub fn options() -> OpenOptions {
+        OpenOptions::default()
+    }
+}
+
+impl OpenOptions {
+    /// What other machines call this one, if it joins now. The default is the computer's name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Whether to refuse a folder that holds no store yet, rather than create one.
+    pub fn join_only(mut self, join_only: bool) -> Self {
+        self.join_only = join_only;
+        self
+    }
+
+    /// Whether a thread calls [`Store::catch_up`] and [`Store::maintain`], twice a second, until the last
+    /// clone of the store is dropped. It reports failures through the `tracing` crate, and tries again.
+    pub fn background(mut self, background: bool) -> Self {
+        self.background = background;
+        self
+    }
+
+    /// How long replaced and deleted values are kept. The default is the home's `config.toml`, or 30 days.
+    pub fn history_window(mut self, window: Duration) -> Self {
+        self.history_window = Some(window);
+        self
+    }
+
+    /// Whether day indexes hold whole records: larger, and quicker for readers that have no cache.
+    pub fn wide_index(mut self, wide: bool) -> Self {
+        self.wide_index = Some(wide);
+        self
+    }
+
+    /// Opens the store, as [`Store::open`] describes.
+    pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
+        let joining = Joining { name: self.name.as_deref(), alias: None, join_only: self.join_only };
+        let mut place = Home::at(home.as_ref())?.place_for(folder.as_ref(), joining)?;
+        let settings = &mut place.setup.settings;
+        settings.history_window = self.history_window.unwrap_or(settings.history_window);
+        settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);
+        let store = place.open(Arc::new(|_| {}))?;
+        store.catch_up()?;
+        if self.background { background::attach(store) } else { Ok(store) }
+    }
+}

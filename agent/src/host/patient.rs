@@ -1,0 +1,241 @@
+//! Reads of the folder that give up. A cloud placeholder's read may hang for ever, and cannot be cancelled.
+//!
+//! So whatever may wait for a download runs on a helper thread, which is left behind if it takes too long.
+//! The file then fails at once, until that thread comes back: by then the download is over, or has failed.
+//!
+//! Since all use of the folder passes here, this is also where a listener hears of writes to it.
+
+use std::cell::Cell;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{File, Fs, Lock, Mapped, Stat};
+
+/// For work that somebody asked for: long enough for a disk to spin up, or for a small download.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// For work that is repeated anyway.
+const HURRIED: Duration = Duration::from_millis(500);
+/// Placeholders come in crowds, so once one hangs, hurried work gives the next ones less time.
+const HURRIED_AGAIN: Duration = Duration::from_millis(50);
+/// A long read gets the time that it would take at this speed, on top.
+const SLOW_BYTES_PER_SECOND: f64 = 4e6;
+/// With this many threads left behind, no more are risked.
+const MAX_STUCK: usize = 256;
+const MAX_IDLE: usize = 4;
+
+thread_local! {
+    static IN_A_HURRY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// While it lives, this thread's reads give up within a second.
+pub(crate) struct Hurry(bool);
+
+impl Hurry {
+    pub fn begin() -> Self {
+        Self(IN_A_HURRY.replace(true))
+    }
+}
+
+impl Drop for Hurry {
+    fn drop(&mut self) {
+        IN_A_HURRY.set(self.0);
+    }
+}
+
+/// Is told the path within the folder of each file that has just been written, renamed or removed.
+pub type OnWrite = Arc<dyn Fn(&Path) + Send + Sync>;
+
+/// A file system on which no read beneath one folder waits for ever.
+#[derive(Clone)]
+pub struct Patient {
+    fs: Arc<dyn Fs>,
+    folder: Arc<Path>,
+    helpers: Arc<Helpers>,
+    on_write: OnWrite,
+}
+
+impl Patient {
+    /// Guards the reads of `fs` that are beneath `folder`.
+    pub fn new(fs: Arc<dyn Fs>, folder: &Path, on_write: OnWrite) -> Self {
+        Self { fs, folder: folder.into(), helpers: Arc::default(), on_write }
+    }
+
+    fn wrap(&self, file: Box<dyn File>, path: &Path) -> Box<dyn File> {
+        Box::new(PatientFile { file: file.into(), path: path.into(), fs: self.clone() })
+    }
+
+    fn wrote(&self, path: &Path) {
+        if let Ok(within) = path.strip_prefix(&self.folder) {
+            (self.on_write)(within);
+        }
+    }
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct Helpers {
+    idle: Mutex<Vec<Sender<Job>>>,
+    /// One entry for each thread that was left behind, which removes it when it comes back.
+    stuck: Mutex<Vec<Arc<Path>>>,
+}
+
+impl Helpers {
+    fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        path: &Path,
+        bytes: usize,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let hangs =
+            || io::Error::new(io::ErrorKind::TimedOut, "reading it hangs, as a cloud placeholder's does");
+        let stuck = self.stuck.lock();
+        if stuck.len() >= MAX_STUCK || stuck.iter().any(|other| **other == *path) {
+            return Err(hangs());
+        }
+        let patience = match IN_A_HURRY.get() {
+            true if stuck.is_empty() => HURRIED,
+            true => HURRIED_AGAIN,
+            false => PATIENCE,
+        };
+        drop(stuck);
+        let patience = patience + Duration::from_secs_f64(bytes as f64 / SLOW_BYTES_PER_SECOND);
+
+        let path = Arc::<Path>::from(path);
+        let (reply, replied) = mpsc::sync_channel(1);
+        let (helpers, own) = (self.clone(), path.clone());
+        let helper = self.start(Box::new(move || {
+            let outcome = work();
+            // Under the lock, so that the caller either gets the reply or has already made its entry.
+            let mut stuck = helpers.stuck.lock();
+            stuck.retain(|other| !Arc::ptr_eq(other, &own));
+            let _ = reply.send(outcome);
+        }))?;
+        let outcome = replied.recv_timeout(patience).or_else(|_| {
+            let mut stuck = self.stuck.lock();
+            replied.try_recv().inspect_err(|_| stuck.push(path))
+        });
+        let mut idle = self.idle.lock();
+        if outcome.is_ok() && idle.len() < MAX_IDLE {
+            idle.push(helper);
+        }
+        outcome.unwrap_or_else(|_| Err(hangs()))
+    }
+
+    /// Gives `job` to a thread that has no other. The thread ends once what is returned is dropped.
+    fn start(&self, job: Job) -> io::Result<Sender<Job>> {
+        let idle = self.idle.lock().pop();
+        let helper = match idle {
+            Some(helper) => helper,
+            None => {
+                let (helper, jobs) = mpsc::channel::<Job>();
+                let thread = std::thread::Builder::new().name("leaflog-read".into());
+                thread.spawn(move || jobs.into_iter().for_each(|job| job()))?;
+                helper
+            }
+        };
+        helper.send(job).map_err(|_| io::Error::other("a reading thread has ended"))?;
+        Ok(helper)
+    }
+}
+
+impl Fs for Patient {
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        if !path.starts_with(&self.folder) {
+            return self.fs.open(path);
+        }
+        let (fs, own) = (self.fs.clone(), path.to_owned());
+        Ok(self.wrap(self.helpers.run(path, 0, move || fs.open(&own))?, path))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        if !dir.starts_with(&self.folder) {
+            return self.fs.list(dir);
+        }
+        let (fs, own) = (self.fs.clone(), dir.to_owned());
+        self.helpers.run(dir, 0, move || fs.list(&own))
+    }
+
+    fn open_write(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = self.fs.open_write(path)?;
+        Ok(if path.starts_with(&self.folder) { self.wrap(file, path) } else { file })
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        self.fs.stat(path)
+    }
+
+    fn create_dir(&self, path: &Path, private: bool) -> io::Result<()> {
+        self.fs.create_dir(path, private)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.fs.rename(from, to).map(|()| self.wrote(to))
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.fs.remove_file(path).map(|()| self.wrote(path))
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        self.fs.remove_dir(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        self.fs.sync_dir(path)
+    }
+
+    fn map(&self, path: &Path) -> io::Result<Mapped> {
+        self.fs.map(path)
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        self.fs.try_lock(path)
+    }
+}
+
+struct PatientFile {
+    file: Arc<dyn File>,
+    path: PathBuf,
+    fs: Patient,
+}
+
+impl File for PatientFile {
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
+        let ready = self.file.read_ready(into, offset);
+        let rest = &mut into[ready..];
+        if rest.is_empty() {
+            return Ok(ready);
+        }
+        let (file, len) = (self.file.clone(), rest.len());
+        let bytes =
+            self.fs.helpers.run(&self.path, len, move || file.read_vec(offset + ready as u64, len))?;
+        rest[..bytes.len()].copy_from_slice(&bytes);
+        Ok(ready + bytes.len())
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.file.write_at(bytes, offset).map(|()| self.fs.wrote(&self.path))
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)
+    }
+
+    fn set_modified(&self, nanos: u64) -> io::Result<()> {
+        self.file.set_modified(nanos)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync()
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        self.file.stat()
+    }
+}

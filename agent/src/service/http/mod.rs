@@ -1,0 +1,165 @@
+//! The HTTP API, on a private socket and on an optional loopback listener.
+//!
+//! Connections, bodies and stalls are bounded for each listener apart, so that whoever can reach the
+//! loopback port cannot lock the store's own user out.
+
+mod command;
+mod dashboard;
+mod data;
+mod events;
+mod guard;
+mod metrics;
+mod reply;
+mod reports;
+mod request;
+mod routes;
+mod socket;
+mod stream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::{Extension, Router, middleware, routing};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_io_timeout::TimeoutWriter;
+use tower::Layer;
+
+pub(super) use self::metrics::Metrics;
+use self::reply::Failure;
+use super::{App, token};
+use crate::calls::{Running, wire};
+use crate::error::{Error, Result};
+
+/// Connections that one listener serves at once.
+pub(super) const MAX_CONNECTIONS: usize = 96;
+/// Connections beyond those that are told so, rather than closed.
+const MAX_REFUSALS: usize = 8;
+/// The request line and the headers together.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A connection whose writes fail if the client stops reading.
+type Connection = Pin<Box<TimeoutWriter<Box<dyn Stream>>>>;
+
+/// A connection's place among the [`MAX_CONNECTIONS`].
+type Seat = Arc<OwnedSemaphorePermit>;
+
+pub(super) struct Listeners {
+    socket: socket::Socket,
+    loopback: Option<(TcpListener, guard::Guard)>,
+}
+
+enum Listener {
+    Socket(socket::Socket),
+    Loopback(TcpListener),
+}
+
+impl Listeners {
+    pub async fn bind(state: &Path, http: Option<SocketAddr>) -> Result<Self> {
+        let mut loopback = None;
+        if let Some(address) = http {
+            let bound = TcpListener::bind(address).await.and_then(|bound| Ok((bound.local_addr()?, bound)));
+            let (address, listener) = bound.map_err(|error| {
+                Error::refused(format_args!("cannot listen on {address}: {error}; choose another port"))
+            })?;
+            loopback = Some((listener, guard::Guard::new(address, &token::token(state)?)));
+        }
+        Ok(Self { socket: socket::Socket::bind(state)?, loopback })
+    }
+
+    pub fn describe(&self) -> Running {
+        Running {
+            socket: self.socket.name(),
+            http: self.loopback.as_ref().map(|(_, guard)| format!("http://{}", guard.address)),
+            pid: std::process::id(),
+            version: wire::VERSION.into(),
+        }
+    }
+
+    /// Serves until the service stops and every connection has ended.
+    pub async fn serve(self, app: App) {
+        let finish = |router: Router<App>| {
+            router.layer(middleware::from_fn_with_state(app.clone(), reply::finish)).with_state(app.clone())
+        };
+        let private = finish(routes::router().route(wire::ROUTE, routing::post(command::upgrade)));
+        let loopback = async {
+            if let Some((listener, guard)) = self.loopback {
+                let router =
+                    finish(routes::router().layer(middleware::from_fn_with_state(guard, guard::admit)));
+                Listener::Loopback(listener).serve(router, &app).await;
+            }
+        };
+        tokio::join!(Listener::Socket(self.socket).serve(private, &app), loopback);
+    }
+}
+
+impl Listener {
+    async fn accept(&mut self) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Socket(socket) => Ok(Box::new(socket.accept().await?)),
+            Self::Loopback(listener) => {
+                let (stream, _) = listener.accept().await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+
+    async fn serve(mut self, router: Router, app: &App) {
+        let (seats, refusals) =
+            (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+        let refusal = Router::new().fallback(async || {
+            let detail =
+                format!("the service already has {MAX_CONNECTIONS} connections; close some, and try again");
+            ([("connection", "close")], Failure::new(StatusCode::SERVICE_UNAVAILABLE, "busy", detail))
+                .into_response()
+        });
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.accept() => accepted,
+                () = app.stop.wait() => break,
+            };
+            let Ok(stream) = accepted else {
+                // Out of descriptors, most likely: give the open connections time to end.
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let seated = seats.clone().try_acquire_owned().map(|seat| (seat, &router));
+            if let Ok((seat, router)) =
+                seated.or_else(|_| refusals.clone().try_acquire_owned().map(|seat| (seat, &refusal)))
+            {
+                tokio::spawn(converse(stream, router.clone(), Arc::new(seat), app.clone()));
+            }
+        }
+        drop(self);
+        let _ = seats.acquire_many(MAX_CONNECTIONS as u32).await;
+    }
+}
+
+async fn converse(stream: Box<dyn Stream>, router: Router, seat: Seat, app: App) {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(app.client_timeout));
+    let stream: Connection = Box::pin(stream);
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_buf_size(MAX_HEAD_BYTES);
+    let service = TowerToHyperService::new(Extension(seat).layer(router));
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        () = app.stop.wait() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}

@@ -1,0 +1,84 @@
+//! What every response has in common, and errors as problem details (RFC 9457).
+
+use std::fmt::Display;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{self, HeaderName, HeaderValue};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::error::{Error, ErrorKind};
+use crate::service::App;
+
+/// Says whether a read was answered from a complete store.
+pub(super) const COMPLETE: HeaderName = HeaderName::from_static("leaflog-complete");
+
+const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
+    (header::CONTENT_SECURITY_POLICY, "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+/// What a handler returns.
+pub(super) type Reply<T = Response> = Result<T, Failure>;
+
+/// An error as a client sees it.
+#[derive(Debug)]
+pub(super) struct Failure {
+    status: StatusCode,
+    kind: &'static str,
+    detail: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, kind: &'static str, detail: impl Display) -> Self {
+        Self { status, kind, detail: detail.to_string() }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (status, kind) = match error.kind() {
+            ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "invalid"),
+            ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
+            ErrorKind::Refused => (StatusCode::CONFLICT, "refused"),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not-found"),
+            ErrorKind::Pending => (StatusCode::SERVICE_UNAVAILABLE, "pending"),
+            ErrorKind::Busy | ErrorKind::Cache => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+            ErrorKind::Condition => (StatusCode::PRECONDITION_FAILED, "condition"),
+            ErrorKind::Damaged => (StatusCode::INTERNAL_SERVER_ERROR, "damaged"),
+            ErrorKind::Io => (StatusCode::INTERNAL_SERVER_ERROR, "io"),
+        };
+        Self::new(status, kind, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Self { status, kind, detail } = self;
+        let title = status.canonical_reason();
+        let body =
+            serde_json::json!({"title": title, "status": status.as_u16(), "kind": kind, "detail": detail});
+        let advice = match status {
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        (status, [(header::CONTENT_TYPE, "application/problem+json")], advice, format!("{body}\n"))
+            .into_response()
+    }
+}
+
+/// Counts a request, and adds the headers that keep a browser from taking users' data for a page.
+pub(super) async fn finish(State(app): State<App>, request: Request, next: Next) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let mut response = next.run(request).await;
+    tracing::debug!("{method} {} {}", uri.path(), response.status());
+    app.metrics.count_response(response.status());
+    for (name, value) in SAFETY_HEADERS {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,84 @@
+//! The routes that report on the store, wait for it, or bring back its past.
+
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use serde::Serialize;
+
+use super::reply::{COMPLETE, Reply};
+use super::request::{Query, TreePath};
+use crate::Store;
+use crate::calls::incomplete;
+use crate::calls::upkeep::Report;
+use crate::calls::wait::{Goal, Poll, Seconds};
+use crate::error::{Error, Result};
+use crate::service::{App, blocking};
+
+/// Answers with the JSON of what `read` gives.
+async fn report<T: Serialize + Send + 'static>(
+    app: App,
+    mut query: Query,
+    read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+) -> Reply {
+    let require_complete = query.flag("require_complete")?;
+    query.finish()?;
+    let (complete, report) = blocking(move || match app.store.is_complete() {
+        false if require_complete => Err(incomplete()),
+        complete => Ok((complete, read(&app.store)?)),
+    })
+    .await?;
+    Ok(([(COMPLETE, complete.to_string())], Json(report)).into_response())
+}
+
+pub(super) async fn status(State(app): State<App>, query: Query) -> Reply {
+    let running = app.running.clone();
+    report(app, query, move |store| Report::of(store, Some(&running))).await
+}
+
+pub(super) async fn calendar(State(app): State<App>, query: Query) -> Reply {
+    report(app, query, Store::calendar).await
+}
+
+pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
+    report(app, query, move |store| store.history(&path)).await
+}
+
+pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
+    report(app, query, move |store| store.conflicts(&path)).await
+}
+
+pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
+    report(app, query, move |store| store.snapshot().refs(&path)).await
+}
+
+pub(super) async fn restore(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+    let at: String =
+        query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
+    report(app, query, move |store| store.restore(&path, &at)).await
+}
+
+pub(super) async fn wait(State(app): State<App>, mut query: Query) -> Reply {
+    let goal = Goal { copies: query.one("copies")?, peers: query.all("peer") };
+    let timeout = query.one("timeout")?.map_or(Duration::MAX, |Seconds(timeout)| timeout);
+    query.finish()?;
+    let (started, mut pulse) = (Instant::now(), app.pulse.subscribe());
+    let mut poll = Poll { goal, mark: None };
+    loop {
+        let (store, this) = (app.store.clone(), poll.clone());
+        let polled = blocking(move || this.look(&store, true)).await?;
+        if polled.missing.is_empty() {
+            return Ok(Json(polled.waited()).into_response());
+        }
+        let left = timeout.saturating_sub(started.elapsed());
+        if left.is_zero() || app.stop.is_set() {
+            return Err(polled.timed_out().into());
+        }
+        poll.mark = Some(polled.mark);
+        tokio::select! {
+            _ = tokio::time::timeout(left, pulse.changed()) => {}
+            () = app.stop.wait() => {}
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Reading a request: its path in the tree, its query, its conditions and its body.
+
+use std::str::FromStr;
+
+use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use futures_util::StreamExt;
+use hyper::body::Body as _;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::reply::{Failure, Reply};
+use crate::error::{Error, ErrorKind, Result};
+use crate::service::App;
+
+/// The largest body that is held in memory. Files are streamed, and have no limit.
+const MAX_BODY_BYTES: usize = 64 << 20;
+
+/// What follows `/v1/ROUTE`, percent-decoded once; the root if nothing does.
+pub(super) struct TreePath(pub String);
+
+impl<S: Sync> FromRequestParts<S> for TreePath {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let encoded = parts.uri.path().splitn(4, '/').nth(3).unwrap_or_default();
+        let path = percent_decode_str(encoded).decode_utf8();
+        Ok(Self(format!(
+            "/{}",
+            path.map_err(|_| Error::invalid("the path is not UTF-8 once it is decoded"))?
+        )))
+    }
+}
+
+/// The URL path of `path` under `/v1/data`.
+pub(super) fn data_url(path: &str) -> String {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    format!("/v1/data{}", utf8_percent_encode(path, ESCAPED))
+}
+
+/// The query's parameters. A handler takes those that it knows, and then refuses the rest.
+pub(super) struct Query(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        // A name may be spelt as the command's option is.
+        Ok(Self(pairs.map(|(name, value)| (name.replace('-', "_"), value.into_owned())).collect()))
+    }
+}
+
+impl Query {
+    pub fn all(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(own, _)| own == name).map(|(_, value)| value).collect()
+    }
+
+    pub fn one<T: FromStr<Err: std::fmt::Display>>(&mut self, name: &str) -> Result<Option<T>> {
+        match self.all(name).as_slice() {
+            [] => Ok(None),
+            [text] => {
+                text.parse().map(Some).map_err(|error| Error::invalid(format_args!("{name}={text}: {error}")))
+            }
+            _ => Err(Error::invalid(format_args!("the parameter `{name}` is given more than once"))),
+        }
+    }
+
+    /// A parameter without a value is true.
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        match self.one::<String>(name)?.as_deref() {
+            Some("" | "true" | "1") => Ok(true),
+            None | Some("false" | "0") => Ok(false),
+            Some(other) => Err(Error::invalid(format_args!("{name}={other}: write true or false"))),
+        }
+    }
+
+    /// A mistyped parameter must not silently change what a request means.
+    pub fn finish(self) -> Result<()> {
+        self.0.first().map_or(Ok(()), |(name, _)| {
+            Err(Error::invalid(format_args!("this route has no parameter `{name}`; see /v1/openapi.json")))
+        })
+    }
+}
+
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {
+    let mut values = headers.get_all(name).iter();
+    match (values.next().map(|value| value.to_str()), values.next()) {
+        (None, _) => Ok(None),
+        (Some(Ok(text)), None) => Ok(Some(text.trim())),
+        _ => Err(Error::invalid(format_args!("the header {name} must be given once, in ASCII"))),
+    }
+}
+
+/// The tags of an `If-Match` or `If-None-Match` header, without their quotes.
+pub(super) fn tags(header: &str) -> impl Iterator<Item = &str> {
+    header.split(',').map(|tag| tag.trim().trim_matches('"'))
+}
+
+/// A whole body, as text.
+pub(super) async fn text(body: Body, app: &App) -> Reply<String> {
+    let too_large = || {
+        let limit = MAX_BODY_BYTES >> 20;
+        Error::new(
+            ErrorKind::TooLarge,
+            format_args!("the body is over {limit} MiB; use `agent import`, or a file"),
+        )
+    };
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large().into());
+    }
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let stalled = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
+    while let Some(chunk) = tokio::time::timeout(app.client_timeout, chunks.next()).await.map_err(stalled)? {
+        let chunk = chunk.map_err(|error| Error::invalid(format_args!("the body was cut off: {error}")))?;
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(too_large().into());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?)
+}

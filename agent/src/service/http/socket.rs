@@ -1,0 +1,102 @@
+//! The listener that only the service's own user can open: a Unix socket, or a named pipe on Windows.
+
+#[cfg(unix)]
+pub(super) use unix::Socket;
+#[cfg(windows)]
+pub(super) use windows::Socket;
+
+#[cfg(unix)]
+mod unix {
+    use std::fs::{self, Permissions};
+    use std::io;
+    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::net::SocketAddr;
+    use std::path::{Path, PathBuf};
+
+    use tempfile::TempDir;
+    use tokio::net::{UnixListener, UnixStream};
+
+    use crate::error::{IoContext, Result};
+    use crate::host::if_present;
+
+    pub(in crate::service::http) struct Socket {
+        listener: UnixListener,
+        path: PathBuf,
+        _elsewhere: Option<TempDir>,
+    }
+
+    impl Socket {
+        /// In `state`, unless that makes the path too long for a socket (about 100 bytes). Then it is in a
+        /// new private directory with a short path.
+        pub fn bind(state: &Path) -> Result<Self> {
+            let fits = |path: &Path| path.to_str().is_some() && SocketAddr::from_pathname(path).is_ok();
+            let (mut path, mut elsewhere) = (state.join("socket"), None);
+            if !fits(&path) {
+                let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+                let mut parents = runtime.into_iter().chain([std::env::temp_dir()]);
+                let parent = parents.find(|dir| dir.is_dir() && fits(&dir.join("leaflog-123456/socket")));
+                let parent = parent.unwrap_or("/tmp".into());
+                let mut builder = tempfile::Builder::new();
+                let dir =
+                    builder.prefix("leaflog-").permissions(Permissions::from_mode(0o700)).tempdir_in(&parent);
+                path = elsewhere.insert(dir.at("create a directory in", &parent)?).path().join("socket");
+            }
+            if_present(fs::remove_file(&path)).at("remove", &path)?;
+            let listener = UnixListener::bind(&path).at("listen on", &path)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600)).at("protect", &path)?;
+            Ok(Self { listener, path, _elsewhere: elsewhere })
+        }
+
+        pub fn name(&self) -> String {
+            self.path.to_string_lossy().into_owned()
+        }
+
+        pub async fn accept(&mut self) -> io::Result<UnixStream> {
+            Ok(self.listener.accept().await?.0)
+        }
+    }
+
+    impl Drop for Socket {
+        fn drop(&mut self) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+#[cfg(windows)]
+mod windows {
+    use std::io;
+    use std::path::Path;
+
+    use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
+
+    use crate::error::{IoContext, Result};
+    use crate::home::random_hex;
+
+    /// By default only a pipe's creator and administrators may write to it, and tokio refuses remote clients.
+    pub(in crate::service::http) struct Socket {
+        name: String,
+        next: NamedPipeServer,
+    }
+
+    impl Socket {
+        pub fn bind(_state: &Path) -> Result<Self> {
+            let name = format!(r"\\.\pipe\leaflog-{}", random_hex::<16>()?);
+            let next = ServerOptions::new()
+                .first_pipe_instance(true)
+                .create(&name)
+                .at("listen on", name.as_ref())?;
+            Ok(Self { name, next })
+        }
+
+        pub fn name(&self) -> String {
+            self.name.clone()
+        }
+
+        pub async fn accept(&mut self) -> io::Result<NamedPipeServer> {
+            let connected = self.next.connect().await;
+            let pipe = std::mem::replace(&mut self.next, ServerOptions::new().create(&self.name)?);
+            connected.map(|()| pipe)
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! The service: it holds one store open, follows the folder, does the upkeep, and answers over HTTP.
+//!
+//! One thread runs tokio, and only moves bytes. The engine blocks, so it is always called on other threads.
+
+mod follow;
+mod http;
+pub(crate) mod install;
+mod log;
+pub(crate) mod syncthing;
+pub(crate) mod token;
+
+use std::fs::{self, File, TryLockError};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+
+pub(crate) use self::log::start_log;
+use self::syncthing::Rescanner;
+use crate::Store;
+use crate::calls::{Running, wire};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::home::{Place, write_private};
+use crate::host::{OnWrite, if_present};
+
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
+const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long requests and upkeep that are under way may take to finish once the service stops.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+
+/// Why the service ended.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Ending {
+    Signal,
+    /// The home now knows the store in another folder.
+    Moved,
+}
+
+/// What the parts of the service share.
+#[derive(Clone)]
+struct App {
+    store: Store,
+    running: Arc<Running>,
+    stop: Stop,
+    /// Changes whenever data or status may have.
+    pulse: watch::Sender<()>,
+    metrics: Arc<http::Metrics>,
+    client_timeout: Duration,
+}
+
+/// Tells every part that the service is stopping.
+#[derive(Clone, Default)]
+struct Stop(watch::Sender<bool>);
+
+impl Stop {
+    fn is_set(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    async fn wait(&self) {
+        let _ = self.0.subscribe().wait_for(|stopping| *stopping).await;
+    }
+}
+
+/// Runs `work` on a thread where it may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| {
+        Err(Error::new(ErrorKind::Io, format_args!("an error in Leaflog itself ({error}); please report it")))
+    })
+}
+
+fn system_failed(action: &str) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::new(ErrorKind::Io, format_args!("cannot {action}: {error}"))
+}
+
+/// The right to be the one service of a store. While it is held, commands are told of no other.
+pub(crate) struct Claim {
+    announcement: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    pub fn take(place: &Place) -> Result<Self> {
+        let (path, announcement) =
+            (place.setup.state.join("service.lock"), Running::file(&place.setup.state));
+        let lock = File::create(&path).at("create", &path)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
+            Err(TryLockError::WouldBlock) => {
+                let other =
+                    fs::read(&announcement).ok().and_then(|bytes| wire::decode::<Running>(&bytes).ok());
+                let process = other.map(|other| format!(" (process {})", other.pid)).unwrap_or_default();
+                return Err(Error::refused(format_args!(
+                    "a service is already running for the store {} in this home{process}; stop it first",
+                    place.alias
+                )));
+            }
+        }
+        if_present(fs::remove_file(&announcement)).at("remove", &announcement)?;
+        Ok(Self { announcement, _lock: lock })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.announcement);
+    }
+}
+
+/// Refuses an address that other computers could reach.
+pub(crate) fn check_loopback(address: SocketAddr) -> Result<()> {
+    if address.ip().is_loopback() {
+        return Ok(());
+    }
+    Err(Error::refused(format_args!(
+        "{address} is not a loopback address, and the API is not encrypted; use 127.0.0.1:{}",
+        address.port()
+    )))
+}
+
+/// Serves `place` until a signal comes or its folder is moved.
+pub(crate) fn run(place: &Place, http: Option<SocketAddr>) -> Result<Ending> {
+    let claim = Claim::take(place)?;
+    // Each connection may occupy a thread, and upkeep must still find one.
+    let threads = 2 * http::MAX_CONNECTIONS + 16;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(threads).build();
+    let runtime = runtime.map_err(system_failed("start the service"))?;
+    let ending = runtime.block_on(serve(place, http, &claim));
+    // A read of a cloud placeholder may hang for ever.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    ending
+}
+
+async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result<Ending> {
+    let mut signals = Signals::listen().map_err(system_failed("listen for signals"))?;
+    let listeners = http::Listeners::bind(&place.setup.state, http).await?;
+    let upkeep_due = Arc::new(Notify::new());
+    let rescanner = Rescanner::start(place, |message| tracing::warn!("{message}"));
+    let (due, rescan) = (upkeep_due.clone(), Rescanner::listener(rescanner.as_ref()));
+    let on_write = Arc::new(move |file: &Path| {
+        due.notify_one();
+        rescan(file);
+    });
+    let store = tokio::select! {
+        store = open(place, on_write) => store?,
+        () = signals.next() => return Ok(Ending::Signal),
+    };
+    let app = App {
+        store,
+        running: Arc::new(listeners.describe()),
+        stop: Stop::default(),
+        pulse: watch::Sender::new(()),
+        metrics: Arc::default(),
+        client_timeout: place.config.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT),
+    };
+
+    // Before the first request, so that nothing which has arrived is reported as absent.
+    let mut follower = follow::Follower::new(app.clone(), upkeep_due.clone());
+    tokio::select! {
+        () = follower.pass() => {}
+        () = signals.next() => return Ok(Ending::Signal),
+    }
+    write_private(&claim.announcement, &wire::encode(&*app.running)?)?;
+    tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
+    tracing::info!("listening on {}", app.running.socket);
+    if let Some(url) = &app.running.http {
+        tracing::info!("listening on {url}; `agent dashboard` opens it in a browser");
+    }
+
+    let poll_interval = place.config.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL);
+    let mut tasks = tokio::task::JoinSet::new();
+    tasks.spawn(listeners.serve(app.clone()));
+    tasks.spawn(follower.run(poll_interval));
+    tasks.spawn(follow::maintain(app.clone(), upkeep_due, poll_interval));
+    tasks.spawn(log::narrate(app.clone()));
+    let ending = tokio::select! {
+        () = signals.next() => Ending::Signal,
+        () = moved(place, poll_interval) => Ending::Moved,
+    };
+
+    tracing::info!(
+        "{}",
+        if ending == Ending::Moved { "the folder has moved; restarting" } else { "stopping" }
+    );
+    let _ = fs::remove_file(&claim.announcement);
+    app.stop.0.send_replace(true);
+    let finish = async {
+        let _ = tokio::time::timeout(STOP_GRACE, tasks.join_all()).await;
+        let store = app.store.clone();
+        blocking(move || store.flush()).await
+    };
+    tokio::select! {
+        // Every acknowledged write is in the journal, so the next start makes up for this.
+        flushed = finish => flushed.unwrap_or_else(|error| tracing::warn!("{error}")),
+        () = signals.next() => std::process::exit(1),
+    }
+    tracing::info!("stopped");
+    Ok(ending)
+}
+
+/// Opens the store as soon as no command has it.
+async fn open(place: &Place, on_write: OnWrite) -> Result<Store> {
+    let mut tries = 0;
+    loop {
+        let (place, on_write) = (place.clone(), on_write.clone());
+        match blocking(move || place.open(on_write)).await {
+            Err(error) if error.kind() == ErrorKind::Busy => tries += 1,
+            opened => return opened,
+        }
+        if tries == 200 {
+            tracing::info!("waiting for a command or an app that has the store open");
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn moved(place: &Place, interval: Duration) {
+    while !place.has_moved() {
+        tokio::time::sleep(interval).await;
+    }
+}
+
+/// The signals that ask a program to end.
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(windows::CtrlC, windows::CtrlClose, windows::CtrlShutdown);
+
+#[cfg(windows)]
+use tokio::signal::windows;
+
+#[cfg(windows)]
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self(windows::ctrl_c()?, windows::ctrl_close()?, windows::ctrl_shutdown()?))
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+            _ = self.2.recv() => {}
+        }
+    }
+}
