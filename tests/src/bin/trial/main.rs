@@ -1,0 +1,56 @@
+//! Long runs and measurements of the real programs, on Linux. Build it with `--release` to measure.
+
+mod carrier;
+mod load;
+mod measure;
+mod soak;
+
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs};
+
+use leaflog_tests::programs::World;
+
+const USAGE: &str = "\
+usage: trial soak syncthing|bisync|unison SECONDS [SEED]
+       trial real-input FILE | idle FILE | latency | steady SECONDS | paging
+FILE is JSON Lines of objects with a \"key\". real-input, latency and steady need syncthing,
+real-input also GNU time, and soak git and the tool that it names.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().collect();
+    // Copies of this program under these names are Leaflog's programs, so all are always of one build.
+    match arguments[0].rsplit('/').next() {
+        Some("agent") => return leaflog::programs::agent(),
+        _ => {}
+    }
+    let programs = tempfile::tempdir().unwrap();
+    let agent = programs.path().join("agent");
+    fs::copy(env::current_exe().unwrap(), &agent).unwrap();
+    fs::hard_link(&agent, programs.path().join("git-remote-leaflog")).unwrap();
+    if run(World::running(agent), &arguments[1..]).is_none() {
+        eprintln!("{USAGE}");
+        return ExitCode::from(2);
+    }
+    println!("load average: {}", fs::read_to_string("/proc/loadavg").unwrap().trim());
+    ExitCode::SUCCESS
+}
+
+/// `None` on wrong usage.
+fn run(world: World, arguments: &[String]) -> Option<()> {
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["soak", tool, seconds, ref seed @ ..] if seed.len() < 2 => {
+            let seed = seed.first().map_or(Some(fastrand::u64(..)), |seed| seed.parse().ok())?;
+            let length = Duration::from_secs(seconds.parse().ok()?);
+            let world = world.kept_on_failure();
+            soak::run(&world, carrier::named(tool, &world)?, length, seed);
+        }
+        ["real-input", file] => measure::real_input(&world, file),
+        ["idle", file] => measure::idle(&world, file),
+        ["latency"] => measure::latency(&world),
+        ["steady", seconds] => measure::steady(&world, seconds.parse().ok().filter(|seconds| *seconds > 0)?),
+        ["paging"] => measure::paging(&world),
+        _ => return None,
+    }
+    Some(())
+}

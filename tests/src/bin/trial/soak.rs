@@ -1,0 +1,144 @@
+//! Three services work over a real sync tool while they, and the tool, are restarted.
+//!
+//! At the end every acknowledged write must be on each of them, and on a machine that joins only then.
+//! The seed fixes what is done, but not when the tool delivers it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use leaflog_tests::programs::{Agent, Service, World, files_in, fingerprint};
+use parking_lot::Mutex;
+
+use crate::carrier::Carrier;
+use crate::load::{Ledger, User};
+
+pub const MACHINES: usize = 3;
+/// Short, so that the services compact by themselves during the run.
+const CONFIG: &str = "history_window = '30s'";
+/// Longer than any tool takes to pass a change on.
+const QUIET_SPELL: Duration = Duration::from_secs(30);
+const SETTLING_LIMIT: Duration = Duration::from_secs(420);
+
+pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64) {
+    println!("seed {seed}, in {}", world.path("").display());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let folders: Vec<_> = (0..MACHINES).map(|number| carrier.folder(number)).collect();
+    let agents: Vec<_> =
+        (0..MACHINES).map(|number| world.machine_in(&name(number), &folders[number])).collect();
+    agents.iter().for_each(|agent| agent.configure(CONFIG));
+    let mut services: Vec<_> = agents.iter().map(|agent| Some(serve(agent))).collect();
+    let (ledger, carrier) = (Mutex::<Ledger>::default(), Mutex::new(carrier));
+    let (end, finished) = (Instant::now() + length, AtomicBool::new(false));
+
+    thread::scope(|scope| {
+        let _finish = SetOnDrop(&finished);
+        scope.spawn(|| {
+            while !finished.load(Relaxed) {
+                carrier.lock().carry();
+                thread::sleep(Duration::from_secs(2));
+            }
+        });
+        thread::scope(|scope| {
+            for (number, agent) in agents.iter().enumerate() {
+                let desk = world.path(&format!("desk-{number}"));
+                fs::create_dir(&desk).unwrap();
+                let mut user =
+                    User { name: name(number), agent, ledger: &ledger, random: random.fork(), desk };
+                scope.spawn(move || {
+                    while Instant::now() < end {
+                        user.act();
+                        thread::sleep(Duration::from_millis(user.random.u64(..1500)));
+                    }
+                });
+            }
+            while let Some(left) = end.checked_duration_since(Instant::now()) {
+                thread::sleep(Duration::from_secs(random.u64(5..25)).min(left));
+                let number = random.usize(..MACHINES);
+                match random.u32(..4) {
+                    0 => carrier.lock().restart(number),
+                    how => {
+                        let kind = restart(&agents[number], &mut services[number], how > 1);
+                        *ledger.lock().done.entry(kind).or_default() += 1;
+                    }
+                }
+            }
+        });
+        println!("{:?}", ledger.lock().done);
+
+        settle(&agents);
+        println!("all hold all writes {:.0?} after the last one", end.elapsed());
+        // Compaction goes on for a while, and a machine with no cache needs all of its files.
+        let look = || folders.iter().map(|folder| fingerprint(folder)).collect::<Vec<_>>();
+        let (mut last, mut changed) = (look(), Instant::now());
+        while changed.elapsed() < QUIET_SPELL {
+            assert!(end.elapsed() < SETTLING_LIMIT, "the folders keep changing");
+            thread::sleep(Duration::from_secs(1));
+            let now = look();
+            if now != last {
+                (last, changed) = (now, Instant::now());
+            }
+        }
+    });
+
+    let ledger = ledger.into_inner();
+    let everyone = agents.iter().cloned().chain([world.machine_in("late", &copy_of(world, &folders[0]))]);
+    let check = |(number, agent)| ledger.check(&agent, &world.path(&format!("check-{number}")));
+    let trees: Vec<_> = everyone.enumerate().map(check).collect();
+    assert!(trees.iter().all(|tree| *tree == trees[0]), "the machines read different trees");
+    assert_eq!(ledger.failures, [""; 0]);
+    let files: Vec<_> = folders.iter().flat_map(|folder| files_in(folder)).collect();
+    let is_copy = |name: &str| name.contains("conflict") || name.contains("..path");
+    let copies = files.iter().filter(|file| is_copy(&file.to_string_lossy())).count();
+    println!("{}; {copies} conflict copies among {} files", carrier.lock().summary(), files.len());
+    println!("passed: {} are right on all three machines, and on a new one", ledger.summary());
+}
+
+fn name(number: usize) -> String {
+    format!("m{number}")
+}
+
+fn serve(agent: &Agent) -> Service {
+    agent.serve(&["--log-file", agent.home.with_extension("history").to_str().unwrap()])
+}
+
+/// Commands go on meanwhile, without the service.
+fn restart(agent: &Agent, service: &mut Option<Service>, kill: bool) -> &'static str {
+    let mut old = service.take().unwrap();
+    assert!(old.process.is_running(), "a service ended by itself: {}", old.log());
+    if kill {
+        old.process.child.kill().unwrap();
+    } else {
+        assert_eq!(old.process.stop(), 0, "{}", old.log());
+    }
+    assert_eq!(old.log(), "", "a service wrote outside its log");
+    drop(old);
+    thread::sleep(Duration::from_secs(2));
+    *service = Some(serve(agent));
+    if kill { "service killed" } else { "service stopped" }
+}
+
+fn settle(agents: &[Agent]) {
+    let timeout = SETTLING_LIMIT.as_secs().to_string();
+    for (number, agent) in agents.iter().enumerate() {
+        for peer in (0..MACHINES).filter(|peer| *peer != number) {
+            agent.ok(&["wait", "--peer", &name(peer), "--timeout", &timeout]);
+        }
+    }
+    agents.iter().for_each(|agent| drop(agent.ok(&["wait", "--timeout", &timeout])));
+}
+
+fn copy_of(world: &World, folder: &std::path::Path) -> std::path::PathBuf {
+    let copy = world.path("late-copy");
+    leaflog_tests::programs::deliver(folder, &copy, |_| true);
+    copy
+}
+
+/// Ends the carrier's thread, also when a check fails.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}

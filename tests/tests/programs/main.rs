@@ -1,0 +1,12 @@
+//! Tests that run the real programs.
+#![cfg(unix)]
+
+mod commands;
+mod home;
+mod http;
+mod http_limits;
+mod install;
+mod kills;
+mod service;
+mod syncthing;
+mod turns;
