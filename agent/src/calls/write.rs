@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
+use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
 use crate::{Batch, Committed, Renamed, Store};
 
@@ -93,6 +94,17 @@ impl Call for Commit {
 pub(crate) struct Restore {
     pub path: String,
     pub at: String,
+    /// Allows the root to be replaced.
+    pub force: bool,
+}
+
+impl Restore {
+    pub fn apply(&self, store: &Store) -> Result<Vec<Renamed>> {
+        if !self.force && parse_read_path(&self.path)?.as_ref().depth() == 0 {
+            return Err(Error::refused("this would replace the whole tree; if you mean that, add --force"));
+        }
+        store.restore(&self.path, &self.at)
+    }
 }
 
 impl Call for Restore {
@@ -100,7 +112,7 @@ impl Call for Restore {
     type Reply = Vec<Renamed>;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Renamed>> {
-        let renamed = store.restore(&self.path, &self.at)?;
+        let renamed = self.apply(store)?;
         warn_if_queued(store, io);
         Ok(renamed)
     }

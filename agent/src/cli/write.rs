@@ -188,7 +188,8 @@ impl Batch {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Deleted entries come back under new names, which are printed after the old ones.
+#[command(after_help = "What was not there at that time is removed.
+Deleted entries come back under new names, which are printed after the old ones.
 
 Example:
   agent restore /tasks --at 2h")]
@@ -198,6 +199,9 @@ pub(super) struct Restore {
     /// RFC 3339, a date, an age such as 2h, or a version from `history`
     #[arg(long, value_name = "TIME")]
     at: String,
+    /// Allow the root to be replaced
+    #[arg(long)]
+    force: bool,
     /// Print the renamed entries as JSON
     #[arg(long)]
     json: bool,
@@ -205,7 +209,7 @@ pub(super) struct Restore {
 
 impl Restore {
     pub fn run(self, session: &Session) -> Result<()> {
-        let renamed = session.call(write::Restore { path: self.path, at: self.at })?;
+        let renamed = session.call(write::Restore { path: self.path, at: self.at, force: self.force })?;
         if self.json {
             return output::json(&renamed);
         }

@@ -155,6 +155,7 @@ fn history_names_versions_that_get_and_restore_take() {
         );
         assert_eq!(agent.json(&["history", "/x", "--json"]).as_array().unwrap().len(), 2);
         assert_eq!(agent.json(&["get", "/x", "--at", version]), "old");
+        agent.fails(&["restore", "/", "--at", version], 1, "--force");
         agent.ok(&["restore", "/x", "--at", version]);
         assert_eq!(agent.json(&["get", "/x"]), "old");
 

@@ -7,6 +7,7 @@ mod http;
 mod http_limits;
 mod install;
 mod kills;
+mod placeholders;
 mod service;
 mod syncthing;
 mod turns;

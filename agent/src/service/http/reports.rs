@@ -13,6 +13,7 @@ use crate::Store;
 use crate::calls::incomplete;
 use crate::calls::upkeep::Report;
 use crate::calls::wait::{Goal, Poll, Seconds};
+use crate::calls::write::Restore;
 use crate::error::{Error, Result};
 use crate::service::{App, blocking};
 
@@ -56,7 +57,8 @@ pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query
 pub(super) async fn restore(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
     let at: String =
         query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
-    report(app, query, move |store| store.restore(&path, &at)).await
+    let restore = Restore { path, at, force: query.flag("force")? };
+    report(app, query, move |store| restore.apply(store)).await
 }
 
 pub(super) async fn wait(State(app): State<App>, mut query: Query) -> Reply {
