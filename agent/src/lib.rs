@@ -10,6 +10,7 @@ mod engine;
 mod error;
 mod files;
 mod folder;
+mod git;
 mod history;
 mod home;
 mod host;
@@ -57,6 +58,7 @@ pub mod internals {
     pub use leaflog_cache::Tuning;
     use leaflog_format::{MachineId, Position};
 
+    pub use crate::git::internals as git;
     pub use crate::host::*;
     pub use crate::objects::ObjectSizes;
     pub use crate::store::{Joined, Settings, Setup};

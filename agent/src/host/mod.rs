@@ -16,6 +16,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::patient::Hurry;
 pub use self::patient::{OnWrite, Patient};
 
+/// What the names of files that are still being written start with.
+pub(crate) const TEMPORARY_PREFIX: &str = "~syncthing~leaflog-";
+
 /// Everything that the engine may touch.
 #[derive(Clone)]
 pub struct Host {
@@ -167,7 +170,7 @@ impl dyn Fs {
         fill: impl FnOnce(&dyn File) -> io::Result<()>,
     ) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let temporary = path.with_file_name(format!("~syncthing~leaflog-{name}.tmp"));
+        let temporary = path.with_file_name(format!("{TEMPORARY_PREFIX}{name}.tmp"));
         let written = self.open_write(&temporary).and_then(|file| {
             file.set_len(0)?;
             fill(&*file)?;

@@ -10,6 +10,7 @@ use crate::cached::bad_row;
 use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{self, Packing};
+use crate::git;
 use crate::objects::Staged;
 use crate::problem::Problem;
 use crate::tree::Cell;
@@ -17,12 +18,15 @@ use crate::tree::Cell;
 /// Whether a record names bytes that must be verified before a receipt covers it.
 /// The record shows either way, unless it is a large value, whose whole batch waits for that value.
 pub(crate) fn names_bytes(kind: Kind, path: PathRef) -> bool {
-    kind == Kind::File || files::is_announcement(kind, path)
+    kind == Kind::File || files::is_announcement(kind, path) || git::is_bookmark(path)
 }
 
 /// Checks the bytes that such a record of another machine names. The engine's lock is not held.
 /// It is asked again at each pass until it has no problem.
 pub(crate) fn check_bytes(now: &Published, path: PathRef, record: &Cell) -> Result<Option<Problem>> {
+    if git::is_bookmark(path) {
+        return git::check_pack(now, path);
+    }
     let (objects, machine) = (&now.shared.objects, record.origin.machine);
     if files::is_announcement(record.kind, path) {
         let generation = files::announced_generation(path, record);
@@ -38,7 +42,13 @@ pub(super) fn secure_files(store: &Store, batch: &mut Batch) -> Result<Vec<Stage
 
 /// Upkeep that is due, and how long until more may be. The engine's lock is not held.
 pub(super) fn maintain(store: &Store) -> Result<Duration> {
-    Packing::new(store).maintain()
+    let (files, git) = (Packing::new(store).maintain(), git::tidy_if_due(store));
+    Ok(files?.min(git?))
+}
+
+/// Upkeep for [`Store::sync`], which is all that a machine without a service gets.
+pub(super) fn before_announcing(store: &Store) -> Result<()> {
+    git::tidy_all(store)
 }
 
 /// Frees what a compaction that the user asked for has left unneeded, and returns how many bytes that was.
@@ -47,7 +57,8 @@ pub(super) fn after_compaction(store: &Store, _discard_history: bool) -> Result<
 }
 
 /// Adds warnings and figures. It must not read the folder, which may hang.
-pub(super) fn add_to_status(_now: &Published, _status: &mut Status) -> Result<()> {
+pub(super) fn add_to_status(now: &Published, status: &mut Status) -> Result<()> {
+    status.warnings.extend(git::splits(now)?.into_iter().map(|split| split.warning));
     Ok(())
 }
 

@@ -28,6 +28,7 @@ use crate::cached::{CacheDir, Cached};
 use crate::engine::{Engine, Survey, Written};
 use crate::error::{ErrorKind, Result};
 use crate::folder::Folder;
+use crate::git::PackLogs;
 use crate::host::Host;
 use crate::objects::Objects;
 use crate::tree::View;
@@ -58,6 +59,7 @@ pub(crate) struct Shared {
     pub host: Host,
     pub folder: Folder,
     pub objects: Objects,
+    pub pack_logs: PackLogs,
     /// The private directory of this id, within the store's `state`.
     pub state: PathBuf,
     /// The store's disposable directory.
@@ -70,7 +72,8 @@ impl Shared {
         let Setup { host, folder, state, cache, settings } = setup.clone();
         let (folder, state) = (Folder::new(host.fs.clone(), &folder, me), state.join(me.to_string()));
         let objects = Objects::new(host.clone(), folder.clone(), state.clone()).with_sizes(settings.objects);
-        Self { host, folder, objects, state, cache, settings }
+        let pack_logs = PackLogs::new(host.clone(), folder.clone(), &setup.state, &cache);
+        Self { host, folder, objects, pack_logs, state, cache, settings }
     }
 
     pub fn cache_dir(&self) -> CacheDir {

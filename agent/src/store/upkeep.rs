@@ -35,7 +35,8 @@ impl Store {
         if self.with_engine(|engine| engine.scrub())? {
             self.catch_up()?;
         }
-        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go()))
+        let upkeep = hooks::before_announcing(self);
+        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go())).and(upkeep)
     }
 
     /// Announces this machine's writes now, and not at the next [`Store::maintain`] or when the store closes.

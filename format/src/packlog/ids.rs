@@ -142,18 +142,29 @@ impl LogId {
     }
 }
 
-/// Where a pack starts. Its text is `epoch/machine/log/offset`.
+/// Where a pack starts. Its text is `epoch/machine/log/offset/tag`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PackId {
     /// The log that holds it.
     pub log: LogId,
     /// The position of its first record.
     pub offset: u64,
+    /// The start of its hash. Twins may put different packs in one place, and this keeps them apart.
+    pub tag: u32,
+}
+
+impl PackId {
+    /// The name of a pack whose records have this hash.
+    pub fn new(log: LogId, offset: u64, hash: Hash) -> Self {
+        let [a, b, c, d, ..] = hash.0;
+        Self { log, offset, tag: u32::from_be_bytes([a, b, c, d]) }
+    }
 }
 
 impl fmt::Display for PackId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}/{}", self.log.epoch, self.log.machine, self.log.number, self.offset)
+        let Self { log: LogId { epoch, machine, number }, offset, tag } = self;
+        write!(f, "{epoch}/{machine}/{number}/{offset}/{tag:08x}")
     }
 }
 
@@ -161,14 +172,15 @@ impl FromStr for PackId {
     type Err = Malformed;
 
     fn from_str(text: &str) -> Result<Self, Malformed> {
-        let mut parts = text.splitn(4, '/');
+        let mut parts = text.splitn(5, '/');
         let mut parse = || {
             let log = LogId {
                 epoch: parts.next()?.parse().ok()?,
                 machine: parts.next()?.parse().ok()?,
                 number: parts.next()?.parse().ok()?,
             };
-            Some(Self { log, offset: parts.next()?.parse().ok()? })
+            let offset = parts.next()?.parse().ok()?;
+            Some(Self { log, offset, tag: u32::from_str_radix(parts.next()?, 16).ok()? })
         };
         parse().ok_or(Malformed::Invalid("not the place of a pack"))
     }

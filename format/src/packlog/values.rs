@@ -35,6 +35,9 @@ pub struct Bookmark {
     pub info: PackInfo,
     /// The commits that it builds on, all in packs of its own epoch.
     pub bases: Vec<Place>,
+    /// Packs that took its place after its bytes were lost. With any, the bytes are no longer expected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heirs: Vec<PackId>,
 }
 
 impl Bookmark {

@@ -1,0 +1,149 @@
+//! Work on a whole repository, in a scratch copy: verifying, recompacting, and bundles for export and load.
+//!
+//! The copy has objects and no refs, so names that a file system would confuse stay apart.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Command;
+
+use leaflog_format::packlog::{ObjectFormat, ObjectId};
+use serde::Serialize;
+
+use super::Remote;
+use super::fetch::FetchOptions;
+use super::pack::Range;
+use super::program::{Git, lines, parse_id, text, unexpected};
+use super::push::{PushOptions, Refspec};
+use crate::Store;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::git::listing::Listing;
+use crate::git::report::Inspection;
+use crate::git::{Request, Tidied};
+
+/// What `repo verify` found.
+#[derive(Serialize)]
+pub(crate) struct Verified {
+    #[serde(flatten)]
+    pub inspection: Inspection,
+    /// How many refs git found whole.
+    pub refs: usize,
+    pub complete: bool,
+    pub warnings: Vec<String>,
+}
+
+struct Copy {
+    git: Git,
+    tips: BTreeSet<ObjectId>,
+}
+
+impl Copy {
+    fn range(&self) -> Range<'_> {
+        static NOTHING: BTreeSet<ObjectId> = BTreeSet::new();
+        Range { tips: &self.tips, bases: &NOTHING }
+    }
+}
+
+impl Remote<'_> {
+    /// All that is offered; `None` if nothing is. Git works out every object's id anew from its content.
+    fn copy(&mut self, listing: &Listing, progress: bool) -> Result<Option<Copy>> {
+        let tips: BTreeSet<_> = listing.offered().map(|named| named.tip.id).collect();
+        let Some(first) = tips.first() else { return Ok(None) };
+        let git = Git::scratch(first.format())?;
+        self.fetch(
+            &git,
+            listing,
+            &tips,
+            FetchOptions { cloning: true, progress, ..FetchOptions::default() },
+        )?;
+        Ok(Some(Copy { git, tips }))
+    }
+
+    /// Hashes every pack, then has git resolve every delta and follow every ref to its last object.
+    pub fn verify(&mut self, progress: bool) -> Result<Verified> {
+        let inspection = self.ask(Request::Inspect)?;
+        let listing = self.list(None)?;
+        if let Some(Copy { git, tips }) = self.copy(&listing, progress)? {
+            let walked = git.run(&["rev-list", "--objects", "--quiet", "--stdin"], &lines("", tips));
+            walked.map_err(|error| Error::new(ErrorKind::Damaged, error).within("a ref lacks objects"))?;
+        }
+        let (refs, complete) = (listing.offered().count(), listing.is_complete());
+        Ok(Verified { inspection, refs, complete, warnings: listing.warnings })
+    }
+
+    /// Begins an epoch with one pack of all that the refs reach.
+    pub fn recompact(&mut self, progress: bool) -> Result<Tidied> {
+        let listing = self.list(None)?;
+        let copy = self.copy(&listing, progress)?;
+        // Pushes leave new versions as deltas against old ones, which is the wrong way round for reading.
+        let packed = copy.as_ref().map(|copy| copy.range().pack(&copy.git, &["--no-reuse-delta"], progress));
+        match packed.transpose()?.flatten() {
+            Some(root) => self.stream(
+                Request::Recompact { root: Some(root.info) },
+                &mut root.as_input()?,
+                &mut io::sink(),
+            ),
+            None if listing.is_complete() => self.ask(Request::Recompact { root: None }),
+            None => Err(Error::new(
+                ErrorKind::Pending,
+                "none of its pushes is complete here; run `agent wait` first",
+            )),
+        }
+    }
+}
+
+/// Writes a repository as a git bundle. Returns false, and writes nothing, if it offers no refs.
+pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path) -> Result<bool> {
+    let mut remote = Remote { name, transport: &mut store };
+    let listing = remote.list(None)?;
+    let Some(copy) = remote.copy(&listing, false)? else { return Ok(false) };
+    let mut header = match copy.git.format {
+        ObjectFormat::Sha1 => "# v2 git bundle\n".to_owned(),
+        format => format!("# v3 git bundle\n@object-format={format}\n"),
+    };
+    // A bundle gives only the id of HEAD, and `git clone` takes the last branch listed that has it.
+    let head = listing.head.as_ref().and_then(|head| listing.find(head));
+    let others = listing.offered().filter(|named| Some(&named.name) != listing.head.as_ref());
+    header += &lines("", others.chain(head).map(|named| format!("{} {}", named.tip.id, named.name)));
+    header += &lines("", head.map(|head| format!("{} HEAD", head.tip.id)));
+
+    let mut file = File::create(to).at("write", to)?;
+    writeln!(file, "{header}").at("write", to)?;
+    copy.range().stream(&copy.git, &[], false, |pack| io::copy(pack, &mut file).at("write", to))?;
+    file.sync_all().at("write", to).map(|()| true)
+}
+
+/// Pushes all the refs of a git bundle, or none, without force. `head` suggests the default branch.
+pub(crate) fn load_bundle(mut store: &Store, name: &str, from: &Path, head: Option<&str>) -> Result<()> {
+    let from = std::path::absolute(from).at("read", from)?;
+    let within = |error: Error| error.within(format_args!("cannot load {}", from.display()));
+    let listed = text(Command::new("git").args(["bundle", "list-heads"]).arg(&from), "").map_err(within)?;
+    let (mut specs, mut format) = (Vec::new(), None);
+    for line in listed.lines() {
+        let (id, name) = line.split_once(' ').ok_or_else(|| unexpected(line))?;
+        format = Some(parse_id(id)?.format());
+        specs.extend((name != "HEAD").then(|| Refspec {
+            source: Some(id.into()),
+            name: name.into(),
+            force: false,
+        }));
+    }
+    let Some(format) = format else { return Ok(()) };
+    let git = Git::scratch(format)?;
+    text(git.command(&["bundle", "unbundle"]).arg(&from), "").map_err(within)?;
+
+    let mut remote = Remote { name, transport: &mut store };
+    let listing: Listing = remote.ask(Request::List { preferred: Some(format), or_empty: true })?;
+    specs.retain(|spec| listing.find(&spec.name).map(|named| named.tip.id.to_string()) != spec.source);
+    let options = PushOptions { atomic: true, head: head.map(String::from), ..PushOptions::default() };
+    let pushed = remote.push(&git, &listing, &specs, &options).map_err(within)?;
+    let mut refused =
+        specs.iter().zip(pushed.refusals).filter_map(|(spec, refusal)| Some((&spec.name, refusal?)));
+    match refused.find(|(_, refusal)| refusal != crate::git::update::ATOMIC_FAILURE) {
+        None => Ok(()),
+        Some((of, refusal)) => Err(within(Error::refused(format_args!(
+            "the repository {name} in the store refuses {of} ({refusal}); fetch from the bundle and merge instead"
+        )))),
+    }
+}

@@ -1,0 +1,217 @@
+//! The conversation that git has with a remote helper, as `gitremote-helpers(7)` describes it.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, Write};
+use std::path::Path;
+
+use super::Remote;
+use super::fetch::FetchOptions;
+use super::program::{Git, parse_id, unexpected};
+use super::push::{PushOptions, Refspec};
+use crate::error::{Error, ErrorKind, Result};
+use crate::git::listing::Listing;
+use crate::git::{Request, pipe_failed};
+
+const CAPABILITIES: &str = "fetch\npush\noption\ncheck-connectivity\nobject-format\n\n";
+
+struct Helper<'a> {
+    remote: Remote<'a>,
+    /// `git ls-remote` needs no repository.
+    git_dir: Option<&'a Path>,
+    warn: &'a dyn Fn(&str),
+    /// What git was last told. It decides what to fetch and push by that.
+    listing: Option<Listing>,
+    /// Found for a push. A clone may still change its format after the listing.
+    git: Option<Git>,
+    states_format: bool,
+    fetch: FetchOptions,
+    push: PushOptions,
+}
+
+/// Answers git's commands until it has no more.
+pub(crate) fn converse<'a>(
+    remote: Remote<'a>,
+    git_dir: Option<&'a Path>,
+    input: &mut dyn BufRead,
+    output: &mut dyn Write,
+    warn: &'a dyn Fn(&str),
+) -> Result<()> {
+    let (fetch, push) =
+        (FetchOptions { configured: true, ..FetchOptions::default() }, PushOptions::default());
+    let mut helper =
+        Helper { remote, git_dir, warn, listing: None, git: None, states_format: false, fetch, push };
+    let mut lines = input.split(b'\n').map(|line| {
+        String::from_utf8(line.map_err(pipe_failed)?).map_err(|line| {
+            let line = String::from_utf8_lossy(line.as_bytes());
+            Error::invalid(format_args!("a ref's name must be UTF-8, so rename the one in {line:?}"))
+        })
+    });
+    // Fetches and pushes come in batches, which a blank line ends.
+    let mut batch: Vec<String> = Vec::new();
+    while let Some(line) = lines.next().transpose()? {
+        let reply = match line.split_once(' ').unwrap_or((&line, "")) {
+            ("capabilities", _) => CAPABILITIES.into(),
+            ("option", option) => format!("{}\n", helper.set_option(option)?),
+            ("list", "for-push") => helper.list_for_push()?,
+            ("list", _) => helper.list()?,
+            ("fetch" | "push", _) => {
+                batch.push(line);
+                continue;
+            }
+            ("", _) => match std::mem::take(&mut batch) {
+                batch if batch.is_empty() => break,
+                batch if batch[0].starts_with("fetch") => helper.fetch(&batch)?,
+                batch => helper.push(&batch)?,
+            },
+            _ => return Err(unexpected(&line)),
+        };
+        // Git may now run a hook, which may run `agent`.
+        helper.remote.transport.release();
+        output.write_all(reply.as_bytes()).and_then(|()| output.flush()).map_err(pipe_failed)?;
+    }
+    Ok(())
+}
+
+impl Helper<'_> {
+    fn set_option(&mut self, option: &str) -> Result<&'static str> {
+        let (name, value) = option.split_once(' ').unwrap_or((option, "true"));
+        let on = value == "true";
+        match name {
+            "progress" => (self.fetch.progress, self.push.progress) = (on, on),
+            "cloning" => self.fetch.cloning = on,
+            "check-connectivity" => self.fetch.check_connectivity = on,
+            "object-format" => self.states_format = true,
+            "atomic" => self.push.atomic = on,
+            "dry-run" => self.push.dry_run = on,
+            "cas" => {
+                let value = unquote(value).ok_or_else(|| unexpected(option))?;
+                let (name, id) = value.rsplit_once(':').ok_or_else(|| unexpected(option))?;
+                self.push.leases.insert(name.into(), parse_id(id)?);
+            }
+            // Warnings are printed even so, and git makes the other check by itself.
+            "verbosity" | "force-if-includes" => {}
+            // Told that these are unsupported, git would fetch everything without a word.
+            "depth" | "deepen-since" | "deepen-not" if value != "0" => {
+                return Err(Error::refused(
+                    "shallow clones and fetches are not supported; leave out --depth, --deepen, --unshallow \
+                     and --shallow-*",
+                ));
+            }
+            "filter" => {
+                (self.warn)(
+                    "partial clones are not supported, so --filter is ignored and everything is fetched",
+                );
+                return Ok("unsupported");
+            }
+            _ => return Ok("unsupported"),
+        }
+        Ok("ok")
+    }
+
+    fn local(&self) -> Result<Git> {
+        Git::at(self.git_dir.ok_or_else(|| Error::refused("GIT_DIR is not set; let git start this program"))?)
+    }
+
+    fn list(&mut self) -> Result<String> {
+        let local = self.local().ok();
+        let listing = self.remote.list(local.map(|git| git.format))?;
+        listing.warnings.iter().for_each(|warning| (self.warn)(warning));
+        if listing.offered().next().is_none() && !listing.is_complete() {
+            return Err(self.still_arriving("its first push"));
+        }
+        let mut reply = String::new();
+        if let Some(format) = listing.format.filter(|_| self.states_format) {
+            reply += &format!(":object-format {format}\n");
+        }
+        if let Some(head) = listing.head.as_ref().filter(|head| listing.find(head).is_some()) {
+            reply += &format!("@{head} HEAD\n");
+        }
+        for named in listing.offered() {
+            reply += &format!("{} {}\n", named.tip.id, named.name);
+            // By this git knows which tags point into what it fetches.
+            if let Some(peeled) = named.tip.peeled {
+                reply += &format!("{peeled} {}^{{}}\n", named.name);
+            }
+        }
+        self.listing = Some(listing);
+        Ok(reply + "\n")
+    }
+
+    fn list_for_push(&mut self) -> Result<String> {
+        let git = self.local()?;
+        let listing: Listing =
+            self.remote.ask(Request::List { preferred: Some(git.format), or_empty: true })?;
+        listing.check_format(git.format)?;
+        let mut reply =
+            if self.states_format { format!(":object-format {}\n", git.format) } else { String::new() };
+        reply.extend(listing.offered().map(|named| format!("{} {}\n", named.tip.id, named.name)));
+        listing.warnings.iter().for_each(|warning| (self.warn)(warning));
+        (self.listing, self.git) = (Some(listing), Some(git));
+        Ok(reply + "\n")
+    }
+
+    fn still_arriving(&self, what: &str) -> Error {
+        let message =
+            format!("the repository {} is still arriving, and {what} is not complete here", self.remote.name);
+        Error::new(ErrorKind::Pending, format_args!("{message}; run `agent wait`, then try again"))
+    }
+
+    fn fetch(&mut self, batch: &[String]) -> Result<String> {
+        let ids = batch.iter().map(|line| parse_id(line.split(' ').nth(1).unwrap_or_default()));
+        let wanted = ids.collect::<Result<BTreeSet<_>>>()?;
+        let git = self.local()?;
+        // Asked only for objects by their ids, git does not list first.
+        let listing = match self.listing.take() {
+            Some(listing) => listing,
+            None => self.remote.list(Some(git.format))?,
+        };
+        listing.check_format(git.format)?;
+        // Without its default branch a clone would look empty.
+        let late =
+            listing.head.as_ref().filter(|head| listing.find(head).is_none() && listing.withholds(head));
+        if let Some(head) = late.filter(|_| self.fetch.cloning) {
+            return Err(self.still_arriving(head));
+        }
+        let fetched = self.remote.fetch(&git, &listing, &wanted, self.fetch)?;
+        self.listing = Some(listing);
+        let mut reply = fetched.lock.map(|lock| format!("lock {}\n", lock.display())).unwrap_or_default();
+        if fetched.connected {
+            reply += "connectivity-ok\n";
+        }
+        Ok(reply + "\n")
+    }
+
+    fn push(&mut self, batch: &[String]) -> Result<String> {
+        let specs = batch.iter().map(|line| {
+            let (source, name) = line.strip_prefix("push ")?.rsplit_once(':')?;
+            let (force, source) = source.strip_prefix('+').map_or((false, source), |source| (true, source));
+            Some(Refspec { source: (!source.is_empty()).then(|| source.into()), name: name.into(), force })
+        });
+        let specs: Vec<Refspec> =
+            specs.collect::<Option<_>>().ok_or_else(|| unexpected(&batch.join("\n")))?;
+        let (listing, git) = self.listing.take().zip(self.git.take()).ok_or_else(|| unexpected(&batch[0]))?;
+        let pushed = self.remote.push(&git, &listing, &specs, &self.push)?;
+        pushed.warnings.iter().for_each(|warning| (self.warn)(warning));
+        let answers =
+            specs.iter().zip(pushed.refusals).map(|(Refspec { name, .. }, refusal)| match refusal {
+                None => format!("ok {name}\n"),
+                Some(refusal) => format!("error {name} {refusal}\n"),
+            });
+        Ok(answers.chain(["\n".into()]).collect())
+    }
+}
+
+/// Undoes the quoting that git gives a value with unusual bytes. A ref's name has no control characters.
+fn unquote(value: &str) -> Option<String> {
+    let Some(quoted) = value.strip_prefix('"') else { return Some(value.into()) };
+    let mut parts = quoted.strip_suffix('"')?.split('\\');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for mut part in parts {
+        if !part.starts_with('"') {
+            bytes.push(u8::from_str_radix(part.get(..3)?, 8).ok()?);
+            part = &part[3..];
+        }
+        bytes.extend(part.bytes());
+    }
+    String::from_utf8(bytes).ok()
+}

@@ -1,0 +1,182 @@
+//! Having git make a pack, and indexing it for the log.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use leaflog_format::Hash;
+use leaflog_format::Malformed;
+use leaflog_format::packlog::{
+    Content, HEADER_BYTES, ObjectId, PackInfo, RECORD_HEAD_MAX_BYTES, RecordHead, Run, RunBuilder,
+    parse_pack_header,
+};
+use tempfile::TempDir;
+
+use super::program::{Git, finish, lines, parse_id, spawn_piped, text, unexpected};
+use crate::error::{Error, IoContext, Result};
+use crate::git::pipe_failed;
+
+/// What to pack: all that `tips` reach and the commits `bases` do not.
+pub(super) struct Range<'a> {
+    pub tips: &'a BTreeSet<ObjectId>,
+    pub bases: &'a BTreeSet<ObjectId>,
+}
+
+/// A pack in a temporary file.
+pub(super) struct Packed {
+    pub info: PackInfo,
+    pub run: Run,
+    file: File,
+    _dir: TempDir,
+}
+
+impl Range<'_> {
+    /// A thin pack, all of whose deltas build on itself or on the trees of the bases; `None` if it is empty.
+    pub fn pack_thin(&self, git: &Git, progress: bool) -> Result<Option<Packed>> {
+        match self.pack(git, &["--thin"], progress)? {
+            // With commit dates out of order, git may walk past the bases and choose other objects.
+            Some(thin) if !self.holds(git, thin.run.outside().collect())? => self.pack(git, &[], progress),
+            thin => Ok(thin),
+        }
+    }
+
+    /// Whether all of `ids` are in the trees of the bases.
+    fn holds(&self, git: &Git, mut ids: HashSet<ObjectId>) -> Result<bool> {
+        if ids.is_empty() {
+            return Ok(true);
+        }
+        let arguments =
+            ["rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=allow-any", "--stdin"];
+        let (child, mut input, output) = spawn_piped(&mut git.command(&arguments))?;
+        input.write_all(lines("", self.bases).as_bytes()).map_err(pipe_failed)?;
+        drop(input);
+        for line in BufReader::new(output).lines() {
+            ids.remove(&parse_id(&line.map_err(pipe_failed)?)?);
+        }
+        finish(child, "rev-list").map(|()| ids.is_empty())
+    }
+
+    /// Gives `take` the output of `git pack-objects`.
+    pub fn stream<T>(
+        &self,
+        git: &Git,
+        arguments: &[&str],
+        progress: bool,
+        take: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        // With a bitmap, git would make deltas against any object in the history of the bases.
+        let mut command = git.command(&[
+            "pack-objects",
+            "--revs",
+            "--stdout",
+            "--delta-base-offset",
+            "--no-use-bitmap-index",
+        ]);
+        let (child, mut input, mut output) =
+            spawn_piped(command.args(arguments).arg(if progress { "--all-progress" } else { "--quiet" }))?;
+        input.write_all((lines("", self.tips) + &lines("^", self.bases)).as_bytes()).map_err(pipe_failed)?;
+        drop(input);
+        let taken = take(&mut output);
+        drop(output);
+        let ended = finish(child, "pack-objects");
+        match taken {
+            Err(error) if ended.is_err() => Err(error.within("packing failed")),
+            taken => ended.and(taken),
+        }
+    }
+
+    pub fn pack(&self, git: &Git, arguments: &[&str], progress: bool) -> Result<Option<Packed>> {
+        // Beside the objects there is room for them, which a temporary directory in memory may not have.
+        let dir = TempDir::with_prefix_in("tmp_leaflog-", &git.objects).or_else(|_| TempDir::new());
+        let dir = dir.at("create a directory in", &git.objects)?;
+        let path = dir.path().join("new.pack");
+        let objects = self.stream(git, arguments, progress, |pack| store_and_index(git, pack, &path))?;
+        if objects == 0 {
+            return Ok(None);
+        }
+        let mut file = File::open(&path).at("read", &path)?;
+        let (run, bytes) = index(git, &mut file, &path, objects)?;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(records(&file, bytes).at("read", &path)?).at("read", &path)?;
+        let encoded = run.encode();
+        let (hash, run_bytes, run_hash) =
+            (hasher.finalize().into(), encoded.len() as u64, Hash::of(&encoded));
+        let info = PackInfo { format: git.format, objects, bytes, hash, run_bytes, run_hash };
+        Ok(Some(Packed { info, run, file, _dir: dir }))
+    }
+}
+
+impl Packed {
+    pub fn holds(&self, id: ObjectId) -> bool {
+        let rows = self.run.entries();
+        rows.binary_search_by_key(&id, |row| row.id).is_ok_and(|at| rows[at].offset.is_some())
+    }
+
+    /// The run, then the records.
+    pub fn as_input(&self) -> Result<impl Read> {
+        Ok(io::Cursor::new(self.run.encode())
+            .chain(records(&self.file, self.info.bytes).map_err(pipe_failed)?))
+    }
+}
+
+fn records(mut file: &File, bytes: u64) -> io::Result<impl Read> {
+    file.seek(SeekFrom::Start(HEADER_BYTES))?;
+    Ok(file.take(bytes))
+}
+
+/// Has git write the pack and its own index, and returns how many objects the pack came with. Git adds the
+/// bases of a thin pack after those.
+fn store_and_index(git: &Git, pack: &mut dyn Read, path: &Path) -> Result<u32> {
+    let mut header = [0; HEADER_BYTES as usize];
+    pack.read_exact(&mut header).map_err(pipe_failed)?;
+    let objects = parse_pack_header(&header).map_err(refused)?;
+    let mut command =
+        git.command(&["-c", "core.fsync=none", "index-pack", "--stdin", "--fix-thin", "--no-rev-index"]);
+    let (child, mut input, _output) = spawn_piped(command.arg(path))?;
+    let copied = io::copy(&mut header.chain(pack), &mut input);
+    drop(input);
+    finish(child, "index-pack")?;
+    copied.map(|_| objects).map_err(pipe_failed)
+}
+
+/// The run of the first `objects` records, and their length.
+fn index(git: &Git, file: &mut File, path: &Path, objects: u32) -> Result<(Run, u64)> {
+    let git_index = path.with_extension("idx");
+    let mut command = git.command(&["show-index", &format!("--object-format={}", git.format)]);
+    let listed = text(&mut command, std::fs::read(&git_index).at("read", &git_index)?)?;
+    let rows = listed.lines().map(|line| {
+        let mut fields = line.split(' ');
+        let offset: u64 =
+            fields.next().and_then(|offset| offset.parse().ok()).ok_or_else(|| unexpected(line))?;
+        Ok((offset, parse_id(fields.next().unwrap_or_default())?))
+    });
+    let mut rows = rows.collect::<Result<Vec<_>>>()?;
+    rows.sort_unstable();
+    let (own, added) = rows.split_at_checked(objects as usize).ok_or_else(|| refused(Malformed::Short))?;
+    let trailer = file.metadata().at("read", path)?.len() - git.format.id_bytes() as u64;
+
+    let (mut from, mut position, mut head) = (BufReader::new(file), 0, Vec::new());
+    let mut content_at = |offset: u64| {
+        head.clear();
+        from.seek_relative(offset as i64 - position).at("read", path)?;
+        (&mut from).take(RECORD_HEAD_MAX_BYTES as u64).read_to_end(&mut head).at("read", path)?;
+        position = offset as i64 + head.len() as i64;
+        RecordHead::parse(&head, git.format).map(|head| head.content).map_err(refused)
+    };
+    let mut outside = HashMap::new();
+    for &(offset, id) in added {
+        if let Content::Whole(kind) = content_at(offset)? {
+            outside.insert(id, kind);
+        }
+    }
+    let mut run = RunBuilder::new(outside);
+    for &(offset, id) in own {
+        run.add(id, offset - HEADER_BYTES, content_at(offset)?).map_err(refused)?;
+    }
+    Ok((run.finish().map_err(refused)?, added.first().map_or(trailer, |(offset, _)| *offset) - HEADER_BYTES))
+}
+
+fn refused(broken: Malformed) -> Error {
+    Error::refused(format_args!("git made a pack that cannot go in a log: {broken}"))
+}

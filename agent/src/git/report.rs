@@ -1,0 +1,157 @@
+//! What `repo list`, `repo verify`, `status` and `conflicts` say about repositories.
+
+use std::collections::{BTreeSet, HashSet};
+
+use leaflog_format::Time;
+use leaflog_format::packlog::{ObjectFormat, Tip, parse_file_name, repository_dir};
+use serde::{Deserialize, Serialize};
+
+use super::Repository;
+use super::listing::split_warning;
+use super::packs::Packs;
+use super::records::{Records, repository_names};
+use super::refs::{Named, Role, assign_names};
+use crate::Store;
+use crate::error::Result;
+use crate::problem::{Problem, Reason};
+use crate::store::Published;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub name: String,
+    pub object_format: Option<ObjectFormat>,
+    pub head: Option<String>,
+    pub epoch: u32,
+    /// The length of all machines' logs and index files.
+    pub bytes: u64,
+    /// Whether every tip can be fetched.
+    pub complete: bool,
+    pub refs: Vec<RefSummary>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RefSummary {
+    pub name: String,
+    pub id: String,
+    pub machine: String,
+    pub time: Time,
+}
+
+impl RefSummary {
+    fn new(records: &Records, name: &str, tip: &Tip) -> Self {
+        let machine = records.machine_name(tip.machine);
+        Self { name: name.into(), id: tip.id.to_string(), machine, time: Time(tip.stamp) }
+    }
+}
+
+/// Every repository, by name.
+pub(crate) fn repositories(store: &Store) -> Result<Vec<Summary>> {
+    let summary = |repository: Repository| {
+        let mut packs = Packs::open(repository)?;
+        let listing = packs.list(&packs.records.refs()?, None)?;
+        let summary = Summary {
+            name: repository.name.into(),
+            object_format: listing.format,
+            head: listing.head.clone().filter(|head| listing.find(head).is_some()),
+            epoch: packs.records.latest_epoch()?,
+            bytes: bytes(&packs)?,
+            complete: listing.is_complete(),
+            refs: listing
+                .offered()
+                .map(|named| RefSummary::new(&packs.records, &named.name, &named.tip))
+                .collect(),
+            warnings: listing.warnings,
+        };
+        Ok(listing.exists.then_some(summary))
+    };
+    let names = store.with_published(repository_names)?;
+    names.iter().filter_map(|name| Repository::with(store, name, summary).transpose()).collect()
+}
+
+fn bytes(packs: &Packs) -> Result<u64> {
+    let (folder, mut bytes) = (&packs.local.folder, 0);
+    for (epoch, writer) in packs.records.parts(0)? {
+        let dir = repository_dir(writer, packs.records.name, epoch);
+        let files =
+            folder.list(&dir).unwrap_or_default().into_iter().filter(|file| parse_file_name(file).is_some());
+        bytes +=
+            files.flat_map(|file| folder.stat(&format!("{dir}/{file}"))).map(|found| found.len).sum::<u64>();
+    }
+    Ok(bytes)
+}
+
+/// A tip that lost its ref's name to one that was pushed without knowing of it.
+pub(crate) struct Split {
+    pub repository: String,
+    /// The newest tip.
+    pub winner: RefSummary,
+    pub other: RefSummary,
+    pub warning: String,
+}
+
+/// The splits of all repositories. It reads no pack, so it never waits for the folder.
+pub(crate) fn splits(now: &Published) -> Result<Vec<Split>> {
+    let mut splits = Vec::new();
+    for repository in repository_names(now)? {
+        let records = Records::new(now, &repository);
+        let (refs, mut tips) = (records.refs()?, Vec::new());
+        for (of, records) in &refs {
+            let mut ids = HashSet::new();
+            for (rank, tip) in records.tips().into_iter().filter(|tip| ids.insert(tip.id)).enumerate() {
+                let role = if rank == 0 { Role::Main } else { Role::Side };
+                tips.push(Named { name: of.clone(), of: of.clone(), role, tip });
+            }
+        }
+        assign_names(&mut tips, |machine| records.machine_name(machine));
+        for side in tips.iter().filter(|named| named.role == Role::Side) {
+            let other = RefSummary::new(&records, &side.name, &side.tip);
+            splits.push(Split {
+                repository: repository.clone(),
+                winner: RefSummary::new(&records, &side.of, &refs[&side.of].tips()[0]),
+                warning: format!("in the repository {repository}, {}", split_warning(side, &other.machine)),
+                other,
+            });
+        }
+    }
+    Ok(splits)
+}
+
+/// What hashing every pack of a repository found.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Inspection {
+    pub packs: u64,
+    pub objects: u64,
+    pub bytes: u64,
+    pub problems: BTreeSet<Problem>,
+}
+
+/// Checks every pack and run, whether a ref needs it or not, and trusts no earlier check.
+pub(super) fn inspect(repository: Repository) -> Result<Inspection> {
+    repository.local.forget_checks(repository.name);
+    repository.local.mismatched.lock().clear();
+    let (mut packs, mut inspection) = (Packs::open(repository)?, Inspection::default());
+    for (epoch, writer) in packs.records.parts(0)? {
+        for bookmark in
+            packs.records.bookmarks(epoch, writer)?.iter().filter(|bookmark| bookmark.heirs.is_empty())
+        {
+            inspection.packs += 1;
+            inspection.objects += u64::from(bookmark.info.objects);
+            inspection.bytes = inspection.bytes.saturating_add(bookmark.info.bytes);
+            if let Err(problem) = packs.check(bookmark).and_then(|()| packs.logs.run(bookmark)) {
+                let damaged = problem.damaged || problem.reason == Reason::Mismatched;
+                inspection.problems.insert(Problem { damaged, ..problem });
+            }
+        }
+    }
+    packs.report().map(|()| inspection)
+}
+
+/// [`inspect`] for every repository.
+pub(crate) fn verify_all(store: &Store) -> Result<Vec<Inspection>> {
+    store
+        .with_published(repository_names)?
+        .iter()
+        .map(|name| Repository::with(store, name, inspect))
+        .collect()
+}

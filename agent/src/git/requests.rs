@@ -1,0 +1,192 @@
+//! All that the side which runs git can ask of a repository in the store.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+
+use leaflog_format::packlog::{ObjectFormat, ObjectId, PackId, PackInfo, Place};
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::listing::Listing;
+use super::logs::Logs;
+use super::packs::{Lack, Packs};
+use super::records::Records;
+use super::upkeep::tidy;
+use super::{Repository, check_name, epochs, reframe, report, update};
+use crate::Store;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Each says what it is answered with. A request that brings a pack has its run, then its records, as input.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// A [`Listing`]. Unless `or_empty`, a repository that does not exist is an error.
+    List { preferred: Option<ObjectFormat>, or_empty: bool },
+    /// Up to `limit` [`Link`]s: those of the packs `from`, then of the packs that they build on.
+    Ancestry { from: Vec<PackId>, limit: usize },
+    /// The [`Place`]s of those `ids` that are in the packs `within` or, if `deep`, in any that they build on.
+    Locate { ids: Vec<ObjectId>, within: BTreeSet<PackId>, deep: bool },
+    /// Nothing; the packs, given bases first, are written to the output as one.
+    Read { packs: Vec<PackId>, format: ObjectFormat },
+    /// [`Pushed`].
+    Push(Push),
+    /// [`Tidied`](super::Tidied), after beginning an epoch with this pack as its root.
+    Recompact { root: Option<PackInfo> },
+    /// [`Tidied`](super::Tidied), after deleting every ref.
+    Remove,
+    /// Nothing.
+    SetHead { name: String },
+    /// [`Inspection`](report::Inspection).
+    Inspect,
+}
+
+/// A pack and the commits that it builds on.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub pack: PackId,
+    pub objects: u32,
+    pub bases: Vec<Place>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Push {
+    /// That of the listing which the push was made against.
+    pub epoch: u32,
+    pub format: ObjectFormat,
+    pub updates: Vec<Update>,
+    pub pack: Option<NewPack>,
+    /// What to make the default branch if there is none, best first.
+    pub heads: Vec<String>,
+    pub atomic: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct NewPack {
+    pub info: PackInfo,
+    pub bases: Vec<Place>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Update {
+    pub name: String,
+    /// What the pusher was offered under that name.
+    pub old: Option<ObjectId>,
+    /// Nothing for a deletion.
+    pub new: Option<NewTip>,
+    /// The ref's other tips that the new one descends from.
+    pub merged: Vec<ObjectId>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct NewTip {
+    pub id: ObjectId,
+    pub peeled: Option<ObjectId>,
+    /// Where the repository has it already, if it is not in the push's own pack.
+    pub pack: Option<PackId>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Pushed {
+    /// For each update, why it was not made.
+    pub refusals: Vec<Option<String>>,
+    pub warnings: Vec<String>,
+    /// Whether some tip was not complete before it, so that it may have brought a lost pack's objects.
+    #[serde(skip)]
+    pub may_heal: bool,
+}
+
+/// Answers a request about the repository `name`.
+pub(crate) fn serve(
+    store: &Store,
+    name: &str,
+    request: Request,
+    input: &mut dyn Read,
+    output: &mut dyn Write,
+) -> Result<Box<RawValue>> {
+    check_name(name)?;
+    let folder = &store.shared().folder;
+    if !folder.is_present() {
+        return Err(folder.absent());
+    }
+    Repository::with(store, name, |repository| answer(repository, request.clone(), input, output))
+}
+
+fn answer(
+    repository: Repository,
+    request: Request,
+    input: &mut dyn Read,
+    output: &mut dyn Write,
+) -> Result<Box<RawValue>> {
+    let open = || Packs::open(repository);
+    let reply = match request {
+        Request::List { preferred, or_empty } => to_raw_value(&list(&mut open()?, preferred, or_empty)?),
+        Request::Ancestry { from, limit } => to_raw_value(&open()?.ancestry(&from, limit)?),
+        Request::Locate { ids, within, deep } => to_raw_value(&open()?.locate(ids, &within, deep)?),
+        Request::Read { packs, format } => to_raw_value(&read(repository, &packs, format, output)?),
+        Request::Push(push) => {
+            let mut pushed = update::push(&mut open()?, push, input)?;
+            // The push has been made, so nothing may fail it now.
+            if pushed.may_heal {
+                pushed.warnings.extend(tidy(repository).err().map(|error| error.to_string()));
+            }
+            to_raw_value(&pushed)
+        }
+        Request::Recompact { root } => {
+            epochs::begin(&mut open()?, root, input)?;
+            to_raw_value(&tidy(repository)?)
+        }
+        Request::Remove => {
+            list(&mut open()?, None, false)?;
+            epochs::remove(&mut open()?)?;
+            to_raw_value(&tidy(repository)?)
+        }
+        Request::SetHead { name } => {
+            let mut packs = open()?;
+            let listing = list(&mut packs, None, false)?;
+            to_raw_value(&update::set_head(&packs, &listing, &name)?)
+        }
+        Request::Inspect => to_raw_value(&report::inspect(repository)?),
+    };
+    reply.map_err(Error::invalid)
+}
+
+fn list(packs: &mut Packs, preferred: Option<ObjectFormat>, or_empty: bool) -> Result<Listing> {
+    let mut listing = packs.list(&packs.records.refs()?, preferred)?;
+    if !listing.exists && !or_empty {
+        let name = packs.records.name;
+        return Err(if packs.records.survey.complete {
+            let message =
+                format!("there is no repository named {name}; `agent repo list` shows those there are");
+            Error::new(ErrorKind::NotFound, message)
+        } else {
+            let message = format!("no repository named {name} is here yet, but files are still arriving");
+            Error::new(ErrorKind::Pending, format_args!("{message}; `agent wait` returns once they have"))
+        });
+    }
+    if listing.is_complete() && !packs.records.survey.complete {
+        listing
+            .warnings
+            .push("the store is not complete here, so there may be newer pushes; see `agent status`".into());
+    }
+    Ok(listing)
+}
+
+/// Takes no turn: the reader sets the pace, and pushes do not wait for it.
+fn read(
+    repository: Repository,
+    packs: &[PackId],
+    format: ObjectFormat,
+    output: &mut dyn Write,
+) -> Result<()> {
+    let Repository { store, local, name } = repository;
+    let records = Records::new(&store.published(), name);
+    let bookmarks = packs.iter().map(|&pack| Ok(records.bookmark(pack)?.ok_or(Lack::Bookmark(pack))?));
+    let bookmarks = bookmarks.collect::<Result<Vec<_>>>()?;
+    reframe::reframe(&mut Logs::new(&local.folder, name), &bookmarks, format, output).map_err(|error| {
+        if error.kind() == ErrorKind::Io {
+            return error;
+        }
+        local.forget_checks(name);
+        error.within("a pack failed its check, so the next try will offer the last complete tip")
+    })
+}

@@ -1,0 +1,104 @@
+//! What the engine calls: the check behind status and receipts, and the work that no command asks for.
+
+use std::time::Duration;
+
+use leaflog_format::PathRef;
+use leaflog_format::packlog::Bookmark;
+
+use super::checked::Checked;
+use super::logs::Logs;
+use super::packs::Packs;
+use super::records::{Records, bookmark_repository, repository_names};
+use super::{PackLogs, Repository, Tidied, epochs, heal};
+use crate::Store;
+use crate::error::Result;
+use crate::problem::{Problem, Reason};
+use crate::store::Published;
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) fn is_bookmark(path: PathRef) -> bool {
+    bookmark_repository(path).is_some()
+}
+
+/// What is wrong with the pack of the bookmark at `path`, if that pack is still expected.
+pub(crate) fn check_pack(now: &Published, path: PathRef) -> Result<Option<Problem>> {
+    let (local, Some(name)) = (&now.shared.pack_logs, bookmark_repository(path)) else { return Ok(None) };
+    let expected =
+        Records::new(now, name).value::<Bookmark>(path)?.filter(|bookmark| bookmark.heirs.is_empty());
+    let Some(bookmark) = expected else { return Ok(None) };
+    let problem = local.check(&mut Logs::new(&local.folder, name), &bookmark).err();
+    Ok(problem.inspect(|_| Checked::contradict(local, name, bookmark.pack)))
+}
+
+impl PackLogs {
+    /// Whether the bytes that a bookmark describes are here and right.
+    pub(super) fn check(&self, logs: &mut Logs, bookmark: &Bookmark) -> Result<(), Problem> {
+        let stats = logs.steady(bookmark.pack.log);
+        if let Some((_, problem)) =
+            self.mismatched.lock().get(&bookmark.pack).filter(|(seen, _)| Some(*seen) == stats)
+        {
+            return Err(problem.clone());
+        }
+        logs.check(bookmark).map_err(|mut problem| {
+            // Its writer knows that nothing better is on its way.
+            problem.damaged =
+                bookmark.pack.log.machine == self.folder.me() && problem.reason != Reason::Unreadable;
+            if let (Reason::Mismatched, Some(stats)) = (problem.reason, stats) {
+                self.mismatched.lock().insert(bookmark.pack, (stats, problem.clone()));
+            }
+            problem
+        })
+    }
+}
+
+/// Takes the steps that are due, unless that was done a moment ago, and says how soon to call it again.
+pub(crate) fn tidy_if_due(store: &Store) -> Result<Duration> {
+    let local = &store.shared().pack_logs;
+    if store.with_published(repository_names)?.is_empty() {
+        return Ok(Duration::MAX);
+    }
+    let now = local.host.clock.elapsed();
+    let rest = local.tidied.lock().map_or(Duration::ZERO, |last| (last + TIDY_INTERVAL).saturating_sub(now));
+    // A push can take minutes, and the rest of the background work should not wait for it.
+    if !rest.is_zero() || local.turn.is_locked() {
+        return Ok(if rest.is_zero() { TIDY_INTERVAL } else { rest });
+    }
+    *local.tidied.lock() = Some(now);
+    tidy_all(store).map(|()| Duration::MAX)
+}
+
+/// Takes every step that is due in every repository. It writes nothing unless one is.
+pub(crate) fn tidy_all(store: &Store) -> Result<()> {
+    each_repository(store, |repository| tidy(repository).map(drop))
+}
+
+/// Notices packs that have gone bad since they were checked: this machine's are mended, or the status names them.
+pub(crate) fn look_over(store: &Store) -> Result<()> {
+    each_repository(store, |repository| {
+        let mut packs = Packs::open(repository)?;
+        packs.list(&packs.records.refs()?, None).map(drop)
+    })
+}
+
+/// One that fails does not hold up the others.
+fn each_repository(store: &Store, step: impl Fn(Repository) -> Result<()>) -> Result<()> {
+    let names = store.with_published(repository_names)?;
+    if names.is_empty() || !store.shared().folder.is_present() {
+        return Ok(());
+    }
+    let outcomes: Vec<_> = names.iter().map(|name| Repository::with(store, name, &step)).collect();
+    outcomes.into_iter().collect()
+}
+
+pub(super) fn tidy(repository: Repository) -> Result<Tidied> {
+    let mut packs = Packs::open(repository)?;
+    // Each step needs what the one before it wrote, and no epoch may end before a twin's pushes are safe.
+    for step in [heal::carry_packs_over, heal::bring_tips_back, heal::name_heirs] {
+        if step(&mut packs)? {
+            drop(packs);
+            packs = Packs::open(repository)?;
+        }
+    }
+    epochs::retire(&mut packs)
+}
