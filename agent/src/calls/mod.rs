@@ -4,6 +4,7 @@
 //! code either way, and reaches its command only through [`Io`].
 
 pub(crate) mod client;
+pub(crate) mod files;
 pub(crate) mod read;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -32,6 +33,13 @@ macro_rules! calls {
 }
 
 calls![
+    files::Build,
+    files::Examine,
+    files::GetFile,
+    files::PutFile,
+    files::RetireLoose,
+    files::directory::GetDirectory,
+    files::directory::PutDirectory,
     read::Conflicts,
     read::Get,
     read::History,

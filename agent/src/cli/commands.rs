@@ -1,6 +1,6 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, read, serve, status, stores, upkeep, write};
+use super::{Session, files, pack, read, serve, status, stores, upkeep, write};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
@@ -30,6 +30,9 @@ pub(super) enum Command {
     Batch(write::Batch),
     /// Print a path's value and then each change to it, as JSON Lines
     Watch(read::Watch),
+    /// Store or read files and directories, of any size
+    #[command(subcommand)]
+    File(files::Files),
 
     /// Show the earlier values of a path, with machine and time
     History(read::History),
@@ -48,6 +51,9 @@ pub(super) enum Command {
     Compact(upkeep::Compact),
     /// Check the files in the folder
     Verify(upkeep::Verify),
+    /// Build, check or tidy the packs that hold the bytes of files
+    #[command(subcommand)]
+    Pack(pack::Pack),
     /// List, rename or retire machines
     #[command(subcommand)]
     Machine(status::Machine),
@@ -83,6 +89,7 @@ impl Command {
             Self::Refs(command) => command.run(session),
             Self::Batch(command) => command.run(session),
             Self::Watch(command) => command.run(session),
+            Self::File(command) => command.run(session),
             Self::History(command) => command.run(session),
             Self::Conflicts(command) => command.run(session),
             Self::Restore(command) => command.run(session),
@@ -91,6 +98,7 @@ impl Command {
             Self::Seal(command) => command.run(session),
             Self::Compact(command) => command.run(session),
             Self::Verify(command) => command.run(session),
+            Self::Pack(command) => command.run(session),
             Self::Machine(command) => command.run(session),
             Self::Store(command) => command.run(session),
             Self::Run(command) => command.run(session),

@@ -1,7 +1,9 @@
 //! The `agent` program: it parses a command, makes calls, and prints.
 
 mod commands;
+mod files;
 pub(crate) mod output;
+mod pack;
 mod progress;
 mod read;
 mod serve;

@@ -158,13 +158,11 @@ impl Session {
         Ok(reply)
     }
 
-    #[allow(dead_code)]
     pub fn stream<C: Call>(&self, call: C, input: &mut dyn Read, output: &mut dyn Write) -> Result<C::Reply> {
         self.connect()?.stream(call, input, output)
     }
 
     /// A file that can be read at once and again. `-` is stdin; it and other pipes are copied first.
-    #[allow(dead_code)]
     pub fn input(&self, path: &Path) -> Result<File> {
         let state = &self.place()?.setup.state;
         let mut source = open_input(path)?;

@@ -13,7 +13,7 @@ use leaflog_format::{FileRef, Kind, NodePath};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::adopt::secure;
-pub(crate) use self::packing::{Packing, announced_generation, is_announcement};
+pub(crate) use self::packing::{Packing, add_findings, announced_generation, is_announcement};
 pub use self::reader::FileReader;
 pub use self::writer::{FileWriter, StagedFile};
 use crate::batch::parse_read_path;

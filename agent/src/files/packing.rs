@@ -11,9 +11,9 @@ use crate::json::Doc;
 use crate::objects::{
     Depth, Effort, Engine, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
 };
-use crate::store::Shared;
+use crate::store::{Published, Shared};
 use crate::tree::Cell;
-use crate::{Mark, Store};
+use crate::{MachineState, Mark, Status, Store};
 
 /// Beneath this key of the reserved tree, each machine's id has the number of its generation.
 const ANNOUNCEMENTS: &str = "objects";
@@ -28,6 +28,23 @@ pub(crate) fn is_announcement(kind: Kind, path: PathRef) -> bool {
 pub(crate) fn announced_generation(path: PathRef, record: &Cell) -> Option<u64> {
     let is_own = path.key().parse::<MachineId>().is_ok_and(|machine| machine == record.origin.machine);
     serde_json::from_slice(&record.value).ok().filter(|_| is_own)
+}
+
+/// Has the status name the object files that a closer look has found to be bad.
+pub(crate) fn add_findings(now: &Published, status: &mut Status) {
+    for ((id, known), machine) in now.survey.machines.iter().zip(&mut status.machines) {
+        let findings = if known.is_given_up() { Vec::new() } else { now.shared.objects.findings(*id) };
+        for problem in findings {
+            machine.state = match machine.state {
+                MachineState::Complete | MachineState::Pending if problem.damaged => MachineState::Damaged,
+                MachineState::Complete => MachineState::Pending,
+                other => other,
+            };
+            machine.problems.retain(|other| other.file != problem.file);
+            machine.problems.push(problem);
+            status.complete = false;
+        }
+    }
 }
 
 /// The object store of the id that this machine has when the work begins.

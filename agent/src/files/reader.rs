@@ -32,6 +32,13 @@ impl FileReader {
         Self { path, file, blob, chunk: Arc::default(), used: 0, position: 0 }
     }
 
+    /// Takes over the packs that an earlier reader has open, which spares opening them for each small file.
+    #[cfg(feature = "service")]
+    pub(crate) fn after(mut self, earlier: Option<Self>) -> Self {
+        earlier.into_iter().for_each(|earlier| self.blob.follow(earlier.blob));
+        self
+    }
+
     /// Its size, digest and executable bit, which are known even if its bytes have not arrived.
     pub fn info(&self) -> FileInfo {
         self.file.into()

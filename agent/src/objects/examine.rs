@@ -157,7 +157,12 @@ impl<'a> Examiner<'a> {
         if self.machine == self.objects.me() {
             self.health.loose_objects = self.objects.count_loose()?;
         }
-        Ok(PackHealth { problems: self.problems.values().cloned().collect(), ..self.health.clone() })
+        let problems: Vec<_> = self.problems.values().cloned().collect();
+        // Without the folder everything is missing, and the status says so already.
+        if self.objects.folder.is_present() {
+            self.objects.record(self.machine, &problems, self.depth >= Depth::Content)?;
+        }
+        Ok(PackHealth { problems, ..self.health.clone() })
     }
 
     fn note(&mut self, problem: Problem) {

@@ -14,6 +14,7 @@ mod build;
 mod catalog;
 mod chunker;
 mod examine;
+mod findings;
 mod jobs;
 mod leases;
 mod ledger;
@@ -58,7 +59,7 @@ pub(crate) use self::writer::Writer;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::host::Host;
-use crate::problem::{Problem, Reason};
+use crate::problem::Problem;
 
 /// The sizes that the writer chooses. Readers do not depend on them.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +129,8 @@ struct Shared {
     /// Directories whose own names this process has made durable.
     durable_dirs: Mutex<BTreeSet<String>>,
     temporaries: AtomicU64,
+    /// Read when they are first needed.
+    findings: Mutex<Option<findings::Findings>>,
     schedule: Mutex<upkeep::Schedule>,
     /// How many writers have ended.
     writers: AtomicU64,
@@ -173,11 +176,12 @@ impl Objects {
         Ok(bytes)
     }
 
-    /// Nothing of this machine's own can still be on its way.
+    /// Says whether waiting may mend a problem. An object's name vouches for its bytes.
     fn judge(&self, machine: MachineId, problem: Problem) -> Problem {
-        let damaged =
-            machine == self.me() && problem.reason != Reason::Unreadable && self.folder.is_present();
-        Problem { damaged, ..problem }
+        if !self.folder.is_present() {
+            return problem;
+        }
+        self.folder.judge(machine, problem, self.host.clock.now())
     }
 
     /// Where references are sorted.

@@ -148,6 +148,11 @@ impl BlobReader {
         Self { blob: *blob, resolver, chunks: Chunks::new(blob, 0), position: 0, _lease: lease }
     }
 
+    #[cfg(feature = "service")]
+    pub fn follow(&mut self, earlier: Self) {
+        self.resolver.files = earlier.resolver.files;
+    }
+
     /// Whether every object that `range` needs is in a file that is long enough.
     pub fn check_presence(&mut self, range: Range<u64>) -> Result<(), Problem> {
         let (mut walk, mut covered) = (Walk::new(&self.blob, range.start), 0);

@@ -33,7 +33,7 @@ pub(super) struct Resolver {
     catalog: Arc<Catalog>,
     /// Whether to look beyond `catalog`: at loose files, and at the directory again after a miss.
     roaming: bool,
-    files: OpenFiles,
+    pub files: OpenFiles,
     cache: LruCache<Sha256, Bytes>,
     cached_bytes: usize,
 }

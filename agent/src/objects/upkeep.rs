@@ -11,6 +11,7 @@ use leaflog_format::objects::names;
 use serde::{Deserialize, Serialize};
 
 use super::build::{Effort, PackBuild};
+use super::examine::{Depth, Examiner};
 use super::operation::Operation;
 use super::plan::GATHERED_PACKS;
 use super::sweep::{Retirement, Scope};
@@ -112,7 +113,7 @@ impl Objects {
         let untidy = untidy || schedule.looked.is_none();
         schedule.looked = Some(now);
         // While a peer is awaited, a build would only add to what cannot be removed.
-        let build = self.is_unsound()?
+        let build = self.look_over()? | self.shared.mended.swap(false, Ordering::Relaxed)
             || awaited != Some(true) && self.has_gathered(ledger.surveyed != Some(now.2), untidy)?;
         if !build && awaited != Some(false) {
             return Ok(Steps::None);
@@ -123,11 +124,15 @@ impl Objects {
         }
         let in_use =
             operation.sweep_if_acknowledged(Scope::Everything, engine)?.is_some_and(|(_, in_use)| in_use);
-        Ok(if in_use { Steps::Unfinished } else { Steps::Finished })
+        Ok(if in_use || !self.findings(self.me()).is_empty() { Steps::Unfinished } else { Steps::Finished })
     }
 
-    /// Publishes `CURRENT` again if need be, and says whether another file is known or seen to be wrong.
-    fn is_unsound(&self) -> Result<bool> {
+    /// Publishes `CURRENT` again if need be, and says whether another of this machine's files is known or
+    /// seen to be wrong. It reads no pack.
+    pub fn look_over(&self) -> Result<bool> {
+        if !self.folder.is_present() {
+            return Ok(false);
+        }
         let current = self.update_ledger(|ledger| ledger.current.clone())?;
         let catalog = self.fresh_catalog(self.me());
         let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
@@ -136,7 +141,9 @@ impl Objects {
             let name = names::pack(self.me(), pack.hash);
             self.folder.stat(&name).and_then(|found| check_len(&name, found.len, pack.bytes)).err()
         }));
-        Ok(self.shared.mended.swap(false, Ordering::Relaxed) || !seen.is_empty())
+        let seen: Vec<_> = seen.into_iter().map(|problem| self.judge(self.me(), problem)).collect();
+        self.record(self.me(), &seen, false)?;
+        Ok(!self.findings(self.me()).is_empty())
     }
 
     /// Whether a build may find work. If `untidy`, a writer or a build may have been cut off.
@@ -171,6 +178,11 @@ impl Operation<'_> {
             ledger.surveyed = Some(revision);
             ledger.awaiting.take_if(|_| !built.leftovers);
         })?;
+        self.objects.review_findings()?;
+        if !self.objects.findings(self.objects.me()).is_empty() {
+            Examiner::new(self.objects, self.objects.me(), Depth::Content)
+                .run(self.references, self.progress)?;
+        }
         Ok(built.report)
     }
 

@@ -48,7 +48,13 @@ pub(super) fn maintain(store: &Store) -> Result<Duration> {
 
 /// Upkeep for [`Store::sync`], which is all that a machine without a service gets.
 pub(super) fn before_announcing(store: &Store) -> Result<()> {
-    git::tidy_all(store)
+    let (files, git) = (store.shared().objects.look_over(), git::tidy_all(store));
+    files.and(git)
+}
+
+/// Looks again at the files that were found to be bad, and says whether any has changed.
+pub(super) fn review(store: &Store) -> Result<bool> {
+    store.shared().objects.review_findings()
 }
 
 /// Frees what a compaction that the user asked for has left unneeded, and returns how many bytes that was.
@@ -58,6 +64,7 @@ pub(super) fn after_compaction(store: &Store, _discard_history: bool) -> Result<
 
 /// Adds warnings and figures. It must not read the folder, which may hang.
 pub(super) fn add_to_status(now: &Published, status: &mut Status) -> Result<()> {
+    files::add_findings(now, status);
     status.warnings.extend(git::splits(now)?.into_iter().map(|split| split.warning));
     Ok(())
 }

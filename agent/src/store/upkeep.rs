@@ -26,7 +26,7 @@ impl Store {
         if let Some(checked) = self.with_published(check_wants)? {
             changed |= self.with_engine(|engine| engine.settle_wants(&checked))?;
         }
-        Ok(changed)
+        Ok(hooks::review(self)? || changed)
     }
 
     /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.

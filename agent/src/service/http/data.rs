@@ -22,7 +22,7 @@ use crate::{Committed, Snapshot, Store};
 const JSON: &str = "application/json";
 
 /// The state of the tree that the query asks for.
-async fn snapshot(app: App, mut query: Query) -> Result<Snapshot> {
+pub(super) async fn snapshot(app: App, mut query: Query) -> Result<Snapshot> {
     let source = Source { at: query.one("at")?, no_cache: query.flag("no_cache")? };
     let require_complete = query.flag("require_complete")?;
     query.finish()?;
@@ -38,15 +38,8 @@ pub(super) async fn get(
 ) -> Reply {
     let snapshot = snapshot(app, query).await?;
     let (tag, snapshot, path) = blocking(move || Ok((snapshot.etag(&path)?, snapshot, path))).await?;
-    let names_tag = |name| {
-        let header = request::header(&headers, name)?;
-        Ok::<_, Error>(header.map(|header| request::tags(header).any(|own| own == "*" || own == tag)))
-    };
-    if names_tag("if-match")? == Some(false) {
-        return Err(no_match().into());
-    }
     let described = [(ETAG, format!("\"{tag}\"")), (COMPLETE, snapshot.is_complete().to_string())];
-    if names_tag("if-none-match")? == Some(true) {
+    if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, described).into_response());
     }
     let body = stream::body(move |out| {
@@ -86,6 +79,18 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
     Ok((headers, body.await?).into_response())
 }
 
+/// Holds the conditions of a read against the present tag.
+pub(super) fn is_unmodified(headers: &HeaderMap, tag: &str) -> Result<bool> {
+    let names_tag = |name| {
+        let header = request::header(headers, name)?;
+        Ok::<_, Error>(header.map(|header| request::tags(header).any(|own| own == "*" || own == tag)))
+    };
+    if names_tag("if-match")? == Some(false) {
+        return Err(no_match());
+    }
+    Ok(names_tag("if-none-match")? == Some(true))
+}
+
 fn no_match() -> Error {
     Error::new(ErrorKind::Condition, "the value is not the one that If-Match names; read it again")
 }
@@ -100,20 +105,24 @@ async fn commit(
 ) -> Result<Committed> {
     let force = query.flag("force")?;
     query.finish()?;
-    let if_absent = match request::header(&headers, "if-none-match")? {
+    let committed = blocking(move || {
+        let commit = Commit { change, guards: guards(&app.store, &path, &headers, force)? };
+        app.store.commit(commit.batch()?)
+    });
+    committed.await
+}
+
+/// The conditions that `headers` put on a write to `path`.
+pub(super) fn guards(store: &Store, path: &str, headers: &HeaderMap, force: bool) -> Result<Guards> {
+    let if_absent = match request::header(headers, "if-none-match")? {
         None | Some("*") => headers.contains_key("if-none-match"),
         Some(_) => return Err(Error::invalid("a write takes only `If-None-Match: *`")),
     };
     let idempotency_key =
-        request::header(&headers, "idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-    let committed = blocking(move || {
-        let if_match = request::header(&headers, "if-match")?
-            .map(|tags| one_tag(&app.store, &path, tags))
-            .transpose()?;
-        let commit = Commit { change, guards: Guards { if_match, if_absent, force, idempotency_key } };
-        app.store.commit(commit.batch()?)
-    });
-    committed.await
+        request::header(headers, "idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
+    let if_match =
+        request::header(headers, "if-match")?.map(|tags| one_tag(store, path, tags)).transpose()?;
+    Ok(Guards { if_match, if_absent, force, idempotency_key })
 }
 
 /// The engine tests for one tag. Of several, or of `*`, only the present one can hold.

@@ -7,6 +7,7 @@ mod command;
 mod dashboard;
 mod data;
 mod events;
+mod files;
 mod guard;
 mod metrics;
 mod reply;

@@ -7,7 +7,7 @@ use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, MethodRouter, on};
 
 use super::reply::Failure;
-use super::{dashboard, data, events, metrics, reports};
+use super::{dashboard, data, events, files, metrics, reports};
 use crate::service::App;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -29,6 +29,8 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/data/{path}", data::add),
         route(Method::POST, "/v1/batch", data::batch),
         route(Method::GET, "/v1/list/{path}", data::list),
+        route(Method::GET, "/v1/files/{path}", files::get),
+        route(Method::PUT, "/v1/files/{path}", files::put),
         route(Method::GET, "/v1/watch/{path}", events::watch),
         route(Method::GET, "/v1/pulse", events::pulse),
         route(Method::GET, "/v1/status", reports::status),

@@ -67,7 +67,6 @@ pub(super) async fn body(fill: impl FnOnce(&mut Sink) -> Result<()> + Send + 'st
 }
 
 /// A request's body, for code that blocks. It fails, and does not merely end, if the client goes or stalls.
-#[allow(dead_code)]
 pub(super) fn reader(body: Body, app: &crate::service::App) -> impl io::Read + Send + use<> {
     let (runtime, timeout) = (tokio::runtime::Handle::current(), app.client_timeout);
     let mut chunks = body.into_data_stream();

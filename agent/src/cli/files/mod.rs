@@ -1,0 +1,245 @@
+//! `agent file`: storing and reading files and directories.
+
+mod gather;
+mod place;
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use self::gather::{Gatherer, is_executable};
+use self::place::{Partial, Placer, is_file_name};
+use super::Session;
+use super::output::{self, count, size};
+use super::session::open_input;
+use crate::batch::parse_read_path;
+use crate::calls::files::directory::{GetDirectory, PutDirectory, Tally};
+use crate::calls::files::stream::{Receiver, Sender};
+use crate::calls::files::{GetFile, PutFile};
+use crate::calls::read::Source;
+use crate::calls::write::Guards;
+use crate::calls::{Caller, output_failed};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::range::ByteRange;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Files {
+    /// Store a file, or with -r a directory
+    Put(Put),
+    /// Write out a stored file, or with -r all that are beneath a path
+    Get(Get),
+}
+
+impl Files {
+    pub fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Put(command) if command.recursive => command.directory(session),
+            Self::Put(command) => command.file(session),
+            Self::Get(command) if command.recursive => command.directory(session),
+            Self::Get(command) => command.file(session),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "With -r, files that have not changed write nothing, and what else is beneath PATH stays.
+
+Examples:
+  agent file put /photos/cat.jpg cat.jpg
+  pg_dump shop | agent file put /backups/shop.sql -
+  agent file put -r /photos ~/Pictures"
+)]
+pub(super) struct Put {
+    /// Where in the tree, such as /photos/cat.jpg
+    path: String,
+    /// The file to store, or - for stdin
+    file: PathBuf,
+    /// Store a directory and all that is in it
+    #[arg(short, long, conflicts_with_all = ["if_match", "if_absent", "force"])]
+    recursive: bool,
+    /// Only if the path still has this tag, from `get --etag`, on this machine
+    #[arg(long, value_name = "TAG")]
+    if_match: Option<String>,
+    /// Only if nothing is at the path, on this machine
+    #[arg(long, conflicts_with = "if_match")]
+    if_absent: bool,
+    /// Allow the file to replace an object and all that is in it
+    #[arg(long)]
+    force: bool,
+    /// Print what was stored as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Put {
+    fn file(self, session: &Session) -> Result<()> {
+        let found = (self.file != Path::new("-"))
+            .then(|| fs::metadata(&self.file).at("read", &self.file))
+            .transpose()?;
+        if found.as_ref().is_some_and(|found| found.is_dir()) {
+            return Err(Error::refused(format_args!(
+                "{} is a directory; add -r to store it",
+                self.file.display()
+            )));
+        }
+        let found = found.filter(|found| found.is_file());
+        let call = PutFile {
+            path: self.path,
+            executable: found.as_ref().is_some_and(is_executable),
+            size: found.as_ref().map(|found| found.len()),
+            guards: Guards {
+                if_match: self.if_match,
+                if_absent: self.if_absent,
+                force: self.force,
+                idempotency_key: None,
+            },
+        };
+        // Without a service the store is held meanwhile, which the program that feeds a pipe may need.
+        let connection =
+            Some(session.connect()?).filter(|connection| found.is_some() || connection.is_served());
+        let stored = match connection {
+            Some(mut connection) => connection.stream(call, &mut open_input(&self.file)?, &mut io::sink())?,
+            None => {
+                let mut copy = session.input(&self.file)?;
+                session.stream(call, &mut copy, &mut io::sink())?
+            }
+        };
+        if self.json { output::json(&stored) } else { Ok(()) }
+    }
+
+    fn directory(self, session: &Session) -> Result<()> {
+        let dir = fs::canonicalize(&self.file).at("read", &self.file)?;
+        if !dir.is_dir() {
+            return Err(Error::refused(format_args!(
+                "{} is not a directory; leave out -r",
+                self.file.display()
+            )));
+        }
+        fs::read_dir(&dir).at("read", &self.file)?;
+        let setup = &session.place()?.setup;
+        let own = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
+        let own: Vec<_> = own.iter().filter_map(|dir| fs::canonicalize(dir).ok()).collect();
+        if own.iter().any(|own| dir.starts_with(own)) {
+            return Err(Error::refused(format_args!("{} is part of the store itself", self.file.display())));
+        }
+        let (mut from, to) = io::pipe().map_err(output_failed)?;
+        let (tally, failed) = std::thread::scope(|scope| {
+            let gatherer = scope.spawn(|| {
+                let to = Sender(BufWriter::with_capacity(BUFFER_BYTES, to));
+                let mut gatherer = Gatherer { to, own, warn: &|message| session.warn(message), failed: 0 };
+                // Sending fails only once the call has, which says why.
+                let _ = gatherer.directory(&dir).and_then(|()| gatherer.to.0.flush());
+                gatherer.failed
+            });
+            let tally =
+                session.stream(PutDirectory { path: self.path }, &mut from as &mut dyn Read, &mut io::sink());
+            drop(from);
+            (tally, gatherer.join().expect("reading a directory does not panic"))
+        });
+        report("stored", tally?, failed, self.json)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A file gets its name only once it is whole. With -r, what is not a file is listed and skipped.
+
+Examples:
+  agent file get /photos/cat.jpg cat.jpg
+  agent file get /backups/shop.sql --range 0-999
+  agent file get /report.pdf old.pdf --at 2d
+  agent file get -r /photos ~/Pictures"
+)]
+pub(super) struct Get {
+    /// Where in the tree, such as /photos/cat.jpg
+    path: String,
+    /// The file or directory to write; stdout if it is - or left out
+    #[arg(required_if_eq("recursive", "true"))]
+    file: Option<PathBuf>,
+    /// Write all files beneath the path into a directory
+    #[arg(short, long)]
+    recursive: bool,
+    /// Only these bytes, counting from 0: FIRST-LAST, FIRST- or -COUNT
+    #[arg(long, value_name = "A-B", conflicts_with = "recursive", allow_hyphen_values = true)]
+    range: Option<ByteRange>,
+    #[command(flatten)]
+    source: Source,
+    /// With -r, print the counts as JSON
+    #[arg(long, requires = "recursive")]
+    json: bool,
+}
+
+impl Get {
+    fn file(self, session: &Session) -> Result<()> {
+        let name = parse_read_path(&self.path)?.as_ref().key().to_owned();
+        let call = GetFile { subject: session.subject(self.path), source: self.source, range: self.range };
+        let mut target = match self.file {
+            Some(file) if file != Path::new("-") => std::path::absolute(&file).at("write", &file)?,
+            None if io::stdout().is_terminal() && self.range.is_none() => {
+                return Err(Error::refused(
+                    "this would print a file to the terminal; name a file to write, or - if you mean it",
+                ));
+            }
+            _ => return session.print(call, &mut output::stdout()).map(drop),
+        };
+        if target.is_dir() {
+            if !is_file_name(&name) {
+                return Err(Error::refused(format_args!(
+                    "a file cannot be called {name:?}; give it another name"
+                )));
+            }
+            target.push(name);
+        } else if fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
+            // A pipe or a device cannot be replaced.
+            let mut to = File::options().write(true).open(&target).at("write", &target)?;
+            return session.print(call, &mut to).map(drop);
+        } else if let Ok(real) = fs::canonicalize(&target) {
+            target = real;
+        }
+        let mut partial = Partial::create(&target)?;
+        let info = session.stream(call, &mut io::empty(), partial.file.as_file_mut())?;
+        partial.finish(info.executable && self.range.is_none())
+    }
+
+    fn directory(self, session: &Session) -> Result<()> {
+        let dir = self.file.filter(|dir| dir != Path::new("-"));
+        let dir = dir.ok_or_else(|| Error::refused("with -r, name a directory to write the files into"))?;
+        let call = GetDirectory { subject: session.subject(self.path), source: self.source };
+        let (from, mut to) = io::pipe().map_err(output_failed)?;
+        let (tally, (placed, failed, broke_off)) = std::thread::scope(|scope| {
+            let placer = scope.spawn(|| {
+                let from = Receiver::new(BufReader::with_capacity(BUFFER_BYTES, from));
+                let mut placer =
+                    Placer { from, warn: &|message| session.warn(message), failed: 0, written: (0, 0) };
+                (placer.target(&dir).map(|()| placer.written), placer.failed, placer.from.has_ended())
+            });
+            let tally = session.stream(call, &mut io::empty(), &mut to);
+            drop(to);
+            (tally, placer.join().expect("writing files does not panic"))
+        });
+        // Each side also fails when the other does.
+        let (tally, (files, bytes)) = match (tally, placed) {
+            (Err(_), Err(cause)) if !broke_off => return Err(cause),
+            (tally, placed) => (tally?, placed?),
+        };
+        report("written", Tally { files, bytes, ..tally }, failed, self.json)
+    }
+}
+
+fn report(verb: &str, tally: Tally, also_failed: u64, json: bool) -> Result<()> {
+    let Tally { files, bytes, failed, cause } = tally;
+    let failed = failed + also_failed;
+    if json {
+        output::json(&serde_json::json!({"files": files, "bytes": bytes, "failed": failed}))?;
+    } else {
+        output::line(format_args!("{} {verb}, {}", count(files, "file"), size(bytes)))?;
+    }
+    if failed == 0 {
+        return Ok(());
+    }
+    let message = format_args!("{failed} could not be {verb}; the warnings above say why");
+    Err(Error::new(cause.unwrap_or(ErrorKind::Io), message))
+}

@@ -1,0 +1,86 @@
+//! The routes that stream files.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{
+    ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG,
+};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::IntoResponse;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::reply::{COMPLETE, Failure, Reply};
+use super::request::{self, Query, TreePath};
+use super::{data, stream};
+use crate::batch::parse_read_path;
+use crate::calls::files::{PutFile, Stored, past_the_end};
+use crate::error::Result;
+use crate::files::range::ByteRange;
+use crate::service::{App, blocking};
+
+/// The one range that is asked for. Anything else in `Range` is ignored, as HTTP allows.
+fn wanted_range(headers: &HeaderMap, etag: &str) -> Result<Option<ByteRange>> {
+    let unchanged = request::header(headers, "if-range")?.is_none_or(|known| known == etag);
+    let range = request::header(headers, "range")?.and_then(|range| range.split_once('='));
+    let range = range.filter(|(unit, _)| unchanged && unit.eq_ignore_ascii_case("bytes"));
+    Ok(range.and_then(|(_, range)| range.parse().ok()))
+}
+
+pub(super) async fn get(
+    State(app): State<App>,
+    TreePath(path): TreePath,
+    query: Query,
+    method: Method,
+    headers: HeaderMap,
+) -> Reply {
+    let name = utf8_percent_encode(parse_read_path(&path)?.as_ref().key(), NON_ALPHANUMERIC).to_string();
+    let snapshot = data::snapshot(app, query).await?;
+    let complete = snapshot.is_complete();
+    let (mut reader, tag) = blocking(move || Ok((snapshot.open_file(&path)?, snapshot.etag(&path)?))).await?;
+    let (size, etag) = (reader.info().size, format!("\"{tag}\""));
+    let asked = wanted_range(&headers, &etag)?;
+    let described = [(ETAG, etag), (COMPLETE, complete.to_string()), (ACCEPT_RANGES, "bytes".into())];
+    if data::is_unmodified(&headers, &tag)? {
+        return Ok((StatusCode::NOT_MODIFIED, described).into_response());
+    }
+    let Some(range) = asked.map_or(Some(0..size), |asked| asked.within(size)) else {
+        let failure = Failure::new(StatusCode::RANGE_NOT_SATISFIABLE, "range", past_the_end(size));
+        return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], failure).into_response());
+    };
+    let status = if asked.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+    let part = asked.map(|_| [(CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1))]);
+    // A stored page must never run with the dashboard's origin, so every file is a download.
+    let content = [
+        (CONTENT_TYPE, "application/octet-stream".into()),
+        (CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
+        (CONTENT_LENGTH, (range.end - range.start).to_string()),
+    ];
+    let body = stream::body(move |out| {
+        reader.check_presence(range.clone())?;
+        if method == Method::HEAD { Ok(()) } else { reader.copy_range(range, out) }
+    });
+    Ok((status, described, part, content, body.await?).into_response())
+}
+
+pub(super) async fn put(
+    State(app): State<App>,
+    TreePath(path): TreePath,
+    mut query: Query,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Json<Stored>> {
+    let (executable, force) = (query.flag("executable")?, query.flag("force")?);
+    query.finish()?;
+    if headers.contains_key(CONTENT_RANGE) {
+        return Err(crate::Error::invalid("a file is stored whole; leave out Content-Range").into());
+    }
+    let mut bytes = stream::reader(body, &app);
+    let stored = blocking(move || {
+        let guards = data::guards(&app.store, &path, &headers, force)?;
+        let call = PutFile { path, executable, size: None, guards };
+        call.check(&app.store)?;
+        call.store(&app.store, &mut bytes)
+    });
+    Ok(Json(stored.await?))
+}
