@@ -6,6 +6,7 @@
 pub(crate) mod client;
 pub(crate) mod files;
 pub(crate) mod read;
+pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
 pub(crate) mod wire;
@@ -46,6 +47,9 @@ calls![
     read::List,
     read::Refs,
     read::Watch,
+    transfer::Export,
+    transfer::Import,
+    transfer::Load,
     upkeep::Compact,
     upkeep::GetService,
     upkeep::GetStatus,

@@ -1,6 +1,6 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, files, pack, read, serve, status, stores, upkeep, write};
+use super::{Session, files, pack, read, serve, status, stores, transfer, upkeep, write};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
@@ -33,6 +33,13 @@ pub(super) enum Command {
     /// Store or read files and directories, of any size
     #[command(subcommand)]
     File(files::Files),
+
+    /// Read a file of JSON or JSON Lines, of any size
+    Import(transfer::Import),
+    /// Write everything to a directory, as JSON Lines, files and git bundles
+    Export(transfer::Export),
+    /// Read an export into this store
+    Load(transfer::Load),
 
     /// Show the earlier values of a path, with machine and time
     History(read::History),
@@ -90,6 +97,9 @@ impl Command {
             Self::Batch(command) => command.run(session),
             Self::Watch(command) => command.run(session),
             Self::File(command) => command.run(session),
+            Self::Import(command) => command.run(session),
+            Self::Export(command) => command.run(session),
+            Self::Load(command) => command.run(session),
             Self::History(command) => command.run(session),
             Self::Conflicts(command) => command.run(session),
             Self::Restore(command) => command.run(session),

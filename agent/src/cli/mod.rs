@@ -10,6 +10,7 @@ mod serve;
 mod session;
 mod status;
 mod stores;
+mod transfer;
 mod upkeep;
 mod write;
 

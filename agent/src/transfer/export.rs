@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use leaflog_format::{FileRef, MachineId, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
+use super::Progress;
 use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Repository};
-use super::{Progress, repositories};
 use crate::Store;
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::git;
 use crate::json::{Doc, quote};
 use crate::objects::BlobReader;
 use crate::tree::{Cell, KeyRange, Shown, Spot, View};
@@ -153,7 +154,7 @@ impl Export<'_> {
 
     fn repositories(&mut self) -> Result<Vec<Repository>> {
         let (dir, mut exported) = (self.dir.join(REPOSITORIES), Vec::new());
-        let found = repositories::list(self.store)?;
+        let found = git::repositories(self.store)?;
         for (number, repository) in found.iter().enumerate() {
             (self.progress)("repositories", number as u64, Some(found.len() as u64))?;
             let (name, what) = (&repository.name, format!("the repository {}", repository.name));
@@ -165,7 +166,7 @@ impl Export<'_> {
             }
             fs::create_dir_all(&dir).at("create", &dir)?;
             let bundle = layout::bundle_name(number + 1, name);
-            if self.or_skip(&what, repositories::export_bundle(self.store, name, &dir.join(&bundle)))?
+            if self.or_skip(&what, git::client::export_bundle(self.store, name, &dir.join(&bundle)))?
                 == Some(true)
             {
                 exported.push(Repository { name: name.clone(), bundle, head: repository.head.clone() });

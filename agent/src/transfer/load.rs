@@ -15,9 +15,10 @@ use super::reader::Reader;
 use super::renames::Renames;
 use super::spool::Spool;
 use super::steps::{Action, Steps, Weight};
-use super::{Counted, Progress, repositories};
+use super::{Counted, Progress};
 use crate::batch::{Batch, Op, parse_path};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::git;
 use crate::json::Doc;
 use crate::objects::{Staged, Writer};
 use crate::tree::Shown;
@@ -116,7 +117,7 @@ impl Load<'_> {
                 return Err(changed(&path));
             }
         }
-        let held = repositories::list(self.store)?;
+        let held = git::repositories(self.store)?;
         for repository in &manifest.repositories {
             let bundle = self.bundle(repository)?;
             File::open(&bundle).at("read", &bundle)?;
@@ -206,7 +207,7 @@ impl Load<'_> {
         // Repositories first: git may yet refuse one, and unlike entries they can be loaded twice.
         for (number, repository) in (0..).zip(&manifest.repositories) {
             progress("repositories", number, Some(manifest.repositories.len() as u64))?;
-            repositories::load_bundle(
+            git::client::load_bundle(
                 store,
                 &repository.name,
                 &self.bundle(repository)?,

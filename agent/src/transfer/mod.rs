@@ -9,7 +9,6 @@ mod load;
 mod piece;
 mod reader;
 mod renames;
-mod repositories;
 mod spool;
 mod steps;
 

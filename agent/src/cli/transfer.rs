@@ -1,0 +1,162 @@
+//! `agent import`, `agent export` and `agent load`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::Session;
+use super::output::{self, count, plain};
+use crate::calls::{output_failed, transfer};
+use crate::error::{IoContext, Result};
+use crate::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// One document; for rows, an array of them
+    Json,
+    /// A row on each line
+    #[value(alias = "ndjson")]
+    Jsonl,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "The whole file is checked before the first write, and only what differs is written.
+
+Examples:
+  agent import /settings settings.json
+  agent import /people people.jsonl --key id
+  agent import /notes reply.json --select /data/items --entries")]
+pub(super) struct Import {
+    /// Where the data goes, such as /people
+    path: String,
+    /// A file of JSON or JSON Lines, or - for stdin
+    file: PathBuf,
+    /// Read rows, and name each by this field, or by what is at this /pointer in it
+    #[arg(long, value_name = "FIELD")]
+    key: Option<String>,
+    /// Read rows, and add each as an entry with a generated name
+    #[arg(long, conflicts_with = "key")]
+    entries: bool,
+    /// Take only what is at this pointer of the document, or of each line
+    #[arg(long, value_name = "POINTER")]
+    select: Option<String>,
+    /// Override the file's extension
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Also remove the keys that the file lacks, at every depth
+    #[arg(long)]
+    replace: bool,
+    /// Allow --replace on the root
+    #[arg(long)]
+    force: bool,
+    /// Check the file and count what would be written, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Import {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let Self { path, file, key, entries, select, format, replace, force, dry_run, json } = self;
+        let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+        // Many programs write their lines to a file that ends in .json, so that extension settles nothing.
+        let format = format.or((extension == "jsonl" || extension == "ndjson").then_some(Format::Jsonl));
+        let format = format.map(|format| match format {
+            Format::Json => ImportFormat::Json,
+            Format::Jsonl => ImportFormat::JsonLines,
+        });
+        let options = ImportOptions { key, entries, select, format, replace, allow_root: force, dry_run };
+        let has_rows = options.has_rows();
+        let name = if file == Path::new("-") { "stdin".into() } else { file.display().to_string() };
+        let mut input = session.input(&file)?;
+        let len = input.metadata().at("read", &file)?.len();
+        let call = transfer::Import { path: path.clone(), name, len, options };
+        let imported = session.stream(call, &mut input, &mut io::sink())?;
+        if json {
+            return output::json(&imported);
+        }
+        let verb = if dry_run { "Would import" } else { "Imported" };
+        let what = if has_rows { count(imported.rows, "row") } else { "a document".into() };
+        let change =
+            if imported.records == 0 { "no change".into() } else { count(imported.records, "record") };
+        output::line(format_args!("{verb} {what} into {} ({change})", plain(&path)))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "History is not exported.\n\nExample:\n  agent export ~/backup/notes")]
+pub(super) struct Export {
+    /// A directory that is new or empty
+    dir: PathBuf,
+    /// Export what is here even if more is on its way or damaged, and list what cannot be read
+    #[arg(long)]
+    allow_incomplete: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Export {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
+        let allow_incomplete = self.allow_incomplete && !session.target.require_complete;
+        let exported = session.call(transfer::Export { dir, options: ExportOptions { allow_incomplete } })?;
+        exported.skipped.iter().for_each(|why| output::warn(format_args!("left out {why}")));
+        if !exported.complete {
+            output::warn("the store is not complete here, so neither is the export; see `agent status`");
+        }
+        if self.json {
+            return output::json(&exported);
+        }
+        let what = listed(count(exported.lines, "line"), exported.files, exported.repositories);
+        output::line(format_args!("Exported {what} to {}", self.dir.display()))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Entries get new names, which are printed as OLD -> NEW. Links and owners follow them.
+
+Example:
+  agent init ~/Sync/fresh
+  agent --store fresh load ~/backup/notes"
+)]
+pub(super) struct Load {
+    /// A directory that `agent export` wrote
+    dir: PathBuf,
+    /// Load even where this store has data: the export's values win, and its entries are added again
+    #[arg(long)]
+    merge: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Load {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
+        let loaded = session.call(transfer::Load { dir, options: LoadOptions { merge: self.merge } })?;
+        if !loaded.complete {
+            output::warn(
+                "this export was made with --allow-incomplete, and may lack data; see its export.json",
+            );
+        }
+        if self.json {
+            return output::json(&loaded);
+        }
+        let mut out = output::stdout();
+        let printed = loaded
+            .renamed
+            .iter()
+            .try_for_each(|it| writeln!(out, "{} -> {}", plain(&it.from), plain(&it.to)));
+        printed.and_then(|()| out.flush()).map_err(output_failed)?;
+        let what = listed(count(loaded.records, "record"), loaded.files, loaded.repositories);
+        output::note(format_args!("loaded {what}"));
+        Ok(())
+    }
+}
+
+fn listed(tree: String, files: u64, repositories: u64) -> String {
+    format!("{tree}, {} and {}", count(files, "file"), count(repositories, "git bundle"))
+}
