@@ -1,0 +1,44 @@
+// Conflicts and repositories.
+
+import { report } from "./api.js";
+import { ago, count, el, pathLink, show, size, table } from "./dom.js";
+
+const CONFLICTS_SHOWN = 20;
+const VALUE_LETTERS = 160;
+
+/** One write: what, by which machine, and when. */
+export function revision({ op, value, machine, time }) {
+  const text = { rm: "deleted", add: "added" }[op] ?? JSON.stringify(value) ?? "no longer kept";
+  const letters = [...text.slice(0, 2 * VALUE_LETTERS)];
+  const shown = letters.slice(0, VALUE_LETTERS).join("") + (letters.length > VALUE_LETTERS ? "…" : "");
+  return [el(op === "put" ? "p.mono" : "p", shown), el("p.quiet", machine, " · ", ago(time))];
+}
+
+export async function showConflicts() {
+  const conflicts = await report("/v1/conflicts");
+  if (!conflicts.length) return show("conflicts", el("p.quiet", "None: no write has lost to a concurrent one."));
+  const hidden = conflicts.length - CONFLICTS_SHOWN;
+  const rows = conflicts.slice(0, CONFLICTS_SHOWN).map(({ path, winner, loser }) =>
+    [el("span.mono", path.startsWith("/") ? pathLink(path) : path), revision(winner), revision(loser)]);
+  show("conflicts",
+    table(["Where", "Kept", "Lost"], rows),
+    el("p.quiet", hidden > 0 && [`${count(hidden, "more conflict")}: see `, el("code", "agent conflicts"), ". "],
+      "To keep a value that lost, write it again."));
+}
+
+export async function showRepositories() {
+  const repositories = await report("/v1/repos");
+  if (!repositories.length) {
+    return show("repositories", el("p.quiet", "None yet. ", el("code", "git push leaflog::NAME main"), " creates one."));
+  }
+  const rows = repositories.map(({ name, head, refs, bytes, complete, warnings }) => {
+    const last = refs.toSorted((a, b) => Date.parse(b.time) - Date.parse(a.time))[0];
+    return [
+      [el("p.mono", name, " ", !complete && el("span.badge.wait", "pending")), warnings.map((text) => el("p.quiet", text))],
+      el("span.mono", head?.replace("refs/heads/", "")),
+      `${count(refs.length, "ref")}, ${size(bytes)}`,
+      last && [ago(last.time), ` by ${last.machine}`],
+    ];
+  });
+  show("repositories", table(["Name", "Branch", "Holds", "Last push"], rows));
+}
