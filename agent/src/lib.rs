@@ -46,7 +46,7 @@ pub use watch::{Change, Event, Subscription};
 #[cfg(feature = "service")]
 #[doc(hidden)]
 pub mod programs {
-    pub use crate::cli::main as agent;
+    pub use crate::cli::{git_remote, main as agent};
 }
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.

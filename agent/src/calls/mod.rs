@@ -6,6 +6,7 @@
 pub(crate) mod client;
 pub(crate) mod files;
 pub(crate) mod read;
+pub(crate) mod repo;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -47,6 +48,8 @@ calls![
     read::List,
     read::Refs,
     read::Watch,
+    repo::AskRepository,
+    repo::ListRepositories,
     transfer::Export,
     transfer::Import,
     transfer::Load,

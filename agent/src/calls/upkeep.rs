@@ -38,6 +38,11 @@ impl Call for GetStatus {
     type Reply = Report;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
+        // A service does this by itself.
+        if io.caller.service().is_none() {
+            let _hurry = crate::host::Hurry::begin();
+            crate::git::look_over(store).unwrap_or_else(|error| io.caller.warn(&error.to_string()));
+        }
         Report::of(store, io.caller.service())
     }
 }

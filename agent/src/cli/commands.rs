@@ -1,6 +1,6 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, files, pack, read, serve, status, stores, transfer, upkeep, write};
+use super::{Session, files, pack, read, repo, serve, status, stores, transfer, upkeep, write};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
@@ -33,6 +33,9 @@ pub(super) enum Command {
     /// Store or read files and directories, of any size
     #[command(subcommand)]
     File(files::Files),
+    /// List, verify, recompact or remove git repositories
+    #[command(subcommand)]
+    Repo(repo::Repo),
 
     /// Read a file of JSON or JSON Lines, of any size
     Import(transfer::Import),
@@ -97,6 +100,7 @@ impl Command {
             Self::Batch(command) => command.run(session),
             Self::Watch(command) => command.run(session),
             Self::File(command) => command.run(session),
+            Self::Repo(command) => command.run(session),
             Self::Import(command) => command.run(session),
             Self::Export(command) => command.run(session),
             Self::Load(command) => command.run(session),

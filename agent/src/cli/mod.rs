@@ -6,6 +6,7 @@ pub(crate) mod output;
 mod pack;
 mod progress;
 mod read;
+mod repo;
 mod serve;
 mod session;
 mod status;
@@ -18,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use self::repo::git_remote;
 pub(crate) use self::session::Session;
 use crate::error::ErrorKind;
 

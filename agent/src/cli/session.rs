@@ -74,7 +74,6 @@ impl Session {
     }
 
     /// For a program that has no options of its own.
-    #[allow(dead_code)]
     pub fn from_env(alias: Option<&str>) -> Result<Self> {
         let mut target = Target::try_parse_from(["agent"]).map_err(Error::invalid)?;
         target.store = alias.map(str::to_owned).or(target.store);

@@ -30,7 +30,7 @@ use leaflog_format::packlog::{PackId, repository_id};
 use parking_lot::Mutex;
 
 pub(crate) use self::epochs::Tidied;
-pub(crate) use self::report::{Summary, repositories, splits, verify_all};
+pub(crate) use self::report::{Split, Summary, repositories, splits, verify_all};
 pub(crate) use self::requests::{Request, serve};
 pub(crate) use self::upkeep::{check_pack, is_bookmark, look_over, tidy_all, tidy_if_due};
 use crate::Store;

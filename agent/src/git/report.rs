@@ -13,7 +13,8 @@ use super::records::{Records, repository_names};
 use super::refs::{Named, Role, assign_names};
 use crate::Store;
 use crate::error::Result;
-use crate::problem::{Problem, Reason};
+use crate::objects::Depth;
+use crate::problem::Problem;
 use crate::store::Published;
 
 #[derive(Serialize, Deserialize)]
@@ -120,38 +121,48 @@ pub(crate) fn splits(now: &Published) -> Result<Vec<Split>> {
 /// What hashing every pack of a repository found.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Inspection {
+    pub logs: u64,
     pub packs: u64,
     pub objects: u64,
     pub bytes: u64,
     pub problems: BTreeSet<Problem>,
 }
 
-/// Checks every pack and run, whether a ref needs it or not, and trusts no earlier check.
-pub(super) fn inspect(repository: Repository) -> Result<Inspection> {
-    repository.local.forget_checks(repository.name);
-    repository.local.mismatched.lock().clear();
+/// Checks every pack that is expected, whether a ref needs it or not.
+pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection> {
+    let Repository { local, name, .. } = repository;
+    if depth == Depth::Rehash {
+        local.forget_checks(name);
+        local.mismatched.lock().clear();
+    }
     let (mut packs, mut inspection) = (Packs::open(repository)?, Inspection::default());
     for (epoch, writer) in packs.records.parts(0)? {
-        for bookmark in
-            packs.records.bookmarks(epoch, writer)?.iter().filter(|bookmark| bookmark.heirs.is_empty())
-        {
+        if packs.records.survey.machines.get(&writer).is_some_and(|known| known.is_given_up()) {
+            continue;
+        }
+        let mut bookmarks = packs.records.bookmarks(epoch, writer)?;
+        bookmarks.retain(|bookmark| bookmark.heirs.is_empty());
+        inspection.logs += bookmarks.chunk_by(|a, b| a.pack.log == b.pack.log).count() as u64;
+        for bookmark in &bookmarks {
             inspection.packs += 1;
             inspection.objects += u64::from(bookmark.info.objects);
             inspection.bytes = inspection.bytes.saturating_add(bookmark.info.bytes);
-            if let Err(problem) = packs.check(bookmark).and_then(|()| packs.logs.run(bookmark)) {
-                let damaged = problem.damaged || problem.reason == Reason::Mismatched;
-                inspection.problems.insert(Problem { damaged, ..problem });
+            let lengths = packs.logs.steady(bookmark.pack.log).map(|stats| stats.map(|stat| stat.len));
+            let is_present = lengths
+                .is_some_and(|lengths| lengths.iter().zip(bookmark.ends()).all(|(&len, end)| len >= end));
+            if depth != Depth::Presence || !is_present {
+                inspection.problems.extend(packs.check(bookmark).err());
+                // Only what has been asked about in this way is remembered.
+                packs.lack(bookmark.pack)?;
             }
         }
     }
+    packs.remember()?;
     packs.report().map(|()| inspection)
 }
 
 /// [`inspect`] for every repository.
-pub(crate) fn verify_all(store: &Store) -> Result<Vec<Inspection>> {
-    store
-        .with_published(repository_names)?
-        .iter()
-        .map(|name| Repository::with(store, name, inspect))
-        .collect()
+pub(crate) fn verify_all(store: &Store, depth: Depth) -> Result<Vec<Inspection>> {
+    let names = store.with_published(repository_names)?;
+    names.iter().map(|name| Repository::with(store, name, |repository| inspect(repository, depth))).collect()
 }

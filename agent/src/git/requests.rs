@@ -15,6 +15,7 @@ use super::upkeep::tidy;
 use super::{Repository, check_name, epochs, reframe, report, update};
 use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
+use crate::objects::Depth;
 
 /// Each says what it is answered with. A request that brings a pack has its run, then its records, as input.
 #[derive(Clone, Serialize, Deserialize)]
@@ -145,7 +146,7 @@ fn answer(
             let listing = list(&mut packs, None, false)?;
             to_raw_value(&update::set_head(&packs, &listing, &name)?)
         }
-        Request::Inspect => to_raw_value(&report::inspect(repository)?),
+        Request::Inspect => to_raw_value(&report::inspect(repository, Depth::Rehash)?),
     };
     reply.map_err(Error::invalid)
 }

@@ -35,20 +35,15 @@ impl PackLogs {
     /// Whether the bytes that a bookmark describes are here and right.
     pub(super) fn check(&self, logs: &mut Logs, bookmark: &Bookmark) -> Result<(), Problem> {
         let stats = logs.steady(bookmark.pack.log);
-        if let Some((_, problem)) =
-            self.mismatched.lock().get(&bookmark.pack).filter(|(seen, _)| Some(*seen) == stats)
-        {
-            return Err(problem.clone());
+        let known =
+            self.mismatched.lock().get(&bookmark.pack).filter(|(seen, _)| Some(*seen) == stats).cloned();
+        let Some(problem) = known.map(|(_, problem)| problem).or_else(|| logs.check(bookmark).err()) else {
+            return Ok(());
+        };
+        if let (Reason::Mismatched, Some(stats)) = (problem.reason, stats) {
+            self.mismatched.lock().insert(bookmark.pack, (stats, problem.clone()));
         }
-        logs.check(bookmark).map_err(|mut problem| {
-            // Its writer knows that nothing better is on its way.
-            problem.damaged =
-                bookmark.pack.log.machine == self.folder.me() && problem.reason != Reason::Unreadable;
-            if let (Reason::Mismatched, Some(stats)) = (problem.reason, stats) {
-                self.mismatched.lock().insert(bookmark.pack, (stats, problem.clone()));
-            }
-            problem
-        })
+        Err(self.folder.judge(bookmark.pack.log.machine, problem, self.host.clock.now()))
     }
 }
 

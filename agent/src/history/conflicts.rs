@@ -10,6 +10,7 @@ use super::{Revision, archive, must_match_status, removals, revision};
 use crate::batch::parse_read_path;
 use crate::cached::keys::Space;
 use crate::error::Result;
+use crate::git;
 use crate::store::Store;
 use crate::tree::View;
 use crate::uncached::{Archive, Found};
@@ -26,12 +27,28 @@ pub struct Conflict {
     pub winner: Revision,
 }
 
+impl From<git::Split> for Conflict {
+    fn from(git::Split { repository, winner, other, .. }: git::Split) -> Self {
+        let [winner, loser] = [winner, other].map(|tip| Revision {
+            path: format!("leaflog::{repository} {}", tip.name),
+            op: "push".into(),
+            value: serde_json::value::to_raw_value(&tip.id).ok(),
+            machine: tip.machine,
+            time: tip.time.to_string(),
+            version: String::new(),
+        });
+        Conflict { path: loser.path.clone(), loser, winner }
+    }
+}
+
 impl Store {
     /// The writes at and beneath `path` that lost to a concurrent one, by path.
     ///
     /// A conflict is listed until compaction drops its loser, or until it is settled: by removing the path, by
     /// writing either of its two values again, or by any write on a machine other than the winner's. (Further
     /// new values from the winner's machine do not settle it, since that machine may still have been offline.)
+    ///
+    /// For the root, each split branch of a git repository is listed too, with a path that starts with its URL.
     pub fn conflicts(&self, path: &str) -> Result<Vec<Conflict>> {
         let path = parse_read_path(path)?;
         let mut suspects: Vec<NodePath> = self.with_published(|now| {
@@ -39,13 +56,15 @@ impl Store {
             rows.map(|row| Ok(PathRef::trusted(&row?.0[1..]).to_path())).collect()
         })?;
         suspects.retain(|suspect| path.as_ref().contains(suspect.as_ref()));
+        let splits = if path.as_ref().is_root() { self.with_published(git::splits)? } else { Vec::new() };
+        let mut conflicts = Vec::from_iter(splits.into_iter().map(Conflict::from));
         if suspects.is_empty() {
-            return Ok(Vec::new());
+            return Ok(conflicts);
         }
         suspects.sort_by(|a, b| a.keys().cmp(b.keys()));
         let now = self.published();
         let archive = archive(&now)?;
-        let (tree, mut conflicts) = (archive.tree(None), Vec::new());
+        let tree = archive.tree(None);
         let view = View::new(&tree, &now.shared.objects);
         for suspect in suspects {
             for (loser, winner) in losers(&archive, &view, suspect.as_ref())? {

@@ -27,7 +27,7 @@ use crate::uncached::{Archive, Found, Tree};
 pub struct Revision {
     /// What it wrote to.
     pub path: String,
-    /// `put`, `rm`, or `add` for the birth of an entry.
+    /// `put`, `rm`, `add` for the birth of an entry, or `push` for a git ref, which has no version.
     pub op: String,
     /// What it put there; `{}` for an object, whose keys are writes of their own. `None` for a removal, and
     /// for a large value that is no longer kept.

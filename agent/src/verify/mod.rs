@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::remembered::Remembered;
 use crate::error::Result;
 use crate::folder::Folder;
+use crate::git;
 use crate::objects::Depth;
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
@@ -37,6 +38,17 @@ pub enum Level {
     Content,
 }
 
+impl Level {
+    fn depth(self, rehash: bool) -> Depth {
+        match self {
+            Level::Integrity => Depth::Indexes,
+            Level::Presence => Depth::Presence,
+            Level::Content if rehash => Depth::Rehash,
+            Level::Content => Depth::Content,
+        }
+    }
+}
+
 /// What [`Store::verify`] found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -55,6 +67,18 @@ impl Store {
     /// Checks the folder, and has [`Store::status`] show what it finds. A file that has not changed since it
     /// last passed is not hashed again, unless `rehash`. Damage is in the report, and is not an error.
     pub fn verify(&self, level: Level, rehash: bool) -> Result<Verification> {
+        let mut found = self.verify_tree_and_objects(level, rehash)?;
+        if level >= Level::Presence {
+            for repository in git::verify_all(self, level.depth(rehash))? {
+                found.files += 2 * repository.logs;
+                found.bytes += repository.bytes;
+                found.problems.extend(repository.problems);
+            }
+        }
+        Ok(found)
+    }
+
+    fn verify_tree_and_objects(&self, level: Level, rehash: bool) -> Result<Verification> {
         let mut found = Verification::default();
         for _ in 0..ATTEMPTS {
             let now = self.published();
@@ -304,12 +328,7 @@ impl<'a> Check<'a> {
 
     /// Checks a machine's object store, and the blobs that its logs were seen to name.
     fn objects(&mut self, machine: MachineId) -> Result<()> {
-        let depth = match self.level {
-            Level::Integrity => Depth::Indexes,
-            Level::Presence => Depth::Presence,
-            Level::Content if self.rehash => Depth::Rehash,
-            Level::Content => Depth::Content,
-        };
+        let depth = self.level.depth(self.rehash);
         let blobs = std::mem::take(&mut self.blobs);
         let objects = &self.now.shared.objects;
         let health =

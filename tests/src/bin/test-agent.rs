@@ -1,5 +1,8 @@
-//! The `agent` program, built where the tests can find it.
+//! Leaflog's programs, built where the tests can find them. Its name says which of the two it is.
 
 fn main() -> std::process::ExitCode {
-    leaflog::programs::agent()
+    match std::env::args().next() {
+        Some(name) if name.ends_with("git-remote-leaflog") => leaflog::programs::git_remote(),
+        _ => leaflog::programs::agent(),
+    }
 }

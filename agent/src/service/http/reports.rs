@@ -42,6 +42,10 @@ pub(super) async fn calendar(State(app): State<App>, query: Query) -> Reply {
     report(app, query, Store::calendar).await
 }
 
+pub(super) async fn repositories(State(app): State<App>, query: Query) -> Reply {
+    report(app, query, crate::git::repositories).await
+}
+
 pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
     report(app, query, move |store| store.history(&path)).await
 }

@@ -35,6 +35,7 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/pulse", events::pulse),
         route(Method::GET, "/v1/status", reports::status),
         route(Method::GET, "/v1/calendar", reports::calendar),
+        route(Method::GET, "/v1/repos", reports::repositories),
         route(Method::GET, "/v1/wait", reports::wait),
         route(Method::GET, "/v1/history/{path}", reports::history),
         route(Method::GET, "/v1/conflicts/{path}", reports::conflicts),

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
     // Copies of this program under these names are Leaflog's programs, so all are always of one build.
     match arguments[0].rsplit('/').next() {
         Some("agent") => return leaflog::programs::agent(),
+        Some("git-remote-leaflog") => return leaflog::programs::git_remote(),
         _ => {}
     }
     let programs = tempfile::tempdir().unwrap();

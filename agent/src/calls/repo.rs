@@ -1,0 +1,39 @@
+//! The calls behind `agent repo` and `git-remote-leaflog`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Call, Io, check_complete};
+use crate::Store;
+use crate::error::Result;
+use crate::git::{self, Request, Summary};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListRepositories {
+    pub require_complete: bool,
+}
+
+impl Call for ListRepositories {
+    const NAME: &str = "repo-list";
+    type Reply = Vec<Summary>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Self::Reply> {
+        check_complete(store.is_complete(), self.require_complete, io)?;
+        git::repositories(store)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AskRepository {
+    pub name: String,
+    pub request: Request,
+}
+
+impl Call for AskRepository {
+    const NAME: &str = "repo";
+    type Reply = Box<RawValue>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Self::Reply> {
+        git::serve(store, &self.name, self.request, io.input, io.output)
+    }
+}

@@ -1,0 +1,13 @@
+//! Git repositories in the store. Every test drives the real `git`, and fails if there is none.
+#![cfg(unix)]
+
+mod commands;
+mod damage;
+mod epochs;
+mod faults;
+mod histories;
+mod pushing;
+mod rig;
+mod seeded;
+mod splits;
+mod twins;
