@@ -1,4 +1,4 @@
-//! A database that lives inside any synced folder.
+#![doc = include_str!("lib.md")]
 
 mod batch;
 mod cached;
