@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{BlobRef, NodePath};
+use leaflog_format::{BlobRef, Hash, NodePath};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -98,6 +98,11 @@ impl Batch {
     pub(crate) fn push(&mut self, op: Op) -> &mut Self {
         self.ops.push(op);
         self
+    }
+
+    /// Stands for its operations.
+    pub(crate) fn digest(&self) -> Hash {
+        Hash::of(format!("{:?}", self.ops).as_bytes())
     }
 
     /// Makes `path` equal to `value`. Of an object, only what differs is written.

@@ -169,6 +169,15 @@ impl LogCursor {
         read
     }
 
+    /// How many records at the start of `bytes`, which follow this place, match their CRCs.
+    pub fn valid_records(mut self, bytes: &[u8]) -> usize {
+        let matches = |record: &&[u8]| {
+            self.crc = continue_crc(self.crc, &record[..60]);
+            record[60..] == self.crc.to_be_bytes()
+        };
+        bytes.chunks_exact(RECORD_BYTES).take_while(matches).count()
+    }
+
     fn decode_batch(
         mut self,
         records: &mut Reader,

@@ -101,6 +101,14 @@ impl Period {
     }
 }
 
+/// The machine and the period whose directory holds a file, and the file's own name.
+pub fn place_of(file: &str) -> Option<(MachineId, Period, &str)> {
+    let mut parts = file.strip_prefix(MACHINES)?.strip_prefix('/')?.split('/');
+    let (machine, name) = (parts.next()?.parse().ok()?, parts.next_back()?);
+    let period = parts.try_fold(Period::All, |period, label| period.child(label.parse().ok()?))?;
+    Some((machine, period, name))
+}
+
 /// The hash in a merged table's file name, if that is what `name` is.
 pub fn parse_merged(name: &str) -> Option<Hash> {
     name.strip_prefix("merged-")?.strip_suffix(".idx")?.parse().ok()

@@ -23,6 +23,7 @@ pub(crate) struct Edit<'a> {
     pub(super) objects: &'a Objects,
     pub(super) me: MachineId,
     pub(super) now: Time,
+    pub merged_records: usize,
     /// Keys and values of `rows`.
     bytes: Vec<u8>,
     rows: Vec<(Range<usize>, Option<Range<usize>>)>,
@@ -42,7 +43,19 @@ impl<'a> Edit<'a> {
         now: Time,
     ) -> Self {
         let (bytes, rows, tallies, noted, earlier) = Default::default();
-        Self { cached: cached.clone(), cache, objects, me, now, bytes, rows, tallies, noted, earlier }
+        Self {
+            cached: cached.clone(),
+            cache,
+            objects,
+            me,
+            now,
+            merged_records: 0,
+            bytes,
+            rows,
+            tallies,
+            noted,
+            earlier,
+        }
     }
 
     fn keep(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {

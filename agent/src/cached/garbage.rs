@@ -3,7 +3,7 @@
 //! These notes choose what to compact and when. Whether a record may go is decided anew when it does.
 
 use leaflog_format::bytes::Reader;
-use leaflog_format::{Day, Hash, Time, Version};
+use leaflog_format::{Day, Hash, MachineId, Time, Version};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Space};
@@ -45,8 +45,8 @@ fn time(row: &[u8]) -> Result<Time> {
 }
 
 impl Cached {
-    /// Each of this machine's logs that has garbage, oldest first.
-    pub fn tallies(&self) -> Result<Vec<(Origin, Tally)>> {
+    /// Each of the logs of this machine, `me`, that has garbage, oldest first.
+    pub fn tallies(&self, me: MachineId) -> Result<Vec<(Origin, Tally)>> {
         let tally = |row: Result<(&[u8], &[u8])>| {
             let (key, tally) = row?;
             Ok((
@@ -54,7 +54,7 @@ impl Cached {
                 serde_json::from_slice(tally).map_err(bad_row)?,
             ))
         };
-        self.scan(&Space::Tally.key(&[])).map(tally).collect()
+        self.scan(&Space::Tally.key(&[&me.0])).map(tally).collect()
     }
 
     /// When this record was first seen to be garbage.

@@ -14,6 +14,7 @@ impl Edit<'_> {
     /// Merges records of one log, which show all at once.
     pub fn merge(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
         self.flush()?;
+        self.merged_records += facts.len();
         let before = self.cached.clone();
         let mut sorted: Vec<_> =
             facts.iter().map(|fact| (fact.payload.path.depth(), fact.payload.path, fact)).collect();

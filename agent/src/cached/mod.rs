@@ -8,6 +8,7 @@ mod edit;
 pub(crate) mod garbage;
 mod ingest;
 pub(crate) mod keys;
+mod notes;
 mod storage;
 mod sweep;
 
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::edit::Edit;
 use self::keys::Space;
+pub(crate) use self::notes::Answer;
 pub(crate) use self::storage::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::{Cell, Children, KeyRange, Node, Origin, Source};

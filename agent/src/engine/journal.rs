@@ -1,2 +1,173 @@
-#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct JournalCursor;
+//! The private journal of a day: a commit is durable once its frame is synced here.
+//!
+//! A frame is its body's length, a CRC that continues the last frame's, and the body. The file is kept
+//! longer than its frames with zeros, so that most syncs have no metadata to write.
+
+use std::io;
+use std::path::PathBuf;
+
+use leaflog_format::bytes::{Put, Reader};
+use leaflog_format::{Day, LogBytes, LogCursor, LogId, Malformed};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{IoContext, Result};
+use crate::host::File;
+use crate::store::Shared;
+
+const HEAD_BYTES: usize = 8;
+/// The file grows by as much as it has, within these bounds.
+const GROWTH_BYTES: (u64, u64) = (16 << 10, 1 << 20);
+
+/// A place between two frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct JournalCursor {
+    pub offset: u64,
+    crc: u32,
+}
+
+/// One batch, as it goes into its log.
+#[derive(Debug, PartialEq)]
+pub(super) struct Frame {
+    pub log: u32,
+    pub start: LogCursor,
+    pub end: LogCursor,
+    /// The highest stamp of any entry so far.
+    pub stamp: u64,
+    /// What is remembered under the batch's idempotency key; empty if it has none.
+    pub answer: Vec<u8>,
+    pub bytes: LogBytes,
+}
+
+fn crc(previous: u32, body: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(previous);
+    hasher.update(body);
+    hasher.finalize()
+}
+
+impl Frame {
+    /// Appends the frame to `to`, and moves `at` past it.
+    pub fn encode(&self, at: &mut JournalCursor, to: &mut Vec<u8>) {
+        let start = to.len();
+        to.put(&[0; HEAD_BYTES]);
+        to.put_u32(self.log);
+        self.start.write(to);
+        self.end.write(to);
+        to.put_u64(self.stamp);
+        [&self.answer, &self.bytes.records, &self.bytes.data].into_iter().for_each(|part| to.put_sized(part));
+        let (head, body) = to[start..].split_at_mut(HEAD_BYTES);
+        *at = JournalCursor { offset: at.offset + (HEAD_BYTES + body.len()) as u64, crc: crc(at.crc, body) };
+        head.copy_from_slice([body.len() as u32, at.crc].map(u32::to_be_bytes).as_flattened());
+    }
+
+    fn decode(body: &[u8]) -> Result<Self, Malformed> {
+        let mut from = Reader(body);
+        let (log, start, end) = (from.u32()?, LogCursor::read(&mut from)?, LogCursor::read(&mut from)?);
+        let (stamp, answer) = (from.u64()?, from.sized()?.to_vec());
+        let bytes = LogBytes { records: from.sized()?.to_vec(), data: from.sized()?.to_vec() };
+        from.finish().map(|()| Self { log, start, end, stamp, answer, bytes })
+    }
+}
+
+pub(super) struct Journal {
+    file: Box<dyn File>,
+    path: PathBuf,
+    len: u64,
+}
+
+impl Journal {
+    pub fn path(shared: &Shared, day: Day) -> PathBuf {
+        shared.state.join("journal").join(day.to_string())
+    }
+
+    /// Starts an empty journal whose name is durable.
+    pub fn create(shared: &Shared, day: Day) -> Result<Self> {
+        let (fs, dir) = (&shared.host.fs, shared.state.join("journal"));
+        fs.create_private_dirs(&dir).at("create", &dir)?;
+        let journal = Self::open(shared, day)?;
+        journal.file.set_len(0).and_then(|()| journal.file.sync()).at("write", &journal.path)?;
+        // An earlier process may have died between making one of these and syncing its name.
+        dir.ancestors().take(3).try_for_each(|dir| fs.sync_dir(dir).at("sync", dir))?;
+        Ok(Self { len: 0, ..journal })
+    }
+
+    pub fn open(shared: &Shared, day: Day) -> Result<Self> {
+        let path = Self::path(shared, day);
+        Self::of(shared.host.fs.open_write(&path), path)
+    }
+
+    /// Opens the journal of a day for reading, if it is still kept.
+    pub fn open_kept(shared: &Shared, day: Day) -> Result<Self> {
+        let path = Self::path(shared, day);
+        Self::of(shared.host.fs.open(&path), path)
+    }
+
+    fn of(file: io::Result<Box<dyn File>>, path: PathBuf) -> Result<Self> {
+        let (len, file) = file.and_then(|file| Ok((file.stat()?.len, file))).at("open", &path)?;
+        Ok(Self { file, path, len })
+    }
+
+    /// Makes encoded frames durable at `at`. After an error they may be there or not.
+    pub fn append(&mut self, at: JournalCursor, mut frames: Vec<u8>) -> Result<()> {
+        let end = at.offset + frames.len() as u64;
+        if end > self.len && (frames.len() as u64) < GROWTH_BYTES.0 {
+            frames.resize(frames.len() + self.len.clamp(GROWTH_BYTES.0, GROWTH_BYTES.1) as usize, 0);
+        }
+        if let Err(error) = self.file.write_at(&frames, at.offset).and_then(|()| self.file.sync()) {
+            // The caller is told that the batch failed, so try to keep it from showing after a restart.
+            let _ = self.file.write_at(&[0; HEAD_BYTES], at.offset).and_then(|()| self.file.sync());
+            return Err(error).at("write", &self.path);
+        }
+        self.len = self.len.max(at.offset + frames.len() as u64);
+        Ok(())
+    }
+
+    /// The length and CRC of the body of the frame at `offset`, if one can be there.
+    fn head(&self, offset: u64) -> Result<Option<(usize, u32)>> {
+        let head = self.file.read_vec(offset, HEAD_BYTES).at("read", &self.path)?;
+        let mut from = Reader(&head);
+        let head = from.u32().and_then(|len| Ok((len as usize, from.u32()?))).ok();
+        Ok(head.filter(|&(len, _)| len > 0 && offset + (HEAD_BYTES + len) as u64 <= self.len))
+    }
+
+    fn body(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.file.read_vec(offset + HEAD_BYTES as u64, len).at("read", &self.path)
+    }
+
+    /// The frame at `at`, unless the journal ends there. Moves past it.
+    pub fn next(&self, at: &mut JournalCursor) -> Result<Option<Frame>> {
+        let Some((len, stated)) = self.head(at.offset)? else { return Ok(None) };
+        let body = self.body(at.offset, len)?;
+        let frame = Frame::decode(&body).ok().filter(|_| crc(at.crc, &body) == stated);
+        Ok(frame
+            .inspect(|_| *at = JournalCursor { offset: at.offset + (HEAD_BYTES + len) as u64, crc: stated }))
+    }
+
+    /// Makes durable what a process wrote between two places and then died. It is written again first: a sync
+    /// that has failed once leaves pages that a second one skips.
+    pub fn secure(&self, from: JournalCursor, to: JournalCursor) -> Result<()> {
+        let rewrite = |offset: u64| {
+            let bytes = self.file.read_vec(offset, GROWTH_BYTES.1.min(to.offset - offset) as usize)?;
+            self.file.write_at(&bytes, offset)
+        };
+        let rewritten = (from.offset..to.offset).step_by(GROWTH_BYTES.1 as usize).try_for_each(rewrite);
+        rewritten.and_then(|()| self.file.sync()).at("write", &self.path)
+    }
+
+    /// The bytes of a log up to `end`, if the frames from the offset `first_frame` on hold them whole.
+    pub fn log(&self, log: &LogId, first_frame: u64, end: LogCursor) -> Result<Option<LogBytes>> {
+        let (mut offset, mut bytes, mut records) = (first_frame, LogBytes::default(), 0);
+        while records < end.records
+            && let Some((len, _)) = self.head(offset)?
+        {
+            if self.body(offset, 4)? == log.number.to_be_bytes() {
+                let Ok(frame) = Frame::decode(&self.body(offset, len)?) else { break };
+                bytes.records.extend(frame.bytes.records);
+                bytes.data.extend(frame.bytes.data);
+                records = frame.end.records;
+            }
+            offset += (HEAD_BYTES + len) as u64;
+        }
+        let mut reached = LogCursor::start(log);
+        Ok((reached.decode_batches(&bytes).stopped.is_none() && reached == end).then_some(bytes))
+    }
+}

@@ -1,128 +1,254 @@
-//! The engine.
-#![allow(unused_variables)]
+//! The engine: everything that changes this machine's files or its cache. It is synchronous, has no thread
+//! of its own, and touches only the [`Host`](crate::host::Host) that it is given.
+//!
+//! Bytes move one way: journal or kept file, then the state, then the folder. So whatever the folder shows
+//! of this machine can be published again, and whatever else it shows under this id is a twin's.
 
+mod announce;
+mod commit;
+mod compact;
+mod index;
+mod join;
 mod journal;
+mod kept;
+mod maintain;
+mod mend;
+mod open_days;
+mod own_logs;
+mod pass;
 mod progress;
+mod publish;
+mod rewrite;
+mod seal;
+mod sealed_days;
+mod space;
+mod state;
+mod take;
+mod twin;
+mod wants;
 
-use leaflog_format::{Day, MachineId, Position};
-use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use leaflog_cache::Cache;
+use leaflog_format::{MachineId, Time};
+
+pub use self::compact::Compaction;
+pub(crate) use self::compact::{Effort, compact};
+pub(crate) use self::join::{join, joined_as};
+use self::journal::Journal;
+pub(crate) use self::own_logs::FULL_LOG_BYTES;
+pub(crate) use self::pass::Pass;
+use self::progress::Progress;
 pub(crate) use self::progress::{Known, Retirement, Survey};
-use crate::batch::{Batch, Committed};
-use crate::error::{Error, Result};
-use crate::problem::Problem;
-use crate::store::{Joined, Published, Setup, Shared, Space, Store};
+pub(crate) use self::space::space;
+pub(crate) use self::state::Written;
+use self::state::{Durability, State};
+pub(crate) use self::wants::check_wants;
+use crate::cached::keys::Space;
+use crate::cached::{Cached, Edit};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::Lock;
+use crate::store::{Published, Setup, Shared};
 
-pub(crate) const FULL_LOG_BYTES: u64 = 1 << 20;
+/// After merging so many records, the cache's mapped pages are let go, so that long work does not add them up.
+const RECORDS_PER_MAPPING: usize = 1 << 16;
 
-/// What a compaction did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Compaction {
-    /// Live records that were copied into the open day.
-    pub records_copied: u64,
-    /// Records of garbage that were left out of new revisions.
-    pub records_dropped: u64,
-    /// Logs that have a new revision.
-    pub logs_rewritten: u64,
-    /// Replaced files that were deleted from the folder.
-    pub files_deleted: u64,
-    /// Their length.
-    pub bytes_freed: u64,
-    /// What is left, and what holds it.
-    pub space: Space,
+pub(crate) struct Engine {
+    setup: Setup,
+    shared: Arc<Shared>,
+
+    state: State,
+    durability: Durability,
+    /// Whether the journal has frames that the saved state does not count.
+    state_is_behind: bool,
+    /// The open day's, once this process has needed it.
+    journal: Option<Journal>,
+    logs: own_logs::Appending,
+    /// Why the folder lacks something that this machine has written.
+    queued: Option<String>,
+    twin: Option<twin::Sign>,
+
+    cache: Cache,
+    cached: Cached,
+    /// Goes with `cached`, and is saved in it at each checkpoint.
+    progress: Progress,
+    /// Whether either has changed since the last checkpoint.
+    cache_is_behind: bool,
+    merged_records: usize,
+    rebuilds: u64,
+
+    survey: Arc<Survey>,
+    /// Whether this process has looked at every machine, and whether the folder was there at the last look.
+    surveyed: bool,
+    present: bool,
+    /// What was wrong at the last check of the bytes that records name.
+    want_problems: BTreeMap<MachineId, wants::Problems>,
+    schedule: maintain::Schedule,
+    _lock: Lock,
 }
 
-pub(crate) struct Engine;
-pub(crate) struct Pass {
-    pub news: bool,
-    pub unfinished: bool,
-}
-pub(crate) enum Effort {
-    Due,
-    Asked,
-    All,
-}
-/// How far this machine's own files go.
-pub(crate) struct Written {
-    pub day: Option<Day>,
-    pub queued: Option<String>,
-}
-impl Written {
-    /// Its root, and each log of its open day.
-    pub fn position(&self) -> Position {
-        Position::default()
-    }
-    pub fn last_write(&self) -> Position {
-        Position::default()
-    }
-    pub fn author(&self, shared: &Shared) -> crate::tree::Author {
-        unreachable!()
-    }
-}
-fn no<T>() -> Result<T> {
-    Err(Error::refused("the engine is not built yet"))
-}
-pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result<Joined> {
-    no()
-}
-pub(crate) fn joined_as(setup: &Setup) -> Result<Option<MachineId>> {
-    no()
-}
-pub(crate) fn space(now: &Published) -> Result<Space> {
-    no()
-}
-pub(crate) fn check_wants(now: &Published) -> Result<Option<()>> {
-    no()
-}
-pub(crate) fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
-    no()
-}
 impl Engine {
     pub fn open(setup: Setup) -> Result<Self> {
-        no()
+        let not_joined = || {
+            Error::refused(format_args!(
+                "this machine has not joined {}; run `agent init`",
+                setup.folder.display()
+            ))
+        };
+        setup.host.fs.stat(&setup.state).map_err(|_| not_joined())?;
+        let lock = join::lock(&setup)?;
+        let state = State::load(&*setup.host.fs, &setup.state)?.ok_or_else(not_joined)?;
+        Self::start(setup, state, lock)
     }
-    pub fn published(&self) -> Published {
-        unreachable!()
+
+    fn start(setup: Setup, state: State, lock: Lock) -> Result<Self> {
+        let shared = Arc::new(Shared::new(&setup, state.machine.id));
+        let (cache, cached) = shared.cache_dir().open(setup.settings.cache)?;
+        let mut engine = Self {
+            progress: Progress::new(state.machine.id),
+            setup,
+            shared,
+            state,
+            durability: Durability::Read,
+            state_is_behind: false,
+            journal: None,
+            logs: Default::default(),
+            queued: None,
+            twin: None,
+            cache,
+            cached,
+            cache_is_behind: false,
+            merged_records: 0,
+            rebuilds: 0,
+            survey: Arc::default(),
+            surveyed: false,
+            present: true,
+            want_problems: BTreeMap::new(),
+            schedule: Default::default(),
+            _lock: lock,
+        };
+        engine.clear_scratch();
+        engine.recover_journal()?;
+        engine.check_whereabouts()?;
+        match engine.load_cache() {
+            Err(error) if error.kind() == ErrorKind::Cache => engine.empty_cache()?,
+            loaded => loaded?,
+        }
+        Ok(engine)
     }
-    pub fn rebuilds(&self) -> u64 {
-        0
+
+    fn load_cache(&mut self) -> Result<()> {
+        match self.cached.json::<Progress>(&Space::Progress.key(&[]))? {
+            Some(progress) if progress.me == self.me() => self.progress = progress,
+            Some(progress) if Some(progress.me) == self.state.machine.predecessor => {
+                self.progress = progress.for_successor(self.me())
+            }
+            _ => return self.empty_cache(),
+        }
+        self.replay_journal()?;
+        self.make_survey()
     }
+
+    fn empty_cache(&mut self) -> Result<()> {
+        (self.cached, self.progress) = (Cached(self.cache.empty()), Progress::new(self.me()));
+        (self.surveyed, self.rebuilds) = (false, self.rebuilds + 1);
+        self.want_problems.clear();
+        self.replay_journal()?;
+        self.make_survey()
+    }
+
+    /// Drops a damaged cache, and reads everything again.
     pub fn rebuild_cache(&mut self) -> Result<()> {
-        no()
+        tracing::warn!("the cache is damaged, and is being rebuilt from the folder");
+        self.empty_cache()?;
+        self.cache_is_behind = true;
+        while self.pass()?.unfinished {}
+        Ok(())
     }
-    pub fn commit(&mut self, group: &[Batch]) -> Result<Vec<Result<Committed>>> {
-        no()
+
+    pub fn rebuilds(&self) -> u64 {
+        self.rebuilds
     }
-    pub fn rename(&mut self, name: &str) -> Result<()> {
-        no()
+
+    fn me(&self) -> MachineId {
+        self.state.machine.id
     }
-    pub fn pass(&mut self) -> Result<Pass> {
-        no()
+
+    fn now(&self) -> Time {
+        self.setup.host.clock.now()
     }
-    pub fn settle_wants(&mut self, checked: &()) -> Result<bool> {
-        no()
+
+    fn known(&mut self, machine: MachineId) -> &mut Known {
+        self.progress.machines.entry(machine).or_default()
     }
-    pub fn scrub(&mut self) -> Result<bool> {
-        no()
+
+    fn written(&self) -> Written {
+        self.state.written(self.queued.clone())
     }
-    pub fn announce(&mut self, receipts: bool) -> Result<()> {
-        no()
+
+    pub fn published(&self) -> Published {
+        Published {
+            shared: self.shared.clone(),
+            cached: self.cached.clone(),
+            survey: self.survey.clone(),
+            written: self.written(),
+        }
     }
-    pub fn let_go(&mut self) -> Result<()> {
-        no()
+
+    /// The cache as `change` leaves `base`.
+    fn edited(&mut self, base: &Cached, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Cached> {
+        let (me, now) = (self.me(), self.now());
+        let mut edit = Edit::new(&mut self.cache, base, &self.shared.objects, me, now);
+        change(&mut edit)?;
+        self.merged_records += edit.merged_records;
+        let mut cached = edit.finish()?;
+        if self.merged_records >= RECORDS_PER_MAPPING {
+            self.merged_records = 0;
+            self.cache.release(&mut cached.0)?;
+        }
+        Ok(cached)
     }
-    pub fn maintain(&mut self) -> Result<Duration> {
-        no()
+
+    /// Changes the cache, or after an error leaves it as it was.
+    fn edit(&mut self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<()> {
+        self.cached = self.edited(&self.cached.clone(), change)?;
+        (self.cache_is_behind, self.schedule.edits) = (true, self.schedule.edits + 1);
+        Ok(())
     }
-    pub fn take_compaction_turn(&mut self) -> bool {
-        false
+
+    /// Lets go of the cache's mapped pages, for long work that only reads.
+    fn release_pages(&mut self) -> Result<()> {
+        Ok(self.cache.release(&mut self.cached.0)?)
     }
-    pub fn seal(&mut self) -> Result<Option<Day>> {
-        no()
+
+    /// Makes the cache durable, with the progress that it stands for.
+    fn checkpoint(&mut self) -> Result<()> {
+        if self.cache_is_behind {
+            let (mut cached, progress) =
+                (self.cached.clone(), serde_json::to_vec(&self.progress).expect("plain data is always JSON"));
+            cached.0.apply(&[(&Space::Progress.key(&[]), Some(&progress))]);
+            self.cache.checkpoint(&mut cached.0)?;
+            (self.cached, self.cache_is_behind) = (cached, false);
+        }
+        Ok(())
     }
-    pub fn distrust(&mut self, problems: &[Problem]) -> Result<()> {
-        no()
+}
+
+impl Drop for Engine {
+    /// Nothing here is needed for safety: the next start does whatever fails.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        if self.twin.is_none() && self.has_news(false) {
+            let _ = self.announce(false);
+        }
+        if self.state_is_behind {
+            let _ = self.save_state(|_| ());
+        }
+        if self.checkpoint().is_err_and(|error| error.kind() == ErrorKind::Cache) {
+            self.shared.cache_dir().mark_damaged();
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use leaflog_format::index::{FileId, LogEntry};
+use leaflog_format::index::{FileId, LogEntry, Root};
 use leaflog_format::{Day, Hash, Head, LogCursor, LogPart, MachineId, NodePath, Position, Time};
 use serde::{Deserialize, Serialize};
 
@@ -20,15 +20,25 @@ use crate::tree::{Shown, View};
 /// Nothing is held back for a peer for longer than this.
 const PATIENCE: Duration = Duration::from_secs(30 * 86_400);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// The machine whose cache this is.
     pub me: MachineId,
     pub machines: BTreeMap<MachineId, Known>,
     /// How much of the open day's journal is in the cache.
     pub journal: Option<(Day, JournalCursor)>,
-    /// This machine's own files that are wrong, and that it cannot publish again.
-    pub damage: Vec<Problem>,
+}
+
+impl Progress {
+    pub fn new(me: MachineId) -> Self {
+        Self { me, machines: BTreeMap::new(), journal: None }
+    }
+
+    /// The same, for a machine that has taken a new id. Its old files are now read as another's.
+    pub fn for_successor(mut self, me: MachineId) -> Self {
+        self.machines.entry(self.me).or_default().prints = Default::default();
+        Self { me, journal: None, ..self }
+    }
 }
 
 /// What is known of one machine.
@@ -81,7 +91,43 @@ pub(crate) struct KnownRoot {
     pub days: u32,
 }
 
+impl KnownRoot {
+    pub(super) fn of(root: &Root, file: FileId) -> Self {
+        let (position, days) = (root.position(file), root.years.as_part(file).days);
+        Self { file, position, horizon: root.horizon, evidence: root.evidence.clone(), days }
+    }
+}
+
 impl Known {
+    /// Keeps a head unless a newer one has been seen.
+    pub(super) fn offer_head(&mut self, head: Head) {
+        self.latest_time = self.latest_time.max(head.time);
+        self.forked |= self.head.as_ref().is_some_and(|old| old.counter == head.counter && *old != head);
+        self.head = self.head.take().filter(|old| old.counter > head.counter).or(Some(head));
+    }
+
+    /// Keeps a root unless a newer one has been seen.
+    pub(super) fn offer_root(&mut self, root: KnownRoot) {
+        let sequence = root.position.root;
+        self.forked |=
+            self.root.as_ref().is_some_and(|old| old.position.root == sequence && old.file != root.file);
+        self.root = self.root.take().filter(|old| old.position.root > sequence).or(Some(root));
+    }
+
+    /// Whether its `machine.json` has come, and names a format that this code reads.
+    pub(super) fn is_readable(&self) -> bool {
+        self.prints[0].is_some() && !self.unsupported
+    }
+
+    /// The positions in its head and its root.
+    pub(super) fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
+        let (receipts, evidence) = (
+            self.head.iter().flat_map(|head| &head.verified),
+            self.root.iter().flat_map(|root| &root.evidence),
+        );
+        receipts.chain(evidence).map(|(&machine, position)| (machine, position))
+    }
+
     pub fn name(&self, id: MachineId) -> String {
         self.head.as_ref().map_or_else(|| id.to_string(), |head| head.name.clone())
     }
@@ -149,6 +195,8 @@ impl Retirement {
 #[derive(Default)]
 pub(crate) struct Survey {
     pub machines: BTreeMap<MachineId, Known>,
+    /// Whether the folder was there, and every machine has been looked at.
+    pub surveyed: bool,
     pub complete: bool,
     /// This machine's name, and its computer.
     pub name: String,
@@ -163,6 +211,17 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
+    /// All that has been read of each machine but `me`.
+    pub(super) fn evidence(&self, me: MachineId) -> BTreeMap<MachineId, Position> {
+        let seen = self.machines.iter().filter(|(id, _)| **id != me).map(|(&id, known)| (id, known.seen()));
+        seen.filter(|(_, seen)| *seen != Position::default()).collect()
+    }
+
+    /// What a checkpoint would save of it.
+    pub(super) fn saved_form(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.machines).expect("plain data is always JSON")
+    }
+
     /// Whether the cache holds every announced record of a machine.
     pub fn has_all_of(&self, machine: MachineId) -> bool {
         self.machines.get(&machine).is_some_and(|known| known.has_records)
@@ -176,7 +235,7 @@ impl Survey {
                 && !known.receipt_for(writer).covers(position)
         };
         // Before the first pass it is not known who the others are.
-        age < PATIENCE && (!self.has_all_of(writer) || self.machines.iter().any(lacks_it))
+        age < PATIENCE && (!self.surveyed || self.machines.iter().any(lacks_it))
     }
 }
 
@@ -191,6 +250,8 @@ pub(crate) struct TakenDay {
     pub births: u32,
     /// Whether any revision has ever been taken whole, so that the copies in it are in the cache.
     pub in_effect: bool,
+    /// Whether two histories of it have been seen.
+    pub forked: bool,
     pub logs: BTreeMap<u32, TakenLog>,
 }
 

@@ -78,7 +78,7 @@ impl Published {
             return Err(Error::new(ErrorKind::Pending, format_args!("{why}; see `agent status`")));
         }
         self.cached
-            .scan(&Space::Blob.key(&[]))
+            .scan(&Space::Blob.key(&[&self.shared.folder.me().0]))
             .try_for_each(|row| visit(&Kind::Large.blob(row?.1).ok_or_else(|| bad_row(()))?))
     }
 }

@@ -36,7 +36,7 @@ impl Store {
             self.catch_up()?;
         }
         let upkeep = hooks::before_announcing(self);
-        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go())).and(upkeep)
+        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go())).map(drop).and(upkeep)
     }
 
     /// Announces this machine's writes now, and not at the next [`Store::maintain`] or when the store closes.

@@ -1,0 +1,127 @@
+//! Notes beside the tree: hashes of files, bytes that are wanted or kept, and answers to repeated requests.
+
+use std::time::Duration;
+
+use leaflog_format::bytes::{Put, Reader};
+use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef, Time};
+use serde::{Deserialize, Serialize};
+
+use super::keys::{self, Space};
+use super::{Cached, Edit, bad_row, decode_node, encode_node};
+use crate::batch::Committed;
+use crate::error::Result;
+use crate::tree::{Cell, Node, Origin};
+
+const ANSWER_LIFE: Duration = Duration::from_secs(86_400);
+
+/// What a batch with an idempotency key was told.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Answer {
+    /// The hashes of the key, and of the operations.
+    pub key: Hash,
+    pub ops: Hash,
+    pub given: Time,
+    pub committed: Committed,
+}
+
+impl Answer {
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("plain data is always JSON")
+    }
+
+    fn decode(row: &[u8]) -> Result<Self> {
+        serde_json::from_slice(row).map_err(bad_row)
+    }
+
+    fn has_expired(&self, now: Time) -> bool {
+        now.since(self.given) > ANSWER_LIFE
+    }
+}
+
+/// Another machine's record whose bytes outside the logs are not verified yet.
+pub(crate) struct Want<'a> {
+    pub key: &'a [u8],
+    /// Its number in its log.
+    pub number: u32,
+    pub path: PathRef<'a>,
+    pub record: Cell<'a>,
+}
+
+impl Cached {
+    /// The print of the version of a file that was last hashed, and its hash.
+    pub fn hashed(&self, name: &str) -> Result<Option<(u64, Hash)>> {
+        let read =
+            |mut from: Reader| from.u64().and_then(|print| Ok((print, Hash(from.array()?)))).map_err(bad_row);
+        self.get(&Space::Hashed.key(&[name.as_bytes()]))?.map(Reader).map(read).transpose()
+    }
+
+    /// The wants of one machine or of all, oldest first.
+    pub fn wants(&self, machine: Option<MachineId>) -> impl Iterator<Item = Result<Want<'_>>> {
+        self.scan(&Space::Want.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)])).map(|row| {
+            let (key, row) = row?;
+            let (mut from, number) =
+                (Reader(row), keys::origin(key).and_then(|(_, rest)| Reader(rest).u32().ok()));
+            let path = PathRef::trusted(from.sized().map_err(bad_row)?);
+            let (number, record) = number.zip(decode_node(from.0)?.content).ok_or_else(|| bad_row(()))?;
+            Ok(Want { key, number, path, record })
+        })
+    }
+
+    pub fn answer(&self, key: Hash, now: Time) -> Result<Option<Answer>> {
+        let answer = self.get(&Space::Answer.key(&[&key.0]))?.map(Answer::decode).transpose()?;
+        Ok(answer.filter(|answer| !answer.has_expired(now)))
+    }
+
+    fn expired_answers(&self, now: Time) -> impl Iterator<Item = Result<&[u8]>> {
+        let expired = move |row: Result<(_, &[u8])>| {
+            row.and_then(|(key, row)| Ok(Answer::decode(row)?.has_expired(now).then_some(key)))
+        };
+        self.scan(&Space::Answer.key(&[])).filter_map(move |row| expired(row).transpose())
+    }
+
+    pub fn has_expired_answers(&self, now: Time) -> Result<bool> {
+        Ok(self.expired_answers(now).next().transpose()?.is_some())
+    }
+}
+
+impl Edit<'_> {
+    pub fn set_hashed(&mut self, name: &str, print: u64, hash: Hash) {
+        self.set(&Space::Hashed.key(&[name.as_bytes()]), &[&print.to_be_bytes()[..], &hash.0].concat());
+    }
+
+    pub fn forget_hashed(&mut self, name: &str) {
+        self.delete(&Space::Hashed.key(&[name.as_bytes()]));
+    }
+
+    /// Notes that the record with this number in its log names bytes that have to be verified.
+    pub fn want(&mut self, origin: Origin, number: u32, fact: &Fact) {
+        let (mut row, cell) = (Vec::new(), Cell::of(fact, origin));
+        if cell.kind != leaflog_format::Kind::Clear {
+            row.put_sized(fact.payload.path.bytes());
+            encode_node(&Node { content: Some(cell), clear: None }, &mut row);
+            self.set(&Space::Want.of_log(origin, &number.to_be_bytes()), &row);
+        }
+    }
+
+    /// Notes the content, if any, that a record of this machine keeps in its object store.
+    pub fn note_blob(&mut self, origin: Origin, fact: &Fact) {
+        if fact.record.kind.blob(fact.payload.value).is_some() {
+            self.set(&Space::Blob.of_log(origin, &fact.record.hash.0), fact.payload.value);
+        }
+    }
+
+    /// Takes in a batch that this machine commits, with its encoded [`Answer`] if it has one.
+    pub fn take_own(&mut self, origin: Origin, facts: &Facts, answer: &[u8]) -> Result<()> {
+        let facts: Vec<_> = facts.iter().collect();
+        self.merge(origin, &facts)?;
+        facts.iter().for_each(|fact| self.note_blob(origin, fact));
+        if !answer.is_empty() {
+            self.set(&Space::Answer.key(&[&Answer::decode(answer)?.key.0]), answer);
+        }
+        Ok(())
+    }
+
+    pub fn forget_expired_answers(&mut self) -> Result<()> {
+        self.cached.clone().expired_answers(self.now).try_for_each(|key| key.map(|key| self.delete(key)))
+    }
+}

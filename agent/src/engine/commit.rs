@@ -1,0 +1,203 @@
+//! Committing: plan against the cache, sync the journal, then show the records and append them to the folder.
+
+use leaflog_format::{Day, Facts, Hash, LogCursor, LogId, Time};
+
+use super::Engine;
+use super::journal::{Frame, Journal, JournalCursor};
+use super::own_logs::choose_log;
+use super::state::{OpenDay, OpenLog, next_day};
+use crate::batch::{Batch, Committed};
+use crate::cached::{Answer, Cached};
+use crate::error::{Error, ErrorKind, Result};
+use crate::objects::Stored;
+use crate::tree::{Author, plan};
+
+/// Batches that have applied in memory, and are not yet durable.
+struct Draft {
+    cached: Cached,
+    open: OpenDay,
+    stamp: u64,
+    now: Time,
+    frames: Vec<Frame>,
+    encoded: Vec<u8>,
+    /// Keeps their large values from being collected until their records are in the cache.
+    stored: Vec<Stored>,
+}
+
+impl OpenDay {
+    /// Counts a frame that starts at this offset of the journal.
+    fn count(&mut self, frame: &Frame, offset: u64, now: Time) {
+        match self.logs.get_mut((frame.log as usize).wrapping_sub(1)) {
+            Some(log) => log.end = frame.end,
+            None => {
+                self.logs.push(OpenLog { end: frame.end, first_frame: offset, print: None, turn: (now, now) })
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Commits batches with one sync. Each has its own answer, unless all fail together.
+    pub fn commit(&mut self, group: &[Batch]) -> Result<Vec<Result<Committed>>> {
+        let mut draft = self.draft()?;
+        let mut answers = Vec::with_capacity(group.len());
+        for batch in group {
+            match self.apply(&mut draft, batch) {
+                Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
+                answer => answers.push(answer),
+            }
+        }
+        self.make_durable(draft)?;
+        answers.iter_mut().flatten().for_each(|answer| answer.queued.clone_from(&self.queued));
+        Ok(answers)
+    }
+
+    /// Logs records that already have their versions, as one batch.
+    pub(super) fn commit_copies(&mut self, facts: &Facts) -> Result<()> {
+        let mut draft = self.draft()?;
+        self.add_frame(&mut draft, facts, None)?;
+        self.make_durable(draft)
+    }
+
+    fn draft(&mut self) -> Result<Draft> {
+        self.prepare_to_write()?;
+        let now = self.now();
+        let open = match &self.state.open {
+            Some(open) => open.clone(),
+            None => {
+                let day = next_day(&self.state.sealed, now)
+                    .ok_or_else(|| Error::refused("no day is left after the year 9999"))?;
+                OpenDay { day, begun: now.day(), journal: JournalCursor::default(), logs: Vec::new() }
+            }
+        };
+        let (frames, encoded, stored) = Default::default();
+        Ok(Draft { cached: self.cached.clone(), open, stamp: self.state.stamp, now, frames, encoded, stored })
+    }
+
+    fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {
+        let question = batch.idempotency_key.as_ref().map(|key| (Hash::of(key.as_bytes()), batch.digest()));
+        if let Some((key, ops)) = question
+            && let Some(earlier) = draft.cached.answer(key, draft.now)?
+        {
+            let misused = || {
+                Error::invalid("that idempotency key was used for another request; use a new key for each")
+            };
+            return if earlier.ops == ops { Ok(earlier.committed) } else { Err(misused()) };
+        }
+        let author = Author { machine: self.me(), day: draft.open.day, now: draft.now, stamp: draft.stamp };
+        let plan = plan(&draft.cached, &self.shared.objects, batch, author)?;
+        let facts = plan.finish(&mut draft.stored)?;
+        let version = facts.iter().next().map(|fact| fact.record.version.to_string());
+        let added = plan.added.iter().map(ToString::to_string).collect();
+        let (committed, stamp) =
+            (Committed { version, records: facts.len(), added, queued: None }, plan.author.stamp);
+        drop(plan);
+        draft.stamp = stamp;
+        let answer =
+            question.map(|(key, ops)| Answer { key, ops, given: draft.now, committed: committed.clone() });
+        self.add_frame(draft, &facts, answer).map(|()| committed)
+    }
+
+    fn add_frame(&mut self, draft: &mut Draft, facts: &Facts, answer: Option<Answer>) -> Result<()> {
+        if facts.is_empty() {
+            return Ok(());
+        }
+        let (number, turn) = choose_log(&draft.open.logs, facts, self.setup.settings.log_bytes, draft.now)?;
+        let log = LogId::first(self.me(), draft.open.day, number);
+        let start =
+            draft.open.logs.get(number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
+        let (mut end, answer) = (start, answer.map(|answer| answer.encode()).unwrap_or_default());
+        let bytes = end.encode_batch(facts);
+        draft.cached = self.edited(&draft.cached, |edit| edit.take_own(log.into(), facts, &answer))?;
+
+        let frame = Frame { log: number, start, end, stamp: draft.stamp, answer, bytes };
+        draft.open.count(&frame, draft.open.journal.offset, draft.now);
+        draft.open.logs[number as usize - 1].turn = (turn, draft.now);
+        frame.encode(&mut draft.open.journal, &mut draft.encoded);
+        draft.frames.push(frame);
+        Ok(())
+    }
+
+    fn make_durable(&mut self, draft: Draft) -> Result<()> {
+        let Draft { cached, mut open, stamp, frames, encoded, stored, .. } = draft;
+        if frames.is_empty() {
+            return Ok(());
+        }
+        self.secure_state()?;
+        if self.state.open.is_none() {
+            self.open_day(open.day, open.begun)?;
+        }
+        let before = self.state.open.as_ref().expect("a day is open");
+        // Saving the state may have found that a log's bytes are not durable.
+        open.logs.iter_mut().zip(&before.logs).for_each(|(log, was)| log.print = was.print);
+        let at = before.journal;
+        self.journal(open.day)?.append(at, encoded)?;
+
+        let (me, day) = (self.me(), open.day);
+        self.progress.journal = Some((day, open.journal));
+        self.known(me).open.entry(day).or_default().extend(frames.iter().map(|frame| (frame.log, frame.end)));
+        (self.state.open, self.state.stamp, self.cached) = (Some(open), stamp, cached);
+        (self.state_is_behind, self.cache_is_behind) = (true, true);
+        self.schedule.last_commit = Some(self.setup.host.clock.elapsed());
+        self.append_to_folder(frames);
+        self.logs.hold(stored);
+        Ok(())
+    }
+
+    /// The state names the day before its journal has a frame, so that recovery knows where to look.
+    fn open_day(&mut self, day: Day, begun: Day) -> Result<()> {
+        let journal = Journal::create(&self.shared, day)?;
+        self.save_state(|state| {
+            state.open = Some(OpenDay { day, begun, journal: JournalCursor::default(), logs: Vec::new() });
+            state.last_write = state.sealed.clone();
+        })?;
+        self.journal = Some(journal);
+        Ok(())
+    }
+
+    pub(super) fn journal(&mut self, day: Day) -> Result<&mut Journal> {
+        match &mut self.journal {
+            Some(journal) => Ok(journal),
+            none => Ok(none.insert(Journal::open(&self.shared, day)?)),
+        }
+    }
+
+    /// Counts the frames that were synced after the state was last saved.
+    pub(super) fn recover_journal(&mut self) -> Result<()> {
+        let Some(mut open) = self.state.open.clone() else { return Ok(()) };
+        let (saved, now, mut stamp) = (open.journal, self.now(), self.state.stamp);
+        let (journal, mut offset) = (self.journal(open.day)?, saved.offset);
+        while let Some(frame) = journal.next(&mut open.journal)? {
+            open.count(&frame, std::mem::replace(&mut offset, open.journal.offset), now);
+            open.logs
+                .get_mut((frame.log as usize).wrapping_sub(1))
+                .into_iter()
+                .for_each(|log| log.print = None);
+            stamp = frame.stamp;
+        }
+        if open.journal != saved {
+            journal.secure(saved, open.journal)?;
+            (self.state.open, self.state.stamp, self.state_is_behind) = (Some(open), stamp, true);
+        }
+        Ok(())
+    }
+
+    /// Takes into the cache the frames that it lacks, one by one as they were committed.
+    /// If the journal is damaged, a pass reads the rest from the folder.
+    pub(super) fn replay_journal(&mut self) -> Result<()> {
+        let Some((day, end)) = self.state.open.as_ref().map(|open| (open.day, open.journal)) else {
+            return Ok(());
+        };
+        let mut at = self.progress.journal.filter(|(of, _)| *of == day).map(|(_, at)| at).unwrap_or_default();
+        while at.offset < end.offset
+            && let Some(mut frame) = self.journal(day)?.next(&mut at)?
+        {
+            let (log, read) =
+                (LogId::first(self.me(), day, frame.log), frame.start.decode_batches(&frame.bytes));
+            self.edit(|edit| edit.take_own(log.into(), &read.facts, &frame.answer))?;
+            self.known(log.machine).open.entry(day).or_default().insert(frame.log, frame.start);
+            self.progress.journal = Some((day, at));
+        }
+        Ok(())
+    }
+}

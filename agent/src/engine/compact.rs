@@ -1,0 +1,202 @@
+//! Compaction: choose logs by their garbage, copy what is live, and once the copies are sealed, rewrite them.
+//!
+//! Reading and indexing run outside the engine's lock, on a state that may be a moment old. That is safe
+//! because garbage stays garbage, and copying a record that has just died only wastes a little space.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use leaflog_format::index::{DayIndex, LogEntry};
+use leaflog_format::{Day, Facts, LogRead, Time};
+use serde::{Deserialize, Serialize};
+
+use super::rewrite::{Judge, Verdict, rewrite_day};
+use super::space;
+use crate::error::{Error, ErrorKind, Result};
+use crate::folder::FolderFile;
+use crate::store::{Published, Space, Store};
+
+/// A log is worth compacting once one record in so many is garbage that has outlived the history window,
+const WORTHWHILE_SHARE: u32 = 3;
+/// or once any of its garbage has outlived the window by this long.
+const LONGEST_STAY: Duration = Duration::from_secs(90 * 86_400);
+
+/// What a compaction did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// Live records that were copied into the open day.
+    pub records_copied: u64,
+    /// Records of garbage that were left out of new revisions.
+    pub records_dropped: u64,
+    /// Logs that have a new revision.
+    pub logs_rewritten: u64,
+    /// Replaced files that were deleted from the folder.
+    pub files_deleted: u64,
+    /// Their length.
+    pub bytes_freed: u64,
+    /// What is left, and what holds it.
+    pub space: Space,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effort {
+    /// What is due, if nothing stands in the way.
+    Due,
+    /// What is due, or an error that says why not.
+    Asked,
+    /// All garbage, however young or little, sealing as needed.
+    All,
+}
+
+/// The logs of one sealed day that need work.
+#[derive(Default)]
+pub(super) struct Chosen {
+    /// Those whose live records may not all have been copied.
+    to_copy: BTreeSet<u32>,
+    /// Those that wait for no seal.
+    pub to_rewrite: BTreeSet<u32>,
+    /// Those whose garbage names content that can leave the object store.
+    pub to_mark: BTreeSet<u32>,
+}
+
+fn choose(now: &Published, ripe: Time, effort: Effort) -> Result<BTreeMap<Day, Chosen>> {
+    let (me, sealed) = (now.shared.folder.me(), now.written.sealed.sealed);
+    let mut days = BTreeMap::<Day, Chosen>::new();
+    for same_day in now.cached.tallies(me)?.chunk_by(|a, b| a.0.day == b.0.day) {
+        let taken = now.cached.taken_day(me, same_day[0].0.day)?;
+        for (origin, tally) in same_day {
+            let Some(log) = taken.logs.get(&origin.log) else { continue };
+            let is_overdue = tally.seen.is_some_and(|(first, _)| ripe.since(first) >= LONGEST_STAY);
+            let is_worthwhile = effort == Effort::All
+                || is_overdue
+                || now.cached.garbage_by(*origin, tally, ripe)?.saturating_mul(WORTHWHILE_SHARE)
+                    >= log.end.records;
+            if is_worthwhile && tally.copied_into <= sealed {
+                let chosen = days.entry(origin.day).or_default();
+                chosen.to_rewrite.insert(origin.log);
+                chosen.to_copy.extend(
+                    (tally.copied_into.is_none() && tally.records < log.end.records).then_some(origin.log),
+                );
+            } else if tally.blob_seen.is_some_and(|seen| seen <= ripe) {
+                days.entry(origin.day).or_default().to_mark.insert(origin.log);
+            }
+        }
+    }
+    Ok(days)
+}
+
+pub(crate) fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
+    let mut done = Compaction::default();
+    // A rewrite makes entries gone, and so makes garbage of their tombstones.
+    while round(store, effort, &mut done)? {}
+    (done.files_deleted, done.bytes_freed) = store.with_engine(|engine| engine.let_go())?;
+    if effort != Effort::Due {
+        done.space = store.with_published(space)?;
+    }
+    Ok(done)
+}
+
+/// Takes each step once, and says whether any log was rewritten.
+fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
+    let ripe = if effort == Effort::All { Time(u64::MAX) } else { store.published().ripe() };
+    let chosen = || {
+        let waits_for_seal = |now: &Published| {
+            let tallies = now.cached.tallies(now.shared.folder.me())?;
+            Ok(tallies
+                .iter()
+                .any(|(origin, tally)| Some(origin.day).max(tally.copied_into) > now.written.sealed.sealed))
+        };
+        if effort == Effort::All && store.with_published(waits_for_seal)? {
+            store.seal()?;
+        }
+        store.with_published(|now| choose(now, ripe, effort))
+    };
+    let days = chosen()?;
+    if days.is_empty() && effort == Effort::Due {
+        return Ok(false);
+    }
+    match store.with_engine(|engine| engine.check_undamaged()) {
+        Err(_) if effort == Effort::Due => return Ok(false),
+        checked => checked?,
+    }
+    for (day, chosen) in days.iter().filter(|(_, chosen)| !chosen.to_copy.is_empty()) {
+        let index = own_index(store, *day)?;
+        for log in index.meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
+            done.records_copied += copy_live(store, log)?;
+        }
+    }
+    let rewritten = done.logs_rewritten;
+    for (day, chosen) in chosen()? {
+        rewrite_day(store, day, &chosen, ripe, done)?;
+    }
+    Ok(done.logs_rewritten > rewritten)
+}
+
+/// Copies a log's live records, other than containers, into the open day.
+fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
+    let read = own_log(store, log)?;
+    let live = store.with_published(|now| {
+        let (mut judge, mut live) = (Judge::new(now, log), Facts::default());
+        for fact in read.facts.iter() {
+            if judge.verdict(&fact)? == Verdict::Live {
+                live.copy(&fact);
+            }
+        }
+        Ok(live)
+    })?;
+    store
+        .with_engine(|engine| engine.while_still(log.id.machine)?.commit_copies(&live))
+        .map(|()| live.len() as u64)
+}
+
+/// The index of one of this machine's sealed days.
+pub(super) fn own_index(store: &Store, day: Day) -> Result<DayIndex<FolderFile>> {
+    store.with_engine(|engine| {
+        let root = engine.state.root.map(|file| engine.shared.own_root(file)).transpose()?;
+        let part = root.map(|root| engine.shared.own_part(&root, day)).transpose()?.flatten();
+        engine.shared.own_day(
+            &part.ok_or_else(|| Error::refused(format_args!("{day} is not a sealed day of this machine")))?,
+        )
+    })
+}
+
+/// One of this machine's sealed logs. If it is wrong, the status says so from now on.
+pub(super) fn own_log(store: &Store, log: &LogEntry) -> Result<LogRead> {
+    store.with_engine(|engine| engine.release_pages())?;
+    let shared = store.shared();
+    shared.folder.sealed_log(log).or_else(|problem| {
+        store.distrust(&[problem])?;
+        shared.folder.sealed_log(log).map_err(|problem| shared.own_error(problem))
+    })
+}
+
+impl super::Engine {
+    /// Fails unless every one of this machine's own files is as it was verified.
+    pub(super) fn check_undamaged(&mut self) -> Result<()> {
+        self.leave_if_twin()?;
+        self.deliver()?;
+        self.scrub()?;
+        self.read_own_tree()?;
+        let me = self.me();
+        let own = self.known(me);
+        match own.problems.first() {
+            Some(problem) => Err(Error::from(problem.clone()).within("nothing is compacted")),
+            None if own.has_records => Ok(()),
+            None => Err(Error::new(
+                ErrorKind::Pending,
+                "nothing is compacted until all of this machine's own logs are read",
+            )),
+        }
+    }
+
+    /// The engine, unless it has taken a new id since the work on the files of `machine` began.
+    pub(super) fn while_still(&mut self, machine: leaflog_format::MachineId) -> Result<&mut Self> {
+        self.prepare_to_write()?;
+        if self.me() == machine {
+            Ok(self)
+        } else {
+            Err(Error::refused("this machine has just taken a new id; try again"))
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The last step of compaction: new revisions of a day's logs, and a new index that names them.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::index::{DayMeta, LogEntry};
+use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogId, LogRead, NodePath, Time};
+
+use super::compact::{Chosen, Compaction, own_index, own_log};
+use super::index::build_day;
+use super::kept::Draft;
+use super::publish::NewDay;
+use super::state::Spare;
+use crate::error::Result;
+use crate::reading::LOG_PARTS;
+use crate::store::{Published, Store};
+use crate::tree::{Cell, Origin, Source, Spot, View};
+
+/// What a record of this machine's is worth.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Verdict {
+    /// It is live, and may be copied.
+    Live,
+    /// It stays in its log: a container, or a record of which the cache proves nothing.
+    Stays,
+    /// It is live, and this later log has a copy.
+    Copied(Origin),
+    /// It can never matter again, and has been so since this time.
+    Garbage(Time),
+}
+
+/// Judges the records of one log by the merge itself. The counts that chose the log prove nothing.
+pub(super) struct Judge<'a> {
+    now: &'a Published,
+    view: View<'a>,
+    log: &'a LogEntry,
+    parent: Option<(NodePath, Spot)>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(now: &'a Published, log: &'a LogEntry) -> Self {
+        Self { now, view: now.view(), log, parent: None }
+    }
+
+    pub fn verdict(&mut self, fact: &Fact) -> Result<Verdict> {
+        let (path, cell) = (fact.payload.path, Cell::of(fact, self.log.id.into()));
+        let above = match (path.parent(), &self.parent) {
+            (None, _) => Spot::default(),
+            (Some(parent), Some((last, spot))) if last.as_ref() == parent => *spot,
+            (Some(parent), _) => self.parent.insert((parent.to_path(), self.view.locate(parent)?.0)).1,
+        };
+        let mut node = self.now.cached.node(path)?.unwrap_or_default();
+        let spot = self.view.step(&above, path, &node)?;
+        let winner = node.register(cell.kind).take();
+        let is_beaten = winner.as_ref().is_some_and(|winner| winner.rank() > cell.rank());
+        if is_beaten || spot.makes_garbage(cell.kind, cell.version) || self.log.is_collected(fact.record) {
+            let since = self.now.cached.garbage_since(&cell)?;
+            return Ok(Verdict::Garbage(since.unwrap_or_else(|| self.now.shared.host.clock.now())));
+        }
+        Ok(
+            match winner
+                .filter(|winner| winner.rank() == cell.rank() && cell.kind != Kind::Entry)
+                .map(|winner| winner.origin)
+            {
+                Some(copy) if copy.machine == cell.origin.machine && copy.day > cell.origin.day => {
+                    Verdict::Copied(copy)
+                }
+                Some(_) => Verdict::Live,
+                None => Verdict::Stays,
+            },
+        )
+    }
+}
+
+/// What a day's new revision changes.
+#[derive(Default)]
+struct Revision {
+    files: Vec<Draft>,
+    spares: Vec<Spare>,
+    /// The logs that hold copies of records that it leaves out.
+    copies: BTreeSet<Origin>,
+    horizon: Time,
+    logs_rewritten: u64,
+    records_dropped: u64,
+    new_marks: bool,
+    evidence: std::collections::BTreeMap<leaflog_format::MachineId, leaflog_format::Position>,
+}
+
+/// One log, sorted out.
+#[derive(Default)]
+struct Sifted {
+    kept: Facts,
+    marks: Vec<Hash>,
+    copies: BTreeSet<Origin>,
+    dropped: u64,
+    horizon: Time,
+}
+
+fn sift(now: &Published, log: &LogEntry, read: &LogRead, rewrite: bool, ripe: Time) -> Result<Sifted> {
+    let (mut judge, mut sifted) = (Judge::new(now, log), Sifted::default());
+    for fact in read.facts.iter() {
+        match judge.verdict(&fact)? {
+            Verdict::Copied(copy) if rewrite && Some(copy.day) <= now.written.sealed.sealed => {
+                drop(sifted.copies.insert(copy))
+            }
+            Verdict::Garbage(since)
+                if since <= ripe && (rewrite || fact.record.kind.blob(fact.payload.value).is_some()) =>
+            {
+                sifted.horizon = sifted.horizon.max(since);
+                if rewrite {
+                    sifted.dropped += 1;
+                } else {
+                    sifted.marks.push(fact.record.hash);
+                    sifted.kept.copy(&fact);
+                }
+            }
+            _ => {
+                sifted.marks.extend(log.is_collected(fact.record).then_some(fact.record.hash));
+                sifted.kept.copy(&fact);
+            }
+        }
+    }
+    sifted.marks.sort();
+    sifted.marks.dedup();
+    Ok(sifted)
+}
+
+impl Revision {
+    /// A log as the new index lists it.
+    fn log(
+        &mut self,
+        store: &Store,
+        log: &LogEntry,
+        chosen: &Chosen,
+        ripe: Time,
+    ) -> Result<(LogEntry, LogRead)> {
+        let (read, rewrite) = (own_log(store, log)?, chosen.to_rewrite.contains(&log.id.number));
+        if !rewrite && !chosen.to_mark.contains(&log.id.number) {
+            return Ok((log.clone(), read));
+        }
+        let (sifted, evidence) = store.with_published(|now| {
+            Ok((sift(now, log, &read, rewrite, ripe)?, now.survey.evidence(log.id.machine)))
+        })?;
+        evidence.iter().for_each(|(machine, seen)| self.evidence.entry(*machine).or_default().include(seen));
+        self.horizon = self.horizon.max(sifted.horizon);
+        self.new_marks |= sifted.marks != log.collected;
+        let mut new = LogEntry { collected: sifted.marks, ..log.clone() };
+        if sifted.kept.len() == read.facts.len() {
+            return Ok((new, read));
+        }
+
+        new.id = LogId { revision: log.id.revision + 1, ..log.id };
+        new.end = LogCursor::start(&new.id);
+        let bytes = new.end.encode_batch(&sifted.kept);
+        (new.records_hash, new.data_hash) = (Hash::of(&bytes.records), Hash::of(&bytes.data));
+        // Earlier days stay listed: a reader that has seen no revision needs every copy.
+        new.copied_into.extend(sifted.copies.iter().map(|copy| copy.day));
+        new.copied_into.sort();
+        new.copied_into.dedup();
+        for part in LOG_PARTS {
+            if !sifted.kept.is_empty() {
+                self.files.push(Draft::of(
+                    &store.shared(),
+                    new.id.file(part),
+                    new.hash(part),
+                    bytes.part(part),
+                )?);
+            }
+            self.spares.push(Spare::Replaced(log.id.file(part), log.end.offset(part)));
+        }
+        self.copies.extend(sifted.copies);
+        self.logs_rewritten += 1;
+        self.records_dropped += sifted.dropped;
+        let read = LogCursor::start(&new.id).decode_batches(&bytes);
+        Ok((new, read))
+    }
+}
+
+pub(super) fn rewrite_day(
+    store: &Store,
+    day: Day,
+    chosen: &Chosen,
+    ripe: Time,
+    done: &mut Compaction,
+) -> Result<()> {
+    let (shared, index, mut revision) = (store.shared(), own_index(store, day)?, Revision::default());
+    let (old, wide) = (&index.meta, shared.settings.wide_index);
+    let meta = DayMeta { revision: old.revision + 1, first_hash: index.first_hash(), wide, ..old.clone() };
+    let (file, part) =
+        build_day(&shared, meta, &mut old.logs.iter().map(|log| revision.log(store, log, chosen, ripe)))?;
+    let Revision { mut files, spares, copies, horizon, logs_rewritten, records_dropped, new_marks, evidence } =
+        revision;
+    if logs_rewritten == 0 && !new_marks {
+        return Ok(());
+    }
+    // The copies are about to be the only ones, so their bytes are read once more.
+    for same_day in Vec::from_iter(copies).chunk_by(|a, b| a.day == b.day) {
+        let index = own_index(store, same_day[0].day)?;
+        same_day
+            .iter()
+            .filter_map(|copy| index.meta.log(copy.log))
+            .try_for_each(|log| own_log(store, log).map(drop))?;
+    }
+    files.push(file);
+    let mut new =
+        Some(NewDay { part, files, spares, horizon: horizon.min(shared.host.clock.now()), evidence });
+    store.with_engine(|engine| {
+        if new.is_some() {
+            engine.while_still(old.machine)?.deliver()?;
+        }
+        new.take().map(|new| engine.publish_day(new, |_| ())).transpose()?;
+        engine.finish_publishing()
+    })?;
+    done.logs_rewritten += logs_rewritten;
+    done.records_dropped += records_dropped;
+    Ok(())
+}

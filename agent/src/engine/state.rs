@@ -1,0 +1,216 @@
+//! What a machine must remember of itself: one private, checksummed file that is replaced as a whole.
+//!
+//! It is saved before anything that it describes is published, so the folder never shows more than it knows.
+
+use std::path::{Path, PathBuf};
+
+use leaflog_format::index::FileId;
+use leaflog_format::{
+    Day, FORMAT, Hash, Head, LogCursor, MachineFile, Position, Time, decode_checked, encode_checked,
+};
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use super::journal::JournalCursor;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::host::{Fs, if_present};
+use crate::store::Shared;
+use crate::tree::Author;
+
+const MAX_STATE_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct State {
+    pub machine: MachineFile,
+    /// The inode of the state's directory, which a copy does not share.
+    pub inode: u64,
+    pub name: String,
+    /// The last head that was, or is about to be, published.
+    pub head: Head,
+    /// The last root, and its position.
+    pub root: Option<FileId>,
+    pub sealed: Position,
+    pub open: Option<OpenDay>,
+    /// What another machine needs in order to hold all that was written before the open day.
+    pub last_write: Position,
+    /// The highest stamp in the name of any entry.
+    pub stamp: u64,
+    /// Kept files that the folder may lack, leaves first.
+    pub outbox: Vec<(String, Hash)>,
+    pub expiring: Vec<Expiring>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct OpenDay {
+    pub day: Day,
+    /// The date of its first write. Its label may be later.
+    pub begun: Day,
+    /// The end of its journal.
+    pub journal: JournalCursor,
+    /// Starting with log 1.
+    pub logs: Vec<OpenLog>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct OpenLog {
+    pub end: LogCursor,
+    /// The offset in the journal of its first frame.
+    pub first_frame: u64,
+    /// How its files looked when they were last known to go exactly to `end`.
+    pub print: Option<u64>,
+    /// When its last turn began, and when it was last written.
+    pub turn: (Time, Time),
+}
+
+/// A file that goes once no peer is awaited for the root with this sequence number.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Expiring {
+    pub file: Spare,
+    pub root: u64,
+    pub since: Time,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Spare {
+    /// The private copy of a published file, by its name in `kept`.
+    Kept(String),
+    Journal(Day),
+    /// A file of the folder that the tree no longer names, and its length.
+    Replaced(String, u64),
+}
+
+/// Whether a power cut would leave the state that is in memory, but for what the journal adds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    /// The process that wrote it may have died before it synced the name.
+    Read,
+    Saved,
+    /// A save failed, and either version may be there.
+    InDoubt,
+}
+
+impl State {
+    pub fn new(machine: MachineFile, host: Hash, inode: u64, name: String) -> Self {
+        let head = Head { id: machine.id, host, ..Head::default() };
+        let (root, sealed, open, last_write, stamp, outbox, expiring) = Default::default();
+        Self { machine, inode, name, head, root, sealed, open, last_write, stamp, outbox, expiring }
+    }
+
+    fn path(dir: &Path) -> PathBuf {
+        dir.join("state.json")
+    }
+
+    pub fn load(fs: &(dyn Fs + 'static), dir: &Path) -> Result<Option<Self>> {
+        let path = Self::path(dir);
+        let Some(bytes) = if_present(fs.read(&path, MAX_STATE_BYTES)).at("read", &path)? else {
+            return Ok(None);
+        };
+        #[derive(Deserialize)]
+        struct Needs {
+            machine: Format,
+        }
+        #[derive(Deserialize)]
+        struct Format {
+            format: u32,
+        }
+        if decode_checked(&bytes).is_ok_and(|needs: Needs| needs.machine.format > FORMAT) {
+            return Err(Error::refused(format_args!("{} needs a newer Leaflog; upgrade it", path.display())));
+        }
+        decode_checked(&bytes).map(Some).map_err(|why| {
+            let advice = "move that file away and run `agent init` to join again under a new id; the folder's data stays";
+            Error::new(ErrorKind::Damaged, format_args!("{} is damaged ({why}); {advice}", path.display()))
+        })
+    }
+
+    pub fn save(&self, fs: &(dyn Fs + 'static), dir: &Path) -> Result<()> {
+        let path = Self::path(dir);
+        fs.replace(&path, &encode_checked(self)).at("write", &path)
+    }
+
+    pub fn written(&self, queued: Option<String>) -> Written {
+        let logs = self.open.iter().flat_map(|open| &open.logs).map(|log| log.end).collect::<Vec<_>>();
+        let day = self.open.as_ref().map(|open| open.day).filter(|_| !logs.is_empty());
+        Written {
+            sealed: self.sealed.clone(),
+            earlier: self.last_write.clone(),
+            day,
+            logs,
+            stamp: self.stamp,
+            queued,
+        }
+    }
+}
+
+/// How far this machine's own files go.
+pub(crate) struct Written {
+    /// The position of its root.
+    pub sealed: Position,
+    earlier: Position,
+    /// Its open day, and the end of each log of that day.
+    pub day: Option<Day>,
+    pub logs: Vec<LogCursor>,
+    stamp: u64,
+    /// Why some of it is not in the folder.
+    pub queued: Option<String>,
+}
+
+impl Written {
+    fn with_open_day(&self, mut position: Position) -> Position {
+        position
+            .open
+            .extend(self.day.map(|day| {
+                (day, (1..).zip(&self.logs).map(|(number, end)| (number, end.records)).collect())
+            }));
+        position
+    }
+
+    /// Its root, and each log of its open day.
+    pub fn position(&self) -> Position {
+        self.with_open_day(self.sealed.clone())
+    }
+
+    /// What another machine needs in order to hold every write. Sealing and rewriting do not raise it.
+    pub fn last_write(&self) -> Position {
+        self.with_open_day(self.earlier.clone())
+    }
+
+    /// Who would write a batch now.
+    pub fn author(&self, shared: &Shared) -> Author {
+        let now = shared.host.clock.now();
+        let day = self.day.or(next_day(&self.sealed, now)).unwrap_or(Day::MAX);
+        Author { machine: shared.folder.me(), day, now, stamp: self.stamp }
+    }
+}
+
+/// The label of a day that opens now. A sealed day is never opened again, whatever the clock says.
+pub(super) fn next_day(sealed: &Position, now: Time) -> Option<Day> {
+    sealed.sealed.map_or(Some(now.day()), |last| last.next().map(|next| next.max(now.day())))
+}
+
+impl Engine {
+    /// Makes a change to the state durable, and then takes it into use.
+    pub(super) fn save_state(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
+        // A saved print is believed after a power cut, so the bytes behind it must have survived one.
+        self.sync_logs();
+        let mut state = self.state.clone();
+        change(&mut state);
+        self.durability = Durability::InDoubt;
+        state.save(&*self.setup.host.fs, &self.setup.state)?;
+        (self.state, self.durability, self.state_is_behind) = (state, Durability::Saved, false);
+        Ok(())
+    }
+
+    /// Comes before anything is written or published that builds on the state.
+    pub(super) fn secure_state(&mut self) -> Result<()> {
+        match self.durability {
+            Durability::Saved => {}
+            Durability::Read => {
+                self.setup.host.fs.sync_dir(&self.setup.state).at("sync", &self.setup.state)?
+            }
+            Durability::InDoubt => self.save_state(|_| ())?,
+        }
+        self.durability = Durability::Saved;
+        Ok(())
+    }
+}
