@@ -24,7 +24,7 @@ pub(super) enum Command {
     Add(write::Add),
     /// Make a path point at an entry
     Link(write::Link),
-    /// List the links that point at an entry
+    /// List the links that point at an entry, and the entries that it owns
     Refs(read::Refs),
     /// Apply JSON Lines of operations, all or none
     Batch(write::Batch),

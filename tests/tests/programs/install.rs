@@ -1,7 +1,7 @@
 //! `service install` and `dashboard`, in a scratch user directory, with stand-ins for the programs they start.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 
 use leaflog_tests::programs::{Agent, Ran, World, files_in, finish};
 
@@ -75,6 +75,6 @@ fn the_browser_gets_the_token_in_a_private_file_and_not_as_an_argument() {
     assert_eq!(run_in_scratch(&world, &agent, &["dashboard"]).code, 0);
     let page = fs::read_to_string(world.path("calls")).unwrap();
     assert!(fs::read_to_string(page.trim()).unwrap().contains(&url) && !page.contains(service.token()));
-    assert_eq!(fs::metadata(page.trim()).unwrap().mode() & 0o077, 0);
+    assert_eq!(fs::metadata(page.trim()).unwrap().permissions().mode() & 0o077, 0);
     assert!(!service.log().contains(service.token()));
 }
