@@ -57,6 +57,8 @@ impl Listing {
     }
 }
 
+type Late = (Tip, Lack);
+
 impl Packs<'_> {
     /// `preferred` matters only if two machines each began the repository, in different formats.
     pub fn list(&mut self, refs: &BTreeMap<String, Ref>, preferred: Option<ObjectFormat>) -> Result<Listing> {
@@ -105,7 +107,7 @@ impl Packs<'_> {
     }
 
     /// The complete tips and the others, each still newest first, and no object twice.
-    fn sort_out(&mut self, tips: impl Iterator<Item = Tip>) -> Result<(Vec<Tip>, Vec<(Tip, Lack)>)> {
+    fn sort_out(&mut self, tips: impl Iterator<Item = Tip>) -> Result<(Vec<Tip>, Vec<Late>)> {
         let (mut complete, mut late) = (Vec::new(), Vec::new());
         for tip in tips {
             let tip = Tip { pack: self.resolve(tip.place())?.pack, ..tip };

@@ -24,6 +24,9 @@ struct Record {
     wanted: bool,
 }
 
+/// The records of a pack that cannot be sent whole.
+type Plan = Option<Vec<Record>>;
+
 /// Writes one pack with the objects of `packs`, which come bases first. The trailer is written only if
 /// every byte read was right, and git keeps no pack without one.
 pub(super) fn reframe(
@@ -66,8 +69,8 @@ pub(super) fn reframe(
     to.write_all(&trailer.finalize()).and_then(|()| to.flush()).map_err(pipe_failed)
 }
 
-/// How many objects will be sent, and the records of each pack that cannot be sent whole.
-fn plan(logs: &mut Logs, packs: &[Bookmark]) -> Result<(u64, Vec<Option<Vec<Record>>>), Problem> {
+/// How many objects will be sent, and what of each pack.
+fn plan(logs: &mut Logs, packs: &[Bookmark]) -> Result<(u64, Vec<Plan>), Problem> {
     if let [only] = packs {
         return Ok((only.info.objects.into(), vec![None]));
     }

@@ -154,7 +154,7 @@ fn a_placeholder_is_pending_and_is_not_written_over() {
 
 #[test]
 fn a_pack_that_is_lost_everywhere_is_named_and_pushing_again_heals_it() {
-    let (mut world, repo, tips) = two_pushes();
+    let (world, repo, tips) = two_pushes();
     let offline = world[C].checkout();
     offline.commit("g", "on top of the lost pack");
     world[C].push(&offline, "HEAD:refs/heads/topic");
@@ -183,7 +183,7 @@ fn a_pack_that_is_lost_everywhere_is_named_and_pushing_again_heals_it() {
 
 #[test]
 fn a_lost_large_pack_is_healed_by_a_push_from_another_machine() {
-    let (mut world, repo, _) = two_pushes();
+    let (world, repo, _) = two_pushes();
     repo.ok("config core.compression 0");
     let tip = world[A].push_file(&repo, "large", noise(1, 4_300_000));
     world.settle();
@@ -199,7 +199,7 @@ fn a_lost_large_pack_is_healed_by_a_push_from_another_machine() {
 
 #[test]
 fn a_lost_push_that_no_clone_has_can_be_given_up() {
-    let (mut world, repo, tips) = two_pushes();
+    let (world, repo, tips) = two_pushes();
     let log = own_files(&world[A], ".keeper").remove(0);
     let (bytes, _) = spoilings(&world[A].folder()[&log])[5].clone();
     world[A].disk().remove(format!("{STATE}/git/machines"));
@@ -215,7 +215,7 @@ fn a_lost_push_that_no_clone_has_can_be_given_up() {
 
 #[test]
 fn litter_is_ignored_and_outlives_its_epoch() {
-    let (mut world, repo, _) = two_pushes();
+    let (world, repo, _) = two_pushes();
     let log = own_files(&world[A], ".keeper").remove(0);
     let dir = log.rsplit_once('/').unwrap().0;
     let litter = [
@@ -239,7 +239,7 @@ fn litter_is_ignored_and_outlives_its_epoch() {
 
 #[test]
 fn while_the_folder_is_away_git_is_refused_and_nothing_takes_its_place() {
-    let (mut world, repo, _) = two_pushes();
+    let (world, repo, _) = two_pushes();
     let tip = repo.commit("f", page(3));
     world[A].disk().rename(FOLDER, "/away");
     world[A].disk().create_dirs(FOLDER);

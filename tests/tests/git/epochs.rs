@@ -58,7 +58,7 @@ fn shared_history() -> (World, Repo, Repo) {
 
 #[test]
 fn a_retired_machines_push_works_even_after_the_logs_under_it_are_gone() {
-    let (mut world, _, offline) = shared_history();
+    let (world, _, offline) = shared_history();
     let old_log = own_files(&world[A], ".keeper").remove(0);
     let tip = world[B].push_file(&offline, "f", page(3));
     world[A].retire("b").unwrap();
@@ -81,7 +81,7 @@ fn no_length_of_silence_frees_logs_that_a_machine_may_have_built_on() {
 
 #[test]
 fn two_machines_may_begin_the_same_epoch() {
-    let (mut world, first, second) = shared_history();
+    let (world, first, second) = shared_history();
     world[A].push_file(&first, "a", "1");
     world[B].push_file(&second, "b", "1");
     world.machines.iter().for_each(|machine| _ = machine.recompact());
@@ -93,7 +93,7 @@ fn two_machines_may_begin_the_same_epoch() {
 
 #[test]
 fn a_removed_repository_is_freed_and_only_an_unseen_push_brings_it_back() {
-    let (mut world, repo, offline) = shared_history();
+    let (world, repo, offline) = shared_history();
     let remove = |world: &World| world[A].client(|client| client.remove()).unwrap();
     let tip = offline.commit("g", "1");
     world[B].push(&offline, "HEAD:refs/heads/unseen");
@@ -142,6 +142,22 @@ fn a_fetch_that_has_begun_outlives_the_logs_that_it_reads() {
     assert!(!world[A].folder().contains_key(&old_log));
     clone.ok(&format!("update-ref {MAIN} {}", tips[1]));
     clone.fsck();
+}
+
+#[test]
+fn a_fetch_finds_what_was_listed_in_an_epoch_that_began_meanwhile() {
+    let (world, repo, clone) = (World::new(1), empty_repo(), empty_repo());
+    let (tip, calls) = (world[A].push_file(&repo, "f", page(1)), std::cell::Cell::new(0));
+    let make = |call: Call, output: &mut dyn Write| {
+        if calls.replace(calls.get() + 1) == 1 {
+            world[A].push_file(&repo, "f", page(2));
+            assert_eq!(world[A].recompact(), "");
+        }
+        call.make(&world[A], output)
+    };
+    let commands = format!("list\nfetch {tip} {MAIN}\n\n");
+    Client { name: "notes", make: &make }.converse(Some(&clone.dir().join(".git")), &commands).unwrap();
+    clone.ok(&format!("rev-list --objects {tip}"));
 }
 
 #[test]

@@ -164,7 +164,7 @@ fn play(seed: u64) {
     play.tool.settle(&play.world);
     (0..STEPS).for_each(|_| play.step());
 
-    let Play { mut world, pushed, replaced, .. } = play;
+    let Play { world, pushed, replaced, .. } = play;
     world.converged();
     let refs = world[0].mirror().refs();
     let standing = BTreeSet::from_iter(refs.iter().map(|(name, id)| (branch_of(name), id.clone())));

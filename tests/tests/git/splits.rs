@@ -75,7 +75,7 @@ fn neither_a_deletion_nor_a_forced_push_beats_a_push_that_it_did_not_see() {
 
 #[test]
 fn the_same_commit_pushed_on_two_machines_is_no_split() {
-    let (mut world, [repo, ..]) = together();
+    let (world, [repo, ..]) = together();
     let tip = world[A].push_file(&repo, "f", "1");
     world[B].push(&repo, &format!("HEAD:{MAIN}"));
     world.converged();
@@ -87,7 +87,7 @@ fn the_same_commit_pushed_on_two_machines_is_no_split() {
 
 #[test]
 fn first_pushes_at_once_make_one_repository_even_with_names_that_git_cannot_hold_together() {
-    let mut world = World::new(2);
+    let world = World::new(2);
     for (machine, branch) in [(A, "fix"), (B, "fix/login")] {
         let repo = empty_repo();
         repo.commit("f", branch);

@@ -42,6 +42,23 @@ impl Remote<'_> {
         wanted: &BTreeSet<ObjectId>,
         options: FetchOptions,
     ) -> Result<Fetched> {
+        self.fetch_listed(git, listing, wanted, options).or_else(|error| {
+            if error.kind() != ErrorKind::Pending {
+                return Err(error);
+            }
+            // Since the listing, an epoch may have moved the objects, or a log may have been mended.
+            let again = self.list(Some(git.format));
+            again.and_then(|listing| self.fetch_listed(git, &listing, wanted, options)).map_err(|_| error)
+        })
+    }
+
+    fn fetch_listed(
+        &mut self,
+        git: &Git,
+        listing: &Listing,
+        wanted: &BTreeSet<ObjectId>,
+        options: FetchOptions,
+    ) -> Result<Fetched> {
         let places = self.places(listing, wanted)?;
         let mut walk = Walk::default();
         if !options.cloning {
