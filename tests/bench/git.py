@@ -144,7 +144,8 @@ class Bench:
         for remote, taken in median.items():
             print(f"clone, {remote.name}: {taken:.2f} s")
         targets = [(ONE, 1.3), (THOUSAND, 2.0)]
-        return all([judge(f"clone, {r.name} / bare", median[r] / median[BARE], most) for r, most in targets])
+        met = [judge(f"clone, {r.name} / bare", median[r] / median[BARE], most) for r, most in targets]
+        return all(met)
 
     def one_commit(self) -> bool:
         remotes = [remote for remote in REMOTES if remote != ONE]

@@ -10,7 +10,7 @@ use super::keys::{self, Space};
 use super::{Cached, Edit, bad_row, decode_node, encode_node};
 use crate::batch::Committed;
 use crate::error::Result;
-use crate::tree::{Cell, Node, Origin};
+use crate::tree::{Cell, Node, Origin, Source};
 
 const ANSWER_LIFE: Duration = Duration::from_secs(86_400);
 
@@ -95,12 +95,25 @@ impl Edit<'_> {
 
     /// Notes that the record with this number in its log names bytes that have to be verified.
     pub fn want(&mut self, origin: Origin, number: u32, fact: &Fact) {
-        let (mut row, cell) = (Vec::new(), Cell::of(fact, origin));
+        let cell = Cell::of(fact, origin);
         if cell.kind != leaflog_format::Kind::Clear {
-            row.put_sized(fact.payload.path.bytes());
-            encode_node(&Node { content: Some(cell), clear: None }, &mut row);
-            self.set(&Space::Want.of_log(origin, &number.to_be_bytes()), &row);
+            self.set_want(&Space::Want.of_log(origin, &number.to_be_bytes()), fact.payload.path, cell);
         }
+    }
+
+    /// Wants the bytes of the record at `path` again, as if it were the first of its log. Says if that is news.
+    pub fn want_again(&mut self, path: PathRef) -> Result<bool> {
+        let cached = self.cached.clone();
+        let Some(cell) = cached.node(path)?.and_then(|node| node.content) else { return Ok(false) };
+        let key = Space::Want.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
+        Ok(cached.get(&key)?.is_none().then(|| self.set_want(&key, path, cell)).is_some())
+    }
+
+    fn set_want(&mut self, key: &[u8], path: PathRef, cell: Cell) {
+        let mut row = Vec::new();
+        row.put_sized(path.bytes());
+        encode_node(&Node { content: Some(cell), clear: None }, &mut row);
+        self.set(key, &row);
     }
 
     /// Notes the content, if any, that a record of this machine keeps in its object store.

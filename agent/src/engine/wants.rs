@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Day, MachineId};
+use leaflog_format::{Day, MachineId, NodePath};
 
 use super::{Engine, Known};
 use crate::cached::Cached;
 use crate::error::Result;
 use crate::problem::Problem;
-use crate::store::{Published, hooks};
+use crate::store::{Published, Store, hooks};
 
 /// What keeps one machine's wanted bytes from being verified.
 #[derive(Clone, Default, PartialEq)]
@@ -67,6 +67,23 @@ impl Engine {
         }
         self.want_problems.clone_from(&checked.problems);
         self.make_survey().map(|()| news)
+    }
+}
+
+impl Store {
+    /// For bytes that went bad after they were verified, or that are this machine's own: the status names
+    /// them until they pass again.
+    pub(crate) fn want_again(&self, records: &[NodePath]) -> Result<()> {
+        let mut news = false;
+        self.with_engine(|engine| {
+            engine.edit(|edit| {
+                records.iter().try_for_each(|path| edit.want_again(path.as_ref()).map(|new| news |= new))
+            })
+        })?;
+        if news && let Some(checked) = self.with_published(check_wants)? {
+            self.with_engine(|engine| engine.settle_wants(&checked))?;
+        }
+        Ok(())
     }
 }
 

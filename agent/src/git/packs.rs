@@ -12,7 +12,7 @@ use parking_lot::MutexGuard;
 
 use super::checked::{Checked, Prefix};
 use super::logs::Logs;
-use super::records::{Records, Writes};
+use super::records::{Records, Writes, bookmark_path};
 use super::requests::Link;
 use super::{PackLogs, Repository};
 use crate::Store;
@@ -211,8 +211,9 @@ impl<'a> Packs<'a> {
 
     /// Has the store's status name each of [`failed`](Self::failed), until it is right.
     pub fn report(&mut self) -> Result<()> {
-        let problems = Vec::from_iter(self.failed()?.iter().filter_map(|lost| self.check(lost).err()));
-        if problems.is_empty() { Ok(()) } else { self.store.distrust(&problems) }
+        let paths =
+            Vec::from_iter(self.failed()?.iter().map(|lost| bookmark_path(self.records.name, lost.pack)));
+        if paths.is_empty() { Ok(()) } else { self.store.want_again(&paths) }
     }
 
     /// Gives `visit` the packs `from` and all that they build on, nearest first, until it returns false.
