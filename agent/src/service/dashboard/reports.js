@@ -7,11 +7,14 @@ const CONFLICTS_SHOWN = 20;
 const VALUE_LETTERS = 160;
 
 /** One write: what, by which machine, and when. */
-export function revision({ op, value, machine, time }) {
-  const text = { rm: "deleted", add: "added" }[op] ?? JSON.stringify(value) ?? "no longer kept";
+export function revision({ op, value, machine, time }, where) {
+  const json = JSON.stringify(value);
+  // An object's keys are writes of their own, so its record says only that it is there.
+  const word = op === "rm" ? "deleted" : json === "{}" ? "created" : json === undefined && "no longer kept";
+  const text = word || json;
   const letters = [...text.slice(0, 2 * VALUE_LETTERS)];
   const shown = letters.slice(0, VALUE_LETTERS).join("") + (letters.length > VALUE_LETTERS ? "…" : "");
-  return [el(op === "put" ? "p.mono" : "p", shown), el("p.quiet", machine, " · ", ago(time))];
+  return [el("p.mono", where && [where, " "], word ? el("em", word) : shown), el("p.quiet", machine, " · ", ago(time))];
 }
 
 export async function showConflicts() {

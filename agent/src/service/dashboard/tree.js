@@ -79,8 +79,8 @@ export async function showHistory() {
   if (path !== currentPath()) return;
   const inside = path === "/" ? path : `${path}/`;
   const hidden = revisions.length - REVISIONS_SHOWN;
-  const items = revisions.slice(0, REVISIONS_SHOWN).map((it) =>
-    el("li", it.path !== path && el("p.mono", pathLink(it.path, it.path.startsWith(inside) ? it.path.slice(inside.length) : it.path)), revision(it)));
+  const where = (own) => own !== path && pathLink(own, own.startsWith(inside) ? own.slice(inside.length) : own);
+  const items = revisions.slice(0, REVISIONS_SHOWN).map((it) => el("li", revision(it, where(it.path))));
   show("history",
     items.length ? el("ol", items) : el("p.quiet", vast ? "Choose a key to see who changed it, and when." : "No write is recorded here."),
     hidden > 0 && el("p.quiet", `${count(hidden, "earlier write")}: see `, el("code", "agent history")));

@@ -24,7 +24,7 @@ function findings(status) {
   const [damaged, unsupported, pending] = ["damaged", "unsupported", "pending"].map(inState);
   if (damaged.length) {
     find("bad", `Files from ${names(damaged)} are damaged`,
-      "Run ", run("verify"), " to name every damaged file, then copy good ones from another machine or a backup.");
+      "Run ", run("doctor"), ", here and on ", names(damaged), ". It names each damaged file, and says how to mend it.");
   }
   if (unsupported.length) {
     find("bad", `Reading ${names(unsupported)} needs a newer Leaflog`,
@@ -96,7 +96,7 @@ function arrivalsTile({ machines, complete }) {
   return tile("Complete on this machine", complete ? "good" : "wait",
     el("span.toned", `${done} of ${count(machines.length, "machine")}`),
     meter(machines.length, done),
-    el("p.quiet", complete ? "All that was announced is verified." : `${count(files, "file")} not verified yet.`));
+    el("p.quiet", complete ? "All that was announced is verified." : `${count(files, "file")} not verified.`));
 }
 
 function spaceTile({ live_bytes: live, reclaimable_bytes: reclaimable }) {
