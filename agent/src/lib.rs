@@ -58,6 +58,7 @@ pub mod internals {
     pub use leaflog_cache::Tuning;
     use leaflog_format::{MachineId, Position};
 
+    pub use crate::files::repair_objects;
     pub use crate::git::internals as git;
     pub use crate::host::*;
     pub use crate::objects::ObjectSizes;

@@ -110,3 +110,9 @@ pub(crate) fn open(view: &View, path: NodePath, cell: &Cell) -> Result<FileReade
     })?;
     Ok(FileReader::new(view.objects, path, cell.origin.machine, file))
 }
+
+/// Mends this machine's objects as `doctor --repair` does, and returns how many references that made whole.
+#[cfg(feature = "internals")]
+pub fn repair_objects(store: &Store) -> Result<u64> {
+    Packing::new(store).repair()
+}

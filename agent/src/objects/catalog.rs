@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use leaflog_format::MachineId;
 use leaflog_format::objects::{Current, Meta, PackInfo, names};
+use leaflog_format::{Hash, MachineId};
 
 use super::Objects;
 use super::table::{Table, check_len};
@@ -15,12 +15,14 @@ use crate::problem::{Problem, Reason};
 /// The outcome of checking a table, which holds while its files look the same.
 type Checked = (Vec<Stat>, Result<Arc<Table>, Problem>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Catalog {
     /// The highest generation whose index is whole. Some of its packs may be missing.
     pub generation: Option<(u64, Arc<Table>)>,
-    /// The tables of the packs that it does not name.
+    /// The tables of the packs that have been announced since.
     pub packs: Vec<Arc<Table>>,
+    /// The tables of all other packs: early ones, unfinished writes, and removed ones that have come back.
+    pub strays: Vec<Arc<Table>>,
     /// The newest `CURRENT` that has been seen.
     pub current: Current,
     /// Files that may hold an object which is found nowhere, the likeliest first.
@@ -36,6 +38,7 @@ impl Catalog {
         Self { generation: Some((number, generation)), ..Self::default() }
     }
 
+    /// All tables but those of strays.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.generation.iter().map(|(_, table)| table).chain(&self.packs)
     }
@@ -46,12 +49,18 @@ impl Catalog {
         if outdated { &[] } else { &self.current.packs }
     }
 
-    fn load(folder: &Folder, machine: MachineId, old: &Catalog) -> Self {
-        let mut new = Self::default();
-        new.current = read_current(folder, machine)
-            .ok()
-            .filter(|current| current.counter >= old.current.counter)
-            .unwrap_or_else(|| old.current.clone());
+    /// Whether the machine that wrote a pack is known to mean to keep it. A removed file that has come back
+    /// may go again at any time, so nothing new may come to depend on any other.
+    pub fn vouches_for(&self, hash: Hash) -> bool {
+        let generation = self.generation.iter().filter(|(number, _)| *number >= self.current.generation);
+        generation
+            .flat_map(|(_, table)| &table.rules.packs)
+            .chain(self.announced())
+            .any(|pack| pack.hash == hash)
+    }
+
+    fn load(folder: &Folder, machine: MachineId, current: Current, old: &Catalog) -> Self {
+        let mut new = Self { current, ..Self::default() };
         new.index_problem = new.load_generation(folder, machine, old);
         new.load_packs(folder, machine, old);
         new.problems.extend(new.index_problem.clone());
@@ -91,7 +100,8 @@ impl Catalog {
         for (hash, announced) in packs {
             let file = [names::pack(machine, hash)];
             match (self.check(folder, old, &file, || Table::of_pack(folder, machine, hash)), announced) {
-                (Ok(table), _) => self.packs.push(table),
+                (Ok(table), Some(_)) => self.packs.push(table),
+                (Ok(table), None) => self.strays.push(table),
                 (Err(problem), Some(bytes)) => self.problems.push(with_known_len(folder, problem, bytes)),
                 (Err(problem), None) => unannounced.push(problem),
             }
@@ -152,9 +162,7 @@ impl Objects {
     /// Looks at the directory again, and reads every table even if its files look the same.
     pub(super) fn rechecked_catalog(&self, machine: MachineId) -> Arc<Catalog> {
         if let Some(old) = self.shared.catalogs.lock().get_mut(&machine) {
-            let Catalog { generation, packs, current, .. } = &**old;
-            let (generation, packs, current) = (generation.clone(), packs.clone(), current.clone());
-            *old = Arc::new(Catalog { generation, packs, current, ..Catalog::default() });
+            *old = Arc::new(Catalog { checked: BTreeMap::new(), ..Catalog::clone(old) });
         }
         self.fresh_catalog(machine)
     }
@@ -162,7 +170,16 @@ impl Objects {
     /// Looks at the directory again. No lock is held meanwhile, since a placeholder's read may hang.
     pub(super) fn fresh_catalog(&self, machine: MachineId) -> Arc<Catalog> {
         let old = self.shared.catalogs.lock().get(&machine).cloned().unwrap_or_default();
-        let new = Arc::new(Catalog::load(&self.folder, machine, &old));
+        let remembered = (machine == self.me()).then(|| self.ledger().ok()).flatten();
+        let current =
+            remembered.map(|ledger| ledger.current).or_else(|| read_current(&self.folder, machine).ok());
+        let current = current.filter(|current| current.counter >= old.current.counter);
+        let new = Arc::new(Catalog::load(
+            &self.folder,
+            machine,
+            current.unwrap_or_else(|| old.current.clone()),
+            &old,
+        ));
         self.shared.catalogs.lock().insert(machine, new.clone());
         new
     }

@@ -1,5 +1,8 @@
 //! What this machine remembers of its own object store, in `state`, and the `CURRENT` that follows from it.
 
+use std::path::PathBuf;
+
+use leaflog_format::Sha256;
 use leaflog_format::objects::{Current, Meta, names};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +21,31 @@ pub(super) struct Ledger {
     /// The engine's revision when references were last held against the files.
     pub surveyed: Option<u64>,
     pub awaiting: Option<Awaiting>,
+}
+
+/// Each loose object that this machine has written and not removed has an empty file in `state`, which tells
+/// it from one that a sync tool has brought back. Without that note the object is only written again.
+impl Objects {
+    fn notes(&self) -> PathBuf {
+        self.shared.state.join("loose")
+    }
+
+    pub(super) fn is_noted(&self, digest: &Sha256) -> bool {
+        self.host.fs.stat(&self.notes().join(digest.to_string())).is_ok()
+    }
+
+    pub(super) fn note_loose(&self, digest: &Sha256) -> Result<()> {
+        let (fs, path) = (&self.host.fs, self.notes().join(digest.to_string()));
+        fs.create_private_dirs(&self.notes()).and_then(|()| fs.open_write(&path)).map(drop).at("write", &path)
+    }
+
+    /// Durably, since the objects are about to be removed.
+    pub(super) fn forget_loose(&self, digests: impl Iterator<Item = Sha256>) -> Result<()> {
+        let (fs, dir) = (&self.host.fs, self.notes());
+        let mut removals = digests.map(|digest| if_present(fs.remove_file(&dir.join(digest.to_string()))));
+        let removed = removals.try_for_each(|removal| removal.map(drop));
+        removed.and_then(|()| if_present(fs.sync_dir(&dir))).map(drop).at("clear", &dir)
+    }
 }
 
 impl Objects {

@@ -63,7 +63,7 @@ impl Operation<'_> {
         let catalog = objects.fresh_catalog(me);
         let mut resolver = Resolver::new(objects, me, catalog.clone());
         let indexed = catalog.generation.as_ref().map_or(0, |(_, table)| table.rules.packs.len());
-        let packs = catalog.tables().flat_map(|table| &table.rules.packs).enumerate();
+        let packs = catalog.tables().chain(&catalog.strays).flat_map(|table| &table.rules.packs).enumerate();
         let mut sources: Vec<Source> =
             packs.map(|(at, &pack)| Source { pack, indexed: at < indexed, live: 0, kept: None }).collect();
         let numbers: BTreeMap<Hash, u32> = sources.iter().map(|source| source.pack.hash).zip(0..).collect();
@@ -95,10 +95,12 @@ fn choose(resolver: &mut Resolver, digest: &Sha256) -> Result<Place, Error> {
 }
 
 impl Plan {
-    /// Keeps each pack that is undamaged, holds only live objects and has the right block size.
+    /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size.
     pub fn keep_sound_packs(&mut self, operation: &Operation, hashed: &mut Hashed) -> Result<()> {
         let objects = operation.objects;
-        for (source, done) in self.sources.iter_mut().filter(|source| source.live > 0).zip(0..) {
+        let is_candidate =
+            |source: &&mut Source| source.live > 0 && self.catalog.vouches_for(source.pack.hash);
+        for (source, done) in self.sources.iter_mut().filter(is_candidate).zip(0..) {
             (operation.progress)("packs checked", done)?;
             source.kept =
                 Table::of_pack(&objects.folder, objects.me(), source.pack.hash).ok().filter(|table| {

@@ -8,7 +8,7 @@ use lru::LruCache;
 
 use super::Objects;
 use super::catalog::Catalog;
-use super::table::{OpenFiles, Packed};
+use super::table::{OpenFiles, Packed, Table};
 use crate::problem::{Problem, Reason};
 
 /// The most decompressed bytes that one resolver keeps.
@@ -30,7 +30,7 @@ pub(super) enum Place {
 pub(super) struct Resolver {
     objects: Objects,
     machine: MachineId,
-    catalog: Arc<Catalog>,
+    pub catalog: Arc<Catalog>,
     /// Whether to look beyond `catalog`: at loose files, and at the directory again after a miss.
     roaming: bool,
     pub files: OpenFiles,
@@ -64,11 +64,14 @@ impl Resolver {
 
     /// Every place where there seems to be a copy.
     pub fn places(&mut self, digest: &Sha256) -> Vec<Place> {
-        let found = self.catalog.tables().filter_map(|table| table.find(&mut self.files, digest).ok()?);
-        let mut places: Vec<Place> = found.map(Place::Packed).collect();
+        let catalog = self.catalog.clone();
+        let mut find = |table: &Arc<Table>| table.find(&mut self.files, digest).ok()?.map(Place::Packed);
+        let mut places: Vec<Place> = catalog.tables().filter_map(&mut find).collect();
+        let strays: Vec<Place> = catalog.strays.iter().filter_map(find).collect();
         if self.roaming && self.files.folder.stat(&names::loose(self.machine, digest)).is_ok() {
             places.push(Place::Loose);
         }
+        places.extend(strays);
         places
     }
 
@@ -79,22 +82,26 @@ impl Resolver {
         mut take: impl FnMut(&mut Self, Place) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let catalog = self.catalog.clone();
+        // Loose objects come before strays, so that a sweep never gives one up for a stray.
+        let loose = self.roaming.then_some(None);
         let mut first = None;
-        for table in catalog.tables() {
-            let found = table.find(&mut self.files, digest).transpose();
-            match found.map(|found| found.and_then(|packed| take(self, Place::Packed(packed)))) {
+        for table in catalog.tables().map(Some).chain(loose).chain(catalog.strays.iter().map(Some)) {
+            let place = match table {
+                Some(table) => table.find(&mut self.files, digest).map(|found| found.map(Place::Packed)),
+                None => Ok(Some(Place::Loose)),
+            };
+            match place.transpose().map(|place| take(self, place?)) {
                 Some(Ok(taken)) => return Ok(taken),
-                Some(Err(problem)) => first = first.or(Some(problem)),
-                None => {}
+                Some(Err(problem)) if table.is_some() || problem.reason != Reason::Missing => {
+                    first = first.or(Some(problem));
+                }
+                _ => {}
             }
         }
-        let loose = match self.roaming.then(|| take(self, Place::Loose)) {
-            Some(Ok(taken)) => return Ok(taken),
-            Some(Err(problem)) => problem,
-            None => Problem::new(names::loose(self.machine, digest), Reason::Missing),
-        };
-        let elsewhere = catalog.problems.first().filter(|_| loose.reason == Reason::Missing);
-        Err(self.judge(first.or_else(|| elsewhere.cloned()).unwrap_or(loose)))
+        let problem = first.or_else(|| catalog.problems.first().cloned());
+        Err(self.judge(
+            problem.unwrap_or_else(|| Problem::new(names::loose(self.machine, digest), Reason::Missing)),
+        ))
     }
 
     /// [`search`](Self::search), and after a miss once more, since files come and go.

@@ -64,9 +64,17 @@ impl Sweep<'_> {
         for dir in objects.loose_dirs()? {
             for queue in objects.loose_in(&dir)?.chunks(QUEUE) {
                 let checked = check_all(objects, &mut resolvers, queue);
-                for (digest, stat, packed) in checked.map_err(|problem| objects.own_error(problem))? {
+                let mut checked = checked.map_err(|problem| objects.own_error(problem))?;
+                for (digest, _, spare) in &mut checked {
+                    *spare = (*spare || garbage) && !self.proof.needed.loose.contains(digest);
+                }
+                if self.report.applied {
+                    objects.forget_loose(
+                        checked.iter().filter(|(.., spare)| *spare).map(|(digest, ..)| *digest),
+                    )?;
+                }
+                for (digest, stat, spare) in checked {
                     (operation.progress)("loose objects", self.report.retired + self.report.retained)?;
-                    let spare = !self.proof.needed.loose.contains(&digest) && (packed || garbage);
                     match if spare { self.retire(&digest, stat)? } else { None } {
                         Some(freed) => {
                             self.report.retired += 1;

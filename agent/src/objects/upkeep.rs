@@ -155,7 +155,7 @@ impl Objects {
                 || names::parse_generation(name).is_some_and(|found| found != current.generation)
         };
         Ok(revised && !listed.is_empty()
-            || untidy && (listed.iter().any(is_leftover) || catalog.packs.len() > current.packs.len())
+            || untidy && (listed.iter().any(is_leftover) || !catalog.strays.is_empty())
             || current.packs.len() >= GATHERED_PACKS
             || self.count_loose()? >= self.loose_limit(&catalog))
     }

@@ -169,6 +169,13 @@ impl Sink {
             // read through an old descriptor and taken to be there.
             let name = self.resolver.file_name(digest, &place);
             if !self.relied_on.contains(&name) {
+                let is_vouched_for = match &place {
+                    Place::Packed(packed) => self.resolver.catalog.vouches_for(packed.pack.hash),
+                    Place::Loose => self.objects.is_noted(digest),
+                };
+                if !is_vouched_for {
+                    continue;
+                }
                 self.lease.hold(&name);
                 // A link would not travel to other machines.
                 if !self.objects.folder.stat(&name).is_ok_and(|found| found.kind == FileKind::File) {
@@ -233,6 +240,7 @@ impl Sink {
         self.drain(0)?;
         self.finish_pack()?;
         let objects = &self.objects;
+        let loose: Vec<Sha256> = self.few.iter().map(|object| object.digest).collect();
         for object in std::mem::take(&mut self.few) {
             let name = self.resolver.file_name(&object.digest, &Place::Loose);
             self.lease.hold(&name);
@@ -240,6 +248,7 @@ impl Sink {
             self.relied_on.insert(name);
         }
         objects.sync_names(self.relied_on.iter().map(String::as_str))?;
+        loose.iter().try_for_each(|digest| objects.note_loose(digest))?;
         let packs: Vec<PackInfo> = self.packs.iter().map(|pack| pack.rules.packs[0]).collect();
         if !packs.is_empty() {
             objects.update_ledger(|ledger| {

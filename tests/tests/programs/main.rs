@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod commands;
+mod files;
 mod home;
 mod http;
 mod http_limits;
