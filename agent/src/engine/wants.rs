@@ -7,6 +7,7 @@ use leaflog_format::{Day, MachineId, NodePath};
 use super::{Engine, Known};
 use crate::cached::Cached;
 use crate::error::Result;
+use crate::objects::Checker;
 use crate::problem::Problem;
 use crate::store::{Published, Store, hooks};
 
@@ -36,10 +37,11 @@ pub(crate) struct Checked {
 /// Checks all that is wanted, if anything is. It may read gigabytes, so it needs no lock.
 pub(crate) fn check_wants(now: &Published) -> Result<Option<Checked>> {
     let (mut checked, clock) = (None::<Checked>, now.shared.host.clock.now());
+    let mut blobs = Checker::default();
     for want in now.cached.wants(None).take_while(|_| now.survey.surveyed) {
         let (want, checked) = (want?, checked.get_or_insert_default());
         let origin = want.record.origin;
-        match hooks::check_bytes(now, want.path, &want.record)? {
+        match hooks::check_bytes(now, want.path, &want.record, &mut blobs)? {
             None => checked.met.push(want.key.to_vec()),
             Some(problem) => {
                 let problems = checked.problems.entry(origin.machine).or_default();

@@ -32,11 +32,10 @@ impl FileReader {
         Self { path, file, blob, chunk: Arc::default(), used: 0, position: 0 }
     }
 
-    /// Takes over the packs that an earlier reader has open, which spares opening them for each small file.
+    /// As [`BlobReader::after`].
     #[cfg(feature = "service")]
-    pub(crate) fn after(mut self, earlier: Option<Self>) -> Self {
-        earlier.into_iter().for_each(|earlier| self.blob.follow(earlier.blob));
-        self
+    pub(crate) fn after(self, earlier: Option<Self>) -> Self {
+        Self { blob: self.blob.after(earlier.map(|earlier| earlier.blob)), ..self }
     }
 
     /// Its size, digest and executable bit, which are known even if its bytes have not arrived.

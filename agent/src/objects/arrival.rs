@@ -1,5 +1,7 @@
 //! Whether another machine's objects have arrived, which a receipt has to wait for.
 
+use std::collections::BTreeMap;
+
 use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 
@@ -9,13 +11,69 @@ use super::table::{Table, check_len};
 use super::{BlobReader, Objects};
 use crate::problem::{Problem, Reason};
 
-impl Objects {
+/// After so many of a machine's blobs have failed in one pass, its others wait for the next.
+const MAX_FAILURES: usize = 64;
+/// For how many blobs the place of a failure is remembered.
+const MAX_SNAGS: usize = 1024;
+
+/// Where in each blob its last check failed.
+pub(super) type Snags = BTreeMap<(MachineId, BlobRef), u64>;
+
+/// Checks many blobs in one pass, and keeps their packs open meanwhile.
+#[derive(Default)]
+pub(crate) struct Checker {
+    last: Option<BlobReader>,
+    failures: BTreeMap<MachineId, (usize, Problem)>,
+}
+
+impl Checker {
     /// Whether all the bytes of a blob of `machine` are here and right.
+    pub fn check(&mut self, objects: &Objects, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
+        let failed = match self.failures.get(&machine) {
+            Some((MAX_FAILURES, last)) => return Err(last.clone()),
+            earlier => earlier.map_or(0, |(count, _)| *count),
+        };
+        let reader = BlobReader::new(objects, machine, blob).after(self.last.take());
+        let checked = objects.read_through(self.last.insert(reader), machine, blob);
+        checked.inspect_err(|problem| drop(self.failures.insert(machine, (failed + 1, problem.clone()))))
+    }
+}
+
+impl Objects {
+    /// [`Checker::check`] for one blob.
     pub fn check(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
-        let mut reader = BlobReader::new(self, machine, blob);
-        // A blob that is still arriving is asked about again and again; do not hash its start each time.
-        reader.check_presence(0..blob.size)?;
-        while reader.next_chunk()?.is_some() {}
+        Checker::default().check(self, machine, blob)
+    }
+
+    /// A blob that is late or damaged is asked about again and again, so whatever can fail without hashing
+    /// its start comes first.
+    fn read_through(
+        &self,
+        reader: &mut BlobReader,
+        machine: MachineId,
+        blob: &BlobRef,
+    ) -> Result<(), Problem> {
+        let snag = self.shared.snags.lock().get(&(machine, *blob)).copied();
+        if let Some(offset) = snag {
+            reader.seek(offset);
+            reader.next_chunk()?;
+            self.shared.snags.lock().remove(&(machine, *blob));
+            reader.seek(0);
+        }
+        if blob.manifest != blob.sha256 {
+            reader.check_presence(0..blob.size)?;
+        }
+        let mut offset = 0;
+        let remember = |offset| {
+            let mut snags = self.shared.snags.lock();
+            if snags.len() == MAX_SNAGS {
+                snags.clear();
+            }
+            snags.extend((offset > 0).then_some(((machine, *blob), offset)));
+        };
+        while let Some(chunk) = reader.next_chunk().inspect_err(|_| remember(offset))? {
+            offset += chunk.len() as u64;
+        }
         Ok(())
     }
 

@@ -113,6 +113,7 @@ impl Operation<'_> {
             ledger.current.packs = unindexed.into_iter().collect();
         })?;
         hashed.save()?;
+        objects.fresh_catalog(me);
         let needed_loose = if report.published { 0 } else { plan.loose };
         let leftovers = report.packs_replaced > 0
             || self.generations()?.iter().any(|number| *number < report.generation)

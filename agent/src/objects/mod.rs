@@ -41,6 +41,7 @@ use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 use parking_lot::Mutex;
 
+pub(crate) use self::arrival::Checker;
 pub(crate) use self::build::Effort;
 pub use self::build::PackBuild;
 use self::catalog::Catalog;
@@ -131,6 +132,7 @@ struct Shared {
     temporaries: AtomicU64,
     /// Read when they are first needed.
     findings: Mutex<Option<findings::Findings>>,
+    snags: Mutex<arrival::Snags>,
     schedule: Mutex<upkeep::Schedule>,
     /// How many writers have ended.
     writers: AtomicU64,

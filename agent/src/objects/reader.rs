@@ -148,9 +148,10 @@ impl BlobReader {
         Self { blob: *blob, resolver, chunks: Chunks::new(blob, 0), position: 0, _lease: lease }
     }
 
-    #[cfg(feature = "service")]
-    pub fn follow(&mut self, earlier: Self) {
-        self.resolver.files = earlier.resolver.files;
+    /// Takes over the packs that an earlier reader has open, which spares opening them for each small blob.
+    pub fn after(mut self, earlier: Option<Self>) -> Self {
+        earlier.into_iter().for_each(|earlier| self.resolver.files = earlier.resolver.files);
+        self
     }
 
     /// Whether every object that `range` needs is in a file that is long enough.

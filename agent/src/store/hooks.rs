@@ -11,7 +11,7 @@ use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{self, Packing};
 use crate::git;
-use crate::objects::Staged;
+use crate::objects::{Checker, Staged};
 use crate::problem::Problem;
 use crate::tree::Cell;
 
@@ -23,7 +23,12 @@ pub(crate) fn names_bytes(kind: Kind, path: PathRef) -> bool {
 
 /// Checks the bytes that such a record of another machine names. The engine's lock is not held.
 /// It is asked again at each pass until it has no problem.
-pub(crate) fn check_bytes(now: &Published, path: PathRef, record: &Cell) -> Result<Option<Problem>> {
+pub(crate) fn check_bytes(
+    now: &Published,
+    path: PathRef,
+    record: &Cell,
+    blobs: &mut Checker,
+) -> Result<Option<Problem>> {
     if git::is_bookmark(path) {
         return git::check_pack(now, path);
     }
@@ -32,7 +37,7 @@ pub(crate) fn check_bytes(now: &Published, path: PathRef, record: &Cell) -> Resu
         let generation = files::announced_generation(path, record);
         return Ok(generation.and_then(|number| objects.check_generation(machine, number).err()));
     }
-    Ok(record.kind.blob(&record.value).and_then(|blob| objects.check(machine, &blob).err()))
+    Ok(record.kind.blob(&record.value).and_then(|blob| blobs.check(objects, machine, &blob).err()))
 }
 
 /// Makes each file that the batch names one of this machine's own, and holds it until the batch is committed.

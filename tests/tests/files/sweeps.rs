@@ -30,6 +30,7 @@ fn sweep_a(
         FILES.iter().for_each(|&(path, len)| assert_reads(machine, path, &noise(len as u64, len)));
     };
     world[A].stop();
+    let work = |machine: &Machine| machine.catch_up().and_then(|_| work(machine));
     let runs = sweep(&world[A], work, |machine, acknowledged| {
         machine.catch_up().unwrap();
         read_all(machine);
