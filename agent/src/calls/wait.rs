@@ -1,5 +1,6 @@
 //! One look at whether a wait is over. The waiting itself holds neither the store nor a thread of the service.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -72,21 +73,29 @@ impl Poll {
         }
         // Receipts that have been read stay true while the folder is away.
         let away = std::mem::take(&mut missing);
+        let now = store.published();
+        let known = |holder: &Holder| now.survey.machines.get(&holder.id.parse().ok()?);
+        let is_active = |holder: &&Holder| known(holder).is_some_and(|known| known.retired.is_none());
         for peer in &self.goal.peers {
+            // A computer that lost its home comes back as another machine with the same name.
             let named: Vec<_> =
                 holders.iter().filter(|holder| is_called(&holder.name, &holder.id, peer)).collect();
-            if named.is_empty() && store.status()?.machine.name == *peer {
+            if named.is_empty() && is_called(&now.survey.name, &folder.me().to_string(), peer) {
                 return Err(Error::invalid(format_args!("{peer} is this machine; name another one")));
             } else if named.is_empty() {
                 missing.push(format!("no machine called {peer} is known here yet"));
+            } else if !named.iter().any(|holder| holder.holds) {
+                missing.extend(named.into_iter().map(behind));
             }
-            missing.extend(named.into_iter().filter(|holder| !holder.holds).map(behind));
         }
         if let Some(wanted) = self.goal.copies {
-            let copies = count_copies(&holders);
-            if copies < wanted {
-                missing.push(format!("{copies} of {wanted} other computers hold the writes"));
-                missing.extend(holders.iter().filter(|holder| !holder.holds || holder.same_host).map(behind));
+            let (copies, others): (Vec<_>, Vec<_>) =
+                holders.iter().filter(is_active).partition(|holder| holder.holds && !holder.same_host);
+            let host = |holder| Some(&known(holder)?.head.as_ref()?.host);
+            let computers = copies.into_iter().filter_map(host).collect::<BTreeSet<_>>().len();
+            if computers < wanted {
+                missing.push(format!("{computers} of {wanted} other computers hold the writes"));
+                missing.extend(others.into_iter().map(behind));
             }
         }
         if !missing.is_empty() {
@@ -94,10 +103,6 @@ impl Poll {
         }
         Ok(Polled { mark, missing, holders })
     }
-}
-
-fn count_copies(holders: &[Holder]) -> usize {
-    holders.iter().filter(|holder| holder.holds && !holder.same_host).count()
 }
 
 /// Whether a user who says `word` means the machine with this name and id.

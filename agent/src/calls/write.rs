@@ -75,7 +75,9 @@ impl Commit {
 fn value(json: &str) -> Result<&RawValue> {
     // Editors on Windows start a file with a byte-order mark.
     serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|error| {
-        Error::invalid(format_args!("the value is not JSON: {error}; text needs double quotes around it"))
+        let is_text = !json.trim_start().starts_with(['{', '[', '\u{feff}']);
+        let advice = if is_text { r#"; text needs double quotes, in a shell '"like this"'"# } else { "" };
+        Error::invalid(format_args!("the value is not JSON: {error}{advice}"))
     })
 }
 

@@ -32,11 +32,11 @@ pub(super) struct Target {
     /// This machine's private directory: state, cache and config.toml
     #[arg(long, global = true, env = "LEAFLOG_HOME", value_name = "DIR", hide_env_values = true)]
     pub home: Option<PathBuf>,
-    /// Use the store in this folder
-    #[arg(long, global = true, env = "LEAFLOG_FOLDER", value_name = "DIR", hide_env_values = true)]
+    /// Use the store in this folder [env: LEAFLOG_FOLDER]
+    #[arg(long, global = true, value_name = "DIR", conflicts_with = "store")]
     pub folder: Option<PathBuf>,
-    /// Use the store with this alias
-    #[arg(long, global = true, env = "LEAFLOG_STORE", value_name = "ALIAS", hide_env_values = true)]
+    /// Use the store with this alias [env: LEAFLOG_STORE]
+    #[arg(long, global = true, value_name = "ALIAS")]
     pub store: Option<String>,
     /// Make a read exit 4, rather than warn, while files are on their way
     #[arg(long, global = true)]
@@ -68,7 +68,13 @@ enum Way {
 }
 
 impl Session {
-    pub(super) fn new(target: Target) -> Result<Self> {
+    pub(super) fn new(mut target: Target) -> Result<Self> {
+        // Either option overrules both variables.
+        if target.folder.is_none() && target.store.is_none() {
+            let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+            target.folder = variable("LEAFLOG_FOLDER").map(PathBuf::from);
+            target.store = variable("LEAFLOG_STORE").map(|alias| alias.to_string_lossy().into_owned());
+        }
         let home = target.home.as_deref().map_or_else(Home::of_user, Home::at)?;
         Ok(Self { target, home, place: OnceLock::new(), progress: Progress::default() })
     }

@@ -55,7 +55,8 @@ impl Show {
     }
 }
 
-fn print(Report { status, folder_present, service }: &Report) -> Result<()> {
+fn print(report: &Report) -> Result<()> {
+    let Report { status, folder_present, service } = report;
     let service = match &service.details {
         Some(running) => {
             let url = running.http.as_ref().map(|url| format!(", on {url}")).unwrap_or_default();
@@ -73,7 +74,7 @@ fn print(Report { status, folder_present, service }: &Report) -> Result<()> {
     output::line("")?;
     machines(status)?;
     output::line("")?;
-    for machine in status.machines.iter().filter(|machine| !machine.problems.is_empty()) {
+    for machine in status.machines.iter().filter(|machine| *folder_present && !machine.problems.is_empty()) {
         output::line(format_args!("Not verified, of {}:", plain(&machine.name)))?;
         for problem in machine.problems.iter().take(PROBLEMS_SHOWN) {
             output::line(format_args!("  {}", plain(&problem.to_string())))?;
@@ -85,7 +86,7 @@ fn print(Report { status, folder_present, service }: &Report) -> Result<()> {
     for warning in &status.warnings {
         output::line(format_args!("{} {}", style("Warning:").yellow().bold(), plain(warning)))?;
     }
-    output::line(format_args!("{}\n{}", arrival(status), copies(status)))
+    output::line(format_args!("{}\n{}", arrival(report), copies(status)))
 }
 
 fn machines(status: &Status) -> Result<()> {
@@ -124,10 +125,12 @@ fn names<'a>(machines: impl Iterator<Item = &'a MachineStatus>) -> String {
 }
 
 /// One sentence on what has arrived.
-pub(super) fn arrival(status: &Status) -> String {
+pub(super) fn arrival(Report { status, folder_present, .. }: &Report) -> String {
     let in_state = |state| names(status.machines.iter().filter(|machine| machine.state == state));
     let (damaged, pending) = (in_state(MachineState::Damaged), in_state(MachineState::Pending));
-    if !damaged.is_empty() {
+    if !folder_present {
+        "Until the folder is back, reads come from the cache and writes are queued.".into()
+    } else if !damaged.is_empty() {
         format!("Files of {damaged} are damaged; {DAMAGE_ADVICE}.")
     } else if status.complete {
         "Everything that has been announced is here.".into()
@@ -139,16 +142,11 @@ pub(super) fn arrival(status: &Status) -> String {
 }
 
 fn copies(status: &Status) -> String {
-    let holders = status.machines.iter().filter(|machine| machine.holds_my_writes && !machine.same_host);
-    match holders.clone().count() {
-        0 => "No other computer is known to hold all of this machine's writes.".into(),
-        number => {
-            format!(
-                "This machine's writes are also on {}: {}.",
-                count(number as u64, "computer"),
-                names(holders)
-            )
-        }
+    let is_copy =
+        |machine: &&MachineStatus| machine.holds_my_writes && !machine.same_host && !machine.retired;
+    match names(status.machines.iter().filter(is_copy)).as_str() {
+        "" => "No other computer is known to hold all of this machine's writes.".into(),
+        names => format!("All of this machine's writes are also on {names}."),
     }
 }
 

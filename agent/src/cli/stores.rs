@@ -23,7 +23,6 @@ Examples:
 )]
 pub(super) struct Init {
     /// A directory that a sync tool copies between machines
-    #[arg(required_unless_present = "folder")]
     dir: Option<PathBuf>,
     /// What other machines call this one [default: the computer's name]
     #[arg(long, value_name = "MACHINE")]
@@ -51,6 +50,9 @@ impl Init {
             Joined::Joined => ("joined", "Joined the store in"),
             Joined::Already => ("already", "This machine has already joined the store in"),
         };
+        if joined == Joined::Already && self.name.is_some() {
+            output::note("the machine keeps the name that it has; `agent machine rename` changes it");
+        }
         let (folder, alias) = (&place.setup.folder, &place.alias);
         if self.json {
             let machine = place.setup.machine()?.map(|id| id.to_string());

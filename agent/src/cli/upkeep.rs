@@ -23,7 +23,7 @@ pub(super) struct Sync {
 impl Sync {
     pub fn run(self, session: &Session) -> Result<()> {
         let report = session.call(upkeep::SyncNow)?;
-        if self.json { output::json(&report) } else { output::line(status::arrival(&report.status)) }
+        if self.json { output::json(&report) } else { output::line(status::arrival(&report)) }
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Wait {
     /// Until this many other computers hold all that was written here so far
     #[arg(long, value_name = "N")]
     copies: Option<usize>,
-    /// Until this machine, by name or id, holds it; may be repeated
+    /// Until the machine with this name or id holds it; may be repeated
     #[arg(long = "peer", value_name = "NAME")]
     peers: Vec<String>,
     /// Give up after this long, and exit 4

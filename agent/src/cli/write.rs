@@ -108,9 +108,11 @@ pub(super) struct Rm {
 
 impl Rm {
     pub fn run(self, session: &Session) -> Result<()> {
-        session
-            .call(Commit { change: Change::Remove { path: self.path }, guards: self.conditions.guards() })
-            .map(drop)
+        let change = Change::Remove { path: self.path.clone() };
+        if session.call(Commit { change, guards: self.conditions.guards() })?.records == 0 {
+            output::note(format_args!("nothing was at {} on this machine", self.path));
+        }
+        Ok(())
     }
 }
 

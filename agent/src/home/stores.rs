@@ -112,7 +112,11 @@ impl Home {
     fn lock(&self) -> Result<fs::File> {
         self.host.fs.create_private_dirs(&self.state).at("create", &self.state)?;
         let path = self.state.join("stores.lock");
-        fs::File::create(&path).and_then(|file| file.lock().map(|()| file)).at("lock", &path)
+        let mut options = fs::File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let file = options.write(true).create(true).open(&path);
+        file.and_then(|file| file.lock().map(|()| file)).at("lock", &path)
     }
 
     /// The store in `folder`, which is joined unless it already is. Then the folder may be away.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use leaflog::internals::{Host, Settings, Setup};
 use leaflog_tests::programs::{Agent, World, deliver, files_in, fingerprint};
 use serde_json::{Value, json};
 
@@ -229,6 +230,41 @@ fn wait_ends_only_once_the_peer_says_that_it_holds_the_writes() {
         assert_eq!(waiting.wait(), 0);
         agent.fails(&["wait", "--copies", "1", "--timeout", "0"], 4, "is on this computer");
     });
+}
+
+#[test]
+fn copies_are_counted_by_computer_and_a_retired_one_is_none() {
+    let world = World::new();
+    let agent = world.machine("laptop");
+    agent.ok(&["put", "/x", "1"]);
+    for (name, computer) in [("app", "desktop"), ("shell", "desktop"), ("nas", "nas")] {
+        let (state, cache) = (world.path(&format!("{name}-state")), world.path(&format!("{name}-cache")));
+        let host = Host { id: computer.into(), ..Host::real() };
+        let setup = Setup { host, folder: world.folder(), state, cache, settings: Settings::default() };
+        setup.init(Some(name), true).unwrap();
+        let store = setup.open().unwrap();
+        store.sync().unwrap();
+        if name == "nas" {
+            assert_eq!(agent.ok(&["wait", "--copies", "2"]).lines().count(), 3);
+            agent.fails(&["wait", "--copies", "3", "--timeout", "0"], 4, "2 of 3");
+            agent.ok(&["machine", "retire", "nas"]);
+            store.sync().unwrap();
+        }
+    }
+    agent.fails(&["wait", "--copies", "1", "--timeout", "0"], 4, "0 of 1");
+}
+
+#[test]
+fn accepting_the_loss_of_a_machines_files_makes_the_store_complete() {
+    let world = World::new();
+    let agent = machine_with_a_late_file(&world);
+    agent.fails(&["machine", "retire", "desktop"], 0, "--accept-loss");
+    agent.fails(&["get", "/late"], 4, "on their way");
+    assert!(agent.ok(&["machine", "retire", "desktop", "--accept-loss"]).contains(".log is missing"));
+    agent.ok(&["status", "--check"]);
+    agent.fails(&["get", "/late"], 3, "/late");
+    deliver(&world.path("late"), &world.folder(), is_log);
+    assert_eq!(agent.json(&["get", "/late"]), 1, "what comes after all is still read");
 }
 
 #[test]

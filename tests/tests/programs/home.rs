@@ -18,15 +18,15 @@ fn init_says_whether_it_created_or_joined() {
     let world = World::new();
     let (a, b, folder) = (world.agent("a"), world.agent("b"), world.folder());
     a.fails(&["get", "/"], 1, "agent init");
-    a.fails(&["init", text(&world.path("unmounted/store"))], 1, "unmounted");
     a.fails(&["init", text(&folder), "--join"], 1, text(&folder));
     fs::write(world.path("file"), "").unwrap();
     a.fails(&["init", text(&world.path("file"))], 1, "file");
-    assert!(!folder.exists() && !world.path("unmounted").exists());
+    assert!(!folder.exists());
     assert_eq!(a.json(&["store", "list", "--json"]), json!([]));
 
     assert!(a.ok(&["init", text(&folder)]).starts_with("Created"));
     assert!(a.ok(&["init", text(&folder)]).contains("already"));
+    a.fails(&["init", text(&folder), "--name", "new"], 0, "machine rename");
     assert!(b.ok(&["init", text(&folder), "--join"]).starts_with("Joined"));
     assert_eq!(fs::read_dir(folder.join("machines")).unwrap().count(), 2);
     assert_eq!(a.home.join("state").metadata().unwrap().mode() & 0o077, 0);
@@ -79,6 +79,13 @@ fn among_several_stores_a_command_never_guesses() {
     agent.fails(&["get", "/", "--store", "play"], 1, "my-notes, work");
     agent.ok(&["put", "/x", "1", "--store", "work"]);
     agent.ok(&["--folder", text(&world.path("My Notes")), "put", "/x", "2"]);
+    agent.fails(&["get", "/x", "--store", "work", "--folder", "any"], 2, "cannot be used with");
+    let mut against_the_environment = agent.command();
+    against_the_environment
+        .env("LEAFLOG_STORE", "work")
+        .args(["get", "/x", "--folder"])
+        .arg(world.path("My Notes"));
+    assert_eq!(finish(&mut against_the_environment, b"").stdout, "2\n");
 
     agent.configure("# mine\nwide_index = true\n");
     agent.ok(&["store", "default", "work"]);

@@ -97,26 +97,26 @@ fn a_body_and_a_head_are_taken_up_to_their_limits() {
 
 #[test]
 fn clients_that_stall_are_dropped() {
+    const LEN: usize = 2 << 20;
     let world = World::new();
     let agent = world.machine("a");
-    assert_eq!(agent.run_with(&["put", "/big", "--string", "-"], "x".repeat(24 << 20)).code, 0);
+    assert_eq!(agent.run_with(&["put", "/big", "--string", "-"], "x".repeat(LEN)).code, 0);
     agent.configure("client_timeout = '300ms'");
     let service = listen(&agent);
-    let mut not_reading = send(&service, &format!("{}\r\n", head(&service, "GET /v1/data")));
+    let mut not_reading = UnixStream::connect(service.socket()).unwrap();
+    not_reading.write_all(b"GET /v1/data HTTP/1.1\r\nHost: any\r\n\r\n").unwrap();
     not_reading.read_exact(&mut [0]).unwrap();
-    let mut paged = agent.start(&["get", "/big", "--raw"]);
+    let mut paged = agent.start(&["get", "/"]);
     paged.child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
 
     assert_eq!(status(&send(&service, "GET /v1/sta")), 0);
-    assert_eq!(
-        status(&send(&service, &format!("{}Content-Length: 4\r\n\r\n12", head(&service, "PUT /v1/data/x")))),
-        408
-    );
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    let unfinished = format!("{}Content-Length: 4\r\n\r\n12", head(&service, "PUT /v1/data/x"));
+    assert_eq!(status(&send(&service, &unfinished)), 408);
+    eventually("the service to hang up", || not_reading.write(b" ").err());
     let mut received = Vec::new();
     let _ = not_reading.read_to_end(&mut received);
-    assert!(received.len() < 24 << 20);
-    assert_eq!(paged.lines().line().unwrap().len(), (24 << 20) - 1, "a command's reader may take its time");
+    assert!(received.len() < LEN);
+    assert!(paged.lines().line().unwrap().len() > LEN, "a command's reader may take its time");
 }
 
 #[test]

@@ -155,7 +155,7 @@ async fn converse(stream: Box<dyn Stream>, router: Router, seat: Seat, app: App)
     stream.set_timeout(Some(app.client_timeout));
     let stream: Connection = Box::pin(stream);
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_header_size(MAX_HEAD_BYTES);
     let service = TowerToHyperService::new(Extension(seat).layer(router));
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
     tokio::select! {

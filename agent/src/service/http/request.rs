@@ -36,7 +36,7 @@ impl<S: Sync> FromRequestParts<S> for TreePath {
 /// The URL path of `path` under `/v1/data`.
 pub(super) fn data_url(path: &str) -> String {
     const ESCAPED: &AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'@');
     format!("/v1/data{}", utf8_percent_encode(path, ESCAPED))
 }
 
