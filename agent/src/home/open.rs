@@ -23,6 +23,7 @@ pub struct OpenOptions {
     name: Option<String>,
     join_only: bool,
     background: bool,
+    skip_catch_up: bool,
     history_window: Option<Duration>,
     wide_index: Option<bool>,
 }
@@ -76,6 +77,13 @@ impl OpenOptions {
         self
     }
 
+    /// Whether opening reads what has arrived, as it does by default. On a new machine that builds the cache;
+    /// without it, [`Store::snapshot_uncached`] answers at once.
+    pub fn catch_up(mut self, catch_up: bool) -> Self {
+        self.skip_catch_up = !catch_up;
+        self
+    }
+
     /// How long replaced and deleted values are kept. The default is the home's `config.toml`, or 30 days.
     pub fn history_window(mut self, window: Duration) -> Self {
         self.history_window = Some(window);
@@ -96,7 +104,9 @@ impl OpenOptions {
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);
         let store = place.open(Arc::new(|_| {}))?;
-        store.catch_up()?;
+        if !self.skip_catch_up {
+            store.catch_up()?;
+        }
         if self.background { background::attach(store) } else { Ok(store) }
     }
 }
