@@ -165,29 +165,36 @@ impl Doc {
 }
 
 /// Appends valid JSON without its white space, and with strings escaped in one way.
-fn tidy(text: &str, depth: usize, to: &mut String) -> Result<()> {
-    match text.as_bytes()[0] {
-        b'[' => {
-            to.push('[');
-            for (number, item) in read::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
-                to.extend((number > 0).then_some(','));
-                tidy(item.get(), deeper(depth)?, to)?;
+fn tidy(mut text: &str, mut depth: usize, to: &mut String) -> Result<()> {
+    while let Some(&byte) = text.as_bytes().first() {
+        let (token, rest) = text.split_at(if byte == b'"' { string_len(text.as_bytes()) } else { 1 });
+        text = rest;
+        match byte {
+            b' ' | b'\t' | b'\r' | b'\n' => continue,
+            b'[' | b'{' => depth = deeper(depth)?,
+            b']' | b'}' => depth -= 1,
+            b'"' if token.contains("\\u") || token.contains("\\/") => {
+                to.push_str(&quote(&read::<String>(token)?));
+                continue;
             }
-            to.push(']');
+            _ => {}
         }
-        b'{' => {
-            to.push('{');
-            for (number, (key, value)) in read::<Members>(text)?.0.into_iter().enumerate() {
-                to.extend((number > 0).then_some(','));
-                to.extend([&quote(&key), ":"]);
-                tidy(value.get(), deeper(depth)?, to)?;
-            }
-            to.push('}');
-        }
-        b'"' if text.contains("\\u") || text.contains("\\/") => to.push_str(&quote(&read::<String>(text)?)),
-        _ => to.push_str(text),
+        to.push_str(token);
     }
     Ok(())
+}
+
+/// The length, with its quotes, of the string that valid JSON starts with.
+fn string_len(json: &[u8]) -> usize {
+    let mut next = 1;
+    for at in memchr::memchr2_iter(b'"', b'\\', json) {
+        match json[at] {
+            _ if at < next => {}
+            b'"' => return at + 1,
+            _ => next = at + 2,
+        }
+    }
+    json.len()
 }
 
 /// Whether two tidy texts are the same value, whatever their numbers' spelling and their keys' order.
@@ -267,6 +274,12 @@ mod tests {
         assert!(same_text("[1.10,{\"a\":0,\"b\":100}]", "[11e-1,{\"b\":1E2,\"a\":-0.0}]"));
         assert!(!same_text("12345678901234567890123", "12345678901234567890124"));
         assert!(["-10", "-9.5", "0", "0.05", "0.5", "2", "10"].map(Number::parse).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn an_array_loses_its_white_space_but_not_that_of_its_strings() {
+        let doc = Doc::parse(r#"[ "a \\", " \" ]" , { "\u00e9 \/" : [ ] } ]"#).unwrap();
+        assert_eq!(doc.to_json(), r#"["a \\"," \" ]",{"é /":[]}]"#);
     }
 
     #[test]

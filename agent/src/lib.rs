@@ -15,6 +15,7 @@ mod history;
 mod home;
 mod host;
 mod json;
+mod limits;
 mod objects;
 mod problem;
 mod reading;

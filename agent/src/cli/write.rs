@@ -1,6 +1,6 @@
 //! Commands that change the tree.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::session::open_input;
@@ -27,13 +27,14 @@ impl Conditions {
 }
 
 fn read_text(file: &Path) -> Result<String> {
-    let mut text = String::new();
-    match open_input(file)?.read_to_string(&mut text) {
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(Error::invalid("the input is not UTF-8; convert it, or store it with `agent file put`"))
-        }
-        read => read.map(|_| text).at("read", file),
+    let (mut bytes, limit) = (Vec::new(), crate::limits::MAX_VALUE_BYTES);
+    if open_input(file)?.take(limit as u64 + 1).read_to_end(&mut bytes).at("read", file)? > limit {
+        let message =
+            format!("the input is over {} MiB; use `agent import`, or `agent file put`", limit >> 20);
+        return Err(Error::new(crate::ErrorKind::TooLarge, message));
     }
+    String::from_utf8(bytes)
+        .map_err(|_| Error::invalid("the input is not UTF-8; convert it, or store it with `agent file put`"))
 }
 
 /// The argument itself, or stdin for `-`.

@@ -20,9 +20,13 @@ use crate::batch::{Batch, Op, parse_path};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
 use crate::json::Doc;
+use crate::limits::{Allowance, MAX_VALUE_BYTES};
 use crate::objects::{Staged, Writer};
 use crate::tree::Shown;
 use crate::{Renamed, Store};
+
+/// The longest value, with room for its path.
+const MAX_LINE_BYTES: usize = MAX_VALUE_BYTES + (1 << 20);
 
 /// How [`Store::load`] works. The default changes nothing that the store already has.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -137,7 +141,7 @@ impl Load<'_> {
         let mut lines = 0;
         while reader.peek_document()?.is_some() {
             let line = reader.place().line;
-            let text = reader.unlimited()?;
+            let text = reader.at_most(MAX_LINE_BYTES, "line")?;
             let piece = Piece { text: &text, line };
             self.check_line(piece.read()?, line).map_err(|error| piece.fault(error))?;
             lines += 1;
@@ -185,6 +189,7 @@ impl Load<'_> {
                     "{path} is an entry, so it is an object on a line of its own"
                 )))
             }
+            Doc::Value(text) => { Allowance::WHOLE }.take(0, text.len()),
             Doc::Link(entry) => self.named.push([line], [parse_path(entry)?.as_ref().bytes()]),
             Doc::File(file) => {
                 self.files.insert(file.blob);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::value::RawValue;
 
 use super::reader::cause;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json::{Doc, Members, quote};
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,10 @@ impl<'a> Piece<'a> {
     }
 
     pub fn doc(self) -> Result<Doc> {
-        Doc::parse(self.text).map_err(|error| self.blame(error, leaflog_format::MAX_DEPTH))
+        Doc::parse(self.text).map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => self.fault(error),
+            _ => self.blame(error, leaflog_format::MAX_DEPTH),
+        })
     }
 
     /// Narrows an error of the whole down to the line of the part that causes it.

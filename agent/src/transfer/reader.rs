@@ -9,13 +9,14 @@ use std::io::Read;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::limits::MAX_VALUE_BYTES;
 
 /// How much is asked of the source at a time.
 const READ_BYTES: usize = 1 << 20;
 /// Containers up to this size are taken whole.
 pub(super) const PIECE_BYTES: usize = 64 << 10;
-/// The most that is held in memory at once: an array, a string or a row.
-const VALUE_BYTES: usize = 64 << 20;
+/// Room for the longest key, even if each of its bytes is written as an escape.
+const KEY_TEXT_BYTES: usize = 6 * leaflog_format::MAX_PATH_BYTES;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A place in the input, counted from 1. Columns are bytes.
@@ -132,14 +133,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The next value, however large; a refusal calls it a `what`.
+    /// The next value, up to the limit on values; a refusal calls it a `what`.
     pub fn whole(&mut self, what: &str) -> Result<String> {
-        self.value(VALUE_BYTES)?.ok_or_else(|| too_large(what, VALUE_BYTES).within(self.place))
+        self.at_most(MAX_VALUE_BYTES, what)
     }
 
-    /// The next value, of any length. For what was in a store, and so has been in memory before.
-    pub fn unlimited(&mut self) -> Result<String> {
-        self.value(usize::MAX - 1)?.ok_or_else(|| self.expected("a shorter value"))
+    pub fn at_most(&mut self, max_bytes: usize, what: &str) -> Result<String> {
+        self.value(max_bytes)?.ok_or_else(|| too_large(what, max_bytes).within(self.place))
     }
 
     /// Steps into the next value if it opens with `open`, which is `{` or `[`.
@@ -173,7 +173,7 @@ impl<'a> Reader<'a> {
             return Err(self.expected("a key in double quotes"));
         }
         let place = self.place;
-        let text = self.value(PIECE_BYTES)?.ok_or_else(|| too_large("key", PIECE_BYTES).within(place))?;
+        let text = self.at_most(KEY_TEXT_BYTES, "key")?;
         let key = serde_json::from_str(&text).map_err(|error| {
             Error::invalid(format_args!("not valid JSON: {}", cause(&error))).within(place)
         })?;
@@ -221,11 +221,13 @@ impl<'a> Reader<'a> {
         self.start += bytes;
     }
 
-    /// At least doubles what is unread, so that a long value is parsed only a few times over.
+    /// Doubles what is unread, up to the limit on values, so that a long value is parsed only a few times over.
     fn fill(&mut self) -> Result<()> {
         self.buffer.drain(..self.start);
         self.start = 0;
-        let wanted = self.buffer.len().max(READ_BYTES);
+        let room = MAX_VALUE_BYTES.saturating_sub(self.buffer.len());
+        let wanted =
+            if room > self.buffer.len() { self.buffer.len().max(READ_BYTES) } else { room + READ_BYTES };
         self.buffer.reserve_exact(wanted);
         let read = self.source.take(wanted as u64).read_to_end(&mut self.buffer);
         self.ended = read

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use leaflog_format::{
-    Addresses, BlobRef, Day, EntryName, Facts, Kind, MAX_DATA_BYTES, MAX_DEPTH, MAX_INLINE_BYTES,
-    MAX_LOG_RECORDS, MAX_PATH_BYTES, MachineId, NodePath, PathRef, Payload, Time, Version,
+    Addresses, BlobRef, Day, EntryName, Facts, Kind, MAX_DEPTH, MAX_INLINE_BYTES, MAX_PATH_BYTES, MachineId,
+    NodePath, PathRef, Payload, Time, Version,
 };
 
 use super::staged::Staged;
@@ -13,6 +13,7 @@ use crate::batch::{Batch, Op, Target};
 use crate::cached::keys;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::{Doc, same_text};
+use crate::limits::{Allowance, check_batch};
 use crate::objects::{Objects, Stored};
 
 /// Who writes a batch, and when.
@@ -58,6 +59,7 @@ pub(crate) fn plan<'a>(
     batch: &'a Batch,
     author: Author,
 ) -> Result<Plan<'a>> {
+    check_batch(batch)?;
     let mut plan = Plan { staged: Staged::new(base), objects, author, added: Vec::new(), removes: false };
     let several =
         batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
@@ -365,19 +367,8 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        let bytes =
-            net.iter().map(|(path, cell)| 100 + path.bytes().len() + cell.value.len().min(MAX_INLINE_BYTES));
-        if net.len() > MAX_LOG_RECORDS as usize / 2 || bytes.sum::<usize>() > MAX_DATA_BYTES as usize / 2 {
-            let limits = format_args!(
-                "a batch may have {} fields and {} MiB",
-                MAX_LOG_RECORDS / 2,
-                MAX_DATA_BYTES >> 21
-            );
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!("{limits}; split it, or use `agent import`"),
-            ));
-        }
+        let mut left = Allowance::WHOLE;
+        net.iter().try_for_each(|(path, cell)| left.take(path.bytes().len(), cell.value.len()))?;
         Ok((net, floor))
     }
 

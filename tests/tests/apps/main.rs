@@ -5,6 +5,8 @@ mod dashboard;
 mod examples;
 mod export;
 mod import;
+#[cfg(target_os = "linux")]
+mod limits;
 
 use std::fs;
 use std::path::{Path, PathBuf};
