@@ -72,9 +72,14 @@ impl Operation<'_> {
         }
         let mut plan = self.plan()?;
         let catalog = plan.catalog.clone();
+        // A placeholder is not damage, and replacing it unasked could mean sending every pack again.
+        let may_wait = |problem: &Problem| effort == Effort::IfDue && problem.reason == Reason::Unreadable;
+        if let Some(problem) = catalog.problems.iter().find(|problem| may_wait(problem)) {
+            return Err(problem.clone().into());
+        }
         let mut hashed = Hashed::load(objects, me, effort != Effort::IfDue);
         if effort != Effort::Rewrite {
-            plan.keep_sound_packs(self, &mut hashed)?;
+            plan.keep_sound_packs(self, &mut hashed, may_wait)?;
         }
         let previous = catalog.generation.as_ref();
         let mut report = PackBuild {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leaflog_format::objects::PackInfo;
+use leaflog_format::objects::{PackInfo, TableRules};
 use leaflog_format::{Hash, Sha256};
 
 use super::catalog::Catalog;
@@ -12,6 +12,7 @@ use super::reader::Walk;
 use super::resolver::{Place, Resolver};
 use super::table::Table;
 use crate::error::{Error, Result};
+use crate::problem::Problem;
 use crate::sorter::{Sorted, Sorter};
 
 /// This many under-filled packs are merged, and this many that no generation indexes call for one.
@@ -95,18 +96,23 @@ fn choose(resolver: &mut Resolver, digest: &Sha256) -> Result<Place, Error> {
 }
 
 impl Plan {
-    /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size.
-    pub fn keep_sound_packs(&mut self, operation: &Operation, hashed: &mut Hashed) -> Result<()> {
+    /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size. It
+    /// fails on a problem that `may_wait`.
+    pub fn keep_sound_packs(&mut self, operation: &Operation, hashed: &mut Hashed, may_wait: impl Fn(&Problem) -> bool) -> Result<()> {
         let objects = operation.objects;
         let is_candidate =
             |source: &&mut Source| source.live > 0 && self.catalog.vouches_for(source.pack.hash);
         for (source, done) in self.sources.iter_mut().filter(is_candidate).zip(0..) {
             (operation.progress)("packs checked", done)?;
-            source.kept =
-                Table::of_pack(&objects.folder, objects.me(), source.pack.hash).ok().filter(|table| {
-                    (table.rules.objects, table.rules.block_bytes) == (source.live, objects.sizes.block_bytes)
-                        && hashed.check(&source.pack).is_ok()
-                });
+            let sound = Table::of_pack(&objects.folder, objects.me(), source.pack.hash).and_then(|table| {
+                let TableRules { objects: count, block_bytes, .. } = table.rules;
+                let fits = (count, block_bytes) == (source.live, objects.sizes.block_bytes);
+                fits.then(|| hashed.check(&source.pack).map(|()| table)).transpose()
+            });
+            source.kept = match sound {
+                Err(problem) if may_wait(&problem) => return Err(problem.into()),
+                sound => sound.ok().flatten(),
+            };
         }
         let under_filled = |source: &Source| {
             source.kept.is_some()

@@ -143,7 +143,7 @@ impl Objects {
         }));
         let seen: Vec<_> = seen.into_iter().map(|problem| self.judge(self.me(), problem)).collect();
         self.record(self.me(), &seen, false)?;
-        Ok(!self.findings(self.me()).is_empty())
+        Ok(self.findings(self.me()).iter().any(|problem| problem.damaged))
     }
 
     /// Whether a build may find work. If `untidy`, a writer or a build may have been cut off.
