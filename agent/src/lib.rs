@@ -6,6 +6,7 @@ mod cached;
 mod calls;
 #[cfg(feature = "service")]
 mod cli;
+mod doctor;
 mod engine;
 mod error;
 mod files;
@@ -30,6 +31,7 @@ mod verify;
 mod watch;
 
 pub use batch::{Batch, Committed};
+pub use doctor::{Diagnosis, Finding, Severity};
 pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};

@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use leaflog_format::index::{DayIndex, LogEntry};
+use leaflog_format::index::{DayMeta, LogEntry, Part};
 use leaflog_format::{Day, Facts, LogRead, Time};
 use serde::{Deserialize, Serialize};
 
 use super::rewrite::{Judge, Verdict, rewrite_day};
 use super::space;
 use crate::error::{Error, ErrorKind, Result};
-use crate::folder::FolderFile;
+
 use crate::store::{Published, Space, Store};
 
 /// A log is worth compacting once one record in so many is garbage that has outlived the history window,
@@ -121,8 +121,8 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
         checked => checked?,
     }
     for (day, chosen) in days.iter().filter(|(_, chosen)| !chosen.to_copy.is_empty()) {
-        let index = own_index(store, *day)?;
-        for log in index.meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
+        let (_, meta) = own_meta(store, *day)?;
+        for log in meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
             done.records_copied += copy_live(store, log)?;
         }
     }
@@ -145,20 +145,11 @@ fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
         }
         Ok(live)
     })?;
-    store
-        .with_engine(|engine| engine.while_still(log.id.machine)?.commit_copies(&live))
-        .map(|()| live.len() as u64)
+    store.with_engine(|engine| engine.carry(log.id.machine, &live)).map(|()| live.len() as u64)
 }
 
-/// The index of one of this machine's sealed days.
-pub(super) fn own_index(store: &Store, day: Day) -> Result<DayIndex<FolderFile>> {
-    store.with_engine(|engine| {
-        let root = engine.state.root.map(|file| engine.shared.own_root(file)).transpose()?;
-        let part = root.map(|root| engine.shared.own_part(&root, day)).transpose()?.flatten();
-        engine.shared.own_day(
-            &part.ok_or_else(|| Error::refused(format_args!("{day} is not a sealed day of this machine")))?,
-        )
-    })
+pub(super) fn own_meta(store: &Store, day: Day) -> Result<(Part, DayMeta)> {
+    store.with_engine(|engine| engine.own_meta(day))
 }
 
 /// One of this machine's sealed logs. If it is wrong, the status says so from now on.

@@ -2,11 +2,12 @@
 
 use std::io::BufWriter;
 
+use leaflog_format::bytes::Reader;
 use leaflog_format::index::{
     DayIndex, DayMeta, DayRows, EDGE_ROW_BYTES, LogEntry, MERGED_ROW_BYTES, MergedRef, MergedWriter,
     NARROW_ROW_BYTES, Part, WIDE_ROW_BYTES,
 };
-use leaflog_format::{LogRead, Period};
+use leaflog_format::{Hash, LogRead, Period};
 
 use super::kept::Draft;
 use crate::error::{IoContext, Result};
@@ -19,8 +20,11 @@ const WRITE_BYTES: usize = 256 << 10;
 /// A day's logs, in order.
 type Logs<'a> = &'a mut dyn Iterator<Item = Result<(LogEntry, LogRead)>>;
 
-/// The index of `logs`, which become the file table of `meta`.
-pub(super) fn build_day(shared: &Shared, meta: DayMeta, logs: Logs) -> Result<(Draft, Part)> {
+/// What is added to an index's name for the private copy of its file table, from which it can be built again.
+pub(super) const META: &str = " meta";
+
+/// The index of `logs`, which become the file table of `meta`: that table alone, then the index itself.
+pub(super) fn build_day(shared: &Shared, meta: DayMeta, logs: Logs) -> Result<(Vec<Draft>, Part)> {
     if meta.wide {
         build::<WIDE_ROW_BYTES>(shared, meta, logs)
     } else {
@@ -28,7 +32,7 @@ pub(super) fn build_day(shared: &Shared, meta: DayMeta, logs: Logs) -> Result<(D
     }
 }
 
-fn build<const N: usize>(shared: &Shared, mut meta: DayMeta, logs: Logs) -> Result<(Draft, Part)> {
+fn build<const N: usize>(shared: &Shared, mut meta: DayMeta, logs: Logs) -> Result<(Vec<Draft>, Part)> {
     let (fs, scratch) = (&shared.host.fs, shared.scratch());
     let (mut ids, mut others) =
         (Sorter::<N>::new(fs.clone(), &scratch), Sorter::<EDGE_ROW_BYTES>::new(fs.clone(), &scratch));
@@ -41,16 +45,34 @@ fn build<const N: usize>(shared: &Shared, mut meta: DayMeta, logs: Logs) -> Resu
         other_rows.into_iter().try_for_each(|row| others.push(row))?;
         meta.logs.push(entry);
     }
-    Draft::write(shared, |to, path| {
+    let (index, part) = Draft::write(shared, |to, path| {
         let mut writer = rows.writer(BufWriter::with_capacity(WRITE_BYTES, to));
         ids.finish()?.try_for_each(|row| writer.id_row(&row?).at("write", path))?;
         others.finish()?.try_for_each(|row| writer.other_row(&row?).at("write", path))?;
         let part = writer.finish(&meta).at("write", path)?;
         Ok((part.period.index_file(meta.machine), part.index.hash, part))
-    })
+    })?;
+    let table = meta.encode();
+    let table = Draft::of(
+        shared,
+        index.name.clone() + META,
+        index.hash,
+        &[&Hash::of(&table).0[..], &table].concat(),
+    )?;
+    Ok((vec![table, index], part))
 }
 
 impl Shared {
+    /// The file table of one of this machine's days, which is kept for good.
+    pub(super) fn own_meta(&self, part: &Part) -> Result<DayMeta> {
+        let (me, name) = (self.folder.me(), part.period.index_file(self.folder.me()) + META);
+        let decode = |bytes: Vec<u8>| {
+            let table = bytes.split_first_chunk().filter(|(hash, table)| **hash == Hash::of(table).0)?.1;
+            DayMeta::read(&mut Reader(table), me, part.period.first_day()).ok()
+        };
+        let kept = self.read_own(&name, part.index.hash, |file| file.read(0, file.stat.len as usize));
+        kept.ok().and_then(decode).map_or_else(|| Ok(self.own_day(part)?.meta), Ok)
+    }
     pub(super) fn own_day(&self, part: &Part) -> Result<DayIndex<FolderFile>> {
         let me = self.folder.me();
         let open = |file| DayIndex::open(file, me, part.period.first_day(), part.index);

@@ -9,11 +9,13 @@ use super::Engine;
 use super::state::State;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::Folder;
-use crate::host::{Fs, Lock};
+use crate::host::{Fs, Lock, if_present};
 use crate::json::quote;
 use crate::store::{Joined, Setup};
 
 const MAX_NAME_BYTES: usize = 100;
+/// An empty file that is never replaced, so that its inode changes only when the state is copied.
+const ANCHOR: &str = "anchor";
 
 pub(super) fn check_name(name: &str) -> Result<()> {
     if !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control) {
@@ -37,13 +39,19 @@ pub(super) fn lock(setup: &Setup) -> Result<Lock> {
 /// Which computer this is, and which copy of the state.
 pub(super) fn whereabouts(setup: &Setup) -> Result<(Hash, u64)> {
     let host = Hash::of(format!("leaflog host {}", setup.host.id).as_bytes());
-    Ok((host, setup.host.fs.stat(&setup.state).at("examine", &setup.state)?.inode))
+    let anchor = setup.state.join(ANCHOR);
+    Ok((
+        host,
+        if_present(setup.host.fs.stat(&anchor)).at("examine", &anchor)?.map_or(u64::MAX, |stat| stat.inode),
+    ))
 }
 
 /// The state of a machine that has a new id, and has published nothing.
 pub(super) fn new_state(setup: &Setup, name: String, predecessor: Option<MachineId>) -> Result<State> {
     let mut id = MachineId::default();
     setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?;
+    let anchor = setup.state.join(ANCHOR);
+    setup.host.fs.open_write(&anchor).and_then(|file| file.sync()).at("create", &anchor)?;
     let (host, inode) = whereabouts(setup)?;
     Ok(State::new(MachineFile { format: FORMAT, features: Vec::new(), id, predecessor }, host, inode, name))
 }

@@ -7,12 +7,12 @@ use std::io;
 use std::path::PathBuf;
 
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Day, LogBytes, LogCursor, LogId, Malformed};
+use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MachineId, Malformed};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{IoContext, Result};
 use crate::host::File;
-use crate::store::Shared;
+use crate::store::{Setup, Shared};
 
 const HEAD_BYTES: usize = 8;
 /// The file grows by as much as it has, within these bounds.
@@ -99,6 +99,30 @@ impl Journal {
     pub fn open_kept(shared: &Shared, day: Day) -> Result<Self> {
         let path = Self::path(shared, day);
         Self::of(shared.host.fs.open(&path), path)
+    }
+
+    /// Each batch, with its log, in the journals that are kept for one of this machine's ids.
+    pub fn batches_of(
+        setup: &Setup,
+        machine: MachineId,
+    ) -> impl Iterator<Item = Result<(LogId, Facts)>> + use<> {
+        let shared = Shared::new(setup, machine);
+        let days = setup.host.fs.list(&shared.state.join("journal")).unwrap_or_default();
+        days.into_iter().filter_map(|name| name.parse().ok()).flat_map(move |day| {
+            let (mut journal, mut at) = (Some(Self::open_kept(&shared, day)), JournalCursor::default());
+            std::iter::from_fn(move || {
+                let next = journal
+                    .as_ref()?
+                    .as_ref()
+                    .map_err(Clone::clone)
+                    .and_then(|journal| journal.next(&mut at));
+                journal.take_if(|_| next.is_err());
+                let batch = |mut frame: Frame| {
+                    (LogId::first(machine, day, frame.log), frame.start.decode_batches(&frame.bytes).facts)
+                };
+                Some(next.transpose()?.map(batch))
+            })
+        })
     }
 
     fn of(file: io::Result<Box<dyn File>>, path: PathBuf) -> Result<Self> {

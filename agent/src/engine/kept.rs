@@ -3,8 +3,8 @@
 //! The root, year and month indexes are kept for good, so that this machine never builds on what the folder
 //! says of it. Other copies, and the journals, stay until no peer is awaited.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,11 +16,11 @@ use super::journal::Journal;
 use super::state::{Expiring, Spare};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::{Folder, FolderFile};
-use crate::host::{Appender, Fs, if_present};
+use crate::host::{Appender, File, Fs, if_present};
 use crate::problem::Problem;
 use crate::store::Shared;
 
-const COPY_BYTES: u64 = 1 << 20;
+const COPY_BYTES: usize = 1 << 20;
 
 /// A durable file that is not yet kept. It goes when this is dropped.
 pub(super) struct Draft {
@@ -41,7 +41,7 @@ impl Draft {
     /// Writes a file with `fill`, which returns its name, its hash and anything else.
     pub fn write<T>(
         shared: &Shared,
-        fill: impl FnOnce(&mut dyn Write, &PathBuf) -> Result<(String, Hash, T)>,
+        fill: impl FnOnce(&mut dyn Write, &Path) -> Result<(String, Hash, T)>,
     ) -> Result<(Self, T)> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (fs, scratch) = (shared.host.fs.clone(), shared.scratch());
@@ -55,10 +55,24 @@ impl Draft {
         file.file.sync().at("write", &draft.path).map(|()| (draft, rest))
     }
 
+    /// Puts it into the folder without keeping it.
+    pub fn publish(self, folder: &Folder) -> Result<()> {
+        copy(&*self.fs.open(&self.path).at("read", &self.path)?, folder, &self.name)
+    }
+
     pub fn of(shared: &Shared, name: String, hash: Hash, bytes: &[u8]) -> Result<Self> {
         Ok(Self::write(shared, |to, path| to.write_all(bytes).at("write", path).map(|()| (name, hash, ())))?
             .0)
     }
+}
+
+fn copy(from: &(dyn File + 'static), folder: &Folder, name: &str) -> Result<()> {
+    folder.replace_with(name, |to| {
+        let mut offsets = (0..from.stat()?.len).step_by(COPY_BYTES);
+        offsets.try_for_each(|offset| {
+            to.write_at(&from.read_vec(offset, COPY_BYTES.min((from.stat()?.len - offset) as usize))?, offset)
+        })
+    })
 }
 
 /// The name of the private copy of one version of a file.
@@ -116,24 +130,14 @@ impl Engine {
         let hash_of = |file: FolderFile| {
             if is_log { file.hash(file.stat.len) } else { identify(file).map(|id| id.hash) }
         };
-        let lost = |_| {
-            Error::new(
+        if kept.open(&kept_name).and_then(hash_of) != Ok(hash) {
+            return Err(Error::new(
                 ErrorKind::Damaged,
                 format_args!("the private copy of {name} cannot be read; run `agent doctor`"),
-            )
-        };
-        let file = kept
-            .open(&kept_name)
-            .ok()
-            .filter(|_| kept.open(&kept_name).and_then(hash_of) == Ok(hash))
-            .ok_or(())
-            .map_err(lost)?;
-        self.shared.folder.replace_with(name, |to| {
-            (0..file.stat.len).step_by(COPY_BYTES as usize).try_for_each(|offset| {
-                let bytes = file.read(offset, COPY_BYTES.min(file.stat.len - offset) as usize);
-                to.write_at(&bytes.map_err(|problem| io::Error::other(problem.to_string()))?, offset)
-            })
-        })
+            ));
+        }
+        let path = kept.path(&kept_name);
+        copy(&*self.setup.host.fs.open(&path).at("read", &path)?, &self.shared.folder, name)
     }
 
     /// Publishes leaves first, so that a crash never leaves a parent that names what is not there.

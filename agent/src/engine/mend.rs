@@ -174,7 +174,7 @@ impl Engine {
                 changed.push(Problem::new(name, Reason::Mismatched));
             }
         }
-        if changed.is_empty() {
+        if changed.is_empty() && !self.rebuild_merged()? {
             self.remove_returned_logs()?;
         }
         self.distrust(&changed).map(|()| !changed.is_empty() || self.twin.is_some())
@@ -187,10 +187,12 @@ impl Engine {
             return Ok(());
         }
         let is_awaited = |name: &str| {
-            self.state
-                .expiring
-                .iter()
-                .any(|spare| matches!(&spare.file, Spare::Replaced(old, _) if old == name))
+            self.state.spared.iter().any(|spared| spared == name)
+                || self
+                    .state
+                    .expiring
+                    .iter()
+                    .any(|spare| matches!(&spare.file, Spare::Replaced(old, _) if old == name))
         };
         for row in self.cached.days_of(me) {
             let (day, taken) = row?;

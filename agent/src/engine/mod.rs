@@ -5,8 +5,10 @@
 //! of this machine can be published again, and whatever else it shows under this id is a twin's.
 
 mod announce;
+mod carry;
 mod commit;
 mod compact;
+mod heal;
 mod index;
 mod join;
 mod journal;
@@ -31,8 +33,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leaflog_cache::Cache;
-use leaflog_format::{MachineId, Time};
+use leaflog_format::{MachineId, NodePath, Time};
 
+pub(crate) use self::carry::Carrier;
 pub use self::compact::Compaction;
 pub(crate) use self::compact::{Effort, compact};
 pub(crate) use self::join::{join, joined_as};
@@ -68,6 +71,8 @@ pub(crate) struct Engine {
     /// Why the folder lacks something that this machine has written.
     queued: Option<String>,
     twin: Option<twin::Sign>,
+    /// Entries that need new names before a twin's index can be believed.
+    orphans: Vec<NodePath>,
 
     cache: Cache,
     cached: Cached,
@@ -116,6 +121,7 @@ impl Engine {
             logs: Default::default(),
             queued: None,
             twin: None,
+            orphans: Vec::new(),
             cache,
             cached,
             cache_is_behind: false,
@@ -141,7 +147,11 @@ impl Engine {
     fn load_cache(&mut self) -> Result<()> {
         match self.cached.json::<Progress>(&Space::Progress.key(&[]))? {
             Some(progress) if progress.me == self.me() => self.progress = progress,
-            Some(progress) if Some(progress.me) == self.state.machine.predecessor => {
+            // It may hold writes of a former id that nothing else does.
+            Some(progress)
+                if Some(progress.me) == self.state.machine.predecessor
+                    || self.shared.folder.machine_file(progress.me).is_ok() =>
+            {
                 self.progress = progress.for_successor(self.me())
             }
             _ => return self.empty_cache(),

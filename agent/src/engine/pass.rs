@@ -41,6 +41,7 @@ impl Budget {
 impl Engine {
     pub fn pass(&mut self) -> Result<Pass> {
         let (before, edits) = (self.survey.clone(), self.schedule.edits);
+        self.leave_if_twin()?;
         self.present = self.shared.folder.is_present() || self.may_publish().is_ok();
         let mut budget = Budget(RECORDS_PER_PASS);
         if self.present {
@@ -52,10 +53,11 @@ impl Engine {
             |engine: &Engine| engine.progress.machines.values().filter(|known| known.is_given_up()).count();
         let given_up = retired(self);
         self.make_survey()?;
+        let again = !budget.is_spent() && self.settle_identity()?;
         let differs = before.machines != self.survey.machines;
         self.cache_is_behind |= differs && before.saved_form() != self.survey.saved_form();
         let news = differs || before.complete != self.survey.complete || edits != self.schedule.edits;
-        Ok(Pass { news, unfinished: budget.is_spent() || given_up != retired(self) })
+        Ok(Pass { news, unfinished: again || budget.is_spent() || given_up != retired(self) })
     }
 
     /// Reads this machine's own sealed days, and nobody else's.
@@ -86,14 +88,19 @@ impl Engine {
             }
         }
         let written = self.written().position();
-        let overstates = |known: &&super::Known| {
-            known.mentions().any(|(named, seen)| named == me && !written.covers(seen))
+        let is_another = |seen: &Position| {
+            !written.covers(seen) || seen.root == written.root && seen.root_hash != written.root_hash
         };
+        let overstates =
+            |known: &&super::Known| known.mentions().any(|(named, seen)| named == me && is_another(seen));
         if let Some(witness) = others.iter().map(|id| &self.progress.machines[id]).find(overstates) {
             self.meet_twin(Sign::receipt(&witness.name(me)));
         }
         // A failure is kept in `queued`, and must not stop others from being read.
         let _ = self.deliver();
+        if self.twin.is_some() {
+            return Ok(());
+        }
         self.read_own(budget)?;
         for machine in others {
             self.read_other(machine, budget)?;
@@ -227,7 +234,14 @@ impl Engine {
             name: self.state.name.clone(),
             host: self.state.head.host,
             rebuilds: self.rebuilds,
-            surveyed: self.surveyed && self.present,
+            surveyed: self.surveyed && self.present && self.twin.is_none(),
+            warnings: self
+                .state
+                .ancestors
+                .iter()
+                .filter_map(|ancestor| ancestor.notice(self.now()))
+                .collect(),
+            inherited: self.state.ancestors.iter().filter_map(|ancestor| ancestor.to_hold()).collect(),
             ..Survey::default()
         };
         for (machine, known) in &mut survey.machines {

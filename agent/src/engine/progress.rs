@@ -36,7 +36,8 @@ impl Progress {
 
     /// The same, for a machine that has taken a new id. Its old files are now read as another's.
     pub fn for_successor(mut self, me: MachineId) -> Self {
-        self.machines.entry(self.me).or_default().prints = Default::default();
+        // What was known of them came from the state, and may never reach the folder.
+        self.machines.remove(&self.me);
         Self { me, journal: None, ..self }
     }
 }
@@ -206,6 +207,8 @@ pub(crate) struct Survey {
     pub watched: BTreeSet<String>,
     /// The length of this machine's files that wait only to be deleted.
     pub obsolete_bytes: u64,
+    /// What another machine must hold of this one's former ids in order to hold its writes.
+    pub inherited: Vec<(MachineId, Position)>,
     /// How often this process has rebuilt the cache.
     pub rebuilds: u64,
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::index::{Branch, Part, Root};
+use leaflog_format::index::{Branch, FileId, MergedRef, Part, Root};
 use leaflog_format::{Day, Hash, MachineId, Period, Position, Time};
 
 use super::Engine;
-use super::index::build_merged;
+use super::index::{META, build_merged};
 use super::kept::{Draft, kept_name};
 use super::mend::Top;
 use super::state::{Expiring, Spare, State};
 use crate::error::{ErrorKind, Result};
+use crate::problem::{Problem, Reason};
 use crate::store::Shared;
 
 /// A new revision of a day.
@@ -24,12 +25,28 @@ pub(super) struct NewDay {
     pub horizon: Time,
     /// What had been read when that was decided.
     pub evidence: BTreeMap<MachineId, Position>,
+    /// A period that holds it, whose merged table has to be built again.
+    pub broken_merged: Option<Period>,
+}
+
+impl NewDay {
+    pub fn of(part: Part, files: Vec<Draft>) -> Self {
+        Self {
+            part,
+            files,
+            spares: Vec::new(),
+            horizon: Time(0),
+            evidence: BTreeMap::new(),
+            broken_merged: None,
+        }
+    }
 }
 
 /// The files of a new root.
 struct Changes {
     sequence: u64,
     sealed: Day,
+    broken_merged: Option<Period>,
     /// Leaves first.
     outbox: Vec<(String, Hash)>,
     /// What goes once no peer is awaited, and what can go at once.
@@ -38,9 +55,9 @@ struct Changes {
 }
 
 impl Shared {
-    pub(super) fn own_root(&self, file: leaflog_format::index::FileId) -> Result<Root> {
+    pub(super) fn own_root(&self, file: FileId) -> Result<Root> {
         let me = self.folder.me();
-        let other = || crate::problem::Problem::new(Top::Root.file(me), crate::problem::Reason::Mismatched);
+        let other = || Problem::new(Top::Root.file(me), Reason::Mismatched);
         let read = |bytes| {
             Root::decode(bytes, me).and_then(|(root, id)| if id == file { Ok(root) } else { Err(other()) })
         };
@@ -62,14 +79,14 @@ impl Shared {
         Ok(month.and_then(|month| month.part(day).copied()))
     }
 
-    fn own_days(&self, branch: &Branch) -> Result<Vec<Part>> {
+    pub(super) fn own_days(&self, branch: &Branch) -> Result<Vec<Part>> {
         if matches!(branch.period, Period::Month(..)) {
             return Ok(branch.parts.clone());
         }
         Ok(branch
             .parts
             .iter()
-            .map(|month| Ok(self.own_branch(month)?.parts))
+            .map(|month| self.own_days(&self.own_branch(month)?))
             .collect::<Result<Vec<_>>>()?
             .concat())
     }
@@ -94,8 +111,14 @@ impl Engine {
             self.state.root.map(|file| self.shared.own_root(file)).transpose()?.unwrap_or_else(empty);
         let was_last = std::mem::replace(&mut root.sealed, day.max(self.state.sealed.sealed.unwrap_or(day)));
         let (sequence, sealed) = (self.state.sealed.root + 1, root.sealed);
-        let mut changes =
-            Changes { sequence, sealed, outbox: Vec::new(), spares: new.spares, superseded: Vec::new() };
+        let mut changes = Changes {
+            sequence,
+            sealed,
+            broken_merged: new.broken_merged,
+            outbox: Vec::new(),
+            spares: new.spares,
+            superseded: Vec::new(),
+        };
         new.files.into_iter().try_for_each(|draft| self.add_spare_file(draft, &mut changes))?;
 
         // The month and the year that were the latest may be finished now.
@@ -142,6 +165,9 @@ impl Engine {
 
     /// Keeps a file that need not be kept once no peer is awaited.
     fn add_spare_file(&self, draft: Draft, changes: &mut Changes) -> Result<()> {
+        if draft.name.ends_with(META) {
+            return self.keep(draft).map(drop);
+        }
         changes.spares.push(Spare::Kept(kept_name(&draft.name, draft.hash)));
         self.keep(draft).map(|file| changes.outbox.push(file))
     }
@@ -154,6 +180,11 @@ impl Engine {
             Period::Year(_) => 2,
             _ => {
                 let holds_it = parent.period.contains(day);
+                if let Some(old) = parent.part(new.period).filter(|old| *old != new) {
+                    changes
+                        .superseded
+                        .push(Spare::Kept(kept_name(&(old.period.index_file(me) + META), old.index.hash)));
+                }
                 holds_it.then(|| parent.set(*new));
                 return Ok(holds_it);
             }
@@ -183,9 +214,9 @@ impl Engine {
     /// Gives a finished period a merged table if it has none, or if most of the one that it has is dead.
     fn renew_merged(&self, branch: &mut Branch, changes: &mut Changes) -> Result<bool> {
         let records: u64 = branch.parts.iter().map(|part| part.records).sum();
-        if branch.period.contains(changes.sealed)
-            || branch.merged.is_some_and(|merged| records * 2 >= merged.records)
-        {
+        let is_good =
+            |merged: MergedRef| records * 2 >= merged.records && changes.broken_merged != Some(branch.period);
+        if branch.period.contains(changes.sealed) || branch.merged.is_some_and(is_good) {
             return Ok(false);
         }
         let (draft, merged) = match self

@@ -1,18 +1,18 @@
 //! The last step of compaction: new revisions of a day's logs, and a new index that names them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::index::{DayMeta, LogEntry};
-use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogId, LogRead, NodePath, Time};
+use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogRead, MachineId, NodePath, Position, Time};
 
-use super::compact::{Chosen, Compaction, own_index, own_log};
+use super::compact::{Chosen, Compaction, own_log, own_meta};
 use super::index::build_day;
 use super::kept::Draft;
 use super::publish::NewDay;
 use super::state::Spare;
 use crate::error::Result;
 use crate::reading::LOG_PARTS;
-use crate::store::{Published, Store};
+use crate::store::{Published, Shared, Store};
 use crate::tree::{Cell, Origin, Source, Spot, View};
 
 /// What a record of this machine's is worth.
@@ -82,7 +82,7 @@ struct Revision {
     logs_rewritten: u64,
     records_dropped: u64,
     new_marks: bool,
-    evidence: std::collections::BTreeMap<leaflog_format::MachineId, leaflog_format::Position>,
+    evidence: BTreeMap<MachineId, Position>,
 }
 
 /// One log, sorted out.
@@ -100,7 +100,7 @@ fn sift(now: &Published, log: &LogEntry, read: &LogRead, rewrite: bool, ripe: Ti
     for fact in read.facts.iter() {
         match judge.verdict(&fact)? {
             Verdict::Copied(copy) if rewrite && Some(copy.day) <= now.written.sealed.sealed => {
-                drop(sifted.copies.insert(copy))
+                sifted.copies.insert(copy);
             }
             Verdict::Garbage(since)
                 if since <= ripe && (rewrite || fact.record.kind.blob(fact.payload.value).is_some()) =>
@@ -143,36 +143,41 @@ impl Revision {
         evidence.iter().for_each(|(machine, seen)| self.evidence.entry(*machine).or_default().include(seen));
         self.horizon = self.horizon.max(sifted.horizon);
         self.new_marks |= sifted.marks != log.collected;
-        let mut new = LogEntry { collected: sifted.marks, ..log.clone() };
+        let new = LogEntry { collected: sifted.marks, ..log.clone() };
         if sifted.kept.len() == read.facts.len() {
             return Ok((new, read));
         }
 
-        new.id = LogId { revision: log.id.revision + 1, ..log.id };
-        new.end = LogCursor::start(&new.id);
-        let bytes = new.end.encode_batch(&sifted.kept);
-        (new.records_hash, new.data_hash) = (Hash::of(&bytes.records), Hash::of(&bytes.data));
-        // Earlier days stay listed: a reader that has seen no revision needs every copy.
-        new.copied_into.extend(sifted.copies.iter().map(|copy| copy.day));
-        new.copied_into.sort();
-        new.copied_into.dedup();
-        for part in LOG_PARTS {
-            if !sifted.kept.is_empty() {
-                self.files.push(Draft::of(
-                    &store.shared(),
-                    new.id.file(part),
-                    new.hash(part),
-                    bytes.part(part),
-                )?);
-            }
-            self.spares.push(Spare::Replaced(log.id.file(part), log.end.offset(part)));
-        }
-        self.copies.extend(sifted.copies);
+        self.spares.extend(LOG_PARTS.map(|part| Spare::Replaced(log.id.file(part), log.end.offset(part))));
+        self.copies.extend(&sifted.copies);
         self.logs_rewritten += 1;
         self.records_dropped += sifted.dropped;
-        let read = LogCursor::start(&new.id).decode_batches(&bytes);
-        Ok((new, read))
+        let copies = sifted.copies.iter().map(|copy| copy.day);
+        next_revision(&store.shared(), new, &sifted.kept, copies, &mut self.files)
     }
+}
+
+/// The revision after `log`, which holds `kept` and waits for the days with `copies`. Its files join `files`.
+pub(super) fn next_revision(
+    shared: &Shared,
+    mut log: LogEntry,
+    kept: &Facts,
+    copies: impl IntoIterator<Item = Day>,
+    files: &mut Vec<Draft>,
+) -> Result<(LogEntry, LogRead)> {
+    log.id.revision += 1;
+    log.end = LogCursor::start(&log.id);
+    let bytes = log.end.encode_batch(kept);
+    (log.records_hash, log.data_hash) = (Hash::of(&bytes.records), Hash::of(&bytes.data));
+    // Earlier days stay listed: a reader that has seen no revision needs every copy.
+    log.copied_into.extend(copies);
+    log.copied_into.sort();
+    log.copied_into.dedup();
+    for part in LOG_PARTS.into_iter().filter(|_| !kept.is_empty()) {
+        files.push(Draft::of(shared, log.id.file(part), log.hash(part), bytes.part(part))?);
+    }
+    let read = LogCursor::start(&log.id).decode_batches(&bytes);
+    Ok((log, read))
 }
 
 pub(super) fn rewrite_day(
@@ -182,10 +187,11 @@ pub(super) fn rewrite_day(
     ripe: Time,
     done: &mut Compaction,
 ) -> Result<()> {
-    let (shared, index, mut revision) = (store.shared(), own_index(store, day)?, Revision::default());
-    let (old, wide) = (&index.meta, shared.settings.wide_index);
-    let meta = DayMeta { revision: old.revision + 1, first_hash: index.first_hash(), wide, ..old.clone() };
-    let (file, part) =
+    let (shared, (was, old), mut revision) = (store.shared(), own_meta(store, day)?, Revision::default());
+    let wide = shared.settings.wide_index;
+    let meta =
+        DayMeta { revision: old.revision + 1, first_hash: old.first_hash(was.index), wide, ..old.clone() };
+    let (index, part) =
         build_day(&shared, meta, &mut old.logs.iter().map(|log| revision.log(store, log, chosen, ripe)))?;
     let Revision { mut files, spares, copies, horizon, logs_rewritten, records_dropped, new_marks, evidence } =
         revision;
@@ -194,15 +200,19 @@ pub(super) fn rewrite_day(
     }
     // The copies are about to be the only ones, so their bytes are read once more.
     for same_day in Vec::from_iter(copies).chunk_by(|a, b| a.day == b.day) {
-        let index = own_index(store, same_day[0].day)?;
+        let (_, meta) = own_meta(store, same_day[0].day)?;
         same_day
             .iter()
-            .filter_map(|copy| index.meta.log(copy.log))
+            .filter_map(|copy| meta.log(copy.log))
             .try_for_each(|log| own_log(store, log).map(drop))?;
     }
-    files.push(file);
-    let mut new =
-        Some(NewDay { part, files, spares, horizon: horizon.min(shared.host.clock.now()), evidence });
+    files.extend(index);
+    let mut new = Some(NewDay {
+        spares,
+        horizon: horizon.min(shared.host.clock.now()),
+        evidence,
+        ..NewDay::of(part, files)
+    });
     store.with_engine(|engine| {
         if new.is_some() {
             engine.while_still(old.machine)?.deliver()?;

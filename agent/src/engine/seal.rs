@@ -1,7 +1,7 @@
 //! Sealing: the open day gets its index, and is never written again.
 
 use leaflog_format::index::{DayMeta, LogEntry};
-use leaflog_format::{Day, Hash, LogCursor, LogId, LogPart, LogRead, Time};
+use leaflog_format::{Day, Hash, LogCursor, LogId, LogPart, LogRead};
 
 use super::Engine;
 use super::index::build_day;
@@ -31,7 +31,7 @@ impl Engine {
         self.deliver()?;
         self.check_logs(true)?;
         let (meta, shared) = (self.first_meta(open.day), self.shared.clone());
-        let (index, part) = build_day(
+        let (files, part) = build_day(
             &shared,
             meta,
             &mut (1..=open.logs.len() as u32).map(|number| self.final_log(&open, number)),
@@ -45,18 +45,12 @@ impl Engine {
                 "the open day's logs cannot be made durable in the folder; check its disk",
             ));
         }
-        shared.folder.sync_name(&index.name)?;
+        shared.folder.sync_name(&part.period.index_file(self.me()))?;
         // The journal of a sealed day is not replayed, and reads must not go backwards after a crash.
         self.checkpoint()?;
 
         let last_write = self.written().last_write();
-        let new = NewDay {
-            part,
-            files: vec![index],
-            spares: vec![Spare::Journal(open.day)],
-            horizon: Time(0),
-            evidence: self.evidence(),
-        };
+        let new = NewDay { spares: vec![Spare::Journal(open.day)], ..NewDay::of(part, files) };
         self.publish_day(new, |state| (state.open, state.last_write) = (None, last_write))?;
         (self.journal, self.schedule.compacted) = (None, None);
         self.finish_publishing().map(|()| Some(open.day))
@@ -82,8 +76,15 @@ impl Engine {
             let bytes = folder.log_tail(&id, reached)?;
             let read = reached.decode_batches(&bytes);
             let (records_hash, data_hash) = (Hash::of(&bytes.records), Hash::of(&bytes.data));
-            let entry =
-                LogEntry { id, end, records_hash, data_hash, copied_into: Vec::new(), collected: Vec::new() };
+            let entry = LogEntry {
+                id,
+                end,
+                first_end: end,
+                records_hash,
+                data_hash,
+                copied_into: Vec::new(),
+                collected: Vec::new(),
+            };
             let is_whole = reached == end && read.stopped.is_none();
             if is_whole {
                 Ok((entry, read))

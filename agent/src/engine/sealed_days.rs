@@ -148,14 +148,24 @@ impl Engine {
             };
             let before = taken.clone();
             taken.index = None;
-            if let Some(index) =
-                self.fetch(machine, &part.period.index_file(machine), part.index.hash, open)?
-            {
-                let mut whole = self.read_births(&index, &mut taken)?;
+            let (name, noted) = (part.period.index_file(machine), self.known(machine).problems.len());
+            let mut index = self.fetch(machine, &name, part.index.hash, open)?;
+            if index.is_none() && machine == self.me() && self.rebuild_index(part).is_ok() {
+                self.known(machine).problems.truncate(noted);
+                index = self.fetch(machine, &name, part.index.hash, open)?;
+            }
+            let index_is_lost = index.is_none() && machine == self.me();
+            if let Some(index) = index {
+                self.look_for_fork(&index, &mut taken);
+                let mut whole = true;
                 for log in &index.meta.logs {
                     whole &= !budget.is_spent() && self.read_sealed_log(log, &mut taken, budget)?;
                 }
+                whole &= self.read_births(&index, &mut taken)?;
                 (taken.index, taken.in_effect) = (whole.then_some(part.index), taken.in_effect || whole);
+            }
+            if index_is_lost {
+                self.check_own_logs(part)?;
             }
             if taken != before {
                 self.edit(|edit| {
@@ -174,13 +184,40 @@ impl Engine {
         Ok(whole)
     }
 
-    /// Takes from a rewritten index which entries are gone, unless the day has had two histories.
-    fn read_births(&mut self, index: &DayIndex<FolderFile>, taken: &mut TakenDay) -> Result<bool> {
+    /// Names the logs that keep one of this machine's indexes from being built again.
+    fn check_own_logs(&mut self, part: &Part) -> Result<()> {
+        for log in self.shared.own_meta(part).map(|meta| meta.logs).unwrap_or_default() {
+            let checked = self.check_content(&log)?;
+            self.or_note(log.id.machine, checked);
+        }
+        Ok(())
+    }
+
+    /// Notes whether an index tells another history of its day than the one that has been read.
+    fn look_for_fork(&mut self, index: &DayIndex<FolderFile>, taken: &mut TakenDay) {
         let meta = &index.meta;
         let earlier = std::mem::replace(&mut taken.first_hash, index.first_hash());
         taken.forked |= earlier != Hash::default() && earlier != taken.first_hash;
         let latest = &mut self.known(meta.machine).latest_time;
         *latest = meta.sealed_at.max(*latest);
+        let fits = |(&number, read): (&u32, &LogCursor)| {
+            meta.log(number).is_some_and(|log| read.records < log.first_end.records || *read == log.first_end)
+        };
+        taken.forked |= !self.known(meta.machine).open.get(&meta.day).into_iter().flatten().all(fits);
+    }
+
+    /// Takes from a rewritten index which entries are gone, unless the day has had two histories.
+    fn read_births(&mut self, index: &DayIndex<FolderFile>, taken: &mut TakenDay) -> Result<bool> {
+        let meta = &index.meta;
+        if meta.revision > 1 && !self.has_no_orphans(index)? {
+            return Ok(false);
+        }
+        if taken.forked && taken.births > 0 {
+            self.edit(|edit| {
+                edit.delete_all(&Space::Births.of_birth(&meta.machine.creator(), meta.day, &[]))
+            })?;
+            taken.births = 0;
+        }
         if meta.revision > taken.births.max(1) && !taken.forked {
             let Some(listed) = self.or_note(meta.machine, index.containers().collect::<Result<Vec<_>, _>>())
             else {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::journal::JournalCursor;
+use super::twin::Ancestor;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{Fs, if_present};
 use crate::store::Shared;
@@ -22,8 +23,10 @@ const MAX_STATE_BYTES: u64 = 1 << 30;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct State {
     pub machine: MachineFile,
-    /// The inode of the state's directory, which a copy does not share.
-    pub inode: u64,
+    /// The inode of a file that lies beside it, which a copy does not share.
+    pub anchor: u64,
+    /// The ids that it has had, oldest first.
+    pub ancestors: Vec<Ancestor>,
     pub name: String,
     /// The last head that was, or is about to be, published.
     pub head: Head,
@@ -38,6 +41,8 @@ pub(super) struct State {
     /// Kept files that the folder may lack, leaves first.
     pub outbox: Vec<(String, Hash)>,
     pub expiring: Vec<Expiring>,
+    /// Damaged logs that a repair has replaced. They are never deleted.
+    pub spared: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,10 +96,24 @@ pub(super) enum Durability {
 }
 
 impl State {
-    pub fn new(machine: MachineFile, host: Hash, inode: u64, name: String) -> Self {
+    pub fn new(machine: MachineFile, host: Hash, anchor: u64, name: String) -> Self {
         let head = Head { id: machine.id, host, ..Head::default() };
-        let (root, sealed, open, last_write, stamp, outbox, expiring) = Default::default();
-        Self { machine, inode, name, head, root, sealed, open, last_write, stamp, outbox, expiring }
+        let (root, sealed, open, last_write, stamp, outbox, expiring, ancestors, spared) = Default::default();
+        Self {
+            machine,
+            anchor,
+            ancestors,
+            spared,
+            name,
+            head,
+            root,
+            sealed,
+            open,
+            last_write,
+            stamp,
+            outbox,
+            expiring,
+        }
     }
 
     fn path(dir: &Path) -> PathBuf {

@@ -5,6 +5,7 @@
 
 mod conflicts;
 mod moment;
+mod orphans;
 mod restore;
 
 use std::collections::BTreeSet;

@@ -42,8 +42,7 @@ impl Store {
         let tree = tree_at(&published, time)?;
         let (batch, revived) = self.with_published(|now| {
             let (then, now) = (View::new(&tree, &now.shared.objects), now.view());
-            Restoration { then, now, dead: BTreeMap::new(), links: Vec::new() }
-                .plan(&path, published.survey.complete)
+            revival(then, now, &path, published.survey.complete)
         })?;
         if tree.archive.has_met_gap() {
             return Err(files_are_late());
@@ -51,6 +50,16 @@ impl Store {
         let added = self.commit(batch)?.added;
         Ok(revived.iter().zip(added).map(|(from, to)| Renamed { from: from.to_string(), to }).collect())
     }
+}
+
+/// The batch that makes `path` in the tree `now` what it is in `then`, and the old path of each entry that it adds.
+pub(super) fn revival<'a>(
+    then: View<'a>,
+    now: View<'a>,
+    path: &NodePath,
+    complete: bool,
+) -> Result<(Batch, Vec<NodePath>)> {
+    Restoration { then, now, dead: BTreeMap::new(), links: Vec::new() }.plan(path, complete)
 }
 
 struct Restoration<'a> {

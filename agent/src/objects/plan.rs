@@ -98,7 +98,12 @@ fn choose(resolver: &mut Resolver, digest: &Sha256) -> Result<Place, Error> {
 impl Plan {
     /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size. It
     /// fails on a problem that `may_wait`.
-    pub fn keep_sound_packs(&mut self, operation: &Operation, hashed: &mut Hashed, may_wait: impl Fn(&Problem) -> bool) -> Result<()> {
+    pub fn keep_sound_packs(
+        &mut self,
+        operation: &Operation,
+        hashed: &mut Hashed,
+        may_wait: impl Fn(&Problem) -> bool,
+    ) -> Result<()> {
         let objects = operation.objects;
         let is_candidate =
             |source: &&mut Source| source.live > 0 && self.catalog.vouches_for(source.pack.hash);

@@ -60,12 +60,17 @@ impl Published {
             }
             None => receipt.sealed.map(|day| format!("the end of {day}")),
         };
+        let holds_former = |(former, position): &(MachineId, Position)| {
+            *former == id || known.receipt_for(*former).covers(position)
+        };
         let same_host = known.head.as_ref().is_some_and(|head| head.host == self.survey.host);
         Holder {
             id: id.to_string(),
             name: known.name(id),
             same_host,
-            holds: known.head.is_some() && receipt.covers(&position),
+            holds: known.head.is_some()
+                && receipt.covers(&position)
+                && self.survey.inherited.iter().all(holds_former),
             holds_up_to,
         }
     }
@@ -102,7 +107,9 @@ impl Store {
     /// Each other machine, and whether it had verified everything up to `mark` as of the last catch-up.
     pub fn holders(&self, mark: &Mark) -> Result<Vec<Holder>> {
         let now = self.published();
-        let others = now.survey.machines.iter().filter(|(id, _)| **id != now.shared.folder.me());
+        let others = now.survey.machines.iter().filter(|(id, known)| {
+            **id != now.shared.folder.me() && !known.retired.as_ref().is_some_and(|how| how.twin)
+        });
         Ok(others.map(|(&id, known)| now.holder(id, known, mark)).collect())
     }
 

@@ -19,7 +19,15 @@ impl Store {
             // A long catch-up goes in steps, between which commits have their turn.
             let Pass { news, unfinished } = self.with_engine(|engine| engine.pass())?;
             changed |= news;
-            if !unfinished {
+            let orphans = self.inner.engine.lock().take_orphans();
+            if !unfinished
+                && (orphans.is_empty()
+                    || self
+                        .rename_orphans(orphans)
+                        .inspect_err(|error| tracing::warn!("{error}"))
+                        .unwrap_or_default()
+                        .is_empty())
+            {
                 break;
             }
         }
@@ -53,7 +61,7 @@ impl Store {
     pub fn maintain(&self) -> Result<Duration> {
         let mut next = self.with_engine(|engine| engine.maintain())?;
         if self.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
-            let _one_at_a_time = self.inner.compacting.lock();
+            let _one_at_a_time = self.hold_compaction();
             compact(self, Effort::Due)?;
             next = self.with_engine(|engine| engine.maintain())?;
         }
@@ -72,11 +80,16 @@ impl Store {
     ///
     /// [`Damaged`](crate::ErrorKind::Damaged) if one of this machine's own files is: nothing is compacted over damage.
     pub fn compact(&self, discard_history: bool) -> Result<Compaction> {
-        let _one_at_a_time = self.inner.compacting.lock();
+        let _one_at_a_time = self.hold_compaction();
         self.sync()?;
         let done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
         let bytes_freed = done.bytes_freed + hooks::after_compaction(self, discard_history)?;
         Ok(Compaction { bytes_freed, ..done })
+    }
+
+    /// Keeps compactions from running for as long as the guard lives.
+    pub(crate) fn hold_compaction(&self) -> impl Drop {
+        self.inner.compacting.lock()
     }
 
     /// Has the status show what a closer look has found, until those files are verified again.

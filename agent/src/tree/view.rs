@@ -228,6 +228,34 @@ impl<'a> View<'a> {
         Ok(found)
     }
 
+    /// Calls `visit` with every record, in both trees, that wins its register and is not garbage.
+    pub fn each_live(&self, visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>) -> Result<()> {
+        [NodePath::root(), NodePath::reserved()].into_iter().try_for_each(|mut root| {
+            let node = self.source.node(root.as_ref())?.unwrap_or_default();
+            self.each_live_from(&mut root, &Spot::default(), &node, visit)
+        })
+    }
+
+    fn each_live_from(
+        &self,
+        path: &mut NodePath,
+        above: &Spot,
+        node: &Node,
+        visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>,
+    ) -> Result<()> {
+        let spot = self.step(above, path.as_ref(), node)?;
+        node.cells()
+            .filter(|cell| !spot.makes_garbage(cell.kind, cell.version))
+            .try_for_each(|cell| visit(path.as_ref(), cell))?;
+        for child in self.source.children(path.as_ref(), KeyRange::ALL)? {
+            let (key, node) = child?;
+            path.push(&key);
+            self.each_live_from(path, &spot, &node, visit)?;
+            path.pop();
+        }
+        Ok(())
+    }
+
     /// Calls `visit` with every node at or beneath `path`, dead or alive, parents first.
     pub fn walk(
         &self,

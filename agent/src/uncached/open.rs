@@ -41,7 +41,10 @@ pub(super) fn open_day(
         sound &=
             ends.get(number as usize - 1).is_none_or(|end| end.records == 0 || read.batch_ends.contains(end));
         let (records_hash, data_hash, copied_into, collected) = Default::default();
-        sound &= indexer.add(LogEntry { id, end, records_hash, data_hash, copied_into, collected }, &read)?;
+        sound &= indexer.add(
+            LogEntry { id, end, first_end: end, records_hash, data_hash, copied_into, collected },
+            &read,
+        )?;
     }
     Ok(Some((indexer.finish()?, sound)))
 }

@@ -29,6 +29,8 @@ pub struct LogEntry {
     pub id: LogId,
     /// Where it ends.
     pub end: LogCursor,
+    /// Where its first revision ended. A reader that had read it further has read another history.
+    pub first_end: LogCursor,
     /// The hash of the `.log` file.
     pub records_hash: Hash,
     /// The hash of the `.data` file.
@@ -71,7 +73,8 @@ pub struct DayMeta {
 }
 
 impl DayMeta {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    /// The end of the index's trailer.
+    pub fn encode(&self) -> Vec<u8> {
         let mut to = self.machine.0.to_vec();
         to.put_u32(self.day.number());
         to.put_u32(self.revision);
@@ -82,6 +85,7 @@ impl DayMeta {
             to.put_u32(log.id.number);
             to.put_u32(log.id.revision);
             log.end.write(to);
+            log.first_end.write(to);
             to.put(&log.records_hash.0);
             to.put(&log.data_hash.0);
             to.put_list(&log.copied_into, |to, day| to.put_u32(day.number()));
@@ -90,7 +94,8 @@ impl DayMeta {
         to
     }
 
-    fn read(from: &mut Reader, machine: MachineId, day: Day) -> Result<Self, Malformed> {
+    /// Reads what [`DayMeta::encode`] wrote for this machine and day.
+    pub fn read(from: &mut Reader, machine: MachineId, day: Day) -> Result<Self, Malformed> {
         ensure(from.array()? == machine.0 && Day::read(from)? == day, "it belongs in another directory")?;
         let (revision, first_hash) = (from.u32()?, Hash(from.array()?));
         let (sealed_at, wide) = (Time(from.u64()?), from.u8()? != 0);
@@ -98,6 +103,7 @@ impl DayMeta {
             let log = LogEntry {
                 id: LogId { machine, day, number: from.u32()?, revision: from.u32()? },
                 end: LogCursor::read(from)?,
+                first_end: LogCursor::read(from)?,
                 records_hash: Hash(from.array()?),
                 data_hash: Hash(from.array()?),
                 copied_into: from.list(Day::read)?,
@@ -112,6 +118,11 @@ impl DayMeta {
         })?;
         ensure(logs.is_sorted_by(|a, b| a.id.number < b.id.number), "its logs are out of order")?;
         Ok(Self { machine, day, revision, first_hash, sealed_at, wide, logs })
+    }
+
+    /// The hash of revision 1 of this day, given the file that this revision is.
+    pub fn first_hash(&self, file: FileId) -> Hash {
+        if self.revision > 1 { self.first_hash } else { file.hash }
     }
 
     /// The log with this number.
@@ -196,7 +207,7 @@ impl<B: Bytes> DayIndex<B> {
 
     /// The hash of revision 1 of this day, which tells two histories of one day apart.
     pub fn first_hash(&self) -> Hash {
-        if self.meta.revision > 1 { self.meta.first_hash } else { self.file.id.hash }
+        self.meta.first_hash(self.file.id)
     }
 
     /// Checks every page.

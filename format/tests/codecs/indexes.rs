@@ -39,6 +39,7 @@ impl SealedDay {
             ids.extend(added.0);
             others.extend(added.1);
             entries.push(LogEntry {
+                first_end: end,
                 id,
                 end,
                 records_hash: Hash::of(&bytes.records),

@@ -1,0 +1,172 @@
+//! Publishes again, as this machine's records, every live fact that it can find and the folder lacks.
+//!
+//! A record keeps its version, so publishing one that was not needed changes no answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog_format::{Day, Facts, Kind, LogId, MachineId, NodePath, Period, names};
+
+use super::compare::{self, Held};
+use super::litter::Litter;
+use super::{Diagnosis, salvage};
+use crate::engine::Carrier;
+use crate::error::Result;
+use crate::files::Packing;
+use crate::problem::Problem;
+use crate::store::{Published, Store};
+use crate::tree::{Cell, Origin};
+use crate::verify::Level;
+
+impl Store {
+    /// Brings back all that a journal, the cache or a conflict copy here still holds and the folder lacks,
+    /// and then reports as [`Store::doctor`] does. It deletes nothing.
+    pub fn repair(&self) -> Result<Diagnosis> {
+        let _no_compaction = self.hold_compaction();
+        self.with_engine(|engine| engine.rejoin_emptied_folder())?;
+        self.catch_up()?;
+        let problems = self.verify(Level::Content, true)?.problems;
+        let (shared, mut done) = (self.shared(), Diagnosis::default());
+        // Objects first, since records are published only with their content.
+        let objects = Packing::new(self).repair();
+
+        let litter = Litter::find(&shared.folder);
+        let suspect = litter.conflict_copies.iter().chain(problems.iter().map(|problem| &problem.file));
+        let copies = salvage::logs_of(suspect.map(String::as_str)).into_iter().flat_map(|log| {
+            salvage::versions_of(&shared.folder, &log).into_iter().map(move |facts| Ok((log, facts)))
+        });
+        self.publish_news(self.with_engine(|engine| Ok(engine.journaled()))?.chain(copies), &mut done)?;
+
+        let damaged = self.damaged_logs()?;
+        let (healable, orphans) = (self.healable(&damaged)?, self.publish_lacking(&damaged, &mut done)?);
+        done.renamed = self.rename_orphans(orphans)?;
+        if !healable.is_empty() {
+            self.seal()?;
+        }
+        for (day, logs) in &healable {
+            self.with_engine(|engine| engine.replace_logs(*day, logs))?;
+        }
+        self.sync()?;
+        if objects.is_err() {
+            // It needs this machine's logs, which may have just been healed. What it cannot mend is listed below.
+            let _ = Packing::new(self).repair();
+        }
+        let findings = self.doctor()?.findings;
+        let left = self.status()?.machines.into_iter().flat_map(|machine| machine.problems);
+        done.lost.extend(
+            left.filter(|problem| problem.damaged)
+                .map(|problem| self.describe_loss(&problem))
+                .collect::<Result<Vec<_>>>()?
+                .into_iter()
+                .flatten(),
+        );
+        done.lost.sort();
+        done.lost.dedup();
+        Ok(Diagnosis { findings, ..done })
+    }
+
+    fn carrier<'a>(&self, now: &'a Published) -> Carrier<'a> {
+        Carrier::new(&now.shared, now.survey.machines.keys().copied().collect())
+    }
+
+    fn finish_carrying(&self, carrier: Carrier, me: MachineId, done: &mut Diagnosis) -> Result<()> {
+        let (carried, lost) = carrier.finish(|facts| self.with_engine(|engine| engine.carry(me, facts)))?;
+        done.recovered += carried;
+        done.lost.extend(lost.iter().map(|(path, why)| format!("{path:?}: {why}")));
+        Ok(())
+    }
+
+    /// Publishes those of the records that beat what the cache has.
+    fn publish_news(
+        &self,
+        batches: impl Iterator<Item = Result<(LogId, Facts)>>,
+        done: &mut Diagnosis,
+    ) -> Result<()> {
+        for found in batches {
+            let ((log, facts), now) = (found?, self.published());
+            let (view, mut carrier) = (now.view(), self.carrier(&now));
+            for fact in facts.iter() {
+                let (cell, (spot, mut node)) = (Cell::of(&fact, log.into()), view.locate(fact.payload.path)?);
+                let is_beaten = node.register(cell.kind).as_ref().is_some_and(|winner| {
+                    winner.rank() >= cell.rank()
+                        || (winner.version, &winner.value) == (cell.version, &cell.value)
+                });
+                if !is_beaten && !spot.makes_garbage(cell.kind, cell.version) {
+                    carrier.add_fact(log.machine, &fact)?;
+                }
+            }
+            self.finish_carrying(carrier, now.shared.folder.me(), done)?;
+        }
+        Ok(())
+    }
+
+    /// The logs that have a damaged file.
+    fn damaged_logs(&self) -> Result<BTreeSet<LogId>> {
+        self.catch_up()?;
+        let problems = self.status()?.machines.into_iter().flat_map(|machine| machine.problems);
+        Ok(problems.filter(|problem| problem.damaged).filter_map(|problem| log_of(&problem)).collect())
+    }
+
+    /// This machine's days all of whose damaged logs the cache has read, with the numbers of those logs.
+    fn healable(&self, damaged: &BTreeSet<LogId>) -> Result<BTreeMap<Day, BTreeSet<u32>>> {
+        let own: Vec<_> = damaged.iter().filter(|log| log.machine == self.shared().folder.me()).collect();
+        let mut days = BTreeMap::new();
+        for logs in own.chunk_by(|a, b| a.day == b.day) {
+            if self.with_engine(|engine| {
+                logs.iter().try_fold(true, |all, log| Ok(all && engine.has_taken(log)?))
+            })? {
+                days.insert(logs[0].day, logs.iter().map(|log| log.number).collect());
+            }
+        }
+        Ok(days)
+    }
+
+    /// Publishes the live records that only the cache or only the folder has, and returns the orphans.
+    fn publish_lacking(&self, damaged: &BTreeSet<LogId>, done: &mut Diagnosis) -> Result<Vec<NodePath>> {
+        let (now, damaged): (_, BTreeSet<Origin>) =
+            (self.published(), damaged.iter().map(|&log| log.into()).collect());
+        let (me, mut carrier, mut orphans) = (now.shared.folder.me(), self.carrier(&now), Vec::new());
+        compare::walk(&now, &mut |path, held| {
+            match held {
+                Held::Orphan => orphans.push(path.to_path()),
+                Held::Both(cell) if !damaged.contains(&cell.origin) => {}
+                // It stays in its birth day, in the log's next revision.
+                Held::Both(cell) | Held::OnlyCache(cell)
+                    if cell.kind == Kind::Entry
+                        && cell.origin.machine == me
+                        && damaged.contains(&cell.origin) => {}
+                // The next pass reads it, unless that machine is no longer read to its end.
+                Held::OnlyFolder(cell)
+                    if !now
+                        .survey
+                        .machines
+                        .get(&cell.origin.machine)
+                        .is_some_and(|known| known.is_given_up()) => {}
+                Held::Both(cell) | Held::OnlyCache(cell) | Held::OnlyFolder(cell) => {
+                    carrier.add_cell(path, cell)?
+                }
+            }
+            carrier.commit_if_full(|facts| self.with_engine(|engine| engine.carry(me, facts)))
+        })?;
+        self.finish_carrying(carrier, me, done).map(|()| orphans)
+    }
+
+    /// What is lost with a file that is still damaged, unless all that it held is in the cache.
+    fn describe_loss(&self, problem: &Problem) -> Result<Option<String>> {
+        let is_safe =
+            log_of(problem).map(|log| self.with_engine(|engine| engine.has_taken(&log))).transpose()?;
+        let holds_data =
+            is_safe.is_some() || ["/objects/", "/git/"].iter().any(|dir| problem.file.contains(dir));
+        let loss = format!(
+            "{}: it is {}, and this machine has no other copy of what it held",
+            problem.file, problem.reason
+        );
+        Ok((holds_data && is_safe != Some(true)).then_some(loss))
+    }
+}
+
+fn log_of(problem: &Problem) -> Option<LogId> {
+    match names::place_of(&problem.file)? {
+        (machine, Period::Day(day), name) => LogId::parse(machine, day, name).map(|(log, _)| log),
+        _ => None,
+    }
+}

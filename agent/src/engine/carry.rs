@@ -1,0 +1,89 @@
+//! Logs records again as this machine's own, with their versions, after copying the content that they name.
+
+use leaflog_format::{Addresses, Fact, Facts, Kind, MachineId, NodePath, PathRef, Payload};
+
+use crate::error::Result;
+use crate::files;
+use crate::objects::Adoption;
+use crate::store::Shared;
+use crate::tree::Cell;
+
+/// A batch of copies is committed once it has so many records, or so many bytes of payloads.
+const BATCH_RECORDS: usize = 8192;
+const BATCH_BYTES: usize = 8 << 20;
+
+pub(crate) struct Carrier<'a> {
+    shared: &'a Shared,
+    /// Whose objects may hold a record's content, besides its writer's.
+    machines: Vec<MachineId>,
+    facts: Facts,
+    addresses: Addresses,
+    adoption: Adoption<'a>,
+    carried: u64,
+    /// The paths of records whose content no machine has, each with why.
+    lost: Vec<(NodePath, String)>,
+}
+
+impl<'a> Carrier<'a> {
+    pub fn new(shared: &'a Shared, machines: Vec<MachineId>) -> Self {
+        let (facts, addresses, lost) = Default::default();
+        Self {
+            shared,
+            machines,
+            facts,
+            addresses,
+            adoption: Adoption::new(&shared.objects),
+            carried: 0,
+            lost,
+        }
+    }
+
+    /// Whether a record of `writer` can be this machine's, once its content has been copied.
+    fn adopt(&mut self, writer: MachineId, path: PathRef, kind: Kind, value: &[u8]) -> Result<bool> {
+        let Some(blob) = kind.blob(value) else { return Ok(!files::is_announcement(kind, path)) };
+        let copied = self.adoption.copy_from_any(&[&[writer], &self.machines[..]].concat(), &blob)?;
+        Ok(copied.map_err(|error| self.lost.push((path.to_path(), error.to_string()))).is_ok())
+    }
+
+    /// Adds a record as it was read from a log of `writer`.
+    pub fn add_fact(&mut self, writer: MachineId, fact: &Fact) -> Result<()> {
+        if self.adopt(writer, fact.payload.path, fact.record.kind, fact.payload.value)? {
+            self.facts.copy(fact);
+        }
+        Ok(())
+    }
+
+    /// Adds a record of the cache, which does not hold its wall time. The version gives that too, unless it was
+    /// raised; then the copy differs from the original only in the time that `history` shows.
+    pub fn add_cell(&mut self, path: PathRef, cell: &Cell) -> Result<()> {
+        if self.adopt(cell.origin.machine, path, cell.kind, &cell.value)? {
+            self.facts.write(&mut self.addresses, cell.version, payload(path, cell));
+        }
+        Ok(())
+    }
+
+    pub fn commit_if_full(&mut self, commit: impl FnOnce(&Facts) -> Result<()>) -> Result<()> {
+        let is_full = self.facts.len() >= BATCH_RECORDS || self.facts.payload_bytes() >= BATCH_BYTES;
+        if is_full { self.commit(commit) } else { Ok(()) }
+    }
+
+    pub fn commit(&mut self, commit: impl FnOnce(&Facts) -> Result<()>) -> Result<()> {
+        // The content is durable, and held, before the records that name it are.
+        let _content = std::mem::replace(&mut self.adoption, Adoption::new(&self.shared.objects)).finish()?;
+        let facts = std::mem::take(&mut self.facts);
+        self.carried += facts.len() as u64;
+        if facts.is_empty() { Ok(()) } else { commit(&facts) }
+    }
+
+    /// Commits the rest, and returns how many records were carried and which could not be.
+    pub fn finish(
+        mut self,
+        commit: impl FnOnce(&Facts) -> Result<()>,
+    ) -> Result<(u64, Vec<(NodePath, String)>)> {
+        self.commit(commit).map(|()| (self.carried, self.lost))
+    }
+}
+
+pub(super) fn payload<'a>(path: PathRef<'a>, cell: &'a Cell) -> Payload<'a> {
+    Payload { kind: cell.kind, wall: cell.version.time(), replaced: cell.replaced, path, value: &cell.value }
+}
