@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use leaflog_format::bytes::Reader;
 use leaflog_format::{
-    Facts, FileRef, Hash, Kind, LogBytes, LogCursor, LogId, Payload, RECORD_BYTES, Record, block_len,
-    decode_block,
+    Addresses, Facts, FileRef, Hash, Kind, LogBytes, LogCursor, LogId, NodePath, Payload, RECORD_BYTES,
+    Record, Version, block_len, decode_block,
 };
 
 use crate::{for_seeds, garbled, generate};
@@ -156,4 +156,22 @@ fn cursors_and_file_references_read_back_and_refuse_a_wrong_length() {
         bytes.resize(if rng.bool() { rng.usize(..73) } else { 74 }, 0);
         assert!(FileRef::decode(&bytes).is_err());
     });
+}
+
+#[test]
+fn the_worked_example_of_the_specification_is_what_a_writer_writes() {
+    let (_, example) = include_str!("../../../docs/format.md").split_once("## Worked example").unwrap();
+    let bytes_of = |listing: &str| {
+        let digits = listing.lines().flat_map(|line| line.split("   ").next().unwrap().split(' '));
+        data_encoding::HEXLOWER.decode(digits.collect::<String>().as_bytes()).unwrap()
+    };
+    let listings: Vec<_> = example.split("```").skip(1).step_by(2).map(bytes_of).collect();
+
+    let (machine, wall) = ("0123456789abcdef".parse().unwrap(), "2026-09-15T12:00:00Z".parse().unwrap());
+    let (path, mut facts) = (NodePath::parse("/theme").unwrap(), Facts::default());
+    let payload =
+        Payload { kind: Kind::Value, wall, replaced: Version(0), path: path.as_ref(), value: b"\"dark\"" };
+    facts.write(&mut Addresses::default(), Version::next(wall, Version(0), machine).unwrap(), payload);
+    let written = LogCursor::start(&LogId::first(machine, wall.day(), 1)).encode_batch(&facts);
+    assert_eq!(listings, [written.records, written.data]);
 }

@@ -1,0 +1,28 @@
+//! All that reads the folder itself, or looks back: reads without the cache, history, events and verification.
+
+mod conflicts;
+mod events;
+mod past;
+mod restore;
+mod uncached;
+mod verify;
+
+use std::time::Duration;
+
+use leaflog::internals::Clock;
+use leaflog_tests::world::{A, Machine, World};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// A time that lies between all writes so far and all later ones.
+fn moment(world: &mut World) -> String {
+    world.advance(Duration::from_secs(1));
+    let now = world[A].computer.clock.now().to_string();
+    world.advance(Duration::from_secs(1));
+    now
+}
+
+/// The names, within the folder, of a machine's own files that end in `suffix`.
+fn files(machine: &Machine, suffix: &str) -> Vec<String> {
+    machine.files_in(&machine.dir()).into_keys().filter(|name| name.ends_with(suffix)).collect()
+}
