@@ -57,7 +57,7 @@ fn a_version_or_an_age_names_a_moment_too() {
 
 #[test]
 fn a_write_whose_version_was_raised_by_a_bad_clock_is_found_at_its_own_time() {
-    let mut world = World::new(2);
+    let world = World::new(2);
     world[A].computer.clock.set(Time(2_200_000_000_000_000));
     world[A].put("/x", &"from the future").unwrap();
     world.settle();

@@ -45,7 +45,12 @@ fn both_forms_of_index_give_what_the_cache_does_and_leave_it_alone() {
                 .unwrap();
         let answers = |snapshot: Snapshot| {
             let mut keys = Vec::new();
-            snapshot.list("/rows", &options, &mut |child| Ok(keys.push(child.key))).unwrap();
+            snapshot
+                .list("/rows", &options, &mut |child| {
+                    keys.push(child.key);
+                    Ok(())
+                })
+                .unwrap();
             let points =
                 ["/rows/k4", "/rows/k60", "/rows/k5"].map(|path| snapshot.get::<Value>(path).unwrap());
             (tree(&snapshot).unwrap(), keys, points, snapshot.refs(&entry).unwrap(), snapshot.is_complete())
@@ -197,7 +202,12 @@ fn children_that_do_not_fit_in_memory_come_in_order_either_way() {
     });
     for reverse in [false, true] {
         let (options, mut keys) = (serde_json::from_value(json!({"reverse": reverse})).unwrap(), Vec::new());
-        uncached(&world, B).list("/rows", &options, &mut |child| Ok(keys.push(child.key))).unwrap();
+        uncached(&world, B)
+            .list("/rows", &options, &mut |child| {
+                keys.push(child.key);
+                Ok(())
+            })
+            .unwrap();
         assert_eq!(
             keys,
             (0..600).map(|n| format!("k{:03}", if reverse { 599 - n } else { n })).collect::<Vec<_>>()
