@@ -61,6 +61,8 @@ pub mod internals {
     pub use leaflog_cache::Tuning;
     use leaflog_format::{MachineId, Position};
 
+    #[cfg(feature = "service")]
+    pub use crate::cli::main_on as agent_on;
     pub use crate::files::repair_objects;
     pub use crate::git::internals as git;
     pub use crate::host::*;

@@ -1,5 +1,6 @@
 //! What Leaflog's tests share.
 
+pub mod cloud;
 pub mod git;
 pub mod host;
 pub mod logs;

@@ -11,6 +11,8 @@ use std::{env, thread};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::cloud;
+
 /// How long a test waits for something that should happen. Only a failing test takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -35,7 +37,7 @@ pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
             return answer;
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(200)));
     }
 }
 
@@ -161,6 +163,7 @@ impl Agent {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.env("LEAFLOG_HOME", &self.home).stdin(Stdio::null());
+        command.env(cloud::VARIABLE, self.home.with_extension("cloud"));
         for name in ["LEAFLOG_FOLDER", "LEAFLOG_STORE", "LEAFLOG_LOG", "CLICOLOR_FORCE"] {
             command.env_remove(name);
         }
@@ -205,6 +208,11 @@ impl Agent {
         Process::start(self.command().args(arguments).stdout(Stdio::piped()))
     }
 
+    /// The id of its machine, as it is now.
+    pub fn id(&self) -> String {
+        self.json(&["status", "--json"])["machine"]["id"].as_str().unwrap().to_owned()
+    }
+
     /// Replaces the home's `config.toml`.
     pub fn configure(&self, text: &str) {
         fs::write(self.home.join("config.toml"), text).unwrap();
@@ -215,15 +223,16 @@ impl Agent {
         let log = self.home.with_extension("log");
         let mut process =
             Process::start(self.command().arg("run").args(arguments).stderr(File::create(&log).unwrap()));
-        let announcement = eventually("the service to start", || {
+        let (announcement, state) = eventually("the service to start", || {
             assert!(process.is_running(), "the service ended: {}", fs::read_to_string(&log).unwrap());
-            let states = fs::read_dir(self.home.join("state")).ok()?.flatten();
-            let files = states.filter_map(|state| fs::read(state.path().join("service.json")).ok());
-            let mut announcements = files.filter_map(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-            announcements.find(|announcement| announcement["pid"] == process.id())
+            fs::read_dir(self.home.join("state")).ok()?.flatten().find_map(|state| {
+                let announcement: Value =
+                    serde_json::from_slice(&fs::read(state.path().join("service.json")).ok()?).ok()?;
+                (announcement["pid"] == process.id()).then(|| (announcement, state.path()))
+            })
         });
-        let token = announcement["http"].is_string().then(|| self.ok(&["token"]).trim().to_owned());
-        Service { process, log, announcement, token: token.unwrap_or_default(), client: client() }
+        let token = fs::read_to_string(state.join("token")).unwrap_or_default();
+        Service { process, log, announcement, token, client: client() }
     }
 }
 
@@ -242,6 +251,14 @@ pub fn finish(command: &mut Command, stdin: &[u8]) -> Ran {
         stdout: text(&output.stdout),
         stderr: text(&output.stderr),
     }
+}
+
+/// Writes a program that can be run at once. Were it written by this process, a child that another test is
+/// starting could still hold it open for writing.
+pub fn write_program(file: &Path, bytes: impl AsRef<[u8]>) {
+    let mut shell = Command::new("sh");
+    let written = finish(shell.args(["-c", r#"cat > "$0" && chmod 755 "$0""#]).arg(file), bytes.as_ref());
+    assert_eq!(written.code, 0, "{written:?}");
 }
 
 /// A running program, which is killed when this is dropped.

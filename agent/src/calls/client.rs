@@ -3,9 +3,12 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::wire::{self, Tag};
 use super::{Call, Io, Running, output_failed};
 use crate::error::{Error, ErrorKind, Result};
+use crate::home::write_private;
 
 #[cfg(unix)]
 type Stream = std::os::unix::net::UnixStream;
@@ -15,20 +18,37 @@ type Stream = std::fs::File;
 /// An upgraded connection to the service.
 pub(crate) struct Client(BufReader<Stream>);
 
+/// What a service that is ready writes into its store's state.
+#[derive(Serialize, Deserialize)]
+struct Announcement {
+    /// A copy of the home has this file too, and must not send its commands to the original's service.
+    state: String,
+    #[serde(flatten)]
+    running: Running,
+}
+
 impl Running {
     /// Where a service that is ready says how to reach it. One that was killed leaves the file behind.
     pub fn file(state: &Path) -> PathBuf {
         state.join("service.json")
+    }
+
+    pub fn announce(&self, state: &Path) -> Result<()> {
+        let announcement = Announcement { state: state.to_string_lossy().into(), running: self.clone() };
+        write_private(&Self::file(state), &wire::encode(&announcement)?)
+    }
+
+    /// The service that was last announced for the store in `state`.
+    pub fn announced(state: &Path) -> Option<Self> {
+        let found: Announcement = wire::decode(&std::fs::read(Self::file(state)).ok()?).ok()?;
+        (found.state == state.to_string_lossy()).then_some(found.running)
     }
 }
 
 impl Client {
     /// `None` unless a service of the store in `state` takes the connection.
     pub fn connect(state: &Path) -> Result<Option<Self>> {
-        let announced = std::fs::read(Running::file(state)).ok();
-        let Some(running) = announced.and_then(|bytes| wire::decode::<Running>(&bytes).ok()) else {
-            return Ok(None);
-        };
+        let Some(running) = Running::announced(state) else { return Ok(None) };
         let Ok(client) = open(Path::new(&running.socket), state).and_then(upgrade) else { return Ok(None) };
         if running.version != wire::VERSION {
             let (theirs, ours) = (running.version, wire::VERSION);

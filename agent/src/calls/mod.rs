@@ -54,6 +54,7 @@ calls![
     transfer::Import,
     transfer::Load,
     upkeep::Compact,
+    upkeep::Doctor,
     upkeep::GetService,
     upkeep::GetStatus,
     upkeep::Rename,

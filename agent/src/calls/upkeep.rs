@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::wait::is_called;
 use super::{Call, Io, Running, warn_if_queued};
 use crate::error::Result;
-use crate::{Compaction, Level, Problem, Status, Store, Verification};
+use crate::{Compaction, Diagnosis, Level, Problem, Status, Store, Verification};
 
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]
@@ -110,6 +110,25 @@ impl Call for Verify {
     fn run(self, store: &Store, io: &mut Io) -> Result<Verification> {
         io.caller.progress("Verifying", 0, None);
         store.verify(self.level, self.rehash)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Doctor {
+    pub repair: bool,
+}
+
+impl Call for Doctor {
+    const NAME: &str = "doctor";
+    type Reply = Diagnosis;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Diagnosis> {
+        io.caller.progress(if self.repair { "Repairing" } else { "Examining the folder" }, 0, None);
+        if self.repair { store.repair() } else { store.doctor() }
+    }
+
+    fn catches_up(&self) -> bool {
+        false
     }
 }
 

@@ -1,6 +1,6 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, files, pack, read, repo, serve, status, stores, transfer, upkeep, write};
+use super::{Session, doctor, files, pack, read, repo, serve, status, stores, transfer, upkeep, write};
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
@@ -61,6 +61,8 @@ pub(super) enum Command {
     Compact(upkeep::Compact),
     /// Check the files in the folder
     Verify(upkeep::Verify),
+    /// Find and explain trouble, and on request repair it
+    Doctor(doctor::Doctor),
     /// Build, check or tidy the packs that hold the bytes of files
     #[command(subcommand)]
     Pack(pack::Pack),
@@ -112,6 +114,7 @@ impl Command {
             Self::Seal(command) => command.run(session),
             Self::Compact(command) => command.run(session),
             Self::Verify(command) => command.run(session),
+            Self::Doctor(command) => command.run(session),
             Self::Pack(command) => command.run(session),
             Self::Machine(command) => command.run(session),
             Self::Store(command) => command.run(session),

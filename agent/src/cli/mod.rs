@@ -1,6 +1,7 @@
 //! The `agent` program: it parses a command, makes calls, and prints.
 
 mod commands;
+mod doctor;
 mod files;
 pub(crate) mod output;
 mod pack;
@@ -22,6 +23,7 @@ use clap::Parser;
 pub use self::repo::git_remote;
 pub(crate) use self::session::Session;
 use crate::error::ErrorKind;
+use crate::host::Host;
 
 const AFTER_HELP: &str = "\
 Example:
@@ -45,8 +47,13 @@ struct Arguments {
 
 /// Runs the `agent` program with this process's arguments.
 pub fn main() -> ExitCode {
+    main_on(Host::real())
+}
+
+/// As [`main`], with this host's files, clock and identity.
+pub fn main_on(host: Host) -> ExitCode {
     let Arguments { command, target } = Arguments::parse();
-    match Session::new(target).and_then(|session| command.run(&session)) {
+    match Session::new(host, target).and_then(|session| command.run(&session)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) if output::reader_left() => ExitCode::SUCCESS,
         Err(error) => {

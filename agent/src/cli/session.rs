@@ -19,6 +19,7 @@ use crate::calls::read::Subject;
 use crate::calls::{Call, Caller, Io, Running, output_failed};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::home::{Home, Place};
+use crate::host::Host;
 use crate::service::syncthing::Rescanner;
 
 /// A command that has waited this long for its turn says so.
@@ -68,14 +69,17 @@ enum Way {
 }
 
 impl Session {
-    pub(super) fn new(mut target: Target) -> Result<Self> {
+    pub(super) fn new(host: Host, mut target: Target) -> Result<Self> {
         // Either option overrules both variables.
         if target.folder.is_none() && target.store.is_none() {
             let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
             target.folder = variable("LEAFLOG_FOLDER").map(PathBuf::from);
             target.store = variable("LEAFLOG_STORE").map(|alias| alias.to_string_lossy().into_owned());
         }
-        let home = target.home.as_deref().map_or_else(Home::of_user, Home::at)?;
+        let home = match &target.home {
+            Some(dir) => Home::at(host, dir)?,
+            None => Home::of_user(host)?,
+        };
         Ok(Self { target, home, place: OnceLock::new(), progress: Progress::default() })
     }
 
@@ -83,7 +87,7 @@ impl Session {
     pub fn from_env(alias: Option<&str>) -> Result<Self> {
         let mut target = Target::try_parse_from(["agent"]).map_err(Error::invalid)?;
         target.store = alias.map(str::to_owned).or(target.store);
-        Self::new(target)
+        Self::new(Host::real(), target)
     }
 
     /// The same home, and the store with this alias.

@@ -9,7 +9,7 @@ use super::Engine;
 use super::state::State;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::Folder;
-use crate::host::{Fs, Lock, if_present};
+use crate::host::{FileKind, Fs, Lock, if_present};
 use crate::json::quote;
 use crate::store::{Joined, Setup};
 
@@ -70,6 +70,17 @@ pub(super) fn create_dirs(fs: &dyn Fs, path: &Path) -> io::Result<()> {
     fs.sync_dir(parent)
 }
 
+/// A link in its place would lead this machine's writes out of the folder.
+fn check_machines_dir(setup: &Setup) -> Result<()> {
+    let dir = setup.folder.join(names::MACHINES);
+    match if_present(setup.host.fs.stat(&dir)).at("examine", &dir)? {
+        Some(found) if found.kind != FileKind::Dir => {
+            Err(Error::refused(format_args!("{} is not a real directory; move it away", dir.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn joined_as(setup: &Setup) -> Result<Option<MachineId>> {
     Ok(State::load(&*setup.host.fs, &setup.state)?.map(|state| state.machine.id))
 }
@@ -117,6 +128,7 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
 impl Engine {
     pub(super) fn create_own_dir(&self) -> Result<()> {
         let dir = self.shared.folder.path(&names::machine_dir(self.me()));
+        check_machines_dir(&self.setup)?;
         create_dirs(&*self.setup.host.fs, &dir).at("create", &dir)
     }
 }

@@ -31,20 +31,20 @@ pub(crate) struct Home {
 
 impl Home {
     /// The home in `dir`. Nothing is created until a store is joined.
-    pub fn at(dir: &Path) -> Result<Self> {
+    pub fn at(host: Host, dir: &Path) -> Result<Self> {
         let dir = resolve(dir)?;
         let (state, cache, config_file) = (dir.join("state"), dir.join("cache"), dir.join("config.toml"));
-        Ok(Self { host: Host::real(), state, cache, config_file })
+        Ok(Self { host, state, cache, config_file })
     }
 
     /// The home whose parts lie where the platform expects them.
     #[cfg(feature = "service")]
-    pub fn of_user() -> Result<Self> {
+    pub fn of_user(host: Host) -> Result<Self> {
         let dirs = directories::ProjectDirs::from("", "", "leaflog").ok_or_else(|| {
             Error::refused("this user has no home directory; choose a place with --home or LEAFLOG_HOME")
         })?;
         Ok(Self {
-            host: Host::real(),
+            host,
             state: resolve(&dirs.state_dir().map_or(dirs.data_local_dir().join("state"), Path::to_owned))?,
             cache: resolve(dirs.cache_dir())?,
             config_file: dirs.config_local_dir().join("config.toml"),

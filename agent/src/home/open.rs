@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Home, Joining, background};
 use crate::Store;
 use crate::error::Result;
+use crate::host::Host;
 
 /// Choices for opening a store, from [`Store::options`].
 ///
@@ -99,7 +100,7 @@ impl OpenOptions {
     /// Opens the store, as [`Store::open`] describes.
     pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
         let joining = Joining { name: self.name.as_deref(), alias: None, join_only: self.join_only };
-        let mut place = Home::at(home.as_ref())?.place_for(folder.as_ref(), joining)?;
+        let mut place = Home::at(Host::real(), home.as_ref())?.place_for(folder.as_ref(), joining)?;
         let settings = &mut place.setup.settings;
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);

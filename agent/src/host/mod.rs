@@ -171,8 +171,9 @@ impl dyn Fs {
     ) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let temporary = path.with_file_name(format!("{TEMPORARY_PREFIX}{name}.tmp"));
-        let written = self.open_write(&temporary).and_then(|file| {
-            file.set_len(0)?;
+        // What is left under that name may be a link, even a hard one, so it is never written through.
+        let written = if_present(self.remove_file(&temporary)).and_then(|_| {
+            let file = self.open_write(&temporary)?;
             fill(&*file)?;
             file.sync()?;
             drop(file);

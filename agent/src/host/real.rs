@@ -141,10 +141,19 @@ impl Fs for System {
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
         let file = open(path, true)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Box::new(file))),
+            Ok(()) => Ok(Some(Box::new(Held(file)))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+}
+
+/// A locked file. Closing it would not be enough: a child that another thread is starting shares the lock.
+struct Held(fs::File);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 

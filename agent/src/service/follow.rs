@@ -21,8 +21,6 @@ use crate::home::Complaint;
 /// The least pause between two steps, in which a burst of events becomes one.
 const MIN_REST: Duration = Duration::from_millis(5);
 const MAX_REST: Duration = Duration::from_millis(250);
-/// After a step that took this long, memory is worth handing back.
-const HEAVY_STEP: Duration = Duration::from_millis(200);
 
 pub(super) struct Follower {
     app: App,
@@ -91,19 +89,16 @@ pub(super) async fn maintain(app: App, due: Arc<Notify>, poll_interval: Duration
 
 /// Pauses for about as long as the step took, so that a stream of events cannot occupy a whole core.
 async fn rest(step_started: Instant) {
-    let took = step_started.elapsed();
-    if took > HEAVY_STEP {
-        release_memory();
-    }
-    sleep(took.clamp(MIN_REST, MAX_REST)).await;
+    sleep(step_started.elapsed().clamp(MIN_REST, MAX_REST)).await;
 }
 
-/// Hands freed memory back to the system. glibc would keep the peak of an import for ever.
-pub(super) fn release_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, and locks each arena while it releases that arena's free pages.
-    unsafe {
-        libc::malloc_trim(0);
+/// Hands freed memory back to the system now and then. glibc would keep the peak of an import for ever.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub(super) async fn release_memory() {
+    loop {
+        sleep(Duration::from_secs(10)).await;
+        // SAFETY: it takes no pointer, and locks each arena while it releases that arena's free pages.
+        let _ = tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await;
     }
 }
 

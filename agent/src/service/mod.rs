@@ -15,14 +15,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use self::log::start_log;
 use self::syncthing::Rescanner;
 use crate::Store;
-use crate::calls::{Running, wire};
+use crate::calls::Running;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::home::{Place, write_private};
+use crate::home::Place;
 use crate::host::{OnWrite, if_present};
 
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -48,6 +48,8 @@ struct App {
     pulse: watch::Sender<()>,
     metrics: Arc<http::Metrics>,
     client_timeout: Duration,
+    /// Turns for requests with large bodies.
+    large_bodies: Arc<Semaphore>,
 }
 
 /// Tells every part that the service is stopping.
@@ -90,8 +92,7 @@ impl Claim {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
             Err(TryLockError::WouldBlock) => {
-                let other =
-                    fs::read(&announcement).ok().and_then(|bytes| wire::decode::<Running>(&bytes).ok());
+                let other = Running::announced(&place.setup.state);
                 let process = other.map(|other| format!(" (process {})", other.pid)).unwrap_or_default();
                 return Err(Error::refused(format_args!(
                     "a service is already running for the store {} in this home{process}; stop it first",
@@ -156,6 +157,7 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         pulse: watch::Sender::new(()),
         metrics: Arc::default(),
         client_timeout: place.config.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT),
+        large_bodies: Arc::new(Semaphore::new(http::MAX_LARGE_BODIES)),
     };
 
     // Before the first request, so that nothing which has arrived is reported as absent.
@@ -164,7 +166,7 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         () = follower.pass() => {}
         () = signals.next() => return Ok(Ending::Signal),
     }
-    write_private(&claim.announcement, &wire::encode(&*app.running)?)?;
+    app.running.announce(&place.setup.state)?;
     tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
     tracing::info!("listening on {}", app.running.socket);
     if let Some(url) = &app.running.http {
@@ -177,6 +179,8 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
     tasks.spawn(follower.run(poll_interval));
     tasks.spawn(follow::maintain(app.clone(), upkeep_due, poll_interval));
     tasks.spawn(log::narrate(app.clone()));
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    tokio::spawn(follow::release_memory());
     let ending = tokio::select! {
         () = signals.next() => Ending::Signal,
         () = moved(place, poll_interval) => Ending::Moved,

@@ -3,6 +3,6 @@
 fn main() -> std::process::ExitCode {
     match std::env::args().next() {
         Some(name) if name.ends_with("git-remote-leaflog") => leaflog::programs::git_remote(),
-        _ => leaflog::programs::agent(),
+        _ => leaflog::internals::agent_on(leaflog_tests::cloud::host()),
     }
 }

@@ -7,7 +7,7 @@ use leaflog::internals::{Host, Settings, Setup};
 use leaflog_tests::programs::{Agent, World, deliver, files_in, fingerprint};
 use serde_json::{Value, json};
 
-fn both_ways(test: impl Fn(&World, &Agent)) {
+pub fn both_ways(test: impl Fn(&World, &Agent)) {
     for served in [false, true] {
         println!("with a service: {served}");
         let world = World::new();
@@ -213,6 +213,24 @@ fn a_late_file_is_pending_and_not_absent() {
         assert_eq!(agent.ok(&["get", "/late", "--require-complete"]), "1\n");
         agent.ok(&["status", "--check"]);
     }
+}
+
+#[test]
+fn status_has_the_fields_that_scripts_rely_on() {
+    let world = World::new();
+    let agent = machine_with_a_late_file(&world);
+    let status = agent.json(&["status", "--json"]);
+    assert_eq!([&status["folder"], &status["machine"]["name"]], [world.folder().to_str().unwrap(), "laptop"]);
+    assert_eq!(status["warnings"], json!([]));
+    let machines = status["machines"].as_array().unwrap();
+    let (own, other): (Vec<_>, Vec<_>) = machines.iter().partition(|machine| machine["id"] == agent.id());
+    assert!(own[0]["state"] == "complete" && own[0]["complete_up_to"].as_str().unwrap().ends_with('Z'));
+    assert_eq!(
+        [&other[0]["state"], &other[0]["days"]],
+        [&json!("pending"), &json!({"verified": 0, "pending": 1})]
+    );
+    assert!(other[0]["holds_my_writes"].is_boolean() && other[0]["complete_up_to"].is_null());
+    assert!(other[0]["problems"][0]["file"].as_str().unwrap().starts_with("machines/"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use leaflog::{ErrorKind, Store};
-use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint, finish};
+use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint, finish, write_program};
 use serde_json::json;
 
 fn text(path: &Path) -> &str {
@@ -132,36 +132,13 @@ fn a_moved_folder_keeps_its_machine_and_a_copy_does_not() {
 }
 
 #[test]
-fn a_write_while_the_folder_is_away_is_queued() {
-    for served in [false, true] {
-        let world = World::new();
-        let (agent, other) = (world.machine("a"), world.machine("b"));
-        agent.configure("poll_interval = '100ms'");
-        let _service = served.then(|| agent.serve(&[]));
-        agent.ok(&["put", "/before", "1"]);
-        fs::rename(world.folder(), world.path("away")).unwrap();
-        agent.fails(&["put", "/during", "2"], 0, "queued");
-        assert_eq!(agent.json(&["get", "/"]), json!({"before": 1, "during": 2}));
-        agent.fails(&["sync"], 1, "missing");
-        assert!(agent.fails(&["status", "--check"], 4, "").stdout.contains("missing"));
-        assert!(!world.folder().exists());
-
-        fs::rename(world.path("away"), world.folder()).unwrap();
-        if !served {
-            agent.ok(&["sync"]);
-        }
-        eventually("the queued write", || (other.run(&["get", "/during"]).stdout == "2\n").then_some(()));
-    }
-}
-
-#[test]
 fn a_read_only_folder_is_named_and_loses_nothing() {
     let world = World::new();
     let mut agent = world.agent("a");
     fs::create_dir(world.folder()).unwrap();
     // Permissions do not bind root, so root runs the program as nobody.
     let is_root = world.folder().metadata().unwrap().uid() == 0;
-    fs::copy(&agent.program, world.path("agent")).unwrap();
+    write_program(&world.path("agent"), fs::read(&agent.program).unwrap());
     agent.program = world.path("agent");
     let run = |arguments: &[&str]| {
         let mut command = agent.command();

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use leaflog_tests::programs::{PATIENCE, Service, World, eventually};
 
@@ -24,7 +25,7 @@ fn head(service: &Service, request: &str) -> String {
     format!("{request} HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n", host(service), service.token())
 }
 
-fn status(stream: &TcpStream) -> u16 {
+fn status(stream: impl Read) -> u16 {
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line).unwrap();
     line.split(' ').nth(1).unwrap_or("0").parse().unwrap()
@@ -49,12 +50,12 @@ fn the_token_the_host_and_the_origin_are_all_checked() {
         (format!("Host: localhost:{port}\r\n{token}"), 201),
     ] {
         let request = format!("POST /v1/data/x HTTP/1.1\r\n{headers}\r\nContent-Length: 2\r\n\r\n{{}}");
-        assert_eq!(status(&send(&service, &request)), expected, "{headers}");
+        assert_eq!(status(send(&service, &request)), expected, "{headers}");
     }
     assert_eq!(agent.json(&["ls", "/x", "--count"]), 2);
     for path in ["/metrics", "/v1/status", "/v1/watch", "/nothing"] {
         assert_eq!(
-            status(&send(&service, &format!("GET {path} HTTP/1.1\r\nHost: {own}\r\n\r\n"))),
+            status(send(&service, &format!("GET {path} HTTP/1.1\r\nHost: {own}\r\n\r\n"))),
             401,
             "{path}"
         );
@@ -67,7 +68,7 @@ fn a_body_that_is_too_large_or_cut_off_writes_nothing() {
     let world = World::new();
     let service = listen(&world.machine("a"));
     let put = head(&service, "PUT /v1/data/x");
-    assert_eq!(status(&send(&service, &format!("{put}Content-Length: {}\r\n\r\n", (64 << 20) + 1))), 413);
+    assert_eq!(status(send(&service, &format!("{put}Content-Length: {}\r\n\r\n", (64 << 20) + 1))), 413);
 
     let mut unannounced = send(&service, &format!("{put}Transfer-Encoding: chunked\r\n\r\n"));
     let mebibyte = format!("100000\r\n{}\r\n", " ".repeat(1 << 20));
@@ -90,9 +91,38 @@ fn a_body_and_a_head_are_taken_up_to_their_limits() {
 
     let with_head_of = |bytes: usize| {
         let start = format!("{}Padding: ", head(&service, "GET /v1/data/x"));
-        status(&send(&service, &format!("{start}{}\r\n\r\n", "x".repeat(bytes - start.len() - 4))))
+        status(send(&service, &format!("{start}{}\r\n\r\n", "x".repeat(bytes - start.len() - 4))))
     };
     assert_eq!([with_head_of(128 << 10), with_head_of((128 << 10) + 1)], [200, 431]);
+}
+
+#[test]
+fn large_bodies_take_turns_and_small_ones_do_not_wait() {
+    let world = World::new();
+    let service = listen(&world.machine("a"));
+    // More than a socket holds, so the service has read past a mebibyte once all but the end is sent.
+    let padding = " ".repeat(4 << 20);
+    let begin = |key: &str| {
+        let mut socket = UnixStream::connect(service.socket()).unwrap();
+        let length = padding.len() + 1;
+        write!(socket, "PUT /v1/data/{key} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n").unwrap();
+        socket
+    };
+    let [mut first, mut second, mut third] = ["a", "b", "c"].map(begin);
+    [&mut first, &mut second].into_iter().for_each(|socket| socket.write_all(padding.as_bytes()).unwrap());
+    third.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    let mut rest = padding.as_bytes();
+    while let Ok(sent) = third.write(rest) {
+        rest = &rest[sent..];
+        assert!(!rest.is_empty(), "a third large body is not read");
+    }
+    assert_eq!(service.request("PUT", "/v1/data/small", &[], "1").status, 200);
+
+    drop(first);
+    third.set_write_timeout(Some(PATIENCE)).unwrap();
+    third.write_all(&[rest, b"3"].concat()).unwrap();
+    assert_eq!(status(&third), 200);
+    assert_eq!(service.get("/v1/data").text(), "{\"c\":3,\"small\":1}\n");
 }
 
 #[test]
@@ -109,9 +139,9 @@ fn clients_that_stall_are_dropped() {
     let mut paged = agent.start(&["get", "/"]);
     paged.child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
 
-    assert_eq!(status(&send(&service, "GET /v1/sta")), 0);
+    assert_eq!(status(send(&service, "GET /v1/sta")), 0);
     let unfinished = format!("{}Content-Length: 4\r\n\r\n12", head(&service, "PUT /v1/data/x"));
-    assert_eq!(status(&send(&service, &unfinished)), 408);
+    assert_eq!(status(send(&service, &unfinished)), 408);
     eventually("the service to hang up", || not_reading.write(b" ").err());
     let mut received = Vec::new();
     let _ = not_reading.read_to_end(&mut received);

@@ -1,17 +1,15 @@
 //! `service install` and `dashboard`, in a scratch user directory, with stand-ins for the programs they start.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use leaflog_tests::programs::{Agent, Ran, World, files_in, finish};
+use leaflog_tests::programs::{Agent, Ran, World, files_in, finish, write_program};
 
 /// Runs a command whose `PATH` has only stand-ins, which note their arguments in `calls`.
 fn run_in_scratch(world: &World, agent: &Agent, arguments: &[&str]) -> Ran {
     if fs::create_dir(world.path("bin")).is_ok() {
         for name in ["systemctl", "xdg-open"] {
-            let file = world.path("bin").join(name);
-            fs::write(&file, "#!/bin/sh\necho \"$*\" >> \"$HOME/../calls\"\n").unwrap();
-            fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+            write_program(&world.path("bin").join(name), "#!/bin/sh\necho \"$*\" >> \"$HOME/../calls\"\n");
         }
         fs::create_dir(world.path("user")).unwrap();
     }
@@ -71,6 +69,7 @@ fn the_browser_gets_the_token_in_a_private_file_and_not_as_an_argument() {
     assert!(run_in_scratch(&world, &agent, &["dashboard"]).stderr.contains("agent run --http"));
     let service = agent.serve(&["--http", "127.0.0.1:0"]);
     let url = format!("{}/#token={}", service.url(), service.token());
+    assert_eq!(agent.ok(&["token"]).trim(), service.token());
     assert_eq!(agent.ok(&["dashboard", "--print"]).trim(), url);
     assert_eq!(run_in_scratch(&world, &agent, &["dashboard"]).code, 0);
     let page = fs::read_to_string(world.path("calls")).unwrap();

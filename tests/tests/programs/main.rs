@@ -2,13 +2,16 @@
 #![cfg(unix)]
 
 mod commands;
+mod doctor;
 mod files;
 mod home;
 mod http;
 mod http_limits;
 mod install;
 mod kills;
+mod links;
 mod placeholders;
 mod service;
 mod syncthing;
 mod turns;
+mod vanishing;

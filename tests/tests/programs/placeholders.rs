@@ -1,125 +1,62 @@
-//! Files whose reads hang, as those of a cloud drive do while it cannot download them.
+//! Files whose reads fail or hang, as those of a cloud drive do while it cannot download them.
 
-use std::io;
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use leaflog_tests::cloud::{Drive, Fault};
+use leaflog_tests::programs::{Agent, World, eventually};
+use serde_json::{Value, json};
 
-use leaflog::internals::{File, Fs, Host, Lock, Mapped, Patient, Settings, Setup, Stat};
-use leaflog::{ErrorKind, MachineState, Reason};
-use leaflog_tests::programs::{PATIENCE, World, eventually};
-use parking_lot::RwLock;
-
-/// The real disk, on which files with `part` in their path wait for the gate.
-struct Cloud {
-    disk: Arc<dyn Fs>,
-    part: String,
-    gate: Arc<Gate>,
-    hangs_at_open: bool,
+/// What a reader's status says of the machine called `evicted`.
+fn evicted_as_seen_by(reader: &Agent) -> Value {
+    let machines = reader.json(&["machine", "list", "--json"]);
+    machines.as_array().unwrap().iter().find(|machine| machine["name"] == "evicted").unwrap().clone()
 }
 
-#[derive(Default)]
-struct Gate {
-    closed: RwLock<()>,
-    waiting: AtomicUsize,
-}
+#[test]
+fn a_placeholder_is_unreadable_blocks_no_service_and_recovers_without_a_restart() {
+    for (file, fault) in
+        [("000001.log", Fault::ReadHangs), ("000001.data", Fault::OpenHangs), ("index", Fault::ReadFails)]
+    {
+        println!("{file}: {fault:?}");
+        let world = World::new();
+        let (evicted, other, reader) = (world.machine("evicted"), world.machine("other"), world.machine("r"));
+        evicted.ok(&["put", "/evicted", "1"]);
+        let day = evicted.json(&["seal", "--json"])["sealed"].as_str().unwrap().replace('-', "/");
+        let (part, drive) = (format!("{}/{day}/{file}", evicted.id()), Drive::of(&reader));
+        drive.evict(&part, fault);
+        reader.configure("poll_interval = '50ms'");
+        let _service = reader.serve(&[]);
 
-impl Gate {
-    fn pass(&self) {
-        self.waiting.fetch_add(1, Relaxed);
-        drop(self.closed.read());
-        self.waiting.fetch_sub(1, Relaxed);
-    }
-}
+        let seen = evicted_as_seen_by(&reader);
+        assert_eq!([&seen["state"], &seen["problems"][0]["reason"]], ["pending", "unreadable"]);
+        assert!(seen["problems"][0]["file"].as_str().unwrap().ends_with(&part));
+        reader.fails(&["get", "/evicted"], 4, "on their way");
+        reader.ok(&["put", "/mine", "3"]);
+        other.ok(&["put", "/other", "2"]);
+        other.ok(&["wait", "--peer", "r", "--timeout", "60"]);
+        assert_eq!(reader.json(&["get", "/"]), json!({"mine": 3, "other": 2}));
+        evicted.fails(&["wait", "--peer", "r", "--timeout", "0"], 4, "r is not known to hold");
+        assert!(reader.fails(&["doctor"], 4, "").stdout.contains("cannot be read"));
+        assert_eq!(drive.hung(), usize::from(fault != Fault::ReadFails), "a file takes one thread at most");
 
-struct Placeholder(Box<dyn File>, Arc<Gate>);
-
-/// Passes these methods on to a field.
-macro_rules! pass_on {
-    ($field:tt: $($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
-        $(fn $name(&self, $($argument: $kind),*) -> io::Result<$result> { self.$field.$name($($argument),*) })*
-    };
-}
-
-impl Fs for Cloud {
-    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let file = self.disk.open(path)?;
-        if !path.to_string_lossy().contains(&self.part) {
-            return Ok(file);
-        }
-        if self.hangs_at_open {
-            self.gate.pass();
-        }
-        Ok(Box::new(Placeholder(file, self.gate.clone())))
-    }
-
-    pass_on! { disk:
-        open_write(path: &Path) -> Box<dyn File>;
-        stat(path: &Path) -> Stat;
-        list(dir: &Path) -> Vec<String>;
-        create_dir(path: &Path, private: bool) -> ();
-        rename(from: &Path, to: &Path) -> ();
-        remove_file(path: &Path) -> ();
-        remove_dir(path: &Path) -> ();
-        sync_dir(path: &Path) -> ();
-        map(path: &Path) -> Mapped;
-        try_lock(path: &Path) -> Option<Lock>;
-    }
-}
-
-impl File for Placeholder {
-    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.1.pass();
-        self.0.read_at(into, offset)
-    }
-
-    pass_on! { 0:
-        write_at(bytes: &[u8], offset: u64) -> ();
-        set_len(len: u64) -> ();
-        set_modified(nanos: u64) -> ();
-        sync() -> ();
-        stat() -> Stat;
+        drive.download();
+        eventually("the download", || (reader.run(&["get", "/evicted"]).stdout == "1\n").then_some(()));
+        reader.ok(&["wait", "--timeout", "60"]);
+        assert_eq!(world.machine("new").json(&["get", "/"]), reader.json(&["get", "/"]));
     }
 }
 
 #[test]
-fn a_placeholder_that_hangs_is_unreadable_blocks_nothing_and_recovers() {
-    for (file, hangs_at_open) in [("000001.log", false), ("000001.data", true), ("index", false)] {
-        let world = World::new();
-        let (evicted, other) = (world.machine("evicted"), world.machine("other"));
-        evicted.ok(&["put", "/evicted", "1"]);
-        let day = evicted.json(&["seal", "--json"])["sealed"].as_str().unwrap().replace('-', "/");
-        other.ok(&["put", "/other", "2"]);
-        let id = evicted.json(&["status", "--json"])["machine"]["id"].as_str().unwrap().to_owned();
-        let part = format!("{id}/{day}/{file}");
+fn a_read_that_hangs_keeps_neither_a_command_nor_a_service_from_ending() {
+    let world = World::new();
+    let (evicted, reader) = (world.machine("evicted"), world.machine("reader"));
+    evicted.ok(&["put", "/x", "1"]);
+    reader.ok(&["sync"]);
+    evicted.ok(&["put", "/x", "2"]);
+    let drive = Drive::of(&reader);
+    drive.evict(&format!("machines/{}/", evicted.id()), Fault::ReadHangs);
 
-        let (real, gate) = (Host::real(), Arc::new(Gate::default()));
-        let cloud = Cloud { disk: real.fs.clone(), part: part.clone(), gate: gate.clone(), hangs_at_open };
-        let fs = Arc::new(Patient::new(Arc::new(cloud), &world.folder(), Arc::new(|_| {})));
-        let (folder, state, cache) = (world.folder(), world.path("state"), world.path("cache"));
-        let setup = Setup { host: Host { fs, ..real }, folder, state, cache, settings: Settings::default() };
-        setup.init(Some("reader"), true).unwrap();
-        let store = setup.open().unwrap();
-
-        let closed = gate.closed.write();
-        let (own, (done, finished)) = (store.clone(), mpsc::channel());
-        thread::spawn(move || {
-            (0..3).for_each(|_| own.sync().unwrap());
-            own.put("/mine", &3).unwrap();
-            done.send(())
-        });
-        finished.recv_timeout(PATIENCE).expect("work goes on while the read hangs");
-        assert_eq!(gate.waiting.load(Relaxed), 1, "one file takes one thread, however often it is tried");
-        let status = store.status().unwrap();
-        let machine = status.machines.iter().find(|machine| machine.id == id).unwrap();
-        assert_eq!((machine.state, machine.problems[0].reason), (MachineState::Pending, Reason::Unreadable));
-        assert!(machine.problems[0].file.ends_with(&part) && !status.complete);
-        assert_eq!(store.get::<u32>("/evicted").unwrap_err().kind(), ErrorKind::Pending);
-        eventually("the other machine", || store.catch_up().ok().and(store.get::<u32>("/other").ok()));
-
-        drop(closed);
-        eventually("the download", || store.catch_up().ok().filter(|_| store.is_complete()));
-        assert_eq!(store.get::<u32>("/evicted").unwrap(), Some(1));
-    }
+    assert_eq!(reader.fails(&["get", "/x"], 0, "not complete").stdout, "1\n");
+    assert_eq!(evicted_as_seen_by(&reader)["problems"][0]["reason"], "unreadable");
+    assert_eq!(reader.serve(&[]).process.stop(), 0);
+    drive.download();
+    assert_eq!(reader.json(&["get", "/x", "--require-complete"]), 2);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint};
+use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint, write_program};
 use serde_json::json;
 
 #[test]
@@ -41,9 +41,7 @@ fn state_cache_socket_and_token_are_private_whatever_the_umask() {
         fs::set_permissions(agent.home.join(dir), Permissions::from_mode(0o755)).unwrap();
     }
     let lax = world.path("lax-agent");
-    fs::write(&lax, format!("#!/bin/sh\numask 0\nexec '{}' \"$@\"\n", agent.program.display())).unwrap();
-    fs::set_permissions(&lax, Permissions::from_mode(0o755)).unwrap();
-    eventually("the script to run", || std::process::Command::new(&lax).output().ok());
+    write_program(&lax, format!("#!/bin/sh\numask 0\nexec '{}' \"$@\"\n", agent.program.display()));
     agent.program = lax;
     let service = agent.serve(&[world.folder().to_str().unwrap(), "--http", "127.0.0.1:0"]);
     agent.ok(&["put", "/secret", "1"]);

@@ -18,7 +18,7 @@ use super::{Connection, Seat};
 use crate::calls::wire::{self, Chunks, Tag};
 use crate::calls::{self, Caller, Io, Running};
 use crate::error::{Error, ErrorKind, Result};
-use crate::service::{App, follow};
+use crate::service::App;
 
 /// The least time between two frames that only show progress or look for the command.
 const CHATTER_GAP: Duration = Duration::from_millis(100);
@@ -43,9 +43,6 @@ pub(super) async fn upgrade(
             let command =
                 Command { socket: Mutex::new(socket), shown: Mutex::new(now), pinged: Mutex::new(now), app };
             while command.answer().is_ok() {}
-            if now.elapsed() > Duration::from_millis(200) {
-                follow::release_memory();
-            }
             drop(seat);
         });
     });

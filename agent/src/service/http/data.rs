@@ -10,7 +10,7 @@ use serde::Serialize;
 use std::io::Write;
 
 use super::reply::{COMPLETE, Reply};
-use super::request::{self, Query, TreePath};
+use super::request::{self, Query, TreePath, Turn};
 use super::stream;
 use crate::calls::read::{Selection, Source};
 use crate::calls::write::{Change, Commit, Guards};
@@ -99,13 +99,14 @@ fn no_match() -> Error {
 async fn commit(
     app: App,
     path: String,
-    change: Change,
+    (change, turn): (Change, Turn),
     mut query: Query,
     headers: HeaderMap,
 ) -> Result<Committed> {
     let force = query.flag("force")?;
     query.finish()?;
     let committed = blocking(move || {
+        let _turn = turn;
         let commit = Commit { change, guards: guards(&app.store, &path, &headers, force)? };
         app.store.commit(commit.batch()?)
     });
@@ -147,7 +148,8 @@ pub(super) async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Committed>> {
-    let change = Change::Put { path: path.clone(), json: request::text(body, &app).await? };
+    let (json, turn) = request::text(body, &app).await?;
+    let change = (Change::Put { path: path.clone(), json }, turn);
     Ok(Json(commit(app, path, change, query, headers).await?))
 }
 
@@ -158,7 +160,8 @@ pub(super) async fn patch(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Committed>> {
-    let change = Change::Patch { path: path.clone(), json: request::text(body, &app).await? };
+    let (json, turn) = request::text(body, &app).await?;
+    let change = (Change::Patch { path: path.clone(), json }, turn);
     Ok(Json(commit(app, path, change, query, headers).await?))
 }
 
@@ -168,7 +171,7 @@ pub(super) async fn delete(
     query: Query,
     headers: HeaderMap,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, path.clone(), Change::Remove { path }, query, headers).await?))
+    Ok(Json(commit(app, path.clone(), (Change::Remove { path }, None), query, headers).await?))
 }
 
 pub(super) async fn add(
@@ -184,11 +187,8 @@ pub(super) async fn add(
         #[serde(flatten)]
         committed: Committed,
     }
-    let change = Change::Add {
-        path: path.clone(),
-        owner: query.one("owner")?,
-        json: request::text(body, &app).await?,
-    };
+    let (json, turn) = request::text(body, &app).await?;
+    let change = (Change::Add { path: path.clone(), owner: query.one("owner")?, json }, turn);
     let committed = commit(app, path, change, query, headers).await?;
     let path = committed.added.first().cloned().unwrap_or_default();
     Ok((StatusCode::CREATED, [(LOCATION, request::data_url(&path))], Json(Added { path, committed }))
@@ -206,6 +206,7 @@ pub(super) async fn batch(
             Error::invalid("a batch names no one path; use a `test` operation as its condition").into()
         );
     }
-    let change = Change::Lines(request::text(body, &app).await?);
+    let (lines, turn) = request::text(body, &app).await?;
+    let change = (Change::Lines(lines), turn);
     Ok(Json(commit(app, "/".into(), change, query, headers).await?))
 }

@@ -46,6 +46,8 @@ use crate::error::{Error, Result};
 pub(super) const MAX_CONNECTIONS: usize = 96;
 /// Connections beyond those that are told so, rather than closed.
 const MAX_REFUSALS: usize = 8;
+/// Requests that may have a large body in memory at once. Others wait, unread.
+pub(super) const MAX_LARGE_BODIES: usize = 2;
 /// The request line and the headers together.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 

@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use futures_util::StreamExt;
 use hyper::body::Body as _;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::reply::{Failure, Reply};
 use crate::error::{Error, ErrorKind, Result};
@@ -16,6 +17,11 @@ use crate::service::App;
 
 /// The largest body that is held in memory. Files are streamed, and have no limit.
 const MAX_BODY_BYTES: usize = 64 << 20;
+/// A body longer than this is read on only in its turn.
+const SMALL_BODY_BYTES: usize = 1 << 20;
+
+/// A large body's turn. Keep it for as long as the body is in memory.
+pub(super) type Turn = Option<OwnedSemaphorePermit>;
 
 /// What follows `/v1/ROUTE`, percent-decoded once; the root if nothing does.
 pub(super) struct TreePath(pub String);
@@ -100,7 +106,7 @@ pub(super) fn tags(header: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A whole body, as text.
-pub(super) async fn text(body: Body, app: &App) -> Reply<String> {
+pub(super) async fn text(body: Body, app: &App) -> Reply<(String, Turn)> {
     let too_large = || {
         let limit = MAX_BODY_BYTES >> 20;
         Error::new(
@@ -111,14 +117,17 @@ pub(super) async fn text(body: Body, app: &App) -> Reply<String> {
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large().into());
     }
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let (mut chunks, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
     let stalled = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
     while let Some(chunk) = tokio::time::timeout(app.client_timeout, chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(|error| Error::invalid(format_args!("the body was cut off: {error}")))?;
         if bytes.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(too_large().into());
         }
+        if bytes.len() + chunk.len() > SMALL_BODY_BYTES && turn.is_none() {
+            turn = app.large_bodies.clone().acquire_owned().await.ok();
+        }
         bytes.extend_from_slice(&chunk);
     }
-    Ok(String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?)
+    Ok((String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?, turn))
 }

@@ -13,9 +13,10 @@ use leaflog_tests::programs::World;
 
 const USAGE: &str = "\
 usage: trial soak syncthing|bisync|unison SECONDS [SEED]
-       trial real-input FILE | idle FILE | latency | steady SECONDS | paging
-FILE is JSON Lines of objects with a \"key\". real-input, latency and steady need syncthing,
-real-input also GNU time, and soak git and the tool that it names.";
+       trial latency folder|rescans|syncthing
+       trial real-input FILE | idle FILE | steady SECONDS | paging
+FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady and two kinds of latency
+need syncthing, real-input also GNU time, and soak git and the tool that it names.";
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().collect();
@@ -48,7 +49,7 @@ fn run(world: World, arguments: &[String]) -> Option<()> {
         }
         ["real-input", file] => measure::real_input(&world, file),
         ["idle", file] => measure::idle(&world, file),
-        ["latency"] => measure::latency(&world),
+        ["latency", way] => measure::latency(&world, way)?,
         ["steady", seconds] => measure::steady(&world, seconds.parse().ok().filter(|seconds| *seconds > 0)?),
         ["paging"] => measure::paging(&world),
         _ => return None,

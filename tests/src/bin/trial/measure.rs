@@ -13,6 +13,10 @@ use leaflog_tests::syncthing::Mesh;
 
 const HTTP: &[&str] = &["--http", "127.0.0.1:0"];
 
+fn import_of(file: &str) -> [&str; 7] {
+    ["import", "/packages", file, "--key", "key", "--select", "/doc"]
+}
+
 /// One machine imports, three edit, and a fourth joins late, all over Syncthing.
 pub fn real_input(world: &World, file: &str) {
     let mut mesh = Mesh::new(&world.path("mesh"), 4, 10);
@@ -30,7 +34,7 @@ pub fn real_input(world: &World, file: &str) {
         .arg(&agents[0].program)
         .arg("--home")
         .arg(&agents[0].home);
-    let imported = finish(import.args(["import", "/packages", file, "--key", "key"]), b"");
+    let imported = finish(import.args(import_of(file)), b"");
     assert_eq!(imported.code, 0, "{imported:?}");
     println!("import: {}", imported.stderr.lines().last().unwrap());
 
@@ -86,7 +90,7 @@ pub fn real_input(world: &World, file: &str) {
 pub fn idle(world: &World, file: &str) {
     let (writer, reader) = (world.machine("writer"), world.machine("reader"));
     let services = [writer.serve(&[]), reader.serve(&[])];
-    writer.ok(&["import", "/packages", file, "--key", "key"]);
+    writer.ok(&import_of(file));
     writer.ok(&["wait", "--peer", "reader"]);
     thread::sleep(Duration::from_secs(30));
     let written = || [world.folder(), writer.home.clone(), reader.home.clone()].map(|dir| fingerprint(&dir));
@@ -111,34 +115,36 @@ pub fn idle(world: &World, file: &str) {
     println!("warm `get` through a service: {}", get());
 }
 
-/// From the start of a write on one service to its event at a watcher on another.
-pub fn latency(world: &World) {
-    let between = |agents: [Agent; 2], rounds: usize, pause: Duration| {
-        let [writer, reader] = agents.each_ref().map(|agent| agent.serve(HTTP));
-        let events = reader.events("/v1/watch/n", &[]);
-        let mut times = Vec::new();
-        for round in 0..=rounds {
-            times.push(time(|| {
-                assert_eq!(writer.request("PUT", "/v1/data/n", &[], round.to_string()).status, 200);
-                while events.event()["changes"][0]["value"] != round {}
-            }));
-            thread::sleep(pause);
-        }
-        // The first write also brings the machine and the day.
-        summary(times.split_off(1))
+/// From the start of a write on one service to its event at a watcher on another. `None` for an unknown `way`.
+pub fn latency(world: &World, way: &str) -> Option<()> {
+    let (rounds, pause_ms) = match way {
+        "folder" => (101, 100),
+        "rescans" => (21, 1300),
+        "syncthing" => (7, 1300),
+        _ => return None,
     };
-    let on_one_folder = between(["a", "b"].map(|name| world.machine(name)), 101, Duration::from_millis(100));
-    println!("one folder: {on_one_folder}");
-    for (rescans, rounds) in [(true, 31), (false, 5)] {
-        let mut mesh = Mesh::new(&world.path(&format!("mesh-{rescans}")), 2, 10);
-        let agents = [0, 1].map(|number| {
-            mesh.start(number);
-            let agent = world.machine_in(&format!("{rescans}-{number}"), &mesh.devices[number].folder);
-            agent.configure(&if rescans { mesh.devices[number].rescan_config() } else { String::new() });
-            agent
-        });
-        println!("Syncthing, rescans {rescans}: {}", between(agents, rounds, Duration::from_millis(1300)));
+    let mut mesh = (way != "folder").then(|| Mesh::new(&world.path("mesh"), 2, 10));
+    let [writer, reader] = [0, 1].map(|number| {
+        let Some(mesh) = &mut mesh else { return world.machine(&format!("m{number}")).serve(HTTP) };
+        mesh.start(number);
+        let agent = world.machine_in(&format!("m{number}"), &mesh.devices[number].folder);
+        if way == "rescans" {
+            agent.configure(&mesh.devices[number].rescan_config());
+        }
+        agent.serve(HTTP)
+    });
+    let events = reader.events("/v1/watch/n", &[]);
+    let mut times = Vec::new();
+    for round in 0..=rounds {
+        times.push(time(|| {
+            assert_eq!(writer.request("PUT", "/v1/data/n", &[], round.to_string()).status, 200);
+            while events.event()["changes"][0]["value"] != round {}
+        }));
+        thread::sleep(Duration::from_millis(pause_ms));
     }
+    // The first write also brings the machine and the day.
+    println!("{way}: {}", summary(times.split_off(1)));
+    Some(())
 }
 
 /// How far a reader is behind a machine that writes 20 times a second, over Syncthing as it is installed.
