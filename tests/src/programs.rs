@@ -25,7 +25,7 @@ pub fn require(program: &str) -> bool {
     assert!(env::var("CI").as_deref() != Ok("true"), "{program} is not installed, and CI skips nothing");
     // Straight to stderr: the harness hides what a passing test prints.
     let test = thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {program} is not installed").unwrap();
+    std::io::stderr().write_all(format!("SKIPPED {test}: {program} is not installed\n").as_bytes()).unwrap();
     false
 }
 

@@ -176,9 +176,19 @@ impl Machine {
         let own = Path::new(FOLDER).join(self.dir());
         let written = self.disk().take_written().into_iter().filter(|path| path.starts_with(FOLDER));
         let check = |path: &PathBuf| {
-            assert!(path.starts_with(&own) || own.starts_with(path), "{} wrote {path:?}", self.computer.name);
+            let is_of = |id: &MachineId| path.starts_with(format!("{FOLDER}/machines/{id}"));
+            let is_own = path.starts_with(&own) || own.starts_with(path) || self.ids().iter().any(is_of);
+            assert!(is_own, "{} wrote {path:?}", self.computer.name);
         };
         written.inspect(check).count() > 0
+    }
+
+    /// Each id that its state has had, the present one last. A twin or a copy takes a new one.
+    pub fn ids(&self) -> Vec<MachineId> {
+        let state: Value =
+            serde_json::from_slice(&self.disk().get(format!("{STATE}/state.json")).unwrap()).unwrap();
+        let all = state["ancestors"].as_array().unwrap().iter().chain([&state["machine"]]);
+        all.map(|machine| machine["id"].as_str().unwrap().parse().unwrap()).collect()
     }
 }
 

@@ -111,8 +111,8 @@ impl Selection {
                 ))
             })
         };
-        let mut options = ListOptions::default();
-        options.filters = self.filters.iter().map(filter).collect::<Result<_>>()?;
+        let filters = self.filters.iter().map(filter).collect::<Result<_>>()?;
+        let mut options = ListOptions { filters, ..ListOptions::default() };
         (options.prefix, options.after, options.before) = (self.prefix, self.after, self.before);
         (options.reverse, options.limit) = (self.reverse, self.limit);
         (options.order_by, options.values) = (self.order_by, self.values);

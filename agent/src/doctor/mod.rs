@@ -76,7 +76,8 @@ impl Diagnosis {
             for problem in of_kind(|problem| problem.damaged) {
                 let advice = match id == now.shared.folder.me() {
                     true => "Run `agent doctor --repair`. For what that lists as lost, put back a good copy of the file from \
-                             another machine, a backup or the sync tool's versions."
+                             another machine, a backup or the sync tool's versions. If there is none, run `agent doctor \
+                             --repair` on the other machines, let them sync, and run `agent doctor --repair --accept-loss` here."
                         .into(),
                     false => format!(
                         "Run `agent doctor` on {name}. If its copy is good, copy that file here; if not, run `agent doctor \

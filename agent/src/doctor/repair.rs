@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Day, Facts, Kind, LogId, MachineId, NodePath, Period, names};
+use leaflog_format::{Day, Facts, Kind, LogId, LogPart, MachineId, NodePath, Period, names};
 
 use super::compare::{self, Held};
 use super::litter::Litter;
@@ -21,6 +21,16 @@ impl Store {
     /// Brings back all that a journal, the cache or a conflict copy here still holds and the folder lacks,
     /// and then reports as [`Store::doctor`] does. It deletes nothing.
     pub fn repair(&self) -> Result<Diagnosis> {
+        self.repair_with(false)
+    }
+
+    /// As [`repair`](Self::repair), and then gives up on the rest of this machine's damaged logs, so that the store
+    /// is complete again. Repair the other machines first: an entry that is given up can never come back.
+    pub fn repair_accepting_loss(&self) -> Result<Diagnosis> {
+        self.repair_with(true)
+    }
+
+    fn repair_with(&self, accept_loss: bool) -> Result<Diagnosis> {
         let _no_compaction = self.hold_compaction();
         self.with_engine(|engine| engine.rejoin_emptied_folder())?;
         self.catch_up()?;
@@ -37,7 +47,8 @@ impl Store {
         self.publish_news(self.with_engine(|engine| Ok(engine.journaled()))?.chain(copies), &mut done)?;
 
         let damaged = self.damaged_logs()?;
-        let (healable, orphans) = (self.healable(&damaged)?, self.publish_lacking(&damaged, &mut done)?);
+        let healable = self.healable(&damaged, accept_loss, &mut done)?;
+        let orphans = self.publish_lacking(&damaged, &mut done)?;
         done.renamed = self.rename_orphans(orphans)?;
         if !healable.is_empty() {
             self.seal()?;
@@ -106,14 +117,25 @@ impl Store {
         Ok(problems.filter(|problem| problem.damaged).filter_map(|problem| log_of(&problem)).collect())
     }
 
-    /// This machine's days all of whose damaged logs the cache has read, with the numbers of those logs.
-    fn healable(&self, damaged: &BTreeSet<LogId>) -> Result<BTreeMap<Day, BTreeSet<u32>>> {
+    /// This machine's days whose damaged logs can all be replaced, with the numbers of those logs.
+    fn healable(
+        &self,
+        damaged: &BTreeSet<LogId>,
+        accept_loss: bool,
+        done: &mut Diagnosis,
+    ) -> Result<BTreeMap<Day, BTreeSet<u32>>> {
         let own: Vec<_> = damaged.iter().filter(|log| log.machine == self.shared().folder.me()).collect();
         let mut days = BTreeMap::new();
         for logs in own.chunk_by(|a, b| a.day == b.day) {
-            if self.with_engine(|engine| {
-                logs.iter().try_fold(true, |all, log| Ok(all && engine.has_taken(log)?))
-            })? {
+            let mut unread = Vec::new();
+            for log in logs {
+                unread.extend((!self.with_engine(|engine| engine.has_taken(log))?).then_some(log));
+            }
+            if unread.is_empty() || accept_loss {
+                let given_up = |log: &&&LogId| {
+                    format!("{}: what no machine has repaired of it is given up", log.file(LogPart::Records))
+                };
+                done.lost.extend(unread.iter().map(given_up));
                 days.insert(logs[0].day, logs.iter().map(|log| log.number).collect());
             }
         }

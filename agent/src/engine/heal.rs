@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leaflog_format::index::{DayMeta, LogEntry, Part};
-use leaflog_format::{Addresses, Day, Facts, Kind, LogId, Period, Time, names};
+use leaflog_format::{Addresses, Day, EntryName, Facts, Kind, LogId, Period, Time, names};
 
 use super::Engine;
 use super::carry::payload;
@@ -83,7 +83,12 @@ impl Engine {
         let mut containers = std::collections::BTreeMap::<u32, Facts>::new();
         View::new(&self.cached, &shared.objects).each_live(&mut |path, cell| {
             let Origin { machine, day: of, log } = cell.origin;
-            if (machine, of) == (me, day) && cell.kind == Kind::Entry && damaged.contains(&log) {
+            let is_born_then = |name: EntryName| (name.creator(), name.born()) == (me.creator(), day);
+            // A repair on any machine may have logged a container again elsewhere. Its birth day must still list it.
+            let home = if (machine, of) == (me, day) { damaged.get(&log) } else { damaged.first() };
+            if let Some(&log) =
+                home.filter(|_| cell.kind == Kind::Entry && path.entry_name().is_some_and(is_born_then))
+            {
                 containers.entry(log).or_default().write(
                     &mut Addresses::default(),
                     cell.version,

@@ -106,12 +106,16 @@ impl Engine {
             Some((open, files)) if open == id => files,
             _ => LOG_PARTS.iter().map(|&part| folder.open_write(&id.file(part))).collect::<Result<_>>()?,
         };
-        let write = |(part, file): (_, &Box<dyn File>)| {
+        let write = |(part, file): (_, &dyn File)| {
             let written =
                 file.write_at(frame.bytes.part(part), frame.start.offset(part)).and_then(|()| file.stat());
             written.map(Some).or_else(|error| Err(error).at("write", &folder.path(&id.file(part))))
         };
-        let stats = LOG_PARTS.into_iter().zip(&files).map(write).collect::<Result<Vec<_>>>()?;
+        let stats = LOG_PARTS
+            .into_iter()
+            .zip(files.iter().map(Box::as_ref))
+            .map(write)
+            .collect::<Result<Vec<_>>>()?;
         self.logs.files = Some((id, files));
         self.logs.unsynced.insert(frame.log);
         self.open_log(frame.log).1.print = Some(print(stats));

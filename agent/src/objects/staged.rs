@@ -65,14 +65,9 @@ impl<'a> Adoption<'a> {
         guard.map(|guard| self.staged.push(Staged { _guard: guard })).is_some()
     }
 
-    /// Copies what this machine lacks of a blob of `machine`. Every byte is read, even from this machine:
-    /// that proves the blob and leases its files.
-    pub fn copy(&mut self, machine: MachineId, blob: &BlobRef) -> Result<()> {
-        self.copy_from_any(&[machine], blob)?
-    }
-
-    /// Copies `blob` from the first of `machines` that has it whole. The inner error says that none has, and
-    /// why the first has not; the adoption can go on after it.
+    /// Copies what this machine lacks of `blob` from the first of `machines` that has it whole. Every byte is read,
+    /// even from this machine: that proves the blob and leases its files. The inner error says that none has it,
+    /// and why the first has not; the adoption can go on after it.
     pub fn copy_from_any(&mut self, machines: &[MachineId], blob: &BlobRef) -> Result<Result<()>> {
         let objects = self.objects;
         let writer = match &mut self.writer {

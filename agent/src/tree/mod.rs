@@ -14,7 +14,7 @@ use std::borrow::Cow;
 use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Version};
 
 pub use self::list::{Child, ListOptions};
-pub(crate) use self::plan::{Author, Plan, plan};
+pub(crate) use self::plan::{Author, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
 use crate::error::Result;
 
@@ -58,10 +58,6 @@ impl<'a> Cell<'a> {
     /// A link's target or an entry's owner.
     pub fn target(&self) -> Option<PathRef<'_>> {
         self.kind.target(&self.value)
-    }
-
-    pub fn into_owned(self) -> Cell<'static> {
-        Cell { value: self.value.into_owned().into(), ..self }
     }
 
     fn borrowed(&self) -> Cell<'_> {

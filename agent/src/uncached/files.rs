@@ -22,12 +22,14 @@ const MIN_PAYLOAD_BYTES: usize = 20;
 #[derive(Clone)]
 pub(super) struct Files(Arc<Kept>);
 
+type Recent<T> = Mutex<LruCache<(LogId, u32), Arc<T>>>;
+
 struct Kept {
     folder: Folder,
     open: Mutex<LruCache<String, Arc<FolderFile>>>,
     /// By log and offset in its data file.
-    blocks: Mutex<LruCache<(LogId, u32), Arc<Vec<u8>>>>,
-    records: Mutex<LruCache<(LogId, u32), Arc<BlockRecords>>>,
+    blocks: Recent<Vec<u8>>,
+    records: Recent<BlockRecords>,
 }
 
 /// The records whose payloads a block holds, each with its payload's offset in the block.

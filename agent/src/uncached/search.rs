@@ -13,13 +13,14 @@ use crate::error::Result;
 use crate::problem::Problem;
 
 type Rows<T> = Result<Vec<T>, Problem>;
+type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
 
 /// One question to the indexes.
 struct Search<'a, T> {
     /// Periods whose versions are all below this are skipped. It may rise as the search goes on.
     floor: &'a Cell<Version>,
     /// The days of a finished period that have to be asked; `None` for all of them.
-    days: &'a dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>>,
+    days: &'a DaysToAsk<'a>,
     rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> Rows<T>,
     take: &'a mut dyn FnMut(&Indexed, Vec<T>) -> Result<()>,
 }
@@ -115,7 +116,10 @@ impl Archive {
             days: &|table, _| table.days_of_node(id).ok().filter(Vec::is_empty),
             rows: &|index| index.by_id(id),
             take: &mut |day, hits| {
-                hits.into_iter().try_for_each(|hit| Ok(all.push(day.read_hit(&self.files, id, hit)?)))
+                for hit in hits {
+                    all.push(day.read_hit(&self.files, id, hit)?);
+                }
+                Ok(())
             },
         })?;
         Found::sort_distinct(&mut all);
@@ -153,7 +157,10 @@ impl Archive {
             days: &|_, _| None,
             rows: &|index| index.by_target(id),
             take: &mut |day, places| {
-                places.into_iter().try_for_each(|place| Ok(all.push(day.read(&self.files, place)?)))
+                for place in places {
+                    all.push(day.read(&self.files, place)?);
+                }
+                Ok(())
             },
         })?;
         Ok(all)

@@ -54,6 +54,7 @@ impl Filter {
     pub fn decode(bytes: Vec<u8>) -> Result<Self, Malformed> {
         let bloom = Bloom::from_bytes(bytes).map_err(Malformed::Invalid)?;
         // The crate would divide by an empty bitmap, and hash as often as it is told.
+        #[expect(clippy::len_zero, reason = "`is_empty` asks whether any bit is set")]
         let sane = bloom.len() > 0 && bloom.number_of_hash_functions() <= 32;
         ensure(sane, "a Bloom filter has impossible sizes").map(|()| Self(bloom))
     }
