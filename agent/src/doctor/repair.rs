@@ -33,6 +33,9 @@ impl Store {
     fn repair_with(&self, accept_loss: bool) -> Result<Diagnosis> {
         let _no_compaction = self.hold_compaction();
         self.with_engine(|engine| engine.rejoin_emptied_folder())?;
+        if !self.shared().folder.is_present() {
+            return self.doctor();
+        }
         self.catch_up()?;
         let problems = self.verify(Level::Content, true)?.problems;
         let (shared, mut done) = (self.shared(), Diagnosis::default());
