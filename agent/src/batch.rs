@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
-use crate::json::{Doc, quote};
+use crate::json::{Doc, cause, quote};
 
 /// Reads the path of a write.
 pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
@@ -168,21 +168,22 @@ impl Batch {
         self
     }
 
-    /// Reads one `{"op", "path", "value"}` after another, as `agent batch` does. An error names its line.
+    /// Reads one `{"op", "path", "value"}` after another, or an array of them, as `agent batch` does.
+    /// An error names its line.
     pub fn from_json_lines(text: &str) -> Result<Batch> {
         let text = text.trim_start_matches('\u{feff}');
-        let (mut batch, mut lines) =
-            (Batch::new(), serde_json::Deserializer::from_str(text).into_iter::<Line>());
-        loop {
-            let start = text.len() - text[lines.byte_offset()..].trim_start().len();
-            let Some(line) = lines.next() else { return Ok(batch) };
-            let op = line
-                .map_err(|error| Error::invalid(format_args!("not an operation: {error}")))
-                .and_then(Line::op);
-            batch.push(
-                op.map_err(|error| error.within(format_args!("line {}", text[..start].split('\n').count())))?,
-            );
+        let broken = |error| Error::invalid(format_args!("not valid JSON: {error}"));
+        let mut batch = Batch::new();
+        for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let value = value.map_err(broken)?;
+            let is_list = value.get().starts_with('[');
+            for item in if is_list { serde_json::from_str(value.get()).map_err(broken)? } else { vec![value] } {
+                let before = &text[..item.get().as_ptr().addr() - text.as_ptr().addr()];
+                let line = || format!("line {}", before.split('\n').count());
+                batch.push(Line::read(item).and_then(Line::op).map_err(|error| error.within(line()))?);
+            }
         }
+        Ok(batch)
     }
 }
 
@@ -200,7 +201,15 @@ fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de Ra
     Deserialize::deserialize(from).map(Some)
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    fn read(item: &'a RawValue) -> Result<Self> {
+        let refuse = |why: &str| Error::invalid(format_args!("not an operation: {why}"));
+        if !item.get().starts_with('{') {
+            return Err(refuse(r#"write {"op": ..., "path": ..., "value": ...}"#));
+        }
+        serde_json::from_str(item.get()).map_err(|error| refuse(&cause(&error)))
+    }
+
     fn op(self) -> Result<Op> {
         let (target, doc) = (Target::parse(&self.path)?, self.value.map(Doc::from_raw).transpose()?);
         let owner = self.owner.as_deref().map(Target::parse).transpose()?;

@@ -63,6 +63,13 @@ fn deeper(depth: usize) -> Result<usize> {
     ))
 }
 
+/// The text of a parser's error without its position, which counts from the start of a piece.
+pub(crate) fn cause(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&position).unwrap_or(&text).to_owned()
+}
+
 /// A string as JSON text.
 pub(crate) fn quote(text: &str) -> String {
     serde_json::to_string(text).expect("a string is always JSON")

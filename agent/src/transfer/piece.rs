@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::value::RawValue;
 
-use super::reader::cause;
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::{Doc, Members, quote};
+use crate::json::{Doc, Members, cause, quote};
 
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {

@@ -9,6 +9,7 @@ use std::io::Read;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::cause;
 use crate::limits::MAX_VALUE_BYTES;
 
 /// How much is asked of the source at a time.
@@ -237,7 +238,10 @@ impl<'a> Reader<'a> {
     }
 
     fn expected(&self, what: impl fmt::Display) -> Error {
-        let end = if self.unread().is_empty() { ", but the input ends; was it cut short?" } else { "" };
+        let end = match self.unread() {
+            [] => ", but the input ends; was it cut short?".into(),
+            unread => found(unread),
+        };
         Error::invalid(format_args!("not valid JSON: expected {what}{end}")).within(self.place)
     }
 
@@ -259,20 +263,24 @@ impl<'a> Reader<'a> {
             line if line == place.line => String::new(),
             line => format!(" (in the value that starts on line {line})"),
         };
-        Error::invalid(format_args!("not valid JSON: {}{start}", cause(error))).within(place)
+        let cause = match window.split_at(offset) {
+            (before, [b'}' | b']', ..]) if before.trim_ascii_end().ends_with(b",") => "trailing comma".into(),
+            (_, rest) => cause(error) + &found(rest),
+        };
+        Error::invalid(format_args!("not valid JSON: {cause}{start}")).within(place)
     }
+}
+
+/// For a message: how the input goes on at a fault. A comment, a `NaN` or a line of CSV then speaks for itself.
+fn found(rest: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&rest[..rest.len().min(80)]);
+    let start: String = text.chars().take_while(|letter| !letter.is_control()).take(20).collect();
+    if start.is_empty() { start } else { format!(", at `{start}`") }
 }
 
 fn too_large(what: &str, max_bytes: usize) -> Error {
     let limit = if max_bytes >= 1 << 20 { (max_bytes >> 20, "MiB") } else { (max_bytes >> 10, "KiB") };
     Error::new(ErrorKind::TooLarge, format_args!("this {what} is longer than {} {}", limit.0, limit.1))
-}
-
-/// The text of a parser's error without its position, which counts from the start of a piece.
-pub(super) fn cause(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }
 
 /// The offset in `text` of the byte that a parser's error points at.
@@ -314,8 +322,10 @@ mod tests {
             (&b"{}\r\n\r\n  {\"a\": nope}"[..], "line 3, column 10: not valid JSON: expected ident"),
             (
                 b"{}\n{\"a\": 1\n{}",
-                "line 3: not valid JSON: expected `,` or `}` (in the value that starts on line 2)",
+                "line 3: not valid JSON: expected `,` or `}`, at `{}` (in the value that starts on line 2)",
             ),
+            (b"[1,\n2,\n]", "line 3: not valid JSON: trailing comma"),
+            (b"// Trees\n{}", "line 1: not valid JSON: expected value, at `// Trees`"),
             (b"{}\n{\"a\":\n", "line 2: not valid JSON: the input ends inside"),
             (b"{}\n[\"caf\xe9\", 1]", "line 2, column 6: not UTF-8"),
             (b"\xff\xfe{\0}\0", "line 1: not UTF-8"),

@@ -191,6 +191,19 @@ fn a_document_merges_or_replaces_as_a_plain_model_does_and_a_repeat_writes_nothi
 }
 
 #[test]
+fn a_batch_may_be_lines_or_an_array() {
+    let world = World::new();
+    let store = open(&world, "store");
+    let (first, second) = (r#"{"op": "put", "path": "/a", "value": 1}"#, r#"{"op": "rm", "path": "/a"}"#);
+    for form in [format!("{second}\r\n{first}"), format!("\u{feff}[{second},\n{first}]")] {
+        assert_eq!(store.commit(leaflog::Batch::from_json_lines(&form).unwrap()).unwrap().records, 1);
+        store.remove("/a").unwrap();
+        let error = leaflog::Batch::from_json_lines(&form.replace("value", "vaule")).unwrap_err().to_string();
+        assert!(error.starts_with("line 2: not an operation: unknown field `vaule`"), "{error}");
+    }
+}
+
+#[test]
 fn the_command_reads_files_and_stdin_with_and_without_the_service() {
     let world = World::new();
     let agent = world.machine("laptop");
