@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
-use crate::json::{Doc, cause, quote};
+use crate::json::fault::{cause, located};
+use crate::json::{Doc, quote};
 
 /// Reads the path of a write.
 pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
@@ -172,7 +173,7 @@ impl Batch {
     /// An error names its line.
     pub fn from_json_lines(text: &str) -> Result<Batch> {
         let text = text.trim_start_matches('\u{feff}');
-        let broken = |error| Error::invalid(format_args!("not valid JSON: {error}"));
+        let broken = |error| Error::invalid(format_args!("not valid JSON: {}", located(&error, text)));
         let mut batch = Batch::new();
         for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
             let value = value.map_err(broken)?;

@@ -63,6 +63,7 @@ pub mod internals {
 
     #[cfg(feature = "service")]
     pub use crate::cli::main_on as agent_on;
+    pub use crate::files::range::ByteRange;
     pub use crate::files::repair_objects;
     pub use crate::git::internals as git;
     pub use crate::host::*;

@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
 use crate::batch::parse_read_path;
+use crate::json::fault::located;
 use crate::error::{Error, Result};
 use crate::{Batch, Committed, Renamed, Store};
 
@@ -74,10 +75,11 @@ impl Commit {
 
 fn value(json: &str) -> Result<&RawValue> {
     // Editors on Windows start a file with a byte-order mark.
-    serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|error| {
-        let is_text = !json.trim_start().starts_with(['{', '[', '\u{feff}']);
+    let json = json.trim_start_matches('\u{feff}');
+    serde_json::from_str(json).map_err(|error| {
+        let is_text = !json.trim_start().starts_with(['{', '[']);
         let advice = if is_text { r#"; text needs double quotes, in a shell '"like this"'"# } else { "" };
-        Error::invalid(format_args!("the value is not JSON: {error}{advice}"))
+        Error::invalid(format_args!("the value is not JSON: {}{advice}", located(&error, json)))
     })
 }
 

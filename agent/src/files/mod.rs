@@ -2,7 +2,7 @@
 
 mod adopt;
 mod packing;
-#[cfg(feature = "service")]
+#[cfg(any(feature = "service", feature = "internals"))]
 pub(crate) mod range;
 mod reader;
 mod writer;

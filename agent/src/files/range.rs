@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
+/// Which bytes of a file are asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum ByteRange {
+pub enum ByteRange {
     /// `A-B`, with both ends, or `A-`.
     Between(u64, u64),
     /// `-N`: the last so many.

@@ -143,6 +143,10 @@ impl Load<'_> {
             let line = reader.place().line;
             let text = reader.at_most(MAX_LINE_BYTES, "line")?;
             let piece = Piece { text: &text, line };
+            if !text.starts_with('{') {
+                let message = format!("each line must be an object, but this is {}", piece.kind());
+                return Err(piece.fault(Error::invalid(message)));
+            }
             self.check_line(piece.read()?, line).map_err(|error| piece.fault(error))?;
             lines += 1;
         }

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::{Doc, Members, cause, quote};
+use crate::json::fault::cause;
+use crate::json::{Doc, Members, quote};
 
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {

@@ -9,7 +9,7 @@ use std::io::Read;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::cause;
+use crate::json::fault::{cause, explain, found, offset_of};
 use crate::limits::MAX_VALUE_BYTES;
 
 /// How much is asked of the source at a time.
@@ -263,33 +263,13 @@ impl<'a> Reader<'a> {
             line if line == place.line => String::new(),
             line => format!(" (in the value that starts on line {line})"),
         };
-        let cause = match window.split_at(offset) {
-            (before, [b'}' | b']', ..]) if before.trim_ascii_end().ends_with(b",") => "trailing comma".into(),
-            (_, rest) => cause(error) + &found(rest),
-        };
-        Error::invalid(format_args!("not valid JSON: {cause}{start}")).within(place)
+        Error::invalid(format_args!("not valid JSON: {}{start}", explain(error, window))).within(place)
     }
-}
-
-/// For a message: how the input goes on at a fault. A comment, a `NaN` or a line of CSV then speaks for itself.
-fn found(rest: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&rest[..rest.len().min(80)]);
-    let start: String = text.chars().take_while(|letter| !letter.is_control()).take(20).collect();
-    if start.is_empty() { start } else { format!(", at `{start}`") }
 }
 
 fn too_large(what: &str, max_bytes: usize) -> Error {
     let limit = if max_bytes >= 1 << 20 { (max_bytes >> 20, "MiB") } else { (max_bytes >> 10, "KiB") };
     Error::new(ErrorKind::TooLarge, format_args!("this {what} is longer than {} {}", limit.0, limit.1))
-}
-
-/// The offset in `text` of the byte that a parser's error points at.
-fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
-    let line_start = match error.line() {
-        0 | 1 => 0,
-        line => memchr::memchr_iter(b'\n', text).nth(line - 2).map_or(0, |newline| newline + 1),
-    };
-    (line_start + error.column()).saturating_sub(1).min(text.len())
 }
 
 #[cfg(test)]

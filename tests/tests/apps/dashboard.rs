@@ -57,8 +57,9 @@ fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
         return;
     }
     let world = World::new();
-    let laptop = world.machine("laptop");
-    let (desktop, server) = (other_computer(&world, "desktop"), other_computer(&world, "server"));
+    let folder = world.path("Sync/notes");
+    let laptop = world.machine_in("laptop", &folder);
+    let [desktop, server] = ["desktop", "server"].map(|name| other_computer(&world, &folder, name));
     write_past(&desktop, "desktop", (1..60).rev().filter(|day| day % 7 < 4 && day % 5 > 0));
     write_past(&server, "server", (2..170).rev().step_by(11));
     let (desktop, server) = (desktop.open().unwrap(), server.open().unwrap());
@@ -68,7 +69,7 @@ fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
     desktop.put_file("/plan.pdf", &[7; 48_000][..]).unwrap();
     push_a_repository(&world, &laptop);
     server.put("/backups/last", &"ok").unwrap();
-    let server_dir = world.folder().join("machines").join(server.status().unwrap().machine.id);
+    let server_dir = folder.join("machines").join(server.status().unwrap().machine.id);
     drop(server);
     let (late, late_bytes) = withhold(&server_dir, "data");
     desktop.sync().unwrap();
@@ -89,7 +90,7 @@ fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
     browser.see("#verdict", "also verified on desktop");
     browser.see("#repositories", "notes");
     assert!(browser.see("#conflicts", "/settings/theme").contains(r#""light""#));
-    browser.see("#node", "file, 48.0 kB");
+    browser.see("#node", "file, 48.0\u{a0}kB");
     browser.click("#node", "settings");
     browser.see("#history", "1.10");
     save(&browser, "pending");
@@ -120,7 +121,13 @@ fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
     fs::write(&oldest, vec![1; fs::read(&oldest).unwrap().len()]).unwrap();
     laptop.run(&["verify"]);
     browser.see("#verdict h1", "Files from server are damaged");
+    browser.see(".machine", "1 day damaged");
     save(&browser, "damaged");
+
+    fs::rename(&folder, world.path("unmounted")).unwrap();
+    laptop.run(&["sync"]);
+    browser.see("#verdict h1", "The folder is missing");
+    save(&browser, "missing");
 }
 
 /// Walks the tree while another machine changes it.

@@ -60,7 +60,7 @@ fn the_shell_script_deletes_an_original_only_once_another_computer_holds_it() {
     fs::write(&original, "the only copy").unwrap();
     assert_eq!((archive("0.5").wait(), original.exists()), (4, true));
 
-    let server = crate::other_computer(&world, "server").open().unwrap();
+    let server = crate::other_computer(&world, &world.folder(), "server").open().unwrap();
     let mut script = archive("60");
     leaflog_tests::programs::eventually("the script to end", || {
         server.sync().unwrap();

@@ -200,6 +200,8 @@ fn a_batch_may_be_lines_or_an_array() {
         store.remove("/a").unwrap();
         let error = leaflog::Batch::from_json_lines(&form.replace("value", "vaule")).unwrap_err().to_string();
         assert!(error.starts_with("line 2: not an operation: unknown field `vaule`"), "{error}");
+        let error = leaflog::Batch::from_json_lines(&form.replace("1}", "1,}")).unwrap_err().to_string();
+        assert_eq!(error, "not valid JSON: trailing comma (line 2 column 40)");
     }
 }
 

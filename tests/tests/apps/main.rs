@@ -21,10 +21,10 @@ fn open(world: &World, name: &str) -> Store {
 }
 
 /// A machine on the shared folder that counts as another computer.
-fn other_computer(world: &World, name: &str) -> Setup {
+fn other_computer(world: &World, folder: &Path, name: &str) -> Setup {
     let (state, cache) = (world.path(&format!("state-{name}")), world.path(&format!("cache-{name}")));
     let host = Host { id: name.into(), ..Host::real() };
-    let setup = Setup { host, folder: world.folder(), state, cache, settings: Settings::default() };
+    let setup = Setup { host, folder: folder.into(), state, cache, settings: Settings::default() };
     setup.init(Some(name), true).unwrap();
     setup
 }

@@ -22,7 +22,8 @@ async function showStatus() {
   const [status, calendars] = await Promise.all([report("/v1/status"), report("/v1/calendar")]);
   // An answer that was overtaken by the end of the connection must not bring back an old verdict.
   if (!connected) return;
-  byId("where").textContent = `${status.machine.name} · ${status.folder}`;
+  const folder = status.folder.split(/[\\/]/).slice(-2).join("/");
+  set(byId("where"), { textContent: `${status.machine.name} · ${folder}`, title: status.folder });
   showVerdict(status);
   showMachines(status, calendars);
   showLive("Live", "good");

@@ -36,7 +36,7 @@ export const names = (machines) => new Intl.ListFormat("en").format(machines.map
 
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
-  return `${(bytes / 1000 ** power).toFixed(power ? 1 : 0)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  return `${(bytes / 1000 ** power).toFixed(power ? 1 : 0)}\u00a0${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
 /** A moment as "5 minutes ago", with the exact time as its tooltip. */

@@ -29,12 +29,12 @@ export function showMachines(status, calendars) {
   const machines = status.machines.toSorted((a, b) => isMe(b) - isMe(a) || a.retired - b.retired || a.name.localeCompare(b.name));
   show("machines", machines.map((machine) => {
     const own = calendars.find((calendar) => calendar.machine === machine.id)?.days ?? [];
-    return el("div.machine", facts(machine, isMe(machine)), calendar(own, first, today));
+    return el("div.machine", facts(machine, own, isMe(machine)), calendar(own, first, today));
   }));
 }
 
-function facts(machine, isMe) {
-  const { name, state, days, problems } = machine;
+function facts(machine, days, isMe) {
+  const { name, state, problems } = machine;
   const awaited = !isMe && !machine.retired;
   const hidden = problems.length - PROBLEMS_SHOWN;
   return el("div",
@@ -46,7 +46,10 @@ function facts(machine, isMe) {
       machine.retired && el("span.badge", "retired")),
     el("p.quiet",
       machine.complete_up_to ? ["Complete up to ", ago(machine.complete_up_to)] : "Nothing verified yet",
-      Object.entries(days).map(([state, n]) => n > 0 && ` · ${count(n, "day")} ${state}`)),
+      ["verified", "pending", "damaged"].map((state) => {
+        const n = days.filter((day) => day.state === state).length;
+        return n > 0 && ` · ${count(n, "day")} ${state}`;
+      })),
     awaited && !machine.holds_my_writes && el("p.quiet", "It has not confirmed your latest writes."),
     el(`ul.problems.${TONES[state]}`,
       problems.slice(0, PROBLEMS_SHOWN).map(({ file, reason }) =>

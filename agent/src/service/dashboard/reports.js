@@ -6,16 +6,21 @@ import { ago, count, el, pathLink, show, size, table } from "./dom.js";
 const CONFLICTS_SHOWN = 20;
 const VALUE_LETTERS = 160;
 
-/** One write: what, by which machine, and when. */
-export function revision({ op, value, machine, time }, where) {
+/** What one write did. */
+export function written({ op, value }) {
   const json = JSON.stringify(value);
+  if (op === "rm") return el("em", "deleted");
+  if (json === undefined) return el("em", "no longer kept");
   // An object's keys are writes of their own, so its record says only that it is there.
-  const word = op === "rm" ? "deleted" : json === "{}" ? "created" : json === undefined && "no longer kept";
-  const text = word || json;
-  const letters = [...text.slice(0, 2 * VALUE_LETTERS)];
-  const shown = letters.slice(0, VALUE_LETTERS).join("") + (letters.length > VALUE_LETTERS ? "…" : "");
-  return [el("p.mono", where && [where, " "], word ? el("em", word) : shown), el("p.quiet", machine, " · ", ago(time))];
+  if (json === "{}") return el("em", "created");
+  if (value?.$file?.sha256) return el("em", `file, ${size(value.$file.size)}`);
+  const letters = [...json.slice(0, 2 * VALUE_LETTERS)];
+  return letters.slice(0, VALUE_LETTERS).join("") + (letters.length > VALUE_LETTERS ? "…" : "");
 }
+
+export const byline = ({ machine, time }) => el("p.quiet", machine, " · ", ago(time));
+
+const revision = (write) => [el("p.mono", written(write)), byline(write)];
 
 export async function showConflicts() {
   const conflicts = await report("/v1/conflicts");

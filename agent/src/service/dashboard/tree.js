@@ -2,7 +2,7 @@
 
 import { at, report } from "./api.js";
 import { button, byId, count, el, pathLink, set, show, size, table } from "./dom.js";
-import { revision } from "./reports.js";
+import { byline, written } from "./reports.js";
 
 const REVISIONS_SHOWN = 30;
 
@@ -80,7 +80,9 @@ export async function showHistory() {
   const inside = path === "/" ? path : `${path}/`;
   const hidden = revisions.length - REVISIONS_SHOWN;
   const where = (own) => own !== path && pathLink(own, own.startsWith(inside) ? own.slice(inside.length) : own);
-  const items = revisions.slice(0, REVISIONS_SHOWN).map((it) => el("li", revision(it, where(it.path))));
+  const batches = Map.groupBy(revisions.slice(0, REVISIONS_SHOWN), (it) => `${it.version} ${it.machine}`);
+  const items = [...batches.values()].map((writes) =>
+    el("li", byline(writes[0]), writes.map((it) => el("p.mono", where(it.path), " ", written(it)))));
   show("history",
     items.length ? el("ol", items) : el("p.quiet", vast ? "Choose a key to see who changed it, and when." : "No write is recorded here."),
     hidden > 0 && el("p.quiet", `${count(hidden, "earlier write")}: see `, el("code", "agent history")));

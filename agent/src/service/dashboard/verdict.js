@@ -21,6 +21,13 @@ function findings(status) {
   const found = [];
   const find = (tone, title, ...advice) => found.push({ tone, title, advice });
 
+  // Without the folder every file is missing, and naming each machine for that would mislead.
+  if (!status.folder_present) {
+    find("bad", "The folder is missing",
+      "Mount ", el("span.mono", status.folder), " or move it back. If it has moved for good: ", run("init NEW-PLACE"),
+      ". Until then, reads come from the cache and writes wait on this computer.");
+    return found;
+  }
   const [damaged, unsupported, pending] = ["damaged", "unsupported", "pending"].map(inState);
   if (damaged.length) {
     find("bad", `Files from ${names(damaged)} are damaged`,
@@ -30,14 +37,14 @@ function findings(status) {
     find("bad", `Reading ${names(unsupported)} needs a newer Leaflog`,
       `Upgrade Leaflog here. Until then, nothing from ${names(unsupported)} is read.`);
   }
-  if (pending.length) {
-    find("wait", `Waiting for files from ${names(pending)}`,
-      `Files from ${names(pending)} are on their way. If this lasts, check that your sync tool runs on both ends.`);
-  }
-  if (behind.length) {
-    find(copies.length ? "good" : "wait", `${names(behind)} ${behind.length > 1 ? "are" : "is"} behind`,
-      `Check that the sync tool and `, run("run"), ` are running on ${names(behind)}. For a machine that is gone for good: `,
-      run("machine retire NAME"), ".");
+  const late = [...new Set([...pending, ...behind])];
+  if (late.length) {
+    const title = pending.length
+      ? `Waiting for files from ${names(pending)}`
+      : `${names(behind)} ${behind.length > 1 ? "are" : "is"} behind`;
+    find(copies.length && !pending.length ? "good" : "wait", title,
+      `If this lasts, check that the sync tool runs here, and that it and `, run("run"), ` run on ${names(late)}.`);
+    find("good", title, "For a machine that is gone for good: ", run("machine retire NAME"), ".");
   }
   if (others.every((machine) => machine.same_host)) {
     find("wait", "Your data is only on this computer",

@@ -2,6 +2,8 @@
 //!
 //! Values never pass through a float, so numbers come back with the digits that they were given.
 
+pub(crate) mod fault;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -61,13 +63,6 @@ fn deeper(depth: usize) -> Result<usize> {
         ErrorKind::TooLarge,
         format_args!("the JSON nests more than {MAX_DEPTH} deep; flatten it"),
     ))
-}
-
-/// The text of a parser's error without its position, which counts from the start of a piece.
-pub(crate) fn cause(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }
 
 /// A string as JSON text.
