@@ -178,7 +178,8 @@ impl Batch {
         for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
             let value = value.map_err(broken)?;
             let is_list = value.get().starts_with('[');
-            for item in if is_list { serde_json::from_str(value.get()).map_err(broken)? } else { vec![value] } {
+            for item in if is_list { serde_json::from_str(value.get()).map_err(broken)? } else { vec![value] }
+            {
                 let before = &text[..item.get().as_ptr().addr() - text.as_ptr().addr()];
                 let line = || format!("line {}", before.split('\n').count());
                 batch.push(Line::read(item).and_then(Line::op).map_err(|error| error.within(line()))?);

@@ -1,4 +1,6 @@
 #![doc = include_str!("lib.md")]
+// Some of the engine serves only the programs. The default build still finds what nothing uses.
+#![cfg_attr(not(feature = "service"), allow(dead_code, unused_imports))]
 
 mod batch;
 mod cached;
@@ -37,7 +39,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use history::{Conflict, Renamed, Revision};
 pub use home::OpenOptions;
-pub use objects::{DamagedBlock, PackBuild, PackHealth, Retirement};
 pub use problem::{Problem, Reason};
 pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};

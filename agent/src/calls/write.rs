@@ -5,8 +5,8 @@ use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
 use crate::batch::parse_read_path;
-use crate::json::fault::located;
 use crate::error::{Error, Result};
+use crate::json::fault::located;
 use crate::{Batch, Committed, Renamed, Store};
 
 /// One write, with its values as JSON text.

@@ -5,7 +5,7 @@ use super::output::{self, count, plain, size};
 use crate::calls::files::{Build, Examine, RetireLoose};
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::MAX_WORKERS;
-use crate::{PackBuild, PackHealth, Retirement};
+use crate::objects::{PackBuild, PackHealth, Retirement};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Pack {

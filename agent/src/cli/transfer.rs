@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Session;
 use super::output::{self, count, plain};
 use crate::calls::{output_failed, transfer};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -59,6 +59,10 @@ pub(super) struct Import {
 impl Import {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { path, file, key, entries, select, format, replace, force, dry_run, json } = self;
+        if file.is_dir() {
+            let advice = "`agent load` reads an export, and `agent file put -r` stores files";
+            return Err(Error::invalid(format_args!("{} is a directory; {advice}", file.display())));
+        }
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         // Many programs write their lines to a file that ends in .json, so that extension settles nothing.
         let format = format.or((extension == "jsonl" || extension == "ndjson").then_some(Format::Jsonl));

@@ -55,9 +55,10 @@ impl Store {
 
     /// Begins a file whose bytes are written bit by bit, and which can then be put anywhere in a batch.
     ///
-    /// ```no_run
+    /// ```
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let store: leaflog::Store = unimplemented!();
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = leaflog::Store::open(dir.path().join("synced"), dir.path().join("private"))?;
     /// use std::io::Write;
     ///
     /// let mut writer = store.create_file()?;

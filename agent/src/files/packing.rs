@@ -150,6 +150,8 @@ impl Engine for Packing<'_> {
     }
 }
 
+/// How objects are packed is no promise to apps, for which [`Store::maintain`] does all of this.
+#[cfg(feature = "internals")]
 impl Store {
     /// Packs and indexes this machine's objects now, which [`Store::maintain`] does when it is due. Unless
     /// `incremental`, it writes every pack anew.

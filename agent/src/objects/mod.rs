@@ -46,7 +46,7 @@ pub(crate) use self::build::Effort;
 pub use self::build::PackBuild;
 use self::catalog::Catalog;
 pub(crate) use self::examine::Depth;
-pub use self::examine::{DamagedBlock, PackHealth};
+pub use self::examine::PackHealth;
 use self::leases::{Lease, Leases};
 use self::ledger::Ledger;
 pub(crate) use self::operation::{Operation, Progress, References};

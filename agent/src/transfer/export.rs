@@ -12,6 +12,7 @@ use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Reposit
 use crate::Store;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
+use crate::host::Host;
 use crate::json::{Doc, quote};
 use crate::objects::BlobReader;
 use crate::tree::{Cell, KeyRange, Shown, Spot, View};
@@ -139,7 +140,8 @@ impl Export<'_> {
         let Exported { complete, lines, ref skipped, .. } = self.done;
         let manifest =
             Manifest { format: layout::FORMAT, complete, lines, repositories, skipped: skipped.clone() };
-        let (fs, path) = (&store.shared().host.fs, self.dir.join(MANIFEST));
+        // The directory is on the real disk, wherever the store is.
+        let (fs, path) = (Host::real().fs, self.dir.join(MANIFEST));
         // The manifest vouches for the rest, so their names are durable before it is.
         for dir in [self.dir.join(FILES), self.dir.join(REPOSITORIES), self.dir.into()] {
             dir.exists().then(|| fs.sync_dir(&dir)).transpose().at("sync", &dir)?;

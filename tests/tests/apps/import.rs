@@ -220,6 +220,7 @@ fn the_command_reads_files_and_stdin_with_and_without_the_service() {
     );
     agent.fails(&["import", "/a", file, "--key", "id", "--entries"], 2, "cannot be used with");
     agent.fails(&["import", "/a", "absent.json"], 1, "absent.json");
+    agent.fails(&["import", "/a", "."], 1, "is a directory; `agent load`");
 
     for path in ["/direct", "/served"] {
         let _service = (path == "/served").then(|| agent.serve(&[]));

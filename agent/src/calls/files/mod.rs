@@ -15,8 +15,9 @@ use crate::error::{Error, Result};
 use crate::files::Packing;
 use crate::files::range::ByteRange;
 use crate::objects::Depth;
+use crate::objects::{PackBuild, PackHealth, Retirement};
 use crate::tree::{KeyRange, Shown};
-use crate::{Batch, Committed, FileInfo, PackBuild, PackHealth, Retirement, Store};
+use crate::{Batch, Committed, FileInfo, Store};
 
 /// How much is read out between two reports of progress.
 const STEP_BYTES: u64 = 4 << 20;
