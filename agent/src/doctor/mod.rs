@@ -84,10 +84,12 @@ impl Diagnosis {
                          --repair` there, or here if {name} is gone."
                     ),
                 };
+                let push =
+                    " Or push its commits again from any clone; `agent repo list` says which they are.";
                 self.find(
                     Severity::Damage,
                     format_args!("{}, which {name} wrote, is {}.", problem.file, problem.reason),
-                    advice,
+                    advice + if problem.file.contains("/git/") { push } else { "" },
                 );
             }
             let unreadable = of_kind(|problem| !problem.damaged && problem.reason == Reason::Unreadable);

@@ -59,6 +59,7 @@ impl Store {
         for (day, logs) in &healable {
             self.with_engine(|engine| engine.replace_logs(*day, logs))?;
         }
+        done.recovered += crate::git::repair(self)?;
         self.sync()?;
         if objects.is_err() {
             // It needs this machine's logs, which may have just been healed. What it cannot mend is listed below.

@@ -126,11 +126,7 @@ impl Engine {
                     return Ok(());
                 }
                 match top {
-                    Top::Machine => {
-                        let file = folder.machine_file(machine)?;
-                        (known.unsupported, known.predecessor) =
-                            (file.is_none(), file.and_then(|file| file.predecessor));
-                    }
+                    Top::Machine => known.unsupported = folder.machine_file(machine)?.is_none(),
                     Top::Head => known.offer_head(folder.head(machine)?),
                     Top::Root => {
                         let (root, file) = folder.root_index(machine)?;
@@ -241,6 +237,7 @@ impl Engine {
                 .iter()
                 .filter_map(|ancestor| ancestor.notice(self.now()))
                 .collect(),
+            former_ids: self.state.ancestors.iter().map(|ancestor| ancestor.id()).collect(),
             inherited: self.state.ancestors.iter().filter_map(|ancestor| ancestor.to_hold()).collect(),
             ..Survey::default()
         };

@@ -48,7 +48,6 @@ pub(crate) struct Known {
     /// The prints of `machine.json`, the head and the root when each was last read.
     pub(super) prints: [Option<u64>; 3],
     pub unsupported: bool,
-    pub predecessor: Option<MachineId>,
     /// The newest head and root that have been seen.
     pub head: Option<Head>,
     pub root: Option<KnownRoot>,
@@ -207,6 +206,8 @@ pub(crate) struct Survey {
     pub watched: BTreeSet<String>,
     /// The length of this machine's files that wait only to be deleted.
     pub obsolete_bytes: u64,
+    /// The ids that this machine had before its present one, oldest first.
+    pub former_ids: Vec<MachineId>,
     /// What another machine must hold of this one's former ids in order to hold its writes.
     pub inherited: Vec<(MachineId, Position)>,
     /// How often this process has rebuilt the cache.

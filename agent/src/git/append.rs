@@ -1,10 +1,11 @@
 //! Writing this machine's pack logs, and putting back what a sync tool took from them.
 //!
-//! A log that grows has older versions, and one of those may come back over it. So the packs of the newest
-//! logs are also kept in `state`, under the same names. A large pack has a log to itself, which appears whole.
+//! A log that grows has older versions, and one of those may come back over it. So such logs are also kept
+//! in `state`, under the same names. A large pack has a log to itself, which appears whole and has no spare.
 
 use std::io::{self, Read};
 
+use leaflog_format::names::machine_dir;
 use leaflog_format::packlog::{
     Bookmark, HEADER_BYTES, INDEX_HEADER, LOG_HEADER, LogId, PackId, parse_file_name, repository_dir,
 };
@@ -20,10 +21,6 @@ use crate::problem::Reason;
 
 /// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
 const FULL_LOG_BYTES: u64 = 4 << 20;
-/// How many logs of a repository have a spare copy.
-const SPARE_LOGS: usize = 4;
-/// A log without a spare must not get the name of a twin's, so it skips up to this many numbers, at random.
-const MAX_SKIP: u16 = 4096;
 
 impl PackLogs {
     /// The spare copies of what this machine wrote while it had this id.
@@ -82,15 +79,10 @@ impl PackLogs {
         if Hash::of(&bytes) != bookmark.info.hash {
             return Err(Error::invalid(CHANGED));
         }
-        let LogId { epoch, machine, .. } = bookmark.pack.log;
-        let (spares, dir) = (self.spares(machine), repository_dir(machine, name, epoch));
-        let own = spares.path(&format!("machines/{machine}"));
+        let (spares, pack) = (self.spares(self.folder.me()), [bytes, run.to_vec()]);
+        let own = spares.path(&machine_dir(spares.me()));
         self.host.fs.create_private_dirs(&own).at("create", &own)?;
-        let pack = [bytes, run.to_vec()];
-        write_in_place(&spares, name, bookmark, &pack)?;
-        write_in_place(&self.folder, name, bookmark, &pack)?;
-        let files = spares.list(&dir)?;
-        files.iter().rev().skip(2 * SPARE_LOGS).try_for_each(|old| spares.remove(&format!("{dir}/{old}")))
+        [&spares, &self.folder].into_iter().try_for_each(|to| write_in_place(to, name, bookmark, &pack))
     }
 
     fn write_large(&self, name: &str, bookmark: &Bookmark, run: &[u8], records: &mut dyn Read) -> Result<()> {
@@ -115,11 +107,12 @@ impl PackLogs {
                 self.folder.remove(&format!("{dir}/{file}"))?;
             }
         }
+        // A log without a spare must not get the name of a twin's, so it skips some numbers, at random.
         let mut skip = [0; 2];
         if !has_spare {
             self.host.random.fill(&mut skip).at("choose a number for", &counter)?;
         }
-        number = number.saturating_add(1 + u64::from(u16::from_be_bytes(skip) % MAX_SKIP));
+        number = number.saturating_add(1 + u64::from(u16::from_be_bytes(skip)));
         fs.create_private_dirs(&self.state).at("create", &self.state)?;
         fs.replace(&counter, &number.to_be_bytes()).at("write", &counter)?;
         Ok(LogId { epoch, machine, number })

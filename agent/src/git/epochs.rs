@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use leaflog_format::packlog::{PackInfo, Start, parse_file_name, repository_dir};
+use leaflog_format::packlog::{Move, PackInfo, Start, parse_file_name, repository_dir};
 use serde::{Deserialize, Serialize};
 
 use super::packs::Packs;
@@ -66,23 +66,26 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
     let (me, latest) = (local.folder.me(), records.latest_epoch()?);
     let mut tidied = Tidied { epoch: latest, ..Tidied::default() };
 
-    let (mut mine, mut anyone_has_earlier) = (Vec::new(), false);
-    for (epoch, writers) in records.epochs()? {
+    let (mut mine, mut emptied) = (Vec::new(), Vec::new());
+    for (epoch, writers) in records.epochs()?.into_iter().filter(|(epoch, _)| *epoch < latest) {
         // Files without records are left by a crash, or were deleted and have come back.
         let files = local.folder.list(&repository_dir(me, name, epoch)).unwrap_or_default();
-        let is_mine = writers.contains(&me) || files.iter().any(|file| parse_file_name(file).is_some());
-        mine.extend(is_mine.then_some(epoch).filter(|&epoch| epoch < latest));
-        anyone_has_earlier |= epoch < latest && (is_mine || !writers.is_empty());
+        let values = records.paths_in(epoch, me)?;
+        if !values.is_empty() || files.iter().any(|file| parse_file_name(file).is_some()) {
+            mine.push((epoch, values));
+        } else if writers.contains(&me) {
+            emptied.push(epoch);
+        }
     }
-    if !anyone_has_earlier || mine.is_empty() && records.floor(me)? == latest {
+    let promised = records.floor(me)?;
+    if mine.is_empty() && promised == latest {
         return Ok(tidied);
     }
 
     let refs = packs.records.refs()?;
     let (mut floor, mut needed) = (packs.list(&refs, None)?.epoch, latest);
-    for (of, tip) in
-        refs.iter().flat_map(|(of, records)| records.tips().into_iter().map(move |tip| (of, tip)))
-    {
+    let tips = || refs.iter().flat_map(|(of, records)| records.tips().into_iter().map(move |tip| (of, tip)));
+    for (of, tip) in tips() {
         let pack = packs.resolve(tip.place())?.pack;
         if let Some(lack) = packs.lack(pack)? {
             // It may never come, and then the last complete tip is all there is.
@@ -99,9 +102,12 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
     }
 
     let mut writes = packs.writes();
-    let promised = packs.records.floor(me)?;
     if floor > promised {
         writes.floor(floor);
+        // If a twin's record of the ref takes the place of this machine's, only a move still names the tip.
+        for (of, tip) in tips().filter(|(_, tip)| tip.machine == me && tip.pack.log.epoch < floor) {
+            writes.step(floor, of, &Move { stamp: tip.stamp, from: Vec::new(), to: Some(tip) });
+        }
     }
     needed = needed.min(floor.max(promised));
     for machine in packs.records.awaited_machines().into_iter().filter(|&machine| machine != me) {
@@ -114,11 +120,16 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
         }
         needed = needed.min(theirs);
     }
-    mine.retain(|&epoch| epoch < needed);
-    mine.iter().for_each(|&epoch| writes.forget_epoch(epoch));
+    mine.retain(|(epoch, _)| *epoch < needed);
+    // One by one, which spares what a twin has added unseen. The next epoch's end sweeps up those removals.
+    for path in mine.iter_mut().flat_map(|(_, values)| values.drain(..)) {
+        writes.remove(path);
+    }
+    let ends_later = |epoch: &u32| mine.iter().any(|(ended, _)| ended > epoch);
+    emptied.into_iter().filter(ends_later).for_each(|epoch| writes.remove_part(epoch));
     // Bookmarks before files: a crash in between must not leave records that name logs which are gone.
     writes.commit()?;
-    for epoch in mine {
+    for (epoch, _) in mine {
         tidied.freed_bytes += local.remove_epoch(name, epoch)?;
     }
     Ok(tidied)

@@ -1,6 +1,7 @@
 //! Reading pack logs and their index files. Every byte that is used is checked against a bookmark.
 
 use std::collections::HashMap;
+use std::io::{self, Read};
 use std::rc::Rc;
 
 use leaflog_format::Hash;
@@ -132,6 +133,25 @@ impl<'a> Logs<'a> {
     }
 }
 
+/// Files that hold a pack's records and its run where the bookmark says, under their own names or under those
+/// that a sync tool gives to conflict copies.
+pub(super) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) -> Option<[FolderFile; 2]> {
+    let find = |file: &str, is_right: &dyn Fn(&FolderFile) -> bool| {
+        let (dir, file) = file.rsplit_once('/')?;
+        let (number, extension) = file.split_once('.')?;
+        folders.iter().find_map(|folder| {
+            let names = folder.list(dir).ok()?.into_iter();
+            let copies = names.filter(|copy| copy.starts_with(number) && copy.contains(extension));
+            copies.flat_map(|copy| folder.open(&format!("{dir}/{copy}"))).find(is_right)
+        })
+    };
+    let ([log, index], info) = (bookmark.pack.log.files(name), bookmark.info);
+    Some([
+        find(&log, &|file| Extent::records(file, bookmark).check(info.hash).is_ok())?,
+        find(&index, &|file| Extent::run(file, bookmark).check(info.run_hash).is_ok())?,
+    ])
+}
+
 /// A stretch of a file, read from start to end in bounded pieces and hashed on the way.
 pub(super) struct Extent<'a> {
     pub file: &'a FolderFile,
@@ -156,7 +176,7 @@ impl<'a> Extent<'a> {
     }
 
     /// The next bytes, at most `max_bytes` of them; none at the end.
-    pub fn take(&mut self, max_bytes: u64) -> Result<&[u8], Problem> {
+    fn next_bytes(&mut self, max_bytes: u64) -> Result<&[u8], Problem> {
         if self.end > self.file.stat.len {
             return Err(self.file.problem(Reason::Short));
         }
@@ -180,7 +200,7 @@ impl<'a> Extent<'a> {
     ) -> Result<(), E> {
         let file = self.file;
         while len > 0 {
-            let bytes = self.take(len)?;
+            let bytes = self.next_bytes(len)?;
             if bytes.is_empty() {
                 return Err(file.problem(Reason::Mismatched).into());
             }
@@ -191,7 +211,7 @@ impl<'a> Extent<'a> {
     }
 
     fn hash(mut self) -> Result<Hash, Problem> {
-        while !self.take(u64::MAX)?.is_empty() {}
+        while !self.next_bytes(u64::MAX)?.is_empty() {}
         Ok(self.hasher.finalize().into())
     }
 
@@ -199,5 +219,14 @@ impl<'a> Extent<'a> {
     pub fn check(self, expected: Hash) -> Result<(), Problem> {
         let file = self.file;
         if self.hash()? == expected { Ok(()) } else { Err(file.problem(Reason::Mismatched)) }
+    }
+}
+
+impl Read for Extent<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let bytes =
+            self.next_bytes(to.len() as u64).map_err(|problem| io::Error::other(problem.to_string()))?;
+        to[..bytes.len()].copy_from_slice(bytes);
+        Ok(bytes.len())
     }
 }

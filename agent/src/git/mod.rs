@@ -32,7 +32,7 @@ use parking_lot::Mutex;
 pub(crate) use self::epochs::Tidied;
 pub(crate) use self::report::{Split, Summary, repositories, splits, verify_all};
 pub(crate) use self::requests::{Request, serve};
-pub(crate) use self::upkeep::{check_pack, is_bookmark, look_over, tidy_all, tidy_if_due};
+pub(crate) use self::upkeep::{check_pack, is_bookmark, look_over, repair, tidy_all, tidy_if_due};
 use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Folder;

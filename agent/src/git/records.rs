@@ -1,6 +1,6 @@
 //! A repository's values in the reserved part of the tree. `docs/format-git.md` lists the paths.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -105,6 +105,20 @@ impl<'a> Records<'a> {
             .collect()
     }
 
+    fn all<T: DeserializeOwned>(&self, path: &NodePath) -> Result<Vec<T>> {
+        self.values(path, KeyRange::ALL, usize::MAX)
+    }
+
+    /// The path of each value in a machine's part of an epoch.
+    pub fn paths_in(&self, epoch: u32, machine: MachineId) -> Result<Vec<NodePath>> {
+        let (view, part) = (self.view(), |key| part(self.name, epoch, machine, &[key]));
+        let children = |parent: &NodePath| -> Result<Vec<NodePath>> {
+            Ok(keys::<String>(&view, parent)?.iter().map(|key| parent.child(key)).collect())
+        };
+        let parents = [part("packs"), part("starts")].into_iter().chain(children(&part("moves"))?);
+        Ok(parents.map(|parent| children(&parent)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
     pub fn head(&self) -> Result<Option<String>> {
         self.value(path(self.name, &["head"]).as_ref())
     }
@@ -150,9 +164,8 @@ impl<'a> Records<'a> {
     pub fn starts(&self) -> Result<Vec<(u32, Start)>> {
         let mut starts = Vec::new();
         for (epoch, writer) in self.parts(1)? {
-            starts.extend(
-                self.value(part(self.name, epoch, writer, &["start"]).as_ref())?.map(|start| (epoch, start)),
-            );
+            let begun = self.all(&part(self.name, epoch, writer, &["starts"]))?;
+            starts.extend(begun.into_iter().map(|start| (epoch, start)));
         }
         Ok(starts)
     }
@@ -161,11 +174,7 @@ impl<'a> Records<'a> {
     pub fn moves(&self, of: &str, first: u32) -> Result<Vec<Move>> {
         let mut moves = Vec::new();
         for (epoch, writer) in self.parts(first)? {
-            moves.extend(self.values(
-                &part(self.name, epoch, writer, &["moves", of]),
-                KeyRange::ALL,
-                usize::MAX,
-            )?);
+            moves.extend(self.all(&part(self.name, epoch, writer, &["moves", of]))?);
         }
         Ok(moves)
     }
@@ -174,9 +183,10 @@ impl<'a> Records<'a> {
         self.value(bookmark_path(self.name, pack).as_ref())
     }
 
-    /// A machine's bookmarks in an epoch, in the order of their places.
-    pub fn bookmarks(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
-        self.values(&part(self.name, epoch, machine, &["packs"]), KeyRange::ALL, usize::MAX)
+    /// A machine's bookmarks in an epoch that have no heirs, in the order of their places.
+    pub fn expected(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
+        let all: Vec<Bookmark> = self.all(&part(self.name, epoch, machine, &["packs"]))?;
+        Ok(all.into_iter().filter(|bookmark| bookmark.heirs.is_empty()).collect())
     }
 
     /// The bookmarks of a log whose packs start within `offsets`.
@@ -217,17 +227,6 @@ impl<'a> Records<'a> {
             .map(|(&id, _)| id)
             .collect()
     }
-
-    /// The ids that this machine had before its present one.
-    pub fn former_ids(&self) -> BTreeSet<MachineId> {
-        let (mut ids, mut id) = (BTreeSet::new(), self.shared.folder.me());
-        while let Some(earlier) = self.survey.machines.get(&id).and_then(|known| known.predecessor)
-            && ids.insert(earlier)
-        {
-            id = earlier;
-        }
-        ids
-    }
 }
 
 /// Changes to one repository, which become one batch.
@@ -262,17 +261,26 @@ impl<'a> Writes<'a> {
     }
 
     pub fn start(&mut self, epoch: u32, start: Start) {
-        self.put(part(self.name, epoch, self.me, &["start"]), &start);
+        let tag = start.root.map_or_else(|| "none".into(), |root| format!("{:08x}", root.tag));
+        self.put(part(self.name, epoch, self.me, &["starts", &tag]), &start);
     }
 
     pub fn ref_change(&mut self, epoch: u32, of: &str, record: &RefRecord, step: &Move) {
         self.put(path(self.name, &["refs", of, &self.me.to_string()]), record);
+        self.step(epoch, of, step);
+    }
+
+    pub fn step(&mut self, epoch: u32, of: &str, step: &Move) {
         let id = step.to.map_or_else(|| "none".into(), |tip| format!("{:.8}", tip.id));
         self.put(part(self.name, epoch, self.me, &["moves", of, &format!("{}-{id}", step.stamp)]), step);
     }
 
-    pub fn forget_epoch(&mut self, epoch: u32) {
-        self.batch.push(Op::Remove(part(self.name, epoch, self.me, &[]).into()));
+    pub fn remove(&mut self, path: NodePath) {
+        self.batch.push(Op::Remove(path.into()));
+    }
+
+    pub fn remove_part(&mut self, epoch: u32) {
+        self.remove(part(self.name, epoch, self.me, &[]));
     }
 
     /// Says whether there was anything to write.

@@ -43,6 +43,29 @@ impl Ref {
         replaced: &BTreeSet<ObjectId>,
         target: Option<Target>,
     ) -> (RefRecord, Move) {
+        let seen = self.0.values().flat_map(|record| record.seen.values());
+        self.change_at(
+            me,
+            seen.fold(now.0, |stamp, seen| stamp.max(seen.saturating_add(1))),
+            replaced,
+            target,
+        )
+    }
+
+    /// The record by which `me` makes a tip stand again. It keeps its age, and so takes no newer tip's name.
+    pub fn restore(&self, me: MachineId, tip: Tip) -> (RefRecord, Move) {
+        let target = Target { id: tip.id, peeled: tip.peeled, pack: tip.pack };
+        let (record, step) = self.change_at(me, tip.stamp, &BTreeSet::new(), Some(target));
+        (record, Move { from: vec![tip], ..step })
+    }
+
+    fn change_at(
+        &self,
+        me: MachineId,
+        stamp: u64,
+        replaced: &BTreeSet<ObjectId>,
+        target: Option<Target>,
+    ) -> (RefRecord, Move) {
         let mut record = RefRecord::default();
         for theirs in self.0.values() {
             for (&machine, &stamp) in &theirs.seen {
@@ -51,7 +74,7 @@ impl Ref {
             }
             record.kept.extend(theirs.kept.iter().filter(|&&tip| self.stands(tip)));
         }
-        let stamp = record.seen.values().fold(now.0, |stamp, seen| stamp.max(seen.saturating_add(1)));
+        let stamp = record.seen.get(&me).map_or(stamp, |own| stamp.max(own.saturating_add(1)));
         record.seen.insert(me, stamp);
 
         let (from, others): (Vec<_>, Vec<_>) =

@@ -140,8 +140,7 @@ pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection
         if packs.records.survey.machines.get(&writer).is_some_and(|known| known.is_given_up()) {
             continue;
         }
-        let mut bookmarks = packs.records.bookmarks(epoch, writer)?;
-        bookmarks.retain(|bookmark| bookmark.heirs.is_empty());
+        let bookmarks = packs.records.expected(epoch, writer)?;
         inspection.logs += bookmarks.chunk_by(|a, b| a.pack.log == b.pack.log).count() as u64;
         for bookmark in &bookmarks {
             inspection.packs += 1;

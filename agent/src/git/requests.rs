@@ -11,7 +11,7 @@ use super::listing::Listing;
 use super::logs::Logs;
 use super::packs::{Lack, Packs};
 use super::records::Records;
-use super::upkeep::tidy;
+use super::upkeep::{open_healed, tidy};
 use super::{Repository, check_name, epochs, reframe, report, update};
 use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
@@ -120,7 +120,9 @@ fn answer(
 ) -> Result<Box<RawValue>> {
     let open = || Packs::open(repository);
     let reply = match request {
-        Request::List { preferred, or_empty } => to_raw_value(&list(&mut open()?, preferred, or_empty)?),
+        Request::List { preferred, or_empty } => {
+            to_raw_value(&list(&mut open_healed(repository)?, preferred, or_empty)?)
+        }
         Request::Ancestry { from, limit } => to_raw_value(&open()?.ancestry(&from, limit)?),
         Request::Locate { ids, within, deep } => to_raw_value(&open()?.locate(ids, &within, deep)?),
         Request::Read { packs, format } => to_raw_value(&read(repository, &packs, format, output)?),

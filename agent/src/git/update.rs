@@ -9,7 +9,7 @@ use leaflog_format::packlog::{Bookmark, ObjectId, Run};
 use super::listing::Listing;
 use super::packs::Packs;
 use super::pipe_failed;
-use super::refs::{Role, Target, clash};
+use super::refs::{Named, Role, Target, clash};
 use super::requests::{NewPack, NewTip, Push, Pushed, Update};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -100,6 +100,15 @@ fn decide<'a>(
         refusal
     });
     let refusals = refusals.collect();
+    // Giving up a late push does not delete its ref: the tip that stood in for it stays.
+    for (name, change) in changes.iter_mut().filter(|(_, change)| change.new.is_none()) {
+        let mut late = listing.tips.iter().filter(|named| named.of == *name && !named.is_offered());
+        if let Some(Named { role: Role::StandIn, tip, .. }) = listing.find(name)
+            && late.all(|named| change.replaced.contains(&named.tip.id))
+        {
+            change.new = Some(NewTip { id: tip.id, peeled: tip.peeled, pack: Some(tip.pack) });
+        }
+    }
     (changes, refusals)
 }
 

@@ -12,6 +12,7 @@ use super::records::{Records, bookmark_repository, repository_names};
 use super::{PackLogs, Repository, Tidied, epochs, heal};
 use crate::Store;
 use crate::error::Result;
+use crate::host::Hurry;
 use crate::problem::{Problem, Reason};
 use crate::store::Published;
 
@@ -60,40 +61,69 @@ pub(crate) fn tidy_if_due(store: &Store) -> Result<Duration> {
         return Ok(if rest.is_zero() { TIDY_INTERVAL } else { rest });
     }
     *local.tidied.lock() = Some(now);
+    let _hurry = Hurry::begin();
     tidy_all(store).map(|()| Duration::MAX)
 }
 
 /// Takes every step that is due in every repository. It writes nothing unless one is.
 pub(crate) fn tidy_all(store: &Store) -> Result<()> {
-    each_repository(store, |repository| tidy(repository).map(drop))
+    each_repository(store, tidy).map(drop)
 }
 
 /// Notices packs that have gone bad since they were checked: this machine's are mended, or the status names them.
 pub(crate) fn look_over(store: &Store) -> Result<()> {
     each_repository(store, |repository| {
-        let mut packs = Packs::open(repository)?;
-        packs.list(&packs.records.refs()?, None).map(drop)
+        let mut packs = open_healed(repository)?;
+        packs.list(&packs.records.refs()?, None)
     })
+    .map(drop)
+}
+
+/// Publishes again the packs that only a conflict copy holds, and counts them. Then it brings back the tips
+/// of any twin, since one that has left only conflict copies may never have been noticed.
+pub(crate) fn repair(store: &Store) -> Result<u64> {
+    let salvaged = each_repository(store, |repository| {
+        // What was checked may cover the place of a twin's pack, whose bookmark has only now been found.
+        repository.local.forget_checks(repository.name);
+        heal::salvage(&mut Packs::open(repository)?)
+    })?;
+    store.catch_up()?;
+    each_repository(store, |repository| {
+        let packs = Packs::open(repository)?;
+        heal::restore_tips(&packs, &Vec::from_iter(packs.records.survey.machines.keys().copied()))
+    })?;
+    Ok(salvaged.into_iter().sum())
 }
 
 /// One that fails does not hold up the others.
-fn each_repository(store: &Store, step: impl Fn(Repository) -> Result<()>) -> Result<()> {
+fn each_repository<T>(store: &Store, step: impl Fn(Repository) -> Result<T>) -> Result<Vec<T>> {
     let names = store.with_published(repository_names)?;
     if names.is_empty() || !store.shared().folder.is_present() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let outcomes: Vec<_> = names.iter().map(|name| Repository::with(store, name, &step)).collect();
     outcomes.into_iter().collect()
 }
 
-pub(super) fn tidy(repository: Repository) -> Result<Tidied> {
-    let mut packs = Packs::open(repository)?;
-    // Each step needs what the one before it wrote, and no epoch may end before a twin's pushes are safe.
-    for step in [heal::carry_packs_over, heal::bring_tips_back, heal::name_heirs] {
-        if step(&mut packs)? {
-            drop(packs);
-            packs = Packs::open(repository)?;
-        }
+/// Takes a step, and opens the repository anew if that wrote anything.
+fn after<'a>(
+    repository: Repository<'a>,
+    mut packs: Packs<'a>,
+    step: fn(&mut Packs) -> Result<bool>,
+) -> Result<Packs<'a>> {
+    if !step(&mut packs)? {
+        return Ok(packs);
     }
-    epochs::retire(&mut packs)
+    drop(packs);
+    Packs::open(repository)
+}
+
+/// Opens a repository once the pushes that this machine made under earlier ids are safe.
+pub(super) fn open_healed(repository: Repository) -> Result<Packs> {
+    let packs = after(repository, Packs::open(repository)?, heal::carry_packs_over)?;
+    after(repository, packs, heal::bring_tips_back)
+}
+
+pub(super) fn tidy(repository: Repository) -> Result<Tidied> {
+    epochs::retire(&mut after(repository, open_healed(repository)?, heal::name_heirs)?)
 }

@@ -79,9 +79,8 @@ fn export_and_load_carry_repositories_as_bundles() {
     repo.ok("push --mirror origin");
     let export = world.path("export");
     from.ok(&["export", export.to_str().unwrap()]);
-    for _ in 0..2 {
-        to.ok(&["load", export.to_str().unwrap()]);
-    }
+    to.ok(&["load", export.to_str().unwrap()]);
+    to.ok(&["load", "--merge", export.to_str().unwrap()]);
     assert_eq!(Repo::cloned(&to, "--mirror").refs(), Repo::cloned(&from, "--mirror").refs());
     assert_eq!(Repo::cloned(&to, "").ok("branch --show-current"), "trunk");
 }

@@ -5,6 +5,7 @@ use std::fs;
 use leaflog::{ErrorKind, MachineState, Reason};
 use leaflog_tests::git::{Refs, Repo, noise, page};
 use leaflog_tests::programs;
+use leaflog_tests::tool::conflict_name;
 use leaflog_tests::world::{A, B, C, FOLDER, STATE, World};
 
 use crate::rig::{MAIN, Notes, Site, empty_repo, logs_in, named_files, own_files};
@@ -121,6 +122,48 @@ fn a_machine_publishes_its_own_spoilt_log_again() {
     let tip = world[A].push_file(&repo, "f", page(4));
     world.converged();
     assert_eq!(world[B].mirror().id("main"), tip);
+}
+
+#[test]
+fn an_old_version_of_a_log_that_was_left_long_ago_is_mended() {
+    let (world, repo) = (World::new(1), empty_repo());
+    world[A].push_file(&repo, "f", page(0));
+    let old = world[A].files_in(&format!("{}/git", world[A].dir()));
+    for number in 1..8 {
+        world[A].push_file(&repo, "f", page(number));
+        // Junk at its end makes the next push leave a log, as being full does.
+        let log = own_files(&world[A], ".keeper").pop().unwrap();
+        world[A].disk().rot(format!("{FOLDER}/{log}"), |bytes| bytes.push(0));
+    }
+    old.into_iter().for_each(|(name, bytes)| world[A].receive(&(name, Some(bytes))));
+    world.converged();
+    assert_eq!(
+        (world[A].newcomer().mirror().id("main"), own_files(&world[A], ".keeper").len()),
+        (repo.id("HEAD"), 7)
+    );
+}
+
+#[test]
+fn doctor_names_a_lost_pack_and_repair_on_any_machine_takes_it_from_a_conflict_copy() {
+    let (world, repo, _) = two_pushes();
+    repo.ok("config core.compression 0");
+    let tip = world[A].push_file(&repo, "large", noise(1, 4_300_000));
+    let log = own_files(&world[A], ".keeper").pop().unwrap();
+    let good = world[A].folder()[&log].clone();
+    world[A].receive(&(log.clone(), Some(vec![0; good.len()].into())));
+    world.settle();
+    let failed = world[A].repair().unwrap();
+    assert!(matches!(&failed.lost[..], [only] if only.starts_with(&log)), "{failed:?}");
+    let finding = &failed.findings[0];
+    assert!(finding.what.contains(&log) && finding.advice.contains("push its commits again"), "{finding:?}");
+
+    let copy = conflict_name(&log, 1);
+    world[B].receive(&(copy.clone(), Some(good)));
+    let repaired = world[B].repair().unwrap();
+    assert!(repaired.lost.is_empty() && repaired.recovered > 0, "{repaired:?}");
+    assert!(world[B].folder().contains_key(&copy));
+    world.converged();
+    assert_eq!(world[C].mirror().id("main"), tip);
 }
 
 #[test]

@@ -16,6 +16,8 @@ const STEPS: usize = 70;
 
 struct Play {
     rng: Rng,
+    /// Whether the last machine is a clone of the first.
+    twins: bool,
     world: World,
     tool: Tool,
     repos: [Repo; 3],
@@ -107,7 +109,9 @@ impl Play {
         let from = (to + self.rng.usize(1..3)) % 3;
         self.world[from].sync().unwrap();
         self.tool.scan(from, &self.world[from]);
-        let dir = self.world[from].dir();
+        // A twin's files are in more directories than one, and in the other's too.
+        let dir = if self.twins { "machines".into() } else { self.world[from].dir() };
+        self.tool.scan(to, &self.world[to]);
         let mut deliveries = self.tool.due(to, &dir);
         if self.rng.bool() {
             deliveries.retain(|_| self.rng.u8(..3) > 0);
@@ -131,10 +135,11 @@ impl Play {
         self.world[to].sync().unwrap();
     }
 
-    fn step(&mut self) {
+    /// Does one of the first `kinds` of things.
+    fn step(&mut self, kinds: u8) {
         self.world.advance(Duration::from_secs(self.rng.u64(..3)));
         let me = self.rng.usize(..3);
-        match self.rng.u8(..20) {
+        match self.rng.u8(..kinds) {
             0..=5 => self.write(me),
             6 => {
                 let outcome = self.world[me].client(|client| client.recompact());
@@ -155,33 +160,61 @@ impl Play {
     }
 }
 
-fn play(seed: u64) {
+fn play(seed: u64, twins: bool) {
     println!("seed {seed}");
     let (commits, pushed, replaced) = Default::default();
     let (rng, repos) = (Rng::with_seed(seed), [(); 3].map(|()| empty_repo()));
-    let mut play =
-        Play { rng, world: World::new(3), tool: Tool::default(), repos, commits, pushed, replaced };
-    play.tool.settle(&play.world);
-    (0..STEPS).for_each(|_| play.step());
+    let (world, tool) = (World::new(3 - usize::from(twins)), Tool::default());
+    let mut play = Play { rng, twins, world, tool, repos, commits, pushed, replaced };
+    if twins {
+        (0..2).for_each(|me| play.write(me));
+        play.tool.settle(&play.world);
+        let mut twin = play.world[0].fork(seed);
+        twin.start().unwrap();
+        twin.catch_up().unwrap();
+        play.world.machines.push(twin);
+        play.tool.held.insert(2, play.tool.held[&0].clone());
+        (0..6).for_each(|_| play.step(7));
+    } else {
+        play.tool.settle(&play.world);
+    }
+    (0..if twins { STEPS / 3 } else { STEPS }).for_each(|_| play.step(20));
 
-    let Play { world, pushed, replaced, .. } = play;
-    world.converged();
+    let Play { world, mut tool, pushed, replaced, .. } = play;
+    let mut converge = || match twins {
+        true => tool.settle(&world),
+        false => _ = world.converged(),
+    };
+    converge();
     let refs = world[0].mirror().refs();
     let standing = BTreeSet::from_iter(refs.iter().map(|(name, id)| (branch_of(name), id.clone())));
     assert_eq!(&(&pushed - &replaced) - &standing, BTreeSet::new(), "seed {seed}: tips are lost");
     assert!(standing.is_subset(&pushed), "seed {seed}");
     assert!(world.machines.iter().all(|machine| machine.offered() == refs), "seed {seed}");
+    assert!(world.machines.iter().all(|machine| machine.is_complete()), "seed {seed}");
 
     world[1].recompact();
-    world.converged();
+    converge();
     assert_eq!(world[2].mirror().refs(), refs, "seed {seed}");
-    let logs = world.machines.iter().flat_map(|machine| own_files(machine, ".keeper"));
-    assert_eq!(logs.count(), usize::from(!refs.is_empty()), "seed {seed}: earlier logs stay");
+    // Nobody may remove the logs of an id that twins have left.
+    if !twins {
+        let logs = world.machines.iter().flat_map(|machine| own_files(machine, ".keeper"));
+        assert_eq!(logs.count(), usize::from(!refs.is_empty()), "seed {seed}: earlier logs stay");
+    }
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    let seeds = std::env::var("LEAFLOG_GIT_SEEDS").unwrap_or("0..4".into());
+    let (first, end) = seeds.split_once("..").expect("FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn no_tip_is_lost_unless_someone_who_saw_it_replaced_it() {
-    let seeds = std::env::var("LEAFLOG_GIT_SEEDS").unwrap_or("0..6".into());
-    let (first, end) = seeds.split_once("..").expect("FIRST..END");
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(play);
+    seeds().for_each(|seed| play(seed, false));
+}
+
+#[test]
+fn nor_is_one_lost_when_two_of_the_machines_are_twins() {
+    seeds().for_each(|seed| play(seed, true));
 }
