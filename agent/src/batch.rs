@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 use crate::json::fault::{cause, located};
+use crate::json::flat::Flat;
 use crate::json::{Doc, quote};
 
 /// Reads the path of a write.
@@ -51,6 +52,13 @@ pub(crate) enum Op {
     Patch(Target, Doc),
     /// A `put` that keeps the keys that the document lacks, and writes even a lone value only if it differs.
     Merge(Target, Doc),
+    /// A row of an import: a `Put` if it is to `replace`, and otherwise a `Merge`. Later operations of its
+    /// batch may not see its members.
+    Row {
+        at: Target,
+        row: Flat,
+        replace: bool,
+    },
     Remove(Target),
     Add {
         under: Target,

@@ -3,6 +3,7 @@
 #![cfg_attr(not(feature = "service"), allow(dead_code, unused_imports))]
 
 mod batch;
+mod both;
 mod cached;
 #[cfg(feature = "service")]
 mod calls;

@@ -62,6 +62,7 @@ pub(crate) fn check_batch(batch: &Batch) -> Result<()> {
                 Target::Added(_, rest) => left.take_doc(rest.len(), doc),
             }
         }
-        Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) => Ok(()),
+        // An import cuts its own batches.
+        Op::Row { .. } | Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) => Ok(()),
     })
 }

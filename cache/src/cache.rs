@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::manifest::{self, Manifest};
 use crate::merge::{Merge, Source};
 use crate::policy::Size;
-use crate::run::{self, Cursor, KeyHash, Run, RunId, Writer};
+use crate::run::{self, Cursor, Run, RunId, Writer};
 use crate::{Change, Error, Snapshot, Storage, Tuning};
 
 /// The files behind [`Snapshot`]s. Any snapshot that came from it can be written, also an earlier one.
@@ -178,7 +178,7 @@ impl Cache {
             let runs = self.map_afresh(&snapshot.runs[keep..])?;
             let mut merge = Merge::new(false);
             for run in &runs {
-                merge.push(Source::Run(Cursor::forward(run, &from, KeyHash::of(&from))?))?;
+                merge.push(Source::Run(Cursor::forward(run, &from)?))?;
             }
             merge.push(Source::Memory(Box::new(snapshot.tail_rows(&from, Bound::Unbounded))))?;
             let changes = &changes[changes.partition_point(|(key, _)| **key < *from)..];

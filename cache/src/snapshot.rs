@@ -85,9 +85,8 @@ impl Snapshot {
         if from >= until {
             return Ok(merge);
         }
-        let hash = KeyHash::of(from);
         for run in self.runs.iter() {
-            let cursor = if reverse { Cursor::reverse(run, until) } else { Cursor::forward(run, from, hash) };
+            let cursor = if reverse { Cursor::reverse(run, until) } else { Cursor::forward(run, from) };
             merge.push(Source::Run(cursor?))?;
         }
         if !self.tail.is_empty() {

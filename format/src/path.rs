@@ -110,7 +110,8 @@ impl<'a> PathRef<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         ensure(matches!(bytes, [0 | 1] | [0 | 1, SEPARATOR, ..]), "a path has no root")?;
         let path = Self(bytes);
-        ensure(path.segments().all(|key| str::from_utf8(key).is_ok()), "a key is not UTF-8")?;
+        let is_ascii = bytes.iter().fold(true, |all, &byte| all & (byte.is_ascii() | (byte == SEPARATOR)));
+        ensure(is_ascii || path.segments().all(|key| str::from_utf8(key).is_ok()), "a key is not UTF-8")?;
         ensure(path.is_within_limits(), "a path is too deep or too long").map(|()| path)
     }
 
@@ -280,7 +281,13 @@ pub struct Addresses {
     parent: Vec<u8>,
     /// The root and each node down to that parent: the length of its path, and its ID.
     ancestors: Vec<(usize, Hash)>,
+    /// Some recent keys with their hashes, since the documents of a batch tend to share them.
+    names: Vec<Option<(Vec<u8>, Hash)>>,
+    hashed: usize,
 }
+
+/// The size of [`Addresses::names`], which is made once so many keys have been hashed.
+const KEPT_NAMES: usize = 256;
 
 impl Addresses {
     /// The address of `path`.
@@ -305,15 +312,28 @@ impl Addresses {
     }
 
     /// The address of a root, or of a child of the last ancestor.
-    fn below(&self, path: PathRef) -> Address {
+    fn below(&mut self, path: PathRef) -> Address {
         match self.ancestors.last().filter(|_| !path.is_root()) {
             None => Address { parent: Hash::default(), name: Hash::of(&[SEPARATOR, path.0[0]]) },
             Some(&(len, parent)) => {
                 let key = &path.0[len + 1..];
                 let name =
-                    EntryName::parse(key, || parent).map_or_else(|| Hash::of(key), |entry| Hash(entry.0));
+                    EntryName::parse(key, || parent).map_or_else(|| self.name(key), |entry| Hash(entry.0));
                 Address { parent, name }
             }
+        }
+    }
+
+    fn name(&mut self, key: &[u8]) -> Hash {
+        self.hashed += 1;
+        if self.hashed < KEPT_NAMES {
+            return Hash::of(key);
+        }
+        self.names.resize(KEPT_NAMES, None);
+        let slot = key.iter().fold(0, |sum: usize, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+        match &mut self.names[slot % KEPT_NAMES] {
+            Some((kept, hash)) if kept == key => *hash,
+            other => other.insert((key.into(), Hash::of(key))).1,
         }
     }
 }

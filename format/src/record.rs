@@ -187,7 +187,7 @@ impl<'a> Payload<'a> {
             Kind::Link => names_entry(),
             Kind::File => FileRef::decode(value).is_ok(),
             Kind::Large => value.len() == 72,
-            Kind::Value => !value.is_empty() && str::from_utf8(value).is_ok(),
+            Kind::Value => !value.is_empty() && (value.is_ascii() || str::from_utf8(value).is_ok()),
         };
         let path_fits = match kind {
             Kind::Entry | Kind::Tombstone => path.entry_name().is_some(),
@@ -218,6 +218,12 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// Makes room for so many more records, and bytes of their paths and values.
+    pub fn reserve(&mut self, records: usize, bytes: usize) {
+        self.records.reserve(records);
+        self.payloads.reserve(records * PAYLOAD_HEAD_BYTES + bytes);
+    }
+
     /// Adds a new fact. Its path and value must be within the limits.
     pub fn write(&mut self, addresses: &mut Addresses, version: Version, payload: Payload) {
         let start = self.payloads.len();

@@ -3,18 +3,69 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use leaflog_cache::Cache;
+use leaflog_cache::{Cache, Change};
 use leaflog_format::{MachineId, PathRef, Time};
 use serde::Serialize;
 
 use super::garbage::Tally;
-use super::{Cached, encode_node, keys};
+use super::place::Nodes;
+use super::row::Row;
+use super::{Cached, keys};
 use crate::error::Result;
 use crate::objects::Objects;
-use crate::tree::{Node, Origin};
+use crate::tree::Origin;
 
 /// Long edits write their rows out after so many.
 const ROWS_IN_MEMORY: usize = 1 << 16;
+
+/// Rows that have been set or deleted.
+#[derive(Default)]
+pub(super) struct Rows {
+    /// Keys and values.
+    bytes: Vec<u8>,
+    changes: Vec<(Range<usize>, Option<Range<usize>>)>,
+}
+
+impl Rows {
+    fn keep(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        start..self.bytes.len()
+    }
+
+    fn set(&mut self, key: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
+        let change = (self.keep(|to| to.extend(key)), Some(self.keep(value)));
+        self.changes.push(change);
+    }
+
+    /// Hands them over, sorted. Of two with one key, the later stays.
+    pub fn write(&mut self, write: impl FnOnce(&[Change]) -> Result<()>) -> Result<()> {
+        let Rows { bytes, changes } = self;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let slice = |range: Range<usize>| &bytes[range];
+        let mut rows: Vec<_> = changes.drain(..).map(|(key, value)| (slice(key), value.map(slice))).collect();
+        rows.sort_by_key(|row| row.0);
+        rows.dedup_by(|later, earlier| {
+            let same = later.0 == earlier.0;
+            earlier.1 = if same { later.1 } else { earlier.1 };
+            same
+        });
+        write(&rows)?;
+        bytes.clear();
+        Ok(())
+    }
+
+    pub fn set_row(&mut self, path: PathRef, row: Row) {
+        keys::with_node(path, |key| self.set(key, |to| row.write(to)));
+    }
+
+    pub fn delete(&mut self, key: &[u8]) {
+        let key = self.keep(|to| to.extend(key));
+        self.changes.push((key, None));
+    }
+}
 
 pub(crate) struct Edit<'a> {
     /// Has the rows that were set before the last [`Edit::flush`].
@@ -24,9 +75,8 @@ pub(crate) struct Edit<'a> {
     pub(super) me: MachineId,
     pub(super) now: Time,
     pub merged_records: usize,
-    /// Keys and values of `rows`.
-    bytes: Vec<u8>,
-    rows: Vec<(Range<usize>, Option<Range<usize>>)>,
+    pub(super) nodes: Nodes,
+    rows: Rows,
     pub(super) tallies: BTreeMap<Origin, Tally>,
     /// Keys of garbage that was noted since the last flush.
     pub(super) noted: std::collections::HashSet<Vec<u8>>,
@@ -42,7 +92,7 @@ impl<'a> Edit<'a> {
         me: MachineId,
         now: Time,
     ) -> Self {
-        let (bytes, rows, tallies, noted, earlier) = Default::default();
+        let (nodes, rows, tallies, noted, earlier) = Default::default();
         Self {
             cached: cached.clone(),
             cache,
@@ -50,7 +100,7 @@ impl<'a> Edit<'a> {
             me,
             now,
             merged_records: 0,
-            bytes,
+            nodes,
             rows,
             tallies,
             noted,
@@ -58,30 +108,16 @@ impl<'a> Edit<'a> {
         }
     }
 
-    fn keep(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
-        let start = self.bytes.len();
-        write(&mut self.bytes);
-        start..self.bytes.len()
-    }
-
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        let row = (self.keep(|to| to.extend(key)), Some(self.keep(|to| to.extend(value))));
-        self.rows.push(row);
+        self.rows.set(key, |to| to.extend(value));
     }
 
     pub fn set_json(&mut self, key: &[u8], value: &impl Serialize) {
         self.set(key, &serde_json::to_vec(value).expect("plain data is always JSON"));
     }
 
-    pub(super) fn set_node(&mut self, path: PathRef, node: &Node) {
-        let key = self.keep(|to| keys::with_node(path, |key| to.extend(key)));
-        let value = self.keep(|to| encode_node(node, to));
-        self.rows.push((key, Some(value)));
-    }
-
     pub fn delete(&mut self, key: &[u8]) {
-        let key = self.keep(|to| to.extend(key));
-        self.rows.push((key, None));
+        self.rows.delete(key);
     }
 
     /// Deletes the flushed rows whose keys start with `prefix`.
@@ -93,26 +129,14 @@ impl<'a> Edit<'a> {
     }
 
     pub(super) fn flush_if_full(&mut self) -> Result<()> {
-        if self.rows.len() < ROWS_IN_MEMORY { Ok(()) } else { self.flush() }
+        if self.rows.changes.len() + self.nodes.len() < ROWS_IN_MEMORY { Ok(()) } else { self.flush() }
     }
 
-    /// Makes the rows that were set readable. Of two with one key, the later stays.
+    /// Makes the rows that were set readable.
     pub fn flush(&mut self) -> Result<()> {
         self.write_tallies()?;
-        if self.rows.is_empty() {
-            return Ok(());
-        }
-        let slice = |range: Range<usize>| &self.bytes[range];
-        let mut rows: Vec<_> =
-            self.rows.drain(..).map(|(key, value)| (slice(key), value.map(slice))).collect();
-        rows.sort_by_key(|row| row.0);
-        rows.dedup_by(|later, earlier| {
-            let same = later.0 == earlier.0;
-            earlier.1 = if same { later.1 } else { earlier.1 };
-            same
-        });
-        self.cache.write(&mut self.cached.0, &rows)?;
-        self.bytes.clear();
+        self.nodes.place(&self.cached, &mut self.rows)?;
+        self.rows.write(|rows| Ok(self.cache.write(&mut self.cached.0, rows)?))?;
         self.noted.clear();
         Ok(())
     }

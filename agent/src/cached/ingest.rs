@@ -2,13 +2,24 @@
 
 use std::collections::HashSet;
 
-use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef};
+use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
 use super::changes::Dirty;
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
+
+/// Why a merged path may need sweeping.
+#[derive(Clone, Copy)]
+enum Doubt {
+    /// It may have killed or revealed something.
+    ReachesDown,
+    /// Only what lies above it can have killed its one record, which has this version.
+    Inherited(Version),
+    /// It is an entry, or has a clear.
+    Own,
+}
 
 impl Edit<'_> {
     /// Merges records of one log, which show all at once.
@@ -26,10 +37,16 @@ impl Edit<'_> {
         let (mut parent, deepest) = (None, sorted.last().map_or(0, |last| last.0));
         for group in sorted.chunk_by(|a, b| a.1 == b.1) {
             let path = group[0].1;
-            let parent_is_fresh = match (path.parent(), parent) {
-                (None, _) => false,
-                (Some(above), Some((last, is_fresh))) if above == last => is_fresh,
-                (Some(above), _) => parent.insert((above, self.make_row(&before, above, &mut fresh)?)).1,
+            let parent_is_fresh = match parent {
+                Some((depth, last, is_fresh)) if depth == group[0].0 && PathRef::contains(last, path) => {
+                    is_fresh
+                }
+                _ => match path.parent() {
+                    Some(above) => {
+                        parent.insert((group[0].0, above, self.make_row(&before, above, &mut fresh)?)).2
+                    }
+                    None => false,
+                },
             };
             let old = if parent_is_fresh { None } else { before.node(path)? };
             let mut node = old.clone().unwrap_or_default();
@@ -48,16 +65,22 @@ impl Edit<'_> {
                 owners.push(owner.to_path());
             }
             if old.as_ref() != Some(&node) {
-                self.set_node(path, &node);
+                self.nodes.change(path, Some(&node), old.is_none());
             }
             let rank = |cell: &Option<Cell>| cell.as_ref().map(Cell::rank);
-            let old = old.unwrap_or_default();
-            let cleared = rank(&old.clear) != rank(&node.clear);
-            let changed = cleared || rank(&old.content) != rank(&node.content);
+            let (old_clear, old_content) =
+                old.map_or((None, None), |old| (rank(&old.clear), rank(&old.content)));
+            let cleared = old_clear != rank(&node.clear);
+            let changed = cleared || old_content != rank(&node.content);
             if changed {
                 dirty.add(path, cleared);
             }
-            merged.push((path, node, cleared || changed && path.entry_name().is_some()));
+            let is_entry = path.entry_name().is_some();
+            merged.push(match (node.content, node.clear) {
+                _ if cleared || changed && is_entry => (path, Doubt::ReachesDown),
+                (Some(content), None) if !is_entry => (path, Doubt::Inherited(content.version)),
+                _ => (path, Doubt::Own),
+            });
         }
         self.flush()?;
         self.await_owners(&owners)?;
@@ -81,7 +104,7 @@ impl Edit<'_> {
             return Ok(false);
         }
         path.parent().map(|parent| self.make_row(before, parent, fresh)).transpose()?;
-        self.set_node(path, &Node::default());
+        self.nodes.change(path, Some(&Node::default()), true);
         self.note_new_row(path);
         fresh.insert(path);
         Ok(true)
@@ -106,7 +129,7 @@ impl Edit<'_> {
     fn note_new_row(&mut self, path: PathRef) {
         if let Some(name) = path.entry_name() {
             self.set(&Space::Entry.of_entry(name, path.address().id()), path.bytes());
-        } else if path.key().starts_with('$') {
+        } else if path.bytes().contains(&b'$') && path.key().starts_with('$') {
             self.set(&Space::Dollar.key(&[]), &[]);
         }
     }
@@ -162,21 +185,25 @@ impl Edit<'_> {
     }
 
     /// The merged paths that may have killed or revealed something, or that were dead on arrival.
-    fn to_sweep(&self, merged: &[(PathRef, Node, bool)]) -> Result<Vec<NodePath>> {
+    fn to_sweep(&self, merged: &[(PathRef, Doubt)]) -> Result<Vec<NodePath>> {
         let (view, mut roots) = (View::new(&self.cached, self.objects), Vec::new());
         let mut parent = (None, Spot::default());
-        for &(path, ref node, reaches_down) in merged {
-            if parent.0 != path.parent() {
-                parent = (
-                    path.parent(),
-                    path.parent().map(|above| view.locate(above)).transpose()?.unwrap_or_default().0,
-                );
-            }
-            let spot = view.step(&parent.1, path, node)?;
-            if reaches_down || spot.fate == Fate::Dead || node.cells().any(|cell| cell.version < spot.cleared)
-            {
-                roots.push(path.to_path());
-            }
+        for &(path, doubt) in merged {
+            let is_dead = |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared;
+            let is_root = match (doubt, path.parent()) {
+                (Doubt::ReachesDown, _) => true,
+                (Doubt::Inherited(version), Some(above)) => {
+                    if parent.0 != Some(above) {
+                        parent = (Some(above), view.locate(above)?.0);
+                    }
+                    is_dead(&parent.1, version)
+                }
+                _ => {
+                    let (spot, node) = view.locate(path)?;
+                    is_dead(&spot, node.cells().map(|cell| cell.version).min().unwrap_or(Version::LIMIT))
+                }
+            };
+            roots.extend(is_root.then(|| path.to_path()));
         }
         Ok(roots)
     }

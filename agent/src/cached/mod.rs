@@ -1,6 +1,6 @@
 //! What the engine keeps in the cache: the winning records by path, and notes on what it has verified.
 //!
-//! Every ancestor of a node has a row, so a missing row proves that nothing lies beneath. Records that
+//! Every ancestor of a node is a node, so a missing one proves that nothing lies beneath. Records that
 //! can never matter again are swept out, but no answer depends on that: reads apply the whole merge.
 
 pub(crate) mod changes;
@@ -9,19 +9,23 @@ pub(crate) mod garbage;
 mod ingest;
 pub(crate) mod keys;
 mod notes;
+mod place;
+mod row;
 mod storage;
 mod sweep;
 
-use leaflog_format::bytes::{Malformed, Put, Reader};
-use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, NodePath, PathRef, Version};
+use std::borrow::Cow;
+
+use leaflog_format::{EntryName, NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::edit::Edit;
 use self::keys::Space;
 pub(crate) use self::notes::Answer;
+use self::row::{Below, Encoded, Row};
 pub(crate) use self::storage::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
-use crate::tree::{Cell, Children, KeyRange, Node, Origin, Source};
+use crate::tree::{Children, KeyRange, Node, Source};
 
 impl From<leaflog_cache::Error> for Error {
     fn from(error: leaflog_cache::Error) -> Self {
@@ -52,51 +56,66 @@ impl Cached {
     pub fn scan<'a>(&'a self, prefix: &[u8]) -> impl Iterator<Item = Result<(&'a [u8], &'a [u8])>> + use<'a> {
         self.0.range(prefix, &keys::after(prefix), false).map(|row| Ok(row?))
     }
-}
 
-/// A node's row: its clear, then its content, each if it has one.
-fn encode_node(node: &Node, to: &mut Vec<u8>) {
-    for cell in node.clear.iter().chain(&node.content) {
-        to.push(cell.kind as u8);
-        to.put_u64(cell.version.0);
-        to.put(&cell.hash.0);
-        to.put_u64(cell.replaced.0);
-        to.put(&cell.origin.machine.0);
-        to.put_u32(cell.origin.day.number());
-        to.put_u32(cell.origin.log);
-        to.put(&cell.value);
+    /// The row of a node that has one of its own.
+    #[inline]
+    fn row(&self, path: PathRef) -> Result<Option<Row<'_>>> {
+        keys::with_node(path, |key| self.0.get(key))?.map(Row::split).transpose()
     }
 }
 
-#[inline]
-fn decode_node(row: &[u8]) -> Result<Node<'_>> {
-    let (mut from, mut node) = (Reader(row), Node::default());
-    let mut read = || -> Result<(), Malformed> {
-        while !from.0.is_empty() {
-            let (kind, version, hash) = (Kind::new(from.u8()?)?, Version(from.u64()?), Hash(from.array()?));
-            let replaced = Version(from.u64()?);
-            let origin =
-                Origin { machine: MachineId(from.array()?), day: Day::read(&mut from)?, log: from.u32()? };
-            let value = from.take(if kind == Kind::Clear { 0 } else { from.0.len() })?.into();
-            *node.register(kind) = Some(Cell { kind, version, hash, replaced, origin, value });
-        }
-        Ok(())
-    };
-    read().map_err(bad_row)?;
-    Ok(node)
+fn child<'a>(key: &'a [u8], node: Encoded<'a>) -> Result<(Cow<'a, str>, Node<'a>)> {
+    Ok((str::from_utf8(key).map_err(bad_row)?.into(), node.decode()?))
 }
 
 impl Source for Cached {
-    #[inline]
     fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
-        keys::with_node(path, |key| self.0.get(key))?.map(decode_node).transpose()
+        let node = match (self.row(path)?, path.parent()) {
+            (None, Some(parent)) => {
+                let below = self.row(parent)?.map(|row| row.below).unwrap_or_default();
+                below.find(&path.bytes()[parent.bytes().len() + 1..])?
+            }
+            (row, _) => row.map(|row| row.node),
+        };
+        node.map(Encoded::decode).transpose()
+    }
+
+    fn descend(
+        &self,
+        path: PathRef,
+        visit: &mut dyn FnMut(PathRef, &Node) -> Result<()>,
+    ) -> Result<Node<'_>> {
+        let (mut below, mut key_start) = (Below(&[row::SPREAD]), 0);
+        for at in path.descent() {
+            let row = match below.is_spread() {
+                true => self.row(at)?,
+                false => {
+                    below.find(&at.bytes()[key_start..])?.map(|node| Row { node, below: Below::default() })
+                }
+            };
+            let node = row.map_or(Encoded::whole(&[]), |row| row.node).decode()?;
+            visit(at, &node)?;
+            if at.bytes().len() == path.bytes().len() {
+                return Ok(node);
+            }
+            (below, key_start) = (row.map(|row| row.below).unwrap_or_default(), at.bytes().len() + 1);
+        }
+        unreachable!("a descent ends at its path")
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
+        let below = self.row(parent)?.map(|row| row.below).unwrap_or_default();
+        if !below.is_spread() {
+            let (range, reverse) = (range.clone(), range.reverse);
+            let members =
+                below.members().filter(move |it| it.as_ref().map_or(true, |it| range.contains(it.0)));
+            let members = members.map(|member| member.and_then(|(key, node)| child(key, node)));
+            return Ok(if reverse { Box::new(members.rev()) } else { Box::new(members) });
+        }
         let ((from, until), skip) = (keys::children(parent, range), parent.bytes().len() + 2);
         Ok(Box::new(self.0.range(&from, &until, range.reverse).map(move |row| {
             let (key, row) = row?;
-            Ok((str::from_utf8(&key[skip..]).map_err(bad_row)?.into(), decode_node(row)?))
+            child(&key[skip..], Row::split(row)?.node)
         })))
     }
 

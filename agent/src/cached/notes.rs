@@ -7,7 +7,8 @@ use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef, Time};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Space};
-use super::{Cached, Edit, bad_row, decode_node, encode_node};
+use super::row::{Encoded, encode_node};
+use super::{Cached, Edit, bad_row};
 use crate::batch::Committed;
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin, Source};
@@ -62,7 +63,8 @@ impl Cached {
             let (mut from, number) =
                 (Reader(row), keys::origin(key).and_then(|(_, rest)| Reader(rest).u32().ok()));
             let path = PathRef::trusted(from.sized().map_err(bad_row)?);
-            let (number, record) = number.zip(decode_node(from.0)?.content).ok_or_else(|| bad_row(()))?;
+            let (number, record) =
+                number.zip(Encoded::whole(from.0).decode()?.content).ok_or_else(|| bad_row(()))?;
             Ok(Want { key, number, path, record })
         })
     }

@@ -8,7 +8,7 @@ use std::collections::{HashSet, VecDeque};
 use leaflog_format::{Kind, NodePath, PathRef};
 
 use super::changes::Dirty;
-use super::keys::{self, Space};
+use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Fate, KeyRange, Node, Source, Spot, View};
@@ -63,7 +63,7 @@ impl Edit<'_> {
     }
 
     fn delete_node(&mut self, path: PathRef) {
-        keys::with_node(path, |key| self.delete(key));
+        self.nodes.change(path, None, false);
         if let Some(name) = path.entry_name() {
             self.delete(&Space::Entry.of_entry(name, path.address().id()));
         }
@@ -104,7 +104,7 @@ impl Sweep<'_, '_> {
         let stays = keeps_row || has_children || node != Node::default();
         match (stays, changed) {
             (false, _) => self.edit.delete_node(path),
-            (true, true) => self.edit.set_node(path, &node),
+            (true, true) => self.edit.nodes.change(path, Some(&node), false),
             (true, false) => {}
         }
         self.edit.flush_if_full().map(|()| stays)

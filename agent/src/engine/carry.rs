@@ -85,5 +85,5 @@ impl<'a> Carrier<'a> {
 }
 
 pub(super) fn payload<'a>(path: PathRef<'a>, cell: &'a Cell) -> Payload<'a> {
-    Payload { kind: cell.kind, wall: cell.version.time(), replaced: cell.replaced, path, value: &cell.value }
+    Payload { kind: cell.kind, wall: cell.wall, replaced: cell.replaced, path, value: &cell.value }
 }

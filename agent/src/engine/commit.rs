@@ -7,6 +7,7 @@ use super::journal::{Frame, Journal, JournalCursor};
 use super::own_logs::choose_log;
 use super::state::{OpenDay, OpenLog, next_day};
 use crate::batch::{Batch, Committed};
+use crate::both::both;
 use crate::cached::{Answer, Cached};
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::Stored;
@@ -107,8 +108,9 @@ impl Engine {
         let start =
             draft.open.logs.get(number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
         let (mut end, answer) = (start, answer.map(|answer| answer.encode()).unwrap_or_default());
-        let bytes = end.encode_batch(facts);
-        draft.cached = self.edited(&draft.cached, |edit| edit.take_own(log.into(), facts, &answer))?;
+        let take = || self.edited(&draft.cached, |edit| edit.take_own(log.into(), facts, &answer));
+        let (cached, bytes) = both(facts.len(), take, || end.encode_batch(facts))?;
+        draft.cached = cached?;
 
         let frame = Frame { log: number, start, end, stamp: draft.stamp, answer, bytes };
         draft.open.count(&frame, draft.open.journal.offset, draft.now);

@@ -1,4 +1,4 @@
-//! The engine: everything that changes this machine's files or its cache. It is synchronous, has no thread
+//! The engine: everything that changes this machine's files or its cache. It is synchronous, keeps no thread
 //! of its own, and touches only the [`Host`](crate::host::Host) that it is given.
 //!
 //! Bytes move one way: journal or kept file, then the state, then the folder. So whatever the folder shows

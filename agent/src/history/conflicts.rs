@@ -83,7 +83,8 @@ fn losers(archive: &Archive, view: &View, path: PathRef) -> Result<Vec<(Found, F
     for (at, write) in writes.iter().enumerate().filter(|(_, write)| !write.collected) {
         let (cell, later) = (&write.cell, &writes[at + 1..]);
         let knew_it = |removal: &Found| {
-            let is_own = removal.cell.origin.machine == cell.origin.machine && removal.wall > write.wall;
+            let is_own =
+                removal.cell.origin.machine == cell.origin.machine && removal.cell.wall > write.cell.wall;
             is_own || removal.cell.replaced >= cell.version
         };
         if removals.iter().any(knew_it) {

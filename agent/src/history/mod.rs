@@ -141,7 +141,7 @@ fn revision(now: &Published, archive: &Archive, found: &Found) -> Result<Revisio
         op: op.into(),
         value: text.map(RawValue::from_string).transpose().map_err(not_json)?,
         machine: archive.name(found.cell.origin.machine),
-        time: found.wall.to_string(),
+        time: found.cell.wall.to_string(),
         version: found.cell.version.to_string(),
     })
 }

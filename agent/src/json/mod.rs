@@ -3,6 +3,7 @@
 //! Values never pass through a float, so numbers come back with the digits that they were given.
 
 pub(crate) mod fault;
+pub(crate) mod flat;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -175,7 +176,7 @@ fn tidy(mut text: &str, mut depth: usize, to: &mut String) -> Result<()> {
             b' ' | b'\t' | b'\r' | b'\n' => continue,
             b'[' | b'{' => depth = deeper(depth)?,
             b']' | b'}' => depth -= 1,
-            b'"' if token.contains("\\u") || token.contains("\\/") => {
+            b'"' if token.contains('\\') && (token.contains("\\u") || token.contains("\\/")) => {
                 to.push_str(&quote(&read::<String>(token)?));
                 continue;
             }

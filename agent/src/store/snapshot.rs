@@ -57,7 +57,11 @@ pub(super) fn get<T: DeserializeOwned>(
         (_, Shown::Absent) if complete() => return Ok(None),
         (_, Shown::Absent) => return Err(absent(path.as_ref(), false)),
         (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(&cell)?),
-        (spot, object) => serde_json::from_slice(&view.text(path.as_ref(), &spot, &object)?),
+        // Checking all of the text at once is quicker than string by string.
+        (spot, object) => match String::from_utf8(view.text(path.as_ref(), &spot, &object)?) {
+            Ok(text) => serde_json::from_str(&text),
+            Err(text) => serde_json::from_slice(text.as_bytes()),
+        },
     };
     value.map(Some).map_err(|error| {
         Error::invalid(format_args!("the value at {path} is not of the type asked for: {error}"))

@@ -1,6 +1,6 @@
 //! The first pass of an import: reads all of the input, refuses what would fail, and lists the writes.
 
-use leaflog_format::{MAX_DEPTH, NodePath};
+use leaflog_format::{MAX_DEPTH, MAX_PATH_BYTES, NodePath};
 
 use super::import::{ImportFormat, ImportOptions};
 use super::keys::Keys;
@@ -10,6 +10,7 @@ use super::steps::{Action, Steps, Weight, lead_up_to};
 use crate::Store;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::flat::Flat;
 use crate::json::{Doc, needs_wrapping, quote};
 use crate::tree::KeyRange;
 
@@ -174,6 +175,10 @@ impl<'a> Check<'a> {
             return Err(row
                 .fault(Error::invalid(format_args!("a row must be an object, but this is {}", row.kind()))));
         }
+        if let Some((path, flat, line)) = self.as_flat(row) {
+            self.keys.given(path.as_ref(), line)?;
+            return self.steps.push_row(self.options.replace, path.as_ref(), &flat);
+        }
         let Some(key) = &self.key else { return self.write(Action::Add, self.target, row) };
         let field = || quote(self.options.key.as_deref().unwrap_or_default());
         let name = match (row.find(key)?, wrapper) {
@@ -200,6 +205,24 @@ impl<'a> Check<'a> {
             true => self.document(&mut Reader::starting_on(row.line, &mut row.text.as_bytes()), &path),
             false => self.set(&path, row),
         }
+    }
+
+    /// The path of a row that is flat and raises no doubt, the row, and the line of its name.
+    fn as_flat(&self, row: Piece) -> Option<(NodePath, Flat, u64)> {
+        let [key] = self.key.as_deref()? else { return None };
+        let flat =
+            Flat::parse(Some(row.text).filter(|text| text.len() <= PIECE_BYTES && self.steps.fields > 0)?)?;
+        let name = str::from_utf8(flat.members().find(|member| member.0 == key.as_bytes())?.1).ok()?;
+        let path = match name.as_bytes()[0] {
+            b'"' => self.target.child(&serde_json::from_str::<String>(name).ok()?),
+            b'-' | b'0'..=b'9' => self.target.child(name),
+            _ => return None,
+        };
+        let at = path.as_ref();
+        let fits = at.depth() < MAX_DEPTH && at.bytes().len() + flat.bytes().len() <= MAX_PATH_BYTES;
+        let line =
+            if row.text.contains('\n') { row.find(std::slice::from_ref(key)).ok()??.line } else { row.line };
+        (fits && at.entry_name().is_none()).then_some((path, flat, line))
     }
 
     /// Takes the next value for `path`: whole if it is small or no object, and otherwise member by member.

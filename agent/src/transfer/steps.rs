@@ -9,6 +9,7 @@ use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
+use crate::json::flat::Flat;
 
 /// A batch is full at either of these.
 pub(super) const BATCH_FIELDS: u64 = 16_000;
@@ -99,7 +100,7 @@ pub(super) struct Part {
 }
 
 pub(super) struct Steps {
-    spool: Spool<3, 2>,
+    spool: Spool<4, 2>,
     /// The fields in all steps.
     pub fields: u64,
 }
@@ -112,7 +113,15 @@ impl Steps {
     /// `json` has passed [`Doc::parse`].
     pub fn push(&mut self, action: Action, path: PathRef, json: &str, weight: Weight) -> Result<()> {
         self.fields += weight.fields;
-        self.spool.push([action as u64, weight.fields, weight.bytes], [path.bytes(), json.as_bytes()])
+        self.spool.push([action as u64, 0, weight.fields, weight.bytes], [path.bytes(), json.as_bytes()])
+    }
+
+    /// Adds a row that nothing can refuse, and that no other step reaches into.
+    pub fn push_row(&mut self, replace: bool, path: PathRef, row: &Flat) -> Result<()> {
+        let (action, fields) = (if replace { Action::Put } else { Action::Merge }, row.members().count() + 1);
+        let bytes = fields * path.bytes().len() + row.bytes().len();
+        self.fields += fields as u64;
+        self.spool.push([action as u64, 1, fields as u64, bytes as u64], [path.bytes(), row.bytes()])
     }
 
     /// Gives `commit` one batch after another, while a second thread makes the next with `op`.
@@ -125,9 +134,8 @@ impl Steps {
         let parse = move || {
             let send = |part| sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"));
             let (mut filling, mut fields_done) = (None, 0);
-            self.spool.read(|[action, fields, bytes], [path, json]| {
+            self.spool.read(|[action, is_row, fields, bytes], [path, text]| {
                 let (action, path) = (Action::ALL[action as usize], PathRef::trusted(path).to_path());
-                let doc = Doc::parse(str::from_utf8(json).map_err(Error::invalid)?)?;
                 let part = filling.get_or_insert_with(|| Part {
                     batch: Batch { allow_root: true, ..Batch::new() },
                     first: action.place(&path),
@@ -138,7 +146,14 @@ impl Steps {
                 part.fields_done = fields_done;
                 part.weight =
                     Weight { fields: part.weight.fields + fields, bytes: part.weight.bytes + bytes };
-                part.batch.push(op(action, path, doc)?);
+                part.batch.push(match is_row {
+                    0 => op(action, path, Doc::parse(str::from_utf8(text).map_err(Error::invalid)?)?)?,
+                    _ => Op::Row {
+                        at: path.into(),
+                        row: Flat::from_bytes(text.into()),
+                        replace: action == Action::Put,
+                    },
+                });
                 filling.take_if(|part| part.weight.is_full()).map_or(Ok(()), send)
             })?;
             filling.map_or(Ok(()), send)

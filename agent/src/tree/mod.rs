@@ -4,6 +4,7 @@
 //! planned are each a [`Source`], so one set of rules serves them all.
 
 mod list;
+mod net;
 mod plan;
 mod render;
 mod staged;
@@ -11,7 +12,7 @@ mod view;
 
 use std::borrow::Cow;
 
-use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Version};
+use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Time, Version};
 
 pub use self::list::{Child, ListOptions};
 pub(crate) use self::plan::{Author, plan};
@@ -38,6 +39,8 @@ pub(crate) struct Cell<'a> {
     pub kind: Kind,
     pub version: Version,
     pub hash: Hash,
+    /// Its writer's clock.
+    pub wall: Time,
     pub replaced: Version,
     pub origin: Origin,
     pub value: Cow<'a, [u8]>,
@@ -47,7 +50,15 @@ impl<'a> Cell<'a> {
     pub fn of(fact: &Fact<'a>, origin: Origin) -> Self {
         let (record, payload) = (fact.record, fact.payload);
         let (version, hash, replaced) = (record.version, record.hash, payload.replaced);
-        Self { kind: record.kind, version, hash, replaced, origin, value: payload.value.into() }
+        Self {
+            kind: record.kind,
+            version,
+            hash,
+            wall: payload.wall,
+            replaced,
+            origin,
+            value: payload.value.into(),
+        }
     }
 
     /// The highest rank wins the register.
@@ -110,8 +121,9 @@ pub(crate) struct KeyRange {
 impl KeyRange {
     pub const ALL: &KeyRange = &KeyRange { from: Vec::new(), until: None, reverse: false };
 
-    pub fn contains(&self, key: &str) -> bool {
-        *self.from <= *key.as_bytes() && self.until.as_ref().is_none_or(|until| *key.as_bytes() < **until)
+    #[inline]
+    pub fn contains(&self, key: &[u8]) -> bool {
+        (self.from.is_empty() || *self.from <= *key) && self.until.as_ref().is_none_or(|until| *key < **until)
     }
 }
 
@@ -121,6 +133,18 @@ pub(crate) type Children<'a> = Box<dyn Iterator<Item = Result<(Cow<'a, str>, Nod
 /// A set of records, by path.
 pub(crate) trait Source {
     fn node(&self, path: PathRef) -> Result<Option<Node<'_>>>;
+
+    /// Visits the node of the root and of each path down to `path`, and returns the last. A missing one is empty.
+    fn descend(
+        &self,
+        path: PathRef,
+        visit: &mut dyn FnMut(PathRef, &Node) -> Result<()>,
+    ) -> Result<Node<'_>> {
+        path.descent().try_fold(Node::default(), |_, at| {
+            let node = self.node(at)?.unwrap_or_default();
+            visit(at, &node).map(|()| node)
+        })
+    }
 
     /// Each child that has a record at or beneath it, dead or alive.
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>>;

@@ -3,18 +3,17 @@
 use std::borrow::Cow;
 
 use leaflog_format::{
-    Addresses, BlobRef, Day, EntryName, Facts, Kind, MAX_DEPTH, MAX_INLINE_BYTES, MAX_PATH_BYTES, MachineId,
-    NodePath, PathRef, Payload, Time, Version,
+    Day, EntryName, Kind, MAX_DEPTH, MAX_PATH_BYTES, MachineId, NodePath, PathRef, Time, Version,
 };
 
 use super::staged::Staged;
 use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot, View};
 use crate::batch::{Batch, Op, Target};
-use crate::cached::keys;
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::flat::Flat;
 use crate::json::{Doc, same_text};
-use crate::limits::{Allowance, check_batch};
-use crate::objects::{Objects, Stored};
+use crate::limits::check_batch;
+use crate::objects::Objects;
 
 /// Who writes a batch, and when.
 #[derive(Clone, Copy)]
@@ -29,11 +28,13 @@ pub(crate) struct Author {
 
 /// A batch whose operations have all applied.
 pub(crate) struct Plan<'a> {
-    staged: Staged<'a>,
-    objects: &'a Objects,
+    pub(super) staged: Staged<'a>,
+    pub(super) objects: &'a Objects,
     pub author: Author,
     pub added: Vec<NodePath>,
-    removes: bool,
+    pub(super) removes: bool,
+    /// Rows that are new. Only their objects are staged, and their members share those records' fate.
+    pub(super) rows: Vec<(NodePath, &'a Flat)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +61,14 @@ pub(crate) fn plan<'a>(
     author: Author,
 ) -> Result<Plan<'a>> {
     check_batch(batch)?;
-    let mut plan = Plan { staged: Staged::new(base), objects, author, added: Vec::new(), removes: false };
+    let mut plan = Plan {
+        staged: Staged::new(base),
+        objects,
+        author,
+        added: Vec::new(),
+        removes: false,
+        rows: Vec::new(),
+    };
     let several =
         batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
     for (number, op) in (1..).zip(&batch.ops) {
@@ -76,7 +84,7 @@ pub(crate) fn plan<'a>(
 }
 
 impl<'a> Plan<'a> {
-    fn view(&self) -> View<'_> {
+    pub(super) fn view(&self) -> View<'_> {
         View::new(&self.staged, self.objects)
     }
 
@@ -97,6 +105,7 @@ impl<'a> Plan<'a> {
         let (Op::Put(target, _)
         | Op::Patch(target, _)
         | Op::Merge(target, _)
+        | Op::Row { at: target, .. }
         | Op::Remove(target)
         | Op::Add { under: target, .. }
         | Op::Test(target, _)
@@ -111,6 +120,9 @@ impl<'a> Plan<'a> {
             Op::Put(_, doc) => (doc, Mode::Put),
             Op::Patch(_, doc) => (doc, Mode::Patch),
             Op::Merge(_, doc) => (doc, Mode::Merge),
+            Op::Row { row, replace, .. } => {
+                return self.row(path, row, if *replace { Mode::Put } else { Mode::Merge });
+            }
             Op::Add { doc, owner, .. } => return self.add(path, doc, owner.as_ref()),
             Op::Test(_, wanted) => return self.test(path.as_ref(), wanted.as_ref()),
             Op::IfMatch(_, tag) => return self.if_match(path.as_ref(), tag),
@@ -123,6 +135,17 @@ impl<'a> Plan<'a> {
         let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
         let at = self.enter(&parent, path.as_ref(), false)?;
         self.write(&mut path, at, doc, mode, mode != Mode::Merge)
+    }
+
+    fn row(&mut self, mut path: NodePath, row: &'a Flat, mode: Mode) -> Result<()> {
+        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
+        let mut at = self.enter(&parent, path.as_ref(), false)?;
+        if !at.fresh {
+            return self.write(&mut path, at, row.doc(), mode, false);
+        }
+        self.make_object(path.as_ref(), &mut at)?;
+        self.rows.push((path, row));
+        Ok(())
     }
 
     fn test(&self, path: PathRef, wanted: Option<&Doc>) -> Result<()> {
@@ -351,59 +374,6 @@ impl<'a> Plan<'a> {
             // Content that cannot be read is written again, which heals it.
             _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
         })
-    }
-
-    /// The staged records that are still live at the end, and the version that they must be above.
-    fn net(&self) -> Result<(Vec<(PathRef<'_>, &Cell<'a>)>, Version)> {
-        let (view, mut net, mut floor) = (self.view(), Vec::new(), Version(0));
-        for (key, touched) in &self.staged.touched {
-            let path = keys::path(key);
-            let spot = if self.removes { view.locate(path)?.0 } else { Spot::default() };
-            for cell in touched.node.cells().filter(|cell| cell.is_staged()) {
-                let never_born = cell.kind == Kind::Tombstone && cell.replaced == Version(0);
-                if !never_born && !spot.makes_garbage(cell.kind, cell.version) {
-                    net.push((path, cell));
-                    floor = floor.max(touched.floor);
-                }
-            }
-        }
-        let mut left = Allowance::WHOLE;
-        net.iter().try_for_each(|(path, cell)| left.take(path.bytes().len(), cell.value.len()))?;
-        Ok((net, floor))
-    }
-
-    /// The content of each file that the batch writes.
-    pub fn files(&self) -> Result<Vec<BlobRef>> {
-        Ok(self.net()?.0.iter().filter_map(|(_, cell)| cell.kind.blob(&cell.value)).collect())
-    }
-
-    /// How many records the batch takes.
-    pub fn records(&self) -> Result<usize> {
-        Ok(self.net()?.0.len())
-    }
-
-    /// The batch's records. Its large values are stored first, and stay for as long as `stored` holds them.
-    pub fn finish(&self, stored: &mut Vec<Stored>) -> Result<Facts> {
-        let (net, floor) = self.net()?;
-        let Author { machine, now, .. } = self.author;
-        let exhausted = || {
-            Error::refused("the clock, or that of an earlier write here, is past the year 3000; set it right")
-        };
-        let version = Version::next(now, floor, machine).ok_or_else(exhausted)?;
-        let (mut facts, mut addresses) = (Facts::default(), Addresses::default());
-        for (path, cell) in net {
-            let mut payload =
-                Payload { kind: cell.kind, wall: now, replaced: cell.replaced, path, value: &cell.value };
-            let mut reference = Vec::new();
-            if cell.value.len() > MAX_INLINE_BYTES {
-                let large = self.objects.store(&mut &*cell.value)?;
-                large.blob.write(&mut reference);
-                stored.push(large);
-                payload = Payload { kind: Kind::Large, value: &reference, ..payload };
-            }
-            facts.write(&mut addresses, version, payload);
-        }
-        Ok(facts)
     }
 }
 

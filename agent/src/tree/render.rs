@@ -110,8 +110,11 @@ impl<'a> View<'a> {
             let child = child?;
             let mut write_key = || {
                 to.write_all(std::mem::replace(&mut lead, b","))?;
-                serde_json::to_writer(&mut *to, &*child.key)?;
-                to.write_all(b":")
+                if child.key.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+                    serde_json::to_writer(&mut *to, &*child.key)?;
+                    return to.write_all(b":");
+                }
+                [&b"\""[..], child.key.as_bytes(), b"\":"].into_iter().try_for_each(|part| to.write_all(part))
             };
             write_key().map_err(Error::output)?;
             if let Shown::Leaf(cell) = &child.shown {

@@ -58,8 +58,8 @@ impl<'a> Staged<'a> {
     ) {
         let ((kind, value), version) = (record, Version(Version::LIMIT.0 + self.count));
         self.count += 1;
-        let (hash, origin) = Default::default();
-        *node.register(kind) = Some(Cell { kind, version, hash, replaced, origin, value });
+        let (hash, wall, origin) = Default::default();
+        *node.register(kind) = Some(Cell { kind, version, hash, wall, replaced, origin, value });
         let touched =
             self.touched.entry(keys::node(path)).or_insert(Touched { node: Node::default(), floor });
         *touched = Touched { node: node.clone(), floor: floor.max(touched.floor) };

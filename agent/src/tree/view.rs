@@ -131,11 +131,10 @@ impl<'a> View<'a> {
         path: PathRef,
         owner_fate: &mut dyn FnMut(PathRef) -> Result<Fate>,
     ) -> Result<(Spot, Node<'a>)> {
-        let (mut spot, mut node) = Default::default();
-        for at in path.descent() {
-            node = self.source.node(at)?.unwrap_or_default();
-            spot = self.step_with(&spot, at, &node, owner_fate)?;
-        }
+        let mut spot = Spot::default();
+        let mut step =
+            |at: PathRef, node: &Node| self.step_with(&spot, at, node, owner_fate).map(|next| spot = next);
+        let node = self.source.descend(path, &mut step)?;
         Ok((spot, node))
     }
 
@@ -201,6 +200,16 @@ impl<'a> View<'a> {
     ) -> Result<impl Iterator<Item = Result<ShownChild<'a>>> + use<'v, 'a>> {
         let (mut path, parent_spot) = (parent.to_path(), *spot);
         let mut show = move |key: Cow<'a, str>, node: Node<'a>| {
+            // Most children are plain values, which are never entries, so their paths do not matter.
+            if let Node { content: Some(cell), clear: None } = &node
+                && cell.kind == Kind::Value
+            {
+                let hidden = parent_spot.hidden || parent_spot.is_leaf;
+                let shows = !hidden && parent_spot.fate == Fate::Shows && cell.version >= parent_spot.cleared;
+                let spot = Spot { is_leaf: true, gone: false, ..parent_spot };
+                let cell = node.content.filter(|_| shows);
+                return Ok(cell.map(|cell| ShownChild { key, spot, shown: Shown::Leaf(cell) }));
+            }
             path.push(&key);
             let found = self.step(&parent_spot, path.as_ref(), &node);
             let found = found.and_then(|spot| Ok((spot, self.shown(path.as_ref(), &spot, node)?)));

@@ -1,7 +1,7 @@
 //! From a day's index to its records. Each is checked against its row or its CRC, and its payload's hash.
 
 use leaflog_format::index::{DayIndex, Hit, LogEntry, Place};
-use leaflog_format::{Hash, LogPart, NodePath, Payload, Period, Record, Time, Version};
+use leaflog_format::{Hash, LogPart, NodePath, Payload, Period, Record, Version};
 
 use super::files::{Files, IndexBytes};
 use crate::problem::{Problem, Reason};
@@ -19,8 +19,6 @@ pub(super) struct Indexed {
 #[derive(Clone, Debug)]
 pub(crate) struct Found {
     pub path: NodePath,
-    /// Its writer's clock.
-    pub wall: Time,
     pub cell: Cell<'static>,
     /// Whether it is garbage whose content has left the object store.
     pub collected: bool,
@@ -69,8 +67,8 @@ fn with_payload(log: &LogEntry, record: &Record, block: &[u8], offset: u32) -> R
     let Payload { kind, wall, replaced, path, value } =
         payload.ok_or_else(|| mismatched(log, LogPart::Data))?;
     let (version, hash, origin) = (record.version, record.hash, log.id.into());
-    let cell = Cell { kind, version, hash, replaced, origin, value: value.to_vec().into() };
-    Ok(Found { path: path.to_path(), wall, cell, collected: log.is_collected(record) })
+    let cell = Cell { kind, version, hash, wall, replaced, origin, value: value.to_vec().into() };
+    Ok(Found { path: path.to_path(), cell, collected: log.is_collected(record) })
 }
 
 fn mismatched(log: &LogEntry, part: LogPart) -> Problem {

@@ -34,7 +34,7 @@ impl Moment {
 
     pub fn includes(self, found: &Found) -> bool {
         match self {
-            Moment::Time(time) => found.wall <= time,
+            Moment::Time(time) => found.cell.wall <= time,
             Moment::Version(version) => found.cell.version <= version,
         }
     }
@@ -72,7 +72,7 @@ impl Tree {
         let (mut wanted, mut rest) = (range.clone(), None);
         self.archive.beneath(parent, &mut |child, found| {
             let key = child.key();
-            if !wanted.contains(key) {
+            if !wanted.contains(key.as_bytes()) {
                 return;
             }
             let mut node = page.remove(key).inspect(|node| bytes -= size(key, node)).unwrap_or_default();

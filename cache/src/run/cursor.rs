@@ -1,6 +1,6 @@
 //! Walks the rows of one run, in either direction.
 
-use super::{KeyHash, Pages, Part, Run};
+use super::{Pages, Part, Run};
 use crate::{Change, Error};
 
 pub(crate) struct Cursor<'a> {
@@ -19,16 +19,12 @@ enum Next {
 
 impl<'a> Cursor<'a> {
     /// Ascends from the first key at or after `from`.
-    pub fn forward(run: &'a Run, from: &[u8], hash: KeyHash) -> Result<Self, Error> {
+    pub fn forward(run: &'a Run, from: &[u8]) -> Result<Self, Error> {
         let (pages, parts) = (run.pages(), &run.parts[run.part_reaching(from)..]);
         let at = match parts.first() {
             None => 0,
             Some(part) if *from <= *part.first_key => part.start,
-            // A subtree's scan starts at its root's key, which the hash table finds with no search.
-            Some(part) => match pages.find(part, from, hash)? {
-                Some((at, _)) => at,
-                None => pages.row_start(part, pages.rows_before(part, from)?)?,
-            },
+            Some(part) => pages.row_start(part, pages.rows_before(part, from)?)?,
         };
         Ok(Cursor { pages, parts, next: Next::At(at) })
     }

@@ -122,9 +122,7 @@ impl Run {
     #[inline]
     pub fn get(&self, key: &[u8], hash: KeyHash) -> Result<Option<Change<'_>>, Error> {
         match self.parts.get(self.part_reaching(key)) {
-            Some(part) if *part.first_key <= *key => {
-                Ok(self.pages().find(part, key, hash)?.map(|(_, row)| row))
-            }
+            Some(part) if *part.first_key <= *key => self.pages().find(part, key, hash),
             _ => Ok(None),
         }
     }
@@ -226,9 +224,9 @@ impl<'a> Pages<'a> {
         Ok(part.start + self.word(part.offsets_start() + 4 * index)? as usize)
     }
 
-    /// The row with this key, and where it starts.
+    /// The row with this key.
     #[inline]
-    fn find(&self, part: &Part, key: &[u8], hash: KeyHash) -> Result<Option<(usize, Change<'a>)>, Error> {
+    fn find(&self, part: &Part, key: &[u8], hash: KeyHash) -> Result<Option<Change<'a>>, Error> {
         let slots_start = part.slots_start();
         for index in hash.probes(slots_for(part.rows)) {
             let slot = self.word(slots_start + 4 * index)?;
@@ -239,7 +237,7 @@ impl<'a> Pages<'a> {
                 let at = part.start + (slot % (1 << OFFSET_BITS)) as usize;
                 let (row, _) = self.row(at)?;
                 if row.0 == key {
-                    return Ok(Some((at, row)));
+                    return Ok(Some(row));
                 }
             }
         }

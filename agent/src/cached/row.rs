@@ -1,0 +1,216 @@
+//! A node's row. A few small children that have none of their own are *packed* into it, so that a typical
+//! document is one row. Otherwise they are *spread*: each has a row.
+//!
+//! ```text
+//! row    = u32 length of node, node, below
+//! node   = its clear, then its content, each if it has one
+//! cell   = kind, hash, stamp, value            a member's may leave out a stamp that is its pack's
+//! stamp  = version, wall time, replaced, origin
+//! below  = nothing | SPREAD | count, stamp, a tag per member, a u16 end per member, the members by key
+//! member = u8 length of key, key, node
+//! ```
+
+use leaflog_format::bytes::{Malformed, Put, Reader};
+use leaflog_format::{Day, Hash, Kind, MachineId, Time, Version};
+
+use super::bad_row;
+use crate::error::Result;
+use crate::tree::{Cell, Node, Origin};
+
+/// Each write to a member copies its whole pack.
+const MAX_PACK_BYTES: usize = 4096;
+/// Stands where a pack has its count.
+pub(super) const SPREAD: u8 = u8::MAX;
+/// Is added to the kind of a cell that has its pack's stamp.
+const SHARES_STAMP: u8 = 0x80;
+const STAMP_AT: usize = 17;
+const STAMP_BYTES: usize = 40;
+
+type Stamp = [u8; STAMP_BYTES];
+const NO_STAMP: &Stamp = &[0; STAMP_BYTES];
+
+#[inline]
+pub(super) fn encode_node(node: &Node, to: &mut Vec<u8>) {
+    for cell in [&node.clear, &node.content].into_iter().flatten() {
+        to.reserve(STAMP_AT + STAMP_BYTES + cell.value.len());
+        to.push(cell.kind as u8);
+        to.put(&cell.hash.0);
+        to.put_u64(cell.version.0);
+        to.put_u64(cell.wall.0);
+        to.put_u64(cell.replaced.0);
+        to.put(&cell.origin.machine.0);
+        to.put_u32(cell.origin.day.number());
+        to.put_u32(cell.origin.log);
+        to.put(&cell.value);
+    }
+}
+
+/// An encoded node, with the stamp that it may have left out.
+#[derive(Clone, Copy)]
+pub(super) struct Encoded<'a> {
+    bytes: &'a [u8],
+    shared: &'a Stamp,
+}
+
+impl<'a> Encoded<'a> {
+    /// What [`encode_node`] wrote.
+    pub fn whole(bytes: &'a [u8]) -> Self {
+        Self { bytes, shared: NO_STAMP }
+    }
+
+    #[inline]
+    pub fn decode(self) -> Result<Node<'a>> {
+        let mut from = Reader(self.bytes);
+        let mut read = || -> Result<_, Malformed> {
+            let is_cleared = from.0.first() == Some(&(Kind::Clear as u8));
+            let clear = if is_cleared { Some(self.cell(&mut from)?) } else { None };
+            let content = if from.0.is_empty() { None } else { Some(self.cell(&mut from)?) };
+            Ok(Node { content, clear })
+        };
+        read().map_err(bad_row)
+    }
+
+    #[inline(always)]
+    fn cell(self, from: &mut Reader<'a>) -> Result<Cell<'a>, Malformed> {
+        let (first, hash) = (from.u8()?, Hash(from.array()?));
+        let kind = Kind::new(first & !SHARES_STAMP)?;
+        let stamp =
+            &mut Reader(if first & SHARES_STAMP == 0 { from.take(STAMP_BYTES)? } else { self.shared });
+        let (version, wall, replaced) = (Version(stamp.u64()?), Time(stamp.u64()?), Version(stamp.u64()?));
+        let origin = Origin { machine: MachineId(stamp.array()?), day: Day::read(stamp)?, log: stamp.u32()? };
+        let value = from.take(if kind == Kind::Clear { 0 } else { from.0.len() })?.into();
+        Ok(Cell { kind, version, hash, wall, replaced, origin, value })
+    }
+
+    /// The kind, hash, stamp and value of a node that has content and no clear.
+    #[inline]
+    fn lone_cell(self) -> Option<(u8, &'a [u8], &'a Stamp, &'a [u8])> {
+        let ([first, hash @ ..], rest) = self.bytes.split_first_chunk::<STAMP_AT>()?;
+        let (stamp, value) =
+            if first & SHARES_STAMP == 0 { rest.split_first_chunk()? } else { (self.shared, rest) };
+        (*first != Kind::Clear as u8).then_some((first & !SHARES_STAMP, hash, stamp, value))
+    }
+
+    /// Appends it for a reader that knows the stamp `shared`, if any.
+    #[inline]
+    fn write(self, shared: Option<&Stamp>, to: &mut Vec<u8>) {
+        let Some((kind, hash, stamp, value)) = self.lone_cell() else { return to.put(self.bytes) };
+        let is_shared = shared == Some(stamp);
+        to.push(if is_shared { kind | SHARES_STAMP } else { kind });
+        to.put(hash);
+        to.put(if is_shared { &[] } else { stamp });
+        to.put(value);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    pub node: Encoded<'a>,
+    pub below: Below<'a>,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn split(row: &'a [u8]) -> Result<Self> {
+        let mut from = Reader(row);
+        Ok(Self { node: Encoded::whole(from.sized().map_err(bad_row)?), below: Below(from.0) })
+    }
+
+    pub fn write(self, to: &mut Vec<u8>) {
+        let start = to.len();
+        to.put_u32(0);
+        self.node.write(None, to);
+        let len = (to.len() - start - 4) as u32;
+        to[start..][..4].copy_from_slice(&len.to_be_bytes());
+        to.put(self.below.0);
+    }
+}
+
+/// What a row says of its node's children. The default is that there are none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Below<'a>(pub &'a [u8]);
+
+/// A key and its node.
+pub(super) type Member<'a> = (&'a [u8], Encoded<'a>);
+
+/// Tells most keys of a pack apart.
+#[inline]
+fn tag(key: &[u8]) -> u8 {
+    key.iter().fold(0, |tag: u8, &byte| tag.wrapping_mul(31).wrapping_add(byte))
+}
+
+impl<'a> Below<'a> {
+    #[inline]
+    pub fn is_spread(self) -> bool {
+        self.0 == [SPREAD]
+    }
+
+    /// A tag for each packed child.
+    #[inline]
+    fn tags(self) -> &'a [u8] {
+        let count = self.0.first().copied().unwrap_or(0).into();
+        self.0.get(1 + STAMP_BYTES..).and_then(|rest| rest.get(..count)).unwrap_or_default()
+    }
+
+    #[inline]
+    fn member(self, number: usize) -> Result<Member<'a>> {
+        let find = || {
+            let (&count, rest) = self.0.split_first()?;
+            let (shared, rest) = rest.split_first_chunk()?;
+            let (ends, members) = rest.get(count.into()..)?.split_at_checked(2 * usize::from(count))?;
+            let end = |number: usize| {
+                ends.as_chunks().0.get(number).map_or(0, |&end| u16::from_be_bytes(end).into())
+            };
+            let (&len, member) = members.get(end(number.wrapping_sub(1))..end(number))?.split_first()?;
+            member.split_at_checked(len.into()).map(|(key, bytes)| (key, Encoded { bytes, shared }))
+        };
+        find().ok_or_else(|| bad_row(()))
+    }
+
+    /// The packed children, in the order of their keys.
+    #[inline]
+    pub fn members(self) -> impl DoubleEndedIterator<Item = Result<Member<'a>>> {
+        (0..self.tags().len()).map(move |number| self.member(number))
+    }
+
+    /// The packed child with this key.
+    #[inline]
+    pub fn find(self, key: &[u8]) -> Result<Option<Encoded<'a>>> {
+        for number in memchr::memchr_iter(tag(key), self.tags()) {
+            let (found, node) = self.member(number)?;
+            if found == key {
+                return Ok(Some(node));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Appends these children, which are sorted by key, as a pack. If they do not fit, it appends nothing.
+pub(super) fn pack(members: &[Member], to: &mut Vec<u8>) -> bool {
+    let bytes: usize = members.iter().map(|(key, node)| key.len() + node.bytes.len()).sum();
+    let has_long_key = members.iter().any(|(key, _)| key.len() > u8::MAX.into());
+    if bytes > MAX_PACK_BYTES || members.len() >= SPREAD.into() || has_long_key {
+        return false;
+    }
+    // Of a document that has been edited here and there, the first member may not be typical.
+    let Some((_, typical)) = members.iter().find(|(_, node)| node.shared != NO_STAMP).or(members.first())
+    else {
+        return true;
+    };
+    let shared =
+        typical.lone_cell().filter(|_| typical.shared == NO_STAMP).map_or(typical.shared, |cell| cell.2);
+    to.push(members.len() as u8);
+    to.put(shared);
+    to.extend(members.iter().map(|(key, _)| tag(key)));
+    let (ends, start) = (to.len(), to.len() + 2 * members.len());
+    to.resize(start, 0);
+    for (number, (key, node)) in members.iter().enumerate() {
+        to.push(key.len() as u8);
+        to.put(key);
+        node.write(Some(shared), to);
+        let end = (to.len() - start) as u16;
+        to[ends + 2 * number..][..2].copy_from_slice(&end.to_be_bytes());
+    }
+    true
+}
