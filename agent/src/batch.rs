@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{BlobRef, Hash, NodePath};
+use leaflog_format::{BlobRef, Hash, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -82,6 +82,8 @@ pub struct Batch {
     pub(crate) idempotency_key: Option<String>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,
+    /// The id whose objects hold the other files that it names. No other id may write it.
+    pub(crate) files_held_by: Option<MachineId>,
 }
 
 /// What a batch wrote.

@@ -66,7 +66,6 @@ pub mod internals {
     #[cfg(feature = "service")]
     pub use crate::cli::main_on as agent_on;
     pub use crate::files::range::ByteRange;
-    pub use crate::files::repair_objects;
     pub use crate::git::internals as git;
     pub use crate::host::*;
     pub use crate::objects::ObjectSizes;

@@ -122,6 +122,12 @@ pub(crate) struct Sorted<const N: usize> {
 }
 
 impl<const N: usize> Sorted<N> {
+    /// Leaves out repeated rows.
+    pub fn distinct(self) -> impl Iterator<Item = Result<[u8; N]>> {
+        let mut previous = None;
+        self.filter(move |row| !row.as_ref().is_ok_and(|row| previous.replace(*row) == Some(*row)))
+    }
+
     fn advance(&mut self, number: usize) -> Result<()> {
         let run = &mut self.runs[number];
         if run.rows.len() == 0 && run.next < run.end {

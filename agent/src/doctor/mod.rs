@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::litter::Litter;
 use crate::error::Result;
+use crate::files;
 use crate::history::Renamed;
 use crate::problem::{Problem, Reason};
 use crate::store::{Published, Store};
@@ -25,7 +26,7 @@ const EXAMPLES: usize = 3;
 pub struct Diagnosis {
     /// All that is still so, worst first.
     pub findings: Vec<Finding>,
-    /// How many records a repair published again.
+    /// How many records a repair published again, or gave their bytes back.
     pub recovered: u64,
     /// The entries that it brought back under new names.
     pub renamed: Vec<Renamed>,
@@ -178,6 +179,17 @@ impl Store {
         problems.sort_by(|a, b| (&a.file, !a.damaged).cmp(&(&b.file, !b.damaged)));
         problems.dedup_by(|later, earlier| later.file == earlier.file);
         found.explain_problems(&self.published(), &problems);
+        let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
+        if !unreadable.is_empty() {
+            let paths: Vec<_> = unreadable.iter().map(|(path, _)| format!("{path:?}")).collect();
+            let advice =
+                "`agent doctor --repair` lists each that it cannot mend. Store those again, or remove them.";
+            found.find(
+                Severity::Damage,
+                format_args!("The bytes at {} cannot be read.", some(&paths)),
+                advice,
+            );
+        }
         status.warnings.iter().for_each(|warning| found.find(Severity::Warning, sentence(warning), ""));
 
         let difference = self.with_published(compare::count)?;

@@ -11,7 +11,7 @@ use super::litter::Litter;
 use super::{Diagnosis, salvage};
 use crate::engine::Carrier;
 use crate::error::Result;
-use crate::files::Packing;
+use crate::files::{self, Packing};
 use crate::problem::Problem;
 use crate::store::{Published, Store};
 use crate::tree::{Cell, Origin};
@@ -61,10 +61,10 @@ impl Store {
         }
         done.recovered += crate::git::repair(self)?;
         self.sync()?;
-        if objects.is_err() {
-            // It needs this machine's logs, which may have just been healed. What it cannot mend is listed below.
-            let _ = Packing::new(self).repair();
-        }
+        // It needs this machine's logs, which may have just been healed. What it cannot mend is listed below.
+        done.recovered += objects.or_else(|_| Packing::new(self).repair()).unwrap_or(0);
+        let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
+        done.lost.extend(unreadable.iter().map(|(path, problem)| format!("{path:?}: {problem}")));
         let findings = self.doctor()?.findings;
         let left = self.status()?.machines.into_iter().flat_map(|machine| machine.problems);
         done.lost.extend(

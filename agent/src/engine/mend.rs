@@ -161,6 +161,7 @@ impl Engine {
         if let Err(error) = self.check_logs(true) {
             self.queued = Some(error.to_string());
         }
+        self.inherit_late()?;
         let (mut changed, dir) = (Vec::new(), names::machine_dir(self.me()));
         for row in self.cached.scan(&Space::Hashed.key(&[dir.as_bytes()])) {
             let (key, hashed) = row?;

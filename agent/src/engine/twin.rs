@@ -240,6 +240,38 @@ impl Engine {
         self.announce(false).map(|()| true)
     }
 
+    /// Carries over the records that had to be left for want of their content, as far as that has come since.
+    pub(super) fn inherit_late(&mut self) -> Result<()> {
+        for at in 0..self.state.ancestors.len() {
+            let Ancestor { id, carried: Some((carried, missing @ 1..)), .. } = self.state.ancestors[at]
+            else {
+                continue;
+            };
+            let (me, cached, shared) = (self.me(), self.cached.clone(), self.shared.clone());
+            let machines: Vec<_> = self.progress.machines.keys().copied().collect();
+            let (mut carrier, mut late) = (Carrier::new(&shared, machines.clone()), 0);
+            View::new(&cached, &shared.objects).each_live(&mut |path, cell| {
+                let is_left = |blob: &_| cell.origin.machine == id && !shared.objects.has_arrived(me, blob);
+                match cell.kind.blob(&cell.value).filter(is_left) {
+                    Some(blob)
+                        if machines.iter().any(|&holder| shared.objects.has_arrived(holder, &blob)) =>
+                    {
+                        carrier.add_cell(path, cell)?
+                    }
+                    left => late += u64::from(left.is_some()),
+                }
+                Ok(())
+            })?;
+            let (more, lost) = carrier.finish(|facts| self.while_still(me)?.commit_copies(facts))?;
+            let now = (carried + more, late + lost.len() as u64);
+            if now != (carried, missing) {
+                self.save_state(|state| state.ancestors[at].carried = Some(now))?;
+                self.make_survey()?;
+            }
+        }
+        Ok(())
+    }
+
     /// Takes a former id's journals into the cache, which may have been lost since they were written.
     fn take_old_journals(&mut self, machine: MachineId, wanted: &dyn Fn(Origin) -> bool) -> Result<()> {
         for found in Journal::batches_of(&self.setup.clone(), machine) {

@@ -28,6 +28,7 @@ fn files_in(doc: &Doc, visit: &mut impl FnMut(&BlobRef)) {
 pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
     let shared = store.shared();
     let (mut adoption, mut unheld) = (Adoption::new(&shared.objects), BTreeSet::new());
+    (batch.unheld_files, batch.files_held_by) = Default::default();
     for op in &batch.ops {
         if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Merge(_, doc) | Op::Add { doc, .. } = op {
             files_in(doc, &mut |blob| unheld.extend(Some(*blob).filter(|blob| !adoption.hold_staged(blob))));
@@ -44,8 +45,9 @@ pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
             }
         }
     }
-    batch.unheld_files = unheld;
-    adoption.finish()
+    let staged = adoption.finish()?;
+    (batch.unheld_files, batch.files_held_by) = (unheld, (!staged.is_empty()).then(|| shared.folder.me()));
+    Ok(staged)
 }
 
 fn copy(now: &Published, adoption: &mut Adoption, blob: &BlobRef) -> Result<()> {

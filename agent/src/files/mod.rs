@@ -9,7 +9,8 @@ mod writer;
 
 use std::io::Read;
 
-use leaflog_format::{FileRef, Kind, NodePath};
+use leaflog_format::objects::names;
+use leaflog_format::{FileRef, Kind, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::adopt::secure;
@@ -17,7 +18,11 @@ pub(crate) use self::packing::{Packing, add_findings, announced_generation, is_a
 pub use self::reader::FileReader;
 pub use self::writer::{FileWriter, StagedFile};
 use crate::batch::parse_read_path;
+use crate::engine::Known;
 use crate::error::{Error, ErrorKind, Result};
+use crate::objects::BlobReader;
+use crate::problem::Problem;
+use crate::store::Published;
 use crate::tree::{Cell, Shown, View};
 use crate::{Snapshot, Store};
 
@@ -112,8 +117,27 @@ pub(crate) fn open(view: &View, path: NodePath, cell: &Cell) -> Result<FileReade
     Ok(FileReader::new(view.objects, path, cell.origin.machine, file))
 }
 
-/// Mends this machine's objects as `doctor --repair` does, and returns how many references that made whole.
-#[cfg(feature = "internals")]
-pub fn repair_objects(store: &Store) -> Result<u64> {
-    Packing::new(store).repair()
+/// Each path whose bytes cannot be read whole, with why. Only machines that have one of these `problems` in their
+/// objects, or that have been given up, are looked at.
+pub(crate) fn unreadable(now: &Published, problems: &[Problem]) -> Result<Vec<(NodePath, Problem)>> {
+    let is_suspect = |(id, known): &(&MachineId, &Known)| {
+        let root = names::root(**id);
+        known.is_given_up()
+            || problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&root))
+    };
+    let suspects: Vec<_> = now.survey.machines.iter().filter(is_suspect).map(|(id, _)| *id).collect();
+    let (mut found, mut last) = (Vec::new(), None);
+    if suspects.is_empty() {
+        return Ok(found);
+    }
+    now.view().each_live(&mut |path, cell| {
+        if let Some(blob) = cell.kind.blob(&cell.value).filter(|_| suspects.contains(&cell.origin.machine)) {
+            let reader = BlobReader::new(&now.shared.objects, cell.origin.machine, &blob).after(last.take());
+            let reader = last.insert(reader);
+            let problem = std::iter::from_fn(|| reader.next_chunk().transpose()).find_map(Result::err);
+            found.extend(problem.map(|problem| (path.to_path(), problem)));
+        }
+        Ok(())
+    })?;
+    Ok(found)
 }

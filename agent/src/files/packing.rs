@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::{
     Depth, Effort, Engine, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
+    UNWATCHED,
 };
 use crate::store::{Published, Shared};
 use crate::tree::Cell;
@@ -17,7 +18,6 @@ use crate::{MachineState, Mark, Status, Store};
 
 /// Beneath this key of the reserved tree, each machine's id has the number of its generation.
 const ANNOUNCEMENTS: &str = "objects";
-const UNWATCHED: Progress = &|_, _| Ok(());
 
 /// Whether a record announces a generation.
 pub(crate) fn is_announcement(kind: Kind, path: PathRef) -> bool {
@@ -116,7 +116,7 @@ impl<'a> Packing<'a> {
         let me = self.shared.folder.me();
         let peers: Vec<_> =
             self.store.published().survey.machines.keys().copied().filter(|id| *id != me).collect();
-        self.operate(|operation| operation.repair(&peers))
+        self.operate(|operation| operation.repair(&peers, self))
     }
 }
 

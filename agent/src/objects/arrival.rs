@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 
+use super::Objects;
 use super::operation::Hashed;
+use super::reader::CopyReader;
 use super::resolver::Resolver;
 use super::table::{Table, check_len};
-use super::{BlobReader, Objects};
 use crate::problem::{Problem, Reason};
 
 /// After so many of a machine's blobs have failed in one pass, its others wait for the next.
@@ -22,7 +23,7 @@ pub(super) type Snags = BTreeMap<(MachineId, BlobRef), u64>;
 /// Checks many blobs in one pass, and keeps their packs open meanwhile.
 #[derive(Default)]
 pub(crate) struct Checker {
-    last: Option<BlobReader>,
+    last: Option<CopyReader>,
     failures: BTreeMap<MachineId, (usize, Problem)>,
 }
 
@@ -33,7 +34,7 @@ impl Checker {
             Some((MAX_FAILURES, last)) => return Err(last.clone()),
             earlier => earlier.map_or(0, |(count, _)| *count),
         };
-        let reader = BlobReader::new(objects, machine, blob).after(self.last.take());
+        let reader = CopyReader::new(objects, machine, blob).after(self.last.take());
         let checked = objects.read_through(self.last.insert(reader), machine, blob);
         checked.inspect_err(|problem| drop(self.failures.insert(machine, (failed + 1, problem.clone()))))
     }
@@ -49,7 +50,7 @@ impl Objects {
     /// its start comes first.
     fn read_through(
         &self,
-        reader: &mut BlobReader,
+        reader: &mut CopyReader,
         machine: MachineId,
         blob: &BlobRef,
     ) -> Result<(), Problem> {
@@ -75,6 +76,11 @@ impl Objects {
             offset += chunk.len() as u64;
         }
         Ok(())
+    }
+
+    /// Whether every object of a blob of `machine` is in a file that is long enough.
+    pub fn has_arrived(&self, machine: MachineId, blob: &BlobRef) -> bool {
+        CopyReader::new(self, machine, blob).check_presence(0..blob.size).is_ok()
     }
 
     /// Whether `machine` seems to have stored this blob, whole or not.

@@ -208,7 +208,7 @@ impl Operation<'_> {
     fn write_index(&self, dir: &str, generation: u64, tables: Vec<Table>) -> Result<()> {
         let folder = &self.objects.folder;
         // An object lies in one pack with its blocks in order, so these rows sort as the table must.
-        let mut rows = self.sorter::<{ 32 + BlockRecord::BYTES }>();
+        let mut rows = self.objects.sorter::<{ 32 + BlockRecord::BYTES }>();
         let mut packs = Vec::new();
         for (table, pack) in tables.into_iter().zip(0..) {
             table.scan::<Error>(folder, |digest, packed| {

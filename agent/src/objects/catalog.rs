@@ -43,6 +43,11 @@ impl Catalog {
         self.generation.iter().map(|(_, table)| table).chain(&self.packs)
     }
 
+    /// The packs of the generation.
+    pub fn indexed(&self) -> &[PackInfo] {
+        self.generation.as_ref().map_or(&[], |(_, table)| &table.rules.packs)
+    }
+
     /// The packs that `CURRENT` adds to the generation, unless it is older than that.
     pub fn announced(&self) -> &[PackInfo] {
         let outdated = self.generation.as_ref().is_some_and(|(number, _)| *number > self.current.generation);
@@ -52,11 +57,8 @@ impl Catalog {
     /// Whether the machine that wrote a pack is known to mean to keep it. A removed file that has come back
     /// may go again at any time, so nothing new may come to depend on any other.
     pub fn vouches_for(&self, hash: Hash) -> bool {
-        let generation = self.generation.iter().filter(|(number, _)| *number >= self.current.generation);
-        generation
-            .flat_map(|(_, table)| &table.rules.packs)
-            .chain(self.announced())
-            .any(|pack| pack.hash == hash)
+        let is_live = self.generation.as_ref().is_some_and(|(number, _)| *number >= self.current.generation);
+        self.indexed().iter().filter(|_| is_live).chain(self.announced()).any(|pack| pack.hash == hash)
     }
 
     fn load(folder: &Folder, machine: MachineId, current: Current, old: &Catalog) -> Self {
@@ -93,7 +95,7 @@ impl Catalog {
         let mut packs: BTreeMap<_, _> =
             listed.iter().filter_map(|name| Some((names::parse_pack(name)?, None))).collect();
         packs.extend(self.announced().iter().map(|pack| (pack.hash, Some(pack.bytes))));
-        for indexed in self.generation.iter().flat_map(|(_, table)| &table.rules.packs) {
+        for indexed in self.indexed() {
             packs.remove(&indexed.hash);
         }
         let mut unannounced = Vec::new();

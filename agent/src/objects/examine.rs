@@ -1,8 +1,10 @@
 //! Checking one machine's object store: its index, its packs, and every blob that a record needs.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use leaflog_format::bytes::Reader;
 use leaflog_format::objects::{PackInfo, names};
 use leaflog_format::{BlobRef, Hash, MachineId, Sha256};
 use serde::{Deserialize, Serialize};
@@ -10,12 +12,13 @@ use sha2::Digest;
 
 use super::Objects;
 use super::catalog::{Catalog, read_current};
-use super::operation::{Hashed, Progress, References};
+use super::operation::{Hashed, Progress, References, UNWATCHED};
 use super::reader::{Chunks, Walk};
 use super::resolver::{Place, Resolver};
 use super::table::{Table, check_len};
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
+use crate::sorter::Sorter;
 
 /// No report lists more files, or more blocks, than this.
 const MAX_LISTED: usize = 1000;
@@ -107,6 +110,37 @@ impl Objects {
     }
 }
 
+/// References that are gathered for an examination, in bounded memory.
+pub(crate) struct Blobs {
+    objects: Objects,
+    /// The first failure takes its place.
+    rows: Result<Sorter<72>>,
+}
+
+impl Blobs {
+    pub fn new(objects: &Objects) -> Self {
+        Self { objects: objects.clone(), rows: Ok(objects.sorter()) }
+    }
+
+    pub fn add(&mut self, blob: &BlobRef) {
+        let mut row = Vec::new();
+        blob.write(&mut row);
+        if let Ok(rows) = &mut self.rows
+            && let Err(error) = rows.push(row.try_into().expect("a blob fills a row"))
+        {
+            self.rows = Err(error);
+        }
+    }
+
+    /// As [`Objects::examine`], with each blob once.
+    pub fn examine(self, machine: MachineId, depth: Depth) -> Result<PackHealth> {
+        let rows = RefCell::new(self.rows?.finish()?.distinct());
+        let blob = |row: &[u8]| BlobRef::read(&mut Reader(row)).expect("it was written above");
+        let references: References = &|visit| rows.borrow_mut().try_for_each(|row| visit(&blob(&row?)));
+        self.objects.examine(machine, depth, references, UNWATCHED)
+    }
+}
+
 impl<'a> Examiner<'a> {
     pub fn new(objects: &'a Objects, machine: MachineId, depth: Depth) -> Self {
         let catalog = if depth >= Depth::Rehash {
@@ -115,8 +149,7 @@ impl<'a> Examiner<'a> {
             objects.fresh_catalog(machine)
         };
         let generation = catalog.generation.clone();
-        let indexed =
-            generation.iter().flat_map(|(_, table)| &table.rules.packs).map(|pack| pack.hash).collect();
+        let indexed = catalog.indexed().iter().map(|pack| pack.hash).collect();
         let alone = generation.map_or_else(Catalog::default, |(number, table)| Catalog::only(number, table));
         Self {
             resolver: Resolver::new(objects, machine, catalog.clone()),
@@ -231,12 +264,11 @@ impl<'a> Examiner<'a> {
     /// Checks the packs that are indexed, announced or needed. Any others only wait to be swept.
     fn check_packs(&mut self, progress: Progress) -> Result<()> {
         let (objects, machine, catalog) = (self.objects, self.machine, self.catalog.clone());
-        let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
         let packs: BTreeMap<Hash, PackInfo> = self
             .needed
             .packs
             .iter()
-            .chain(indexed)
+            .chain(catalog.indexed())
             .chain(catalog.announced())
             .map(|pack| (pack.hash, *pack))
             .collect();

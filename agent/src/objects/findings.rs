@@ -105,7 +105,7 @@ impl Objects {
             )
         };
         if let Some(hash) = names::parse_pack(name) {
-            let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+            let indexed = catalog.indexed().iter();
             let Some(pack) = indexed.chain(catalog.announced()).find(|pack| pack.hash == hash) else {
                 return Ok(());
             };

@@ -1,8 +1,7 @@
 //! What this machine remembers of its own object store, in `state`, and the `CURRENT` that follows from it.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use leaflog_format::Sha256;
 use leaflog_format::objects::{Current, Meta, names};
 use serde::{Deserialize, Serialize};
 
@@ -23,32 +22,14 @@ pub(super) struct Ledger {
     pub awaiting: Option<Awaiting>,
 }
 
-/// Each loose object that this machine has written and not removed has an empty file in `state`, which tells
-/// it from one that a sync tool has brought back. Without that note the object is only written again.
 impl Objects {
-    fn notes(&self) -> PathBuf {
-        self.shared.state.join("loose")
+    /// Replaces a JSON file in `state`.
+    pub(super) fn save_state(&self, path: &Path, value: &impl Serialize) -> Result<()> {
+        let bytes = serde_json::to_vec(value).expect("numbers and text serialise");
+        let made = self.host.fs.create_private_dirs(path.parent().unwrap_or(path));
+        made.and_then(|()| self.host.fs.replace(path, &bytes)).at("write", path)
     }
 
-    pub(super) fn is_noted(&self, digest: &Sha256) -> bool {
-        self.host.fs.stat(&self.notes().join(digest.to_string())).is_ok()
-    }
-
-    pub(super) fn note_loose(&self, digest: &Sha256) -> Result<()> {
-        let (fs, path) = (&self.host.fs, self.notes().join(digest.to_string()));
-        fs.create_private_dirs(&self.notes()).and_then(|()| fs.open_write(&path)).map(drop).at("write", &path)
-    }
-
-    /// Durably, since the objects are about to be removed.
-    pub(super) fn forget_loose(&self, digests: impl Iterator<Item = Sha256>) -> Result<()> {
-        let (fs, dir) = (&self.host.fs, self.notes());
-        let mut removals = digests.map(|digest| if_present(fs.remove_file(&dir.join(digest.to_string()))));
-        let removed = removals.try_for_each(|removal| removal.map(drop));
-        removed.and_then(|()| if_present(fs.sync_dir(&dir))).map(drop).at("clear", &dir)
-    }
-}
-
-impl Objects {
     fn load_ledger(&self) -> Result<Ledger> {
         let path = self.shared.state.join("ledger.json");
         let bytes = if_present(self.host.fs.read(&path, Meta::MAX_BYTES)).at("read", &path)?;

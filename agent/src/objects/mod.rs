@@ -10,6 +10,7 @@
 //! - The disk is touched only from the caller's thread, in an order that other threads cannot change.
 
 mod arrival;
+mod authorship;
 mod build;
 mod catalog;
 mod chunker;
@@ -45,11 +46,11 @@ pub(crate) use self::arrival::Checker;
 pub(crate) use self::build::Effort;
 pub use self::build::PackBuild;
 use self::catalog::Catalog;
-pub(crate) use self::examine::Depth;
 pub use self::examine::PackHealth;
+pub(crate) use self::examine::{Blobs, Depth};
 use self::leases::{Lease, Leases};
 use self::ledger::Ledger;
-pub(crate) use self::operation::{Operation, Progress, References};
+pub(crate) use self::operation::{Operation, Progress, References, UNWATCHED};
 pub(crate) use self::reader::BlobReader;
 pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
@@ -61,6 +62,7 @@ use crate::error::Result;
 use crate::folder::Folder;
 use crate::host::Host;
 use crate::problem::Problem;
+use crate::sorter::Sorter;
 
 /// The sizes that the writer chooses. Readers do not depend on them.
 #[derive(Clone, Copy, Debug)]
@@ -119,12 +121,15 @@ pub(crate) struct Objects {
 struct Shared {
     /// This machine's private directory for the object store.
     state: PathBuf,
+    /// Where references are sorted.
+    scratch: PathBuf,
     /// What was last seen of each machine's packs.
     catalogs: Mutex<BTreeMap<MachineId, Arc<Catalog>>>,
     leases: Arc<Leases>,
     staged: staged::Registry,
     /// Held by whatever builds or sweeps.
     operation: Mutex<()>,
+    claiming: Mutex<()>,
     /// Read when it is first needed.
     ledger: Mutex<Option<Ledger>>,
     /// Directories whose own names this process has made durable.
@@ -151,8 +156,8 @@ pub(crate) struct Stored {
 
 impl Objects {
     /// Touches no file.
-    pub fn new(host: Host, folder: Folder, state: PathBuf) -> Self {
-        let shared = Arc::new(Shared { state: state.join("objects"), ..Shared::default() });
+    pub fn new(host: Host, folder: Folder, state: PathBuf, scratch: PathBuf) -> Self {
+        let shared = Arc::new(Shared { state, scratch, ..Shared::default() });
         Self { host, folder, sizes: ObjectSizes::default(), shared }
     }
 
@@ -186,9 +191,8 @@ impl Objects {
         self.folder.judge(machine, problem, self.host.clock.now())
     }
 
-    /// Where references are sorted.
-    fn scratch(&self) -> PathBuf {
-        self.shared.state.join("scratch")
+    fn sorter<const N: usize>(&self) -> Sorter<N> {
+        Sorter::new(self.host.fs.clone(), &self.shared.scratch)
     }
 
     /// How many loose objects are worth a new generation. Its index is sent again whole, so a large store

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 
 use super::Objects;
 use super::table::check_len;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::host::Stat;
 use crate::problem::{Problem, Reason};
 
@@ -19,6 +19,8 @@ pub(crate) type References<'a> = &'a dyn Fn(&mut dyn FnMut(&BlobRef) -> Result<(
 
 /// Hears what is being counted and how far the count is, and stops the work by failing.
 pub(crate) type Progress<'a> = &'a dyn Fn(&str, u64) -> Result<()>;
+
+pub(crate) const UNWATCHED: Progress = &|_, _| Ok(());
 
 /// The right to build and to sweep. Readers and writers go on meanwhile, under their leases.
 pub(crate) struct Operation<'a> {
@@ -118,14 +120,5 @@ impl<'a> Hashed<'a> {
         }
         let _one_at_a_time = self.objects.shared.ledger.lock();
         self.objects.save_state(&self.path(), &self.now)
-    }
-}
-
-impl Objects {
-    /// Replaces a JSON file in `state`.
-    pub(super) fn save_state(&self, path: &std::path::Path, value: &impl serde::Serialize) -> Result<()> {
-        let bytes = serde_json::to_vec(value).expect("numbers and text serialise");
-        let made = self.host.fs.create_private_dirs(path.parent().unwrap_or(path));
-        made.and_then(|()| self.host.fs.replace(path, &bytes)).at("write", path)
     }
 }

@@ -130,6 +130,7 @@ impl PackWriter {
         let pack = PackInfo { hash: self.output.finish()?, bytes: self.output.len() };
         let name = names::pack(self.objects.me(), pack.hash);
         lease.hold(&name);
+        self.objects.claim([&pack.hash.0[..]])?;
         self.objects.folder.rename(&self.output.name, &name)?;
         Ok(pack)
     }

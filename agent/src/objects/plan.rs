@@ -13,7 +13,7 @@ use super::resolver::{Place, Resolver};
 use super::table::Table;
 use crate::error::{Error, Result};
 use crate::problem::Problem;
-use crate::sorter::{Sorted, Sorter};
+use crate::sorter::Sorted;
 
 /// This many under-filled packs are merged, and this many that no generation indexes call for one.
 pub(super) const GATHERED_PACKS: usize = 16;
@@ -43,15 +43,11 @@ pub(super) struct Plan {
 }
 
 impl Operation<'_> {
-    pub(super) fn sorter<const N: usize>(&self) -> Sorter<N> {
-        Sorter::new(self.objects.host.fs.clone(), &self.objects.scratch())
-    }
-
     /// Finds a copy of every live object.
     pub(super) fn plan(&self) -> Result<Plan> {
         let (objects, me) = (self.objects, self.objects.me());
         let mut resolver = Resolver::new(objects, me, objects.catalog(me));
-        let mut digests = self.sorter();
+        let mut digests = objects.sorter();
         let mut seen = 0;
         (self.references)(&mut |blob| {
             Walk::each(blob, &mut resolver, |_, digest| {
@@ -63,18 +59,15 @@ impl Operation<'_> {
         // After the references, so that it has the packs of even the latest of them.
         let catalog = objects.fresh_catalog(me);
         let mut resolver = Resolver::new(objects, me, catalog.clone());
-        let indexed = catalog.generation.as_ref().map_or(0, |(_, table)| table.rules.packs.len());
+        let indexed = catalog.indexed().len();
         let packs = catalog.tables().chain(&catalog.strays).flat_map(|table| &table.rules.packs).enumerate();
         let mut sources: Vec<Source> =
             packs.map(|(at, &pack)| Source { pack, indexed: at < indexed, live: 0, kept: None }).collect();
         let numbers: BTreeMap<Hash, u32> = sources.iter().map(|source| source.pack.hash).zip(0..).collect();
 
-        let (mut rows, mut loose, mut previous) = (self.sorter(), 0, None);
-        for digest in digests.finish()? {
+        let (mut rows, mut loose) = (objects.sorter(), 0);
+        for digest in digests.finish()?.distinct() {
             let digest = Sha256(digest?);
-            if previous.replace(digest) == Some(digest) {
-                continue;
-            }
             let (number, offset) = match choose(&mut resolver, &digest)? {
                 Place::Packed(packed) => (numbers[&packed.pack.hash], packed.blocks[0].offset),
                 Place::Loose => (LOOSE, 0),

@@ -127,8 +127,9 @@ impl Chunks {
     }
 }
 
-/// An open blob. If it is this machine's, it and the generation it was opened in stay until this is dropped.
-pub(crate) struct BlobReader {
+/// One machine's copy of a blob, open for reading. If it is this machine's, it and the generation it was opened
+/// in stay until this is dropped.
+pub(super) struct CopyReader {
     blob: BlobRef,
     resolver: Resolver,
     chunks: Chunks,
@@ -137,7 +138,7 @@ pub(crate) struct BlobReader {
     _lease: Option<Lease>,
 }
 
-impl BlobReader {
+impl CopyReader {
     pub fn new(objects: &Objects, machine: MachineId, blob: &BlobRef) -> Self {
         let mut lease = (machine == objects.me()).then(|| objects.shared.leases.lease(Some(*blob)));
         let catalog = objects.catalog(machine);
@@ -180,5 +181,64 @@ impl BlobReader {
             self.position += rest.len() as u64;
             rest
         }))
+    }
+}
+
+/// An open blob. Where its writer's copy fails, any other machine's serves: a record that a twin or a repair has
+/// logged again has several writers, and a reader knows only one.
+pub(crate) struct BlobReader {
+    objects: Objects,
+    writer: MachineId,
+    copy: CopyReader,
+}
+
+impl BlobReader {
+    pub fn new(objects: &Objects, writer: MachineId, blob: &BlobRef) -> Self {
+        Self { objects: objects.clone(), writer, copy: CopyReader::new(objects, writer, blob) }
+    }
+
+    /// As [`CopyReader::after`].
+    pub fn after(self, earlier: Option<Self>) -> Self {
+        Self { copy: self.copy.after(earlier.map(|earlier| earlier.copy)), ..self }
+    }
+
+    /// As [`CopyReader::check_presence`].
+    pub fn check_presence(&mut self, range: Range<u64>) -> Result<(), Problem> {
+        self.with_any_copy(|copy| copy.check_presence(range.clone()))
+    }
+
+    pub fn seek(&mut self, offset: u64) {
+        self.copy.seek(offset);
+    }
+
+    /// As [`CopyReader::next_chunk`].
+    pub fn next_chunk(&mut self) -> Result<Option<Bytes>, Problem> {
+        self.with_any_copy(CopyReader::next_chunk)
+    }
+
+    /// If every copy fails, the problem is that of the writer's.
+    fn with_any_copy<T>(
+        &mut self,
+        step: impl Fn(&mut CopyReader) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let mut problem = match step(&mut self.copy) {
+            Ok(done) => return Ok(done),
+            Err(problem) => problem,
+        };
+        let mut machines = self.objects.folder.machines().unwrap_or_default();
+        machines.retain(|machine| *machine != self.copy.resolver.machine);
+        for machine in machines {
+            let mut copy = CopyReader::new(&self.objects, machine, &self.copy.blob);
+            copy.seek(self.copy.position);
+            match step(&mut copy) {
+                Ok(done) => {
+                    self.copy = copy;
+                    return Ok(done);
+                }
+                Err(other) if machine == self.writer => problem = other,
+                Err(_) => {}
+            }
+        }
+        Err(problem)
     }
 }

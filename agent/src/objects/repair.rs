@@ -8,7 +8,7 @@ use leaflog_format::{Hash, MachineId, Sha256};
 use super::examine::{Depth, Examiner};
 use super::operation::Operation;
 use super::pack::Output;
-use super::{Adoption, BlobReader};
+use super::{Adoption, Effort, Engine};
 use crate::error::Result;
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -16,7 +16,7 @@ const COPY_BYTES: u64 = 1 << 20;
 impl Operation<'_> {
     /// Puts good conflict copies in the place of bad files, and then takes the blobs that are still broken
     /// from whichever of `peers` stored the same. Returns how many references that made whole.
-    pub fn repair(&self, peers: &[MachineId]) -> Result<u64> {
+    pub fn repair(&self, peers: &[MachineId], engine: &dyn Engine) -> Result<u64> {
         let (objects, me) = (self.objects, self.objects.me());
         let examine = || Examiner::new(objects, me, Depth::Rebuild).run(self.references, self.progress);
         let before = examine()?;
@@ -27,15 +27,18 @@ impl Operation<'_> {
         self.restore_loose()?;
         let (mut adoption, mut tried) = (Adoption::new(objects), BTreeSet::new());
         (self.references)(&mut |blob| {
-            let mut reader = BlobReader::new(objects, me, blob);
-            let broken = std::iter::from_fn(|| reader.next_chunk().transpose()).any(|chunk| chunk.is_err());
-            if broken && tried.insert(*blob) {
+            if objects.check(me, blob).is_err() && tried.insert(*blob) {
                 adoption.copy_from_any(peers, blob)?.ok();
             }
             Ok(())
         })?;
         adoption.finish()?;
-        Ok(before.broken_references.saturating_sub(examine()?.broken_references))
+        let after = examine()?;
+        // A bad file that nothing needs any more is damage until a generation does without it.
+        if after.broken_references == 0 && !after.problems.is_empty() {
+            self.build_and_announce(Effort::Incremental, engine)?;
+        }
+        Ok(before.broken_references.saturating_sub(after.broken_references))
     }
 
     /// Sync tools keep the start of a file's name in that of its conflict copy.

@@ -29,7 +29,7 @@ pub(super) enum Place {
 /// One task's way to one machine's objects.
 pub(super) struct Resolver {
     objects: Objects,
-    machine: MachineId,
+    pub machine: MachineId,
     pub catalog: Arc<Catalog>,
     /// Whether to look beyond `catalog`: at loose files, and at the directory again after a miss.
     roaming: bool,

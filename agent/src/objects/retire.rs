@@ -66,7 +66,9 @@ impl Sweep<'_> {
                 let checked = check_all(objects, &mut resolvers, queue);
                 let mut checked = checked.map_err(|problem| objects.own_error(problem))?;
                 for (digest, _, spare) in &mut checked {
-                    *spare = (*spare || garbage) && !self.proof.needed.loose.contains(digest);
+                    *spare = (*spare || garbage)
+                        && self.authored.has(&digest.0)
+                        && !self.proof.needed.loose.contains(digest);
                 }
                 if self.report.applied {
                     objects.forget_loose(

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use leaflog_format::objects::names;
 use serde::{Deserialize, Serialize};
 
+use super::authorship::Authored;
 use super::examine::{Depth, Examiner};
 use super::leases::Watch;
 use super::operation::Operation;
@@ -73,6 +74,7 @@ pub(super) struct Sweep<'a> {
     pub operation: &'a Operation<'a>,
     pub watch: Watch,
     pub proof: Examiner<'a>,
+    pub authored: Authored,
     pub report: Retirement,
     /// Whether a lease kept something that could otherwise have gone.
     pub deferred: bool,
@@ -100,7 +102,8 @@ impl Operation<'_> {
             return Err(Error::refused("the last build did not finish; run `agent pack build` first"));
         }
         let report = Retirement { applied, generation: health.generation, ..Retirement::default() };
-        let mut sweep = Sweep { operation: self, watch, proof, report, deferred: false };
+        let authored = objects.authored()?;
+        let mut sweep = Sweep { operation: self, watch, proof, authored, report, deferred: false };
         sweep.spare_open_blobs();
         if applied { sweep.audited(scope) } else { sweep.remove(scope) }?;
         Ok((sweep.report, sweep.deferred))
@@ -117,14 +120,7 @@ impl Operation<'_> {
                 watch.unless_held(&name, || objects.folder.remove(&name))?;
             }
         }
-        self.remove_state_files(&objects.scratch(), 0)
-    }
-
-    /// Removes all but the last `keep` files of a directory in `state`.
-    fn remove_state_files(&self, dir: &std::path::Path, keep: usize) -> Result<()> {
-        let fs = &self.objects.host.fs;
-        let listed = if_present(fs.list(dir)).at("list", dir)?.unwrap_or_default();
-        listed.iter().rev().skip(keep).try_for_each(|name| fs.remove_file(&dir.join(name)).at("clear", dir))
+        Ok(())
     }
 
     /// Returns the bytes freed.
@@ -162,7 +158,10 @@ impl Sweep<'_> {
     fn audited(&mut self, scope: Scope) -> Result<()> {
         let objects = self.operation.objects;
         let (dir, now) = (objects.shared.state.join("audit"), objects.host.clock.now());
-        self.operation.remove_state_files(&dir, AUDIT_RECORDS - 1)?;
+        let earlier = if_present(objects.host.fs.list(&dir)).at("list", &dir)?.unwrap_or_default();
+        for name in earlier.iter().rev().skip(AUDIT_RECORDS - 1) {
+            objects.host.fs.remove_file(&dir.join(name)).at("clear", &dir)?;
+        }
         let path = dir.join(format!("{:020}-gen-{}.json", now.0, self.report.generation));
         self.report.audit_record = Some(path.clone());
         let started = now.to_string();
@@ -188,7 +187,7 @@ impl Sweep<'_> {
     fn remove_replaced(&mut self) -> Result<()> {
         let (operation, objects) = (self.operation, self.operation.objects);
         let (folder, me) = (&objects.folder, objects.me());
-        let indexed = self.proof.catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+        let indexed = self.proof.catalog.indexed().iter();
         let announced = objects.ledger()?.current.packs;
         let mut keep: BTreeSet<_> = indexed.chain(&self.proof.needed.packs).map(|pack| pack.hash).collect();
         for pack in announced {
@@ -212,9 +211,8 @@ impl Sweep<'_> {
             }
         }
         let packs = folder.list(&names::packs_dir(me))?;
-        for hash in
-            packs.iter().filter_map(|name| names::parse_pack(name)).filter(|hash| !keep.contains(hash))
-        {
+        let packs = packs.iter().filter_map(|name| names::parse_pack(name));
+        for hash in packs.filter(|hash| !keep.contains(hash) && self.authored.has(&hash.0)) {
             (operation.progress)("packs removed", self.report.packs_removed)?;
             let name = names::pack(me, hash);
             match self.watch.unless_held(&name, || operation.remove_file(&name, None))? {

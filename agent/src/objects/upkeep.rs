@@ -16,7 +16,7 @@ use super::operation::Operation;
 use super::plan::GATHERED_PACKS;
 use super::sweep::{Retirement, Scope};
 use super::table::check_len;
-use super::{Objects, References};
+use super::{Objects, References, UNWATCHED};
 use crate::Mark;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -118,7 +118,7 @@ impl Objects {
         if !build && awaited != Some(false) {
             return Ok(Steps::None);
         }
-        let operation = self.operation(references, &|_, _| Ok(()))?;
+        let operation = self.operation(references, UNWATCHED)?;
         if build {
             operation.build_and_announce(Effort::IfDue, engine)?;
         }
@@ -135,7 +135,7 @@ impl Objects {
         }
         let current = self.update_ledger(|ledger| ledger.current.clone())?;
         let catalog = self.fresh_catalog(self.me());
-        let indexed = catalog.generation.iter().flat_map(|(_, table)| &table.rules.packs);
+        let indexed = catalog.indexed().iter();
         let mut seen: Vec<_> = catalog.index_problem.iter().cloned().collect();
         seen.extend(indexed.chain(&current.packs).filter_map(|pack| {
             let name = names::pack(self.me(), pack.hash);
@@ -168,7 +168,7 @@ enum Steps {
 }
 
 impl Operation<'_> {
-    fn build_and_announce(&self, effort: Effort, engine: &dyn Engine) -> Result<PackBuild> {
+    pub(super) fn build_and_announce(&self, effort: Effort, engine: &dyn Engine) -> Result<PackBuild> {
         let revision = engine.revision();
         let built = self.build(effort)?;
         if built.leftovers {

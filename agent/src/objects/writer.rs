@@ -241,6 +241,7 @@ impl Sink {
         self.finish_pack()?;
         let objects = &self.objects;
         let loose: Vec<Sha256> = self.few.iter().map(|object| object.digest).collect();
+        objects.claim(loose.iter().map(|digest| &digest.0[..]))?;
         for object in std::mem::take(&mut self.few) {
             let name = self.resolver.file_name(&object.digest, &Place::Loose);
             self.lease.hold(&name);

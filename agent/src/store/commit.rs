@@ -53,6 +53,17 @@ impl Store {
     /// for a write beneath a value or into a deleted entry, and [`Io`](ErrorKind::Io) if the disk fails.
     pub fn commit(&self, mut batch: Batch) -> Result<Committed> {
         let _files = hooks::secure_files(self, &mut batch)?;
+        let Some(holder) = batch.files_held_by else { return self.commit_in_turn(batch) };
+        match self.commit_in_turn(batch.clone()) {
+            // It has met a twin, and the new id needs its own copy of the files.
+            Err(error) if error.kind() == ErrorKind::Busy && self.shared().folder.me() != holder => {
+                self.commit(batch)
+            }
+            answer => answer,
+        }
+    }
+
+    fn commit_in_turn(&self, batch: Batch) -> Result<Committed> {
         let queue = &self.inner.queue;
         let mut line = queue.line.lock();
         let ticket = line.taken + line.waiting.len();

@@ -54,6 +54,8 @@ struct Inner {
     changed: (Mutex<()>, Condvar),
 }
 
+const SCRATCH: &str = "scratch";
+
 /// What stays the same for as long as the machine keeps its id.
 pub(crate) struct Shared {
     pub host: Host,
@@ -71,7 +73,8 @@ impl Shared {
     pub fn new(setup: &Setup, me: leaflog_format::MachineId) -> Self {
         let Setup { host, folder, state, cache, settings } = setup.clone();
         let (folder, state) = (Folder::new(host.fs.clone(), &folder, me), state.join(me.to_string()));
-        let objects = Objects::new(host.clone(), folder.clone(), state.clone()).with_sizes(settings.objects);
+        let objects = Objects::new(host.clone(), folder.clone(), state.join("objects"), state.join(SCRATCH))
+            .with_sizes(settings.objects);
         let pack_logs = PackLogs::new(host.clone(), folder.clone(), &setup.state, &cache);
         Self { host, folder, objects, pack_logs, state, cache, settings }
     }
@@ -82,7 +85,7 @@ impl Shared {
 
     /// A private directory for temporary files. It may not exist yet, and is emptied at each start.
     pub fn scratch(&self) -> PathBuf {
-        self.state.join("scratch")
+        self.state.join(SCRATCH)
     }
 }
 

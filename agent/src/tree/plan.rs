@@ -61,6 +61,9 @@ pub(crate) fn plan<'a>(
     author: Author,
 ) -> Result<Plan<'a>> {
     check_batch(batch)?;
+    if batch.files_held_by.is_some_and(|holder| holder != author.machine) {
+        return Err(Error::new(ErrorKind::Busy, "this machine has just taken a new id; try again"));
+    }
     let mut plan = Plan {
         staged: Staged::new(base),
         objects,

@@ -13,7 +13,6 @@ use super::day::Indexed;
 use super::files::{Held, IndexBytes};
 use crate::error::{IoContext, Result};
 use crate::host::{File, Fs};
-use crate::objects::BlobReader;
 use crate::sorter::Sorter;
 use crate::store::Shared;
 
@@ -49,11 +48,6 @@ pub(super) fn open_day(
     Ok(Some((indexer.finish()?, sound)))
 }
 
-/// Whether the objects of a large value are here.
-pub(super) fn has_arrived(shared: &Shared, machine: MachineId, blob: &BlobRef) -> bool {
-    BlobReader::new(&shared.objects, machine, blob).check_presence(0..blob.size).is_ok()
-}
-
 /// Takes logs of one day, in the order of their numbers.
 pub(super) struct Indexer<'a> {
     shared: &'a Shared,
@@ -83,7 +77,7 @@ impl<'a> Indexer<'a> {
             .facts
             .iter()
             .filter(|fact| fact.record.kind == Kind::Large && !log.is_collected(fact.record));
-        let is_late = |blob: BlobRef| !has_arrived(self.shared, self.meta.machine, &blob);
+        let is_late = |blob: BlobRef| !self.shared.objects.has_arrived(self.meta.machine, &blob);
         let late = large.filter(|fact| Kind::Large.blob(fact.payload.value).is_some_and(is_late));
         let waiting: BTreeSet<_> = late.map(|fact| fact.record.version).collect();
         let (ids, others) =

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Archive;
 use super::day::Indexed;
 use super::files::IndexBytes;
-use super::open::{Indexer, has_arrived};
+use super::open::Indexer;
 use crate::error::Result;
 use crate::problem::Problem;
 
@@ -188,7 +188,7 @@ impl Archive {
         for place in day.index.large_values()? {
             let large = day.read(&self.files, place)?;
             let blob = Kind::Large.blob(&large.cell.value).filter(|_| !large.collected);
-            if blob.is_some_and(|blob| !has_arrived(&self.shared, day.index.meta.machine, &blob)) {
+            if blob.is_some_and(|blob| !self.shared.objects.has_arrived(day.index.meta.machine, &blob)) {
                 return Ok(false);
             }
         }

@@ -6,8 +6,7 @@ use std::collections::BTreeSet;
 
 use leaflog_format::index::{Branch, LogEntry, Part};
 use leaflog_format::{
-    BlobRef, Hash, Head, Kind, LogCursor, LogId, LogPart, LogRead, MachineId, Period, Position, RECORD_BYTES,
-    names,
+    Hash, Head, Kind, LogCursor, LogId, LogPart, LogRead, MachineId, Period, Position, RECORD_BYTES, names,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,7 @@ use self::remembered::Remembered;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::git;
-use crate::objects::Depth;
+use crate::objects::{Blobs, Depth};
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
 use crate::store::{Published, Store};
@@ -114,21 +113,21 @@ struct Check<'a> {
     rehash: bool,
     remembered: Remembered,
     /// Those of the machine that is being checked.
-    blobs: BTreeSet<BlobRef>,
+    blobs: Blobs,
     buffer: Vec<u8>,
     found: Verification,
 }
 
 impl<'a> Check<'a> {
     fn new(now: &'a Published, level: Level, rehash: bool) -> Self {
-        let (remembered, (blobs, found)) = (Remembered::load(&now.shared, rehash), Default::default());
+        let (remembered, found) = (Remembered::load(&now.shared, rehash), Verification::default());
         Self {
             now,
             folder: &now.shared.folder,
             level,
             rehash,
             remembered,
-            blobs,
+            blobs: Blobs::new(&now.shared.objects),
             buffer: vec![0; READ_BYTES],
             found,
         }
@@ -323,16 +322,14 @@ impl<'a> Check<'a> {
 
     fn note_blobs(&mut self, read: &LogRead, collected: &[Hash]) {
         let kept = read.facts.iter().filter(|fact| collected.binary_search(&fact.record.hash).is_err());
-        self.blobs.extend(kept.filter_map(|fact| fact.record.kind.blob(fact.payload.value)));
+        kept.filter_map(|fact| fact.record.kind.blob(fact.payload.value))
+            .for_each(|blob| self.blobs.add(&blob));
     }
 
     /// Checks a machine's object store, and the blobs that its logs were seen to name.
     fn objects(&mut self, machine: MachineId) -> Result<()> {
-        let depth = self.level.depth(self.rehash);
-        let blobs = std::mem::take(&mut self.blobs);
-        let objects = &self.now.shared.objects;
-        let health =
-            objects.examine(machine, depth, &|visit| blobs.iter().try_for_each(visit), &|_, _| Ok(()))?;
+        let blobs = std::mem::replace(&mut self.blobs, Blobs::new(&self.now.shared.objects));
+        let health = blobs.examine(machine, self.level.depth(self.rehash))?;
         self.found.files += health.packs + health.loose_objects;
         self.found.bytes += health.pack_bytes;
         self.found.problems.extend(health.problems);

@@ -32,14 +32,14 @@ fn a_file_shows_before_its_bytes_but_no_receipt_covers_it_until_they_are_right()
         assert!(error.to_string().contains(&late), "{error}");
         assert_eq!(error.kind() == ErrorKind::Pending, reason != Reason::Mismatched);
         assert!(!world[B].is_complete());
-        for problems in [reported(&world[B]), world[B].verify(Level::Content, false).unwrap().problems] {
+        for problems in [world[B].problems(), world[B].verify(Level::Content, false).unwrap().problems] {
             assert_eq!((names(&problems), problems[0].reason), (vec![&*late], reason));
         }
     }
     world.copy(A, B);
     assert!(b_holds_the_writes_of_a(&world));
     assert_reads(&world[B], "/file", &bytes);
-    assert_eq!(reported(&world[B]), []);
+    assert_eq!(world[B].problems(), []);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn an_unreadable_pack_is_pending_until_it_can_be_read() {
     world[B].disk().set_unreadable(on_disk(&pack), true);
     world.deliver(A, B);
     assert_eq!(kind(read(&world[B], "/file")), ErrorKind::Pending);
-    assert_eq!(reported(&world[B])[0].reason, Reason::Unreadable);
+    assert_eq!(world[B].problems()[0].reason, Reason::Unreadable);
     world[B].disk().set_unreadable(on_disk(&pack), false);
     assert!(b_holds_the_writes_of_a(&world));
     assert_reads(&world[B], "/file", &bytes);
@@ -85,7 +85,7 @@ fn packs_generations_current_and_deletions_arrive_in_any_order() {
                 }
             }
         }
-        assert!(b.is_complete(), "seed {seed}: {:?}", reported(&b));
+        assert!(b.is_complete(), "seed {seed}: {:?}", b.problems());
         files.iter().enumerate().for_each(|(number, bytes)| assert_reads(&b, &format!("/{number}"), bytes));
     }
 }

@@ -1,6 +1,5 @@
 //! A machine's own object files are damaged, rolled back, removed or littered.
 
-use leaflog::internals::repair_objects;
 use leaflog::{ErrorKind, MachineState};
 use leaflog_format::Sha256;
 use leaflog_tests::host::HOUR;
@@ -68,7 +67,7 @@ fn a_bad_pack_or_loose_file_is_named_never_served_or_built_over_and_a_good_copy_
         assert_eq!((names(&problems), problems[0].damaged), (vec![name], true));
         world[A].start().unwrap();
         world[A].catch_up().unwrap();
-        assert_eq!(names(&reported(&world[A])), [name]);
+        assert_eq!(names(&world[A].problems()), [name]);
         assert!(world[A].status().unwrap().machines.iter().any(|it| it.state == MachineState::Damaged));
 
         let before = objects(&world[A], "");
@@ -79,7 +78,7 @@ fn a_bad_pack_or_loose_file_is_named_never_served_or_built_over_and_a_good_copy_
 
         world[A].receive(&(name.into(), Some(world[B].folder()[name].clone())));
         world[A].catch_up().unwrap();
-        assert_eq!((reported(&world[A]), unreadable_files(&world[A])), (vec![], 0));
+        assert_eq!((world[A].problems(), unreadable_files(&world[A])), (vec![], 0));
         world.collect();
         assert_sound(&world[A]);
     });
@@ -92,7 +91,7 @@ fn a_peers_bad_file_is_named_and_never_served_and_a_good_copy_clears_it() {
         assert_eq!(unreadable_files(&world[B]), usize::from(holds_bytes));
         assert_eq!(names(&world[B].verify(Level::Content, false).unwrap().problems), [name]);
         world.deliver(A, B);
-        assert_eq!((reported(&world[B]), unreadable_files(&world[B])), (vec![], 0));
+        assert_eq!((world[B].problems(), unreadable_files(&world[B])), (vec![], 0));
     });
 }
 
@@ -161,7 +160,7 @@ fn a_removed_pack_shows_in_the_status_without_a_verify() {
     let (pack, _) = objects(&world[A], ".pack").pop_first().unwrap();
     world[A].receive(&(pack.clone(), None));
     world[A].sync().unwrap();
-    assert_eq!(names(&reported(&world[A])), [pack]);
+    assert_eq!(names(&world[A].problems()), [pack]);
 }
 
 #[test]
@@ -218,12 +217,30 @@ fn repair_takes_conflict_copies_and_what_a_peer_has_stored_too() {
         copies.extend((bytes != shared).then(|| (format!("{name} 2"), Some(bytes))));
     }
     copies.iter().for_each(|copy| world[A].receive(copy));
-    assert_eq!(unreadable_files(&world[A]), 3);
-    assert_eq!(repair_objects(&world[A]).unwrap(), 3);
+    assert_eq!(unreadable_files(&world[A]), 2, "the peer's bytes serve meanwhile");
+    let repaired = world[A].repair().unwrap();
+    assert_eq!((repaired.recovered, repaired.lost), (3, vec![]));
+    assert_sound(&world[A]);
     assert_eq!(unreadable_files(&world[A]), 0);
     world.collect();
     assert_sound(&world[A]);
     assert!(copies.iter().all(|(name, bytes)| world[A].folder().get(name) == bytes.as_ref()));
+}
+
+#[test]
+fn the_doctor_names_the_paths_that_are_lost_and_a_repair_deletes_nothing() {
+    each_harm(1, A, &[".pack", "/loose/"], |world, _, _| {
+        let lost = FILES.iter().find(|(path, _)| read(&world[A], path).is_err()).unwrap().0;
+        let names_only_it = |text: String| {
+            FILES.iter().all(|(path, _)| text.contains(&format!(" {path}")) == (*path == lost))
+        };
+        let findings = world[A].doctor().unwrap().findings;
+        assert!(names_only_it(findings.iter().map(|finding| &*finding.what).collect()), "{findings:?}");
+        let before = objects(&world[A], "");
+        let repaired = world[A].repair().unwrap();
+        assert!(names_only_it(format!(" {}", repaired.lost.join(" "))), "{repaired:?}");
+        assert!(objects(&world[A], "") == before);
+    });
 }
 
 #[test]

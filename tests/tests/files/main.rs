@@ -6,6 +6,7 @@ mod packing;
 mod rejections;
 mod storing;
 mod sweeps;
+mod twins;
 
 use leaflog::internals::{Clock, ObjectSizes, Settings};
 use leaflog::{ErrorKind, Level, Problem};
@@ -75,14 +76,9 @@ fn names(problems: &[Problem]) -> Vec<&str> {
     problems.iter().map(|problem| problem.file.as_str()).collect()
 }
 
-/// What the status says is wrong, of all machines.
-fn reported(machine: &Machine) -> Vec<Problem> {
-    machine.status().unwrap().machines.into_iter().flat_map(|machine| machine.problems).collect()
-}
-
 #[track_caller]
 fn assert_sound(machine: &Machine) {
     assert_eq!(machine.pack_doctor().unwrap().problems, []);
     assert_eq!(machine.verify(Level::Content, true).unwrap().problems, []);
-    assert_eq!(reported(machine), []);
+    assert_eq!(machine.problems(), []);
 }

@@ -1,5 +1,9 @@
 //! Every file call of storing, building and retiring fails in turn, and the power is cut at each.
 
+use std::cell::Cell;
+
+use fastrand::Rng;
+use leaflog_tests::memfs::Fault;
 use leaflog_tests::sweep::sweep;
 use leaflog_tests::world::A;
 
@@ -20,20 +24,42 @@ fn stocked() -> World {
     world
 }
 
-/// After each fault the files must read whole, and `finish` must then bring the work to its end.
+fn read_all(machine: &Machine) {
+    machine.catch_up().unwrap();
+    FILES.iter().for_each(|&(path, len)| assert_reads(machine, path, &noise(len as u64, len)));
+}
+
+/// After each fault the files must read whole, and `finish` must then bring the work to its end. Every other
+/// time, the power goes during a second attempt before that.
 fn sweep_a(
     mut world: World,
     work: impl Fn(&Machine) -> leaflog::Result<()>,
     finish: impl Fn(&Machine, bool),
 ) {
-    let read_all = |machine: &Machine| {
-        FILES.iter().for_each(|&(path, len)| assert_reads(machine, path, &noise(len as u64, len)));
+    let work = |machine: &Machine| machine.catch_up().and_then(|_| work(machine));
+    let started = |machine: &Machine| {
+        let mut copy = machine.fork(3);
+        copy.start().unwrap();
+        copy
     };
     world[A].stop();
-    let work = |machine: &Machine| machine.catch_up().and_then(|_| work(machine));
+    let rehearsal = started(&world[A]);
+    let (calls, seed) = (rehearsal.disk().trace(|| work(&rehearsal)).1.len() as u64, Cell::new(0));
     let runs = sweep(&world[A], work, |machine, acknowledged| {
-        machine.catch_up().unwrap();
         read_all(machine);
+        let mut rng = Rng::with_seed(seed.replace(seed.get() + 1));
+        let again = rng.bool().then(|| {
+            let mut copy = started(machine);
+            copy.disk().fail_after(rng.u64(..calls), Fault::Kill);
+            let acknowledged = work(&copy).is_ok() || acknowledged;
+            copy.disk().heal();
+            copy.cut_power(Some(&mut rng));
+            copy.start().unwrap();
+            read_all(&copy);
+            (copy, acknowledged)
+        });
+        let (machine, acknowledged) =
+            again.as_ref().map_or((machine, acknowledged), |(copy, done)| (copy, *done));
         finish(machine, acknowledged);
         read_all(machine);
         assert_eq!(machine.pack_doctor().unwrap().problems, []);
