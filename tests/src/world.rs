@@ -118,9 +118,32 @@ impl Machine {
         self.start().expect("open");
     }
 
+    /// Each id that it has had, oldest first. Finding out makes no file call that counts or fails.
+    pub fn ids(&self) -> Vec<MachineId> {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            id: MachineId,
+        }
+        #[derive(serde::Deserialize)]
+        struct State {
+            ancestors: Vec<Named>,
+            machine: Named,
+        }
+        let state = self.disk().get(format!("{STATE}/state.json"));
+        match state.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
+            Some(State { ancestors, machine }) => ancestors.iter().chain([&machine]).map(|named| named.id).collect(),
+            None => vec![self.id],
+        }
+    }
+
+    /// Its id now, which is not the one that it started with if it has since met a twin.
+    pub fn current_id(&self) -> MachineId {
+        self.ids().pop().expect("a machine has an id")
+    }
+
     /// The directory that it writes, within the folder.
     pub fn dir(&self) -> String {
-        format!("machines/{}", self.id)
+        format!("machines/{}", self.current_id())
     }
 
     /// Its whole copy of the folder.
@@ -173,22 +196,17 @@ impl Machine {
     /// Checks that since the last such check it has changed nothing in the folder but its own directory,
     /// and says whether it has changed that.
     pub fn assert_wrote_only_its_own(&self) -> bool {
-        let own = Path::new(FOLDER).join(self.dir());
-        let written = self.disk().take_written().into_iter().filter(|path| path.starts_with(FOLDER));
-        let check = |path: &PathBuf| {
-            let is_of = |id: &MachineId| path.starts_with(format!("{FOLDER}/machines/{id}"));
-            let is_own = path.starts_with(&own) || own.starts_with(path) || self.ids().iter().any(is_of);
-            assert!(is_own, "{} wrote {path:?}", self.computer.name);
-        };
-        written.inspect(check).count() > 0
-    }
-
-    /// Each id that its state has had, the present one last. A twin or a copy takes a new one.
-    pub fn ids(&self) -> Vec<MachineId> {
-        let state: Value =
-            serde_json::from_slice(&self.disk().get(format!("{STATE}/state.json")).unwrap()).unwrap();
-        let all = state["ancestors"].as_array().unwrap().iter().chain([&state["machine"]]);
-        all.map(|machine| machine["id"].as_str().unwrap().parse().unwrap()).collect()
+        let mut written = self.disk().take_written();
+        written.retain(|path| path.starts_with(FOLDER));
+        if written.is_empty() {
+            return false;
+        }
+        let own: Vec<PathBuf> = self.ids().iter().map(|id| format!("{FOLDER}/machines/{id}").into()).collect();
+        for path in written {
+            let is_own = |own: &PathBuf| path.starts_with(own) || own.starts_with(&path);
+            assert!(own.iter().any(is_own), "{} wrote {path:?}", self.computer.name);
+        }
+        true
     }
 }
 

@@ -50,7 +50,8 @@ pub fn placeholder(sim: &mut Sim, machine: usize) {
     if !sim.placeholders.is_empty() {
         return sim.fetch_placeholders();
     }
-    let Some((name, _)) = sim.reachable_dir(machine).and_then(|dir| sim.newest_file(&dir)) else { return };
+    let dir = sim.reachable_dir(machine).filter(|dir| *dir != sim.world[machine].dir());
+    let Some((name, _)) = dir.and_then(|dir| sim.newest_file(&dir)) else { return };
     sim.say(machine, format!("cannot read {name}"));
     sim.world[machine].disk().set_unreadable(format!("{FOLDER}/{name}"), true);
     sim.placeholders.push((machine, name));
@@ -69,9 +70,12 @@ impl Sim {
     }
 
     fn reachable_dirs(&self, machine: usize) -> Vec<String> {
-        let others = (0..self.world.machines.len()).filter(|&other| other != machine);
-        let reachable = others.filter(|&other| !self.is_away(machine) && !self.is_away(other));
-        reachable.map(|other| self.world[other].dir()).collect()
+        let own = (self.world[machine].dir(), machine);
+        let is_reachable = |&&(_, writer): &&(_, usize)| !self.is_away(machine) && !self.is_away(writer);
+        let others = self.writers.iter().filter(|&other| *other != own);
+        let mut dirs: Vec<_> = others.filter(is_reachable).map(|(dir, _)| dir.clone()).collect();
+        dirs.dedup();
+        dirs
     }
 
     fn reachable_dir(&mut self, machine: usize) -> Option<String> {

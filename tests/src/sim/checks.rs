@@ -7,12 +7,13 @@ use leaflog::internals::verified_positions;
 use serde_json::{Value, json};
 
 use super::truth::is_entry_name;
+use super::watch::Watcher;
 use super::{Sim, upkeep};
 use crate::logs::{abridge, log_of, records};
 use crate::model::{Fact, Model, Path, Record, pointer};
 use crate::world::{A, Delivery, tree};
 
-/// What a machine has shown since its cache was last lost or set back.
+/// What a machine has shown since its cache was last lost.
 #[derive(Default)]
 pub struct Memory {
     /// Each leaf and entry that shows, with the lowest version that it can have.
@@ -21,6 +22,7 @@ pub struct Memory {
     floors: BTreeMap<Path, u64>,
     /// A damaged cache is dropped when the damage is met, which may be at any time.
     pub has_bad_cache: bool,
+    pub watcher: Watcher,
 }
 
 impl Memory {
@@ -77,10 +79,11 @@ impl Sim {
         None
     }
 
-    /// The records that decide a machine's tree, if it calls itself complete.
+    /// The records that decide a machine's tree, if it calls itself complete. A position does not say which of
+    /// two twins it is in.
     pub(super) fn known_to(&self, machine: usize) -> Option<Vec<&Record>> {
         let store = &self.world[machine];
-        (store.is_complete() && self.owed.is_empty())
+        (store.is_complete() && self.owed.is_empty() && self.shared_ids.is_empty())
             .then(|| self.truth.covered_by(&verified_positions(store)))
     }
 
@@ -107,6 +110,10 @@ impl Sim {
             None => assert_eq!(self.get(machine, &["never written".into()]), None),
         }
         self.check_forwards(machine, &tree);
+        // Now and then the watcher falls some steps behind.
+        if !self.chance(3) && self.memories[machine].watcher.check(&self.world[machine], &tree) > 0 {
+            self.counts.add("a watcher's changes held against get");
+        }
     }
 
     /// Each leaf and entry of a tree, with the lowest and highest versions at which it was written.
@@ -170,7 +177,8 @@ impl Sim {
 
     /// Under one name, a log's bytes only grow.
     pub(super) fn check_growth(&mut self, (name, bytes): &Delivery) {
-        let Some(new) = bytes.as_ref().filter(|_| log_of(name).is_some() && !self.faulty) else { return };
+        let has_one_writer = log_of(name).is_some_and(|log| !self.shared_ids.contains(&log.machine));
+        let Some(new) = bytes.as_ref().filter(|_| has_one_writer && !self.faulty) else { return };
         let old = self.grown.entry(name.clone()).or_default();
         assert!(new.starts_with(old) || old.starts_with(new), "{name} has changed, and not by growing");
         if new.len() > old.len() {
@@ -192,6 +200,10 @@ impl Sim {
             sim.world[machine].compact(true).expect("compact");
         });
         self.check_agreement();
+        // Nobody compacts the files of a former id.
+        if self.has_former_ids {
+            return;
+        }
         let (model, mut seen) = (self.truth.model(), BTreeSet::new());
         for record in records(&self.tool.held[&A]) {
             let is_needed = match record.fact {

@@ -38,6 +38,9 @@ pub fn fault(sim: &mut Sim, machine: usize) {
 }
 
 pub fn lose_cache(sim: &mut Sim, machine: usize) {
+    if sim.is_only_copy(machine) {
+        return;
+    }
     sim.say(machine, "loses its cache");
     sim.world[machine].lose_cache();
     sim.memories[machine].forget();
@@ -45,6 +48,9 @@ pub fn lose_cache(sim: &mut Sim, machine: usize) {
 }
 
 pub fn damage_cache(sim: &mut Sim, machine: usize) {
+    if sim.is_only_copy(machine) {
+        return;
+    }
     sim.world[machine].stop();
     let files = sim.world[machine].disk().files(CACHE).into_iter().filter(|(_, bytes)| !bytes.is_empty());
     if let Some((name, bytes)) = sim.rng.choice(files.collect::<Vec<_>>()) {
@@ -120,7 +126,7 @@ impl Sim {
         self.observe(machine);
     }
 
-    /// The cache goes back to its last checkpoint, and the tool spreads whatever is left of the files.
+    /// The tool spreads whatever is left of the files.
     fn crash(&mut self, machine: usize) {
         let how = self.pick(&["is killed", "loses power, and all that was not synced", "loses power"]);
         self.say(machine, how);
@@ -133,7 +139,6 @@ impl Sim {
             _ => self.world[machine].cut_power(None),
         }
         self.tool.scan(machine, &self.world[machine]);
-        self.memories[machine].forget();
         self.counts.add("a crash");
     }
 }

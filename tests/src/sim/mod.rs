@@ -8,16 +8,19 @@ mod carry;
 mod checks;
 mod mishaps;
 mod truth;
+mod twins;
 mod upkeep;
 mod users;
+mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fastrand::Rng;
 use leaflog::internals::{Clock, Settings, Tuning};
+use leaflog_format::{LogId, MachineId};
 
 use self::checks::Memory;
 use self::truth::Truth;
@@ -26,7 +29,7 @@ use crate::logs::log_of;
 use crate::memfs::Bytes;
 use crate::model::Path;
 use crate::tool::Tool;
-use crate::world::World;
+use crate::world::{Delivery, Machine, World};
 
 type Action = fn(&mut Sim, usize);
 
@@ -55,6 +58,13 @@ const ACTIONS: &[(u32, Action)] = &[
     (2, mishaps::own_files_go_back),
     (1, mishaps::own_file_damaged),
 ];
+
+/// What one seed in three adds to them.
+const COPIES: &[(u32, Action)] = &[(2, twins::copy), (6, twins::restore)];
+/// What another one in three adds.
+const TWINS: &[(u32, Action)] = &[(1, twins::copy), (2, twins::restore), (3, twins::twin), (4, twins::roll_back)];
+
+const MAX_MACHINES: usize = 5;
 
 /// How often each hard case was reached.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -91,11 +101,16 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     let mut sim = Sim::new(seed);
-    let failure = catch_unwind(AssertUnwindSafe(|| sim.play())).err().map(|panic| {
+    let failure = catch_unwind(AssertUnwindSafe(|| sim.play([&[], COPIES, TWINS][(seed % 3) as usize]))).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
     });
     Run { history: sim.history, counts: sim.counts, failure }
+}
+
+/// What the history calls a machine.
+fn letter(machine: usize) -> char {
+    char::from(b'a' + machine as u8)
 }
 
 struct Sim {
@@ -114,6 +129,13 @@ struct Sim {
     /// The step until which each machine sends and gets nothing.
     away_until: BTreeMap<usize, usize>,
     placeholders: Vec<(usize, String)>,
+    /// Each machine's directory in the folder, with each computer that has written there.
+    writers: BTreeSet<(String, usize)>,
+    backups: BTreeMap<usize, Machine>,
+    /// The ids that twins have had.
+    shared_ids: BTreeSet<MachineId>,
+    /// Whether any machine has been cloned or restored.
+    has_former_ids: bool,
     /// Whether a disk has been told to fail, so that calls may.
     faulty: bool,
     step: usize,
@@ -139,6 +161,10 @@ impl Sim {
             entries: Vec::new(),
             away_until: BTreeMap::new(),
             placeholders: Vec::new(),
+            writers: BTreeSet::new(),
+            backups: BTreeMap::new(),
+            shared_ids: BTreeSet::new(),
+            has_former_ids: false,
             faulty: false,
             step: 0,
             values: 0,
@@ -147,13 +173,14 @@ impl Sim {
         }
     }
 
-    fn play(&mut self) {
+    fn play(&mut self, more_actions: &[(u32, Action)]) {
         self.tool.keeps_conflicts = self.rng.bool();
         (0..self.pick(&[2, 2, 3, 3, 3, 4])).for_each(|_| self.add_machine());
         let vary =
             |&(weight, _): &(u32, _)| weight * self.pick(if weight < 8 { &[0, 1, 1, 3] } else { &[1, 1, 2] });
-        let weights: Vec<u32> = ACTIONS.iter().map(vary).collect();
-        let lots: Vec<Action> = ACTIONS
+        let actions = [ACTIONS, more_actions].concat();
+        let weights: Vec<u32> = actions.iter().map(vary).collect();
+        let lots: Vec<Action> = actions
             .iter()
             .zip(weights)
             .flat_map(|(&(_, action), weight)| std::iter::repeat_n(action, weight as usize))
@@ -170,6 +197,10 @@ impl Sim {
         self.finish();
     }
 
+    fn has_room(&self) -> bool {
+        self.world.machines.len() < MAX_MACHINES
+    }
+
     fn add_machine(&mut self) {
         self.world.settings = Settings {
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
@@ -181,7 +212,9 @@ impl Sim {
         let machine = self.world.join();
         let skew = self.pick(&[Duration::ZERO, Duration::ZERO, Duration::from_secs(3), HOUR * 13]);
         self.world[machine].computer.clock.advance(skew);
-        self.memories.push(Memory::default());
+        let mut memory = Memory::default();
+        memory.watcher.key = self.pick(&[None, None, Some("x"), Some("list")]);
+        self.memories.push(memory);
         self.say(machine, format!("joins as {}", self.world[machine].id));
         self.observe(machine);
     }
@@ -196,7 +229,7 @@ impl Sim {
     }
 
     fn say(&mut self, machine: usize, what: impl fmt::Display) {
-        self.history.push(format!("{:>3} {} {what}", self.step, self.world[machine].computer.name));
+        self.history.push(format!("{:>3} {} {what}", self.step, letter(machine)));
     }
 
     /// The result of a call that may fail only on a failing disk.
@@ -206,7 +239,8 @@ impl Sim {
             Ok(done) => return Some(done),
             Err(error) => error,
         };
-        assert!(self.faulty, "a call failed for no reason: {error:?}");
+        let met_its_twin = self.has_twin(machine) && error.to_string().contains("new id");
+        assert!(self.faulty || met_its_twin, "a call failed for no reason: {error:?}");
         self.say(machine, format!("  fails: {error}"));
         None
     }
@@ -223,9 +257,13 @@ impl Sim {
             return;
         }
         let changes = self.tool.scan(machine, &self.world[machine]);
+        self.writers.extend(self.world[machine].ids().iter().map(|id| (format!("machines/{id}"), machine)));
         changes.iter().for_each(|change| self.check_growth(change));
-        let mut logs: Vec<_> =
-            changes.iter().filter_map(|(name, bytes)| bytes.as_ref().and(log_of(name))).collect();
+        // A log that is rewritten to nothing has no new files: its old ones are just deleted.
+        let log = |(name, bytes): &Delivery| {
+            log_of(name).map(|log| LogId { revision: log.revision + u32::from(bytes.is_none()), ..log })
+        };
+        let mut logs: Vec<_> = changes.iter().filter_map(log).collect();
         // Copies before the rewrites that rest on them.
         logs.sort_by_key(|log| (log.revision, *log));
         logs.dedup();

@@ -6,8 +6,6 @@ use super::Sim;
 use crate::host::{DAY, HOUR};
 use crate::world::difference;
 
-const MAX_MACHINES: usize = 5;
-
 pub fn sync(sim: &mut Sim, machine: usize) {
     sim.say(machine, "syncs");
     let result = sim.world[machine].sync();
@@ -59,7 +57,7 @@ pub fn idle(sim: &mut Sim, machine: usize) {
 }
 
 pub fn join(sim: &mut Sim, _: usize) {
-    if sim.world.machines.len() < MAX_MACHINES {
+    if sim.has_room() {
         sim.add_machine();
     }
 }
