@@ -131,7 +131,9 @@ impl Machine {
         }
         let state = self.disk().get(format!("{STATE}/state.json"));
         match state.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {
-            Some(State { ancestors, machine }) => ancestors.iter().chain([&machine]).map(|named| named.id).collect(),
+            Some(State { ancestors, machine }) => {
+                ancestors.iter().chain([&machine]).map(|named| named.id).collect()
+            }
             None => vec![self.id],
         }
     }
@@ -201,7 +203,8 @@ impl Machine {
         if written.is_empty() {
             return false;
         }
-        let own: Vec<PathBuf> = self.ids().iter().map(|id| format!("{FOLDER}/machines/{id}").into()).collect();
+        let own: Vec<PathBuf> =
+            self.ids().iter().map(|id| format!("{FOLDER}/machines/{id}").into()).collect();
         for path in written {
             let is_own = |own: &PathBuf| path.starts_with(own) || own.starts_with(&path);
             assert!(own.iter().any(is_own), "{} wrote {path:?}", self.computer.name);

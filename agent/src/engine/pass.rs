@@ -55,7 +55,7 @@ impl Engine {
         self.make_survey()?;
         let again = !budget.is_spent() && self.settle_identity()?;
         let differs = before.machines != self.survey.machines;
-        self.cache_is_behind |= differs && before.saved_form() != self.survey.saved_form();
+        self.cache_is_behind |= differs && !before.saved_form().eq(self.survey.saved_form());
         let news = differs || before.complete != self.survey.complete || edits != self.schedule.edits;
         Ok(Pass { news, unfinished: again || budget.is_spent() || given_up != retired(self) })
     }

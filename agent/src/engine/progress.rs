@@ -222,8 +222,24 @@ impl Survey {
     }
 
     /// What a checkpoint would save of it.
-    pub(super) fn saved_form(&self) -> Vec<u8> {
-        serde_json::to_vec(&self.machines).expect("plain data is always JSON")
+    pub(super) fn saved_form(&self) -> impl Iterator<Item = (MachineId, Known)> {
+        self.machines.iter().map(|(&id, known)| {
+            let (announced, problems, pending_days, days, has_records, has_bytes, retired) =
+                Default::default();
+            (
+                id,
+                Known {
+                    announced,
+                    problems,
+                    pending_days,
+                    days,
+                    has_records,
+                    has_bytes,
+                    retired,
+                    ..known.clone()
+                },
+            )
+        })
     }
 
     /// Whether the cache holds every announced record of a machine.

@@ -40,7 +40,11 @@ impl Store {
     /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.
     pub fn sync(&self) -> Result<()> {
         self.catch_up()?;
-        if self.with_engine(|engine| engine.scrub())? {
+        // A merged table is built again only at the second look, once a pass has found it to be wrong.
+        for _ in 0..2 {
+            if !self.with_engine(|engine| engine.scrub())? {
+                break;
+            }
             self.catch_up()?;
         }
         let upkeep = hooks::before_announcing(self);

@@ -192,6 +192,11 @@ impl Disk {
         state.tree.cut_power(luck, tick);
     }
 
+    /// Makes all that was written durable, as an operating system does within a minute.
+    pub fn write_back(&self) {
+        self.0.lock().tree.sync_all();
+    }
+
     /// Lets `calls` calls through, and gives the next the fault.
     pub fn fail_after(&self, calls: u64, fault: Fault) {
         let mut state = self.0.lock();

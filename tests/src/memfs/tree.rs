@@ -31,8 +31,10 @@ impl Edit {
         let to = Arc::make_mut(to);
         match self {
             Edit::Write { offset, bytes } => {
-                to.resize(to.len().max(offset + bytes.len()), 0);
-                to[*offset..][..bytes.len()].copy_from_slice(bytes);
+                to.resize(to.len().max(*offset), 0);
+                let (over, beyond) = bytes.split_at(bytes.len().min(to.len() - offset));
+                to[*offset..][..over.len()].copy_from_slice(over);
+                to.extend_from_slice(beyond);
             }
             Edit::SetLen(len) => to.resize(*len, 0),
         }
@@ -60,7 +62,8 @@ impl FileData {
     }
 
     pub fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|edit| edit.apply(&mut self.durable));
+        self.unsynced.clear();
+        self.durable = self.bytes.clone();
     }
 
     pub fn rot(&mut self, change: impl FnOnce(&mut Vec<u8>)) {
@@ -197,6 +200,15 @@ impl Tree {
         }
         for (dir, name, node) in due.into_iter().rev().flatten() {
             rebind(&mut self.dirs[dir].durable, name, node);
+        }
+    }
+
+    pub fn sync_all(&mut self) {
+        (0..self.dirs.len()).for_each(|dir| self.sync_dir(dir));
+        for node in self.dirs.iter().flat_map(|dir| dir.names.values()) {
+            if let Node::File(file) = node {
+                file.lock().sync();
+            }
         }
     }
 

@@ -17,11 +17,13 @@ use crate::world::{A, Delivery, tree};
 #[derive(Default)]
 pub struct Memory {
     /// Each leaf and entry that shows, with the lowest version that it can have.
-    shown: BTreeMap<Path, u64>,
+    pub shown: BTreeMap<Path, u64>,
     /// The lowest version that each path may show from now on.
-    floors: BTreeMap<Path, u64>,
+    pub floors: BTreeMap<Path, u64>,
     /// A damaged cache is dropped when the damage is met, which may be at any time.
     pub has_bad_cache: bool,
+    /// A cache that outlives a restore may hold writes that the restored folder does not announce.
+    pub has_foreign_cache: bool,
     pub watcher: Watcher,
 }
 
@@ -83,7 +85,8 @@ impl Sim {
     /// two twins it is in.
     pub(super) fn known_to(&self, machine: usize) -> Option<Vec<&Record>> {
         let store = &self.world[machine];
-        (store.is_complete() && self.owed.is_empty() && self.shared_ids.is_empty())
+        let is_exact = self.shared_ids.is_empty() && !self.memories[machine].has_foreign_cache;
+        (store.is_complete() && self.owed.is_empty() && is_exact)
             .then(|| self.truth.covered_by(&verified_positions(store)))
     }
 

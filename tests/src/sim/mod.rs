@@ -62,7 +62,8 @@ const ACTIONS: &[(u32, Action)] = &[
 /// What one seed in three adds to them.
 const COPIES: &[(u32, Action)] = &[(2, twins::copy), (6, twins::restore)];
 /// What another one in three adds.
-const TWINS: &[(u32, Action)] = &[(1, twins::copy), (2, twins::restore), (3, twins::twin), (4, twins::roll_back)];
+const TWINS: &[(u32, Action)] =
+    &[(1, twins::copy), (2, twins::restore), (3, twins::twin), (4, twins::roll_back)];
 
 const MAX_MACHINES: usize = 5;
 
@@ -101,10 +102,12 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     let mut sim = Sim::new(seed);
-    let failure = catch_unwind(AssertUnwindSafe(|| sim.play([&[], COPIES, TWINS][(seed % 3) as usize]))).err().map(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
-    });
+    let failure = catch_unwind(AssertUnwindSafe(|| sim.play([&[], COPIES, TWINS][(seed % 3) as usize])))
+        .err()
+        .map(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
+        });
     Run { history: sim.history, counts: sim.counts, failure }
 }
 

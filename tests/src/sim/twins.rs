@@ -31,9 +31,14 @@ pub fn restore(sim: &mut Sim, machine: usize) {
     sim.world[machine].stop();
     sim.observe(machine);
     let disk = sim.world[machine].disk().clone();
+    disk.write_back();
     for dir in [STATE, CACHE].into_iter().take(1 + usize::from(with_cache)) {
         disk.remove(dir);
-        backup.disk().files(dir).into_iter().for_each(|(name, bytes)| disk.put(format!("{dir}/{name}"), bytes));
+        backup
+            .disk()
+            .files(dir)
+            .into_iter()
+            .for_each(|(name, bytes)| disk.put(format!("{dir}/{name}"), bytes));
     }
     if with_folder {
         for delivery in difference(&sim.tool.held[&machine], &backup.files_in("machines")) {
@@ -41,6 +46,7 @@ pub fn restore(sim: &mut Sim, machine: usize) {
         }
     }
     sim.resume(machine, "a restored state");
+    sim.memories[machine].has_foreign_cache |= with_folder;
     sim.notice(machine);
 }
 
@@ -73,6 +79,7 @@ impl Sim {
 
     fn image(&mut self, machine: usize) -> Option<Machine> {
         let seed = self.rng.u64(..);
+        self.world[machine].disk().write_back();
         (!self.is_only_copy(machine)).then(|| self.world[machine].fork(seed))
     }
 
@@ -92,8 +99,8 @@ impl Sim {
     fn add_clone(&mut self, original: usize, clone: Machine, case: &'static str) {
         let machine = self.world.machines.len();
         self.world.machines.push(clone);
-        self.memories.push(Memory::default());
-        self.memories[machine].has_bad_cache = self.memories[original].has_bad_cache;
+        let Memory { has_bad_cache, has_foreign_cache, .. } = self.memories[original];
+        self.memories.push(Memory { has_bad_cache, has_foreign_cache, ..Memory::default() });
         self.tool.held.insert(machine, self.tool.held[&original].clone());
         self.say(machine, format!("starts as {case}, from the disk of {}", super::letter(original)));
         self.resume(machine, case);

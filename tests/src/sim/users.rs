@@ -44,6 +44,11 @@ pub fn write(sim: &mut Sim, machine: usize) {
     if sim.faulty {
         return;
     }
+    if let Some(why) = committed.as_ref().and_then(|done| done.queued.as_ref()) {
+        // It may have met a twin's records, and then it logs the batch under its next id.
+        sim.say(machine, format!("  is queued: {why}"));
+        return super::upkeep::sync(sim, machine);
+    }
     if let (Some(_), Some((path, Edit::Put(value)))) = (&committed, edits.last()) {
         assert_eq!(sim.get(machine, path).as_ref(), Some(value), "a put does not read back");
     }

@@ -27,12 +27,15 @@ impl Watcher {
     /// Takes all events, and returns how many were changes. `tree` is what the store shows.
     pub fn check(&mut self, store: &Store, tree: &Value) -> u64 {
         let watched = format!("/{}", self.key.unwrap_or_default());
-        let (mut events, mut count) = (store.subscribe(&watched, self.cursor.as_deref()).expect("subscribe"), 0);
+        let (mut events, mut count) =
+            (store.subscribe(&watched, self.cursor.as_deref()).expect("subscribe"), 0);
         loop {
             let event = match events.next_timeout(Duration::ZERO) {
                 Ok(Some(event)) => event,
                 Ok(None) => break,
-                Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => return count,
+                Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+                    return count;
+                }
                 Err(error) => panic!("a watch failed: {error:?}"),
             };
             self.cursor = Some(event.cursor().into());

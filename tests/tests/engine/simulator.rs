@@ -5,13 +5,26 @@ use leaflog_tests::sim::{Counts, run};
 #[test]
 fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
     let mut counts = Counts::default();
-    for seed in 0..500 {
+    let play = |seed| {
         let run = run(seed);
         assert_eq!(run.failure, None, "seed {seed}:\n{}", run.history.join("\n"));
-        counts.merge(&run.counts);
-    }
+        run.counts
+    };
+    std::thread::scope(|scope| {
+        let halves = [0..250, 250..500].map(|seeds| scope.spawn(|| seeds.map(play).collect::<Vec<_>>()));
+        halves.into_iter().flat_map(|half| half.join().unwrap()).for_each(|more| counts.merge(&more));
+    });
     println!("{counts}");
-    for case in ["an entry gone", "a tombstone dropped", "a chain of two rewrites", "a pending read"] {
+    let of_deletion = ["an entry gone", "a tombstone dropped", "a chain of two rewrites", "a pending read"];
+    let mishaps = [
+        "a crash",
+        "a twin",
+        "a restored state",
+        "own files rolled back",
+        "an own file damaged",
+        "a clock set",
+    ];
+    for case in of_deletion.into_iter().chain(mishaps) {
         assert!(counts.0.contains_key(case), "no seed reached {case}");
     }
 }
