@@ -223,7 +223,7 @@ pub fn paging(world: &World) {
     }
 }
 
-fn time(work: impl FnOnce()) -> Duration {
+pub fn time(work: impl FnOnce()) -> Duration {
     let started = Instant::now();
     work();
     started.elapsed()
@@ -233,14 +233,14 @@ fn report_times(rounds: usize, work: impl Fn()) -> String {
     summary((0..rounds).map(|_| time(&work)).collect())
 }
 
-fn summary(mut times: Vec<Duration>) -> String {
+pub fn summary(mut times: Vec<Duration>) -> String {
     times.sort();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100];
     format!("median {:.2?} (10% {:.2?}, 90% {:.2?}, of {})", at(50), at(10), at(90), times.len())
 }
 
 /// A field of the process's status; 0 once it has ended.
-fn megabytes(pid: u32, field: &str) -> f64 {
+pub fn megabytes(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let kibibytes =
         status.lines().find(|line| line.starts_with(field)).and_then(|line| line.split_whitespace().nth(1));
