@@ -64,8 +64,8 @@ impl Carrier for Syncthing {
 /// Each machine syncs with one more directory, as with a server or a USB stick.
 struct Hub {
     root: PathBuf,
-    /// Takes the folder, the hub, and a directory for the tool's own state. Says whether all went well.
-    pass: fn(&Path, &Path, &Path) -> bool,
+    /// Takes the folder, the hub, a directory for the tool's own state, and the round. Says whether all went well.
+    pass: fn(&Path, &Path, &Path, u32) -> bool,
     passes: u32,
     failures: u32,
 }
@@ -76,10 +76,11 @@ impl Carrier for Hub {
     }
 
     fn carry(&mut self) {
+        let round = self.passes / MACHINES as u32;
         for number in 0..MACHINES {
             let state = self.root.join(format!("state-{number}"));
             fs::create_dir_all(&state).unwrap();
-            self.failures += u32::from(!(self.pass)(&self.folder(number), &self.root.join("hub"), &state));
+            self.failures += u32::from(!(self.pass)(&self.folder(number), &self.root.join("hub"), &state, round));
             self.passes += 1;
         }
     }
@@ -100,20 +101,20 @@ fn run(program: &str, state: &Path, arguments: impl FnOnce(&mut Command) -> &mut
     ran
 }
 
-/// A pass that aborts demands `--resync`, which brings old and deleted files back.
-fn bisync(folder: &Path, hub: &Path, state: &Path) -> bool {
-    let options = ["--local-no-check-updated", "--force", "--exclude", "~*.tmp"];
-    let pass = |more: &[&str]| {
-        run("rclone", state, |command| command.arg("bisync").args([folder, hub]).args(options).args(more))
+/// The script of `docs/sync-tools.md`. A resync brings old and deleted files back.
+fn bisync(folder: &Path, hub: &Path, state: &Path, round: u32) -> bool {
+    let rclone = |action: &[&str], paths: [&Path; 2]| {
+        let options = ["--update", "--exclude", "~*.tmp"];
+        run("rclone", state, |command| command.args(action).args(paths).args(options)).code == 0
     };
-    let first = fs::create_dir(state.join("begun")).is_ok();
-    if !first && pass(&[]).code == 0 {
+    let passed = round == 0 || rclone(&["bisync", "--force"], [folder, hub]);
+    if passed && !round.is_multiple_of(8) {
         return true;
     }
-    pass(&["--resync"]).code == 0 && first
+    rclone(&["copy"], [hub, folder]) & rclone(&["bisync", "--resync"], [folder, hub]) & passed
 }
 
-fn unison(folder: &Path, hub: &Path, state: &Path) -> bool {
+fn unison(folder: &Path, hub: &Path, state: &Path, _round: u32) -> bool {
     let options = ["-batch", "-times", "-prefer", "newer", "-confirmbigdel=false", "-ignore", "Name ~*.tmp"];
     run("unison", state, |command| command.args([folder, hub]).args(options)).code == 0
 }

@@ -17,7 +17,7 @@ pub const MACHINES: usize = 3;
 /// Short, so that the services compact by themselves during the run.
 const CONFIG: &str = "history_window = '30s'";
 /// Longer than any tool takes to pass a change on.
-const QUIET_SPELL: Duration = Duration::from_secs(30);
+const QUIET_SPELL: Duration = Duration::from_secs(45);
 const SETTLING_LIMIT: Duration = Duration::from_secs(420);
 
 pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64) {
