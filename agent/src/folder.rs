@@ -149,6 +149,11 @@ impl Folder {
         self.fs.open_write(&path).at("write", &path)
     }
 
+    /// Creates one of this machine's directories, and those above it.
+    pub fn create_dir(&self, name: &str) -> Result<()> {
+        self.own_path(&format!("{name}/"), true).map(drop)
+    }
+
     /// Makes the name of one of this machine's files durable.
     pub fn sync_name(&self, name: &str) -> Result<()> {
         let path = self.path(name);

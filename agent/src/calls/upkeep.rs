@@ -116,6 +116,7 @@ impl Call for Verify {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Doctor {
     pub repair: bool,
+    pub accept_loss: bool,
 }
 
 impl Call for Doctor {
@@ -124,7 +125,11 @@ impl Call for Doctor {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Diagnosis> {
         io.caller.progress(if self.repair { "Repairing" } else { "Examining the folder" }, 0, None);
-        if self.repair { store.repair() } else { store.doctor() }
+        match (self.repair, self.accept_loss) {
+            (false, _) => store.doctor(),
+            (true, false) => store.repair(),
+            (true, true) => store.repair_accepting_loss(),
+        }
     }
 
     fn catches_up(&self) -> bool {

@@ -20,6 +20,9 @@ pub(super) struct Doctor {
     /// Publish again all that this machine holds and the folder lacks. It deletes nothing
     #[arg(long)]
     repair: bool,
+    /// Also give up on what is left of this machine's damaged logs. Repair the other machines first
+    #[arg(long, requires = "repair")]
+    accept_loss: bool,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -27,7 +30,7 @@ pub(super) struct Doctor {
 
 impl Doctor {
     pub fn run(self, session: &Session) -> Result<()> {
-        let found = session.call(upkeep::Doctor { repair: self.repair })?;
+        let found = session.call(upkeep::Doctor { repair: self.repair, accept_loss: self.accept_loss })?;
         if self.json {
             output::json(&found)?;
         } else {
@@ -37,7 +40,7 @@ impl Doctor {
             print_findings(&found.findings)?;
         }
         let has = |severity| found.findings.iter().any(|finding| finding.severity == severity);
-        if !found.lost.is_empty() {
+        if !found.lost.is_empty() && !self.accept_loss {
             Err(Error::new(ErrorKind::Damaged, "not everything could be brought back"))
         } else if has(Severity::Damage) {
             Err(Error::new(ErrorKind::Damaged, "there is damage"))

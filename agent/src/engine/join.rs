@@ -122,6 +122,7 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
         if others.iter().any(|&other| other != state.machine.id) { Joined::Joined } else { Joined::Created };
     let mut engine = Engine::start(setup.clone(), state, held)?;
     engine.create_own_dir()?;
+    engine.prepare_day(engine.now().day());
     engine.announce(false).map(|()| joined)
 }
 

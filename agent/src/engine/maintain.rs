@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use leaflog_format::Time;
+
 use super::Engine;
 use super::mend::Top;
 use super::own_logs::REST;
@@ -17,6 +19,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 /// After a failed seal, commits go on into the open day for this long before one tries again.
 const SEAL_RETRY: Duration = Duration::from_secs(60);
+const MIDNIGHT_NOTICE: Duration = Duration::from_secs(30);
 const IDLE: Duration = Duration::from_secs(60);
 
 /// When each thing was last done, by the host's elapsed time.
@@ -86,6 +89,7 @@ impl Engine {
         if self.is_seal_due() {
             self.seal()?;
         }
+        self.prepare_for_midnight();
         if self.has_news(true) || self.queued.is_some() {
             match self.schedule.head_due().checked_sub(now).filter(|wait| !wait.is_zero()) {
                 Some(wait) => next = next.min(wait),
@@ -101,6 +105,16 @@ impl Engine {
             }
         }
         self.let_go().map(|_| next)
+    }
+
+    /// Writing that goes on just before midnight will go on in the next day.
+    fn prepare_for_midnight(&self) {
+        let soon = Time(self.now().0.saturating_add(MIDNIGHT_NOTICE.as_micros() as u64)).day();
+        let is_writing =
+            self.schedule.last_commit.is_some_and(|last| self.setup.host.clock.elapsed() < last + REST);
+        if is_writing && self.state.open.as_ref().is_some_and(|open| open.day < soon) {
+            self.prepare_day(soon);
+        }
     }
 
     /// Whether it is time to look for logs to compact.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use leaflog_format::{Facts, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, RECORD_BYTES, Time};
+use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, Period, RECORD_BYTES, Time};
 
 use super::Engine;
 use super::journal::Frame;
@@ -20,8 +20,8 @@ use crate::reading::LOG_PARTS;
 pub(crate) const FULL_LOG_BYTES: u64 = 1 << 20;
 /// Sync tools skip a file that keeps changing. So a log is written for this long,
 const TURN: Duration = Duration::from_secs(3);
-/// and then left alone for this long.
-pub(super) const REST: Duration = Duration::from_secs(12);
+/// and then left alone for this long. Syncthing looks every 10 s for files that have been still for 5.
+pub(super) const REST: Duration = Duration::from_secs(16);
 
 /// The print of a log that has no files.
 const NO_FILES: u64 = 0;
@@ -69,6 +69,13 @@ impl Engine {
     fn open_log(&mut self, number: u32) -> (LogId, &mut OpenLog) {
         let (me, open) = (self.me(), self.state.open.as_mut().expect("a day is open"));
         (LogId::first(me, open.day, number), &mut open.logs[number as usize - 1])
+    }
+
+    /// Makes the directory of a day that may soon be written to. Syncthing counts every change in a new directory
+    /// as a change of that directory, so under steady writing it would send none of it for a minute.
+    pub(super) fn prepare_day(&self, day: Day) {
+        // Only speed depends on it.
+        let _ = self.shared.folder.create_dir(&Period::Day(day).dir(self.me()));
     }
 
     /// How a log's files look now, by their names and not through an old descriptor.

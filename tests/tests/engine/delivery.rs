@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leaflog::{ErrorKind, ListOptions};
+use leaflog_format::Period;
 use leaflog_tests::host::DAY;
 use leaflog_tests::tool::Tool;
-use leaflog_tests::world::{A, B, Delivery, World, difference};
+use leaflog_tests::world::{A, B, Delivery, FOLDER, World, difference};
 use serde_json::json;
 
 use crate::{SECOND, read};
@@ -100,6 +101,23 @@ fn a_reader_stays_close_behind_a_steady_writer_though_only_still_files_travel() 
     assert!(files.keys().filter(|name| name.ends_with(".log")).count() <= 8, "{:?}", files.keys());
     world.settle();
     assert_eq!(world[B].tree(), world[A].tree());
+}
+
+#[test]
+fn only_a_machine_that_is_writing_makes_the_next_days_directory_before_midnight() {
+    let mut world = World::new(2);
+    let today = world.now().day();
+    let has_dir = |world: &World, machine: usize, day| {
+        let dir = format!("{FOLDER}/{}", Period::Day(day).dir(world[machine].id));
+        world[machine].disk().mount().stat(dir.as_ref()).is_ok()
+    };
+    assert!(has_dir(&world, A, today), "joining makes the first one");
+    world[B].put("/b", &1).unwrap();
+    world.advance(DAY - Duration::from_micros(world.now().0 % DAY.as_micros() as u64) - SECOND * 20);
+    world[A].put("/a", &1).unwrap();
+    world.machines.iter().for_each(|machine| _ = machine.maintain().unwrap());
+    assert_eq!([A, B].map(|machine| has_dir(&world, machine, today.next().unwrap())), [true, false]);
+    assert_eq!(world.converged(), json!({"a": 1, "b": 1}));
 }
 
 #[test]

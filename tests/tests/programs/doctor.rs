@@ -42,6 +42,9 @@ fn a_repair_lists_what_no_copy_is_left_of() {
     fs::remove_dir_all(agent.home.join("cache")).unwrap();
     let shown = agent.fails(&["doctor", "--repair"], 5, "not everything").stdout;
     assert!(shown.lines().any(|line| line.starts_with("Lost: ") && line.contains(".log")), "{shown}");
+    agent.fails(&["doctor", "--accept-loss"], 2, "--repair");
+    assert!(agent.ok(&["doctor", "--repair", "--accept-loss"]).contains("Lost: "));
+    agent.fails(&["get", "/x"], 3, "/x");
 }
 
 #[test]

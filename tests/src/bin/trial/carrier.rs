@@ -80,7 +80,8 @@ impl Carrier for Hub {
         for number in 0..MACHINES {
             let state = self.root.join(format!("state-{number}"));
             fs::create_dir_all(&state).unwrap();
-            self.failures += u32::from(!(self.pass)(&self.folder(number), &self.root.join("hub"), &state, round));
+            self.failures +=
+                u32::from(!(self.pass)(&self.folder(number), &self.root.join("hub"), &state, round));
             self.passes += 1;
         }
     }

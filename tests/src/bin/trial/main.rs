@@ -15,7 +15,7 @@ use leaflog_tests::programs::World;
 const USAGE: &str = "\
 usage: trial soak syncthing|bisync|unison SECONDS [SEED]
        trial latency folder|rescans|syncthing
-       trial real-input FILE | idle FILE | steady SECONDS | paging | compaction ROWS
+       trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging | compaction ROWS
 FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady and two kinds of latency
 need syncthing, real-input also GNU time, and soak git and the tool that it names.";
 
@@ -51,8 +51,10 @@ fn run(world: World, arguments: &[String]) -> Option<()> {
         ["real-input", file] => measure::real_input(&world, file),
         ["idle", file] => measure::idle(&world, file),
         ["latency", way] => measure::latency(&world, way)?,
-        ["steady", seconds] => measure::steady(&world, seconds.parse().ok().filter(|seconds| *seconds > 0)?),
         ["compaction", rows] => compaction::run(&world, rows.parse().ok().filter(|rows| *rows > 0)?),
+        ["steady", seconds, ref start @ ..] if matches!(start, [] | ["new-day"]) => {
+            measure::steady(&world, seconds.parse().ok().filter(|seconds| *seconds > 0)?, !start.is_empty())
+        }
         ["paging"] => measure::paging(&world),
         _ => return None,
     }

@@ -38,13 +38,15 @@ pub fn real_input(world: &World, file: &str) {
     assert_eq!(imported.code, 0, "{imported:?}");
     println!("import: {}", imported.stderr.lines().last().unwrap());
 
+    let started = Instant::now();
     let mut services: Vec<_> = agents.iter().map(|agent| agent.serve(&[])).collect();
     let reach = |agents: &[Agent], from: usize| {
         for peer in (0..agents.len()).filter(|peer| *peer != from) {
             agents[from].ok(&["wait", "--peer", &format!("m{peer}"), "--timeout", "600"]);
         }
     };
-    println!("until both others hold the import: {:.1?}", time(|| reach(&agents, 0)));
+    reach(&agents, 0);
+    println!("until both others hold the import: {:.1?}", started.elapsed());
 
     let keys = agents[0].ok(&["ls", "/packages", "--limit", "300", "--json"]);
     let paths: Vec<_> =
@@ -148,12 +150,19 @@ pub fn latency(world: &World, way: &str) -> Option<()> {
 }
 
 /// How far a reader is behind a machine that writes 20 times a second, over Syncthing as it is installed.
-pub fn steady(world: &World, seconds: u32) {
+/// With `new_day`, the writing starts in a directory that Syncthing has not seen.
+pub fn steady(world: &World, seconds: u32, new_day: bool) {
     let mut mesh = Mesh::new(&world.path("mesh"), 2, 10);
-    let [writer, reader] = [0, 1].map(|number| {
+    let agents = [0, 1].map(|number| {
         mesh.start(number);
-        world.machine_in(&format!("m{number}"), &mesh.devices[number].folder).serve(HTTP)
+        world.machine_in(&format!("m{number}"), &mesh.devices[number].folder)
     });
+    let [writer, reader] = agents.each_ref().map(|agent| agent.serve(HTTP));
+    if new_day {
+        agents[0].ok(&["put", "/earlier", "1"]);
+        agents[0].ok(&["seal"]);
+    }
+    agents[0].ok(&["wait", "--peer", "m1", "--timeout", "120"]);
     let (events, writes) = (reader.events("/v1/watch/n", &[]), 20 * seconds as usize);
     let (written, arrived) = thread::scope(|scope| {
         let writing = scope.spawn(|| {
@@ -181,8 +190,10 @@ pub fn steady(world: &World, seconds: u32) {
     });
     let delays: Vec<_> =
         arrived.values().zip(&written).map(|(arrived, written)| *arrived - *written).collect();
+    let late = delays.iter().filter(|delay| delay.as_secs() >= 25).count();
     let (took, worst) = (written[writes - 1] - written[0], *delays.iter().max().unwrap());
     println!("{writes} writes in {took:.1?}; each arrived after: {}, at worst {worst:.1?}", summary(delays));
+    println!("{late} of them took over 25 s");
     println!("the folder has {} files", files_in(&mesh.devices[0].folder).len());
     assert!(mesh.conflict_copies().is_empty());
 }
