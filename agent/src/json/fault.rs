@@ -5,6 +5,10 @@ use serde_json::Error;
 /// The text of a parser's error without its position, which counts from the start of a piece.
 pub(crate) fn cause(error: &Error) -> String {
     let text = error.to_string();
+    // The parser has two wordings for this, and neither says that the other half is missing.
+    if text.contains(" hex escape") {
+        return "a string has half of a \\uD800-\\uDFFF pair, which is no character".into();
+    }
     let position = format!(" at line {} column {}", error.line(), error.column());
     text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }
@@ -22,7 +26,11 @@ pub(crate) fn offset_of(error: &Error, text: &[u8]) -> usize {
 pub(crate) fn found(rest: &[u8]) -> String {
     let text = String::from_utf8_lossy(&rest[..rest.len().min(80)]);
     let start: String = text.chars().take_while(|letter| !letter.is_control()).take(20).collect();
-    if start.is_empty() { start } else { format!(", at `{start}`") }
+    match rest.first() {
+        None | Some(b'\r' | b'\n') => String::new(),
+        Some(byte) if start.is_empty() => format!(", at the byte {byte:#04x}"),
+        Some(_) => format!(", at `{start}`"),
+    }
 }
 
 /// Why the parser refused `text`.

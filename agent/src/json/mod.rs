@@ -53,7 +53,8 @@ impl<'de> Deserialize<'de> for Members<'de> {
 }
 
 fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::invalid(format_args!("the JSON is not valid: {error}")))
+    serde_json::from_str(text)
+        .map_err(|error| Error::invalid(format_args!("not valid JSON: {}", fault::cause(&error))))
 }
 
 fn deeper(depth: usize) -> Result<usize> {

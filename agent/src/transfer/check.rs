@@ -10,6 +10,7 @@ use super::steps::{Action, Steps, Weight, lead_up_to};
 use crate::Store;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::fault::found;
 use crate::json::flat::Flat;
 use crate::json::{Doc, needs_wrapping, quote};
 use crate::tree::KeyRange;
@@ -81,7 +82,10 @@ impl<'a> Check<'a> {
             }
             if !several && reader.peek_document()?.is_some() {
                 let advice = if has_rows { "--format jsonl" } else { "--key FIELD or --entries" };
-                let message = format!("more follows the end of the document; for JSON Lines, add {advice}");
+                let message = format!(
+                    "more follows the end of the document{}; for JSON Lines, add {advice}",
+                    found(reader.unread())
+                );
                 return Err(Error::invalid(message).within(reader.place()));
             }
         }

@@ -213,7 +213,8 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    fn unread(&self) -> &[u8] {
+    /// What has been read from the source, and not yet consumed.
+    pub fn unread(&self) -> &[u8] {
         &self.buffer[self.start..]
     }
 

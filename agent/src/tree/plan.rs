@@ -391,7 +391,8 @@ fn must_show(entry: PathRef, fate: Fate) -> Result<()> {
     match fate {
         Fate::Shows => Ok(()),
         Fate::Pending => {
-            Err(Error::refused(format_args!("the entry {entry} has not arrived here; run `agent wait`")))
+            let advice = "run `agent wait` or, if it is of another store, export and load that";
+            Err(Error::refused(format_args!("the entry {entry} has not arrived here; {advice}")))
         }
         Fate::Dead => Err(Error::refused(format_args!(
             "the entry {entry} is deleted, which is final; `agent restore` can bring it back under a new name"

@@ -4,6 +4,7 @@
 pub mod host;
 #[path = "../../src/memfs/mod.rs"]
 pub mod memfs;
+pub mod mutate;
 pub mod repository;
 pub mod sample;
 pub mod seal;

@@ -15,6 +15,7 @@ use leaflog_format::packlog::{
     self, Bookmark, Content, ObjectFormat, RecordHead, RefRecord, Run, RunBuilder,
 };
 use leaflog_format::*;
+use leaflog_fuzz::mutate::mutate;
 use leaflog_fuzz::sample::{Files, SAMPLE};
 use leaflog_fuzz::{plant_seeds, seal};
 
@@ -40,6 +41,10 @@ fn start() {
     let loose = (0..=255).rev().zip(LOOSE).map(|(number, (_, seed))| [&[number], seed].concat());
     plant_seeds("formats", SAMPLE.seeds().chain(loose));
 }
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate(data, size, max_size, seed)
+});
 
 libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     if let Some((name, bytes)) = SAMPLE.pick(input) {

@@ -10,7 +10,8 @@ use leaflog_fuzz::sample::fresh;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-const TEXTS: [&str; 5] = [
+const TEXTS: [&str; 6] = [
+    "{\"id\":\"a\",\"n\":-1.5,\"s\":\"é\\n\",\"t\":true}\n{\"id\":2,\"\":null,\"l\":[1, 2]}\n",
     r#"{"id": "a/b", "n": [1.10, {"k": null}], "in": {"id": 7, "": {"\u00e9": true}}}"#,
     "\u{feff}{\"id\": 1}\r\n\r\n{\"id\": 2, \"in\": {\"$literal\": {\"$link\": \"/x\"}}}",
     r#"{"in": [{"id": 1e3}, {"id": "\ud83c\udf3f", "f": {"$file": {"size": 1}}}], "x": "y"}"#,
@@ -20,7 +21,7 @@ const TEXTS: [&str; 5] = [
 ];
 
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
-    let options = [0, 1, 2, 5, 9, 16, 32, 64, 69, 128];
+    let options = [0, 1, 2, 5, 9, 10, 16, 32, 64, 69, 128];
     TEXTS.into_iter().flat_map(move |text| options.map(|options| [&[options, 1], text.as_bytes()].concat()))
 }
 
@@ -63,12 +64,27 @@ fn import(flags: u8, place: usize, text: &[u8]) {
                 str::from_utf8(&padded).unwrap().trim_matches(|letter| " \t\r\n\u{feff}".contains(letter));
             serde_json::from_str::<&RawValue>(text).expect("only JSON is accepted");
         }
+        (0b1 | 0b10 | 0b1001 | 0b1010, _, Ok(_)) => same_rows(unmarked, stored.unwrap().get()),
         _ => {}
     }
     if let Ok(Ok(batch)) = str::from_utf8(text).map(Batch::from_json_lines) {
         let _ = store.commit(batch);
         store.get::<Box<RawValue>>("/").unwrap();
     }
+}
+
+fn same_rows(given: &[u8], stored: &str) {
+    let values: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(given).into_iter().collect();
+    let Ok(values) = values else { return };
+    let rows =
+        values.iter().flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), |rows| rows));
+    let mut given: Vec<_> = rows.map(Value::to_string).collect();
+    // `serde_json` reads at most 127 levels, and the rows now lie one deeper.
+    let Ok(stored) = serde_json::from_str::<serde_json::Map<_, _>>(stored) else { return };
+    let mut stored: Vec<_> = stored.values().map(Value::to_string).collect();
+    given.sort();
+    stored.sort();
+    assert!(given == stored || given.concat().contains('$'), "{given:?} {stored:?}");
 }
 
 fn has_a_key_twice(error: &leaflog::Error) -> bool {

@@ -7,6 +7,7 @@ use std::io;
 
 use leaflog::{Level, ListOptions, Snapshot, Store};
 use leaflog_fuzz::host::{Computer, DAY};
+use leaflog_fuzz::mutate::mutate;
 use leaflog_fuzz::sample::{SAMPLE, open};
 use leaflog_fuzz::{plant_seeds, repository, seal};
 
@@ -40,6 +41,10 @@ fn start() {
     assert!(repository::answers(&newcomer(&name, &bytes), &SAMPLE.clone));
     plant_seeds("store", SAMPLE.seeds());
 }
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate(data, size, max_size, seed)
+});
 
 libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     let Some((name, bytes)) = SAMPLE.pick(input) else { return };

@@ -58,7 +58,9 @@ fn a_fault_anywhere_is_named_by_its_line_and_nothing_is_written() {
     let before = fingerprint(&world.path("store"));
     let deep = format!(r#"{{"id":"z","a":{}1{}}}"#, r#"{"a":"#.repeat(126), "}".repeat(126));
     let long_key = format!(r#"{{"id":"{}"}}"#, "k".repeat(40_000));
-    let faults: [(&[u8], &str); 12] = [
+    let foreign = open(&world, "other").add("/tasks", &json!({})).unwrap();
+    let foreign = json!({"id": "z", "to": {"$link": foreign}}).to_string();
+    let faults: [(&[u8], &str); 15] = [
         (br#"{"id": "z", "a": 1,}"#, "not valid JSON"),
         (br#"{"id": "z", "a": NaN}"#, "not valid JSON"),
         (br#"{"id": "z", "a": "cut"#, "cut short"),
@@ -69,6 +71,9 @@ fn a_fault_anywhere_is_named_by_its_line_and_nothing_is_written() {
         (br#"{"id": "z", "a": 1, "a": 2}"#, r#""a" twice"#),
         (br#""z""#, "must be an object"),
         (br#"{"id": "z", "to": {"$link": "/nowhere"}}"#, "not an entry"),
+        (br#"{"id": "z", "a": "cut \ud83c"}"#, "half of a"),
+        (b"\x1f\x8b", "at the byte 0x1f"),
+        (foreign.as_bytes(), "export and load"),
         (deep.as_bytes(), "128 keys"),
         (long_key.as_bytes(), "32768 bytes"),
     ];

@@ -99,3 +99,14 @@ fn a_batch_ends_at_2097152_fields_and_512_mib() {
     let path = format!("/{}", "k".repeat(32_768 - 109));
     refused(&agent, 64, &["put", &path, "-"], &object(1 << 14, "0"), "512 MiB");
 }
+
+#[test]
+fn a_name_ends_at_100_bytes() {
+    let world = World::new();
+    let agent = world.machine("laptop");
+    let name = "é".repeat(50);
+    accepted(&agent, &["machine", "rename", &name], "");
+    refused(&agent, 64, &["machine", "rename", &format!("{name}x")], "", "100 bytes");
+    agent.fails(&["repo", "verify", &name], 3, "no repository");
+    refused(&agent, 64, &["repo", "verify", &format!("{name}x")], "", "100 bytes");
+}

@@ -39,14 +39,15 @@ export async function showRepositories() {
   if (!repositories.length) {
     return show("repositories", el("p.quiet", "None yet. ", el("code", "git push leaflog::NAME main"), " creates one."));
   }
-  const rows = repositories.map(({ name, head, refs, bytes, complete, warnings }) => {
+  const rows = repositories.map(({ name, head, refs, bytes, complete }) => {
     const last = refs.toSorted((a, b) => Date.parse(b.time) - Date.parse(a.time))[0];
     return [
-      [el("p.mono", name, " ", !complete && el("span.badge.wait", "pending")), warnings.map((text) => el("p.quiet", text))],
+      el("p.mono", name, " ", !complete && el("span.badge.wait", "pending")),
       el("span.mono", head?.replace("refs/heads/", "")),
       `${count(refs.length, "ref")}, ${size(bytes)}`,
       last && [ago(last.time), ` by ${last.machine}`],
     ];
   });
-  show("repositories", table(["Name", "Branch", "Holds", "Last push"], rows));
+  const notes = repositories.flatMap(({ name, warnings }) => warnings.map((text) => el("p.quiet", `${name}: ${text}`)));
+  show("repositories", table(["Name", "Branch", "Holds", "Last push"], rows), notes);
 }

@@ -43,7 +43,7 @@ function findings(status) {
       ? `Waiting for files from ${names(pending)}`
       : `${names(behind)} ${behind.length > 1 ? "are" : "is"} behind`;
     find(copies.length && !pending.length ? "good" : "wait", title,
-      `If this lasts, check that the sync tool runs here, and that it and `, run("run"), ` run on ${names(late)}.`);
+      "If this lasts, check your sync tool on both ends, and that ", run("run"), ` is running on ${names(late)}.`);
     find("good", title, "For a machine that is gone for good: ", run("machine retire NAME"), ".");
   }
   if (others.every((machine) => machine.same_host)) {
