@@ -145,7 +145,11 @@ impl Edit<'_> {
         if old.rank() == new.rank() {
             // A copy. Of this machine's own, the latest is the one that counts.
             let (mine, both_mine) = (new.origin.machine == self.me, new.origin.machine == old.origin.machine);
-            let earlier = if mine && (!both_mine || new.origin > old.origin) {
+            // Of a container, one that a twin has carried over says more than the original.
+            let is_carried = new.kind == Kind::Entry
+                && old.origin.machine != self.me
+                && path.entry_name().is_some_and(|name| name.creator() == old.origin.machine.creator());
+            let earlier = if mine && (!both_mine || new.origin > old.origin) || is_carried && !both_mine {
                 std::mem::replace(old, new)
             } else {
                 new

@@ -43,6 +43,8 @@ pub enum Space {
     Dollar,
     /// Idempotency key: the answer that it was given.
     Answer,
+    /// As `Entry`: an entry that is gone here, though another id than its creator's has carried it over.
+    Disowned,
 }
 
 impl Space {

@@ -5,7 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 
 use super::changes::Dirty;
 use super::keys::Space;
@@ -95,6 +95,13 @@ impl Sweep<'_, '_> {
             self.edit.note_garbage(cell, None)?;
             if cell.kind.is_leaf() && spot.remover_saw.is_some_and(|saw| saw < cell.version) {
                 self.edit.note_conflict(path);
+            }
+            let is_carried = |name: &EntryName| name.creator() != cell.origin.machine.creator();
+            if let Some(name) = path.entry_name().filter(is_carried)
+                && spot.gone
+                && cell.kind == Kind::Entry
+            {
+                self.edit.set(&Space::Disowned.of_entry(name, path.address().id()), path.bytes());
             }
             if !keeps_row {
                 self.edit.set_target(path, cell, false);

@@ -8,6 +8,7 @@ mod announce;
 mod carry;
 mod commit;
 mod compact;
+mod disowned;
 mod heal;
 mod index;
 mod join;

@@ -90,6 +90,15 @@ impl Ancestor {
         self.id
     }
 
+    pub fn is_carried_over(&self) -> bool {
+        self.carried.is_some()
+    }
+
+    /// The hash of the first index that it gave a day, if it was a twin.
+    pub fn first_hash(&self, day: Day) -> Option<Hash> {
+        self.days.get(&day).copied()
+    }
+
     /// What others must hold of this id in order to hold its writes. Those that were carried over need no more.
     pub fn to_hold(&self) -> Option<(MachineId, Position)> {
         match self.carried {
@@ -297,11 +306,7 @@ impl Engine {
             return Ok(false);
         }
         let (view, mut orphans) = (View::new(&self.cached, &self.shared.objects), Vec::new());
-        let is_carried = |origin: Origin| {
-            origin.machine != machine
-                && (origin.machine == self.me()
-                    || self.state.ancestors.iter().any(|ancestor| ancestor.id == origin.machine))
-        };
+        let is_carried = |origin: Origin| origin.machine != machine && self.has_been(origin.machine);
         for row in self.cached.scan(&Space::Entry.of_birth(&machine.creator(), day, &[])) {
             let path = PathRef::decode(row?.1).map_err(bad_row)?;
             let (spot, node) = view.locate(path)?;
@@ -318,6 +323,11 @@ impl Engine {
         Ok(none)
     }
 
+    /// Whether this is the machine's id, or one that it had.
+    pub(super) fn has_been(&self, machine: MachineId) -> bool {
+        machine == self.me() || self.state.ancestors.iter().any(|ancestor| ancestor.id == machine)
+    }
+
     /// The entries that the last pass found to need new names.
     pub fn take_orphans(&mut self) -> Vec<NodePath> {
         std::mem::take(&mut self.orphans)
@@ -332,8 +342,8 @@ impl Engine {
         if self.twin.is_some() {
             return self.leave_if_twin().map(|()| true);
         }
-        match self.present.then(|| self.inherit()) {
-            Some(Err(error)) if error.kind() == ErrorKind::Cache => Err(error),
+        match self.present.then(|| Ok(self.inherit()? || self.disown()? || self.heed_disowned()?)) {
+            Some(Err::<_, Error>(error)) if error.kind() == ErrorKind::Cache => Err(error),
             inherited => Ok(matches!(inherited, Some(Ok(true)))),
         }
     }

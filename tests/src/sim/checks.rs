@@ -138,6 +138,8 @@ impl Sim {
     /// Nothing gives way to something older, goes without a cause, or returns after its deletion.
     fn check_forwards(&mut self, machine: usize, tree: &Value) {
         let sources = self.sources(tree);
+        // An entry that one twin's rewritten index lacks is away until the other has given it a new name.
+        let has_orphans = self.shared_ids.iter().any(|&twin| self.truth.has_rewritten(twin));
         let (memory, all) = (&mut self.memories[machine], &self.truth.records);
         if memory.has_bad_cache {
             memory.forget();
@@ -153,6 +155,13 @@ impl Sim {
             let model = self.truth.model();
             let stands = model.live(path).is_some_and(|record| record.version == version)
                 && model.read(path).is_some();
+            let is_link = |record: &Record| matches!(record.fact, Fact::Link(_));
+            if stands
+                && has_orphans
+                && (path.iter().any(|key| is_entry_name(key)) || model.live(path).is_some_and(is_link))
+            {
+                continue;
+            }
             assert!(!stands, "{} has vanished", pointer(path));
             memory.floors.insert(path.clone(), version + 1);
         }
@@ -195,6 +204,7 @@ impl Sim {
         self.fetch_placeholders();
         self.until_quiet(upkeep::sync);
         self.check_agreement();
+        self.check_tombstones();
         if !self.chance(3) {
             return;
         }
@@ -221,6 +231,24 @@ impl Sim {
             );
         }
         self.counts.add("a full collection");
+    }
+
+    /// The engine deletes an entry unasked only as it gives it a new name, or if it is dead already.
+    fn check_tombstones(&mut self) {
+        let all = &self.truth.records;
+        for tombstone in all.iter().filter(|record| record.fact == Fact::Tombstone) {
+            if self.removed.iter().any(|above| tombstone.path.starts_with(above)) {
+                continue;
+            }
+            let is_new_name =
+                |new: &Record| matches!(new.fact, Fact::Entry(_)) && new.version == tombstone.version;
+            if all.iter().any(is_new_name) {
+                self.counts.add("an entry given a new name");
+                continue;
+            }
+            let without = Model::new(all.iter().filter(|record| *record != tombstone), is_entry_name);
+            assert!(without.is_dead(&tombstone.path), "nobody deleted {}", pointer(&tombstone.path));
+        }
     }
 
     fn until_quiet(&mut self, work: super::Action) {

@@ -129,6 +129,8 @@ struct Sim {
     owed: Vec<(u64, usize)>,
     /// Every entry that has been added.
     entries: Vec<Path>,
+    /// Every path at or beneath which a user may have deleted an entry.
+    removed: BTreeSet<Path>,
     /// The step until which each machine sends and gets nothing.
     away_until: BTreeMap<usize, usize>,
     placeholders: Vec<(usize, String)>,
@@ -162,6 +164,7 @@ impl Sim {
             grown: BTreeMap::new(),
             owed: Vec::new(),
             entries: Vec::new(),
+            removed: BTreeSet::new(),
             away_until: BTreeMap::new(),
             placeholders: Vec::new(),
             writers: BTreeSet::new(),

@@ -23,6 +23,9 @@ pub fn write(sim: &mut Sim, machine: usize) {
         }
         sim.say(machine, describe(path, edit));
     }
+    for (path, _) in edits.iter().filter(|(_, edit)| matches!(edit, Edit::Remove | Edit::Put(_))) {
+        sim.removed.insert(path.iter().take_while(|key| add_number(key).is_none()).cloned().collect());
+    }
     let known = sim.known_to(machine).map(|known| known.into_iter().cloned().collect::<Vec<_>>());
     let committed = match sim.world[machine].commit(batch) {
         Err(error) if error.kind() == ErrorKind::Refused => None,
@@ -35,6 +38,10 @@ pub fn write(sim: &mut Sim, machine: usize) {
     match &committed {
         Some(Committed { records, added, .. }) => {
             sim.say(machine, format!("  {records} records at {}: {}", version.unwrap_or(0), added.join(" ")));
+            // What has queued may have to be carried over to a new id, and then overwritten records are not.
+            if sim.is_only_copy(machine) && *records > 0 {
+                sim.owed.clear();
+            }
             sim.owed.extend(version.map(|version| (version, *records)));
             name_entries(&mut edits, added);
             sim.entries.extend(added.iter().map(|entry| keys(entry)));

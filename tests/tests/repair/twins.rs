@@ -223,3 +223,28 @@ fn an_entry_that_a_twin_deleted_stays_deleted() {
         }
     }
 }
+
+#[test]
+fn all_agree_on_entries_that_only_an_overwritten_index_calls_gone() {
+    let (mut world, mut tool) = settled(false);
+    let deleted = world[A].add("/deleted", &json!({"n": 1})).unwrap();
+    world[A].seal().unwrap();
+    tool.settle(&world);
+    clone_a(&mut world, &mut tool);
+    world[A].put("/x", &1).unwrap();
+    world[A].put("/x", &2).unwrap();
+    world[A].remove(&deleted).unwrap();
+    world[A].compact(true).unwrap();
+    tool.scan(A, &world[A]);
+    tool.update(B, &world[B], "");
+    world[B].sync().unwrap();
+
+    world.advance(HOUR);
+    let kept = world[C].add("/kept", &json!({"n": 2})).unwrap();
+    world[C].seal().unwrap();
+    assert_everywhere(&world, &mut tool, &["sealed", "open"]);
+    let tree = world.agreed();
+    assert_eq!(tree["deleted"], json!({}));
+    assert_eq!(Vec::from_iter(tree["kept"].as_object().unwrap().values()), [&json!({"n": 2})]);
+    assert_eq!(tree.pointer(&kept), None, "it has a new name");
+}
