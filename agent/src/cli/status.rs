@@ -157,6 +157,7 @@ pub(super) fn space(space: &Space) -> String {
         (space.awaiting_seal_bytes, "to be freed after the next seal"),
         (space.awaiting_peers_bytes, "to be freed once other machines have caught up"),
         (space.due_bytes, "to be freed by compaction"),
+        (space.pack_bytes, "in packs of files"),
     ];
     let parts = parts.iter().filter(|(bytes, _)| *bytes > 0);
     parts.fold(format!("{} live", size(space.live_bytes)), |text, (bytes, why)| {

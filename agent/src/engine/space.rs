@@ -16,7 +16,8 @@ impl Published {
 
 pub(crate) fn space(now: &Published) -> Result<Space> {
     let (me, written) = (now.shared.folder.me(), &now.written);
-    let mut space = Space { awaiting_peers_bytes: now.survey.obsolete_bytes, ..Space::default() };
+    let (awaiting_peers_bytes, pack_bytes) = (now.survey.obsolete_bytes, now.shared.objects.pack_bytes()?);
+    let mut space = Space { awaiting_peers_bytes, pack_bytes, ..Space::default() };
     let mut tallies = now.cached.tallies(me)?.into_iter().peekable();
     let open =
         written.day.map(|day| Ok((day, 0, (1..).zip(written.logs.iter().copied()).collect::<Vec<_>>())));

@@ -110,8 +110,9 @@ impl Operation<'_> {
         if report.generation > 0 {
             objects.sync_names([names::generation(me, report.generation).as_str()])?;
         }
+        let indexed_bytes = objects.fresh_catalog(me).indexed().iter().map(|pack| pack.bytes).sum();
         objects.update_ledger(|ledger| {
-            ledger.current.generation = report.generation;
+            (ledger.current.generation, ledger.indexed_bytes) = (report.generation, indexed_bytes);
             // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.
             let later = ledger.current.packs.iter().filter(|pack| watch.is_held(&names::pack(me, pack.hash)));
             unindexed.extend(later);

@@ -17,6 +17,8 @@ use crate::host::if_present;
 pub(super) struct Ledger {
     /// What `CURRENT` should say.
     pub current: Current,
+    /// The length of its generation's packs together.
+    pub indexed_bytes: u64,
     /// The engine's revision when references were last held against the files.
     pub surveyed: Option<u64>,
     pub awaiting: Option<Awaiting>,
@@ -30,12 +32,21 @@ impl Objects {
         made.and_then(|()| self.host.fs.replace(path, &bytes)).at("write", path)
     }
 
-    fn load_ledger(&self) -> Result<Ledger> {
+    fn saved_ledger(&self) -> Result<Option<Ledger>> {
         let path = self.shared.state.join("ledger.json");
         let bytes = if_present(self.host.fs.read(&path, Meta::MAX_BYTES)).at("read", &path)?;
-        let ledger = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Ok(ledger
-            .unwrap_or_else(|| Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() }))
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    fn load_ledger(&self) -> Result<Ledger> {
+        let anew = || Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() };
+        Ok(self.saved_ledger()?.unwrap_or_else(anew))
+    }
+
+    /// The length of this machine's packs in use. It neither reads the folder nor waits for anyone who does.
+    pub fn pack_bytes(&self) -> Result<u64> {
+        let Ledger { current, indexed_bytes, .. } = self.saved_ledger()?.unwrap_or_default();
+        Ok(current.packs.iter().fold(indexed_bytes, |sum, pack| sum.saturating_add(pack.bytes)))
     }
 
     fn published(&self) -> Option<Current> {

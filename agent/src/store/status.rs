@@ -120,6 +120,8 @@ pub struct Space {
     pub awaiting_peers_bytes: u64,
     /// Garbage that nothing holds. It goes once its log has enough of it.
     pub due_bytes: u64,
+    /// Besides all those, the packs of its stored files and large values, with their history.
+    pub pack_bytes: u64,
 }
 
 /// One machine's days, for a calendar.

@@ -8,9 +8,12 @@ use super::MAX_OBJECT_BYTES;
 use crate::Sha256;
 use crate::bytes::{Malformed, Put, Reader, ensure};
 
+/// On chunks of the usual length, level 3 saves 2% of the bytes and takes a third longer.
+const LEVEL: i32 = 2;
+
 thread_local! {
     // Setting up a context costs more than compressing a small object.
-    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(LEVEL).expect("zstd has this level"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 

@@ -57,6 +57,9 @@ fn only_packs_that_lost_references_are_rewritten() {
     world.collect();
     assert!(object_bytes(&world[A]) < before - MEDIUM);
     assert!(untouched.keys().all(|pack| objects(&world[A], ".pack").contains_key(pack)));
+    put(&world[A], "/later", 3, MEDIUM);
+    let in_packs: usize = objects(&world[A], ".pack").values().map(|pack| pack.len()).sum();
+    assert_eq!(world[A].status().unwrap().space.pack_bytes, in_packs as u64);
     assert_reads(&world[A], "/kept", &kept);
     assert_reads(&world[A], "/shrinks", &half);
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use leaflog_tests::programs::{Agent, World, files_in, fingerprint, finish};
+use leaflog_tests::programs::{Agent, World, eventually, files_in, fingerprint, finish};
 use serde_json::json;
 
 use crate::http::listen;
@@ -191,6 +191,27 @@ fn a_damaged_or_late_file_leaves_its_target_as_it_was_and_others_are_still_writt
     agent.ok(&["pack", "build"]);
     agent.ok(&["pack", "doctor"]);
     agent.ok(&["status", "--check"]);
+}
+
+#[test]
+fn an_interrupted_get_leaves_nothing() {
+    let world = World::new();
+    let (agent, out) = (world.machine("a"), world.path("out"));
+    agent.run_with(&["file", "put", "/file", "-"], "content");
+    fs::create_dir(&out).unwrap();
+    // It waits for a service that is paused.
+    let service = agent.serve(&[]);
+    let signal = |name| {
+        assert!(
+            Command::new("kill").args([name, &service.process.id().to_string()]).status().unwrap().success()
+        )
+    };
+    signal("-STOP");
+    let mut get = agent.start(&["file", "get", "/file", text(&out)]);
+    eventually("a partial file", || files_in(&out).pop());
+    let code = get.stop();
+    signal("-CONT");
+    assert_eq!((code, files_in(&out)), (-1, vec![]));
 }
 
 #[test]

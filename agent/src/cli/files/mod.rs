@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use self::gather::{Gatherer, is_executable};
-use self::place::{Partial, Placer, is_file_name};
+use self::place::{Partial, Placer, is_file_name, tidy_up_if_interrupted};
 use super::Session;
 use super::output::{self, count, size};
 use super::session::open_input;
@@ -199,6 +199,7 @@ impl Get {
         } else if let Ok(real) = fs::canonicalize(&target) {
             target = real;
         }
+        tidy_up_if_interrupted()?;
         let mut partial = Partial::create(&target)?;
         let info = session.stream(call, &mut io::empty(), partial.file.as_file_mut())?;
         partial.finish(info.executable && self.range.is_none())
@@ -207,6 +208,7 @@ impl Get {
     fn directory(self, session: &Session) -> Result<()> {
         let dir = self.file.filter(|dir| dir != Path::new("-"));
         let dir = dir.ok_or_else(|| Error::refused("with -r, name a directory to write the files into"))?;
+        tidy_up_if_interrupted()?;
         let call = GetDirectory { subject: session.subject(self.path), source: self.source };
         let (from, mut to) = io::pipe().map_err(output_failed)?;
         let (tally, (placed, failed, broke_off)) = std::thread::scope(|scope| {

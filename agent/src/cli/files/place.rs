@@ -6,6 +6,7 @@ use std::fs;
 use std::io::{self, BufRead};
 use std::path::{Component, Path, PathBuf};
 
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::calls::files::stream::{Item, Receiver};
@@ -28,6 +29,32 @@ fn suits_windows(key: &str) -> bool {
     !is_device && !key.ends_with(['.', ' ']) && !key.contains(|c: char| c < ' ' || r#"<>:"\|?*"#.contains(c))
 }
 
+/// The last [`Partial`], which has another name by now if it was finished.
+static LAST_PARTIAL: Mutex<Option<PathBuf>> = Mutex::new(None);
+
+/// Has Ctrl-C remove what is written of a file before it ends the program.
+#[cfg(unix)]
+pub(super) fn tidy_up_if_interrupted() -> Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+    let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]);
+    let mut signals =
+        signals.map_err(|error| Error::refused(format_args!("cannot listen for signals: {error}")))?;
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            // It stays locked, so that no other is begun.
+            let last = LAST_PARTIAL.lock();
+            let _ = last.as_ref().map(fs::remove_file);
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+    Ok(())
+}
+
+#[cfg(windows)]
+pub(super) fn tidy_up_if_interrupted() -> Result<()> {
+    Ok(())
+}
+
 /// A file that is being written beside its target. It is removed if it is dropped unfinished.
 pub(super) struct Partial {
     pub file: NamedTempFile,
@@ -46,8 +73,10 @@ impl Partial {
         } else {
             0o666
         }));
+        let mut last = LAST_PARTIAL.lock();
         let file = builder.prefix(".leaflog-").suffix(".part").tempfile_in(target.parent().unwrap_or(target));
         let file = file.at("write", target)?;
+        *last = Some(file.path().into());
         #[cfg(unix)]
         old.map_or(Ok(()), |old| set_mode(file.as_file(), &old, false)).at("write", target)?;
         Ok(Self { file, target: target.into() })

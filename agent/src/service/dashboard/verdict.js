@@ -106,7 +106,8 @@ function arrivalsTile({ machines, complete }) {
     el("p.quiet", complete ? "All that was announced is verified." : `${count(files, "file")} not verified.`));
 }
 
-function spaceTile({ live_bytes: live, reclaimable_bytes: reclaimable }) {
+function spaceTile({ live_bytes: records, pack_bytes: packs, reclaimable_bytes: reclaimable }) {
+  const live = records + packs;
   return tile("Space that this machine wrote", "plain", `${size(live)} live`,
     meter(live + reclaimable, live, reclaimable),
     el("p.quiet", reclaimable ? `${size(reclaimable)} of history will be reclaimed.` : "Nothing to reclaim."));
