@@ -52,7 +52,8 @@ pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
 
 fn copy(now: &Published, adoption: &mut Adoption, blob: &BlobRef) -> Result<()> {
     let (objects, me) = (&now.shared.objects, now.shared.folder.me());
-    let others = now.survey.machines.keys().copied().filter(|machine| *machine != me);
+    // An id that this machine has just left is not among the machines until the next pass.
+    let others = now.survey.machines.keys().chain(&now.survey.former_ids).copied().filter(|id| *id != me);
     let holders: Vec<_> =
         [me].into_iter().chain(others).filter(|machine| objects.lists(*machine, blob)).collect();
     let copied = match adoption.copy_from_any(&holders, blob)? {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::truth::is_entry_name;
 use super::watch::Watcher;
-use super::{Sim, upkeep};
+use super::{Sim, files, upkeep};
 use crate::logs::{abridge, log_of, records};
 use crate::model::{Fact, Model, Path, Record, pointer};
 use crate::world::{A, Delivery, tree};
@@ -230,6 +230,7 @@ impl Sim {
                 "garbage outlives a full collection: {record:?}"
             );
         }
+        (0..self.world.machines.len()).for_each(|machine| files::check_collected(self, machine));
         self.counts.add("a full collection");
     }
 
@@ -277,5 +278,6 @@ impl Sim {
             self.truth.model().tree(),
             "the machines agree with each other, but not with the model"
         );
+        (0..self.world.machines.len()).for_each(|machine| files::check_all_read(self, machine));
     }
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use leaflog::internals::Clock;
 use leaflog_format::Time;
 
-use super::{Action, Sim, upkeep, users};
+use super::{Action, Sim, files, upkeep, users};
 use crate::host::{DAY, HOUR};
 use crate::memfs::Fault;
 use crate::world::{CACHE, FOLDER};
@@ -14,12 +14,15 @@ const FAULTS: [Fault; 4] = [Fault::Kill, Fault::Kill, Fault::Once(ErrorKind::Oth
 
 /// One file call of some work fails, and the process or the power may go too.
 pub fn fault(sim: &mut Sim, machine: usize) {
-    let work: [(Action, u64); 5] = [
+    let work: [(Action, u64); 8] = [
         (users::write, 25),
         (upkeep::seal, 120),
         (upkeep::compact, 500),
         (upkeep::sync, 100),
         (upkeep::maintain, 40),
+        (files::store, 60),
+        (files::pack, 200),
+        (files::retire, 100),
     ];
     let ((work, usual_calls), fault) = (sim.pick(&work), sim.pick(&FAULTS));
     sim.with_fault(machine, fault, usual_calls, work);

@@ -6,6 +6,7 @@
 
 mod carry;
 mod checks;
+mod files;
 mod mishaps;
 mod truth;
 mod twins;
@@ -19,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fastrand::Rng;
-use leaflog::internals::{Clock, Settings, Tuning};
+use leaflog::internals::{Clock, ObjectSizes, Settings, Tuning};
 use leaflog_format::{LogId, MachineId};
 
 use self::checks::Memory;
@@ -59,7 +60,10 @@ const ACTIONS: &[(u32, Action)] = &[
     (1, mishaps::own_file_damaged),
 ];
 
-/// What one seed in three adds to them.
+/// What every other seed adds to them.
+const FILES: &[(u32, Action)] =
+    &[(12, files::store), (3, files::copy), (4, files::read), (5, files::pack), (3, files::retire)];
+/// What one seed in three adds.
 const COPIES: &[(u32, Action)] = &[(2, twins::copy), (6, twins::restore)];
 /// What another one in three adds.
 const TWINS: &[(u32, Action)] =
@@ -102,12 +106,11 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     let mut sim = Sim::new(seed);
-    let failure = catch_unwind(AssertUnwindSafe(|| sim.play([&[], COPIES, TWINS][(seed % 3) as usize])))
-        .err()
-        .map(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
-        });
+    let actions = [ACTIONS, [&[], FILES][(seed % 2) as usize], [&[], COPIES, TWINS][(seed % 3) as usize]];
+    let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
+    });
     Run { history: sim.history, counts: sim.counts, failure }
 }
 
@@ -179,12 +182,11 @@ impl Sim {
         }
     }
 
-    fn play(&mut self, more_actions: &[(u32, Action)]) {
+    fn play(&mut self, actions: &[(u32, Action)]) {
         self.tool.keeps_conflicts = self.rng.bool();
         (0..self.pick(&[2, 2, 3, 3, 3, 4])).for_each(|_| self.add_machine());
         let vary =
             |&(weight, _): &(u32, _)| weight * self.pick(if weight < 8 { &[0, 1, 1, 3] } else { &[1, 1, 2] });
-        let actions = [ACTIONS, more_actions].concat();
         let weights: Vec<u32> = actions.iter().map(vary).collect();
         let lots: Vec<Action> = actions
             .iter()
@@ -213,7 +215,7 @@ impl Sim {
             wide_index: self.rng.bool(),
             log_bytes: self.pick(&[300, 1000, 1 << 20]),
             cache: if self.chance(4) { Tuning::tiny() } else { Tuning::default() },
-            ..Settings::default()
+            objects: ObjectSizes::tiny(),
         };
         let machine = self.world.join();
         let skew = self.pick(&[Duration::ZERO, Duration::ZERO, Duration::from_secs(3), HOUR * 13]);

@@ -65,7 +65,11 @@ pub fn join(sim: &mut Sim, _: usize) {
 impl Sim {
     /// As [`Sim::expect`], but a machine may also refuse to build on files of its own that are not right.
     #[track_caller]
-    fn expect_unless_damaged<T>(&mut self, machine: usize, result: leaflog::Result<T>) -> Option<T> {
+    pub(super) fn expect_unless_damaged<T>(
+        &mut self,
+        machine: usize,
+        result: leaflog::Result<T>,
+    ) -> Option<T> {
         self.observe(machine);
         match result {
             Err(error)

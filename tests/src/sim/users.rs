@@ -38,11 +38,7 @@ pub fn write(sim: &mut Sim, machine: usize) {
     match &committed {
         Some(Committed { records, added, .. }) => {
             sim.say(machine, format!("  {records} records at {}: {}", version.unwrap_or(0), added.join(" ")));
-            // What has queued may have to be carried over to a new id, and then overwritten records are not.
-            if sim.is_only_copy(machine) && *records > 0 {
-                sim.owed.clear();
-            }
-            sim.owed.extend(version.map(|version| (version, *records)));
+            sim.owe(machine, version, *records);
             name_entries(&mut edits, added);
             sim.entries.extend(added.iter().map(|entry| keys(entry)));
         }
@@ -72,7 +68,8 @@ fn check_plan(sim: &mut Sim, machine: usize, known: &[Record], edits: &[(Path, E
         |(path, fact): (Path, Fact)| Record { path, fact, version: u64::MAX, tie: Default::default() };
     let new: Vec<_> = planned.into_iter().flat_map(|(net, _)| net).map(newest).collect();
     let expected = Model::new(known.iter().chain(&new), is_entry_name).tree();
-    assert_eq!(sim.get(machine, &[]), Some(expected), "a batch has another effect than in the model");
+    let Some(tree) = sim.get(machine, &[]) else { return };
+    assert_eq!(tree, expected, "a batch has another effect than in the model");
     sim.counts.add("a batch held against the model");
 }
 
@@ -87,6 +84,15 @@ pub fn read(sim: &mut Sim, machine: usize) {
 }
 
 impl Sim {
+    /// Notes that a batch was acknowledged.
+    pub(super) fn owe(&mut self, machine: usize, version: Option<u64>, records: usize) {
+        // What has queued may have to be carried over to a new id, and then overwritten records are not.
+        if self.is_only_copy(machine) && records > 0 {
+            self.owed.clear();
+        }
+        self.owed.extend(version.map(|version| (version, records)));
+    }
+
     /// Mostly one that shows on this machine.
     fn entry(&mut self, machine: usize) -> Option<Path> {
         let shown = self.memories[machine].entries();

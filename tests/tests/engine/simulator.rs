@@ -24,7 +24,9 @@ fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "an own file damaged",
         "a clock set",
     ];
-    for case in of_deletion.into_iter().chain(mishaps) {
+    let of_files =
+        ["a file stored", "a file whose bytes are not there", "a generation built", "loose objects retired"];
+    for case in of_deletion.into_iter().chain(mishaps).chain(of_files) {
         assert!(counts.0.contains_key(case), "no seed reached {case}");
     }
 }
