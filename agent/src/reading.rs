@@ -16,7 +16,8 @@ use crate::problem::{Problem, Reason};
 
 /// A file that has been left alone for this long has stopped changing.
 const SETTLED: Duration = Duration::from_secs(10);
-const HASH_READ_BYTES: u64 = 256 << 10;
+/// It stays in the processor's cache between reading and hashing.
+const HASH_READ_BYTES: u64 = 64 << 10;
 
 /// A log's two files, in the order in which they are written: a record never comes before its payload.
 pub(crate) const LOG_PARTS: [LogPart; 2] = [LogPart::Data, LogPart::Records];
@@ -40,9 +41,17 @@ impl Bytes for FolderFile {
 impl FolderFile {
     /// The hash of its first `len` bytes.
     pub fn hash(&self, len: u64) -> Result<Hash, Problem> {
-        let mut hasher = blake3::Hasher::new();
+        self.hash_while(len, |_| ())
+    }
+
+    /// As [`hash`](Self::hash), and shows `inspect` those bytes in pieces that cut no record.
+    pub fn hash_while(&self, len: u64, mut inspect: impl FnMut(&[u8])) -> Result<Hash, Problem> {
+        let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; HASH_READ_BYTES.min(len) as usize]);
         for offset in (0..len).step_by(HASH_READ_BYTES as usize) {
-            hasher.update(&self.read(offset, HASH_READ_BYTES.min(len - offset) as usize)?);
+            let bytes = &mut buffer[..HASH_READ_BYTES.min(len - offset) as usize];
+            self.read_into(offset, bytes)?;
+            hasher.update(bytes);
+            inspect(bytes);
         }
         Ok(hasher.finalize().into())
     }

@@ -21,7 +21,7 @@ pub use head::{FORMAT, Head, MAX_JSON_BYTES, MachineFile, Position, decode_check
 pub use ids::{BlobRef, Day, FileRef, Hash, MachineId, Sha256, Time, Version};
 pub use log::{
     BLOCK_HEAD_BYTES, BlockPlace, LogBytes, LogCursor, LogPart, LogRead, MAX_DATA_BYTES, MAX_LOG_RECORDS,
-    block_len, decode_block,
+    OUTLINE_BYTES, block_len, decode_block,
 };
 pub use names::{LogId, MAX_LOG_NUMBER, Period};
 pub use path::{Address, Addresses, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef};

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::{Malformed, Put, Reader, ensure};
-use crate::{Facts, LogId, MAX_PAYLOAD_BYTES, Payload, RECORD_BYTES, Record};
+use crate::{Addresses, Facts, Hash, LogId, MAX_PAYLOAD_BYTES, PathRef, Payload, RECORD_BYTES, Record};
 
 /// The most records that a log may hold.
 pub const MAX_LOG_RECORDS: u32 = 1 << 22;
@@ -16,6 +16,8 @@ pub const MAX_LOG_RECORDS: u32 = 1 << 22;
 pub const MAX_DATA_BYTES: u32 = 1 << 30;
 /// The length of the two lengths that open a block.
 pub const BLOCK_HEAD_BYTES: usize = 8;
+/// The length of a record in [`LogBytes::outline`].
+pub const OUTLINE_BYTES: usize = 12;
 
 /// A block has at most this many bytes of payloads, unless it has only one.
 const BLOCK_BYTES: usize = 64 << 10;
@@ -63,6 +65,32 @@ impl LogBytes {
             LogPart::Records => &self.records,
             LogPart::Data => &self.data,
         }
+    }
+
+    /// The part of each record that does not follow from its payload: its version, kind, flag and length.
+    pub fn outline(&self) -> impl ExactSizeIterator<Item = [u8; OUTLINE_BYTES]> {
+        let records = self.records.as_chunks::<RECORD_BYTES>().0.iter();
+        records.map(|record| std::array::from_fn(|at| record[if at < 8 { 32 + at } else { 48 + at }]))
+    }
+
+    /// The bytes that follow `start`, from their [`outline`](Self::outline) and their data. They are as they were if
+    /// [`Facts::write`] made every record.
+    pub fn from_outline(mut start: LogCursor, outline: &[u8], data: Vec<u8>) -> Result<Self, Malformed> {
+        let (mut blocks, mut addresses) = (Reader(&data), Addresses::default());
+        let (mut records, mut block, mut used) = (Vec::new(), Vec::new(), 0);
+        for part in outline.as_chunks::<OUTLINE_BYTES>().0 {
+            let (record, ends_batch) =
+                Record::decode(&[&[0; 32], &part[..8], &[0; 16], &part[8..]].concat())?;
+            if used == block.len() {
+                block.clear();
+                used = decode_block(&mut blocks, &mut block).map(|_| 0)?;
+            }
+            let raw = Reader(&block[used..]).take(record.payload_bytes as usize)?;
+            let address = addresses.of(Payload::split(raw).and_then(|it| PathRef::decode(it.path.bytes()))?);
+            start.put_record(&Record { address, hash: Hash::of(raw), ..record }, ends_batch, &mut records);
+            used += raw.len();
+        }
+        Ok(Self { records, data })
     }
 }
 
@@ -124,15 +152,22 @@ impl LogCursor {
         self.records <= MAX_LOG_RECORDS && self.data_bytes <= MAX_DATA_BYTES
     }
 
+    /// Appends a record that continues this place's CRC. Only the CRC moves on.
+    #[inline]
+    fn put_record(&mut self, record: &Record, ends_batch: bool, to: &mut Vec<u8>) {
+        let bytes = record.encode(ends_batch);
+        self.crc = continue_crc(self.crc, &bytes);
+        to.put(&bytes);
+        to.put_u32(self.crc);
+    }
+
     /// The bytes that append `facts` as one batch. Moves past them.
     pub fn encode_batch(&mut self, facts: &Facts) -> LogBytes {
-        let mut out = LogBytes { records: Vec::with_capacity(facts.len() * RECORD_BYTES), data: Vec::new() };
+        let data = Vec::with_capacity(facts.payloads.len() / 2);
+        let mut out = LogBytes { records: Vec::with_capacity(facts.len() * RECORD_BYTES), data };
         let (mut block_start, mut block_end) = (0, 0);
         for (number, record) in facts.records.iter().enumerate() {
-            let bytes = record.encode(number + 1 == facts.len());
-            self.crc = continue_crc(self.crc, &bytes);
-            out.records.put(&bytes);
-            out.records.put_u32(self.crc);
+            self.put_record(record, number + 1 == facts.len(), &mut out.records);
             if block_end - block_start + record.payload_bytes as usize > BLOCK_BYTES {
                 encode_block(&facts.payloads[block_start..block_end], &mut out.data);
                 block_start = block_end;

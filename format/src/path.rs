@@ -36,7 +36,8 @@ impl NodePath {
 
     /// Reads a JSON Pointer in which `/` is the root and `~2` stands for nothing.
     pub fn parse(pointer: &str) -> Result<Self, Malformed> {
-        let mut path = Self::root();
+        let mut path = Self(Vec::with_capacity(pointer.len() + 1));
+        path.0.push(0);
         if pointer != "/" {
             ensure(!pointer.is_empty(), "a path starts with /")?;
             path.push_pointer(pointer)?;
@@ -47,6 +48,16 @@ impl NodePath {
     /// Appends each key of a pointer, which may be empty.
     pub fn push_pointer(&mut self, pointer: &str) -> Result<(), Malformed> {
         self.0.reserve(pointer.len());
+        let bytes = pointer.as_bytes();
+        let is_odd =
+            |(&byte, &next): (&u8, &u8)| (next == b'~') | (byte == b'/') & matches!(next, b'/' | b'.');
+        if let [b'/', rest @ ..] = bytes
+            && bytes.last() != Some(&b'/')
+            && !bytes.iter().zip(rest).map(is_odd).fold(false, |any, odd| any | odd)
+        {
+            self.0.extend(bytes.iter().map(|&byte| if byte == b'/' { SEPARATOR } else { byte }));
+            return Ok(());
+        }
         let mut segments = pointer.split('/');
         ensure(segments.next() == Some(""), "a path starts with /")?;
         for segment in segments {

@@ -160,7 +160,7 @@ impl<'a> Payload<'a> {
     }
 
     #[inline]
-    fn split(bytes: &'a [u8]) -> Result<Self, Malformed> {
+    pub(crate) fn split(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut from = Reader(bytes);
         let (kind, wall, replaced) = (Kind::new(from.u8()?)?, Time(from.u64()?), Version(from.u64()?));
         let path_bytes = from.u16()?;

@@ -21,7 +21,15 @@ impl Tool {
     pub fn scan(&mut self, index: usize, machine: &Machine) -> Vec<Delivery> {
         let now = machine.files_in("machines");
         let before = self.held.remove(&index).unwrap_or_default();
-        let changes = difference(&before, &now);
+        let mut changes = difference(&before, &now);
+        // An object that has come back and is stored again has the same bytes. A tool sees its new time.
+        let own_objects = format!("{}/objects/", machine.dir());
+        let is_rewritten = |(name, bytes): &(&String, &Bytes)| {
+            name.starts_with(&own_objects)
+                && before.get(*name).is_some_and(|old| old == *bytes && !Bytes::ptr_eq(old, bytes))
+        };
+        changes
+            .extend(now.iter().filter(is_rewritten).map(|(name, bytes)| (name.clone(), Some(bytes.clone()))));
         for (name, bytes) in &changes {
             let newest = self.newest(name).cloned();
             if newest == *bytes {

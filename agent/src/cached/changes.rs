@@ -109,6 +109,8 @@ pub(super) struct Dirty {
     paths: Vec<(NodePath, bool)>,
     /// The deepest path that contains them all, even those that did not fit in `paths`.
     common: Option<NodePath>,
+    /// How many paths were added, with those that they stand for.
+    count: usize,
     /// Stands for the records that arrived.
     digest: u128,
 }
@@ -126,9 +128,16 @@ impl Dirty {
         while !common.as_ref().contains(path) {
             common.pop();
         }
-        if self.paths.len() <= MAX_PATHS {
+        self.count += 1;
+        if self.count <= MAX_PATHS {
             self.paths.push((path.to_path(), deep));
         }
+    }
+
+    /// Adds a path that had nothing, and now has so many children.
+    pub fn add_with_children(&mut self, path: PathRef, children: usize) {
+        self.count += if path.is_reserved() { 0 } else { children };
+        self.add(path, true);
     }
 }
 
@@ -172,7 +181,7 @@ impl<'a> Difference<'a> {
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
     fn effects(&self, dirty: &Dirty) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
         let overflow =
-            dirty.common.clone().filter(|_| dirty.paths.len() > MAX_PATHS).map(|common| [(common, true)]);
+            dirty.common.clone().filter(|_| dirty.count > MAX_PATHS).map(|common| [(common, true)]);
         let (mut effects, mut room) = (BTreeMap::new(), if overflow.is_some() { 0 } else { MAX_TEXT_BYTES });
         for (path, deep) in overflow.as_ref().map_or(&dirty.paths[..], |common| common) {
             let covered = |effects: &BTreeMap<_, _>, path: PathRef| {

@@ -6,7 +6,7 @@ use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRe
 
 use super::changes::Dirty;
 use super::keys::Space;
-use super::{Cached, Edit};
+use super::{Cached, Edit, families};
 use crate::error::Result;
 use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
 
@@ -15,10 +15,23 @@ use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
 enum Doubt {
     /// It may have killed or revealed something.
     ReachesDown,
-    /// Only what lies above it can have killed its one record, which has this version.
+    /// Only what lies above it can have killed its one record or its new fields, which have this version.
     Inherited(Version),
     /// It is an entry, or has a clear.
     Own,
+    /// It is an entry with new fields of this version.
+    Entered(Version),
+}
+
+/// What the records of one merge have done so far.
+#[derive(Default)]
+struct Merging<'f> {
+    dirty: Dirty,
+    merged: Vec<(PathRef<'f>, Doubt)>,
+    /// Nodes that had no row, so that nothing beneath them needs looking up.
+    fresh: HashSet<PathRef<'f>>,
+    owners: Vec<NodePath>,
+    has_families: bool,
 }
 
 impl Edit<'_> {
@@ -27,13 +40,46 @@ impl Edit<'_> {
         self.flush()?;
         self.merged_records += facts.len();
         let before = self.cached.clone();
-        let mut sorted: Vec<_> =
-            facts.iter().map(|fact| (fact.payload.path.depth(), fact.payload.path, fact)).collect();
-        sorted.sort_by_key(|&(depth, path, _)| (depth, path));
+        let (families, others) = families::split(facts);
+        let mut merging = Merging { has_families: !families.is_empty(), ..Merging::default() };
+        self.merge_each(&before, origin, others, &mut merging)?;
+        let mut unpacked = Vec::new();
+        for family in families {
+            let (parent, members) = (family.parent, family.members);
+            if !(self.make_row(&before, parent, &mut merging.fresh)? && self.nodes.pack(&family, origin)) {
+                unpacked.extend(members);
+                continue;
+            }
+            members.iter().for_each(|member| merging.dirty.mix(member.record.hash));
+            merging.dirty.add_with_children(parent, members.len());
+            let doubt = match parent.entry_name() {
+                Some(_) => Doubt::Entered(members[0].record.version),
+                None => Doubt::Inherited(members[0].record.version),
+            };
+            merging.merged.push((parent, doubt));
+        }
+        self.merge_each(&before, origin, unpacked, &mut merging)?;
 
-        let (mut dirty, mut merged) = (Dirty::default(), Vec::with_capacity(facts.len()));
-        // Nodes that had no row, so that nothing beneath them needs looking up.
-        let (mut fresh, mut owners) = (HashSet::new(), Vec::new());
+        let Merging { mut dirty, merged, owners, .. } = merging;
+        self.flush()?;
+        self.await_owners(&owners)?;
+        let roots = self.to_sweep(&merged)?;
+        self.sweep(&before, roots, &mut dirty)?;
+        self.log_changes(&before, origin.machine, dirty)
+    }
+
+    /// Merges records path by path.
+    fn merge_each<'f>(
+        &mut self,
+        before: &Cached,
+        origin: Origin,
+        facts: Vec<&Fact<'f>>,
+        merging: &mut Merging<'f>,
+    ) -> Result<()> {
+        let Merging { dirty, merged, fresh, owners, has_families } = merging;
+        let mut sorted: Vec<_> =
+            facts.into_iter().map(|fact| (fact.payload.path.depth(), fact.payload.path, fact)).collect();
+        sorted.sort_by_key(|&(depth, path, _)| (depth, path));
         let (mut parent, deepest) = (None, sorted.last().map_or(0, |last| last.0));
         for group in sorted.chunk_by(|a, b| a.1 == b.1) {
             let path = group[0].1;
@@ -42,9 +88,7 @@ impl Edit<'_> {
                     is_fresh
                 }
                 _ => match path.parent() {
-                    Some(above) => {
-                        parent.insert((group[0].0, above, self.make_row(&before, above, &mut fresh)?)).2
-                    }
+                    Some(above) => parent.insert((group[0].0, above, self.make_row(before, above, fresh)?)).2,
                     None => false,
                 },
             };
@@ -57,7 +101,7 @@ impl Edit<'_> {
             if old.is_none() {
                 self.note_new_row(path);
                 // The deepest paths are most of all, and are nobody's parents here.
-                fresh.extend(Some(path).filter(|_| group[0].0 < deepest));
+                fresh.extend(Some(path).filter(|_| *has_families || group[0].0 < deepest));
             }
             if let Some(owner) =
                 node.content.as_ref().filter(|cell| cell.kind == Kind::Entry).and_then(Cell::target)
@@ -82,11 +126,7 @@ impl Edit<'_> {
                 _ => (path, Doubt::Own),
             });
         }
-        self.flush()?;
-        self.await_owners(&owners)?;
-        let roots = self.to_sweep(&merged)?;
-        self.sweep(&before, roots, &mut dirty)?;
-        self.log_changes(&before, origin.machine, dirty)
+        Ok(())
     }
 
     /// Gives `path` and its ancestors rows if they have none, and says whether it had none.
@@ -196,6 +236,7 @@ impl Edit<'_> {
             let is_dead = |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared;
             let is_root = match (doubt, path.parent()) {
                 (Doubt::ReachesDown, _) => true,
+                (Doubt::Entered(version), _) => is_dead(&view.locate(path)?.0, version),
                 (Doubt::Inherited(version), Some(above)) => {
                     if parent.0 != Some(above) {
                         parent = (Some(above), view.locate(above)?.0);

@@ -5,6 +5,7 @@
 
 pub(crate) mod changes;
 mod edit;
+mod families;
 pub(crate) mod garbage;
 mod ingest;
 pub(crate) mod keys;
@@ -16,7 +17,7 @@ mod sweep;
 
 use std::borrow::Cow;
 
-use leaflog_format::{EntryName, NodePath, PathRef};
+use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::edit::Edit;
@@ -25,7 +26,7 @@ pub(crate) use self::notes::Answer;
 use self::row::{Below, Encoded, Row};
 pub(crate) use self::storage::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
-use crate::tree::{Children, KeyRange, Node, Source};
+use crate::tree::{Children, KeyRange, Node, Plain, Source};
 
 impl From<leaflog_cache::Error> for Error {
     fn from(error: leaflog_cache::Error) -> Self {
@@ -62,6 +63,21 @@ impl Cached {
     fn row(&self, path: PathRef) -> Result<Option<Row<'_>>> {
         keys::with_node(path, |key| self.0.get(key))?.map(Row::split).transpose()
     }
+
+    /// The root and each path down to `path`, with its row or what stands for one.
+    #[inline]
+    fn rows_down_to<'p>(&self, path: PathRef<'p>) -> impl Iterator<Item = Result<(PathRef<'p>, Row<'_>)>> {
+        let (mut below, mut key_start) = (Below(&[row::SPREAD]), 0);
+        path.descent().map(move |at| {
+            let row = match below.is_spread() {
+                true => self.row(at)?,
+                false => below.find(&at.bytes()[key_start..])?.map(|node| Row { node, ..Row::ABSENT }),
+            };
+            let row = row.unwrap_or(Row::ABSENT);
+            (below, key_start) = (row.below, at.bytes().len() + 1);
+            Ok((at, row))
+        })
+    }
 }
 
 fn child<'a>(key: &'a [u8], node: Encoded<'a>) -> Result<(Cow<'a, str>, Node<'a>)> {
@@ -85,22 +101,32 @@ impl Source for Cached {
         path: PathRef,
         visit: &mut dyn FnMut(PathRef, &Node) -> Result<()>,
     ) -> Result<Node<'_>> {
-        let (mut below, mut key_start) = (Below(&[row::SPREAD]), 0);
-        for at in path.descent() {
-            let row = match below.is_spread() {
-                true => self.row(at)?,
-                false => {
-                    below.find(&at.bytes()[key_start..])?.map(|node| Row { node, below: Below::default() })
-                }
-            };
-            let node = row.map_or(Encoded::whole(&[]), |row| row.node).decode()?;
-            visit(at, &node)?;
-            if at.bytes().len() == path.bytes().len() {
-                return Ok(node);
+        self.rows_down_to(path).try_fold(Node::default(), |_, row| {
+            let (at, row) = row?;
+            let node = row.node.decode()?;
+            visit(at, &node).map(|()| node)
+        })
+    }
+
+    fn plain(&self, path: PathRef) -> Result<Option<Plain<'_>>> {
+        let mut last = Row::ABSENT;
+        for row in self.rows_down_to(path) {
+            let (at, row) = row?;
+            if !(last.node.is_empty() || last.node.is_only(Kind::Object)) || at.entry_name().is_some() {
+                return Ok(None);
             }
-            (below, key_start) = (row.map(|row| row.below).unwrap_or_default(), at.bytes().len() + 1);
+            last = row;
         }
-        unreachable!("a descent ends at its path")
+        if !last.node.is_only(Kind::Object) || last.below.is_spread() {
+            return Ok(last.node.json().map(Plain::Value));
+        }
+        let mut members = Vec::with_capacity(last.below.len());
+        for member in last.below.members() {
+            let (key, node) = member?;
+            let Some(json) = node.json().filter(|_| key.first() != Some(&b'$')) else { return Ok(None) };
+            members.push((str::from_utf8(key).map_err(bad_row)?, str::from_utf8(json).map_err(bad_row)?));
+        }
+        Ok(Some(Plain::Object(members)))
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {

@@ -5,10 +5,11 @@ use std::ops::Range;
 use leaflog_format::PathRef;
 
 use super::edit::Rows;
+use super::families::Family;
 use super::row::{self, Below, Encoded, Member, Row, SPREAD, encode_node};
 use super::{Cached, keys};
 use crate::error::Result;
-use crate::tree::Node;
+use crate::tree::{Node, Origin};
 
 /// Nodes that have been set or deleted. Of two changes to one, the later stays.
 #[derive(Default)]
@@ -16,14 +17,23 @@ pub(super) struct Nodes {
     /// Paths and encoded nodes.
     bytes: Vec<u8>,
     notes: Vec<Note>,
+    /// The packs of new families.
+    belows: Vec<u8>,
 }
 
 struct Note {
     depth: usize,
     path: Range<usize>,
-    /// Where the node that follows the path ends, unless it is deleted.
-    end: Option<usize>,
+    news: News,
     is_new: bool,
+}
+
+enum News {
+    /// Where the node that follows the path ends.
+    Set(usize),
+    Deleted,
+    /// Where its first children are in [`Nodes::belows`].
+    Packed(Range<usize>),
 }
 
 /// What becomes of one path.
@@ -51,28 +61,45 @@ impl Nodes {
     /// Sets a node or, with `None`, deletes one that has no children left.
     #[inline]
     pub fn change(&mut self, path: PathRef, node: Option<&Node>, is_new: bool) {
+        self.note(path, is_new, |bytes| {
+            node.map(|node| encode_node(node, bytes)).map_or(News::Deleted, |()| News::Set(bytes.len()))
+        });
+    }
+
+    /// Gives a node that has just been made all its children, and says whether they fit in its row.
+    pub fn pack(&mut self, family: &Family, origin: Origin) -> bool {
+        let start = self.belows.len();
+        let pack = row::pack_family(family, origin, &mut self.belows).then_some(start..self.belows.len());
+        pack.map(|pack| self.note(family.parent, true, |_| News::Packed(pack))).is_some()
+    }
+
+    #[inline]
+    fn note(&mut self, path: PathRef, is_new: bool, write: impl FnOnce(&mut Vec<u8>) -> News) {
         let (depth, start) = (path.depth(), self.bytes.len());
         self.bytes.extend_from_slice(path.bytes());
         let path = start..self.bytes.len();
-        let end = node.map(|node| encode_node(node, &mut self.bytes)).map(|()| self.bytes.len());
-        self.notes.push(Note { depth, path, end, is_new });
+        self.notes.push(Note { depth, path, news: write(&mut self.bytes), is_new });
     }
 
     /// Moves the changes into `rows`, as changes to the rows of `cached`.
     pub fn place(&mut self, cached: &Cached, rows: &mut Rows) -> Result<()> {
-        let Self { bytes, notes } = self;
+        let Self { bytes, notes, belows } = self;
         notes.sort_by_key(|note| (note.depth, &bytes[note.path.clone()]));
         let Some(deepest) = notes.last().map(|note| note.depth) else { return Ok(()) };
         let mut levels: Vec<Vec<Change>> = (0..=deepest).map(|_| Vec::new()).collect();
         for note in notes.drain(..) {
-            let node = note.end.map_or(Outcome::Deleted, |end| Outcome::Set(&bytes[note.path.end..end]));
-            let (path, level) = (PathRef::trusted(&bytes[note.path]), &mut levels[note.depth]);
-            match level.last_mut().filter(|earlier| earlier.path == path) {
-                Some(earlier) => earlier.node = node,
-                None => level.push(Change { path, node, is_new: note.is_new, below: None }),
+            let (path, level) = (PathRef::trusted(&bytes[note.path.clone()]), &mut levels[note.depth]);
+            if level.last().is_none_or(|earlier| earlier.path != path) {
+                level.push(Change { path, node: Outcome::Kept, is_new: note.is_new, below: None });
+            }
+            let change = level.last_mut().expect("it has been added");
+            match note.news {
+                News::Set(end) => change.node = Outcome::Set(&bytes[note.path.end..end]),
+                News::Deleted => change.node = Outcome::Deleted,
+                News::Packed(pack) => change.below = Some(pack),
             }
         }
-        let mut placing = Placing { cached, rows, belows: Vec::new(), members: Vec::new() };
+        let mut placing = Placing { cached, rows, belows: std::mem::take(belows), members: Vec::new() };
         while let Some(level) = levels.pop() {
             match levels.last_mut() {
                 Some(above) => placing.level(&level, above)?,

@@ -14,6 +14,7 @@ use leaflog_format::bytes::{Malformed, Put, Reader};
 use leaflog_format::{Day, Hash, Kind, MachineId, Time, Version};
 
 use super::bad_row;
+use super::families::Family;
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin};
 
@@ -35,14 +36,19 @@ pub(super) fn encode_node(node: &Node, to: &mut Vec<u8>) {
         to.reserve(STAMP_AT + STAMP_BYTES + cell.value.len());
         to.push(cell.kind as u8);
         to.put(&cell.hash.0);
-        to.put_u64(cell.version.0);
-        to.put_u64(cell.wall.0);
-        to.put_u64(cell.replaced.0);
-        to.put(&cell.origin.machine.0);
-        to.put_u32(cell.origin.day.number());
-        to.put_u32(cell.origin.log);
+        put_stamp(cell, to);
         to.put(&cell.value);
     }
+}
+
+#[inline]
+fn put_stamp(cell: &Cell, to: &mut Vec<u8>) {
+    to.put_u64(cell.version.0);
+    to.put_u64(cell.wall.0);
+    to.put_u64(cell.replaced.0);
+    to.put(&cell.origin.machine.0);
+    to.put_u32(cell.origin.day.number());
+    to.put_u32(cell.origin.log);
 }
 
 /// An encoded node, with the stamp that it may have left out.
@@ -54,8 +60,25 @@ pub(super) struct Encoded<'a> {
 
 impl<'a> Encoded<'a> {
     /// What [`encode_node`] wrote.
-    pub fn whole(bytes: &'a [u8]) -> Self {
+    pub const fn whole(bytes: &'a [u8]) -> Self {
         Self { bytes, shared: NO_STAMP }
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Whether it has content of this kind, and no clear.
+    #[inline]
+    pub fn is_only(self, kind: Kind) -> bool {
+        self.bytes.first().is_some_and(|first| first & !SHARES_STAMP == kind as u8)
+    }
+
+    /// Its text, if it has a plain value and no clear.
+    #[inline]
+    pub fn json(self) -> Option<&'a [u8]> {
+        self.lone_cell().filter(|cell| cell.0 == Kind::Value as u8).map(|cell| cell.3)
     }
 
     #[inline]
@@ -110,6 +133,9 @@ pub(super) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// What stands for a node that has no row.
+    pub const ABSENT: Self = Self { node: Encoded::whole(&[]), below: Below(&[]) };
+
     #[inline]
     pub fn split(row: &'a [u8]) -> Result<Self> {
         let mut from = Reader(row);
@@ -143,6 +169,11 @@ impl<'a> Below<'a> {
     #[inline]
     pub fn is_spread(self) -> bool {
         self.0 == [SPREAD]
+    }
+
+    /// How many children are packed.
+    pub fn len(self) -> usize {
+        self.tags().len()
     }
 
     /// A tag for each packed child.
@@ -186,11 +217,36 @@ impl<'a> Below<'a> {
     }
 }
 
+/// Whether children with keys and whole nodes of these lengths may be packed.
+#[inline]
+fn fits(lengths: impl ExactSizeIterator<Item = (usize, usize)>) -> bool {
+    let bytes = |(key, node)| if key > u8::MAX.into() { MAX_PACK_BYTES + 1 } else { key + node };
+    lengths.len() < SPREAD.into() && lengths.map(bytes).sum::<usize>() <= MAX_PACK_BYTES
+}
+
+/// Appends all of a pack that follows its stamp. `write` appends a member's node.
+#[inline]
+fn put_members<M>(
+    members: &[M],
+    key: impl Fn(&M) -> &[u8],
+    to: &mut Vec<u8>,
+    write: impl Fn(&M, &mut Vec<u8>),
+) {
+    to.extend(members.iter().map(|member| tag(key(member))));
+    let (ends, start) = (to.len(), to.len() + 2 * members.len());
+    to.resize(start, 0);
+    for (number, member) in members.iter().enumerate() {
+        to.push(key(member).len() as u8);
+        to.put(key(member));
+        write(member, to);
+        let end = (to.len() - start) as u16;
+        to[ends + 2 * number..][..2].copy_from_slice(&end.to_be_bytes());
+    }
+}
+
 /// Appends these children, which are sorted by key, as a pack. If they do not fit, it appends nothing.
 pub(super) fn pack(members: &[Member], to: &mut Vec<u8>) -> bool {
-    let bytes: usize = members.iter().map(|(key, node)| key.len() + node.bytes.len()).sum();
-    let has_long_key = members.iter().any(|(key, _)| key.len() > u8::MAX.into());
-    if bytes > MAX_PACK_BYTES || members.len() >= SPREAD.into() || has_long_key {
+    if !fits(members.iter().map(|(key, node)| (key.len(), node.bytes.len()))) {
         return false;
     }
     // Of a document that has been edited here and there, the first member may not be typical.
@@ -202,15 +258,27 @@ pub(super) fn pack(members: &[Member], to: &mut Vec<u8>) -> bool {
         typical.lone_cell().filter(|_| typical.shared == NO_STAMP).map_or(typical.shared, |cell| cell.2);
     to.push(members.len() as u8);
     to.put(shared);
-    to.extend(members.iter().map(|(key, _)| tag(key)));
-    let (ends, start) = (to.len(), to.len() + 2 * members.len());
-    to.resize(start, 0);
-    for (number, (key, node)) in members.iter().enumerate() {
-        to.push(key.len() as u8);
-        to.put(key);
-        node.write(Some(shared), to);
-        let end = (to.len() - start) as u16;
-        to[ends + 2 * number..][..2].copy_from_slice(&end.to_be_bytes());
+    put_members(members, |member| member.0, to, |member, to| member.1.write(Some(shared), to));
+    true
+}
+
+/// As [`pack`], for a family that is not in the cache yet.
+pub(super) fn pack_family(family: &Family, origin: Origin, to: &mut Vec<u8>) -> bool {
+    let lengths = |fact| (family.key(fact).len(), STAMP_AT + STAMP_BYTES + fact.payload.value.len());
+    if !fits(family.members.iter().map(lengths)) {
+        return false;
     }
+    to.push(family.members.len() as u8);
+    put_stamp(&Cell::of(&family.members[0], origin), to);
+    put_members(
+        family.members,
+        |fact| family.key(fact),
+        to,
+        |fact, to| {
+            to.push(Kind::Value as u8 | SHARES_STAMP);
+            to.put(&fact.record.hash.0);
+            to.put(fact.payload.value);
+        },
+    );
     true
 }

@@ -1,15 +1,16 @@
 //! Committing: plan against the cache, sync the journal, then show the records and append them to the folder.
 
-use leaflog_format::{Day, Facts, Hash, LogCursor, LogId, Time};
+use leaflog_format::{Day, Fact, Facts, Hash, LogCursor, LogId, MAX_INLINE_BYTES, Time};
 
 use super::Engine;
 use super::journal::{Frame, Journal, JournalCursor};
 use super::own_logs::choose_log;
 use super::state::{OpenDay, OpenLog, next_day};
-use crate::batch::{Batch, Committed};
+use crate::batch::{Batch, Committed, Op, Target};
 use crate::both::both;
 use crate::cached::{Answer, Cached};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
 use crate::objects::Stored;
 use crate::tree::{Author, plan};
 
@@ -23,6 +24,14 @@ struct Draft {
     encoded: Vec<u8>,
     /// Keeps their large values from being collected until their records are in the cache.
     stored: Vec<Stored>,
+    /// Writes of one value each, on paths apart. None can change what another does, so they are merged together.
+    gathered: Facts,
+}
+
+impl Draft {
+    fn author(&self, engine: &Engine) -> Author {
+        Author { machine: engine.me(), day: self.open.day, now: self.now, stamp: self.stamp }
+    }
 }
 
 impl OpenDay {
@@ -39,13 +48,28 @@ impl OpenDay {
 
 impl Engine {
     /// Commits batches with one sync. Each has its own answer, unless all fail together.
-    pub fn commit(&mut self, group: &[Batch]) -> Result<Vec<Result<Committed>>> {
-        let mut draft = self.draft()?;
-        let mut answers = Vec::with_capacity(group.len());
-        for batch in group {
-            match self.apply(&mut draft, batch) {
+    /// Until that sync begins, `latecomers` may add to the group.
+    pub fn commit_group(
+        &mut self,
+        group: &mut Vec<Batch>,
+        mut latecomers: impl FnMut(&mut Vec<Batch>),
+    ) -> Result<Vec<Result<Committed>>> {
+        let (mut draft, mut answers) = (self.draft()?, Vec::new());
+        while let Some(batch) = group.get(answers.len()) {
+            let answer = match self.gather(&mut draft, batch) {
+                Some(committed) => Ok(committed),
+                None => self.merge_gathered(&mut draft).map(|()| self.apply(&mut draft, batch))?,
+            };
+            match answer {
                 Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
                 answer => answers.push(answer),
+            }
+            if answers.len() == group.len() {
+                latecomers(group);
+            }
+            if answers.len() == group.len() {
+                self.merge_gathered(&mut draft)?;
+                latecomers(group);
             }
         }
         self.make_durable(draft)?;
@@ -53,10 +77,37 @@ impl Engine {
         Ok(answers)
     }
 
+    /// Commits a batch of the engine's own.
+    pub(super) fn commit(&mut self, batch: Batch) -> Result<()> {
+        self.commit_group(&mut vec![batch], |_| ())?.into_iter().try_for_each(|answer| answer.map(drop))
+    }
+
+    /// Takes a batch without merging it yet, if it comes to one value that no gathered write is above or below.
+    fn gather(&self, draft: &mut Draft, batch: &Batch) -> Option<Committed> {
+        let [Op::Put(Target::Path(path), Doc::Value(text))] = &batch.ops[..] else { return None };
+        let meets = |other: Fact| other.payload.path.overlaps(path.as_ref());
+        if batch.idempotency_key.is_some()
+            || text.len() > MAX_INLINE_BYTES
+            || draft.gathered.iter().any(meets)
+        {
+            return None;
+        }
+        let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self)).ok()?;
+        let facts = plan.finish(&mut Vec::new()).ok().filter(|facts| facts.len() == 1)?;
+        let version = facts.iter().next().map(|fact| fact.record.version.to_string());
+        draft.gathered.append(facts);
+        Some(Committed { version, records: 1, ..Committed::default() })
+    }
+
+    fn merge_gathered(&mut self, draft: &mut Draft) -> Result<()> {
+        let facts = std::mem::take(&mut draft.gathered);
+        self.add_frame(draft, &facts, None, true)
+    }
+
     /// Logs records that already have their versions, as one batch.
     pub(super) fn commit_copies(&mut self, facts: &Facts) -> Result<()> {
         let mut draft = self.draft()?;
-        self.add_frame(&mut draft, facts, None)?;
+        self.add_frame(&mut draft, facts, None, false)?;
         self.make_durable(draft)
     }
 
@@ -71,8 +122,9 @@ impl Engine {
                 OpenDay { day, begun: now.day(), journal: JournalCursor::default(), logs: Vec::new() }
             }
         };
-        let (frames, encoded, stored) = Default::default();
-        Ok(Draft { cached: self.cached.clone(), open, stamp: self.state.stamp, now, frames, encoded, stored })
+        let (cached, stamp) = (self.cached.clone(), self.state.stamp);
+        let (frames, encoded, stored, gathered) = Default::default();
+        Ok(Draft { cached, open, stamp, now, frames, encoded, stored, gathered })
     }
 
     fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {
@@ -85,8 +137,7 @@ impl Engine {
             };
             return if earlier.ops == ops { Ok(earlier.committed) } else { Err(misused()) };
         }
-        let author = Author { machine: self.me(), day: draft.open.day, now: draft.now, stamp: draft.stamp };
-        let plan = plan(&draft.cached, &self.shared.objects, batch, author)?;
+        let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self))?;
         let facts = plan.finish(&mut draft.stored)?;
         let version = facts.iter().next().map(|fact| fact.record.version.to_string());
         let added = plan.added.iter().map(ToString::to_string).collect();
@@ -96,10 +147,16 @@ impl Engine {
         draft.stamp = stamp;
         let answer =
             question.map(|(key, ops)| Answer { key, ops, given: draft.now, committed: committed.clone() });
-        self.add_frame(draft, &facts, answer).map(|()| committed)
+        self.add_frame(draft, &facts, answer, true).map(|()| committed)
     }
 
-    fn add_frame(&mut self, draft: &mut Draft, facts: &Facts, answer: Option<Answer>) -> Result<()> {
+    fn add_frame(
+        &mut self,
+        draft: &mut Draft,
+        facts: &Facts,
+        answer: Option<Answer>,
+        is_original: bool,
+    ) -> Result<()> {
         if facts.is_empty() {
             return Ok(());
         }
@@ -109,10 +166,10 @@ impl Engine {
             draft.open.logs.get(number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
         let (mut end, answer) = (start, answer.map(|answer| answer.encode()).unwrap_or_default());
         let take = || self.edited(&draft.cached, |edit| edit.take_own(log.into(), facts, &answer));
-        let (cached, bytes) = both(facts.len(), take, || end.encode_batch(facts))?;
+        let (cached, bytes) = both(facts.len(), take, || end.encode_batch(facts));
         draft.cached = cached?;
 
-        let frame = Frame { log: number, start, end, stamp: draft.stamp, answer, bytes };
+        let frame = Frame { log: number, start, end, stamp: draft.stamp, answer, bytes, is_original };
         draft.open.count(&frame, draft.open.journal.offset, draft.now);
         draft.open.logs[number as usize - 1].turn = (turn, draft.now);
         frame.encode(&mut draft.open.journal, &mut draft.encoded);

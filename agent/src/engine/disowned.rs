@@ -87,9 +87,6 @@ impl Engine {
         if ops.is_empty() {
             return Ok(false);
         }
-        self.commit(&[Batch { ops, ..Batch::default() }])?
-            .into_iter()
-            .try_for_each(|answer| answer.map(drop))?;
-        Ok(true)
+        self.commit(Batch { ops, ..Batch::default() }).map(|()| true)
     }
 }

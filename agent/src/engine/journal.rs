@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MachineId, Malformed};
+use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MachineId, Malformed, OUTLINE_BYTES};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{IoContext, Result};
@@ -36,6 +36,8 @@ pub(super) struct Frame {
     /// What is remembered under the batch's idempotency key; empty if it has none.
     pub answer: Vec<u8>,
     pub bytes: LogBytes,
+    /// Whether its records were made here and not copied, so that their outline is enough to keep.
+    pub is_original: bool,
 }
 
 fn crc(previous: u32, body: &[u8]) -> u32 {
@@ -48,12 +50,21 @@ impl Frame {
     /// Appends the frame to `to`, and moves `at` past it.
     pub fn encode(&self, at: &mut JournalCursor, to: &mut Vec<u8>) {
         let start = to.len();
+        to.reserve(self.bytes.records.len() / 4 + self.bytes.data.len() + 256);
         to.put(&[0; HEAD_BYTES]);
         to.put_u32(self.log);
         self.start.write(to);
         self.end.write(to);
         to.put_u64(self.stamp);
-        [&self.answer, &self.bytes.records, &self.bytes.data].into_iter().for_each(|part| to.put_sized(part));
+        to.put_sized(&self.answer);
+        to.push(self.is_original.into());
+        if self.is_original {
+            to.put_len(self.bytes.outline().len() * OUTLINE_BYTES);
+            self.bytes.outline().for_each(|record| to.put(&record));
+        } else {
+            to.put_sized(&self.bytes.records);
+        }
+        to.put_sized(&self.bytes.data);
         let (head, body) = to[start..].split_at_mut(HEAD_BYTES);
         *at = JournalCursor { offset: at.offset + (HEAD_BYTES + body.len()) as u64, crc: crc(at.crc, body) };
         head.copy_from_slice([body.len() as u32, at.crc].map(u32::to_be_bytes).as_flattened());
@@ -63,8 +74,12 @@ impl Frame {
         let mut from = Reader(body);
         let (log, start, end) = (from.u32()?, LogCursor::read(&mut from)?, LogCursor::read(&mut from)?);
         let (stamp, answer) = (from.u64()?, from.sized()?.to_vec());
-        let bytes = LogBytes { records: from.sized()?.to_vec(), data: from.sized()?.to_vec() };
-        from.finish().map(|()| Self { log, start, end, stamp, answer, bytes })
+        let (is_original, records, data) = (from.u8()? != 0, from.sized()?, from.sized()?.to_vec());
+        let bytes = match is_original {
+            true => LogBytes::from_outline(start, records, data)?,
+            false => LogBytes { records: records.to_vec(), data },
+        };
+        from.finish().map(|()| Self { log, start, end, stamp, answer, bytes, is_original })
     }
 }
 
@@ -138,7 +153,11 @@ impl Journal {
         }
         if let Err(error) = self.file.write_at(&frames, at.offset).and_then(|()| self.file.sync()) {
             // The caller is told that the batch failed, so try to keep it from showing after a restart.
-            let _ = self.file.write_at(&[0; HEAD_BYTES], at.offset).and_then(|()| self.file.sync());
+            // A full disk may refuse even an overwrite, and yet allow a cut.
+            self.len = at.offset;
+            let voided =
+                self.file.set_len(at.offset).or_else(|_| self.file.write_at(&[0; HEAD_BYTES], at.offset));
+            let _ = voided.and_then(|()| self.file.sync());
             return Err(error).at("write", &self.path);
         }
         self.len = self.len.max(at.offset + frames.len() as u64);
@@ -161,7 +180,7 @@ impl Journal {
     pub fn next(&self, at: &mut JournalCursor) -> Result<Option<Frame>> {
         let Some((len, stated)) = self.head(at.offset)? else { return Ok(None) };
         let body = self.body(at.offset, len)?;
-        let frame = Frame::decode(&body).ok().filter(|_| crc(at.crc, &body) == stated);
+        let frame = (crc(at.crc, &body) == stated).then(|| Frame::decode(&body).ok()).flatten();
         Ok(frame
             .inspect(|_| *at = JournalCursor { offset: at.offset + (HEAD_BYTES + len) as u64, crc: stated }))
     }

@@ -45,7 +45,10 @@ impl Engine {
         // Another machine's directory shows that this is the right folder, and only this one's is gone.
         let (me, folder) = (self.me(), &self.shared.folder);
         let is_there = |&machine| machine != me && folder.machine_file(machine).is_ok();
-        if !self.progress.machines.keys().chain(&self.state.machine.predecessor).any(is_there) {
+        let has_dir = |former| folder.stat(&names::machine_dir(former)).is_ok();
+        if !self.progress.machines.keys().any(is_there)
+            && !self.state.machine.predecessor.is_some_and(has_dir)
+        {
             return Err(folder.absent());
         }
         self.create_own_dir()

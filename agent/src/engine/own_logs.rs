@@ -123,6 +123,9 @@ impl Engine {
             .zip(files.iter().map(Box::as_ref))
             .map(write)
             .collect::<Result<Vec<_>>>()?;
+        if log_bytes(&frame.end) >= FULL_LOG_BYTES {
+            files.iter().for_each(|file| file.begin_sync());
+        }
         self.logs.files = Some((id, files));
         self.logs.unsynced.insert(frame.log);
         self.open_log(frame.log).1.print = Some(print(stats));

@@ -240,10 +240,7 @@ impl Engine {
         let (carried, lost) = carrier.finish(|facts| self.while_still(me)?.commit_copies(facts))?;
         if ancestor.sign.twin {
             let retirement = Retirement { at: Position::default(), accept_loss: true, twin: true };
-            self.while_still(me)?
-                .commit(&[retirement.batch(ancestor.id)])?
-                .into_iter()
-                .try_for_each(|answer| answer.map(drop))?;
+            self.while_still(me)?.commit(retirement.batch(ancestor.id))?;
         }
         self.save_state(|state| state.ancestors[at].carried = Some((carried, lost.len() as u64)))?;
         self.announce(false).map(|()| true)

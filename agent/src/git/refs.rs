@@ -182,7 +182,7 @@ mod tests {
     }
 
     fn target(number: usize) -> Target {
-        let pack = "0/0000000000000000/1/12".parse().unwrap();
+        let pack = "0/0000000000000000/1/12/00000000".parse().unwrap();
         Target { id: format!("{number:040x}").parse().unwrap(), peeled: None, pack }
     }
 

@@ -231,6 +231,10 @@ impl File for PatientFile {
         self.file.set_modified(nanos)
     }
 
+    fn begin_sync(&self) {
+        self.file.begin_sync();
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.file.sync()
     }

@@ -209,6 +209,14 @@ impl File for fs::File {
         fs::File::set_modified(self, UNIX_EPOCH + Duration::from_nanos(nanos))
     }
 
+    #[cfg(target_os = "linux")]
+    fn begin_sync(&self) {
+        use std::os::fd::AsRawFd;
+        // SAFETY: the call takes no memory, and the descriptor is open for as long as `self` is borrowed.
+        // It does not wait, so it leaves any error of the disk for the next sync to report.
+        unsafe { libc::sync_file_range(self.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
     }

@@ -1,10 +1,9 @@
 //! Hashing and compression on all cores, with the results in the order in which the work was given.
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use crate::both::POOL;
 
 /// Handing less than this to another thread costs more than it saves.
 const SMALL_BYTES: usize = 16 << 10;
@@ -12,10 +11,6 @@ const SMALL_BYTES: usize = 16 << 10;
 /// The jobs that one queue may have under way. It bounds memory, and does not depend on the number of
 /// cores, since it decides the order of reads and writes.
 pub(super) const DEPTH: usize = 24;
-
-/// Not rayon's global pool: an application that called from there would wait on its own threads.
-static POOL: LazyLock<Option<ThreadPool>> =
-    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-hash-{n}")).build().ok());
 
 enum Job<T> {
     Done(T),

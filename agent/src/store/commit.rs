@@ -76,12 +76,18 @@ impl Store {
                 queue.group_done.wait(&mut line);
                 continue;
             }
-            let group = std::mem::take(&mut line.waiting);
+            let mut group = std::mem::take(&mut line.waiting);
             let tickets = line.taken..line.taken + group.len();
             (line.taken, line.has_leader) = (tickets.end, true);
             MutexGuard::unlocked(&mut line, || {
                 let mut leading = Leading { queue, tickets, answers: Vec::new() };
-                let answers = self.with_engine(|engine| engine.commit(&group));
+                let mut latecomers = |group: &mut Vec<Batch>| {
+                    let mut line = queue.line.lock();
+                    line.taken += line.waiting.len();
+                    leading.tickets.end = line.taken;
+                    group.append(&mut line.waiting);
+                };
+                let answers = self.with_engine(|engine| engine.commit_group(&mut group, &mut latecomers));
                 leading.answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);
             });
         }

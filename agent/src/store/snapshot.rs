@@ -53,6 +53,9 @@ pub(super) fn get<T: DeserializeOwned>(
     complete: impl Fn() -> bool,
 ) -> Result<Option<T>> {
     let path = parse_read_path(path)?;
+    if let Some(value) = view.source.plain(path.as_ref())?.and_then(|plain| plain.read()) {
+        return Ok(Some(value));
+    }
     let value = match view.read(path.as_ref())? {
         (_, Shown::Absent) if complete() => return Ok(None),
         (_, Shown::Absent) => return Err(absent(path.as_ref(), false)),

@@ -5,6 +5,7 @@
 
 mod list;
 mod net;
+mod plain;
 mod plan;
 mod render;
 mod staged;
@@ -15,6 +16,7 @@ use std::borrow::Cow;
 use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Time, Version};
 
 pub use self::list::{Child, ListOptions};
+pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
 use crate::error::Result;
@@ -144,6 +146,11 @@ pub(crate) trait Source {
             let node = self.node(at)?.unwrap_or_default();
             visit(at, &node).map(|()| node)
         })
+    }
+
+    /// What shows at `path`, if it is quick to see that the merge has nothing to decide.
+    fn plain(&self, _path: PathRef) -> Result<Option<Plain<'_>>> {
+        Ok(None)
     }
 
     /// Each child that has a record at or beneath it, dead or alive.

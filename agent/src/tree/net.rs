@@ -89,7 +89,7 @@ impl Plan<'_> {
                 net.members,
                 || write_rows(first, version, now, here),
                 || write_rows(second, version, now, aside),
-            )?;
+            );
             facts.append(rest);
         }
         Ok(facts)

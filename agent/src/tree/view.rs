@@ -203,9 +203,9 @@ impl<'a> View<'a> {
             // Most children are plain values, which are never entries, so their paths do not matter.
             if let Node { content: Some(cell), clear: None } = &node
                 && cell.kind == Kind::Value
+                && cell.version >= parent_spot.cleared
             {
-                let hidden = parent_spot.hidden || parent_spot.is_leaf;
-                let shows = !hidden && parent_spot.fate == Fate::Shows && cell.version >= parent_spot.cleared;
+                let shows = !parent_spot.hidden && !parent_spot.is_leaf && parent_spot.fate == Fate::Shows;
                 let spot = Spot { is_leaf: true, gone: false, ..parent_spot };
                 let cell = node.content.filter(|_| shows);
                 return Ok(cell.map(|cell| ShownChild { key, spot, shown: Shown::Leaf(cell) }));

@@ -10,7 +10,8 @@ use leaflog_format::{
 };
 use serde::{Deserialize, Serialize};
 
-use self::remembered::Remembered;
+use self::remembered::{Passed, Remembered};
+use crate::both::shared_out;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::git;
@@ -21,8 +22,6 @@ use crate::store::{Published, Store};
 
 /// How often a check starts again because a root was replaced under it.
 const ATTEMPTS: usize = 3;
-/// A multiple of a record's length, which stays in the processor's cache between reading and hashing.
-const READ_BYTES: usize = 128 << 10;
 
 /// How much [`Store::verify`] checks. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,7 +113,6 @@ struct Check<'a> {
     remembered: Remembered,
     /// Those of the machine that is being checked.
     blobs: Blobs,
-    buffer: Vec<u8>,
     found: Verification,
 }
 
@@ -128,7 +126,6 @@ impl<'a> Check<'a> {
             rehash,
             remembered,
             blobs: Blobs::new(&now.shared.objects),
-            buffer: vec![0; READ_BYTES],
             found,
         }
     }
@@ -176,22 +173,11 @@ impl<'a> Check<'a> {
         Some(read)
     }
 
-    /// Runs `check` on a file that should have the hash `expected`, unless this version of it has passed before.
-    /// `check` says whether passing may be remembered.
-    fn once(
-        &mut self,
-        name: &str,
-        (expected, bytes): (Hash, u64),
-        check: impl FnOnce(&mut Self) -> Result<bool, Problem>,
-    ) -> Result<bool, Problem> {
-        let token = Remembered::token(name, &self.folder.stat(name)?, expected);
-        let known = self.remembered.has(token);
-        let remember = known || check(self)?;
-        if remember {
-            self.remembered.keep(token);
-        }
-        self.passed(bytes, !known);
-        Ok(remember)
+    /// Notes the outcome for a file that the machine's root vouches for, and says whether passing was all.
+    fn note(&mut self, machine: MachineId, checked: Result<Passed, Problem>) -> Option<bool> {
+        let Passed { token, bytes, hashed } = self.vouched(machine, checked)?;
+        self.passed(bytes, hashed);
+        Some(token.map(|token| self.remembered.keep(token)).is_some())
     }
 
     fn machine(&mut self, id: MachineId) {
@@ -226,10 +212,9 @@ impl<'a> Check<'a> {
         let (machine, folder) = (branch.machine, self.folder);
         if let Some(merged) = &branch.merged {
             let name = branch.period.merged_file(machine, merged.file.hash);
-            let check =
-                |_: &mut Self| folder.merged_table(machine, branch.period, merged)?.verify().map(|()| true);
-            let checked = self.once(&name, (merged.file.hash, merged.file.bytes), check);
-            self.vouched(machine, checked);
+            let check = || folder.merged_table(machine, branch.period, merged)?.verify().map(|()| true);
+            let checked = self.remembered.once(folder, &name, (merged.file.hash, merged.file.bytes), check);
+            self.note(machine, checked);
         }
         for part in &branch.parts {
             if let Period::Day(_) = part.period {
@@ -243,27 +228,34 @@ impl<'a> Check<'a> {
 
     fn day(&mut self, machine: MachineId, part: &Part) {
         let Some(index) = self.vouched(machine, self.folder.day_index(machine, part)) else { return };
-        let name = part.period.index_file(machine);
-        let pages = self.once(&name, (part.index.hash, part.index.bytes), |_| index.verify().map(|()| true));
-        self.vouched(machine, pages);
-        if self.level >= Level::Presence {
-            index.meta.logs.iter().filter(|log| log.end.records > 0).for_each(|log| self.sealed_log(log));
+        let logs = index.meta.logs.iter().filter(|log| log.end.records > 0);
+        if self.level == Level::Presence {
+            for (log, part) in logs.clone().flat_map(|log| LOG_PARTS.map(|part| (log, part))) {
+                let present = self.present(&log.id.file(part), log.end.offset(part));
+                self.vouched(machine, present);
+            }
         }
-    }
-
-    fn sealed_log(&mut self, log: &LogEntry) {
-        let checked = LOG_PARTS.map(|part| {
-            let (name, bytes) = (log.id.file(part), log.end.offset(part));
-            let checked = match self.level {
-                Level::Content => self.once(&name, (log.hash(part), bytes), |this| this.hash_log(log, part)),
-                _ => self.present(&name, bytes).map(|()| true),
-            };
-            self.vouched(log.id.machine, checked)
+        let logs: Vec<_> = logs.filter(|_| self.level == Level::Content).collect();
+        let of_logs = logs.iter().flat_map(|log| LOG_PARTS.map(|part| Some((*log, part))));
+        let files: Vec<_> = [None].into_iter().chain(of_logs).collect();
+        let (folder, remembered) = (self.folder, &self.remembered);
+        let checked = shared_out(part.records as usize, &files, |file| match *file {
+            None => {
+                let (name, id) = (part.period.index_file(machine), part.index);
+                remembered.once(folder, &name, (id.hash, id.bytes), || index.verify().map(|()| true))
+            }
+            Some((log, part)) => {
+                let expected = (log.hash(part), log.end.offset(part));
+                remembered.once(folder, &log.id.file(part), expected, || hash_log(folder, log, part))
+            }
         });
-        if let [Some(_), Some(false)] = checked
-            && let Some(read) = self.vouched(log.id.machine, self.folder.sealed_log(log))
-        {
-            self.note_blobs(&read, &log.collected);
+        let checked: Vec<_> = checked.into_iter().map(|checked| self.note(machine, checked)).collect();
+        for (log, parts) in logs.into_iter().zip(checked[1..].chunks(LOG_PARTS.len())) {
+            if let [Some(_), Some(false)] = parts
+                && let Some(read) = self.vouched(machine, self.folder.sealed_log(log))
+            {
+                self.note_blobs(&read, &log.collected);
+            }
         }
     }
 
@@ -273,24 +265,6 @@ impl<'a> Check<'a> {
         }
         self.passed(bytes, false);
         Ok(())
-    }
-
-    /// Hashes one file of a sealed log, and says whether that is all: whether no record in it names a blob.
-    fn hash_log(&mut self, log: &LogEntry, part: LogPart) -> Result<bool, Problem> {
-        let (file, len) = (self.folder.open(&log.id.file(part))?, log.end.offset(part));
-        let (mut hasher, mut names_blobs) = (blake3::Hasher::new(), false);
-        for offset in (0..len).step_by(READ_BYTES) {
-            let bytes = &mut self.buffer[..(len - offset).min(READ_BYTES as u64) as usize];
-            file.read_into(offset, bytes)?;
-            hasher.update(bytes);
-            names_blobs |=
-                part == LogPart::Records && bytes.as_chunks::<RECORD_BYTES>().0.iter().any(Kind::names_blob);
-        }
-        if Hash::from(hasher.finalize()) == log.hash(part) {
-            Ok(!names_blobs)
-        } else {
-            Err(file.problem(Reason::Mismatched))
-        }
     }
 
     fn open_logs(&mut self, machine: MachineId, announced: &Position, head: Option<&Head>) {
@@ -335,4 +309,14 @@ impl<'a> Check<'a> {
         self.found.problems.extend(health.problems);
         Ok(())
     }
+}
+
+/// Hashes one file of a sealed log, and says whether that is all: whether no record in it names a blob.
+fn hash_log(folder: &Folder, log: &LogEntry, part: LogPart) -> Result<bool, Problem> {
+    let (file, mut names_blobs) = (folder.open(&log.id.file(part))?, false);
+    let hash = file.hash_while(log.end.offset(part), |bytes| {
+        names_blobs |=
+            part == LogPart::Records && bytes.as_chunks::<RECORD_BYTES>().0.iter().any(Kind::names_blob);
+    })?;
+    if hash == log.hash(part) { Ok(!names_blobs) } else { Err(file.problem(Reason::Mismatched)) }
 }

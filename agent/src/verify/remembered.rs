@@ -5,11 +5,20 @@ use std::collections::BTreeSet;
 
 use leaflog_format::Hash;
 
-use crate::host::Stat;
+use crate::folder::Folder;
+use crate::problem::Problem;
 use crate::store::Shared;
 
 const FILE: &str = "verified";
 const MAX_BYTES: u64 = 64 << 20;
+
+/// A file that has passed.
+pub(super) struct Passed {
+    /// Stands for "this version of this file has that hash", if that may be remembered.
+    pub token: Option<Hash>,
+    pub bytes: u64,
+    pub hashed: bool,
+}
 
 pub(super) struct Remembered {
     earlier: BTreeSet<Hash>,
@@ -25,13 +34,19 @@ impl Remembered {
         Self { earlier, trusted: !rehash, kept: BTreeSet::new() }
     }
 
-    /// Stands for "this version of this file has that hash".
-    pub fn token(name: &str, stat: &Stat, hash: Hash) -> Hash {
-        Hash::of(&[&stat.print().to_be_bytes()[..], &hash.0, name.as_bytes()].concat())
-    }
-
-    pub fn has(&self, token: Hash) -> bool {
-        self.trusted && self.earlier.contains(&token)
+    /// Runs `check` on a file that should have this hash and length, unless this version of it has passed before.
+    /// `check` says whether passing may be remembered.
+    pub fn once(
+        &self,
+        folder: &Folder,
+        name: &str,
+        (hash, bytes): (Hash, u64),
+        check: impl FnOnce() -> Result<bool, Problem>,
+    ) -> Result<Passed, Problem> {
+        let token =
+            Hash::of(&[&folder.stat(name)?.print().to_be_bytes()[..], &hash.0, name.as_bytes()].concat());
+        let known = self.trusted && self.earlier.contains(&token);
+        Ok(Passed { token: (known || check()?).then_some(token), bytes, hashed: !known })
     }
 
     pub fn keep(&mut self, token: Hash) {

@@ -1,6 +1,7 @@
 //! Reading a day index: the account of a sealed day's logs, and the tables that find records in them.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::day_writer::{NARROW_ROW_BYTES, WIDE_ROW_BYTES};
 use super::paged::{Bytes, Magic, Paged};
@@ -192,7 +193,7 @@ pub struct DayIndex<B> {
     pub(super) file: Paged<B>,
     /// For each log, how many records the logs before it have.
     firsts: Vec<u64>,
-    filter: OnceLock<Filter>,
+    filter: LazyFilter,
 }
 
 impl<B: Bytes> DayIndex<B> {
@@ -202,7 +203,12 @@ impl<B: Bytes> DayIndex<B> {
             Paged::open(bytes, Some(expected), (MAGIC, TABLES), |from| DayMeta::read(from, machine, day))?;
         let first =
             |sum: &mut u64, log: &LogEntry| Some(std::mem::replace(sum, *sum + u64::from(log.end.records)));
-        Ok(Self { firsts: meta.logs.iter().scan(0, first).collect(), meta, file, filter: OnceLock::new() })
+        Ok(Self {
+            firsts: meta.logs.iter().scan(0, first).collect(),
+            meta,
+            file,
+            filter: LazyFilter::default(),
+        })
     }
 
     /// The hash of revision 1 of this day, which tells two histories of one day apart.
@@ -216,7 +222,7 @@ impl<B: Bytes> DayIndex<B> {
     }
 
     fn may_contain(&self, key: Hash) -> Result<bool, B::Error> {
-        self.file.filter(BLOOM, &self.filter).map(|filter| filter.may_contain(key))
+        self.filter.may_contain(&self.file, BLOOM, key)
     }
 
     /// Every record of the register `id`.
@@ -301,17 +307,26 @@ impl<B: Bytes> DayIndex<B> {
     }
 }
 
-impl<B: Bytes> Paged<B> {
-    /// The Bloom filter in `table`, read at its first use.
-    pub(super) fn filter<'a>(
-        &self,
-        table: usize,
-        kept: &'a OnceLock<Filter>,
-    ) -> Result<&'a Filter, B::Error> {
-        if let Some(filter) = kept.get() {
-            return Ok(filter);
+/// A file's Bloom filter, which is read once that is cheaper than going on without it.
+#[derive(Default)]
+pub(super) struct LazyFilter {
+    filter: OnceLock<Filter>,
+    asked: AtomicU64,
+}
+
+impl LazyFilter {
+    /// About what a search of a table reads.
+    const SEARCH_BYTES: u64 = 64 << 10;
+
+    /// Asks the filter in `table` of `file`.
+    pub fn may_contain<B: Bytes>(&self, file: &Paged<B>, table: usize, key: Hash) -> Result<bool, B::Error> {
+        if let Some(filter) = self.filter.get() {
+            return Ok(filter.may_contain(key));
         }
-        let filter = self.check(Filter::decode(self.table(table)?))?;
-        Ok(kept.get_or_init(|| filter))
+        if self.asked.fetch_add(1, Ordering::Relaxed) < file.row_count::<1>(table) / Self::SEARCH_BYTES {
+            return Ok(true);
+        }
+        let filter = file.check(Filter::decode(file.table(table)?))?;
+        Ok(self.filter.get_or_init(|| filter).may_contain(key))
     }
 }

@@ -4,9 +4,8 @@
 //! day was garbage, and so is every lower record of its register, or it is in a later day.
 
 use std::io::{self, Write};
-use std::sync::OnceLock;
 
-use super::day::BY_PARENT;
+use super::day::{BY_PARENT, LazyFilter};
 use super::day_writer::row;
 use super::paged::{Bytes, Magic, Paged, PagedWriter};
 use super::{DayIndex, FileId, Filter};
@@ -76,14 +75,14 @@ impl<W: Write> MergedWriter<W> {
 /// An open merged table. It holds four bytes of each ID, so it may name a day too many, never one too few.
 pub struct MergedTable<B> {
     file: Paged<B>,
-    filter: OnceLock<Filter>,
+    filter: LazyFilter,
 }
 
 impl<B: Bytes> MergedTable<B> {
     /// Opens the file `expected`.
     pub fn open(bytes: B, expected: FileId) -> Result<Self, B::Error> {
         let (file, ()) = Paged::open(bytes, Some(expected), (MAGIC, TABLES), |_| Ok(()))?;
-        Ok(Self { file, filter: OnceLock::new() })
+        Ok(Self { file, filter: LazyFilter::default() })
     }
 
     /// Checks every page.
@@ -102,7 +101,7 @@ impl<B: Bytes> MergedTable<B> {
     }
 
     fn days(&self, table: usize, key: Hash) -> Result<Vec<Day>, B::Error> {
-        if !self.file.filter(BLOOM, &self.filter)?.may_contain(key) {
+        if !self.filter.may_contain(&self.file, BLOOM, key)? {
             return Ok(Vec::new());
         }
         self.file.find::<8, _>(table, &key.0[..4], Day::read)

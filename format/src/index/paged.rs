@@ -7,6 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::FileId;
@@ -17,6 +18,9 @@ const PAGE_BYTES: u64 = 16 << 10;
 const FOOTER_BYTES: u64 = 20;
 const MAX_TRAILER_BYTES: u32 = 128 << 20;
 const CACHED_PAGES: usize = 1024;
+const PAGES_AT_ONCE: u64 = 4;
+/// How many steps of a search guess from the keys, before the rest halve.
+const GUESSES: u32 = 4;
 
 pub(super) type Magic = &'static [u8; 8];
 
@@ -181,11 +185,12 @@ impl<B: Bytes> Paged<B> {
         result.map_err(|why| self.bytes.blame(why))
     }
 
-    fn read_page(&self, number: u64) -> Result<Vec<u8>, B::Error> {
-        let (start, body_bytes) = (number * PAGE_BYTES, self.bounds[self.bounds.len() - 1]);
-        let page = self.bytes.read(start, PAGE_BYTES.min(body_bytes - start) as usize)?;
-        let matches = Hash::of(&page) == self.page_hashes[number as usize];
-        self.check(ensure(matches, "a page does not match its hash").map(|()| page))
+    fn read_pages(&self, numbers: Range<u64>) -> Result<Vec<u8>, B::Error> {
+        let (start, body_bytes) = (numbers.start * PAGE_BYTES, self.bounds[self.bounds.len() - 1]);
+        let pages = self.bytes.read(start, (body_bytes.min(numbers.end * PAGE_BYTES) - start) as usize)?;
+        let hashes = pages.chunks(PAGE_BYTES as usize).map(Hash::of);
+        let matches = hashes.eq(numbers.map(|number| self.page_hashes[number as usize]));
+        self.check(ensure(matches, "a page does not match its hash").map(|()| pages))
     }
 
     fn page(&self, number: u64) -> Result<Arc<Vec<u8>>, B::Error> {
@@ -196,14 +201,16 @@ impl<B: Bytes> Paged<B> {
         if pages.len() == CACHED_PAGES {
             pages.clear();
         }
-        let page = Arc::new(self.read_page(number)?);
+        let page = Arc::new(self.read_pages(number..number + 1)?);
         pages.insert(number, page.clone());
         Ok(page)
     }
 
     /// Checks every page.
     pub fn verify(&self) -> Result<(), B::Error> {
-        (1..self.page_hashes.len() as u64).try_for_each(|number| self.read_page(number).map(drop))
+        let count = self.page_hashes.len() as u64;
+        let mut firsts = (1..count).step_by(PAGES_AT_ONCE as usize);
+        firsts.try_for_each(|first| self.read_pages(first..count.min(first + PAGES_AT_ONCE)).map(drop))
     }
 
     fn fill(&self, mut offset: u64, mut into: &mut [u8]) -> Result<(), B::Error> {
@@ -235,13 +242,27 @@ impl<B: Bytes> Paged<B> {
 
     /// The number of the first row that does not sort before `prefix`.
     pub fn seek<const N: usize>(&self, table: usize, prefix: &[u8]) -> Result<u64, B::Error> {
-        let (mut low, mut high) = (0, self.row_count::<N>(table));
+        let number = |key: &[u8]| key.first_chunk().map_or(0, |&first| u64::from(u32::from_be_bytes(first)));
+        let (mut low, mut high, wanted) = (0, self.row_count::<N>(table), number(prefix));
+        let (mut floor, mut ceiling, mut step) = (0, 1 << 32, 0);
         while low < high {
-            let middle = low + (high - low) / 2;
-            match self.row::<N>(table, middle)?[..prefix.len()].cmp(prefix) {
-                Ordering::Less => low = middle + 1,
-                _ => high = middle,
+            // Most keys are hashes, so a guess lands within a page or two. It aims a little past its mark, towards
+            // the far end, so that both ends close in.
+            let (rows, keys) = (u128::from(high - low), u128::from(ceiling - floor + 1));
+            let guess = low + (rows * u128::from(wanted.clamp(floor, ceiling) - floor) / keys) as u64;
+            let (half, margin) = (low + (high - low) / 2, (high - low).isqrt());
+            let middle = match guess.cmp(&half) {
+                _ if step >= GUESSES => half,
+                Ordering::Less => half.min(guess + margin),
+                _ => half.max(guess.saturating_sub(margin)),
+            };
+            let row = self.row::<N>(table, middle)?;
+            let key = number(&row).clamp(floor, ceiling);
+            match row[..prefix.len()].cmp(prefix) {
+                Ordering::Less => (low, floor) = (middle + 1, key),
+                _ => (high, ceiling) = (middle, key),
             }
+            step += 1;
         }
         Ok(low)
     }

@@ -100,6 +100,8 @@ fn batch_in_frame(body: &mut [u8], log_crcs: &mut BTreeMap<u32, u32>) -> Option<
     let mut from = Reader(body);
     let (number, mut start) = (from.u32().ok()?, LogCursor::read(&mut from).ok()?);
     let _answer = from.take(20).and_then(|_| from.sized()).ok()?;
+    // The records of an original batch are made anew from their outline, CRCs and all.
+    from.u8().ok().filter(|&is_original| is_original == 0)?;
     let at = body.len() - from.0.len() + 4;
     let (mut records, data) = (from.sized().ok()?.to_vec(), from.sized().ok()?);
     start.crc = log_crcs.get(&number).copied().unwrap_or(start.crc);

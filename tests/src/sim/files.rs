@@ -11,19 +11,20 @@ use super::{Sim, carry, upkeep};
 use crate::logs::records;
 use crate::model::{Fact, Path, pointer};
 
-/// Files are made of a few pieces, so that they share chunks with each other and with deleted ones.
-fn content(sim: &mut Sim) -> Vec<u8> {
+/// Files are made of a few pieces, so that they share chunks with each other and with deleted ones. A twin's
+/// share none: nothing protects a chunk that the other twin collects meanwhile.
+fn content(sim: &mut Sim, machine: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     for _ in 0..sim.pick(&[0, 1, 1, 1, 2, 3]) {
         let piece = sim.rng.usize(..6);
-        let mut rng = Rng::with_seed(piece as u64);
+        let mut rng = Rng::with_seed(if sim.is_only_copy(machine) { sim.rng.u64(..) } else { piece as u64 });
         bytes.extend((0..[5, 90, 700, 2000, 4000, 7000][piece]).map(|_| rng.u8(..16)));
     }
     bytes
 }
 
 pub fn store(sim: &mut Sim, machine: usize) {
-    let (path, bytes) = (pointer(&sim.path(machine)), content(sim));
+    let (path, bytes) = (pointer(&sim.path(machine)), content(sim, machine));
     sim.say(machine, format!("stores {} bytes at {path}", bytes.len()));
     let store = &sim.world[machine];
     let stored = store.create_file().and_then(|mut writer| {
@@ -40,7 +41,7 @@ pub fn store(sim: &mut Sim, machine: usize) {
 /// Puts what `get` prints for a file at another path.
 pub fn copy(sim: &mut Sim, machine: usize) {
     let shown = shown_files(sim, machine);
-    let Some((from, file)) = sim.rng.choice(shown) else { return };
+    let Some((from, file)) = sim.rng.choice(shown).filter(|_| !sim.is_only_copy(machine)) else { return };
     let path = pointer(&sim.path(machine));
     sim.say(machine, format!("copies the file {from} to {path}"));
     match sim.world[machine].put(&path, &file) {

@@ -63,7 +63,8 @@ pub fn join(sim: &mut Sim, _: usize) {
 }
 
 impl Sim {
-    /// As [`Sim::expect`], but a machine may also refuse to build on files of its own that are not right.
+    /// As [`Sim::expect`], but a machine may also refuse to build on files of its own that are not right, or
+    /// that are its twin's.
     #[track_caller]
     pub(super) fn expect_unless_damaged<T>(
         &mut self,
@@ -74,7 +75,8 @@ impl Sim {
         match result {
             Err(error)
                 if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending)
-                    && !self.tool.due(machine, &self.world[machine].dir()).is_empty() =>
+                    && (self.is_only_copy(machine)
+                        || !self.tool.due(machine, &self.world[machine].dir()).is_empty()) =>
             {
                 self.counts.add("work refused over damage");
                 self.say(machine, format!("  refuses: {error}"));

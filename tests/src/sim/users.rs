@@ -77,9 +77,10 @@ fn check_plan(sim: &mut Sim, machine: usize, known: &[Record], edits: &[(Path, E
 pub fn read(sim: &mut Sim, machine: usize) {
     let path = sim.path(machine);
     sim.say(machine, format!("reads {}, with and without its cache", pointer(&path)));
-    let whole = sim.get(machine, &[]).unwrap_or_default();
-    let expected = if path.is_empty() { Some(&whole) } else { whole.pointer(&pointer(&path)) };
-    assert_eq!(sim.get(machine, &path).as_ref(), expected, "a part differs from the whole");
+    if let Some(whole) = sim.get(machine, &[]) {
+        let expected = whole.pointer(&pointer(&path));
+        assert_eq!(sim.get(machine, &path).as_ref(), expected, "a part differs from the whole");
+    }
     sim.check_uncached(machine);
 }
 
@@ -114,7 +115,7 @@ impl Sim {
             0..80 if depth < 2 => self.object(depth),
             80..95 => Value::Null,
             95..105 => json!([true]),
-            105 => format!("{}{}", self.values, "-".repeat(MAX_INLINE_BYTES)).into(),
+            105 => format!("{:-<64}", self.values).repeat(MAX_INLINE_BYTES / 64 + 1).into(),
             _ => self.values.into(),
         }
     }

@@ -134,9 +134,18 @@ fn an_owner_publishes_a_damaged_file_again_or_names_it_and_does_not_compact() {
         if is_named(&owner, name) {
             let logs = |owner: &Machine| owner.folder().into_keys().filter(|name| name.ends_with(".log"));
             let before: Vec<_> = logs(&owner).collect();
-            assert_eq!(owner.compact(true).unwrap_err().kind(), ErrorKind::Damaged);
+            if name.contains("/objects/") {
+                // Logs only name objects, and compacting them is how one that is lost for good is given up.
+                let mut compacted = owner.fork(0);
+                compacted.start().unwrap();
+                compacted.compact(true).unwrap();
+                assert_eq!(compacted.folder()[name], owner.folder()[name]);
+                assert!(is_named(&compacted, name));
+            } else {
+                assert_eq!(owner.compact(true).unwrap_err().kind(), ErrorKind::Damaged);
+                refusals += 1;
+            }
             assert_eq!(logs(&owner).collect::<Vec<_>>(), before);
-            refusals += 1;
             mend(&owner);
             owner.sync().unwrap();
             assert!(!is_named(&owner, name));

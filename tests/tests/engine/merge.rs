@@ -1,10 +1,14 @@
 //! What keys, objects and removals mean, on one machine and between two.
 
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
 use leaflog::{Batch, ErrorKind};
 use leaflog_tests::host::DAY;
 use leaflog_tests::world::{A, B, World};
-use serde_json::json;
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use crate::{SECOND, read};
 
@@ -126,4 +130,66 @@ fn keys_digits_and_null_come_back_exactly() {
     for snapshot in [world[B].snapshot(), world[B].snapshot_uncached().unwrap()] {
         assert_eq!(snapshot.get::<Box<RawValue>>("/doc").unwrap().unwrap().get(), text);
     }
+}
+
+#[test]
+fn a_removed_value_does_not_hide_a_later_write_beneath_it() {
+    let mut world = World::new(2);
+    world[B].put("/x/early", &1).unwrap();
+    world.advance(SECOND);
+    world[A].put("/x", &"value").unwrap();
+    world.advance(SECOND);
+    world[A].commit(Batch::new().allow_root().remove("/").unwrap().clone()).unwrap();
+    world.advance(SECOND);
+    world[B].put("/x/late", &2).unwrap();
+    assert_eq!(world.converged(), json!({"x": {"late": 2}}));
+}
+
+#[test]
+fn a_flat_object_reads_as_any_type_that_its_text_does() {
+    #[derive(serde::Deserialize, Debug, PartialEq)]
+    enum Shape {
+        Circle(u8),
+    }
+    fn same<T: DeserializeOwned + PartialEq + Debug>(text: &str) {
+        let world = World::new(1);
+        world[A].put("/x", &RawValue::from_string(text.into()).unwrap()).unwrap();
+        assert_eq!(world[A].get::<T>("/x").ok(), serde_json::from_str(text).ok().map(Some), "{text}");
+    }
+    same::<Value>(r#"{"a":"\n\"","b":[1,{"c":null}],"é":1e2}"#);
+    same::<Value>(r#"{"$literal":{"$link":"/a"}}"#);
+    same::<BTreeMap<u8, bool>>(r#"{"1":true,"2":false}"#);
+    same::<Option<BTreeMap<String, u8>>>(r#"{"a":1}"#);
+    same::<BTreeMap<String, u8>>(r#"{"a":1,"b":"two"}"#);
+    same::<Shape>(r#"{"Circle":1}"#);
+    same::<Shape>(r#"{"Circle":1,"Square":2}"#);
+}
+
+#[test]
+fn writers_that_share_a_sync_are_each_answered_as_if_alone() {
+    let world = World::new(2);
+    let store = &world[A];
+    store.put("/own", &json!({})).unwrap();
+    for round in 0..40 {
+        let path = format!("/contended/{round}");
+        store.put(&format!("{path}/below"), &0).unwrap();
+        let write = |writer: usize| {
+            store.put(&format!("/own/{writer}"), &round).unwrap();
+            match writer {
+                0 => store.put(&path, &"value"),
+                _ => store.put(&format!("{path}/{}", writer % 2), &writer),
+            }
+        };
+        std::thread::scope(|scope| {
+            for writer in (0..8).map(|writer| scope.spawn(move || write(writer))).collect::<Vec<_>>() {
+                let refusal = writer.join().unwrap().err().map(|error| error.kind());
+                assert!(matches!(refusal, None | Some(ErrorKind::Refused)), "{refusal:?}");
+            }
+        });
+        // Whatever was written beneath the value came before it, and so was removed and not just hidden.
+        assert_eq!(read(store, &path), Ok(json!("value")));
+        assert_eq!(store.put(&path, &json!({})).unwrap().records, 1);
+    }
+    let own: BTreeMap<_, _> = (0..8).map(|writer| (writer.to_string(), 39)).collect();
+    assert_eq!(world.converged()["own"], json!(own));
 }

@@ -201,7 +201,7 @@ fn an_interrupted_get_leaves_nothing() {
     fs::create_dir(&out).unwrap();
     // It waits for a service that is paused.
     let service = agent.serve(&[]);
-    let signal = |name| {
+    let signal = |name: &str| {
         assert!(
             Command::new("kill").args([name, &service.process.id().to_string()]).status().unwrap().success()
         )

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use leaflog::{ErrorKind, Store};
 use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint, finish, write_program};
@@ -156,13 +156,16 @@ fn a_read_only_folder_is_named_and_loses_nothing() {
     permit(&world.folder(), 0o777);
     assert_eq!(run(&["init", text(&world.folder())]).code, 0);
     let own = fs::read_dir(world.folder().join("machines")).unwrap().next().unwrap().unwrap().path();
-    permit(&own, 0o555);
+    let down_to_today =
+        |dir: &PathBuf| fs::read_dir(dir).unwrap().flatten().map(|it| it.path()).find(|it| it.is_dir());
+    let own: Vec<_> = std::iter::successors(Some(own), down_to_today).collect();
+    own.iter().for_each(|dir| permit(dir, 0o555));
     let queued = run(&["put", "/x", "1"]);
     assert!(
         queued.code == 0 && queued.stderr.contains("queued") && queued.stderr.contains("access"),
         "{queued:?}"
     );
-    permit(&own, 0o755);
+    own.iter().for_each(|dir| permit(dir, 0o755));
     assert_eq!(run(&["sync"]).code, 0);
     assert_eq!(world.machine("b").json(&["get", "/x"]), 1);
 }

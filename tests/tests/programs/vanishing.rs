@@ -24,7 +24,7 @@ fn a_vanished_folder_is_no_deletion_and_work_resumes_when_it_is_back() {
             agent.fails(&["file", "put", "/file", "-"], 1, "missing");
             assert!(agent.fails(&["status", "--check"], 4, "").stdout.contains("mount it or move it back"));
             assert!(agent.fails(&["doctor"], 4, "").stdout.contains("is missing"));
-            agent.fails(&["doctor", "--repair"], 1, "missing");
+            assert!(agent.fails(&["doctor", "--repair"], 4, "").stdout.contains("is missing"));
             assert_eq!(agent.json(&["get", "/"]), tree);
         };
 

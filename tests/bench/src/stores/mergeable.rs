@@ -15,7 +15,7 @@ pub trait Replica {
     fn import(&mut self, rows: &Path) -> Result<Vec<u8>>;
     /// Takes a snapshot, and updates that follow it.
     fn load(&mut self, snapshot: &[u8], updates: &[Vec<u8>]) -> Result<()>;
-    /// Sets each field in a change of its own, and gives them all as one update.
+    /// Sets each field, and gives all of that as one update.
     fn edit(&mut self, fields: &[Question], value: &str) -> Result<Vec<u8>>;
     fn field(&self, field: Question) -> Option<String>;
 }

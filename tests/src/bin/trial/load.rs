@@ -10,8 +10,9 @@ use leaflog_tests::programs::{Agent, Ran, finish};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-/// What a command says when its service was stopped under it.
-const INTERRUPTED: [&str; 2] = ["the service stopped", "the service is stopping"];
+/// What a command says when its service was stopped under it, or the sync tool took a file away to replace it.
+const INTERRUPTED: [&str; 3] =
+    ["the service stopped", "the service is stopping", "the repository changed meanwhile"];
 
 #[derive(Default)]
 pub struct Ledger {

@@ -43,13 +43,13 @@ impl Replica for Automerge {
     }
 
     fn edit(&mut self, fields: &[Question], value: &str) -> Result<Vec<u8>> {
-        let before = self.get_heads();
+        // One change for all: taking in a change for each edit needs more than 24 GB of memory.
+        let (before, mut change) = (self.get_heads(), self.transaction());
         for &(package, field) in fields {
-            let mut change = self.transaction();
             let (_, document) = change.get(ROOT, package)?.context("no such package")?;
             change.put(&document, field, value)?;
-            change.commit();
         }
+        change.commit();
         Ok(self.save_after(&before))
     }
 

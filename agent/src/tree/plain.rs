@@ -1,0 +1,55 @@
+//! The usual read, which needs no merge: nothing on its way was ever removed, and it is a value or a flat object.
+
+use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
+use serde::de::{DeserializeOwned, DeserializeSeed, MapAccess};
+use serde_json::Error;
+
+/// What shows at a path. Values are JSON text.
+pub(crate) enum Plain<'a> {
+    Value(&'a [u8]),
+    /// In the order of their keys, none of which starts with `$`.
+    Object(Vec<(&'a str, &'a str)>),
+}
+
+impl Plain<'_> {
+    /// What parsing its text would give. `None` if only that can tell, as for keys that stand for numbers.
+    #[inline]
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        match self {
+            Plain::Value(text) => serde_json::from_slice(text).ok(),
+            Plain::Object(members) => {
+                let mut members = Members { rest: members, value: "" };
+                let read = T::deserialize(MapAccessDeserializer::new(&mut members));
+                read.ok().filter(|_| members.rest.is_empty())
+            }
+        }
+    }
+}
+
+struct Members<'a> {
+    rest: &'a [(&'a str, &'a str)],
+    /// That of the last key.
+    value: &'a str,
+}
+
+impl<'de> MapAccess<'de> for Members<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+        let Some(&(key, value)) = self.rest.split_off_first() else { return Ok(None) };
+        self.value = value;
+        seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        let mut from = serde_json::Deserializer::from_str(self.value);
+        let value = seed.deserialize(&mut from)?;
+        from.end().map(|()| value)
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.rest.len())
+    }
+}
