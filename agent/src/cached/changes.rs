@@ -102,11 +102,21 @@ impl Cached {
     }
 }
 
+/// How much may have changed at a path.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    /// One value has taken the place of another.
+    Value,
+    /// What it is.
+    Node,
+    /// Things beneath it too, even if it stays an object.
+    Deep,
+}
+
 /// The users' paths where an arrival may have changed what shows.
 #[derive(Default)]
 pub(super) struct Dirty {
-    /// Each with whether things beneath it may have changed even if it stays an object.
-    paths: Vec<(NodePath, bool)>,
+    paths: Vec<(NodePath, Reach)>,
     /// The deepest path that contains them all, even those that did not fit in `paths`.
     common: Option<NodePath>,
     /// How many paths were added, with those that they stand for.
@@ -120,7 +130,7 @@ impl Dirty {
         self.digest = self.digest.wrapping_add(u128::from_be_bytes(hash.0));
     }
 
-    pub fn add(&mut self, path: PathRef, deep: bool) {
+    pub fn add(&mut self, path: PathRef, reach: Reach) {
         if path.is_reserved() {
             return;
         }
@@ -130,14 +140,14 @@ impl Dirty {
         }
         self.count += 1;
         if self.count <= MAX_PATHS {
-            self.paths.push((path.to_path(), deep));
+            self.paths.push((path.to_path(), reach));
         }
     }
 
     /// Adds a path that had nothing, and now has so many children.
     pub fn add_with_children(&mut self, path: PathRef, children: usize) {
         self.count += if path.is_reserved() { 0 } else { children };
-        self.add(path, true);
+        self.add(path, Reach::Deep);
     }
 }
 
@@ -150,7 +160,12 @@ struct Difference<'a> {
 
 impl<'a> Difference<'a> {
     /// The highest place at or above `path` that has to be replaced, and what shows there now.
-    fn find<'p>(&self, path: PathRef<'p>, deep: bool) -> Result<Option<(PathRef<'p>, Spot, Shown<'a>)>> {
+    fn find<'p>(&self, path: PathRef<'p>, reach: Reach) -> Result<Option<(PathRef<'p>, Spot, Shown<'a>)>> {
+        // Whatever has changed above it is listed on its own account.
+        if reach == Reach::Value && !self.may_be_wrapped {
+            let (spot, shown) = self.after.read(path)?;
+            return Ok(matches!(shown, Shown::Leaf(_)).then_some((path, spot, shown)));
+        }
         let (mut old_spot, mut spot) = (Spot::default(), Spot::default());
         for at in path.descent() {
             let down = |view: &View<'a>, spot: &mut Spot| {
@@ -162,7 +177,7 @@ impl<'a> Difference<'a> {
                 (Shown::Object, Shown::Object) => {
                     let wrapped = self.may_be_wrapped
                         && (self.before.is_wrapped(at, &old_spot)? || self.after.is_wrapped(at, &spot)?);
-                    if !(wrapped || deep && at == path) {
+                    if !(wrapped || reach == Reach::Deep && at == path) {
                         continue;
                     }
                     Some(Shown::Object)
@@ -181,16 +196,16 @@ impl<'a> Difference<'a> {
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
     fn effects(&self, dirty: &Dirty) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
         let overflow =
-            dirty.common.clone().filter(|_| dirty.count > MAX_PATHS).map(|common| [(common, true)]);
+            dirty.common.clone().filter(|_| dirty.count > MAX_PATHS).map(|common| [(common, Reach::Deep)]);
         let (mut effects, mut room) = (BTreeMap::new(), if overflow.is_some() { 0 } else { MAX_TEXT_BYTES });
-        for (path, deep) in overflow.as_ref().map_or(&dirty.paths[..], |common| common) {
+        for (path, reach) in overflow.as_ref().map_or(&dirty.paths[..], |common| common) {
             let covered = |effects: &BTreeMap<_, _>, path: PathRef| {
                 path.descent().any(|above| effects.contains_key(&above.to_path()))
             };
             if covered(&effects, path.as_ref()) {
                 continue;
             }
-            let Some((at, spot, shown)) = self.find(path.as_ref(), *deep)? else { continue };
+            let Some((at, spot, shown)) = self.find(path.as_ref(), *reach)? else { continue };
             let mut text = Bounded { text: Vec::new(), room };
             let text = match self.after.write(at, &spot, &shown, &mut text) {
                 Ok(()) => Some(text.text),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
-use super::changes::Dirty;
+use super::changes::{Dirty, Reach};
 use super::keys::Space;
 use super::{Cached, Edit, families};
 use crate::error::Result;
@@ -111,13 +111,18 @@ impl Edit<'_> {
             if old.as_ref() != Some(&node) {
                 self.nodes.change(path, Some(&node), old.is_none());
             }
+            let values = [old.as_ref(), Some(&node)].map(|node| {
+                node?.content.as_ref().filter(|cell| cell.kind == Kind::Value).map(|cell| &cell.value)
+            });
+            let is_overwrite = matches!(values, [Some(old), Some(new)] if old != new);
             let rank = |cell: &Option<Cell>| cell.as_ref().map(Cell::rank);
             let (old_clear, old_content) =
                 old.map_or((None, None), |old| (rank(&old.clear), rank(&old.content)));
             let cleared = old_clear != rank(&node.clear);
             let changed = cleared || old_content != rank(&node.content);
             if changed {
-                dirty.add(path, cleared);
+                let reach = if is_overwrite { Reach::Value } else { Reach::Node };
+                dirty.add(path, if cleared { Reach::Deep } else { reach });
             }
             let is_entry = path.entry_name().is_some();
             merged.push(match (node.content, node.clear) {

@@ -7,7 +7,7 @@ use std::collections::{HashSet, VecDeque};
 
 use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 
-use super::changes::Dirty;
+use super::changes::{Dirty, Reach};
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
@@ -119,12 +119,12 @@ impl Sweep<'_, '_> {
 
     /// An entry's fate has changed, and with it that of what points at it.
     fn follow(&mut self, entry: PathRef, fate: Fate) -> Result<()> {
-        self.dirty.add(entry, false);
+        self.dirty.add(entry, Reach::Node);
         for referrer in self.after.source.referrers(entry)? {
             let node = self.after.source.node(referrer.as_ref())?.unwrap_or_default();
             match node.content.map(|cell| cell.kind) {
                 Some(Kind::Entry) if fate != Fate::Pending => self.waiting.push_back(referrer),
-                _ => self.dirty.add(referrer.as_ref(), false),
+                _ => self.dirty.add(referrer.as_ref(), Reach::Node),
             }
         }
         Ok(())

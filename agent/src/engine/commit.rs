@@ -32,6 +32,21 @@ impl Draft {
     fn author(&self, engine: &Engine) -> Author {
         Author { machine: engine.me(), day: self.open.day, now: self.now, stamp: self.stamp }
     }
+
+    fn frame(&self, log: LogId, facts: &Facts, answer: &[u8], is_original: bool) -> Frame {
+        let start =
+            self.open.logs.get(log.number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
+        let mut end = start;
+        let bytes = end.encode_batch(facts);
+        Frame { log: log.number, start, end, stamp: self.stamp, answer: answer.into(), bytes, is_original }
+    }
+
+    fn push(&mut self, frame: Frame, turn: Time) {
+        self.open.count(&frame, self.open.journal.offset, self.now);
+        self.open.logs[frame.log as usize - 1].turn = (turn, self.now);
+        frame.encode(&mut self.open.journal, &mut self.encoded);
+        self.frames.push(frame);
+    }
 }
 
 impl OpenDay {
@@ -65,10 +80,6 @@ impl Engine {
                 answer => answers.push(answer),
             }
             if answers.len() == group.len() {
-                latecomers(group);
-            }
-            if answers.len() == group.len() {
-                self.merge_gathered(&mut draft)?;
                 latecomers(group);
             }
         }
@@ -160,24 +171,26 @@ impl Engine {
         if facts.is_empty() {
             return Ok(());
         }
-        let (number, turn) = choose_log(&draft.open.logs, facts, self.setup.settings.log_bytes, draft.now)?;
-        let log = LogId::first(self.me(), draft.open.day, number);
-        let start =
-            draft.open.logs.get(number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
-        let (mut end, answer) = (start, answer.map(|answer| answer.encode()).unwrap_or_default());
-        let take = || self.edited(&draft.cached, |edit| edit.take_own(log.into(), facts, &answer));
-        let (cached, bytes) = both(facts.len(), take, || end.encode_batch(facts));
+        let (log, base) = (self.choose_log(draft, facts)?, draft.cached.clone());
+        let answer = answer.map(|answer| answer.encode()).unwrap_or_default();
+        let take = || self.edited(&base, |edit| edit.take_own(log.0.into(), facts, &answer));
+        let (cached, frame) = both(facts.len(), take, || draft.frame(log.0, facts, &answer, is_original));
         draft.cached = cached?;
-
-        let frame = Frame { log: number, start, end, stamp: draft.stamp, answer, bytes, is_original };
-        draft.open.count(&frame, draft.open.journal.offset, draft.now);
-        draft.open.logs[number as usize - 1].turn = (turn, draft.now);
-        frame.encode(&mut draft.open.journal, &mut draft.encoded);
-        draft.frames.push(frame);
+        draft.push(frame, log.1);
         Ok(())
     }
 
-    fn make_durable(&mut self, draft: Draft) -> Result<()> {
+    /// The log for a batch, and when its turn began.
+    fn choose_log(&self, draft: &Draft, facts: &Facts) -> Result<(LogId, Time)> {
+        let (number, turn) = choose_log(&draft.open.logs, facts, self.setup.settings.log_bytes, draft.now)?;
+        Ok((LogId::first(self.me(), draft.open.day, number), turn))
+    }
+
+    /// What is still gathered is merged while the disk works.
+    fn make_durable(&mut self, mut draft: Draft) -> Result<()> {
+        let last = std::mem::take(&mut draft.gathered);
+        let last_log = (!last.is_empty()).then(|| self.choose_log(&draft, &last)).transpose()?;
+        last_log.inspect(|&(log, turn)| draft.push(draft.frame(log, &last, &[], true), turn));
         let Draft { cached, mut open, stamp, frames, encoded, stored, .. } = draft;
         if frames.is_empty() {
             return Ok(());
@@ -190,7 +203,13 @@ impl Engine {
         // Saving the state may have found that a log's bytes are not durable.
         open.logs.iter_mut().zip(&before.logs).for_each(|(log, was)| log.print = was.print);
         let at = before.journal;
-        self.journal(open.day)?.append(at, encoded)?;
+        let mut journal = self.journal.take().map_or_else(|| Journal::open(&self.shared, open.day), Ok)?;
+        let cached = journal.append(at, encoded, || match last_log {
+            Some((log, _)) => self.edited(&cached, |edit| edit.take_own(log.into(), &last, &[])),
+            None => Ok(cached),
+        });
+        self.journal = Some(journal);
+        let cached = cached?;
 
         let (me, day) = (self.me(), open.day);
         self.progress.journal = Some((day, open.journal));

@@ -123,7 +123,10 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
     let mut engine = Engine::start(setup.clone(), state, held)?;
     engine.create_own_dir()?;
     engine.prepare_day(engine.now().day());
-    engine.announce(false).map(|()| joined)
+    engine.announce(false)?;
+    // There is nothing in the cache that is worth a sync.
+    engine.cache_is_behind = false;
+    Ok(joined)
 }
 
 impl Engine {

@@ -145,23 +145,34 @@ impl Journal {
         Ok(Self { file, path, len })
     }
 
-    /// Makes encoded frames durable at `at`. After an error they may be there or not.
-    pub fn append(&mut self, at: JournalCursor, mut frames: Vec<u8>) -> Result<()> {
+    /// Makes encoded frames durable at `at`, unless `meanwhile` fails. After an error they may be there or not.
+    pub fn append<T>(
+        &mut self,
+        at: JournalCursor,
+        mut frames: Vec<u8>,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let end = at.offset + frames.len() as u64;
         if end > self.len && (frames.len() as u64) < GROWTH_BYTES.0 {
             frames.resize(frames.len() + self.len.clamp(GROWTH_BYTES.0, GROWTH_BYTES.1) as usize, 0);
         }
-        if let Err(error) = self.file.write_at(&frames, at.offset).and_then(|()| self.file.sync()) {
+        let append = || {
+            self.file.write_at(&frames, at.offset).at("write", &self.path)?;
+            self.file.begin_sync();
+            meanwhile().and_then(|done| self.file.sync().at("write", &self.path).map(|()| done))
+        };
+        let done = append();
+        if done.is_ok() {
+            self.len = self.len.max(at.offset + frames.len() as u64);
+        } else {
             // The caller is told that the batch failed, so try to keep it from showing after a restart.
             // A full disk may refuse even an overwrite, and yet allow a cut.
             self.len = at.offset;
             let voided =
                 self.file.set_len(at.offset).or_else(|_| self.file.write_at(&[0; HEAD_BYTES], at.offset));
             let _ = voided.and_then(|()| self.file.sync());
-            return Err(error).at("write", &self.path);
         }
-        self.len = self.len.max(at.offset + frames.len() as u64);
-        Ok(())
+        done
     }
 
     /// The length and CRC of the body of the frame at `offset`, if one can be there.

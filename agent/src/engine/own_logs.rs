@@ -1,6 +1,7 @@
 //! The open day's logs in the folder: which one a batch goes to, appending, and putting them right.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, Period, RECORD_BYTES, Time};
@@ -23,16 +24,28 @@ const TURN: Duration = Duration::from_secs(3);
 /// and then left alone for this long. Syncthing looks every 10 s for files that have been still for 5.
 pub(super) const REST: Duration = Duration::from_secs(16);
 
+/// Appends this close together are a burst, in which only a log's inodes and lengths are checked. It then has no
+/// print, so the next look at this machine's files reads all of it.
+const BURST: Duration = Duration::from_millis(2);
+
 /// The print of a log that has no files.
 const NO_FILES: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Appending {
-    /// The log that was last appended to, with its files in the order of [`LOG_PARTS`].
-    files: Option<(LogId, Vec<Box<dyn File>>)>,
+    /// The log that was last appended to.
+    files: Option<OpenFiles>,
     unsynced: BTreeSet<u32>,
     /// The large values of the last commit, whose records readers of the published state may not see yet.
     stored: Vec<Stored>,
+}
+
+struct OpenFiles {
+    log: LogId,
+    /// In the order of [`LOG_PARTS`], each with its path and inode.
+    parts: Vec<(Box<dyn File>, PathBuf, u64)>,
+    /// Until when, by the host's elapsed time, a further append is part of a burst.
+    burst_until: Duration,
 }
 
 impl Appending {
@@ -105,30 +118,43 @@ impl Engine {
     fn append(&mut self, frame: &Frame) -> Result<()> {
         let (id, log) = self.open_log(frame.log);
         let expected = if frame.start.records == 0 { Some(NO_FILES) } else { log.print.take() };
-        if self.twin.is_some() || expected != Some(self.log_print(&id)) {
+        let (now, open) =
+            (self.setup.host.clock.elapsed(), self.logs.files.take().filter(|open| open.log == id));
+        let burst = open.as_ref().filter(|open| now < open.burst_until);
+        let is_as_left = burst.map_or_else(
+            || expected == Some(self.log_print(&id)),
+            |open| {
+                let measure = |path| self.setup.host.fs.measure(path).ok();
+                let mut parts = LOG_PARTS.iter().zip(&open.parts);
+                parts.all(|(&part, (_, path, inode))| {
+                    measure(path) == Some((*inode, frame.start.offset(part)))
+                })
+            },
+        );
+        if self.twin.is_some() || !is_as_left {
             return self.mend_log(frame.log);
         }
-        let folder = &self.shared.folder;
-        let files = match self.logs.files.take() {
-            Some((open, files)) if open == id => files,
-            _ => LOG_PARTS.iter().map(|&part| folder.open_write(&id.file(part))).collect::<Result<_>>()?,
-        };
-        let write = |(part, file): (_, &dyn File)| {
-            let written =
-                file.write_at(frame.bytes.part(part), frame.start.offset(part)).and_then(|()| file.stat());
-            written.map(Some).or_else(|error| Err(error).at("write", &folder.path(&id.file(part))))
-        };
-        let stats = LOG_PARTS
-            .into_iter()
-            .zip(files.iter().map(Box::as_ref))
-            .map(write)
-            .collect::<Result<Vec<_>>>()?;
-        if log_bytes(&frame.end) >= FULL_LOG_BYTES {
-            files.iter().for_each(|file| file.begin_sync());
+        let (folder, is_burst) = (&self.shared.folder, burst.is_some());
+        let open_part =
+            |part| folder.open_write(&id.file(part)).map(|file| (file, folder.path(&id.file(part)), 0));
+        let mut parts =
+            open.map_or_else(|| LOG_PARTS.into_iter().map(open_part).collect(), |open| Ok(open.parts))?;
+        let mut stats = Vec::new();
+        for (part, (file, path, inode)) in LOG_PARTS.into_iter().zip(&mut parts) {
+            file.write_at(frame.bytes.part(part), frame.start.offset(part)).at("write", path)?;
+            if log_bytes(&frame.end) >= FULL_LOG_BYTES {
+                file.begin_sync();
+            }
+            if !is_burst {
+                let stat = file.stat().at("write", path)?;
+                *inode = stat.inode;
+                stats.push(Some(stat));
+            }
         }
-        self.logs.files = Some((id, files));
+        let burst_until = if is_burst { Duration::MAX } else { now + BURST };
+        self.logs.files = Some(OpenFiles { log: id, parts, burst_until });
         self.logs.unsynced.insert(frame.log);
-        self.open_log(frame.log).1.print = Some(print(stats));
+        self.open_log(frame.log).1.print = (!is_burst).then(|| print(stats));
         Ok(())
     }
 

@@ -90,6 +90,10 @@ pub trait Fs: Send + Sync {
     fn open_write(&self, path: &Path) -> io::Result<Box<dyn File>>;
     /// Describes a name, without following a link.
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// The inode and the length of [`stat`](Self::stat). Asking for the times too can slow later writes and syncs.
+    fn measure(&self, path: &Path) -> io::Result<(u64, u64)> {
+        self.stat(path).map(|found| (found.inode, found.len))
+    }
     /// The names in a directory, sorted. Those that are not UTF-8 are changed so that they are.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     /// Creates one directory, whose parent must exist. A private one admits only its user.

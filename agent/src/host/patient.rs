@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,6 +27,7 @@ const SLOW_BYTES_PER_SECOND: f64 = 4e6;
 /// With this many threads left behind, no more are risked.
 const MAX_STUCK: usize = 256;
 const MAX_IDLE: usize = 4;
+const YIELDS: usize = 100;
 
 thread_local! {
     static IN_A_HURRY: Cell<bool> = const { Cell::new(false) };
@@ -76,6 +77,11 @@ impl Patient {
     }
 }
 
+/// What comes within a moment. Files are opened in runs, and going to sleep costs more than opening one.
+fn soon<T>(from: &Receiver<T>) -> Option<T> {
+    (0..YIELDS).find_map(|_| from.try_recv().inspect_err(|_| std::thread::yield_now()).ok())
+}
+
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
@@ -116,7 +122,7 @@ impl Helpers {
             stuck.retain(|other| !Arc::ptr_eq(other, &own));
             let _ = reply.send(outcome);
         }))?;
-        let outcome = replied.recv_timeout(patience).or_else(|_| {
+        let outcome = soon(&replied).map_or_else(|| replied.recv_timeout(patience), Ok).or_else(|_| {
             let mut stuck = self.stuck.lock();
             replied.try_recv().inspect_err(|_| stuck.push(path))
         });
@@ -135,7 +141,8 @@ impl Helpers {
             None => {
                 let (helper, jobs) = mpsc::channel::<Job>();
                 let thread = std::thread::Builder::new().name("leaflog-read".into());
-                thread.spawn(move || jobs.into_iter().for_each(|job| job()))?;
+                let next = move || soon(&jobs).or_else(|| jobs.recv().ok());
+                thread.spawn(move || std::iter::from_fn(next).for_each(|job| job()))?;
                 helper
             }
         };
@@ -168,6 +175,10 @@ impl Fs for Patient {
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
         self.fs.stat(path)
+    }
+
+    fn measure(&self, path: &Path) -> io::Result<(u64, u64)> {
+        self.fs.measure(path)
     }
 
     fn create_dir(&self, path: &Path, private: bool) -> io::Result<()> {

@@ -96,6 +96,15 @@ impl Fs for System {
         fs::symlink_metadata(path).map(describe)
     }
 
+    #[cfg(target_os = "linux")]
+    fn measure(&self, path: &Path) -> io::Result<(u64, u64)> {
+        use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+        let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::INO | StatxFlags::SIZE);
+        let found = found.map(|found| (found.stx_ino, found.stx_size));
+        // Old kernels and some sandboxes lack the call.
+        found.or_else(|_| self.stat(path).map(|found| (found.inode, found.len)))
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let names = fs::read_dir(dir)?.map(|found| Ok(found?.file_name().to_string_lossy().into_owned()));
         let mut names = names.collect::<io::Result<Vec<_>>>()?;

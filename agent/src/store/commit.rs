@@ -10,6 +10,9 @@ use crate::batch::{Batch, Committed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::plan;
 
+/// How often a leader gives way to the next writer that it expects, before it syncs without it.
+const LINGER_YIELDS: usize = 100;
+
 #[derive(Default)]
 pub(super) struct Queue {
     line: Mutex<Line>,
@@ -23,6 +26,8 @@ struct Line {
     taken: usize,
     answers: HashMap<usize, Result<Committed>>,
     has_leader: bool,
+    /// How many shared the last sync. They are likely to come back at once.
+    last_group: usize,
 }
 
 /// Answers a group's waiters, even if its leader panics.
@@ -39,7 +44,7 @@ impl Drop for Leading<'_> {
         });
         let mut line = self.queue.line.lock();
         line.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(lost)));
-        line.has_leader = false;
+        (line.has_leader, line.last_group) = (false, self.tickets.len());
         self.queue.group_done.notify_all();
     }
 }
@@ -83,6 +88,12 @@ impl Store {
                 let mut leading = Leading { queue, tickets, answers: Vec::new() };
                 let mut latecomers = |group: &mut Vec<Batch>| {
                     let mut line = queue.line.lock();
+                    for _ in 0..LINGER_YIELDS {
+                        if !line.waiting.is_empty() || group.len() >= line.last_group {
+                            break;
+                        }
+                        MutexGuard::unlocked(&mut line, std::thread::yield_now);
+                    }
                     line.taken += line.waiting.len();
                     leading.tickets.end = line.taken;
                     group.append(&mut line.waiting);

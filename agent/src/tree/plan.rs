@@ -35,6 +35,8 @@ pub(crate) struct Plan<'a> {
     pub(super) removes: bool,
     /// Rows that are new. Only their objects are staged, and their members share those records' fate.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
+    /// The spot of the last row's parent, if that row was the last operation.
+    above_last_row: Option<Spot>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,6 +73,7 @@ pub(crate) fn plan<'a>(
         added: Vec::new(),
         removes: false,
         rows: Vec::new(),
+        above_last_row: None,
     };
     let several =
         batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
@@ -113,7 +116,7 @@ impl<'a> Plan<'a> {
         | Op::Add { under: target, .. }
         | Op::Test(target, _)
         | Op::IfMatch(target, _)) = op;
-        let mut path = self.resolve(target)?;
+        let (mut path, above) = (self.resolve(target)?, self.above_last_row.take());
         if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {
             return Err(Error::refused(
                 "this would replace or remove everything; add --force if you mean it",
@@ -124,7 +127,7 @@ impl<'a> Plan<'a> {
             Op::Patch(_, doc) => (doc, Mode::Patch),
             Op::Merge(_, doc) => (doc, Mode::Merge),
             Op::Row { row, replace, .. } => {
-                return self.row(path, row, if *replace { Mode::Put } else { Mode::Merge });
+                return self.row(path, row, if *replace { Mode::Put } else { Mode::Merge }, above);
             }
             Op::Add { doc, owner, .. } => return self.add(path, doc, owner.as_ref()),
             Op::Test(_, wanted) => return self.test(path.as_ref(), wanted.as_ref()),
@@ -140,14 +143,21 @@ impl<'a> Plan<'a> {
         self.write(&mut path, at, doc, mode, mode != Mode::Merge)
     }
 
-    fn row(&mut self, mut path: NodePath, row: &'a Flat, mode: Mode) -> Result<()> {
-        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
+    fn row(&mut self, mut path: NodePath, row: &'a Flat, mode: Mode, above: Option<Spot>) -> Result<()> {
+        // New rows leave what lies above them as it was.
+        let is_sibling =
+            self.rows.last().is_some_and(|(last, _)| last.as_ref().parent() == path.as_ref().parent());
+        let parent = match above.filter(|_| is_sibling) {
+            Some(spot) => spot,
+            None => self.make_ancestors(path.as_ref(), false)?.unwrap_or_default(),
+        };
         let mut at = self.enter(&parent, path.as_ref(), false)?;
         if !at.fresh {
             return self.write(&mut path, at, row.doc(), mode, false);
         }
         self.make_object(path.as_ref(), &mut at)?;
         self.rows.push((path, row));
+        self.above_last_row = Some(parent);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use automerge::transaction::Transactable;
 use automerge::{Automerge, ObjType, ROOT, ReadDoc};
+use leaflog_format::bytes::{Put, Reader};
 use loro::{ExportMode, LoroDoc, LoroMap};
 use yrs::updates::decoder::Decode;
 use yrs::{Map, MapPrelim, MapRef, ReadTxn, StateVector, Transact, Update};
@@ -12,6 +13,9 @@ use yrs::{Map, MapPrelim, MapRef, ReadTxn, StateVector, Transact, Update};
 use super::rows::each_row;
 use crate::data::Question;
 use crate::stores::mergeable::Replica;
+
+/// Taking in a thousand at once needs more than 8 GB of memory.
+const AUTOMERGE_EDITS_AT_ONCE: usize = 50;
 
 /// An empty document, on a machine of its own.
 pub fn new(name: &str) -> Result<Box<dyn Replica>> {
@@ -36,21 +40,26 @@ impl Replica for Automerge {
 
     fn load(&mut self, snapshot: &[u8], updates: &[Vec<u8>]) -> Result<()> {
         *self = Automerge::load(snapshot)?;
-        if !updates.is_empty() {
-            self.load_incremental(&updates.concat())?;
+        for mut update in updates.iter().map(|update| Reader(update)) {
+            while !update.0.is_empty() {
+                self.load_incremental(update.sized()?)?;
+            }
         }
         Ok(())
     }
 
     fn edit(&mut self, fields: &[Question], value: &str) -> Result<Vec<u8>> {
-        // One change for all: taking in a change for each edit needs more than 24 GB of memory.
-        let (before, mut change) = (self.get_heads(), self.transaction());
-        for &(package, field) in fields {
-            let (_, document) = change.get(ROOT, package)?.context("no such package")?;
-            change.put(&document, field, value)?;
+        let mut update = Vec::new();
+        for share in fields.chunks(AUTOMERGE_EDITS_AT_ONCE) {
+            let (before, mut change) = (self.get_heads(), self.transaction());
+            for &(package, field) in share {
+                let (_, document) = change.get(ROOT, package)?.context("no such package")?;
+                change.put(&document, field, value)?;
+            }
+            change.commit();
+            update.put_sized(&self.save_after(&before));
         }
-        change.commit();
-        Ok(self.save_after(&before))
+        Ok(update)
     }
 
     fn field(&self, (package, field): Question) -> Option<String> {
