@@ -17,7 +17,7 @@ use crate::problem::{Problem, Reason};
 /// A file that has been left alone for this long has stopped changing.
 const SETTLED: Duration = Duration::from_secs(10);
 /// It stays in the processor's cache between reading and hashing.
-const HASH_READ_BYTES: u64 = 64 << 10;
+const HASH_READ_BYTES: u64 = 256 << 10;
 
 /// A log's two files, in the order in which they are written: a record never comes before its payload.
 pub(crate) const LOG_PARTS: [LogPart; 2] = [LogPart::Data, LogPart::Records];

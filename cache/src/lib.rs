@@ -11,6 +11,7 @@
 
 mod cache;
 mod fields;
+mod initials;
 mod manifest;
 mod merge;
 mod policy;

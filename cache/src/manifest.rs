@@ -5,7 +5,7 @@ use crate::run::RunId;
 
 pub(crate) const NAME: &str = "manifest";
 /// Changes with the layout of the manifest or of a run.
-const MAGIC: &[u8] = b"leaflog cache 1\n";
+const MAGIC: &[u8] = b"leaflog cache 2\n";
 
 pub(crate) struct Manifest {
     /// What the caller means by its keys and values.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
+use crate::initials::Initials;
 use crate::merge::{Merge, Source};
 use crate::policy::Size;
 use crate::run::{Cursor, KeyHash, Run};
@@ -18,20 +19,28 @@ pub struct Snapshot {
     /// Changes newer than every run.
     tail: OrdMap<Arc<[u8]>, Option<Arc<[u8]>>>,
     pub(crate) tail_size: Size,
+    tail_initials: Initials,
 }
 
 impl Snapshot {
     pub(crate) fn of(runs: Vec<Arc<Run>>) -> Snapshot {
-        Snapshot { runs: runs.into(), tail: OrdMap::new(), tail_size: Size::default() }
+        Snapshot {
+            runs: runs.into(),
+            tail: OrdMap::new(),
+            tail_size: Size::default(),
+            tail_initials: Initials::default(),
+        }
     }
 
     /// The value of a key. Fails only with [`Error::Damaged`].
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Error> {
-        if let Some(value) = self.tail.get(key) {
+        if self.tail_initials.may_have(key)
+            && let Some(value) = self.tail.get(key)
+        {
             return Ok(value.as_deref());
         }
         let hash = KeyHash::of(key);
-        for run in self.runs.iter().rev() {
+        for run in self.runs.iter().rev().filter(|run| run.initials.may_have(key)) {
             if let Some((_, value)) = run.get(key, hash)? {
                 return Ok(value);
             }
@@ -72,6 +81,7 @@ impl Snapshot {
                 self.tail.remove(key)
             } else {
                 self.tail_size += Size::of((key, value));
+                self.tail_initials.add(key);
                 self.tail.insert(key.into(), value.map(Arc::from))
             };
             if let Some(old) = replaced {

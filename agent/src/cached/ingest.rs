@@ -127,6 +127,8 @@ impl Edit<'_> {
             let is_entry = path.entry_name().is_some();
             merged.push(match (node.content, node.clear) {
                 _ if cleared || changed && is_entry => (path, Doubt::ReachesDown),
+                // The value that it beat had not been swept.
+                _ if is_overwrite && !is_entry => continue,
                 (Some(content), None) if !is_entry => (path, Doubt::Inherited(content.version)),
                 _ => (path, Doubt::Own),
             });

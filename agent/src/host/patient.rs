@@ -10,7 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -27,7 +27,7 @@ const SLOW_BYTES_PER_SECOND: f64 = 4e6;
 /// With this many threads left behind, no more are risked.
 const MAX_STUCK: usize = 256;
 const MAX_IDLE: usize = 4;
-const YIELDS: usize = 100;
+const MOMENT: Duration = Duration::from_micros(50);
 
 thread_local! {
     static IN_A_HURRY: Cell<bool> = const { Cell::new(false) };
@@ -79,7 +79,9 @@ impl Patient {
 
 /// What comes within a moment. Files are opened in runs, and going to sleep costs more than opening one.
 fn soon<T>(from: &Receiver<T>) -> Option<T> {
-    (0..YIELDS).find_map(|_| from.try_recv().inspect_err(|_| std::thread::yield_now()).ok())
+    let started = Instant::now();
+    let tries = std::iter::repeat_with(|| from.try_recv().inspect_err(|_| std::hint::spin_loop()).ok());
+    tries.take_while(|found| found.is_some() || started.elapsed() < MOMENT).flatten().next()
 }
 
 type Job = Box<dyn FnOnce() + Send>;

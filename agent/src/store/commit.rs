@@ -1,6 +1,7 @@
 //! Writing. Threads that commit at once share one sync: one of them commits all that are waiting.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
@@ -10,12 +11,13 @@ use crate::batch::{Batch, Committed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::plan;
 
-/// How often a leader gives way to the next writer that it expects, before it syncs without it.
-const LINGER_YIELDS: usize = 100;
+/// How long a leader waits for the next writer that it expects, before it syncs without it.
+const LINGER: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Queue {
     line: Mutex<Line>,
+    arrived: Condvar,
     group_done: Condvar,
 }
 
@@ -73,6 +75,7 @@ impl Store {
         let mut line = queue.line.lock();
         let ticket = line.taken + line.waiting.len();
         line.waiting.push(batch);
+        queue.arrived.notify_one();
         loop {
             if let Some(answer) = line.answers.remove(&ticket) {
                 return answer;
@@ -88,11 +91,8 @@ impl Store {
                 let mut leading = Leading { queue, tickets, answers: Vec::new() };
                 let mut latecomers = |group: &mut Vec<Batch>| {
                     let mut line = queue.line.lock();
-                    for _ in 0..LINGER_YIELDS {
-                        if !line.waiting.is_empty() || group.len() >= line.last_group {
-                            break;
-                        }
-                        MutexGuard::unlocked(&mut line, std::thread::yield_now);
+                    if line.waiting.is_empty() && group.len() < line.last_group {
+                        queue.arrived.wait_for(&mut line, LINGER);
                     }
                     line.taken += line.waiting.len();
                     leading.tickets.end = line.taken;

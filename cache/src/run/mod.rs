@@ -6,8 +6,8 @@
 //! row       = key length, value length + 1 (0 for a deletion), both LEB128; key; value
 //! offsets   = u32 per row: where in its part it starts
 //! slots     = u32 each, a linear-probing hash table: 8 bits of the key's hash, 24 of the offset; 0 is free
-//! checksums = CRC-32 per 4 KiB page of the parts
-//! directory = CRC-32 of the checksums, deletions; per part: bytes of rows, rows, first key, last key
+//! checksums = CRC-32 per 1 KiB page of the parts
+//! directory = CRC-32 of the checksums, initials, deletions; per part: bytes of rows, rows, first key, last key
 //! footer    = u32 length of the directory, CRC-32 of the directory
 //! ```
 //!
@@ -23,10 +23,11 @@ pub(crate) use cursor::Cursor;
 pub(crate) use writer::Writer;
 
 use crate::fields::Fields;
+use crate::initials::Initials;
 use crate::policy::Size;
 use crate::{Change, Error, Storage};
 
-const PAGE_BYTES: usize = 4096;
+const PAGE_BYTES: usize = 1024;
 const OFFSET_BITS: u32 = 24;
 /// Two lengths below 2^35.
 const MAX_ROW_HEADER_BYTES: usize = 10;
@@ -100,6 +101,7 @@ impl Part {
 pub(crate) struct Run {
     pub id: RunId,
     pub size: Size,
+    pub initials: Initials,
     file: Box<dyn AsRef<[u8]> + Send + Sync>,
     parts: Vec<Part>,
     parts_end: usize,
@@ -111,11 +113,11 @@ impl Run {
     pub fn open(storage: &dyn Storage, id: RunId) -> Result<Run, Error> {
         let name = file_name(id.number);
         let file = storage.map(&name).map_err(|error| Error::on(&name, error))?;
-        let (parts, size) = read_directory((*file).as_ref(), id.checksum)
+        let (parts, size, initials) = read_directory((*file).as_ref(), id.checksum)
             .ok_or_else(|| Error::damaged(&name, "is not the run that was written"))?;
         let parts_end = parts.last().map_or(0, Part::end);
         let checked = (0..parts_end.div_ceil(PAGE_BYTES * 64)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Run { id, size, file, parts, parts_end, checked })
+        Ok(Run { id, size, initials, file, parts, parts_end, checked })
     }
 
     /// The row with this key, which may be a deletion.
@@ -139,14 +141,15 @@ impl Run {
     }
 }
 
-fn read_directory(file: &[u8], checksum: u32) -> Option<(Vec<Part>, Size)> {
+fn read_directory(file: &[u8], checksum: u32) -> Option<(Vec<Part>, Size, Initials)> {
     let (rest, stated) = file.split_last_chunk()?;
     let (rest, len) = rest.split_last_chunk()?;
     let (body, directory) = rest.split_at(rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?);
     if u32::from_le_bytes(*stated) != checksum || crc32fast::hash(directory) != checksum {
         return None;
     }
-    let mut fields = Fields(directory.get(4..)?);
+    let (initials, rest) = directory.get(4..)?.split_first_chunk()?;
+    let mut fields = Fields(rest);
     let mut size = Size { bytes: file.len() as u64, rows: 0, deletions: fields.number()? };
     let (mut parts, mut start) = (Vec::new(), 0);
     while !fields.0.is_empty() {
@@ -160,7 +163,7 @@ fn read_directory(file: &[u8], checksum: u32) -> Option<(Vec<Part>, Size)> {
         size.rows += rows as u64;
         parts.push(part);
     }
-    (body.len() == start + 4 * start.div_ceil(PAGE_BYTES)).then_some((parts, size))
+    (body.len() == start + 4 * start.div_ceil(PAGE_BYTES)).then_some((parts, size, Initials(*initials)))
 }
 
 /// The parts of a run, readable only through their checksums.

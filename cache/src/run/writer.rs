@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use super::{KeyHash, OFFSET_BITS, PAGE_BYTES, slots_for};
 use crate::Change;
 use crate::fields::{put_bytes, put_number};
+use crate::initials::Initials;
 
-const BUFFER_BYTES: usize = 64 * PAGE_BYTES;
+const BUFFER_BYTES: usize = 256 * PAGE_BYTES;
 
 pub(crate) struct Writer {
     file: Box<dyn Write>,
@@ -18,6 +19,7 @@ pub(crate) struct Writer {
     /// The directory's entries for the finished parts.
     finished: Vec<u8>,
     deletions: u64,
+    initials: Initials,
     part_start: usize,
     offsets: Vec<u32>,
     hashes: Vec<KeyHash>,
@@ -35,6 +37,7 @@ impl Writer {
             checksums: Vec::new(),
             finished: Vec::new(),
             deletions: 0,
+            initials: Initials::default(),
             part_start: 0,
             offsets: Vec::new(),
             hashes: Vec::new(),
@@ -54,6 +57,7 @@ impl Writer {
         key.clone_into(&mut self.last_key);
         self.offsets.push(self.part_bytes() as u32);
         self.hashes.push(KeyHash::of(key));
+        self.initials.add(key);
         self.deletions += u64::from(value.is_none());
         put_number(&mut self.buffer, key.len() as u64);
         put_number(&mut self.buffer, value.map_or(0, |value| value.len() as u64 + 1));
@@ -79,6 +83,7 @@ impl Writer {
         }
         self.add_checksums(self.buffer.len());
         let mut directory = crc32fast::hash(&self.checksums).to_le_bytes().to_vec();
+        directory.extend(self.initials.0);
         put_number(&mut directory, self.deletions);
         directory.extend(self.finished);
         let checksum = crc32fast::hash(&directory);

@@ -123,8 +123,8 @@ fn cache_run(bytes: &mut [u8]) -> Option<()> {
     let (rest, crc) = bytes.split_last_chunk_mut()?;
     let (rest, len) = rest.split_last_chunk_mut()?;
     let (body, directory) = rest.split_at_mut(rest.len().checked_sub(u32::from_le_bytes(*len) as usize)?);
-    let (pages, crcs) = body.split_at_mut(body.len().checked_sub(4 * body.len().div_ceil(4100))?);
-    for (page, crc) in pages.chunks(4096).zip(crcs.as_chunks_mut().0) {
+    let (pages, crcs) = body.split_at_mut(body.len().checked_sub(4 * body.len().div_ceil(1028))?);
+    for (page, crc) in pages.chunks(1024).zip(crcs.as_chunks_mut().0) {
         *crc = crc32fast::hash(page).to_le_bytes();
     }
     *crc = crc32fast::hash(directory).to_le_bytes();
