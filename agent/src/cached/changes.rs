@@ -260,7 +260,7 @@ impl Edit<'_> {
             to.push(text.is_some().into());
             to.put_sized(text.as_deref().unwrap_or_default());
         });
-        let sequence = last.sequence + 1;
+        let sequence = last.sequence.wrapping_add(1);
         self.set(&Space::Change.key(&[&sequence.to_be_bytes()]), &row);
         self.set(&Space::Cursor.key(&[]), &[&sequence.to_be_bytes()[..], &Hash::of(&row).0].concat());
         if let Some(expired) = sequence.checked_sub(KEPT_STEPS) {

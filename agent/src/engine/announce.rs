@@ -46,7 +46,11 @@ impl Engine {
         if !self.has_news(receipts) {
             return Ok(());
         }
-        let head = Head { counter: self.state.head.counter + 1, time: self.now(), ..self.next_head(true) };
+        let head = Head {
+            counter: self.state.head.counter.saturating_add(1),
+            time: self.now(),
+            ..self.next_head(true)
+        };
         // The counter is durable first: two heads with one counter would mean a twin.
         self.save_state(|state| state.head = head)?;
         self.schedule.head_published(self.setup.host.clock.elapsed());

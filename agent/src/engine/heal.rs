@@ -115,8 +115,11 @@ impl Engine {
                 )
             }
         };
-        let meta =
-            DayMeta { revision: old.revision + 1, first_hash: old.first_hash(part.index), ..old.clone() };
+        let meta = DayMeta {
+            revision: old.revision.wrapping_add(1),
+            first_hash: old.first_hash(part.index),
+            ..old.clone()
+        };
         let (index, part) = build_day(&shared, meta, &mut old.logs.iter().map(&mut renew))?;
         files.extend(index);
         // What those logs held of history is lost.

@@ -93,7 +93,8 @@ pub(super) fn build_merged(shared: &Shared, period: Period, days: &[Part]) -> Re
     Draft::write(shared, |to, path| {
         let mut writer = MergedWriter::new(BufWriter::with_capacity(WRITE_BYTES, to), count);
         sorter.finish()?.try_for_each(|row| writer.row(&row?).at("write", path))?;
-        let (file, records) = (writer.finish().at("write", path)?, days.iter().map(|day| day.records).sum());
+        let file = writer.finish().at("write", path)?;
+        let records = days.iter().map(|day| day.records).fold(0, u64::saturating_add);
         Ok((period.merged_file(shared.folder.me(), file.hash), file.hash, MergedRef { file, records }))
     })
 }

@@ -110,7 +110,7 @@ impl Engine {
         let mut root =
             self.state.root.map(|file| self.shared.own_root(file)).transpose()?.unwrap_or_else(empty);
         let was_last = std::mem::replace(&mut root.sealed, day.max(self.state.sealed.sealed.unwrap_or(day)));
-        let (sequence, sealed) = (self.state.sealed.root + 1, root.sealed);
+        let (sequence, sealed) = (self.state.sealed.root.saturating_add(1), root.sealed);
         let mut changes = Changes {
             sequence,
             sealed,
@@ -213,9 +213,10 @@ impl Engine {
 
     /// Gives a finished period a merged table if it has none, or if most of the one that it has is dead.
     fn renew_merged(&self, branch: &mut Branch, changes: &mut Changes) -> Result<bool> {
-        let records: u64 = branch.parts.iter().map(|part| part.records).sum();
-        let is_good =
-            |merged: MergedRef| records * 2 >= merged.records && changes.broken_merged != Some(branch.period);
+        let records = branch.parts.iter().map(|part| part.records).fold(0, u64::saturating_add);
+        let is_good = |merged: MergedRef| {
+            records >= merged.records.div_ceil(2) && changes.broken_merged != Some(branch.period)
+        };
         if branch.period.contains(changes.sealed) || branch.merged.is_some_and(is_good) {
             return Ok(false);
         }

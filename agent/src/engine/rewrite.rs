@@ -165,7 +165,7 @@ pub(super) fn next_revision(
     copies: impl IntoIterator<Item = Day>,
     files: &mut Vec<Draft>,
 ) -> Result<(LogEntry, LogRead)> {
-    log.id.revision += 1;
+    log.id.revision = log.id.revision.wrapping_add(1);
     log.end = LogCursor::start(&log.id);
     let bytes = log.end.encode_batch(kept);
     (log.records_hash, log.data_hash) = (Hash::of(&bytes.records), Hash::of(&bytes.data));
@@ -189,8 +189,12 @@ pub(super) fn rewrite_day(
 ) -> Result<()> {
     let (shared, (was, old), mut revision) = (store.shared(), own_meta(store, day)?, Revision::default());
     let wide = shared.settings.wide_index;
-    let meta =
-        DayMeta { revision: old.revision + 1, first_hash: old.first_hash(was.index), wide, ..old.clone() };
+    let meta = DayMeta {
+        revision: old.revision.wrapping_add(1),
+        first_hash: old.first_hash(was.index),
+        wide,
+        ..old.clone()
+    };
     let (index, part) =
         build_day(&shared, meta, &mut old.logs.iter().map(|log| revision.log(store, log, chosen, ripe)))?;
     let Revision { mut files, spares, copies, horizon, logs_rewritten, records_dropped, new_marks, evidence } =

@@ -33,7 +33,8 @@ pub(crate) fn space(now: &Published) -> Result<Space> {
     for row in sealed.chain(open) {
         let (day, index_bytes, logs): (_, u64, Vec<_>) = row?;
         let records: u64 = logs.iter().map(|(_, end)| u64::from(end.records)).sum();
-        space.live_bytes += index_bytes + logs.iter().map(|(_, end)| log_bytes(end)).sum::<u64>();
+        let day_bytes = logs.iter().map(|(_, end)| log_bytes(end)).fold(index_bytes, u64::saturating_add);
+        space.live_bytes = space.live_bytes.saturating_add(day_bytes);
         while let Some((origin, tally)) = tallies.next_if(|(origin, _)| origin.day <= day) {
             let Some((_, end)) = logs
                 .iter()

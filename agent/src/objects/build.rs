@@ -110,7 +110,8 @@ impl Operation<'_> {
         if report.generation > 0 {
             objects.sync_names([names::generation(me, report.generation).as_str()])?;
         }
-        let indexed_bytes = objects.fresh_catalog(me).indexed().iter().map(|pack| pack.bytes).sum();
+        let indexed_bytes =
+            objects.fresh_catalog(me).indexed().iter().map(|pack| pack.bytes).fold(0, u64::saturating_add);
         objects.update_ledger(|ledger| {
             (ledger.current.generation, ledger.indexed_bytes) = (report.generation, indexed_bytes);
             // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.

@@ -69,7 +69,7 @@ impl Store {
         if level >= Level::Presence {
             for repository in git::verify_all(self, level.depth(rehash))? {
                 found.files += 2 * repository.logs;
-                found.bytes += repository.bytes;
+                found.bytes = found.bytes.saturating_add(repository.bytes);
                 found.problems.extend(repository.problems);
             }
         }
@@ -162,7 +162,7 @@ impl<'a> Check<'a> {
 
     fn passed(&mut self, bytes: u64, hashed: bool) {
         self.found.files += 1;
-        self.found.bytes += bytes;
+        self.found.bytes = self.found.bytes.saturating_add(bytes);
         self.found.hashed_bytes += if hashed { bytes } else { 0 };
     }
 
@@ -305,7 +305,7 @@ impl<'a> Check<'a> {
         let blobs = std::mem::replace(&mut self.blobs, Blobs::new(&self.now.shared.objects));
         let health = blobs.examine(machine, self.level.depth(self.rehash))?;
         self.found.files += health.packs + health.loose_objects;
-        self.found.bytes += health.pack_bytes;
+        self.found.bytes = self.found.bytes.saturating_add(health.pack_bytes);
         self.found.problems.extend(health.problems);
         Ok(())
     }

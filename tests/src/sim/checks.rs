@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog::ErrorKind;
 use leaflog::internals::verified_positions;
+use leaflog_format::{MachineId, Period, names};
 use serde_json::{Value, json};
 
 use super::truth::is_entry_name;
@@ -139,7 +140,7 @@ impl Sim {
     fn check_forwards(&mut self, machine: usize, tree: &Value) {
         let sources = self.sources(tree);
         // An entry that one twin's rewritten index lacks is away until the other has given it a new name.
-        let has_orphans = self.shared_ids.iter().any(|&twin| self.truth.has_rewritten(twin));
+        let has_orphans = self.shared_ids.iter().any(|&twin| self.has_rewritten_a_day(twin));
         let (memory, all) = (&mut self.memories[machine], &self.truth.records);
         if memory.has_bad_cache {
             memory.forget();
@@ -172,6 +173,12 @@ impl Sim {
             *floor = lowest.max(*floor);
             memory.shown.insert(path, lowest);
         }
+    }
+
+    fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
+        let is_day_index = |name: &str| matches!(names::place_of(name), Some((_, Period::Day(_), "index")));
+        let dir = names::machine_dir(machine);
+        self.tool.history(&dir).any(|(name, versions)| is_day_index(name) && versions.len() > 1)
     }
 
     /// A read without the cache gives only what was written, or says that it is pending.
