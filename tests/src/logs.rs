@@ -17,18 +17,23 @@ pub fn log_of(name: &str) -> Option<LogId> {
     Some(LogId::parse(machine.parse().ok()?, day, file)?.0)
 }
 
-/// The records of one log's whole batches, in order, with `None` for each in the reserved tree.
-pub fn read_log(files: &Files, log: &LogId) -> Vec<Option<Record>> {
+/// The records of one log's whole batches, in order, each after the number of its batch. `None` stands for one
+/// in the reserved tree.
+pub fn read_log(files: &Files, log: &LogId) -> Vec<Option<(usize, Record)>> {
     let part = |part| files.get(&log.file(part)).map(|bytes| bytes.to_vec()).unwrap_or_default();
     let bytes = LogBytes { records: part(LogPart::Records), data: part(LogPart::Data) };
-    let facts = LogCursor::start(log).decode_batches(&bytes).facts;
-    facts.iter().map(|fact| (!fact.payload.path.is_reserved()).then(|| record(&fact))).collect()
+    let read = LogCursor::start(log).decode_batches(&bytes);
+    let batch = |number: u32| read.batch_ends.partition_point(|end| end.records <= number);
+    let facts = (0..).zip(read.facts.iter());
+    facts
+        .map(|(number, fact)| (!fact.payload.path.is_reserved()).then(|| (batch(number), record(&fact))))
+        .collect()
 }
 
 /// The users' records in all logs among `files`, whether an index names them or not.
 pub fn records(files: &Files) -> Vec<Record> {
     let logs = files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name));
-    logs.flat_map(|log| read_log(files, &log)).flatten().collect()
+    logs.flat_map(|log| read_log(files, &log)).flatten().map(|(_, record)| record).collect()
 }
 
 /// Replaces each string that is too long for a log by what stands for it in these records.

@@ -1,6 +1,11 @@
 //! What the sync tool does to one machine's copy of the others' files.
 
+use std::collections::BTreeSet;
+
+use leaflog_format::Period;
+
 use super::Sim;
+use crate::logs::log_of;
 use crate::memfs::Bytes;
 use crate::world::{Delivery, FOLDER};
 
@@ -30,6 +35,26 @@ pub fn some_files(sim: &mut Sim, machine: usize) {
         }
     }
     sim.notice(machine);
+}
+
+/// All of another machine's files but those of one day, or with one of those garbled. Half of the time the
+/// machine then meets them with no cache, as a new one would.
+pub fn all_but_a_day(sim: &mut Sim, machine: usize) {
+    let Some(dir) = sim.reachable_dir(machine).filter(|dir| *dir != sim.world[machine].dir()) else { return };
+    let logs = sim.tool.history(&dir).filter_map(|(name, _)| log_of(name));
+    let days: BTreeSet<_> = logs.map(|log| Period::Day(log.day).dir(log.machine)).collect();
+    // The last days are the likeliest to hold copies that a rewrite rests on.
+    let among = sim.pick(&[1, 2, usize::MAX]);
+    let Some(day) = sim.rng.choice(days.into_iter().rev().take(among)) else { return };
+    sim.say(machine, format!("gets all of {dir} but {day}"));
+    sim.tool.update(machine, &sim.world[machine], &dir);
+    if sim.chance(3) {
+        sim.garble_a_file(machine, &day);
+    } else {
+        let late: Vec<Delivery> = sim.tool.history(&day).map(|(name, _)| (name.clone(), None)).collect();
+        late.iter().for_each(|delivery| sim.put(machine, delivery, "no"));
+    }
+    if sim.chance(2) { super::mishaps::lose_cache(sim, machine) } else { sim.notice(machine) }
 }
 
 /// Versions that were skipped, that the machine has had before, or that were deleted since.

@@ -61,6 +61,12 @@ fn says(record: &Record, value: &Value) -> bool {
     }
 }
 
+/// Whether anyone ever wrote a leaf above the path.
+fn may_be_hidden(all: &[Record], path: &Path) -> bool {
+    let is_leaf = |record: &Record| matches!(record.fact, Fact::Value(_) | Fact::Link(_));
+    all.iter().any(|above| above.path.len() < path.len() && path.starts_with(&above.path) && is_leaf(above))
+}
+
 impl Sim {
     /// What a machine's cache has at a path. Absent must mean that it is complete, and pending that it is not.
     pub(super) fn get(&mut self, machine: usize, path: &[String]) -> Option<Value> {
@@ -114,6 +120,7 @@ impl Sim {
             None => assert_eq!(self.get(machine, &["never written".into()]), None),
         }
         self.check_forwards(machine, &tree);
+        self.check_entries_whole(&tree);
         // Now and then the watcher falls some steps behind.
         if !self.chance(3) && self.memories[machine].watcher.check(&self.world[machine], &tree) > 0 {
             self.counts.add("a watcher's changes held against get");
@@ -146,11 +153,7 @@ impl Sim {
             memory.forget();
         }
         for (path, &version) in memory.shown.iter().filter(|(path, _)| !sources.contains_key(*path)) {
-            let is_leaf = |record: &Record| matches!(record.fact, Fact::Value(_) | Fact::Link(_));
-            let hides = |above: &Record| {
-                above.path.len() < path.len() && path.starts_with(&above.path) && is_leaf(above)
-            };
-            if all.iter().any(hides) {
+            if may_be_hidden(all, path) {
                 continue;
             }
             let model = self.truth.model();
@@ -175,10 +178,30 @@ impl Sim {
         }
     }
 
+    /// An entry shows with each field that it was added with and still has, wherever compaction has moved them.
+    fn check_entries_whole(&self, tree: &Value) {
+        if self.has_former_ids || !self.shared_ids.is_empty() {
+            return;
+        }
+        let (sources, all, model) = (self.sources(tree), &self.truth.records, self.truth.model());
+        for (entry, field) in self.truth.first_fields() {
+            if !sources.contains_key(entry) || sources.contains_key(&field.path) {
+                continue;
+            }
+            let stands = model.live(&field.path) == Some(field) && model.read(&field.path).is_some();
+            assert!(
+                !stands || may_be_hidden(all, &field.path),
+                "an entry shows without {}",
+                pointer(&field.path)
+            );
+        }
+    }
+
     fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
         let is_day_index = |name: &str| matches!(names::place_of(name), Some((_, Period::Day(_), "index")));
         let dir = names::machine_dir(machine);
-        self.tool.history(&dir).any(|(name, versions)| is_day_index(name) && versions.len() > 1)
+        self.truth.has_rewritten(machine)
+            || self.tool.history(&dir).any(|(name, versions)| is_day_index(name) && versions.len() > 1)
     }
 
     /// A read without the cache gives only what was written, or says that it is pending.
@@ -187,6 +210,7 @@ impl Sim {
             Ok(mut tree) => {
                 abridge(&mut tree);
                 self.sources(&tree);
+                self.check_entries_whole(&tree);
             }
             Err(error) => {
                 assert!(matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged), "{error:?}")

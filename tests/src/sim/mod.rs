@@ -41,6 +41,7 @@ const ACTIONS: &[(u32, Action)] = &[
     (14, carry::everything),
     (8, carry::one_machine),
     (12, carry::some_files),
+    (8, carry::all_but_a_day),
     (4, carry::old_versions),
     (3, carry::garbled_file),
     (1, carry::placeholder),

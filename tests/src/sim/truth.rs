@@ -19,6 +19,8 @@ pub struct Truth {
     pub records: Vec<Record>,
     /// For each record, the first revision of each log that it was written or copied to, and its number there.
     places: Vec<Vec<(LogId, u32)>>,
+    /// For each record, the log that it was first written to, and the number of its batch there.
+    batches: Vec<(LogId, usize)>,
     by_rank: BTreeMap<(u64, (u8, [u8; 16])), usize>,
     /// The records in the latest revision of each log.
     contents: BTreeMap<LogId, (u32, BTreeSet<usize>)>,
@@ -39,16 +41,35 @@ impl Truth {
         covered.map(|(record, _)| record).collect()
     }
 
+    /// Each value that was written in one batch with the entry that holds it, after that entry's path.
+    pub fn first_fields(&self) -> impl Iterator<Item = (&[String], &Record)> {
+        let all = || self.records.iter().zip(&self.batches);
+        let entries: BTreeMap<_, _> = all()
+            .filter(|(record, _)| matches!(record.fact, Fact::Entry(_)))
+            .map(|(entry, batch)| (&entry.path[..], batch))
+            .collect();
+        all().filter(|(record, _)| matches!(record.fact, Fact::Value(_))).filter_map(move |(field, batch)| {
+            let entry = &field.path[..=field.path.iter().rposition(|key| is_entry_name(key))?];
+            (entries.get(entry) == Some(&batch)).then_some((entry, field))
+        })
+    }
+
+    /// Whether a log of this machine has been rewritten.
+    pub fn has_rewritten(&self, machine: MachineId) -> bool {
+        self.contents.iter().any(|(log, (revision, _))| log.machine == machine && *revision > 1)
+    }
+
     /// Takes in a log that its writer has just changed.
     pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
         for (number, record) in (0..).zip(read_log(files, &log)) {
-            let Some(record) = record else { continue };
+            let Some((batch, record)) = record else { continue };
             let index = *self.by_rank.entry(record.rank()).or_insert(self.records.len());
             if index == self.records.len() {
                 assert_eq!(log, first, "a rewritten log holds a new record: {record:?}");
                 self.records.push(record);
                 self.places.push(Vec::new());
+                self.batches.push((log, batch));
             }
             if log == first && !self.places[index].contains(&(log, number)) {
                 self.places[index].push((log, number));
