@@ -157,8 +157,9 @@ impl Sim {
                 continue;
             }
             let model = self.truth.model();
-            let stands = model.live(path).is_some_and(|record| record.version == version)
-                && model.read(path).is_some();
+            // A twin may have put an object in a leaf's place at the very same version.
+            let is_same = |record: &Record| record.version == version && record.fact != Fact::Object;
+            let stands = model.live(path).is_some_and(is_same) && model.read(path).is_some();
             let is_link = |record: &Record| matches!(record.fact, Fact::Link(_));
             if stands
                 && has_orphans
