@@ -223,7 +223,8 @@ impl Engine {
             else {
                 return Ok(false);
             };
-            self.edit(|edit| edit.set_births(meta.machine, meta.day, listed.into_iter().map(Ok)))?;
+            let listed = listed.into_iter().chain(self.deleted_on_parting(index)?);
+            self.edit(|edit| edit.set_births(meta.machine, meta.day, listed.map(Ok)))?;
             taken.births = meta.revision;
         }
         Ok(true)

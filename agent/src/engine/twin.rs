@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leaflog_format::index::DayIndex;
-use leaflog_format::{Day, Hash, LogId, LogPart, MachineId, NodePath, PathRef, Position, Time};
+use leaflog_format::{Day, Hash, Kind, LogId, LogPart, MachineId, NodePath, PathRef, Position, Time};
 use serde::{Deserialize, Serialize};
 
 use super::carry::Carrier;
@@ -23,7 +23,7 @@ use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::FolderFile;
 use crate::store::Shared;
-use crate::tree::{Origin, Shown, View};
+use crate::tree::{Origin, Shown, Source, View};
 
 /// For how long the status tells of a new id.
 const NOTICE: Duration = Duration::from_secs(30 * 86_400);
@@ -293,12 +293,7 @@ impl Engine {
     /// is a twin's, and lacks entries that this machine made that day: those first get new names.
     pub(super) fn has_no_orphans(&mut self, index: &DayIndex<FolderFile>) -> Result<bool> {
         let (machine, day) = (index.meta.machine, index.meta.day);
-        let Some(ancestor) = self.state.ancestors.iter().find(|ancestor| ancestor.id == machine) else {
-            return Ok(true);
-        };
-        if ancestor.days.get(&day).is_none_or(|mine| *mine == index.first_hash()) {
-            return Ok(true);
-        }
+        let Some(ancestor) = self.parted_on(index) else { return Ok(true) };
         if ancestor.carried.is_none() {
             return Ok(false);
         }
@@ -318,6 +313,27 @@ impl Engine {
         let none = orphans.is_empty();
         self.orphans.extend(orphans);
         Ok(none)
+    }
+
+    /// The entries of a twin's rewritten day that this machine has deleted. They must not count as gone here,
+    /// or their tombstones would go: a machine that has read both histories of the day trusts neither's index.
+    pub(super) fn deleted_on_parting(&self, index: &DayIndex<FolderFile>) -> Result<Vec<Hash>> {
+        let Some(ancestor) = self.parted_on(index) else { return Ok(Vec::new()) };
+        let mut deleted = Vec::new();
+        for row in self.cached.scan(&Space::Entry.of_birth(&ancestor.id.creator(), index.meta.day, &[])) {
+            let path = PathRef::decode(row?.1).map_err(bad_row)?;
+            let content = self.cached.node(path)?.and_then(|node| node.content);
+            let is_mine = content
+                .is_some_and(|cell| cell.kind == Kind::Tombstone && self.has_been(cell.origin.machine));
+            deleted.extend(is_mine.then(|| path.address().id()));
+        }
+        Ok(deleted)
+    }
+
+    /// The former id whose index this is, if the index tells another history of its day than this machine wrote.
+    fn parted_on(&self, index: &DayIndex<FolderFile>) -> Option<&Ancestor> {
+        let ancestor = self.state.ancestors.iter().find(|ancestor| ancestor.id == index.meta.machine)?;
+        (ancestor.first_hash(index.meta.day)? != index.first_hash()).then_some(ancestor)
     }
 
     /// Whether this is the machine's id, or one that it had.

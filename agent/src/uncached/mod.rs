@@ -35,6 +35,8 @@ pub(crate) struct Archive {
     shared: Arc<Shared>,
     files: Files,
     machines: BTreeMap<MachineId, Machine>,
+    /// The ids that a machine has left. Their directories may mix the files of two twins.
+    former_ids: BTreeSet<MachineId>,
     sealed: Sealed,
     /// For each machine, whether all its sealed days are present. Few reads need to know.
     present: OnceLock<BTreeSet<MachineId>>,
@@ -67,13 +69,13 @@ impl Archive {
     pub fn open(now: &Published) -> Result<Arc<Archive>> {
         let (shared, folder) = (now.shared.clone(), &now.shared.folder);
         let mut machines: BTreeMap<MachineId, Machine> = BTreeMap::new();
+        let mut former_ids = BTreeSet::new();
         let mut announcements = vec![(folder.me(), now.written.position())];
         for id in folder.machines()? {
             let machine = machines.entry(id).or_default();
-            machine.readable = matches!(folder.machine_file(id), Ok(Some(_)));
-            if !machine.readable {
-                continue;
-            }
+            let Ok(Some(described)) = folder.machine_file(id) else { continue };
+            machine.readable = true;
+            former_ids.extend(described.predecessor);
             // The head before the root, which is the reverse of the order in which they are written.
             (machine.head, machine.root) = (folder.head(id).ok(), folder.root_index(id).ok().map(|it| it.0));
             announcements.extend(machine.head.iter().map(|head| (id, head.position())));
@@ -88,7 +90,7 @@ impl Archive {
             machine.read_open_days(&shared, id)?;
         }
         let (sealed, present) = Default::default();
-        Ok(Arc::new(Archive { shared, files, machines, sealed, present }))
+        Ok(Arc::new(Archive { shared, files, machines, former_ids, sealed, present }))
     }
 
     /// The tree at a moment of the past, or as it is.

@@ -184,6 +184,10 @@ impl Archive {
             if self.files.crc_before(&log.id, log.end.records)? != log.end.crc {
                 return Ok(false);
             }
+            // Its data file may still be the twin's.
+            if self.former_ids.contains(&log.id.machine) {
+                self.shared.folder.sealed_log(log)?;
+            }
         }
         for place in day.index.large_values()? {
             let large = day.read(&self.files, place)?;
