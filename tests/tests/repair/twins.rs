@@ -248,3 +248,28 @@ fn all_agree_on_entries_that_only_an_overwritten_index_calls_gone() {
     assert_eq!(Vec::from_iter(tree["kept"].as_object().unwrap().values()), [&json!({"n": 2})]);
     assert_eq!(tree.pointer(&kept), None, "it has a new name");
 }
+
+#[test]
+fn a_reader_of_both_twins_lets_go_of_a_renamed_entry_that_was_collected_while_it_was_away() {
+    let (mut world, mut tool) = settled(false);
+    clone_a(&mut world, &mut tool);
+    let mut exchange = |from: usize, to: usize| {
+        tool.scan(from, &world[from]);
+        tool.update(to, &world[to], "");
+        world[to].sync().unwrap();
+    };
+    let entry = world[C].add("/kept", &json!({"n": 1})).unwrap();
+    exchange(C, B);
+    world[A].put("/x", &1).unwrap();
+    world[A].put("/x", &2).unwrap();
+    world[A].compact(true).unwrap();
+    exchange(A, B);
+    assert!(world[B].tree().pointer(&entry).is_some());
+    exchange(A, C);
+    world[C].compact(true).unwrap();
+
+    assert_everywhere(&world, &mut tool, &["sealed", "open"]);
+    let tree = world.agreed();
+    assert_eq!(Vec::from_iter(tree["kept"].as_object().unwrap().values()), [&json!({"n": 1})]);
+    assert_eq!(tree.pointer(&entry), None, "it has a new name");
+}
