@@ -193,8 +193,7 @@ def big(agent: Path, work: Path, _rounds: int) -> bool:
     """No chunk repeats. Half of the bytes compress and half do not."""
     chance = random.Random(SEED)
     with open(work / "in", "wb") as file:
-        for _ in range(2500):
-            file.write(chance.randbytes(MB) + chance.randbytes(MB // 2).hex().encode())
+        file.writelines(chance.randbytes(MB) + chance.randbytes(MB // 2).hex().encode() for _ in range(2500))
     held = life_cycle(agent, work, [])
     return verdict("the copy is exact", filecmp.cmp(work / "in", work / "out", shallow=False)) and held
 
