@@ -47,7 +47,7 @@ impl Init {
         let (place, joined) = join(session, &dir, joining)?;
         let (outcome, sentence) = match joined {
             Joined::Created => ("created", "Created a store in"),
-            Joined::Joined => ("joined", "Joined the store in"),
+            Joined::Others => ("joined", "Joined the store in"),
             Joined::Already => ("already", "This machine has already joined the store in"),
         };
         if joined == Joined::Already && self.name.is_some() {

@@ -119,7 +119,7 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
         }
     };
     let joined =
-        if others.iter().any(|&other| other != state.machine.id) { Joined::Joined } else { Joined::Created };
+        if others.iter().any(|&other| other != state.machine.id) { Joined::Others } else { Joined::Created };
     let mut engine = Engine::start(setup.clone(), state, held)?;
     engine.create_own_dir()?;
     engine.prepare_day(engine.now().day());

@@ -60,7 +60,7 @@ pub enum Joined {
     /// The folder held no store.
     Created,
     /// It held other machines.
-    Joined,
+    Others,
     /// This machine was one of them.
     Already,
 }
