@@ -63,8 +63,8 @@ impl Bench<'_> {
                 Arc::new(Calendar((real.clock.now().0 - (DAY * days as u32).as_micros() as u64).into()));
             let open = |home: &str| {
                 drop(leaflog::Store::options().catch_up(false).open(ours::folder(&dir), dir.join(home))?);
-                let (state, cache) =
-                    (only_dir(&dir.join(home).join("state"))?, only_dir(&dir.join(home).join("cache"))?);
+                let state = only_dir(&dir.join(home).join("state"))?;
+                let cache = dir.join(home).join("cache").join(state.file_name().context("no store")?);
                 let (host, folder) = (Host { clock: calendar.clone(), ..real.clone() }, ours::folder(&dir));
                 Ok(Setup { host, folder, state, cache, settings: Settings::default() }.open()?)
             };

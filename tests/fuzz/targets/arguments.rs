@@ -21,7 +21,10 @@ static STORE: LazyLock<Store> = LazyLock::new(|| {
     store
 });
 
-const KINDS: [(fn(&str), &[&str]); 6] = [
+/// A parser's check, and its seeds.
+type Kind = (fn(&str), &'static [&'static str]);
+
+const KINDS: [Kind; 6] = [
     (path, &["/t/a/o/~2", "$0/a~1b~0", "/t/@0000000000000000000000000000000"]),
     (time, &["2026-09-15T13:00:00+01:00", "2026-09-16", "1w 2h ago", "458104000000000007"]),
     (cursor, &["1-0123456789abcdef0123456789abcdef"]),
@@ -71,7 +74,11 @@ fn list(text: &str) {
     (options.after, options.before, options.prefix, options.reverse) =
         (next(), next(), next(), next().is_some());
     let (snapshot, mut listed) = (STORE.snapshot(), Vec::new());
-    if snapshot.list("/t", &options, &mut |child| Ok(listed.push(child))).is_ok() {
+    let mut keep = |child| {
+        listed.push(child);
+        Ok(())
+    };
+    if snapshot.list("/t", &options, &mut keep).is_ok() {
         assert_eq!(snapshot.count("/t", &options).unwrap(), listed.len());
     }
 }
