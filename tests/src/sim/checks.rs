@@ -122,7 +122,17 @@ impl Sim {
         self.check_forwards(machine, &tree);
         self.check_entries_whole(&tree);
         // Now and then the watcher falls some steps behind.
-        if !self.chance(3) && self.memories[machine].watcher.check(&self.world[machine], &tree) > 0 {
+        if !self.chance(3) {
+            self.check_watcher(machine, tree);
+        }
+    }
+
+    fn check_watcher(&mut self, machine: usize, tree: Value) {
+        let Some(changes) = self.memories[machine].watcher.follow(&self.world[machine]) else { return };
+        // The watcher may be the first to meet damage in the cache, and the new cache may hold less.
+        let tree = if self.memories[machine].has_bad_cache { self.get(machine, &[]) } else { Some(tree) };
+        tree.inspect(|tree| self.memories[machine].watcher.assert_shows(tree));
+        if changes > 0 {
             self.counts.add("a watcher's changes held against get");
         }
     }

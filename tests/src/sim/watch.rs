@@ -24,8 +24,8 @@ fn parse(json: &RawValue) -> Value {
 }
 
 impl Watcher {
-    /// Takes all events, and returns how many were changes. `tree` is what the store shows.
-    pub fn check(&mut self, store: &Store, tree: &Value) -> u64 {
+    /// Takes all events, and returns how many were changes; `None` if one is pending.
+    pub fn follow(&mut self, store: &Store) -> Option<u64> {
         let watched = format!("/{}", self.key.unwrap_or_default());
         let (mut events, mut count) =
             (store.subscribe(&watched, self.cursor.as_deref()).expect("subscribe"), 0);
@@ -33,9 +33,7 @@ impl Watcher {
             let event = match events.next_timeout(Duration::ZERO) {
                 Ok(Some(event)) => event,
                 Ok(None) => break,
-                Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
-                    return count;
-                }
+                Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => return None,
                 Err(error) => panic!("a watch failed: {error:?}"),
             };
             self.cursor = Some(event.cursor().into());
@@ -48,9 +46,12 @@ impl Watcher {
                 _ => panic!("an unknown event: {event:?}"),
             }
         }
+        Some(count)
+    }
+
+    pub fn assert_shows(&self, tree: &Value) {
         let expected = self.key.map_or(Some(tree), |key| tree.get(key));
-        assert_eq!(self.value.as_ref(), expected, "the events of {watched} do not add up to its value");
-        count
+        assert_eq!(self.value.as_ref(), expected, "the events of {:?} do not add up to its value", self.key);
     }
 
     fn apply(&mut self, watched: &str, change: &Change) {
