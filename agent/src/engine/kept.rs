@@ -152,6 +152,8 @@ impl Engine {
 
     /// Removes what no peer is awaited for any more, and counts the folder's files among it and their bytes.
     pub fn let_go(&mut self) -> Result<(u64, u64)> {
+        // The last commit is published by now, so its large values need no lease.
+        self.logs.hold(Vec::new());
         let (me, now) = (self.me(), self.now());
         let is_due = |spare: &Expiring| {
             !self.survey.is_awaited(

@@ -209,10 +209,16 @@ impl Sim {
     }
 
     fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
-        let is_day_index = |name: &str| matches!(names::place_of(name), Some((_, Period::Day(_), "index")));
+        let is_later_revision = |name: &str, bytes: &[u8]| {
+            let Some((_, Period::Day(day), "index")) = names::place_of(name) else { return false };
+            // How the trailer of a day's first index describes it.
+            let first = [&machine.0[..], &day.number().to_be_bytes(), &1u32.to_be_bytes()].concat();
+            !bytes.windows(first.len()).any(|window| window == first)
+        };
         let dir = names::machine_dir(machine);
-        self.truth.has_rewritten(machine)
-            || self.tool.history(&dir).any(|(name, versions)| is_day_index(name) && versions.len() > 1)
+        self.tool
+            .history(&dir)
+            .any(|(name, versions)| versions.iter().flatten().any(|bytes| is_later_revision(name, bytes)))
     }
 
     /// A read without the cache gives only what was written, or says that it is pending.

@@ -54,11 +54,6 @@ impl Truth {
         })
     }
 
-    /// Whether a log of this machine has been rewritten.
-    pub fn has_rewritten(&self, machine: MachineId) -> bool {
-        self.contents.iter().any(|(log, (revision, _))| log.machine == machine && *revision > 1)
-    }
-
     /// Takes in a log that its writer has just changed.
     pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());

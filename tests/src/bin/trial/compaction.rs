@@ -39,7 +39,7 @@ pub fn run(world: &World, rows: usize) {
     describe_folder("before");
 
     let service = agent.serve(&["--http", "127.0.0.1:0"]);
-    let (mut reads, mut writes) = (Vec::new(), Vec::new());
+    let (mut reads, mut writes, mut own) = (Vec::new(), Vec::new(), 0f64);
     let took = time(|| {
         let mut compaction = agent.start(&["compact", "--discard-history"]);
         let is_done = AtomicBool::new(false);
@@ -62,13 +62,17 @@ pub fn run(world: &World, rows: usize) {
                 }
             });
             while compaction.is_running() {
-                thread::sleep(Duration::from_millis(100));
+                own = own.max(megabytes(service.process.id(), "RssAnon"));
+                thread::sleep(Duration::from_millis(10));
             }
             is_done.store(true, Ordering::Relaxed);
         });
         assert_eq!(compaction.wait(), 0);
     });
-    println!("compaction: {took:.1?}, peak resident {:.0} MB", megabytes(service.process.id(), "VmHWM"));
+    let resident = megabytes(service.process.id(), "VmHWM");
+    println!(
+        "compaction: {took:.1?}, at most {own:.0} MB of its own, and {resident:.0} MB with mapped files"
+    );
     assert_eq!(agent.json(&["ls", "/meanwhile", "--count"]), writes.len());
     for (what, times) in [("reads", reads), ("writes", writes)] {
         let worst = times.iter().max().copied().unwrap_or_default();
