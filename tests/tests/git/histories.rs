@@ -87,6 +87,21 @@ fn a_thin_pack_builds_on_another_machines_push_and_logs_only_grow() {
 }
 
 #[test]
+fn a_file_that_every_push_changes_is_not_one_chain_of_deltas() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let (repo, _service) = (Repo::init(&agent, ""), agent.serve(&[]));
+    for number in 0..120 {
+        repo.commit("text", page(number));
+        repo.ok("push origin main");
+    }
+    let clone = Repo::cloned(&agent, "--bare --config fetch.unpackLimit=1");
+    let bases = clone.ok("cat-file --batch-all-objects --batch-check=%(objecttype),%(deltabase)");
+    let whole = bases.lines().filter(|line| *line == format!("blob,{}", "0".repeat(40))).count();
+    assert!((2..12).contains(&whole), "{whole} of 120 versions are whole");
+}
+
+#[test]
 fn a_full_log_is_left_and_a_large_pack_has_its_own() {
     let world = World::new();
     let agent = world.machine("a");

@@ -17,6 +17,10 @@ use super::program::{Git, finish, lines, parse_id, spawn_piped, text, unexpected
 use crate::error::{Error, IoContext, Result};
 use crate::git::pipe_failed;
 
+/// One push in so many is not thin. Else a file that every push changes would be a chain of as many deltas,
+/// which git in each clone would have to follow.
+const CHAIN_PUSHES: u8 = 32;
+
 /// What to pack: all that `tips` reach and the commits `bases` do not.
 pub(super) struct Range<'a> {
     pub tips: &'a BTreeSet<ObjectId>,
@@ -34,11 +38,24 @@ pub(super) struct Packed {
 impl Range<'_> {
     /// A thin pack, all of whose deltas build on itself or on the trees of the bases; `None` if it is empty.
     pub fn pack_thin(&self, git: &Git, progress: bool) -> Result<Option<Packed>> {
+        if self.ends_chains(git)? {
+            return self.pack(git, &[], progress);
+        }
         match self.pack(git, &["--thin"], progress)? {
             // With commit dates out of order, git may walk past the bases and choose other objects.
             Some(thin) if !self.holds(git, thin.run.outside().collect())? => self.pack(git, &[], progress),
             thin => Ok(thin),
         }
+    }
+
+    /// The tip's id draws the lot, so that machines need no shared count. A short history has no long chain.
+    fn ends_chains(&self, git: &Git) -> Result<bool> {
+        if self.bases.is_empty() || self.tips.first().is_none_or(|tip| tip.as_bytes()[1] % CHAIN_PUSHES != 0)
+        {
+            return Ok(false);
+        }
+        let skip = format!("--skip={CHAIN_PUSHES}");
+        Ok(!git.run(&["rev-list", &skip, "--max-count=1", "--stdin"], &lines("", self.bases))?.is_empty())
     }
 
     /// Whether all of `ids` are in the trees of the bases.
