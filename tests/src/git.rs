@@ -9,7 +9,9 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::programs::{Agent, Ran, finish};
+#[cfg(unix)]
+use crate::programs::Agent;
+use crate::programs::{Ran, finish};
 
 /// Object ids by the full names of their refs.
 pub type Refs = BTreeMap<String, String>;
