@@ -101,7 +101,10 @@ impl Operation<'_> {
         let mut unindexed = BTreeSet::new();
         if report.published {
             let numbers = self.generations()?.into_iter().chain([announced.generation]);
-            report.generation = numbers.max().unwrap_or(0) + 1;
+            let last = numbers.max().unwrap_or(0);
+            report.generation = last.checked_add(1).ok_or_else(|| {
+                Error::refused(format_args!("no generation can follow {}", names::generation(me, last)))
+            })?;
             self.publish(&mut plan, effort, &mut hashed, &mut report)?;
         } else {
             let kept = plan.sources.iter().filter(|source| !source.indexed && source.live > 0);
