@@ -50,6 +50,14 @@ impl Tool {
         files.map(|(name, versions)| (name, &versions[..]))
     }
 
+    /// Starts one more machine from an image of another's disk, which nothing tells from the original.
+    pub fn add_twin(&mut self, world: &mut World, original: usize) {
+        let mut twin = world[original].fork(7);
+        twin.start().expect("open");
+        self.held.insert(world.machines.len(), self.held[&original].clone());
+        world.machines.push(twin);
+    }
+
     /// The newest version of a file, unless that is its deletion.
     pub fn newest(&self, name: &str) -> Option<&Bytes> {
         self.versions.get(name)?.last()?.as_ref()

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
-use leaflog::internals::{Clock, Settings, Setup};
+use leaflog::internals::{Clock, ObjectSizes, Settings, Setup};
 use leaflog::{Problem, Snapshot, Store};
 use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
-use crate::host::Computer;
+use crate::host::{Computer, ManualClock};
 use crate::memfs::{Bytes, Disk};
 
 /// Where each machine has its copy of the folder.
@@ -211,6 +211,15 @@ impl Machine {
         }
         true
     }
+}
+
+/// Settled machines whose objects are tiny, so that a few kilobytes fill several packs.
+pub fn tiny_world(machines: usize) -> World {
+    let settings = Settings { objects: ObjectSizes::tiny(), ..Settings::default() };
+    let mut world = World::empty(0, settings, ManualClock::default().now());
+    (0..machines).for_each(|_| _ = world.join());
+    world.settle();
+    world
 }
 
 /// The whole tree of a snapshot.

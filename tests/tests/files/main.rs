@@ -8,10 +8,9 @@ mod storing;
 mod sweeps;
 mod twins;
 
-use leaflog::internals::{Clock, ObjectSizes, Settings};
+use leaflog::internals::ObjectSizes;
 use leaflog::{ErrorKind, Level, Problem};
-use leaflog_tests::host::ManualClock;
-use leaflog_tests::world::{FOLDER, Files, Machine, World};
+use leaflog_tests::world::{FOLDER, Files, Machine, World, tiny_world as world};
 
 /// One chunk, which is left loose.
 const SMALL: usize = 200;
@@ -19,14 +18,6 @@ const SMALL: usize = 200;
 const MEDIUM: usize = 12_000;
 /// Several packs, and two levels of manifests.
 const LARGE: usize = 100_000;
-
-fn world(machines: usize) -> World {
-    let settings = Settings { objects: ObjectSizes::tiny(), ..Settings::default() };
-    let mut world = World::empty(0, settings, ManualClock::default().now());
-    (0..machines).for_each(|_| _ = world.join());
-    world.settle();
-    world
-}
 
 /// Bytes that do not compress, and that other seeds have nothing of.
 fn noise(seed: u64, len: usize) -> Vec<u8> {

@@ -26,11 +26,8 @@ fn cloned(b_takes_part: bool) -> (World, Tool) {
     }
     store(&world[A], &SHARED);
     tool.settle(&world);
-    let mut twin = world[A].fork(7);
-    twin.start().unwrap();
-    twin.catch_up().unwrap();
-    world.machines.push(twin);
-    tool.held.insert(C, tool.held[&A].clone());
+    tool.add_twin(&mut world, A);
+    world[C].catch_up().unwrap();
     world.advance(Duration::from_secs(1));
     (world, tool)
 }

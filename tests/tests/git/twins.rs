@@ -14,11 +14,8 @@ fn twins() -> (World, Tool) {
     let (mut world, mut tool) = (World::new(2), Tool::default());
     world[A].push_file(&empty_repo(), "f", page(0));
     tool.settle(&world);
-    let mut twin = world[A].fork(7);
-    twin.start().unwrap();
-    twin.catch_up().unwrap();
-    world.machines.push(twin);
-    tool.held.insert(C, tool.held[&A].clone());
+    tool.add_twin(&mut world, A);
+    world[C].catch_up().unwrap();
     (world, tool)
 }
 

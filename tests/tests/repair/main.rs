@@ -4,20 +4,10 @@ mod doctor;
 mod sweeps;
 mod twins;
 
-use leaflog::internals::{Clock, ObjectSizes, Settings};
 use leaflog::{Batch, Severity};
 use leaflog_tests::git::noise;
-use leaflog_tests::host::ManualClock;
-use leaflog_tests::world::{Machine, World};
+use leaflog_tests::world::{Machine, tiny_world as world};
 use serde_json::{Value, json};
-
-fn world(machines: usize) -> World {
-    let settings = Settings { objects: ObjectSizes::tiny(), ..Settings::default() };
-    let mut world = World::empty(0, settings, ManualClock::default().now());
-    (0..machines).for_each(|_| _ = world.join());
-    world.settle();
-    world
-}
 
 fn file_of(tag: &str) -> Vec<u8> {
     noise(tag.bytes().map(u64::from).sum(), 9000)

@@ -19,13 +19,6 @@ fn settled(keeps_conflicts: bool) -> (World, Tool) {
     (world, tool)
 }
 
-/// Makes C from an image of A's disk, which nothing tells from A.
-fn clone_a(world: &mut World, tool: &mut Tool) {
-    world.machines.push(world[A].fork(7));
-    tool.held.insert(C, tool.held[&A].clone());
-    world[C].start().unwrap();
-}
-
 fn id(machine: &Machine) -> String {
     machine.status().unwrap().machine.id
 }
@@ -56,7 +49,7 @@ fn both_twins_write(keeps_conflicts: bool) {
     for pair in thens.into_iter().flat_map(|first| thens.map(|second| [first, second])) {
         println!("{pair:?}");
         let (mut world, mut tool) = settled(keeps_conflicts);
-        clone_a(&mut world, &mut tool);
+        tool.add_twin(&mut world, A);
         let old = id(&world[A]);
         for ((twin, tag), then) in [(A, "first"), (C, "second")].into_iter().zip(pair) {
             world.advance(HOUR);
@@ -210,7 +203,7 @@ fn an_entry_that_a_twin_deleted_stays_deleted() {
             world[A].add(under, &json!({"n": 1})).unwrap()
         });
         tool.settle(&world);
-        clone_a(&mut world, &mut tool);
+        tool.add_twin(&mut world, A);
         entries.iter().for_each(|entry| _ = world[twin].remove(entry).unwrap());
         write_all_kinds(&world[A], "first");
         write_all_kinds(&world[C], "second");
@@ -230,7 +223,7 @@ fn all_agree_on_entries_that_only_an_overwritten_index_calls_gone() {
     let deleted = world[A].add("/deleted", &json!({"n": 1})).unwrap();
     world[A].seal().unwrap();
     tool.settle(&world);
-    clone_a(&mut world, &mut tool);
+    tool.add_twin(&mut world, A);
     world[A].put("/x", &1).unwrap();
     world[A].put("/x", &2).unwrap();
     world[A].remove(&deleted).unwrap();
@@ -252,7 +245,7 @@ fn all_agree_on_entries_that_only_an_overwritten_index_calls_gone() {
 #[test]
 fn a_reader_of_both_twins_lets_go_of_a_renamed_entry_that_was_collected_while_it_was_away() {
     let (mut world, mut tool) = settled(false);
-    clone_a(&mut world, &mut tool);
+    tool.add_twin(&mut world, A);
     let mut exchange = |from: usize, to: usize| {
         tool.scan(from, &world[from]);
         tool.update(to, &world[to], "");
