@@ -79,6 +79,8 @@ pub(crate) enum Op {
 pub struct Batch {
     pub(crate) ops: Vec<Op>,
     pub(crate) allow_root: bool,
+    /// Whether each operation stands for exactly one record.
+    pub(crate) is_verbatim: bool,
     pub(crate) idempotency_key: Option<String>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,
@@ -104,6 +106,10 @@ impl Batch {
     /// An empty batch.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(crate) fn verbatim() -> Self {
+        Self { is_verbatim: true, ..Self::default() }
     }
 
     pub(crate) fn push(&mut self, op: Op) -> &mut Self {

@@ -71,6 +71,11 @@ pub mod internals {
     pub use crate::objects::ObjectSizes;
     pub use crate::store::{Joined, Settings, Setup};
 
+    /// Seals, and calls `meanwhile` at the point where other threads would have their turn.
+    pub fn seal_around(store: &crate::Store, meanwhile: impl FnOnce()) -> crate::Result<Option<String>> {
+        store.seal_around(meanwhile)
+    }
+
     /// How much of each machine's logs, its own included, is in a store's cache.
     pub fn verified_positions(store: &crate::Store) -> BTreeMap<MachineId, Position> {
         let now = store.published();

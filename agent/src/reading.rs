@@ -132,27 +132,18 @@ impl Folder {
 
     /// A whole sealed log, which hashes as its index says.
     pub fn sealed_log(&self, log: &LogEntry) -> Result<LogRead, Problem> {
-        self.sealed_log_named(log, |part| log.id.file(part))
-    }
-
-    /// [`sealed_log`](Self::sealed_log) for files that have other names.
-    pub fn sealed_log_named(
-        &self,
-        log: &LogEntry,
-        name: impl Fn(LogPart) -> String,
-    ) -> Result<LogRead, Problem> {
         if log.end.records == 0 {
             return Ok(LogRead::default());
         }
         let read = |part| {
-            let file = self.open(&name(part))?;
+            let file = self.open(&log.id.file(part))?;
             let bytes = file.read(0, log.end.offset(part) as usize)?;
             if Hash::of(&bytes) == log.hash(part) { Ok(bytes) } else { Err(file.problem(Reason::Mismatched)) }
         };
         let bytes = LogBytes { data: read(LogPart::Data)?, records: read(LogPart::Records)? };
         let read = LogCursor::start(&log.id).decode_batches(&bytes);
         match read.stopped {
-            Some((part, _)) => Err(Problem::new(name(part), Reason::Mismatched)),
+            Some((part, _)) => Err(Problem::new(log.id.file(part), Reason::Mismatched)),
             None => Ok(read),
         }
     }

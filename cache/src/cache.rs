@@ -9,7 +9,7 @@ use crate::manifest::{self, Manifest};
 use crate::merge::{Merge, Source};
 use crate::policy::Size;
 use crate::run::{self, Cursor, Run, RunId, Writer};
-use crate::{Change, Error, Snapshot, Storage, Tuning};
+use crate::{Change, Error, Merging, Snapshot, Storage, Tuning};
 
 /// The files behind [`Snapshot`]s. Any snapshot that came from it can be written, also an earlier one.
 pub struct Cache {
@@ -23,6 +23,8 @@ pub struct Cache {
     next_number: u64,
     /// Whether what earlier processes left behind has been removed, and `next_number` raised above it.
     swept: bool,
+    /// How many rows have been written since mapped pages were last let go.
+    unreleased_rows: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +50,10 @@ impl Cache {
         };
         let files = runs.iter().map(|run| (run.id, FileState::Named)).collect();
         let durable = Some(runs.iter().map(|run| run.id).collect());
-        Ok((Cache { storage, schema, tuning, files, durable, next_number, swept: false }, Snapshot::of(runs)))
+        Ok((
+            Cache { storage, schema, tuning, files, durable, next_number, swept: false, unreleased_rows: 0 },
+            Snapshot::of(runs),
+        ))
     }
 
     /// A snapshot with nothing in it. Its first checkpoint removes all earlier runs.
@@ -68,24 +73,29 @@ impl Cache {
         sorted_changes: &[(&[u8], Option<&[u8]>)],
     ) -> Result<(), Error> {
         assert!(sorted_changes.is_sorted_by(|a, b| a.0 < b.0), "the cache needs changes sorted by key");
+        self.unreleased_rows += sorted_changes.len();
+        if self.unreleased_rows >= self.tuning.release_rows {
+            self.unreleased_rows = 0;
+            snapshot.release();
+        }
         let mut new = snapshot.tail_size;
         sorted_changes.iter().for_each(|&change| new += Size::of(change));
         if new.bytes < self.tuning.tail_bytes {
             snapshot.apply(sorted_changes);
             return Ok(());
         }
-        let keep = self.runs_to_keep(snapshot, new, false);
+        let keep = self.runs_to_keep(snapshot, new, Merging::Lazy);
         self.merge(snapshot, keep, sorted_changes)
     }
 
     /// Makes this snapshot the one that [`open`](Self::open) gives, and removes the runs that it does not
     /// use. If it is that one already, no file is touched. The snapshot reads the same either way.
-    pub fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<(), Error> {
+    pub fn checkpoint(&mut self, snapshot: &mut Snapshot, merging: Merging) -> Result<(), Error> {
         let ids_of = |snapshot: &Snapshot| snapshot.runs.iter().map(|run| run.id).collect::<Vec<_>>();
         if snapshot.tail_size.rows == 0 && self.durable == Some(ids_of(snapshot)) {
             return Ok(());
         }
-        let keep = self.runs_to_keep(snapshot, snapshot.tail_size, true);
+        let keep = self.runs_to_keep(snapshot, snapshot.tail_size, merging);
         if snapshot.tail_size.rows > 0 || keep < snapshot.runs.len() {
             self.merge(snapshot, keep, &[])?;
         }
@@ -114,25 +124,10 @@ impl Cache {
         Ok(())
     }
 
-    /// Maps the snapshot's runs anew, so that the pages read so far leave this process's resident memory
-    /// once its other clones are dropped.
-    pub fn release(&self, snapshot: &mut Snapshot) -> Result<(), Error> {
-        snapshot.runs = self.map_afresh(&snapshot.runs)?.into();
-        Ok(())
-    }
-
-    fn map_afresh(&self, runs: &[Arc<Run>]) -> Result<Vec<Arc<Run>>, Error> {
-        let afresh = |run: &Arc<Run>| match self.files.contains_key(&run.id) {
-            true => Run::open(&*self.storage, run.id).map(Arc::new),
-            false => Ok(run.clone()),
-        };
-        runs.iter().map(afresh).collect()
-    }
-
-    fn runs_to_keep(&self, snapshot: &Snapshot, new: Size, checkpoint: bool) -> usize {
+    fn runs_to_keep(&self, snapshot: &Snapshot, new: Size, merging: Merging) -> usize {
         let sizes: Vec<Size> = snapshot.runs.iter().map(|run| run.size).collect();
         let with_files = snapshot.runs.iter().take_while(|run| self.files.contains_key(&run.id)).count();
-        self.tuning.runs_to_keep(&sizes, new, checkpoint).min(with_files)
+        self.tuning.runs_to_keep(&sizes, new, merging).min(with_files)
     }
 
     /// Replaces the tail, `changes` and all but the oldest `keep` runs by one run.
@@ -172,27 +167,21 @@ impl Cache {
         let file = self.storage.create(&run::file_name(number));
         let file = file.map_err(|error| Error::on("its directory", error))?;
         let mut writer = Writer::new(file, self.tuning.part_rows);
-        let mut resume = Some(Vec::new());
-        // In rounds, each with its own mappings, so that only one round's pages are ever resident.
-        while let Some(from) = resume {
-            let runs = self.map_afresh(&snapshot.runs[keep..])?;
-            let mut merge = Merge::new(false);
-            for run in &runs {
-                merge.push(Source::Run(Cursor::forward(run, &from)?))?;
+        let (runs, mut merge) = (&snapshot.runs[keep..], Merge::new(false));
+        for run in runs {
+            merge.push(Source::Run(Cursor::forward(run, &[])?))?;
+        }
+        merge.push(Source::Memory(Box::new(snapshot.tail_rows(&[], Bound::Unbounded))))?;
+        merge.push(Source::Memory(Box::new(changes.iter().copied())))?;
+        while let Some(row) = merge.next()? {
+            // A deletion is needed only while an older run may hold its key.
+            if row.1.is_some() || keep > 0 {
+                writer.push(row)?;
             }
-            merge.push(Source::Memory(Box::new(snapshot.tail_rows(&from, Bound::Unbounded))))?;
-            let changes = &changes[changes.partition_point(|(key, _)| **key < *from)..];
-            merge.push(Source::Memory(Box::new(changes.iter().copied())))?;
-            while let Some(row) = merge.next()? {
-                // A deletion is needed only while an older run may hold its key.
-                if row.1.is_some() || keep > 0 {
-                    writer.push(row)?;
-                }
-                if merge.read_bytes >= self.tuning.remap_bytes {
-                    break;
-                }
+            if merge.read_bytes >= self.tuning.release_bytes {
+                merge.read_bytes = 0;
+                runs.iter().for_each(|run| run.release());
             }
-            resume = merge.peek().map(<[u8]>::to_vec);
         }
         Run::open(&*self.storage, RunId { number, checksum: writer.finish()? })
     }

@@ -21,7 +21,7 @@ mod snapshot;
 use std::io;
 
 pub use cache::Cache;
-pub use policy::Tuning;
+pub use policy::{Merging, Tuning};
 pub use snapshot::Snapshot;
 
 /// A key with its new value, or with `None` to delete it.
@@ -40,10 +40,18 @@ pub trait Storage: Send + Sync {
     /// Makes the bytes of a finished file durable.
     fn sync(&self, name: &str) -> io::Result<()>;
     /// Maps a finished file. The bytes must stay readable after the file is removed.
-    fn map(&self, name: &str) -> io::Result<Box<dyn AsRef<[u8]> + Send + Sync>>;
+    fn map(&self, name: &str) -> io::Result<Box<dyn Mapping>>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
 }
+
+/// A whole file in memory.
+pub trait Mapping: AsRef<[u8]> + Send + Sync {
+    /// Lets the pages read so far leave this process's resident memory. The bytes stay readable.
+    fn release(&self) {}
+}
+
+impl Mapping for Vec<u8> {}
 
 /// Why the cache could not answer or be written.
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,6 @@
 //! When the tail becomes a run, and which runs merge with it.
 //!
-//! Only the newest runs are ever merged, so age alone orders them. Between checkpoints merging is lazy, which
-//! suits a bulk load. A checkpoint leaves each run larger than all newer ones together, which suits readers.
+//! Only the newest runs are ever merged, so age alone orders them.
 
 use std::ops::{AddAssign, SubAssign};
 
@@ -16,6 +15,15 @@ const ROWS_PER_DELETION: u64 = 4;
 /// About what a row takes in a run beside its key and value.
 const ROW_OVERHEAD_BYTES: u64 = 12;
 
+/// How readily runs merge.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Merging {
+    /// Rows are rewritten seldom, which suits a bulk load. So it is between checkpoints.
+    Lazy,
+    /// Each run ends up larger than all newer ones together, which suits readers.
+    Eager,
+}
+
 /// Sizes that trade memory for speed. They never change an answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -24,25 +32,33 @@ pub struct Tuning {
     /// A smaller run counts as this large, so that crumbs merge at once.
     pub(crate) min_run_bytes: u64,
     pub(crate) part_rows: usize,
-    /// A merge maps its inputs afresh after reading this much of them.
-    pub(crate) remap_bytes: usize,
+    /// A merge releases its inputs' pages after reading this much of them,
+    pub(crate) release_bytes: usize,
+    /// and a writer releases those that it has looked at after writing so many rows.
+    pub(crate) release_rows: usize,
 }
 
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning { tail_bytes: 512 << 10, min_run_bytes: 64 << 10, part_rows: 1 << 17, remap_bytes: 16 << 20 }
+        Tuning {
+            tail_bytes: 512 << 10,
+            min_run_bytes: 64 << 10,
+            part_rows: 1 << 17,
+            release_bytes: 16 << 20,
+            release_rows: 1 << 16,
+        }
     }
 }
 
 impl Tuning {
     /// Sizes at which a few dozen rows make runs, parts and merges. For tests.
     pub fn tiny() -> Tuning {
-        Tuning { tail_bytes: 2048, min_run_bytes: 0, part_rows: 16, remap_bytes: 4096 }
+        Tuning { tail_bytes: 2048, min_run_bytes: 0, part_rows: 16, release_bytes: 4096, release_rows: 64 }
     }
 
     /// How many of the oldest `runs` stay as they are when `new` is written.
-    pub(crate) fn runs_to_keep(&self, runs: &[Size], new: Size, checkpoint: bool) -> usize {
-        let ratio = if checkpoint || runs.len() >= MAX_LAZY_RUNS { 1 } else { LAZY_RATIO };
+    pub(crate) fn runs_to_keep(&self, runs: &[Size], new: Size, merging: Merging) -> usize {
+        let ratio = if merging == Merging::Eager || runs.len() >= MAX_LAZY_RUNS { 1 } else { LAZY_RATIO };
         let counted_bytes = |size: Size| if size.rows == 0 { 0 } else { size.bytes.max(self.min_run_bytes) };
         let (mut keep, mut newer_bytes, mut all) = (runs.len(), counted_bytes(new), new);
         for (index, &run) in runs.iter().enumerate().rev() {

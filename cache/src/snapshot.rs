@@ -90,6 +90,11 @@ impl Snapshot {
         }
     }
 
+    /// Lets the pages read so far leave this process's resident memory, so that long work does not add them up.
+    pub fn release(&self) {
+        self.runs.iter().for_each(|run| run.release());
+    }
+
     fn seek(&self, from: &[u8], until: &[u8], reverse: bool) -> Result<Merge<'_>, Error> {
         let mut merge = Merge::new(reverse);
         if from >= until {

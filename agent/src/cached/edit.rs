@@ -74,7 +74,6 @@ pub(crate) struct Edit<'a> {
     pub(super) objects: &'a Objects,
     pub(super) me: MachineId,
     pub(super) now: Time,
-    pub merged_records: usize,
     pub(super) nodes: Nodes,
     rows: Rows,
     pub(super) tallies: BTreeMap<Origin, Tally>,
@@ -93,19 +92,7 @@ impl<'a> Edit<'a> {
         now: Time,
     ) -> Self {
         let (nodes, rows, tallies, noted, earlier) = Default::default();
-        Self {
-            cached: cached.clone(),
-            cache,
-            objects,
-            me,
-            now,
-            merged_records: 0,
-            nodes,
-            rows,
-            tallies,
-            noted,
-            earlier,
-        }
+        Self { cached: cached.clone(), cache, objects, me, now, nodes, rows, tallies, noted, earlier }
     }
 
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
@@ -122,8 +109,13 @@ impl<'a> Edit<'a> {
 
     /// Deletes the flushed rows whose keys start with `prefix`.
     pub fn delete_all(&mut self, prefix: &[u8]) -> Result<()> {
-        self.cached.clone().scan(prefix).try_for_each(|row| {
+        let before = self.cached.clone();
+        (1..).zip(before.scan(prefix)).try_for_each(|(count, row)| {
             self.delete(row?.0);
+            // Its runs may have been merged since, and then no write releases them.
+            if count % ROWS_IN_MEMORY == 0 {
+                before.0.release();
+            }
             self.flush_if_full()
         })
     }

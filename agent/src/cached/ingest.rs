@@ -38,7 +38,6 @@ impl Edit<'_> {
     /// Merges records of one log, which show all at once.
     pub fn merge(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
         self.flush()?;
-        self.merged_records += facts.len();
         let before = self.cached.clone();
         let (families, others) = families::split(facts);
         let mut merging = Merging { has_families: !families.is_empty(), ..Merging::default() };

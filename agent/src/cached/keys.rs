@@ -6,7 +6,7 @@ use leaflog_format::{Day, EntryName, Hash, MachineId, PathRef, Period};
 use crate::tree::{KeyRange, Origin};
 
 /// Changes when anything in the cache changes its meaning; an older cache is then rebuilt.
-pub const SCHEMA: u32 = 2;
+pub const SCHEMA: u32 = 3;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]

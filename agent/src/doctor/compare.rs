@@ -16,7 +16,7 @@ pub(super) enum Held<'a> {
     Both(&'a Cell<'a>),
     OnlyCache(&'a Cell<'a>),
     OnlyFolder(&'a Cell<'a>),
-    /// An entry that shows here, whose birth day a twin has rewritten without it.
+    /// An entry that is alive here, whose birth day a twin has rewritten without it.
     Orphan,
 }
 
@@ -66,7 +66,7 @@ impl Walk<'_> {
                 (self.visit)(at, if beats(cell, theirs) { Held::OnlyCache(cell) } else { Held::Both(cell) })?;
             }
         }
-        if spot.fate == Fate::Shows && self.is_orphan(at, &cached)? {
+        if spot.fate != Fate::Dead && self.is_orphan(at, &cached)? {
             (self.visit)(at, Held::Orphan)?;
         }
         let is_leaf = |node: &Node| node.content.as_ref().is_some_and(|cell| cell.kind.is_leaf());

@@ -39,6 +39,9 @@ impl Engine {
     /// Publishes all that the folder lacks, and then a head if there is news. With `receipts`, a new receipt
     /// alone is news.
     pub fn announce(&mut self, receipts: bool) -> Result<()> {
+        if self.is_seal_cut_off() {
+            self.seal()?;
+        }
         if self.has_news(receipts) {
             self.leave_if_twin()?;
         }

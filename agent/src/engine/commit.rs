@@ -5,7 +5,7 @@ use leaflog_format::{Day, Fact, Facts, Hash, LogCursor, LogId, MAX_INLINE_BYTES,
 use super::Engine;
 use super::journal::{Frame, Journal, JournalCursor};
 use super::own_logs::choose_log;
-use super::state::{OpenDay, OpenLog, next_day};
+use super::state::{OpenDay, OpenLog, State, next_day};
 use crate::batch::{Batch, Committed, Op, Target};
 use crate::both::both;
 use crate::cached::{Answer, Cached};
@@ -84,7 +84,7 @@ impl Engine {
             }
         }
         self.make_durable(draft)?;
-        answers.iter_mut().flatten().for_each(|answer| answer.queued.clone_from(&self.queued));
+        answers.iter_mut().flatten().for_each(|answer| answer.queued = self.state.queued(&self.queued));
         Ok(answers)
     }
 
@@ -125,12 +125,15 @@ impl Engine {
     fn draft(&mut self) -> Result<Draft> {
         self.prepare_to_write()?;
         let now = self.now();
-        let open = match &self.state.open {
+        let State { open, next, sealed, .. } = &self.state;
+        let open = match next.as_ref().or(open.as_ref().filter(|_| !self.is_sealing())) {
             Some(open) => open.clone(),
             None => {
-                let day = next_day(&self.state.sealed, now)
-                    .ok_or_else(|| Error::refused("no day is left after the year 9999"))?;
-                OpenDay { day, begun: now.day(), journal: JournalCursor::default(), logs: Vec::new() }
+                let day = next_day(open.as_ref().map(|open| open.day).or(sealed.sealed), now);
+                OpenDay::new(
+                    day.ok_or_else(|| Error::refused("no day is left after the year 9999"))?,
+                    now.day(),
+                )
             }
         };
         let (cached, stamp) = (self.cached.clone(), self.state.stamp);
@@ -196,28 +199,31 @@ impl Engine {
             return Ok(());
         }
         self.secure_state()?;
-        if self.state.open.is_none() {
-            self.open_day(open.day, open.begun)?;
+        let day = open.day;
+        if self.state.place_of(day).is_none() {
+            self.open_day(day, open.begun)?;
         }
-        let before = self.state.open.as_ref().expect("a day is open");
+        let before = self.state.place_of(day).as_ref().expect("it has been opened");
         // Saving the state may have found that a log's bytes are not durable.
         open.logs.iter_mut().zip(&before.logs).for_each(|(log, was)| log.print = was.print);
         let at = before.journal;
-        let mut journal = self.journal.take().map_or_else(|| Journal::open(&self.shared, open.day), Ok)?;
+        let mut journal = self.take_journal(day)?;
         let cached = journal.append(at, encoded, || match last_log {
             Some((log, _)) => self.edited(&cached, |edit| edit.take_own(log.into(), &last, &[])),
             None => Ok(cached),
         });
-        self.journal = Some(journal);
-        let cached = cached?;
+        self.journal = Some((day, journal));
+        let (cached, me) = (cached?, self.me());
 
-        let (me, day) = (self.me(), open.day);
         self.progress.journal = Some((day, open.journal));
         self.known(me).open.entry(day).or_default().extend(frames.iter().map(|frame| (frame.log, frame.end)));
-        (self.state.open, self.state.stamp, self.cached) = (Some(open), stamp, cached);
+        *self.state.place_of(day) = Some(open);
+        (self.state.stamp, self.cached) = (stamp, cached);
         (self.state_is_behind, self.cache_is_behind) = (true, true);
         self.schedule.last_commit = Some(self.setup.host.clock.elapsed());
-        self.append_to_folder(frames);
+        if self.state.next.is_none() {
+            self.append_to_folder(frames);
+        }
         self.logs.hold(stored);
         Ok(())
     }
@@ -226,23 +232,26 @@ impl Engine {
     fn open_day(&mut self, day: Day, begun: Day) -> Result<()> {
         let journal = Journal::create(&self.shared, day)?;
         self.save_state(|state| {
-            state.open = Some(OpenDay { day, begun, journal: JournalCursor::default(), logs: Vec::new() });
+            *state.place_of(day) = Some(OpenDay::new(day, begun));
             state.last_write = state.sealed.clone();
         })?;
-        self.journal = Some(journal);
+        self.journal = Some((day, journal));
         Ok(())
     }
 
+    fn take_journal(&mut self, day: Day) -> Result<Journal> {
+        let held = self.journal.take().filter(|(of, _)| *of == day);
+        held.map_or_else(|| Journal::open(&self.shared, day), |(_, journal)| Ok(journal))
+    }
+
     pub(super) fn journal(&mut self, day: Day) -> Result<&mut Journal> {
-        match &mut self.journal {
-            Some(journal) => Ok(journal),
-            none => Ok(none.insert(Journal::open(&self.shared, day)?)),
-        }
+        let journal = self.take_journal(day)?;
+        Ok(&mut self.journal.insert((day, journal)).1)
     }
 
     /// Counts the frames that were synced after the state was last saved.
     pub(super) fn recover_journal(&mut self) -> Result<()> {
-        let Some(mut open) = self.state.open.clone() else { return Ok(()) };
+        let Some(mut open) = self.state.open_days().last().cloned() else { return Ok(()) };
         let (saved, now, mut stamp) = (open.journal, self.now(), self.state.stamp);
         let (journal, mut offset) = (self.journal(open.day)?, saved.offset);
         while let Some(frame) = journal.next(&mut open.journal)? {
@@ -255,7 +264,9 @@ impl Engine {
         }
         if open.journal != saved {
             journal.secure(saved, open.journal)?;
-            (self.state.open, self.state.stamp, self.state_is_behind) = (Some(open), stamp, true);
+            let place = self.state.place_of(open.day);
+            *place = Some(open);
+            (self.state.stamp, self.state_is_behind) = (stamp, true);
         }
         Ok(())
     }
@@ -263,9 +274,14 @@ impl Engine {
     /// Takes into the cache the frames that it lacks, one by one as they were committed.
     /// If the journal is damaged, a pass reads the rest from the folder.
     pub(super) fn replay_journal(&mut self) -> Result<()> {
-        let Some((day, end)) = self.state.open.as_ref().map(|open| (open.day, open.journal)) else {
-            return Ok(());
-        };
+        let days: Vec<_> = self.state.open_days().map(|open| (open.day, open.journal)).collect();
+        // A cache that has anything of the next day has all of the open one.
+        let reached =
+            days.iter().position(|(day, _)| self.progress.journal.is_some_and(|(of, _)| of == *day));
+        days[reached.unwrap_or(0)..].iter().try_for_each(|&(day, end)| self.replay_day(day, end))
+    }
+
+    fn replay_day(&mut self, day: Day, end: JournalCursor) -> Result<()> {
         let mut at = self.progress.journal.filter(|(of, _)| *of == day).map(|(_, at)| at).unwrap_or_default();
         while at.offset < end.offset
             && let Some(mut frame) = self.journal(day)?.next(&mut at)?

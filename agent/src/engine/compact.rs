@@ -7,13 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use leaflog_format::index::{DayMeta, LogEntry, Part};
-use leaflog_format::{Day, Facts, LogRead, Time};
+use leaflog_format::{Day, Facts, LogRead, MachineId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::rewrite::{Judge, Verdict, rewrite_day};
 use super::space;
 use crate::error::{Error, ErrorKind, Result};
-
 use crate::store::{Published, Space, Store};
 
 /// A log is worth compacting once one record in so many is garbage that has outlived the history window,
@@ -110,9 +109,9 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
         if effort == Effort::All && store.with_published(waits_for_seal)? {
             store.seal()?;
         }
-        store.with_published(|now| choose(now, ripe, effort))
+        store.with_published(|now| Ok((now.shared.folder.me(), choose(now, ripe, effort)?)))
     };
-    let days = chosen()?;
+    let (me, days) = chosen()?;
     if days.is_empty() && effort == Effort::Due {
         return Ok(false);
     }
@@ -121,14 +120,14 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
         checked => checked?,
     }
     for (day, chosen) in days.iter().filter(|(_, chosen)| !chosen.to_copy.is_empty()) {
-        let (_, meta) = own_meta(store, *day)?;
+        let (_, meta) = own_meta(store, me, *day)?;
         for log in meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
             done.records_copied += copy_live(store, log)?;
         }
     }
-    let rewritten = done.logs_rewritten;
-    for (day, chosen) in chosen()? {
-        rewrite_day(store, day, &chosen, ripe, done)?;
+    let (rewritten, (me, days)) = (done.logs_rewritten, chosen()?);
+    for (day, chosen) in days {
+        rewrite_day(store, (me, day), &chosen, ripe, done)?;
     }
     Ok(done.logs_rewritten > rewritten)
 }
@@ -148,13 +147,13 @@ fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
     store.with_engine(|engine| engine.carry(log.id.machine, &live)).map(|()| live.len() as u64)
 }
 
-pub(super) fn own_meta(store: &Store, day: Day) -> Result<(Part, DayMeta)> {
-    store.with_engine(|engine| engine.own_meta(day))
+pub(super) fn own_meta(store: &Store, me: MachineId, day: Day) -> Result<(Part, DayMeta)> {
+    store.with_engine(|engine| engine.must_be(me).and_then(|()| engine.own_meta(day)))
 }
 
 /// One of this machine's sealed logs. If it is wrong, the status says so from now on.
 pub(super) fn own_log(store: &Store, log: &LogEntry) -> Result<LogRead> {
-    store.with_engine(|engine| engine.release_pages())?;
+    store.published().cached.0.release();
     let shared = store.shared();
     shared.folder.sealed_log(log).or_else(|problem| {
         store.distrust(&[problem])?;
@@ -182,12 +181,8 @@ impl super::Engine {
     }
 
     /// The engine, unless it has taken a new id since the work on the files of `machine` began.
-    pub(super) fn while_still(&mut self, machine: leaflog_format::MachineId) -> Result<&mut Self> {
+    pub(super) fn while_still(&mut self, machine: MachineId) -> Result<&mut Self> {
         self.prepare_to_write()?;
-        if self.me() == machine {
-            Ok(self)
-        } else {
-            Err(Error::refused("this machine has just taken a new id; try again"))
-        }
+        self.must_be(machine).map(|()| self)
     }
 }

@@ -23,8 +23,7 @@ impl Engine {
     pub(super) fn disown(&mut self) -> Result<bool> {
         let (view, mut keys, mut ops) =
             (View::new(&self.cached, &self.shared.objects), Vec::new(), Vec::new());
-        let machines = self.progress.machines.iter();
-        for (&twin, _) in machines.filter(|(_, known)| known.retired.as_ref().is_some_and(|how| how.twin)) {
+        for twin in self.progress.twins() {
             for row in self.cached.scan(&Space::Disowned.key(&[&twin.creator()])) {
                 let (key, path) = row?;
                 let name = PathRef::decode(path).map_err(bad_row)?.entry_name().ok_or_else(|| bad_row(()))?;
@@ -38,7 +37,7 @@ impl Engine {
                 keys.push(key.to_vec());
             }
         }
-        let any = self.commit_ops(ops)?;
+        let any = self.commit_if_any(Batch { ops, ..Batch::new() })?;
         if !keys.is_empty() {
             self.edit(|edit| {
                 keys.iter().for_each(|key| edit.delete(key));
@@ -65,12 +64,10 @@ impl Engine {
             let path = PathRef::decode(path).map_err(bad_row)?;
             let Some(name) = path.entry_name() else { continue };
             let creator =
-                self.state.ancestors.iter().find(|ancestor| ancestor.id().creator() == name.creator());
+                self.state.ancestors.iter().find(|ancestor| ancestor.id.creator() == name.creator());
             let Some(creator) = creator.filter(|creator| creator.is_carried_over()) else { continue };
             let (spot, node) = view.locate(path)?;
-            let is_mine =
-                node.content.as_ref().is_some_and(|container| self.has_been(container.origin.machine));
-            if is_mine && view.shown(path, &spot, node)? == Shown::Object {
+            if spot.live(&node).is_some_and(|container| self.has_been(container.origin.machine)) {
                 let theirs = serde_json::from_slice::<Hash>(&history.value).ok();
                 if theirs.is_some() && theirs == creator.first_hash(name.born()) {
                     deleted.push(Op::Remove(path.to_path().into()));
@@ -80,13 +77,13 @@ impl Engine {
             }
         }
         self.orphans.extend(orphans);
-        self.commit_ops(deleted)
+        self.commit_if_any(Batch { ops: deleted, ..Batch::verbatim() })
     }
 
-    fn commit_ops(&mut self, ops: Vec<Op>) -> Result<bool> {
-        if ops.is_empty() {
+    fn commit_if_any(&mut self, batch: Batch) -> Result<bool> {
+        if batch.ops.is_empty() {
             return Ok(false);
         }
-        self.commit(Batch { ops, ..Batch::default() }).map(|()| true)
+        self.commit(batch).map(|()| true)
     }
 }

@@ -9,7 +9,7 @@ use super::Engine;
 use super::carry::payload;
 use super::index::build_day;
 use super::publish::NewDay;
-use super::rewrite::next_revision;
+use super::rewrite::{next_meta, next_revision};
 use crate::error::{Error, Result};
 use crate::reading::LOG_PARTS;
 use crate::tree::{Origin, View};
@@ -115,12 +115,7 @@ impl Engine {
                 )
             }
         };
-        let meta = DayMeta {
-            revision: old.revision.wrapping_add(1),
-            first_hash: old.first_hash(part.index),
-            ..old.clone()
-        };
-        let (index, part) = build_day(&shared, meta, &mut old.logs.iter().map(&mut renew))?;
+        let (index, part) = build_day(&shared, next_meta(&old, &part), &mut old.logs.iter().map(&mut renew))?;
         files.extend(index);
         // What those logs held of history is lost.
         let horizon: Time = self.now();
@@ -143,7 +138,7 @@ impl Engine {
     /// Each batch in every journal that this machine still has, under any of its ids.
     pub fn journaled(&self) -> impl Iterator<Item = Result<(LogId, Facts)>> + use<> {
         let ids: Vec<_> =
-            self.state.ancestors.iter().map(|ancestor| ancestor.id()).chain([self.me()]).collect();
+            self.state.ancestors.iter().map(|ancestor| ancestor.id).chain([self.me()]).collect();
         let setup = self.setup.clone();
         ids.into_iter().flat_map(move |machine| super::journal::Journal::batches_of(&setup, machine))
     }

@@ -73,7 +73,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Announces, seals and tidies as is due, and says how soon more will be.
+    /// Announces and tidies as is due, and says how soon more will be.
     pub fn maintain(&mut self) -> Result<Duration> {
         let (now, mut next) = (self.setup.host.clock.elapsed(), IDLE);
         self.logs.hold(Vec::new());
@@ -85,9 +85,6 @@ impl Engine {
         }
         if !self.shared.folder.is_present() {
             return Ok(next);
-        }
-        if self.is_seal_due() {
-            self.seal()?;
         }
         self.prepare_for_midnight();
         if self.has_news(true) || self.queued.is_some() {

@@ -4,10 +4,10 @@ use leaflog_format::index::LogEntry;
 use leaflog_format::{Hash, LogCursor, LogId, Period, encode_checked, names};
 
 use super::Engine;
+use super::ancestor::Sign;
 use super::journal::Journal;
 use super::own_logs::has_other_records;
 use super::state::Spare;
-use super::twin::Sign;
 use crate::cached::keys::Space;
 use crate::error::{Error, Result};
 use crate::problem::{Problem, Reason};

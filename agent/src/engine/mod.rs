@@ -4,7 +4,9 @@
 //! Bytes move one way: journal or kept file, then the state, then the folder. So whatever the folder shows
 //! of this machine can be published again, and whatever else it shows under this id is a twin's.
 
+mod ancestor;
 mod announce;
+mod births;
 mod carry;
 mod commit;
 mod compact;
@@ -18,6 +20,7 @@ mod maintain;
 mod mend;
 mod open_days;
 mod own_logs;
+mod parting;
 mod pass;
 mod progress;
 mod publish;
@@ -31,10 +34,10 @@ mod twin;
 mod wants;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use leaflog_cache::Cache;
-use leaflog_format::{MachineId, NodePath, Time};
+use leaflog_cache::{Cache, Merging};
+use leaflog_format::{Day, MachineId, NodePath, Time};
 
 pub(crate) use self::carry::Carrier;
 pub use self::compact::Compaction;
@@ -55,9 +58,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::Lock;
 use crate::store::{Published, Setup, Shared};
 
-/// After merging so many records, the cache's mapped pages are let go, so that long work does not add them up.
-const RECORDS_PER_MAPPING: usize = 1 << 16;
-
 pub(crate) struct Engine {
     setup: Setup,
     shared: Arc<Shared>,
@@ -66,12 +66,14 @@ pub(crate) struct Engine {
     durability: Durability,
     /// Whether the journal has frames that the saved state does not count.
     state_is_behind: bool,
-    /// The open day's, once this process has needed it.
-    journal: Option<Journal>,
+    /// The one that this process has last needed.
+    journal: Option<(Day, Journal)>,
+    /// Is held by the seal that is under way.
+    sealing: Weak<()>,
     logs: own_logs::Appending,
     /// Why the folder lacks something that this machine has written.
     queued: Option<String>,
-    twin: Option<twin::Sign>,
+    twin: Option<ancestor::Sign>,
     /// Entries that need new names before a twin's index can be believed.
     orphans: Vec<NodePath>,
 
@@ -81,7 +83,6 @@ pub(crate) struct Engine {
     progress: Progress,
     /// Whether either has changed since the last checkpoint.
     cache_is_behind: bool,
-    merged_records: usize,
     rebuilds: u64,
 
     survey: Arc<Survey>,
@@ -119,6 +120,7 @@ impl Engine {
             durability: Durability::Read,
             state_is_behind: false,
             journal: None,
+            sealing: Weak::new(),
             logs: Default::default(),
             queued: None,
             twin: None,
@@ -126,7 +128,6 @@ impl Engine {
             cache,
             cached,
             cache_is_behind: false,
-            merged_records: 0,
             rebuilds: 0,
             survey: Arc::default(),
             surveyed: false,
@@ -195,7 +196,7 @@ impl Engine {
     }
 
     fn written(&self) -> Written {
-        self.state.written(self.queued.clone())
+        self.state.written(&self.queued)
     }
 
     pub fn published(&self) -> Published {
@@ -212,13 +213,7 @@ impl Engine {
         let (me, now) = (self.me(), self.now());
         let mut edit = Edit::new(&mut self.cache, base, &self.shared.objects, me, now);
         change(&mut edit)?;
-        self.merged_records += edit.merged_records;
-        let mut cached = edit.finish()?;
-        if self.merged_records >= RECORDS_PER_MAPPING {
-            self.merged_records = 0;
-            self.cache.release(&mut cached.0)?;
-        }
-        Ok(cached)
+        edit.finish()
     }
 
     /// Changes the cache, or after an error leaves it as it was.
@@ -228,18 +223,17 @@ impl Engine {
         Ok(())
     }
 
-    /// Lets go of the cache's mapped pages, for long work that only reads.
-    fn release_pages(&mut self) -> Result<()> {
-        Ok(self.cache.release(&mut self.cached.0)?)
-    }
-
     /// Makes the cache durable, with the progress that it stands for.
     fn checkpoint(&mut self) -> Result<()> {
+        self.checkpoint_merging(Merging::Eager)
+    }
+
+    fn checkpoint_merging(&mut self, merging: Merging) -> Result<()> {
         if self.cache_is_behind {
             let (mut cached, progress) =
                 (self.cached.clone(), serde_json::to_vec(&self.progress).expect("plain data is always JSON"));
             cached.0.apply(&[(&Space::Progress.key(&[]), Some(&progress))]);
-            self.cache.checkpoint(&mut cached.0)?;
+            self.cache.checkpoint(&mut cached.0, merging)?;
             (self.cached, self.cache_is_behind) = (cached, false);
         }
         Ok(())
@@ -252,10 +246,10 @@ impl Drop for Engine {
         if std::thread::panicking() {
             return;
         }
-        if self.twin.is_none() && self.has_news(false) {
+        if self.twin.is_none() && (self.has_news(false) || self.is_seal_cut_off()) {
             let _ = self.announce(false);
         }
-        if self.state_is_behind {
+        if self.state_is_behind || self.durability == Durability::InDoubt {
             let _ = self.save_state(|_| ());
         }
         if self.checkpoint().is_err_and(|error| error.kind() == ErrorKind::Cache) {

@@ -10,6 +10,7 @@ use leaflog_format::{Day, LogCursor, LogId, LogPart, MachineId, Malformed, Time}
 use super::pass::Budget;
 use super::progress::log_bytes;
 use super::{Engine, FULL_LOG_BYTES, Known};
+use crate::cached::keys::Space;
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 
@@ -97,6 +98,13 @@ impl Engine {
             && !other.batch_ends.contains(&at)
         {
             (known.forked, found) = (true, Ok((start, other)));
+            let mut taken = self.cached.taken_day(log.machine, log.day)?;
+            if taken.doubted.insert(log.number) {
+                self.edit(|edit| {
+                    edit.set_json(&Space::Day.of_day(log.machine, log.day), &taken);
+                    Ok(())
+                })?;
+            }
         }
         let (mut reached, blocked) = (at, self.known(log.machine).problems.len());
         if let Ok((start, read)) = found

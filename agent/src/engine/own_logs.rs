@@ -7,10 +7,10 @@ use std::time::Duration;
 use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, Period, RECORD_BYTES, Time};
 
 use super::Engine;
+use super::ancestor::Sign;
 use super::journal::Frame;
 use super::progress::log_bytes;
 use super::state::OpenLog;
-use super::twin::Sign;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{File, Stat};
 use crate::objects::Stored;

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use leaflog_cache::Merging;
 use leaflog_format::{MachineId, Period, Position, names};
 
+use super::ancestor::Sign;
 use super::mend::Top;
 use super::progress::{KnownRoot, Retirement};
 use super::state::Spare;
-use super::twin::Sign;
 use super::{Engine, Survey};
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
@@ -45,7 +46,7 @@ impl Engine {
         self.present = self.shared.folder.is_present() || self.may_publish().is_ok();
         let mut budget = Budget(RECORDS_PER_PASS);
         if self.present {
-            self.all_or_nothing(|engine| engine.read_machines(&mut budget))?;
+            self.all_or_nothing(&mut budget, Self::read_machines)?;
         } else if self.state.open.iter().flat_map(|open| &open.logs).any(|log| log.print.is_none()) {
             self.queued = Some(self.shared.folder.absent().to_string());
         }
@@ -62,15 +63,21 @@ impl Engine {
 
     /// Reads this machine's own sealed days, and nobody else's.
     pub(super) fn read_own_tree(&mut self) -> Result<()> {
-        self.all_or_nothing(|engine| engine.read_own(&mut Budget(usize::MAX)))?;
+        self.all_or_nothing(&mut Budget(usize::MAX), Self::read_own)?;
         self.make_survey()
     }
 
     /// What `step` takes into the cache shows only once it is durable there, so that reads never go backwards.
-    fn all_or_nothing(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn all_or_nothing(
+        &mut self,
+        budget: &mut Budget,
+        step: fn(&mut Self, &mut Budget) -> Result<()>,
+    ) -> Result<()> {
         let (cached, progress, edits) = (self.cached.clone(), self.progress.clone(), self.schedule.edits);
-        let done =
-            step(self).and_then(|()| if self.schedule.edits == edits { Ok(()) } else { self.checkpoint() });
+        let done = step(self, budget).and_then(|()| match self.schedule.edits == edits {
+            true => Ok(()),
+            false => self.checkpoint_merging(if budget.is_spent() { Merging::Lazy } else { Merging::Eager }),
+        });
         done.inspect_err(|_| (self.cached, self.progress) = (cached, progress))
     }
 
@@ -156,7 +163,7 @@ impl Engine {
         let known = self.known(me);
         known.problems.clear();
         known.latest_time = known.latest_time.max(head.time);
-        (known.head, known.announced) = (Some(head), written.position());
+        (known.head, known.announced) = (Some(head), written.published());
         match root {
             Some(Ok(root)) => known.root = Some(root),
             Some(Err::<_, crate::Error>(_)) => known
@@ -237,7 +244,7 @@ impl Engine {
                 .iter()
                 .filter_map(|ancestor| ancestor.notice(self.now()))
                 .collect(),
-            former_ids: self.state.ancestors.iter().map(|ancestor| ancestor.id()).collect(),
+            former_ids: self.state.ancestors.iter().map(|ancestor| ancestor.id).collect(),
             inherited: self.state.ancestors.iter().filter_map(|ancestor| ancestor.to_hold()).collect(),
             ..Survey::default()
         };

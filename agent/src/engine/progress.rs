@@ -34,6 +34,12 @@ impl Progress {
         Self { me, machines: BTreeMap::new(), journal: None }
     }
 
+    /// The ids that twins have left.
+    pub fn twins(&self) -> impl Iterator<Item = MachineId> {
+        let retired = self.machines.iter().filter_map(|(&id, known)| Some((id, known.retired.as_ref()?)));
+        retired.filter(|(_, how)| how.twin).map(|(id, _)| id)
+    }
+
     /// The same, for a machine that has taken a new id. Its old files are now read as another's.
     pub fn for_successor(mut self, me: MachineId) -> Self {
         // What was known of them came from the state, and may never reach the folder.
@@ -64,6 +70,8 @@ pub(crate) struct Known {
     pub latest_time: Time,
     /// Whether two histories of it have been seen.
     pub forked: bool,
+    /// How many notes on its rewritten days have been heeded since a record of it was last taken.
+    pub(super) heeded_notes: usize,
     /// All that it or anyone else has announced of it.
     #[serde(skip)]
     pub announced: Position,
@@ -112,6 +120,20 @@ impl Known {
         self.forked |=
             self.root.as_ref().is_some_and(|old| old.position.root == sequence && old.file != root.file);
         self.root = self.root.take().filter(|old| old.position.root > sequence).or(Some(root));
+    }
+
+    /// Whether what has been read of an open day may be the start of logs that ended at `first_end`.
+    pub(super) fn has_read_a_start_of(&self, day: Day, first_end: impl Fn(u32) -> Option<LogCursor>) -> bool {
+        let fits = |(&number, read): (&u32, &LogCursor)| {
+            first_end(number).is_some_and(|end| read.records < end.records || *read == end)
+        };
+        self.open.get(&day).into_iter().flatten().all(fits)
+    }
+
+    /// For each log of a day, where the bytes that were read of it end, open or as first sealed.
+    pub(super) fn ends_read(&self, day: Day, taken: &TakenDay) -> Vec<(u32, LogCursor)> {
+        let open = self.open.get(&day).into_iter().flatten().map(|(&number, &end)| (number, end));
+        open.chain(taken.logs.iter().map(|(&number, log)| (number, log.first_end))).collect()
     }
 
     /// Whether its `machine.json` has come, and names a format that this code reads.
@@ -272,6 +294,9 @@ pub(crate) struct TakenDay {
     pub in_effect: bool,
     /// Whether two histories of it have been seen.
     pub forked: bool,
+    /// The logs from which records of two histories may have been taken.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub doubted: BTreeSet<u32>,
     pub logs: BTreeMap<u32, TakenLog>,
 }
 
@@ -279,13 +304,15 @@ pub(crate) struct TakenDay {
 pub(crate) struct TakenLog {
     pub revision: u32,
     pub end: LogCursor,
+    /// Where its first revision ended.
+    pub first_end: LogCursor,
     /// How many of its records are marked as collected.
     pub marks: usize,
 }
 
 impl TakenLog {
     pub fn of(log: &LogEntry) -> Self {
-        Self { revision: log.id.revision, end: log.end, marks: log.collected.len() }
+        Self { revision: log.id.revision, end: log.end, first_end: log.first_end, marks: log.collected.len() }
     }
 }
 

@@ -156,8 +156,8 @@ impl Engine {
             }));
             state.outbox.retain(|(earlier, _)| outbox.iter().all(|(name, _)| name != earlier));
             state.outbox.extend(outbox);
-            change(state);
             (state.root, state.sealed) = (Some(file), root.position(file));
+            change(state);
         })?;
         self.known(me).prints[Top::Root as usize] = None;
         Ok(())

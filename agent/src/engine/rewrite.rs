@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::index::{DayMeta, LogEntry};
+use leaflog_format::index::{DayMeta, LogEntry, Part};
 use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogRead, MachineId, NodePath, Position, Time};
 
 use super::compact::{Chosen, Compaction, own_log, own_meta};
@@ -157,6 +157,11 @@ impl Revision {
     }
 }
 
+/// Describes the revision after a day's index, which `part` names.
+pub(super) fn next_meta(old: &DayMeta, part: &Part) -> DayMeta {
+    DayMeta { revision: old.revision.wrapping_add(1), first_hash: old.first_hash(part.index), ..old.clone() }
+}
+
 /// The revision after `log`, which holds `kept` and waits for the days with `copies`. Its files join `files`.
 pub(super) fn next_revision(
     shared: &Shared,
@@ -182,19 +187,13 @@ pub(super) fn next_revision(
 
 pub(super) fn rewrite_day(
     store: &Store,
-    day: Day,
+    (me, day): (MachineId, Day),
     chosen: &Chosen,
     ripe: Time,
     done: &mut Compaction,
 ) -> Result<()> {
-    let (shared, (was, old), mut revision) = (store.shared(), own_meta(store, day)?, Revision::default());
-    let wide = shared.settings.wide_index;
-    let meta = DayMeta {
-        revision: old.revision.wrapping_add(1),
-        first_hash: old.first_hash(was.index),
-        wide,
-        ..old.clone()
-    };
+    let (shared, (was, old), mut revision) = (store.shared(), own_meta(store, me, day)?, Revision::default());
+    let meta = DayMeta { wide: shared.settings.wide_index, ..next_meta(&old, &was) };
     let (index, part) =
         build_day(&shared, meta, &mut old.logs.iter().map(|log| revision.log(store, log, chosen, ripe)))?;
     let Revision { mut files, spares, copies, horizon, logs_rewritten, records_dropped, new_marks, evidence } =
@@ -204,7 +203,7 @@ pub(super) fn rewrite_day(
     }
     // The copies are about to be the only ones, so their bytes are read once more.
     for same_day in Vec::from_iter(copies).chunk_by(|a, b| a.day == b.day) {
-        let (_, meta) = own_meta(store, same_day[0].day)?;
+        let (_, meta) = own_meta(store, me, same_day[0].day)?;
         same_day
             .iter()
             .filter_map(|copy| meta.log(copy.log))
@@ -219,7 +218,7 @@ pub(super) fn rewrite_day(
     });
     store.with_engine(|engine| {
         if new.is_some() {
-            engine.while_still(old.machine)?.deliver()?;
+            engine.while_still(me)?.deliver()?;
         }
         new.take().map(|new| engine.publish_day(new, |_| ())).transpose()?;
         engine.finish_publishing()

@@ -200,10 +200,10 @@ impl Engine {
         taken.forked |= earlier != Hash::default() && earlier != taken.first_hash;
         let latest = &mut self.known(meta.machine).latest_time;
         *latest = meta.sealed_at.max(*latest);
-        let fits = |(&number, read): (&u32, &LogCursor)| {
-            meta.log(number).is_some_and(|log| read.records < log.first_end.records || *read == log.first_end)
-        };
-        taken.forked |= !self.known(meta.machine).open.get(&meta.day).into_iter().flatten().all(fits);
+        let first_end = |number| meta.log(number).map(|log| log.first_end);
+        taken.forked |= !self.known(meta.machine).has_read_a_start_of(meta.day, first_end);
+        let read = self.known(meta.machine).ends_read(meta.day, taken).into_iter();
+        taken.doubted.extend(read.filter(|&(number, end)| first_end(number) != Some(end)).map(|read| read.0));
     }
 
     /// Takes from a rewritten index which entries are gone, unless the day has had two histories.

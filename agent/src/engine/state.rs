@@ -11,8 +11,8 @@ use leaflog_format::{
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::ancestor::Ancestor;
 use super::journal::JournalCursor;
-use super::twin::Ancestor;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{Fs, if_present};
 use crate::store::Shared;
@@ -34,6 +34,8 @@ pub(super) struct State {
     pub root: Option<FileId>,
     pub sealed: Position,
     pub open: Option<OpenDay>,
+    /// The day that takes commits while the open one is being sealed. Only its journal has them.
+    pub next: Option<OpenDay>,
     /// What another machine needs in order to hold all that was written before the open day.
     pub last_write: Position,
     /// The highest stamp in the name of any entry.
@@ -54,6 +56,17 @@ pub(super) struct OpenDay {
     pub journal: JournalCursor,
     /// Starting with log 1.
     pub logs: Vec<OpenLog>,
+}
+
+impl OpenDay {
+    pub fn new(day: Day, begun: Day) -> Self {
+        Self { day, begun, journal: JournalCursor::default(), logs: Vec::new() }
+    }
+
+    /// The end of each log.
+    pub fn ends(&self) -> Vec<LogCursor> {
+        self.logs.iter().map(|log| log.end).collect()
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -98,7 +111,8 @@ pub(super) enum Durability {
 impl State {
     pub fn new(machine: MachineFile, host: Hash, anchor: u64, name: String) -> Self {
         let head = Head { id: machine.id, host, ..Head::default() };
-        let (root, sealed, open, last_write, stamp, outbox, expiring, ancestors, spared) = Default::default();
+        let (root, sealed, open, next, last_write, stamp, outbox, expiring, ancestors, spared) =
+            Default::default();
         Self {
             machine,
             anchor,
@@ -109,6 +123,7 @@ impl State {
             root,
             sealed,
             open,
+            next,
             last_write,
             stamp,
             outbox,
@@ -147,16 +162,32 @@ impl State {
         fs.replace(&path, &encode_checked(self)).at("write", &path)
     }
 
-    pub fn written(&self, queued: Option<String>) -> Written {
-        let logs = self.open.iter().flat_map(|open| &open.logs).map(|log| log.end).collect::<Vec<_>>();
+    /// The days that are not sealed, oldest first.
+    pub fn open_days(&self) -> impl Iterator<Item = &OpenDay> {
+        self.open.iter().chain(&self.next)
+    }
+
+    /// The place of the open or next day with this label, or where it would go.
+    pub fn place_of(&mut self, day: Day) -> &mut Option<OpenDay> {
+        if self.open.as_ref().is_none_or(|open| open.day == day) { &mut self.open } else { &mut self.next }
+    }
+
+    /// Why commits have to wait for the folder, given what last went wrong with it.
+    pub fn queued(&self, trouble: &Option<String>) -> Option<String> {
+        trouble.clone().or_else(|| self.next.as_ref().map(|_| "the day before is still being sealed".into()))
+    }
+
+    pub fn written(&self, trouble: &Option<String>) -> Written {
+        let logs = self.open.as_ref().map(OpenDay::ends).unwrap_or_default();
         let day = self.open.as_ref().map(|open| open.day).filter(|_| !logs.is_empty());
         Written {
             sealed: self.sealed.clone(),
             earlier: self.last_write.clone(),
             day,
             logs,
+            next: self.next.as_ref().map(|next| (next.day, next.ends())),
             stamp: self.stamp,
-            queued,
+            queued: self.queued(trouble),
         }
     }
 }
@@ -169,42 +200,49 @@ pub(crate) struct Written {
     /// Its open day, and the end of each log of that day.
     pub day: Option<Day>,
     pub logs: Vec<LogCursor>,
+    next: Option<(Day, Vec<LogCursor>)>,
     stamp: u64,
     /// Why some of it is not in the folder.
     pub queued: Option<String>,
 }
 
 impl Written {
-    fn with_open_day(&self, mut position: Position) -> Position {
-        position
-            .open
-            .extend(self.day.map(|day| {
-                (day, (1..).zip(&self.logs).map(|(number, end)| (number, end.records)).collect())
-            }));
+    /// Adds so many of the days that are not sealed to `base`.
+    fn with_days(&self, base: &Position, days: usize) -> Position {
+        let mut position = base.clone();
+        let next = self.next.iter().map(|(day, ends)| (*day, ends));
+        for (day, ends) in self.day.map(|day| (day, &self.logs)).into_iter().chain(next).take(days) {
+            (1..).zip(ends).for_each(|(number, end)| position.include_log(day, number, end.records));
+        }
         position
     }
 
-    /// Its root, and each log of its open day.
+    /// Its root, and each log that is not sealed.
     pub fn position(&self) -> Position {
-        self.with_open_day(self.sealed.clone())
+        self.with_days(&self.sealed, 2)
+    }
+
+    /// The same without the commits that wait for a seal to end.
+    pub(super) fn published(&self) -> Position {
+        self.with_days(&self.sealed, 1)
     }
 
     /// What another machine needs in order to hold every write. Sealing and rewriting do not raise it.
     pub fn last_write(&self) -> Position {
-        self.with_open_day(self.earlier.clone())
+        self.with_days(&self.earlier, 2)
     }
 
     /// Who would write a batch now.
     pub fn author(&self, shared: &Shared) -> Author {
         let now = shared.host.clock.now();
-        let day = self.day.or(next_day(&self.sealed, now)).unwrap_or(Day::MAX);
+        let day = self.day.or(next_day(self.sealed.sealed, now)).unwrap_or(Day::MAX);
         Author { machine: shared.folder.me(), day, now, stamp: self.stamp }
     }
 }
 
-/// The label of a day that opens now. A sealed day is never opened again, whatever the clock says.
-pub(super) fn next_day(sealed: &Position, now: Time) -> Option<Day> {
-    sealed.sealed.map_or(Some(now.day()), |last| last.next().map(|next| next.max(now.day())))
+/// The label of a day that opens now, after `last`. No day is opened again, whatever the clock says.
+pub(super) fn next_day(last: Option<Day>, now: Time) -> Option<Day> {
+    last.map_or(Some(now.day()), |last| last.next().map(|next| next.max(now.day())))
 }
 
 impl Engine {

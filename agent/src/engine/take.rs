@@ -61,7 +61,8 @@ impl Engine {
             }
             edit.merge(origin, &merged)
         })?;
-        self.known(log.machine).latest_time = latest;
+        let known = self.known(log.machine);
+        (known.latest_time, known.heeded_notes) = (latest, 0);
         budget.spend(read.facts.len());
         Ok(reached)
     }

@@ -6,6 +6,7 @@
 mod conflicts;
 mod moment;
 mod orphans;
+mod rebirth;
 mod restore;
 
 use std::collections::BTreeSet;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::conflicts::Conflict;
-pub use self::restore::Renamed;
+pub use self::rebirth::Renamed;
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};

@@ -1,59 +1,99 @@
 //! Gives new names to entries whose containers were lost to a twin, before an index of the twin's says
-//! that they are gone.
+//! that they are gone. It moves records, so what a value hides just now goes along too.
 
-use leaflog_format::{EntryName, NodePath, PathRef};
+use std::collections::BTreeMap;
 
-use super::Renamed;
-use super::restore::revival;
-use crate::batch::Op;
+use leaflog_format::{Kind, NodePath, PathRef};
+
+use super::rebirth::{Rebirth, Renamed};
+use crate::batch::{Batch, Op};
 use crate::error::Result;
+use crate::json::Doc;
 use crate::store::Store;
-use crate::tree::{Children, KeyRange, Node, Shown, Source, View};
-
-/// The tree as it would be if one entry were gone.
-struct Without<'a> {
-    tree: &'a dyn Source,
-    entry: PathRef<'a>,
-}
-
-impl Source for Without<'_> {
-    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
-        self.tree.node(path)
-    }
-
-    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
-        self.tree.children(parent, range)
-    }
-
-    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
-        Ok(entry == self.entry || self.tree.is_gone(entry, name)?)
-    }
-
-    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
-        self.tree.referrers(entry)
-    }
-}
+use crate::tree::{Cell, KeyRange, Node, Spot, View};
 
 impl Store {
-    /// Replaces each of the entries that still shows by a copy, with all that it owns. Links follow.
+    /// Replaces each of the entries that is not dead by a copy, with all that it holds and owns. Links follow.
     pub(crate) fn rename_orphans(&self, mut orphans: Vec<NodePath>) -> Result<Vec<Renamed>> {
         // Oldest first, so that they keep their order, and an entry goes before those that it holds or owns.
         orphans.sort_by_key(|path| path.as_ref().entry_name());
         let mut renamed = Vec::new();
         for orphan in &orphans {
-            let planned = self.with_published(|now| {
-                let without = Without { tree: &now.cached, entry: orphan.as_ref() };
-                let shows = now.view().read(orphan.as_ref())?.1 == Shown::Object;
-                shows
-                    .then(|| revival(now.view(), View::new(&without, &now.shared.objects), orphan, true))
-                    .transpose()
-            })?;
-            let Some((mut batch, revived)) = planned else { continue };
-            batch.push(Op::Remove(orphan.clone().into()));
-            let added = self.commit(batch)?.added;
-            renamed
-                .extend(revived.iter().zip(added).map(|(from, to)| Renamed { from: from.to_string(), to }));
+            let (batch, rebirth) = self.read(|view| Ok(Estate::of(view, orphan)?.plan(orphan)))?;
+            if !rebirth.order.is_empty() {
+                renamed.extend(rebirth.commit(self, batch)?);
+            }
         }
         Ok(renamed)
+    }
+}
+
+/// The live records that would go, or stop showing, with one entry.
+#[derive(Default)]
+struct Estate {
+    /// Each entry, with its owner.
+    entries: BTreeMap<NodePath, Option<NodePath>>,
+    /// Each link, with its target.
+    links: BTreeMap<NodePath, NodePath>,
+    /// The other leaves, and the objects without their members.
+    others: BTreeMap<NodePath, Doc>,
+    /// Entries whose referrers have not been looked at.
+    unfollowed: Vec<NodePath>,
+}
+
+impl Estate {
+    fn of(view: &View, orphan: &NodePath) -> Result<Self> {
+        let (mut estate, (spot, node)) = (Self::default(), view.locate(orphan.as_ref())?);
+        estate.take(view, orphan.as_ref(), &spot, &node)?;
+        while let Some(entry) = estate.unfollowed.pop() {
+            for path in view.source.referrers(entry.as_ref())? {
+                let (spot, node) = view.locate(path.as_ref())?;
+                match spot.live(&node).filter(|cell| cell.target() == Some(entry.as_ref())) {
+                    Some(cell) if cell.kind == Kind::Link => drop(estate.links.insert(path, entry.clone())),
+                    Some(_) => estate.take(view, path.as_ref(), &spot, &node)?,
+                    None => {}
+                }
+            }
+        }
+        Ok(estate)
+    }
+
+    /// Takes all that is live at and beneath `path`.
+    fn take(&mut self, view: &View, path: PathRef, spot: &Spot, node: &Node) -> Result<()> {
+        let (own, live) = (path.to_path(), spot.live(node));
+        let target = live.and_then(Cell::target).map(PathRef::to_path);
+        match (live, target) {
+            (None, _) if path.entry_name().is_some() => return Ok(()),
+            (None, _) => {}
+            (Some(cell), owner) if cell.kind == Kind::Entry => {
+                if self.entries.insert(own.clone(), owner).is_some() {
+                    return Ok(());
+                }
+                self.unfollowed.push(own);
+            }
+            (Some(_), Some(entry)) => drop(self.links.insert(own, entry)),
+            (Some(cell), None) if cell.kind.is_leaf() => drop(self.others.insert(own, view.leaf_doc(cell)?)),
+            (Some(_), None) => drop(self.others.insert(own, Doc::Object(Vec::new()))),
+        }
+        view.source.children(path, KeyRange::ALL)?.try_for_each(|child| {
+            let (key, node) = child?;
+            let child = path.child(&key);
+            self.take(view, child.as_ref(), &view.step(spot, child.as_ref(), &node)?, &node)
+        })
+    }
+
+    fn plan(self, orphan: &NodePath) -> (Batch, Rebirth) {
+        let (rebirth, mut batch) = (Rebirth::of(&self.entries), Batch::verbatim());
+        for entry in &rebirth.order {
+            let owner = self.entries[entry].as_ref().map(|owner| rebirth.place(owner.as_ref()));
+            batch.push(Op::Add { under: rebirth.place_above(entry), doc: Doc::Object(Vec::new()), owner });
+        }
+        let link = |entry: NodePath| Doc::Link(rebirth.link_to(&entry).unwrap_or_else(|| entry.to_string()));
+        for (path, doc) in self.links.into_iter().map(|(path, entry)| (path, link(entry))).chain(self.others)
+        {
+            batch.push(Op::Put(rebirth.place(path.as_ref()), doc));
+        }
+        batch.push(Op::Remove(orphan.clone().into()));
+        (batch, rebirth)
     }
 }

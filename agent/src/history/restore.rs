@@ -3,27 +3,17 @@
 //! Deleting an entry is final, so a dead one returns as a copy under a new name, with what it owned, and
 //! each link to it is pointed at the copy.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 
 use leaflog_format::{Kind, NodePath, PathRef};
-use serde::{Deserialize, Serialize};
 
+use super::rebirth::{Rebirth, Renamed};
 use super::{files_are_late, tree_at};
-use crate::batch::{Batch, Op, Target, parse_path};
+use crate::batch::{Batch, Op, parse_path};
 use crate::error::{Error, Result};
 use crate::json::Doc;
 use crate::store::{Store, absent};
 use crate::tree::{Cell, Fate, KeyRange, Shown, Spot, View};
-
-/// An entry that has come back under another name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Renamed {
-    /// The path that it had.
-    pub from: String,
-    /// The path that it has now.
-    pub to: String,
-}
 
 impl Store {
     /// Makes `path` what it was at `time` (see [`Store::snapshot_at`]), as one new write. If nothing was
@@ -40,26 +30,16 @@ impl Store {
     pub fn restore(&self, path: &str, time: &str) -> Result<Vec<Renamed>> {
         let (path, published) = (parse_path(path)?, self.published());
         let tree = tree_at(&published, time)?;
-        let (batch, revived) = self.with_published(|now| {
+        let (batch, rebirth) = self.with_published(|now| {
             let (then, now) = (View::new(&tree, &now.shared.objects), now.view());
-            revival(then, now, &path, published.survey.complete)
+            Restoration { then, now, dead: BTreeMap::new(), links: Vec::new() }
+                .plan(&path, published.survey.complete)
         })?;
         if tree.archive.has_met_gap() {
             return Err(files_are_late());
         }
-        let added = self.commit(batch)?.added;
-        Ok(revived.iter().zip(added).map(|(from, to)| Renamed { from: from.to_string(), to }).collect())
+        rebirth.commit(self, batch)
     }
-}
-
-/// The batch that makes `path` in the tree `now` what it is in `then`, and the old path of each entry that it adds.
-pub(super) fn revival<'a>(
-    then: View<'a>,
-    now: View<'a>,
-    path: &NodePath,
-    complete: bool,
-) -> Result<(Batch, Vec<NodePath>)> {
-    Restoration { then, now, dead: BTreeMap::new(), links: Vec::new() }.plan(path, complete)
 }
 
 struct Restoration<'a> {
@@ -72,8 +52,8 @@ struct Restoration<'a> {
 }
 
 impl Restoration<'_> {
-    /// The batch, and the old path of each entry that it adds.
-    fn plan(mut self, path: &NodePath, complete: bool) -> Result<(Batch, Vec<NodePath>)> {
+    /// The batch that makes `path` what it was then, and the entries that it brings back.
+    fn plan(mut self, path: &NodePath, complete: bool) -> Result<(Batch, Rebirth)> {
         let (spot, shown) = self.then.read(path.as_ref())?;
         let mut batch = Batch { allow_root: true, ..Batch::default() };
         if shown == Shown::Absent {
@@ -81,7 +61,7 @@ impl Restoration<'_> {
                 return Err(absent(path.as_ref(), complete).within("neither then nor now"));
             }
             batch.push(Op::Remove(path.clone().into()));
-            return Ok((batch, Vec::new()));
+            return self.add_dead(batch);
         }
         for above in path.as_ref().parent().into_iter().flat_map(PathRef::descent) {
             if above.entry_name().is_some() && !self.shows(above)? {
@@ -94,8 +74,7 @@ impl Restoration<'_> {
             batch.push(Op::Put(path.clone().into(), doc));
         }
         self.follow_references(path.as_ref())?;
-        let revived = self.add_dead(&mut batch)?;
-        Ok((batch, revived))
+        self.add_dead(batch)
     }
 
     fn shows(&self, entry: PathRef) -> Result<bool> {
@@ -164,48 +143,25 @@ impl Restoration<'_> {
         Ok(node.content.is_some_and(|cell| cell.version >= spot.cleared && cell.target() == Some(entry)))
     }
 
-    /// Adds the dead entries in their old order, but each after its owner and those that enclose it.
-    fn add_dead(self, batch: &mut Batch) -> Result<Vec<NodePath>> {
-        let mut order: Vec<&NodePath> = self.dead.keys().collect();
-        order.sort_by_key(|path| path.as_ref().entry_name());
-        let (mut waiting, mut numbers) = (VecDeque::from(order), HashMap::<PathRef, usize>::new());
-        let mut revived = Vec::new();
-        while let Some(path) = waiting.pop_front() {
-            let ((doc, owner), parent) = (&self.dead[path], path.as_ref().parent().unwrap_or(path.as_ref()));
-            if numbers.contains_key(&path.as_ref()) {
-                continue;
-            }
-            let needed = parent.descent().chain(owner.as_ref().map(NodePath::as_ref));
-            let mut unborn = needed.filter(|entry| !numbers.contains_key(entry));
-            // An entry that showed is not among its own owners, so this ends.
-            if let Some((first, _)) = unborn.find_map(|entry| self.dead.get_key_value(&entry.to_path())) {
-                waiting.push_front(path);
-                waiting.push_front(first);
-                continue;
-            }
-            let owner = match owner.as_ref().map(NodePath::as_ref) {
-                Some(owner) if numbers.contains_key(&owner) || self.shows(owner)? => {
-                    Some(renamed(owner, &numbers))
+    /// Adds the dead entries, and then the links to them.
+    fn add_dead(self, mut batch: Batch) -> Result<(Batch, Rebirth)> {
+        let rebirth =
+            Rebirth::of(&self.dead.iter().map(|(path, (_, owner))| (path.clone(), owner.clone())).collect());
+        for entry in &rebirth.order {
+            let (doc, owner) = &self.dead[entry];
+            let owner = match owner {
+                Some(owner) if self.dead.contains_key(owner) || self.shows(owner.as_ref())? => {
+                    Some(rebirth.place(owner.as_ref()))
                 }
                 _ => None,
             };
-            batch.push(Op::Add { under: renamed(parent, &numbers), doc: doc.clone(), owner });
-            numbers.insert(path.as_ref(), revived.len());
-            revived.push(path.clone());
+            batch.push(Op::Add { under: rebirth.place_above(entry), doc: doc.clone(), owner });
         }
         for (link, target) in &self.links {
-            if let Some(number) = numbers.get(&target.as_ref()) {
-                batch.push(Op::Put(renamed(link.as_ref(), &numbers), Doc::Link(format!("${number}"))));
+            if let Some(target) = rebirth.link_to(target) {
+                batch.push(Op::Put(rebirth.place(link.as_ref()), Doc::Link(target)));
             }
         }
-        Ok(revived)
-    }
-}
-
-/// Where `path` is once the entries in `numbers` have been added.
-fn renamed(path: PathRef, numbers: &HashMap<PathRef, usize>) -> Target {
-    match path.descent().filter_map(|above| Some((above, *numbers.get(&above)?))).last() {
-        Some((entry, number)) => Target::Added(number, path.to_string().split_off(entry.to_string().len())),
-        None => path.to_path().into(),
+        Ok((batch, rebirth))
     }
 }

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use leaflog_cache::Mapping;
 use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +78,7 @@ pub struct Stat {
 }
 
 /// A whole file in memory.
-pub type Mapped = Box<dyn AsRef<[u8]> + Send + Sync>;
+pub type Mapped = Box<dyn Mapping>;
 
 /// A held lock. Dropping it lets go.
 pub type Lock = Box<dyn Send + Sync>;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use leaflog_format::Time;
 
-use super::{Clock, File, FileKind, Fs, Host, Lock, Mapped, Random, Stat};
+use super::{Clock, File, FileKind, Fs, Host, Lock, Mapped, Mapping, Random, Stat};
 
 impl Host {
     /// The computer that this program runs on.
@@ -144,7 +144,7 @@ impl Fs for System {
         let file = fs::File::open(path)?;
         // SAFETY: only finished files of the cache are mapped. They lie in a private directory, and
         // Leaflog never writes to one again: it only unlinks them, which leaves a mapping as it was.
-        Ok(Box::new(unsafe { memmap2::Mmap::map(&file)? }))
+        Ok(Box::new(MappedFile(unsafe { memmap2::Mmap::map(&file)? })))
     }
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
@@ -154,6 +154,23 @@ impl Fs for System {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+}
+
+struct MappedFile(memmap2::Mmap);
+
+impl AsRef<[u8]> for MappedFile {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Mapping for MappedFile {
+    #[cfg(unix)]
+    fn release(&self) {
+        // SAFETY: the mapping is shared and read-only, and its file never changes. So a page that is dropped
+        // here comes back with the same bytes, and no borrower can tell. If the call fails, the pages just stay.
+        let _ = unsafe { self.0.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
     }
 }
 

@@ -210,7 +210,9 @@ impl<'a> Examiner<'a> {
             (self.health.generation, self.health.objects) = (*number, table.rules.objects);
         }
         catalog.index_problem.iter().for_each(|problem| self.note(problem.clone()));
-        let expected = catalog.generation.is_some() || catalog.current.counter > 0;
+        // This machine knows whether it has published one. A first build that was cut off has not.
+        let is_mine = self.machine == self.objects.me();
+        let expected = catalog.generation.is_some() && !is_mine || catalog.current.counter > 0;
         match read_current(&self.objects.folder, self.machine) {
             Err(problem) if expected || problem.reason != Reason::Missing => self.note(problem),
             _ => {}

@@ -63,7 +63,7 @@ pub(super) fn review(store: &Store) -> Result<bool> {
 }
 
 /// Frees what a compaction that the user asked for has left unneeded, and returns how many bytes that was.
-pub(super) fn after_compaction(store: &Store, _discard_history: bool) -> Result<u64> {
+pub(super) fn after_compaction(store: &Store) -> Result<u64> {
     Ok(Packing::new(store).collect()?.bytes_freed)
 }
 

@@ -50,6 +50,8 @@ struct Inner {
     queue: commit::Queue,
     /// Held through a compaction, whose long steps run outside the engine's lock.
     compacting: Mutex<()>,
+    /// Likewise for a seal.
+    sealing: Mutex<()>,
     /// Signalled for each new state.
     changed: (Mutex<()>, Condvar),
 }
@@ -108,10 +110,17 @@ impl Published {
 impl Store {
     fn new(engine: Engine) -> Self {
         let published = ArcSwap::from_pointee(engine.published());
-        let (queue, compacting, changed) = Default::default();
+        let (queue, compacting, sealing, changed) = Default::default();
         Self {
             keeper: None,
-            inner: Arc::new(Inner { engine: Mutex::new(engine), published, queue, compacting, changed }),
+            inner: Arc::new(Inner {
+                engine: Mutex::new(engine),
+                published,
+                queue,
+                compacting,
+                sealing,
+                changed,
+            }),
         }
     }
 

@@ -57,13 +57,16 @@ impl Store {
     ///
     /// If the folder is missing or cannot be written. The writes are still safe here.
     pub fn flush(&self) -> Result<()> {
+        let _writes_reach_the_folder = self.hold_seal();
         self.with_engine(|engine| engine.announce(false))
     }
 
     /// Takes the steps that are due (announcing, sealing, compacting, packing), and says how soon to call it
     /// again. Call it also after a write, and after a catch-up that found something.
     pub fn maintain(&self) -> Result<Duration> {
-        let mut next = self.with_engine(|engine| engine.maintain())?;
+        let is_seal_due = self.inner.engine.lock().is_seal_due();
+        let sealed = (is_seal_due && self.shared().folder.is_present()).then(|| self.seal()).transpose();
+        let mut next = sealed.and(self.with_engine(|engine| engine.maintain()))?;
         if self.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
             let _one_at_a_time = self.hold_compaction();
             compact(self, Effort::Due)?;
@@ -72,9 +75,23 @@ impl Store {
         Ok(next.min(hooks::maintain(self)?))
     }
 
-    /// Seals the open day, and returns its date; `None` if no day is open.
+    /// Seals the open day, and returns its date; `None` if no day is open. Other threads can write meanwhile.
     pub fn seal(&self) -> Result<Option<String>> {
-        Ok(self.with_engine(|engine| engine.seal())?.map(|day| day.to_string()))
+        self.seal_around(|| ())
+    }
+
+    /// Seals, and calls `meanwhile` where other threads have their turn.
+    pub(crate) fn seal_around(&self, meanwhile: impl FnOnce()) -> Result<Option<String>> {
+        let _one_at_a_time = self.hold_seal();
+        let Some(mut sealing) = self.with_engine(|engine| engine.begin_seal())? else { return Ok(None) };
+        meanwhile();
+        sealing.build(|log| self.with_engine(|engine| engine.mend_for_seal(log)))?;
+        Ok(Some(self.with_engine(|engine| engine.finish_seal(&mut sealing))?.to_string()))
+    }
+
+    /// Waits for a seal that is under way, and keeps another from starting for as long as the guard lives.
+    pub(crate) fn hold_seal(&self) -> impl Drop {
+        self.inner.sealing.lock()
     }
 
     /// Takes every step of compaction that is due. With `discard_history` it ignores the history window and
@@ -87,7 +104,7 @@ impl Store {
         let _one_at_a_time = self.hold_compaction();
         self.sync()?;
         let done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
-        let bytes_freed = done.bytes_freed + hooks::after_compaction(self, discard_history)?;
+        let bytes_freed = done.bytes_freed + hooks::after_compaction(self)?;
         Ok(Compaction { bytes_freed, ..done })
     }
 

@@ -9,7 +9,9 @@ mod plain;
 mod plan;
 mod render;
 mod staged;
+mod verbatim;
 mod view;
+mod write;
 
 use std::borrow::Cow;
 

@@ -1,17 +1,14 @@
 //! Turns a batch's operations into records. A batch has one version, so only its net effect is written.
 
-use std::borrow::Cow;
-
-use leaflog_format::{
-    Day, EntryName, Kind, MAX_DEPTH, MAX_PATH_BYTES, MachineId, NodePath, PathRef, Time, Version,
-};
+use leaflog_format::{Day, MachineId, NodePath, PathRef, Time};
 
 use super::staged::Staged;
-use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot, View};
+use super::write::Mode;
+use super::{Shown, Source, Spot, View};
 use crate::batch::{Batch, Op, Target};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
 use crate::json::flat::Flat;
-use crate::json::{Doc, same_text};
 use crate::limits::check_batch;
 use crate::objects::Objects;
 
@@ -36,23 +33,7 @@ pub(crate) struct Plan<'a> {
     /// Rows that are new. Only their objects are staged, and their members share those records' fate.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
     /// The spot of the last row's parent, if that row was the last operation.
-    above_last_row: Option<Spot>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Put,
-    Patch,
-    Merge,
-}
-
-/// A path as the batch finds it so far.
-struct At<'a> {
-    parent: Spot,
-    spot: Spot,
-    node: Node<'a>,
-    /// Whether nothing is known at or beneath it, which saves looking.
-    fresh: bool,
+    pub(super) above_last_row: Option<Spot>,
 }
 
 /// Applies `batch` to the tree that `base` gives, in memory. `base` must know a node for every ancestor of a record.
@@ -78,7 +59,8 @@ pub(crate) fn plan<'a>(
     let several =
         batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
     for (number, op) in (1..).zip(&batch.ops) {
-        let applied = plan.apply(op, batch.allow_root);
+        let applied =
+            if batch.is_verbatim { plan.apply_verbatim(op) } else { plan.apply(op, batch.allow_root) };
         applied.map_err(
             |error| if several { error.within(format_args!("operation {number}")) } else { error },
         )?;
@@ -94,7 +76,7 @@ impl<'a> Plan<'a> {
         View::new(&self.staged, self.objects)
     }
 
-    fn resolve(&self, target: &Target) -> Result<NodePath> {
+    pub(super) fn resolve(&self, target: &Target) -> Result<NodePath> {
         let (number, rest) = match target {
             Target::Path(path) => return Ok(path.clone()),
             Target::Added(number, rest) => (number, rest),
@@ -143,24 +125,6 @@ impl<'a> Plan<'a> {
         self.write(&mut path, at, doc, mode, mode != Mode::Merge)
     }
 
-    fn row(&mut self, mut path: NodePath, row: &'a Flat, mode: Mode, above: Option<Spot>) -> Result<()> {
-        // New rows leave what lies above them as it was.
-        let is_sibling =
-            self.rows.last().is_some_and(|(last, _)| last.as_ref().parent() == path.as_ref().parent());
-        let parent = match above.filter(|_| is_sibling) {
-            Some(spot) => spot,
-            None => self.make_ancestors(path.as_ref(), false)?.unwrap_or_default(),
-        };
-        let mut at = self.enter(&parent, path.as_ref(), false)?;
-        if !at.fresh {
-            return self.write(&mut path, at, row.doc(), mode, false);
-        }
-        self.make_object(path.as_ref(), &mut at)?;
-        self.rows.push((path, row));
-        self.above_last_row = Some(parent);
-        Ok(())
-    }
-
     fn test(&self, path: PathRef, wanted: Option<&Doc>) -> Result<()> {
         let view = self.view();
         let why = match (view.read(path)?.1, wanted) {
@@ -180,214 +144,6 @@ impl<'a> Plan<'a> {
             None => Err(unmet(path, "has no value")),
         }
     }
-
-    fn enter(&self, parent: &Spot, path: PathRef, fresh: bool) -> Result<At<'a>> {
-        if !path.is_within_limits() {
-            let limits = format_args!("a path may have {MAX_DEPTH} keys and {MAX_PATH_BYTES} bytes");
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!("{limits}; use shorter keys or less nesting"),
-            ));
-        }
-        let node = if fresh { None } else { self.staged.get(path)? };
-        let (fresh, node) = (node.is_none() && !path.is_root(), node.unwrap_or_default());
-        Ok(At { parent: *parent, spot: self.view().step(parent, path, &node)?, node, fresh })
-    }
-
-    fn shown(&self, path: PathRef, at: &At<'a>) -> Result<Shown<'a>> {
-        if at.fresh { Ok(Shown::Absent) } else { self.view().shown(path, &at.spot, at.node.clone()) }
-    }
-
-    /// Makes each ancestor an object, and returns the parent's spot. If `removing`, stops at one that is absent.
-    fn make_ancestors(&mut self, path: PathRef, removing: bool) -> Result<Option<Spot>> {
-        let mut spot = Spot::default();
-        for ancestor in path.parent().into_iter().flat_map(PathRef::descent) {
-            let mut at = self.enter(&spot, ancestor, false)?;
-            match self.shown(ancestor, &at)? {
-                Shown::Leaf(_) => {
-                    let advice = "remove it, or put an object there, first";
-                    return Err(Error::refused(format_args!(
-                        "{ancestor} is a value, so nothing lies beneath it; {advice}"
-                    )));
-                }
-                Shown::Absent if removing => return Ok(None),
-                _ => self.make_object(ancestor, &mut at)?,
-            }
-            spot = at.spot;
-        }
-        Ok(Some(spot))
-    }
-
-    fn emit(&mut self, path: PathRef, at: &mut At<'a>, kind: Kind, value: Cow<'a, [u8]>) -> Result<()> {
-        let mut replaced = at.node.register(kind).as_ref().map_or(Version(0), Cell::committed_version);
-        let mut floor = replaced;
-        if matches!(kind, Kind::Clear | Kind::Tombstone) {
-            self.removes = true;
-            self.view().walk(&mut path.to_path(), &at.node, &mut |_, node| {
-                replaced = node.cells().map(Cell::committed_version).fold(replaced, Version::max);
-                Ok(())
-            })?;
-            floor = if kind == Kind::Clear { replaced } else { floor };
-        }
-        // A staged clear has a floor of its own, above all the clears that it hides here.
-        floor = floor.max(if at.spot.cleared < Version::LIMIT { at.spot.cleared } else { floor });
-        self.staged.stage(path, &mut at.node, (kind, value), replaced, floor);
-        Ok(())
-    }
-
-    fn make_object(&mut self, path: PathRef, at: &mut At<'a>) -> Result<()> {
-        if path.entry_name().is_some() {
-            return must_show(path, at.spot.fate);
-        }
-        match at.spot.live(&at.node).map(|cell| cell.kind.is_leaf()) {
-            Some(false) => return Ok(()),
-            None if path.is_root() => return Ok(()),
-            Some(true) if self.hides_anything(path, &at.spot)? => {
-                self.emit(path, at, Kind::Clear, Cow::default())?
-            }
-            _ => {}
-        }
-        self.emit(path, at, Kind::Object, Cow::default())?;
-        at.spot = self.view().step(&at.parent, path, &at.node)?;
-        Ok(())
-    }
-
-    /// Whether any live record lies beneath `path`.
-    fn hides_anything(&self, path: PathRef, spot: &Spot) -> Result<bool> {
-        for child in self.staged.children(path, KeyRange::ALL)? {
-            let (key, node) = child?;
-            let child = path.child(&key);
-            let spot = self.view().step(spot, child.as_ref(), &node)?;
-            if spot.live(&node).is_some() || self.hides_anything(child.as_ref(), &spot)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn remove(&mut self, path: PathRef, mut at: At<'a>) -> Result<()> {
-        if self.shown(path, &at)? == Shown::Absent {
-            return Ok(());
-        }
-        self.emit(
-            path,
-            &mut at,
-            if path.entry_name().is_some() { Kind::Tombstone } else { Kind::Clear },
-            Cow::default(),
-        )
-    }
-
-    /// The path of an entry that shows.
-    fn entry(&self, target: &Target) -> Result<NodePath> {
-        let path = self.resolve(target)?;
-        if path.as_ref().entry_name().is_none() {
-            return Err(Error::refused(format_args!(
-                "{path} is not an entry; links and owners name what `add` made"
-            )));
-        }
-        must_show(path.as_ref(), self.view().locate(path.as_ref())?.0.fate).map(|()| path)
-    }
-
-    fn add(&mut self, mut path: NodePath, doc: &'a Doc, owner: Option<&Target>) -> Result<()> {
-        if !matches!(doc, Doc::Object(_)) {
-            return Err(Error::invalid(
-                "an entry is always an object; put the value under a key, as in {\"value\": 1}",
-            ));
-        }
-        let Author { machine, day, now, stamp } = &mut self.author;
-        *stamp = now.0.max(stamp.saturating_add(1));
-        path.push(&EntryName::new(*stamp, *day, *machine).text(path.as_ref().address().id()));
-        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
-        let owner = owner.map(|owner| self.entry(owner)).transpose()?;
-        let mut at = self.enter(&parent, path.as_ref(), false)?;
-        self.emit(
-            path.as_ref(),
-            &mut at,
-            Kind::Entry,
-            owner.map(|owner| owner.as_ref().bytes().to_vec()).unwrap_or_default().into(),
-        )?;
-        at.spot = self.view().step(&parent, path.as_ref(), &at.node)?;
-        self.added.push(path.clone());
-        self.write(&mut path, at, doc, Mode::Put, false)
-    }
-
-    /// `named` is whether the user named this very path, which writes a leaf even if it is the same.
-    fn write(
-        &mut self,
-        path: &mut NodePath,
-        mut at: At<'a>,
-        doc: &'a Doc,
-        mode: Mode,
-        named: bool,
-    ) -> Result<()> {
-        let Doc::Object(fields) = doc else {
-            return self.write_leaf(path.as_ref(), at, doc, named || mode == Mode::Patch);
-        };
-        let only_implied = !at.fresh && at.spot.live(&at.node).is_none() && !path.as_ref().is_root();
-        if only_implied
-            && mode != Mode::Patch
-            && self.view().doc(path.as_ref())?.is_some_and(|old| old.same(doc))
-        {
-            return Ok(());
-        }
-        self.make_object(path.as_ref(), &mut at)?;
-        let mut dropped: Vec<String> = Vec::new();
-        if mode == Mode::Put && !at.fresh {
-            for child in self.view().children(path.as_ref(), &at.spot, KeyRange::ALL)? {
-                dropped.extend(Some(child?.key).filter(|key| doc.field(key).is_none()).map(Cow::into_owned));
-            }
-        }
-        for (key, value) in fields {
-            if mode == Mode::Patch && value.is_null() {
-                dropped.push(key.clone());
-                continue;
-            }
-            path.push(key);
-            let child = self.enter(&at.spot, path.as_ref(), at.fresh)?;
-            self.write(path, child, value, mode, false)?;
-            path.pop();
-        }
-        // Last, because a cascade may kill a sibling that was just written.
-        dropped.iter().map(|key| path.child(key)).try_for_each(|child| {
-            let child_at = self.enter(&at.spot, child.as_ref(), false)?;
-            self.remove(child.as_ref(), child_at)
-        })
-    }
-
-    fn write_leaf(&mut self, path: PathRef, mut at: At<'a>, doc: &'a Doc, always: bool) -> Result<()> {
-        if path.is_root() || path.entry_name().is_some() {
-            let what = if path.is_root() { "the root" } else { "an entry" };
-            return Err(Error::refused(format_args!(
-                "{path} is {what}, so it stays an object; write to a key in it"
-            )));
-        }
-        let (kind, value) = self.leaf(doc)?;
-        match self.shown(path, &at)? {
-            Shown::Leaf(old) if !always && self.is_same(&old, doc)? => return Ok(()),
-            Shown::Object => self.emit(path, &mut at, Kind::Clear, Cow::default())?,
-            _ => {}
-        }
-        self.emit(path, &mut at, kind, value)
-    }
-
-    fn leaf(&self, doc: &'a Doc) -> Result<(Kind, Cow<'a, [u8]>)> {
-        Ok(match doc {
-            Doc::Link(entry) => {
-                (Kind::Link, self.entry(&Target::parse(entry)?)?.as_ref().bytes().to_vec().into())
-            }
-            Doc::File(file) => (Kind::File, file.encode().into()),
-            Doc::Value(text) => (Kind::Value, text.as_bytes().into()),
-            Doc::Object(_) => (Kind::Object, Cow::default()),
-        })
-    }
-
-    fn is_same(&self, old: &Cell, new: &Doc) -> Result<bool> {
-        Ok(match (old.kind, new) {
-            (Kind::Value, Doc::Value(new)) => str::from_utf8(&old.value).is_ok_and(|old| same_text(old, new)),
-            // Content that cannot be read is written again, which heals it.
-            _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
-        })
-    }
 }
 
 fn unmet(path: PathRef, why: &str) -> Error {
@@ -395,17 +151,4 @@ fn unmet(path: PathRef, why: &str) -> Error {
         ErrorKind::Condition,
         format_args!("{path} {why}, so nothing was written; read it and try again"),
     )
-}
-
-fn must_show(entry: PathRef, fate: Fate) -> Result<()> {
-    match fate {
-        Fate::Shows => Ok(()),
-        Fate::Pending => {
-            let advice = "run `agent wait` or, if it is of another store, export and load that";
-            Err(Error::refused(format_args!("the entry {entry} has not arrived here; {advice}")))
-        }
-        Fate::Dead => Err(Error::refused(format_args!(
-            "the entry {entry} is deleted, which is final; `agent restore` can bring it back under a new name"
-        ))),
-    }
 }

@@ -93,7 +93,7 @@ impl Store {
             if found.problems.is_empty() {
                 return Ok(found);
             }
-            // A seal of this machine's own that is under way ends before the engine is free.
+            // A root that this machine is publishing is whole once the engine is free.
             self.with_engine(|_| Ok(()))?;
             if roots() == before {
                 break;

@@ -25,7 +25,7 @@ pub(crate) use writer::Writer;
 use crate::fields::Fields;
 use crate::initials::Initials;
 use crate::policy::Size;
-use crate::{Change, Error, Storage};
+use crate::{Change, Error, Mapping, Storage};
 
 const PAGE_BYTES: usize = 1024;
 const OFFSET_BITS: u32 = 24;
@@ -102,7 +102,7 @@ pub(crate) struct Run {
     pub id: RunId,
     pub size: Size,
     pub initials: Initials,
-    file: Box<dyn AsRef<[u8]> + Send + Sync>,
+    file: Box<dyn Mapping>,
     parts: Vec<Part>,
     parts_end: usize,
     /// A bit for each page that has matched its checksum.
@@ -118,6 +118,10 @@ impl Run {
         let parts_end = parts.last().map_or(0, Part::end);
         let checked = (0..parts_end.div_ceil(PAGE_BYTES * 64)).map(|_| AtomicU64::new(0)).collect();
         Ok(Run { id, size, initials, file, parts, parts_end, checked })
+    }
+
+    pub fn release(&self) {
+        self.file.release();
     }
 
     /// The row with this key, which may be a deletion.

@@ -76,7 +76,7 @@ impl Storage for Disk {
         Ok(())
     }
 
-    fn map(&self, name: &str) -> io::Result<Box<dyn AsRef<[u8]> + Send + Sync>> {
+    fn map(&self, name: &str) -> io::Result<Box<dyn leaflog_cache::Mapping>> {
         Ok(Box::new(self.read(name)?))
     }
 

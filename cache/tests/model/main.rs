@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use disk::Disk;
 use fastrand::Rng;
-use leaflog_cache::{Cache, Change, Error, Snapshot, Tuning};
+use leaflog_cache::{Cache, Change, Error, Merging, Snapshot, Tuning};
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -80,7 +80,7 @@ fn filled(rng: &mut Rng) -> (Disk, Model) {
     while model.is_empty() || disk.state().files.len() < 3 {
         let batch = batch(rng);
         cache.write(&mut snapshot, &changes(&batch)).unwrap();
-        cache.checkpoint(&mut snapshot).unwrap();
+        cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
         apply(&mut model, batch);
     }
     (disk, model)
@@ -109,10 +109,10 @@ fn it_reads_as_a_plain_map_through_failures_and_power_cuts() {
                 }
                 12..15 => {
                     may_open_as.push(model.clone());
-                    cache.checkpoint(&mut snapshot).map(|()| may_open_as = vec![model.clone()])
+                    let merging = if rng.bool() { Merging::Lazy } else { Merging::Eager };
+                    cache.checkpoint(&mut snapshot, merging).map(|()| may_open_as = vec![model.clone()])
                 }
-                15 => cache.release(&mut snapshot),
-                16 | 17 => {
+                15..18 => {
                     earlier = (snapshot.clone(), model.clone());
                     Ok(())
                 }
@@ -186,13 +186,12 @@ fn a_deleted_directory_is_damage_and_the_cache_can_start_again() {
     let (mut cache, mut snapshot) = open(&disk);
     disk.state().files.clear();
     assert_eq!(contents(&snapshot).unwrap(), model);
-    assert!(matches!(cache.release(&mut snapshot), Err(Error::Damaged(_))));
     snapshot.apply(&[(b"k", Some(b"v"))]);
-    assert!(matches!(cache.checkpoint(&mut snapshot), Err(Error::Damaged(_))));
+    assert!(matches!(cache.checkpoint(&mut snapshot, Merging::Eager), Err(Error::Damaged(_))));
 
     let mut snapshot = cache.empty();
     snapshot.apply(&[(b"k", Some(b"v"))]);
-    cache.checkpoint(&mut snapshot).unwrap();
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert_eq!(contents(&open(&disk).1).unwrap(), Model::from([(b"k".into(), b"v".into())]));
 }
 
@@ -202,7 +201,7 @@ fn another_schema_opens_empty_and_its_checkpoint_clears_the_old_runs() {
     let (mut cache, mut snapshot) = Cache::open(Arc::new(disk.clone()), 2, Tuning::tiny()).unwrap();
     assert!(contents(&snapshot).unwrap().is_empty());
     snapshot.apply(&[(b"k", Some(b"v"))]);
-    cache.checkpoint(&mut snapshot).unwrap();
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert_eq!(disk.state().files.len(), 2);
 }
 
@@ -212,7 +211,7 @@ fn opening_writes_nothing_and_an_idle_checkpoint_touches_nothing() {
     let before = disk.state().files.clone();
     let (mut cache, mut snapshot) = open(&disk);
     let calls = disk.state().calls;
-    cache.checkpoint(&mut snapshot).unwrap();
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert_eq!(disk.state().calls, calls);
     assert!(disk.state().files == before);
 }
@@ -226,13 +225,13 @@ fn runs_stay_few_and_deleted_rows_give_their_space_back() {
         cache.write(&mut snapshot, &changes(&numbered(start..start + 50, Some(&[7; 50])))).unwrap();
         assert!(disk.state().files.len() <= 20);
     }
-    cache.checkpoint(&mut snapshot).unwrap();
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert!(disk.state().files.len() <= 8);
     let peak = bytes();
     for start in (100..10_000).step_by(50) {
         cache.write(&mut snapshot, &changes(&numbered(start..start + 50, None))).unwrap();
     }
-    cache.checkpoint(&mut snapshot).unwrap();
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert_eq!(contents(&snapshot).unwrap().len(), 100);
     assert!(bytes() < peak / 20, "{} of {peak} bytes are left", bytes());
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use leaflog::internals::{File, FileKind, Fs, Lock, Mapped, Stat};
+use leaflog::internals::{File, FileKind, Fs, Lock, Mapped, Mapping, Stat};
 use parking_lot::MutexGuard;
 
 use super::tree::{Edit, FileData, Node, SharedFile};
@@ -125,7 +125,7 @@ impl Fs for Mount {
     }
 
     fn map(&self, path: &Path) -> io::Result<Mapped> {
-        Ok(Box::new(Mapping(self.call(Op::Map, path)?.tree.file(path)?.lock().bytes.clone())))
+        Ok(Box::new(MappedBytes(self.call(Op::Map, path)?.tree.file(path)?.lock().bytes.clone())))
     }
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
@@ -135,9 +135,11 @@ impl Fs for Mount {
     }
 }
 
-struct Mapping(Bytes);
+struct MappedBytes(Bytes);
 
-impl AsRef<[u8]> for Mapping {
+impl Mapping for MappedBytes {}
+
+impl AsRef<[u8]> for MappedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }

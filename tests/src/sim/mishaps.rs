@@ -24,7 +24,16 @@ pub fn fault(sim: &mut Sim, machine: usize) {
         (files::pack, 200),
         (files::retire, 100),
     ];
-    let ((work, usual_calls), fault) = (sim.pick(&work), sim.pick(&FAULTS));
+    let work = sim.pick(&work);
+    fault_in(sim, machine, work);
+}
+
+pub fn fault_amid_seal(sim: &mut Sim, machine: usize) {
+    fault_in(sim, machine, (upkeep::seal_amid_work, 200));
+}
+
+fn fault_in(sim: &mut Sim, machine: usize, (work, usual_calls): (Action, u64)) {
+    let fault = sim.pick(&FAULTS);
     sim.with_fault(machine, fault, usual_calls, work);
     if fault == Fault::Kill || sim.chance(3) {
         sim.crash(machine);

@@ -69,6 +69,8 @@ const COPIES: &[(u32, Action)] = &[(2, twins::copy), (6, twins::restore)];
 /// What another one in three adds.
 const TWINS: &[(u32, Action)] =
     &[(1, twins::copy), (2, twins::restore), (3, twins::twin), (4, twins::roll_back)];
+/// What one seed in seven adds.
+const THREADS: &[(u32, Action)] = &[(8, upkeep::seal_amid_work), (6, mishaps::fault_amid_seal)];
 
 const MAX_MACHINES: usize = 5;
 
@@ -107,7 +109,9 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     let mut sim = Sim::new(seed);
-    let actions = [ACTIONS, [&[], FILES][(seed % 2) as usize], [&[], COPIES, TWINS][(seed % 3) as usize]];
+    let threads = if seed % 7 == 2 { THREADS } else { &[] };
+    let actions =
+        [ACTIONS, [&[], FILES][(seed % 2) as usize], [&[], COPIES, TWINS][(seed % 3) as usize], threads];
     let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()

@@ -1,8 +1,9 @@
 //! What a service, or a person at the command line, does in the ordinary course of things.
 
-use leaflog::ErrorKind;
+use leaflog::internals::seal_around;
+use leaflog::{ErrorKind, Store};
 
-use super::Sim;
+use super::{Action, Sim, users};
 use crate::host::{DAY, HOUR};
 use crate::world::difference;
 
@@ -16,6 +17,21 @@ pub fn seal(sim: &mut Sim, machine: usize) {
     sim.say(machine, "seals");
     let result = sim.world[machine].seal();
     sim.expect_unless_damaged(machine, result);
+}
+
+/// Other threads write, read and sync while the index is built.
+pub fn seal_amid_work(sim: &mut Sim, machine: usize) {
+    sim.say(machine, "starts to seal");
+    let store = Store::clone(&sim.world[machine]);
+    let result = seal_around(&store, || {
+        for _ in 0..sim.rng.usize(1..4) {
+            sim.pick(&[users::write as Action, users::write, sync])(sim, machine);
+        }
+        sim.say(machine, "ends the seal");
+        sim.counts.add("work during a seal");
+    });
+    sim.expect_unless_damaged(machine, result);
+    sync(sim, machine);
 }
 
 pub fn compact(sim: &mut Sim, machine: usize) {

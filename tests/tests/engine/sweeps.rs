@@ -1,6 +1,8 @@
 //! Every file call of each kind of work fails in turn, and the power is cut at each.
 
-use leaflog::internals::Tuning;
+use std::cell::Cell;
+
+use leaflog::internals::{Tuning, seal_around};
 use leaflog_tests::host::DAY;
 use leaflog_tests::sweep::sweep;
 use leaflog_tests::world::{A, B, Machine, World};
@@ -62,6 +64,25 @@ fn a_seal_that_finishes_a_month_survives_every_fault() {
     world.advance(DAY * 20);
     world[A].put("/y", &2).unwrap();
     sweep_unchanging(world, |machine| machine.seal().map(drop));
+}
+
+#[test]
+fn a_commit_during_a_seal_survives_every_fault() {
+    let mut world = World::new(1);
+    world[A].put("/before", &1).unwrap();
+    world[A].stop();
+    let acknowledged = Cell::new(false);
+    let work = |machine: &Machine| {
+        acknowledged.set(false);
+        seal_around(machine, || acknowledged.set(machine.put("/during", &2).is_ok())).map(drop)
+    };
+    sweep(&world[A], work, |machine, _| {
+        machine.sync().unwrap();
+        let found = machine.tree();
+        let is_whole = found == json!({"before": 1, "during": 2});
+        assert!(is_whole || found == json!({"before": 1}) && !acknowledged.get(), "{found}");
+        machine.newcomer().assert_shows(&found);
+    });
 }
 
 #[test]

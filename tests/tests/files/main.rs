@@ -10,6 +10,7 @@ mod twins;
 
 use leaflog::internals::ObjectSizes;
 use leaflog::{ErrorKind, Level, Problem};
+use leaflog_tests::git::noise;
 use leaflog_tests::world::{FOLDER, Files, Machine, World, tiny_world as world};
 
 /// One chunk, which is left loose.
@@ -18,13 +19,6 @@ const SMALL: usize = 200;
 const MEDIUM: usize = 12_000;
 /// Several packs, and two levels of manifests.
 const LARGE: usize = 100_000;
-
-/// Bytes that do not compress, and that other seeds have nothing of.
-fn noise(seed: u64, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
 
 /// Stores noise at a path, and returns it.
 fn put(machine: &Machine, path: &str, seed: u64, len: usize) -> Vec<u8> {

@@ -266,3 +266,65 @@ fn a_reader_of_both_twins_lets_go_of_a_renamed_entry_that_was_collected_while_it
     assert_eq!(Vec::from_iter(tree["kept"].as_object().unwrap().values()), [&json!({"n": 1})]);
     assert_eq!(tree.pointer(&entry), None, "it has a new name");
 }
+
+#[test]
+fn a_renamed_entry_takes_along_what_a_value_hides() {
+    let (mut world, mut tool) = settled(false);
+    tool.add_twin(&mut world, A);
+    let entry = world[C].add("/kept", &json!({"n": 1})).unwrap();
+    world[C].link("/link", &entry).unwrap();
+    world[C].flush().unwrap();
+    world.advance(HOUR);
+    world[B].put("/kept", &"hides").unwrap();
+    world[B].flush().unwrap();
+    tool.scan(B, &world[B]);
+    tool.update(C, &world[C], &world[B].dir());
+    world[C].sync().unwrap();
+    assert_eq!(world[C].tree()["kept"], "hides");
+
+    world.advance(HOUR);
+    world[A].put("/x", &1).unwrap();
+    world[A].put("/x", &2).unwrap();
+    world[A].compact(true).unwrap();
+    tool.scan(C, &world[C]);
+    tool.scan(A, &world[A]);
+    tool.update(C, &world[C], "");
+    world[C].sync().unwrap();
+    // A has not seen the value, so its object takes the value's place and clears nothing.
+    world[A].patch("/kept", &json!({})).unwrap();
+
+    assert_everywhere(&world, &mut tool, &["sealed", "open"]);
+    let tree = world.agreed();
+    assert_eq!(Vec::from_iter(tree["kept"].as_object().unwrap().values()), [&json!({"n": 1})]);
+    assert_eq!(tree.pointer(&entry), None, "it has a new name");
+    assert_eq!(tree.pointer(tree["link"]["$link"].as_str().unwrap()), Some(&json!({"n": 1})));
+}
+
+#[test]
+fn a_machine_that_was_away_drops_a_collected_entry_without_any_index_of_the_twins() {
+    let (mut world, mut tool) = settled(false);
+    let entry = world[A].add("/deleted", &json!({"n": 1})).unwrap();
+    world[A].seal().unwrap();
+    tool.settle(&world);
+    world[A].remove(&entry).unwrap();
+    world[A].compact(true).unwrap();
+    tool.scan(A, &world[A]);
+    tool.add_twin(&mut world, A);
+    for twin in [A, C] {
+        world[twin].put("/x", &twin).unwrap();
+        world[twin].flush().unwrap();
+    }
+    for (from, to) in [(A, C), (C, A)].repeat(2) {
+        tool.scan(from, &world[from]);
+        tool.update(to, &world[to], "");
+        world[to].sync().unwrap();
+    }
+
+    for twin in [A, C] {
+        tool.scan(twin, &world[twin]);
+        tool.update(B, &world[B], &world[twin].dir());
+    }
+    world[B].sync().unwrap();
+    assert_eq!(world[B].tree()["deleted"], json!({}));
+    assert_everywhere(&world, &mut tool, &["sealed", "open"]);
+}
