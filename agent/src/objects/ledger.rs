@@ -59,22 +59,22 @@ impl Objects {
         Ok(slot.insert(ledger).clone())
     }
 
-    /// Changes the ledger durably, and then publishes `CURRENT` unless the folder has it as it should be.
+    /// Changes the ledger durably, and then publishes `CURRENT` unless the folder has one as new.
+    /// A newer one may be a twin's, and to outbid it with no change to tell of would never end.
     pub(super) fn update_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {
         let mut slot = self.shared.ledger.lock();
         let old = slot.take().map_or_else(|| self.load_ledger(), Ok)?;
         let mut new = old.clone();
         let result = change(&mut new);
-        let published = self.published();
-        let floor = published.as_ref().map_or(0, |current| current.counter);
-        if new.current != old.current || floor > new.current.counter {
+        let floor = self.published().map_or(0, |current| current.counter);
+        if new.current != old.current {
             new.current.counter = floor.max(old.current.counter).saturating_add(1);
         }
         if new != old {
             self.save_state(&self.shared.state.join("ledger.json"), &new)?;
         }
         let current = &slot.insert(new).current;
-        if current.counter > 0 && published.as_ref() != Some(current) {
+        if current.counter > floor {
             self.folder.replace(&names::current(self.me()), &current.encode())?;
         }
         Ok(result)

@@ -315,7 +315,8 @@ impl Sim {
                 return;
             }
         }
-        panic!("the machines never stop writing to the folder");
+        let due = machines.flat_map(|machine| self.tool.due(machine, "")).map(|(name, _)| name);
+        panic!("the machines never stop writing to the folder: {:?}", BTreeSet::from_iter(due));
     }
 
     fn check_agreement(&mut self) {

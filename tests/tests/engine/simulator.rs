@@ -35,3 +35,11 @@ fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
 fn a_seed_replays_exactly() {
     (0..5).for_each(|seed| assert_eq!(run(seed), run(seed)));
 }
+
+/// Each needs a history of twins that fewer than one seed in a thousand plays.
+#[test]
+fn the_seeds_with_rare_histories_are_clean() {
+    for seed in [12989, 14537, 17987, 20901, 21085, 25151, 30572, 36029] {
+        assert_eq!(run(seed).failure, None, "seed {seed}");
+    }
+}
