@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::json::fault::{cause, located};
 use crate::json::flat::Flat;
 use crate::json::{Doc, quote};
+use crate::tree::Members;
 
 /// Reads the path of a write.
 pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
@@ -81,6 +82,8 @@ pub struct Batch {
     pub(crate) allow_root: bool,
     /// Whether each operation stands for exactly one record.
     pub(crate) is_verbatim: bool,
+    /// The records of its rows, if they have been made ahead.
+    pub(crate) members: Option<Members>,
     pub(crate) idempotency_key: Option<String>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,

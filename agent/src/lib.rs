@@ -58,7 +58,7 @@ pub mod programs {
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
 
     pub use leaflog_cache::Tuning;
     use leaflog_format::{MachineId, Position};
@@ -74,6 +74,11 @@ pub mod internals {
     /// Seals, and calls `meanwhile` at the point where other threads would have their turn.
     pub fn seal_around(store: &crate::Store, meanwhile: impl FnOnce()) -> crate::Result<Option<String>> {
         store.seal_around(meanwhile)
+    }
+
+    /// The machines that have yet to give new names to entries that their twins call gone.
+    pub fn awaited_carriers(store: &crate::Store) -> crate::Result<BTreeSet<MachineId>> {
+        Ok(crate::history::stranded(&store.published())?.into_values().collect())
     }
 
     /// How much of each machine's logs, its own included, is in a store's cache.

@@ -53,6 +53,7 @@ impl Kind {
     }
 
     /// The content in the object store that a record of this kind with this value names.
+    #[inline]
     pub fn blob(self, value: &[u8]) -> Option<BlobRef> {
         matches!(self, Kind::File | Kind::Large).then(|| BlobRef::read(&mut Reader(value)).ok())?
     }
@@ -251,6 +252,12 @@ impl Facts {
         let payload = Payload::decode(&record, raw)?;
         self.copy(&Fact { record: &record, payload, raw });
         Ok(())
+    }
+
+    /// Adds all of `other` with this version, which no hash covers.
+    pub fn extend_at(&mut self, version: Version, other: &Facts) {
+        self.records.extend(other.records.iter().map(|record| Record { version, ..*record }));
+        self.payloads.put(&other.payloads);
     }
 
     /// Moves all of `other` to the end.

@@ -52,10 +52,6 @@ impl Clock for ManualClock {
     fn elapsed(&self) -> Duration {
         self.0.lock().1
     }
-
-    fn sleep(&self, duration: Duration) {
-        self.advance(duration);
-    }
 }
 
 /// The same bytes for the same seed.

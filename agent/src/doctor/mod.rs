@@ -5,6 +5,7 @@ mod litter;
 mod repair;
 mod salvage;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::litter::Litter;
 use crate::error::Result;
 use crate::files;
-use crate::history::Renamed;
+use crate::history::{Renamed, stranded};
 use crate::problem::{Problem, Reason};
 use crate::store::{Published, Store};
 use crate::verify::Level;
@@ -115,6 +116,25 @@ impl Diagnosis {
                 );
             }
         }
+    }
+
+    fn explain_stranded(&mut self, now: &Published) -> Result<()> {
+        let mut by_carrier = BTreeMap::<_, Vec<_>>::new();
+        stranded(now)?
+            .into_iter()
+            .for_each(|(entry, carrier)| by_carrier.entry(carrier).or_default().push(entry));
+        for (id, entries) in by_carrier {
+            let name = now.survey.machines[&id].name(id);
+            self.find(
+                Severity::Pending,
+                format_args!("Entries of {name} are hidden, since its twin compacted without them: {}.", some(&entries)),
+                format_args!(
+                    "Run `agent sync` there, which gives them new names. If {name} is gone for good, run `agent machine \
+                     retire {id}` and then `agent doctor --repair`."
+                ),
+            );
+        }
+        Ok(())
     }
 
     fn explain_litter(&mut self, litter: &Litter) {
@@ -222,6 +242,7 @@ impl Store {
                 "They may have just arrived. If this is said again, run `agent doctor --repair`.",
             );
         }
+        found.explain_stranded(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
         found.findings.sort_by_key(|finding| finding.severity);
         Ok(found)

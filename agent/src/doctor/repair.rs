@@ -53,6 +53,7 @@ impl Store {
         let healable = self.healable(&damaged, accept_loss, &mut done)?;
         let orphans = self.publish_lacking(&damaged, &mut done)?;
         done.renamed = self.rename_orphans(orphans)?;
+        done.renamed.extend(self.rename_stranded()?);
         if !healable.is_empty() {
             self.seal()?;
         }

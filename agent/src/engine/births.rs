@@ -78,7 +78,7 @@ impl Engine {
             }
             for cell in &notes {
                 if let Ok([note]) = serde_json::from_slice::<[Note; 1]>(&view.leaf_text(cell)?) {
-                    any |= self.heed_note(twin, note)?;
+                    any |= self.heed_note(twin, note, self.has_been(cell.origin.machine))?;
                 }
             }
             (self.known(twin).heeded_notes, self.cache_is_behind) = (notes.len(), true);
@@ -86,7 +86,9 @@ impl Engine {
         Ok(any)
     }
 
-    fn heed_note(&mut self, twin: MachineId, note: Note) -> Result<bool> {
+    /// Its writer also lets go of what the other twin has carried over. That may be an entry that it deleted, and
+    /// if it is not, the other gives it a new name.
+    fn heed_note(&mut self, twin: MachineId, note: Note, is_mine: bool) -> Result<bool> {
         let (day, mut taken) = (note.day, self.cached.taken_day(twin, note.day)?);
         let is_this_history = !taken.forked
             && [Hash::default(), note.first_hash].contains(&taken.first_hash)
@@ -106,7 +108,11 @@ impl Engine {
             let path = PathRef::decode(row?.1).map_err(bad_row)?;
             let (id, (spot, node)) = (path.address().id(), view.locate(path)?);
             let is_left = |cell: &Cell| {
-                cell.kind == Kind::Entry && cell.origin.machine == twin && is_of_this_history(cell.origin)
+                cell.kind == Kind::Entry
+                    && match cell.origin.machine == twin {
+                        true => is_of_this_history(cell.origin),
+                        false => is_mine && !self.has_been(cell.origin.machine),
+                    }
             };
             deleted
                 .extend((spot.live(&node).is_some_and(is_left) && !note.entries.contains(&id)).then_some(id));

@@ -4,7 +4,7 @@
 //! entry for good. So they say so in the reserved tree, and the carrier does as it would have on reading the index.
 
 use data_encoding::HEXLOWER;
-use leaflog_format::{Hash, NodePath, PathRef};
+use leaflog_format::{Hash, Kind, NodePath, PathRef};
 
 use super::Engine;
 use crate::batch::{Batch, Op};
@@ -12,10 +12,47 @@ use crate::cached::bad_row;
 use crate::cached::keys::Space;
 use crate::error::Result;
 use crate::json::Doc;
-use crate::tree::{KeyRange, Shown, View};
+use crate::tree::{Cell, KeyRange, Origin, Shown, View};
 
 fn notes() -> NodePath {
     NodePath::reserved().child("disowned")
+}
+
+/// The value of a note once a repair has given its entry a new name.
+const SETTLED: &str = "true";
+
+/// A note that an entry is gone for its writer.
+pub(crate) struct Disowned {
+    /// The entry's creator, birth day and ID.
+    key: Vec<u8>,
+    pub id: Hash,
+    pub origin: Origin,
+    /// The hash of the first index of the birth day, if the writer has seen only one.
+    history: Option<Hash>,
+    pub is_settled: bool,
+}
+
+impl Disowned {
+    pub fn all(view: &View) -> Result<Vec<Self>> {
+        let (notes, mut all) = (notes(), Vec::new());
+        for note in view.children(notes.as_ref(), &view.locate(notes.as_ref())?.0, KeyRange::ALL)? {
+            let note = note?;
+            if let (Ok(key), Shown::Leaf(cell)) = (HEXLOWER.decode(note.key.as_bytes()), note.shown)
+                && let Some(id) = key.last_chunk().copied().map(Hash)
+            {
+                let (history, is_settled) =
+                    (serde_json::from_slice(&cell.value).ok(), *cell.value == *SETTLED.as_bytes());
+                all.push(Self { key, id, origin: cell.origin, history, is_settled });
+            }
+        }
+        Ok(all)
+    }
+
+    /// The write that says that `entry` has a new name.
+    pub fn settle(entry: PathRef) -> Option<Op> {
+        let key = Space::Disowned.of_entry(entry.entry_name()?, entry.address().id());
+        Some(Op::Put(notes().child(&HEXLOWER.encode(&key[1..])).into(), Doc::Value(SETTLED.into())))
+    }
 }
 
 impl Engine {
@@ -50,31 +87,33 @@ impl Engine {
     /// Heeds the notes on entries that this machine has carried over. If both twins sealed the entry's day alike,
     /// the other has deleted it. If not, it may never have had it, and the entry becomes an orphan.
     pub(super) fn heed_disowned(&mut self) -> Result<bool> {
-        if self.state.ancestors.is_empty() {
+        if self.state.ancestors.is_empty() && self.progress.twins().next().is_none() {
             return Ok(false);
         }
-        let (view, notes) = (View::new(&self.cached, &self.shared.objects), notes());
+        let view = View::new(&self.cached, &self.shared.objects);
         let (mut deleted, mut orphans) = (Vec::new(), Vec::new());
-        for note in view.children(notes.as_ref(), &view.locate(notes.as_ref())?.0, KeyRange::ALL)? {
-            let note = note?;
-            let (Ok(key), Shown::Leaf(history)) = (HEXLOWER.decode(note.key.as_bytes()), note.shown) else {
-                continue;
-            };
+        for Disowned { key, history, is_settled, .. } in Disowned::all(&view)? {
             let Some(path) = self.cached.get(&Space::Entry.key(&[&key]))? else { continue };
             let path = PathRef::decode(path).map_err(bad_row)?;
             let Some(name) = path.entry_name() else { continue };
             let creator =
                 self.state.ancestors.iter().find(|ancestor| ancestor.id.creator() == name.creator());
-            let Some(creator) = creator.filter(|creator| creator.is_carried_over()) else { continue };
-            let (spot, node) = view.locate(path)?;
-            if spot.live(&node).is_some_and(|container| self.has_been(container.origin.machine)) {
-                let theirs = serde_json::from_slice::<Hash>(&history.value).ok();
-                if theirs.is_some() && theirs == creator.first_hash(name.born()) {
-                    deleted.push(Op::Remove(path.to_path().into()));
-                } else {
-                    orphans.push(path.to_path());
+            let (creator, (spot, node)) = (creator.filter(|it| it.is_carried_over()), view.locate(path)?);
+            let is_mine = |cell: &Cell| self.has_been(cell.origin.machine);
+            let must_go = match (spot.live(&node).filter(|cell| cell.kind == Kind::Entry), creator) {
+                (Some(_), _) if is_settled => true,
+                (Some(container), Some(creator)) if is_mine(container) => {
+                    let is_deleted = history.is_some() && history == creator.first_hash(name.born());
+                    orphans.extend((!is_deleted).then(|| path.to_path()));
+                    is_deleted
                 }
-            }
+                // Another machine's tombstone may go before the container that this one has carried over.
+                (None, Some(_)) => {
+                    node.content.as_ref().is_some_and(|cell| cell.kind == Kind::Tombstone && !is_mine(cell))
+                }
+                _ => false,
+            };
+            deleted.extend(must_go.then(|| Op::Remove(path.to_path().into())));
         }
         self.orphans.extend(orphans);
         self.commit_if_any(Batch { ops: deleted, ..Batch::verbatim() })

@@ -42,6 +42,7 @@ use leaflog_format::{Day, MachineId, NodePath, Time};
 pub(crate) use self::carry::Carrier;
 pub use self::compact::Compaction;
 pub(crate) use self::compact::{Effort, compact};
+pub(crate) use self::disowned::Disowned;
 pub(crate) use self::join::{join, joined_as};
 use self::journal::Journal;
 pub(crate) use self::own_logs::FULL_LOG_BYTES;

@@ -70,7 +70,7 @@ pub(crate) struct Known {
     pub latest_time: Time,
     /// Whether two histories of it have been seen.
     pub forked: bool,
-    /// How many notes on its rewritten days have been heeded since a record of it was last taken.
+    /// How many notes on its rewritten days have been heeded since a record was last taken.
     pub(super) heeded_notes: usize,
     /// All that it or anyone else has announced of it.
     #[serde(skip)]

@@ -61,8 +61,9 @@ impl Engine {
             }
             edit.merge(origin, &merged)
         })?;
-        let known = self.known(log.machine);
-        (known.latest_time, known.heeded_notes) = (latest, 0);
+        self.known(log.machine).latest_time = latest;
+        // These may be a twin's records, under its old id or its new one.
+        self.progress.machines.values_mut().for_each(|known| known.heeded_notes = 0);
         budget.spend(read.facts.len());
         Ok(reached)
     }

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leaflog_format::{Hash, MachineId, Position};
+use leaflog_format::{Hash, Kind, MachineId, Position};
 
 use super::ancestor::{Ancestor, Sign};
 use super::carry::Carrier;
@@ -129,7 +129,11 @@ impl Engine {
         let is_any_lacking = ancestor.sign.twin || !in_folder.covers(&ancestor.last_write);
         if is_any_lacking {
             View::new(&cached, &shared.objects).each_live(&mut |path, cell| {
-                if cell.origin.machine == ancestor.id && lacks(cell.origin) {
+                // The other twin's index may tell its writer that such a tombstone can go.
+                let is_at_risk = ancestor.sign.twin
+                    && cell.kind == Kind::Tombstone
+                    && path.entry_name().is_some_and(|name| name.creator() == ancestor.id.creator());
+                if is_at_risk || cell.origin.machine == ancestor.id && lacks(cell.origin) {
                     carrier.add_cell(path, cell)?;
                 }
                 carrier.commit_if_full(|facts| self.while_still(me)?.commit_copies(facts))

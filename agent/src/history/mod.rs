@@ -8,6 +8,7 @@ mod moment;
 mod orphans;
 mod rebirth;
 mod restore;
+mod stranded;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use serde_json::value::RawValue;
 
 pub use self::conflicts::Conflict;
 pub use self::rebirth::Renamed;
+pub(crate) use self::stranded::stranded;
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};

@@ -30,7 +30,7 @@ impl Store {
 
 /// The live records that would go, or stop showing, with one entry.
 #[derive(Default)]
-struct Estate {
+pub(super) struct Estate {
     /// Each entry, with its owner.
     entries: BTreeMap<NodePath, Option<NodePath>>,
     /// Each link, with its target.
@@ -42,7 +42,7 @@ struct Estate {
 }
 
 impl Estate {
-    fn of(view: &View, orphan: &NodePath) -> Result<Self> {
+    pub fn of(view: &View, orphan: &NodePath) -> Result<Self> {
         let (mut estate, (spot, node)) = (Self::default(), view.locate(orphan.as_ref())?);
         estate.take(view, orphan.as_ref(), &spot, &node)?;
         while let Some(entry) = estate.unfollowed.pop() {
@@ -82,7 +82,7 @@ impl Estate {
         })
     }
 
-    fn plan(self, orphan: &NodePath) -> (Batch, Rebirth) {
+    pub fn plan(self, orphan: &NodePath) -> (Batch, Rebirth) {
         let (rebirth, mut batch) = (Rebirth::of(&self.entries), Batch::verbatim());
         for entry in &rebirth.order {
             let owner = self.entries[entry].as_ref().map(|owner| rebirth.place(owner.as_ref()));

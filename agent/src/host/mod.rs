@@ -39,8 +39,6 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> Time;
     /// Time since some fixed moment of this process.
     fn elapsed(&self) -> Duration;
-    /// Lets time pass.
-    fn sleep(&self, duration: Duration);
 }
 
 /// A source of unpredictable bytes.

@@ -78,9 +78,10 @@ impl Patient {
 }
 
 /// What comes within a moment. Files are opened in runs, and going to sleep costs more than opening one.
+/// It yields, since the other thread may be waiting for this very core.
 fn soon<T>(from: &Receiver<T>) -> Option<T> {
     let started = Instant::now();
-    let tries = std::iter::repeat_with(|| from.try_recv().inspect_err(|_| std::hint::spin_loop()).ok());
+    let tries = std::iter::repeat_with(|| from.try_recv().inspect_err(|_| std::thread::yield_now()).ok());
     tries.take_while(|found| found.is_some() || started.elapsed() < MOMENT).flatten().next()
 }
 

@@ -37,10 +37,6 @@ impl Clock for System {
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
-
-    fn sleep(&self, duration: Duration) {
-        std::thread::sleep(duration);
-    }
 }
 
 impl Random for System {

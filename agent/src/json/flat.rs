@@ -38,9 +38,10 @@ impl<'de> Visitor<'de> for Borrowed {
 }
 
 impl Flat {
-    /// Reads valid JSON. Whatever is not such an object, or has a fault, is left to [`Doc::parse`].
+    /// Whatever is not one such object, or has a fault, is left to [`Doc::parse`].
     pub fn parse(json: &str) -> Option<Self> {
-        let mut members = serde_json::Deserializer::from_str(json).deserialize_map(Borrowed).ok()?;
+        let mut text = serde_json::Deserializer::from_str(json);
+        let mut members = text.deserialize_map(Borrowed).ok().filter(|_| text.end().is_ok())?;
         members.sort_unstable_by_key(|member| member.0);
         let (mut bytes, mut tidied, mut previous) = (Vec::with_capacity(json.len()), String::new(), None);
         for (key, value) in members {
@@ -48,7 +49,7 @@ impl Flat {
             if key.starts_with(['$', '@']) || value.starts_with('{') || previous.replace(key) == Some(key) {
                 return None;
             }
-            if value.starts_with('[') || value.as_bytes().contains(&b'\\') {
+            if value.starts_with('[') || memchr::memchr(b'\\', value.as_bytes()).is_some() {
                 tidied.clear();
                 value = tidy(value, 1, &mut tidied).ok().map(|()| &tidied)?;
             }
@@ -70,6 +71,11 @@ impl Flat {
     /// Takes what [`Flat::bytes`] gave.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self { bytes, doc: OnceLock::new() }
+    }
+
+    /// How many members it has.
+    pub fn len(&self) -> usize {
+        memchr::memchr_iter(END, &self.bytes).count() / 2
     }
 
     /// Each key with its JSON text, both UTF-8.
@@ -97,9 +103,16 @@ mod tests {
         for json in ["{}", r#"{ "b" : [ 1.10, {"x": "\/"} ], "": null, "é": "\u00e9\n", "a": -1e3 }"#] {
             assert_eq!(Flat::parse(json).unwrap().doc(), &Doc::parse(json).unwrap());
         }
-        for json in
-            ["1", r#"{"a":{}}"#, r#"{"a":1,"a":1}"#, r#"{"$link":"/a"}"#, r#"{"@":1}"#, r#"{"a":"\ud800"}"#]
-        {
+        for json in [
+            "1",
+            "{} {}",
+            r#"{"a":01}"#,
+            r#"{"a":{}}"#,
+            r#"{"a":1,"a":1}"#,
+            r#"{"$link":"/a"}"#,
+            r#"{"@":1}"#,
+            r#"{"a":"\ud800"}"#,
+        ] {
             assert!(Flat::parse(json).is_none(), "{json}");
         }
     }

@@ -94,6 +94,7 @@ impl Default for ObjectSizes {
     }
 }
 
+#[cfg(any(test, feature = "internals"))]
 impl ObjectSizes {
     /// Sizes at which a few kilobytes make several blocks, levels of manifests and packs.
     pub fn tiny() -> Self {

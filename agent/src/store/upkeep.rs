@@ -39,6 +39,13 @@ impl Store {
 
     /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.
     pub fn sync(&self) -> Result<()> {
+        let rebuilds = self.published().survey.rebuilds;
+        self.sync_once()?;
+        // A cache that was rebuilt on the way has yet to verify the bytes that its records name.
+        if self.published().survey.rebuilds == rebuilds { Ok(()) } else { self.sync_once() }
+    }
+
+    fn sync_once(&self) -> Result<()> {
         self.catch_up()?;
         // A merged table is built again only at the second look, once a pass has found it to be wrong.
         for _ in 0..2 {

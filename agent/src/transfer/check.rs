@@ -1,17 +1,17 @@
 //! The first pass of an import: reads all of the input, refuses what would fail, and lists the writes.
 
-use leaflog_format::{MAX_DEPTH, MAX_PATH_BYTES, NodePath};
+use leaflog_format::{MAX_DEPTH, NodePath};
 
 use super::import::{ImportFormat, ImportOptions};
 use super::keys::Keys;
 use super::piece::{Piece, twice};
 use super::reader::{PIECE_BYTES, Reader};
+use super::rows::{FlatRow, FlatRows};
 use super::steps::{Action, Steps, Weight, lead_up_to};
 use crate::Store;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::fault::found;
-use crate::json::flat::Flat;
 use crate::json::{Doc, needs_wrapping, quote};
 use crate::tree::KeyRange;
 
@@ -25,6 +25,8 @@ pub(super) struct Check<'a> {
     /// The keys of `--select`, and those that lead to a row's name.
     select: Vec<String>,
     key: Option<Vec<String>>,
+    /// For rows that are named by a key of their own.
+    flat: Option<FlatRows<'a>>,
     steps: Steps,
     keys: Keys,
     /// The objects that are written member by member, if their other members are to be removed.
@@ -44,24 +46,16 @@ impl<'a> Check<'a> {
             true => pointer_keys(field).map_err(|error| error.within("--key")),
             false => Ok(vec![field.clone()]),
         });
-        let (steps, keys) = (Steps::new(store), Keys::new(store));
-        Ok(Self {
-            store,
-            options,
-            target,
-            select,
-            key: key.transpose()?,
-            steps,
-            keys,
-            split: Vec::new(),
-            rows: 0,
-        })
+        let (key, steps, keys) = (key.transpose()?, Steps::new(store), Keys::new(store));
+        let flat = if let Some([key]) = key.as_deref() { Some(FlatRows::new(target, key)) } else { None };
+        Ok(Self { store, options, target, select, key, flat, steps, keys, split: Vec::new(), rows: 0 })
     }
 
     /// The writes, and how many rows they came from.
     pub fn run(mut self, reader: &mut Reader) -> Result<(Steps, u64)> {
         let has_rows = self.options.has_rows();
         let several = has_rows && self.options.format != Some(ImportFormat::Json);
+        let lines_are_rows = several && self.select.is_empty();
         // A program that fails before it prints anything must not wipe what is stored.
         if reader.peek_document()?.is_none() && (!several || self.options.replace) {
             return Err(Error::invalid("it is empty"));
@@ -73,6 +67,11 @@ impl<'a> Check<'a> {
             let line = reader.place().line;
             if !has_rows {
                 self.descend(reader, 0)?;
+            } else if let Some(row) =
+                self.flat.as_mut().filter(|_| lines_are_rows).and_then(|it| it.take_line(reader))
+            {
+                self.rows += 1;
+                self.flat_row(row, line)?;
             } else if self.options.format == Some(ImportFormat::JsonLines) {
                 self.rows_in(Piece { text: &reader.whole("line")?, line })?;
             } else if let Some(text) = reader.value(WRAPPER_BYTES)? {
@@ -179,11 +178,11 @@ impl<'a> Check<'a> {
             return Err(row
                 .fault(Error::invalid(format_args!("a row must be an object, but this is {}", row.kind()))));
         }
-        if let Some((path, flat, line)) = self.as_flat(row) {
-            self.keys.given(path.as_ref(), line)?;
-            return self.steps.push_row(self.options.replace, path.as_ref(), &flat);
-        }
         let Some(key) = &self.key else { return self.write(Action::Add, self.target, row) };
+        if let Some(flat) = self.flat.as_ref().and_then(|flat| flat.parse(row.text)) {
+            let name = if row.text.contains('\n') { row.find(key)? } else { None };
+            return self.flat_row(flat, name.unwrap_or(row).line);
+        }
         let field = || quote(self.options.key.as_deref().unwrap_or_default());
         let name = match (row.find(key)?, wrapper) {
             (None, Some(wrapper)) => wrapper.find(key)?,
@@ -211,22 +210,10 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// The path of a row that is flat and raises no doubt, the row, and the line of its name.
-    fn as_flat(&self, row: Piece) -> Option<(NodePath, Flat, u64)> {
-        let [key] = self.key.as_deref()? else { return None };
-        let flat =
-            Flat::parse(Some(row.text).filter(|text| text.len() <= PIECE_BYTES && self.steps.fields > 0)?)?;
-        let name = str::from_utf8(flat.members().find(|member| member.0 == key.as_bytes())?.1).ok()?;
-        let path = match name.as_bytes()[0] {
-            b'"' => self.target.child(&serde_json::from_str::<String>(name).ok()?),
-            b'-' | b'0'..=b'9' => self.target.child(name),
-            _ => return None,
-        };
-        let at = path.as_ref();
-        let fits = at.depth() < MAX_DEPTH && at.bytes().len() + flat.bytes().len() <= MAX_PATH_BYTES;
-        let line =
-            if row.text.contains('\n') { row.find(std::slice::from_ref(key)).ok()??.line } else { row.line };
-        (fits && at.entry_name().is_none()).then_some((path, flat, line))
+    /// `line` is that of its name.
+    fn flat_row(&mut self, (path, row): FlatRow, line: u64) -> Result<()> {
+        self.keys.given(path.as_ref(), line)?;
+        self.steps.push_row(self.options.replace, path.as_ref(), &row)
     }
 
     /// Takes the next value for `path`: whole if it is small or no object, and otherwise member by member.

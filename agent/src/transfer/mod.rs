@@ -9,6 +9,7 @@ mod load;
 mod piece;
 mod reader;
 mod renames;
+mod rows;
 mod spool;
 mod steps;
 

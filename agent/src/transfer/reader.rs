@@ -218,7 +218,7 @@ impl<'a> Reader<'a> {
         &self.buffer[self.start..]
     }
 
-    fn advance(&mut self, bytes: usize) {
+    pub fn advance(&mut self, bytes: usize) {
         self.place = self.place.after(&self.unread()[..bytes]);
         self.start += bytes;
     }

@@ -1,6 +1,6 @@
 //! Writes that have been checked and wait to be committed, in batches of a size that the engine likes.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use leaflog_format::{EntryName, NodePath, PathRef};
 
@@ -8,8 +8,10 @@ use super::spool::Spool;
 use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::Clock;
 use crate::json::Doc;
 use crate::json::flat::Flat;
+use crate::tree::Members;
 
 /// A batch is full at either of these.
 pub(super) const BATCH_FIELDS: u64 = 16_000;
@@ -101,13 +103,14 @@ pub(super) struct Part {
 
 pub(super) struct Steps {
     spool: Spool<4, 2>,
+    clock: Arc<dyn Clock>,
     /// The fields in all steps.
     pub fields: u64,
 }
 
 impl Steps {
     pub fn new(store: &Store) -> Self {
-        Self { spool: Spool::new(store), fields: 0 }
+        Self { spool: Spool::new(store), clock: store.shared().host.clock.clone(), fields: 0 }
     }
 
     /// `json` has passed [`Doc::parse`].
@@ -118,7 +121,7 @@ impl Steps {
 
     /// Adds a row that nothing can refuse, and that no other step reaches into.
     pub fn push_row(&mut self, replace: bool, path: PathRef, row: &Flat) -> Result<()> {
-        let (action, fields) = (if replace { Action::Put } else { Action::Merge }, row.members().count() + 1);
+        let (action, fields) = (if replace { Action::Put } else { Action::Merge }, row.len() + 1);
         let bytes = fields * path.bytes().len() + row.bytes().len();
         self.fields += fields as u64;
         self.spool.push([action as u64, 1, fields as u64, bytes as u64], [path.bytes(), row.bytes()])
@@ -132,7 +135,10 @@ impl Steps {
     ) -> Result<()> {
         let (sender, parts) = mpsc::sync_channel(0);
         let parse = move || {
-            let send = |part| sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"));
+            let send = |mut part: Part| {
+                part.batch.members = Some(Members::of_ops(&part.batch.ops, self.clock.now()));
+                sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"))
+            };
             let (mut filling, mut fields_done) = (None, 0);
             self.spool.read(|[action, is_row, fields, bytes], [path, text]| {
                 let (action, path) = (Action::ALL[action as usize], PathRef::trusted(path).to_path());

@@ -4,6 +4,7 @@
 //! planned are each a [`Source`], so one set of rules serves them all.
 
 mod list;
+mod members;
 mod net;
 mod plain;
 mod plan;
@@ -18,6 +19,7 @@ use std::borrow::Cow;
 use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Time, Version};
 
 pub use self::list::{Child, ListOptions};
+pub(crate) use self::members::Members;
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};

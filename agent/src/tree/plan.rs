@@ -4,7 +4,7 @@ use leaflog_format::{Day, MachineId, NodePath, PathRef, Time};
 
 use super::staged::Staged;
 use super::write::Mode;
-use super::{Shown, Source, Spot, View};
+use super::{Members, Shown, Source, Spot, View};
 use crate::batch::{Batch, Op, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
@@ -30,8 +30,10 @@ pub(crate) struct Plan<'a> {
     pub author: Author,
     pub added: Vec<NodePath>,
     pub(super) removes: bool,
+    pub(super) is_verbatim: bool,
     /// Rows that are new. Only their objects are staged, and their members share those records' fate.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
+    pub(super) members: Option<&'a Members>,
     /// The spot of the last row's parent, if that row was the last operation.
     pub(super) above_last_row: Option<Spot>,
 }
@@ -53,7 +55,9 @@ pub(crate) fn plan<'a>(
         author,
         added: Vec::new(),
         removes: false,
+        is_verbatim: batch.is_verbatim,
         rows: Vec::new(),
+        members: batch.members.as_ref(),
         above_last_row: None,
     };
     let several =

@@ -83,7 +83,7 @@ impl Archive {
     }
 
     /// The record that wins the register `id`, or that did at some moment.
-    pub(super) fn winner(&self, id: Hash, at: Option<Moment>) -> Result<Option<Found>> {
+    pub fn winner(&self, id: Hash, at: Option<Moment>) -> Result<Option<Found>> {
         let (floor, mut best) = (Cell::new(Version(0)), None::<Found>);
         // A merged table knows only a period's last word on a register.
         let days = |table: &MergedTable<_>, part: &Part| {

@@ -39,8 +39,10 @@ impl Clock for Calendar {
     fn elapsed(&self) -> Duration {
         Duration::from_micros(self.now().0)
     }
+}
 
-    fn sleep(&self, duration: Duration) {
+impl Calendar {
+    fn advance(&self, duration: Duration) {
         self.0.fetch_add(duration.as_micros() as u64, Relaxed);
     }
 }
@@ -94,7 +96,7 @@ impl Bench<'_> {
                     store.maintain()?;
                 }
             }
-            calendar.sleep(DAY);
+            calendar.advance(DAY);
             if day % 365 == 0 {
                 eprintln!("year {} of 10", day / 365);
             }

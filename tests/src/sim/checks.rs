@@ -251,6 +251,9 @@ impl Sim {
         self.step += 1;
         self.fetch_placeholders();
         self.until_quiet(upkeep::sync);
+        if self.repair_for_lost_twins() {
+            self.until_quiet(upkeep::sync);
+        }
         self.check_agreement();
         self.check_tombstones();
         if !self.chance(3) {

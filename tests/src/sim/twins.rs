@@ -3,9 +3,11 @@
 //! A *copy* of the state is on another computer or in new files, and knows that before it writes. A *twin* comes
 //! from an image of the whole disk, and can learn only from the folder that it is not alone.
 
+use leaflog::internals::awaited_carriers;
+
 use super::checks::Memory;
 use super::{Sim, upkeep};
-use crate::world::{CACHE, Machine, STATE, difference};
+use crate::world::{A, CACHE, Machine, STATE, difference};
 
 /// The disk goes into another computer, and both go on.
 pub fn copy(sim: &mut Sim, machine: usize) {
@@ -75,6 +77,21 @@ impl Sim {
     /// only copy, and destroying that proves nothing.
     pub(super) fn is_only_copy(&self, machine: usize) -> bool {
         self.shared_ids.contains(&self.world[machine].current_id())
+    }
+
+    /// Follows the doctor's advice on twins whose homes have been destroyed, and says whether there was any.
+    pub(super) fn repair_for_lost_twins(&mut self) -> bool {
+        let carriers = awaited_carriers(&self.world[A]).expect("look for stranded entries");
+        for &carrier in &carriers {
+            let is_alive = self.world.machines.iter().any(|machine| machine.current_id() == carrier);
+            assert!(!is_alive, "{carrier} has synced, and is still awaited");
+            self.say(A, format!("retires {carrier} and repairs"));
+            self.world[A].retire(&carrier.to_string()).expect("retire");
+            self.world[A].repair().expect("repair");
+            self.observe(A);
+            self.counts.add("a repair for a twin that is lost");
+        }
+        !carriers.is_empty()
     }
 
     fn image(&mut self, machine: usize) -> Option<Machine> {

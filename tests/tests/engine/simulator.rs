@@ -39,7 +39,7 @@ fn a_seed_replays_exactly() {
 /// Each needs a history of twins that fewer than one seed in a thousand plays.
 #[test]
 fn the_seeds_with_rare_histories_are_clean() {
-    for seed in [12989, 14537, 17987, 20901, 21085, 25151, 30572, 36029] {
+    for seed in [12989, 14537, 17987, 20901, 21085, 25151, 30572, 36029, 47885, 48296, 48620] {
         assert_eq!(run(seed).failure, None, "seed {seed}");
     }
 }

@@ -243,6 +243,44 @@ fn all_agree_on_entries_that_only_an_overwritten_index_calls_gone() {
 }
 
 #[test]
+fn a_repair_renames_the_entries_of_a_twin_that_is_lost_before_the_other_compacts() {
+    let (mut world, mut tool) = settled(false);
+    tool.add_twin(&mut world, A);
+    let owner = world[C].add("/kept", &json!({"n": 1})).unwrap();
+    let mut batch = Batch::new();
+    batch.add_owned("/owned", &json!({"n": 2}), &owner).unwrap();
+    world[C].commit(batch).unwrap();
+    world[C].link("/link", &owner).unwrap();
+    world.advance(HOUR);
+    world[A].put("/x", &1).unwrap();
+    world[A].put("/x", &2).unwrap();
+    world[A].compact(true).unwrap();
+    world[A].put("/x", &3).unwrap();
+    world[A].flush().unwrap();
+    tool.scan(A, &world[A]);
+    // The twin learns of the other from its head alone, and is lost before any index comes.
+    tool.update(C, &world[C], &format!("{}/head.json", world[A].dir()));
+    world[C].sync().unwrap();
+    let lost = world.machines.pop().unwrap();
+    lost.files_in(&lost.dir()).into_iter().for_each(|(name, bytes)| world[A].receive(&(name, Some(bytes))));
+    tool.settle(&world);
+    assert_eq!(world.agreed()["kept"], json!({}));
+    assert!(findings(&world[B], Severity::Pending).contains(&owner));
+
+    assert!(world[B].repair().unwrap().renamed.is_empty(), "the twin may yet do it");
+    world[B].retire(&id(&lost)).unwrap();
+    let renamed = world[B].repair().unwrap().renamed;
+    assert_eq!((renamed.len(), &renamed[0].from), (2, &owner));
+    assert_everywhere(&world, &mut tool, &["sealed", "open"]);
+    assert!(world[B].repair().unwrap().renamed.is_empty());
+    let tree = world.agreed();
+    assert_eq!(tree.pointer(&renamed[0].to), Some(&json!({"n": 1})));
+    assert_eq!(tree.pointer(&renamed[1].to), Some(&json!({"n": 2})));
+    assert_eq!(tree["link"], json!({"$link": renamed[0].to}));
+    assert_eq!(findings(&world[A], Severity::Pending), "");
+}
+
+#[test]
 fn a_reader_of_both_twins_lets_go_of_a_renamed_entry_that_was_collected_while_it_was_away() {
     let (mut world, mut tool) = settled(false);
     tool.add_twin(&mut world, A);

@@ -1,0 +1,90 @@
+//! Entries that one twin carried over, that the other's index calls gone, and whose carrier has not heard of that.
+//!
+//! The carrier gives them new names at its next sync. If it is gone for good, a repair does so from its logs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef};
+
+use super::Renamed;
+use super::orphans::Estate;
+use crate::engine::{Disowned, Known};
+use crate::error::Result;
+use crate::store::{Published, Store};
+use crate::tree::{Children, KeyRange, Node, Origin, Source, View};
+use crate::uncached::{Archive, Tree};
+
+/// Each such entry, with its carrier.
+pub(crate) fn stranded(now: &Published) -> Result<BTreeMap<NodePath, MachineId>> {
+    let (notes, mut found) = (Disowned::all(&now.view())?, BTreeMap::new());
+    if notes.is_empty() || !now.survey.complete {
+        return Ok(found);
+    }
+    let (archive, machines) = (Archive::open(now)?, &now.survey.machines);
+    for note in notes.iter().filter(|note| !note.is_settled) {
+        let Some(container) = archive.winner(note.id, None)?.filter(|it| it.cell.kind == Kind::Entry) else {
+            continue;
+        };
+        let (carrier, Origin { machine: writer, day, log }) = (container.cell.origin.machine, note.origin);
+        let written = machines.get(&writer).map_or(0, |known| known.verified.records(day, log));
+        let has_read_it = |known: &Known| known.receipt_for(writer).records(day, log) >= written;
+        if ![writer, now.shared.folder.me()].contains(&carrier)
+            && machines.get(&carrier).is_some_and(|known| !has_read_it(known))
+        {
+            found.insert(container.path, carrier);
+        }
+    }
+    let folder = Reprieved { folder: archive.tree(None), entries: found.keys().cloned().collect() };
+    for entry in &folder.entries {
+        let (spot, node) = View::new(&folder, &now.shared.objects).locate(entry.as_ref())?;
+        if spot.live(&node).is_none() {
+            found.remove(entry);
+        }
+    }
+    Ok(found)
+}
+
+impl Store {
+    /// Gives new names to the stranded entries of retired machines.
+    pub(crate) fn rename_stranded(&self) -> Result<Vec<Renamed>> {
+        let (now, mut renamed) = (self.published(), Vec::new());
+        let mut waiting = stranded(&now)?;
+        waiting.retain(|_, carrier| now.survey.machines[carrier].retired.is_some());
+        while let Some(oldest) = waiting.keys().min_by_key(|path| path.as_ref().entry_name()).cloned() {
+            let folder = Archive::open(&self.published())?.tree(None);
+            let folder = Reprieved { folder, entries: waiting.keys().cloned().collect() };
+            let (mut batch, rebirth) =
+                Estate::of(&View::new(&folder, &now.shared.objects), &oldest)?.plan(&oldest);
+            waiting.remove(&oldest);
+            let settled =
+                rebirth.order.iter().filter(|&entry| *entry == oldest || waiting.remove(entry).is_some());
+            batch.ops.extend(settled.filter_map(|entry| Disowned::settle(entry.as_ref())));
+            renamed.extend(rebirth.commit(self, batch)?);
+        }
+        Ok(renamed)
+    }
+}
+
+/// The folder as it would read if these entries were not gone.
+struct Reprieved {
+    folder: Tree,
+    entries: BTreeSet<NodePath>,
+}
+
+impl Source for Reprieved {
+    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
+        self.folder.node(path)
+    }
+
+    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
+        self.folder.children(parent, range)
+    }
+
+    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        Ok(!self.entries.contains(&entry.to_path()) && self.folder.is_gone(entry, name)?)
+    }
+
+    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        self.folder.referrers(entry)
+    }
+}
