@@ -1,9 +1,10 @@
 //! From a day's index to its records. Each is checked against its row or its CRC, and its payload's hash.
 
-use leaflog_format::index::{DayIndex, Hit, LogEntry, Place};
+use leaflog_format::index::{Bytes, DayIndex, Hit, LogEntry, Place};
 use leaflog_format::{Hash, LogPart, NodePath, Payload, Period, Record, Version};
 
 use super::files::{Files, IndexBytes};
+use crate::folder::Folder;
 use crate::problem::{Problem, Reason};
 use crate::tree::Cell;
 
@@ -52,13 +53,33 @@ impl Indexed {
     }
 
     fn read_record(&self, files: &Files, place: Place) -> Result<(Record, Found), Problem> {
-        let (log, at) = (self.log(place.log)?, self.index.block(place)?);
-        let block = files.block(&log.id, at.offset)?;
-        let records = files.records(&log.id, at.first_record, log.end.records, block.len())?;
-        let listed = records.get((place.record - at.first_record) as usize);
-        let &(record, offset) = listed.ok_or_else(|| mismatched(log, LogPart::Data))?;
-        Ok((record, with_payload(log, &record, &block, offset)?))
+        read_numbered(files, &self.index, self.log(place.log)?, place.record)
     }
+}
+
+/// The records with these numbers in one of the logs of `index`. Only their blocks are read.
+pub(crate) fn records_of<B: Bytes<Error = Problem>>(
+    folder: &Folder,
+    index: &DayIndex<B>,
+    log: &LogEntry,
+    numbers: &[u32],
+) -> impl Iterator<Item = Result<Found, Problem>> {
+    let files = Files::new(folder.clone());
+    numbers.iter().map(move |&number| read_numbered(&files, index, log, number).map(|(_, found)| found))
+}
+
+fn read_numbered<B: Bytes<Error = Problem>>(
+    files: &Files,
+    index: &DayIndex<B>,
+    log: &LogEntry,
+    number: u32,
+) -> Result<(Record, Found), Problem> {
+    let at = index.block(Place { log: log.id.number, record: number })?;
+    let block = files.block(&log.id, at.offset)?;
+    let records = files.records(&log.id, at.first_record, log.end.records, block.len())?;
+    let listed = records.get((number - at.first_record) as usize);
+    let &(record, offset) = listed.ok_or_else(|| mismatched(log, LogPart::Data))?;
+    Ok((record, with_payload(log, &record, &block, offset)?))
 }
 
 fn with_payload(log: &LogEntry, record: &Record, block: &[u8], offset: u32) -> Result<Found, Problem> {

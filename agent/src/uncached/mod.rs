@@ -20,8 +20,8 @@ use std::sync::{Arc, OnceLock};
 use leaflog_format::index::Root;
 use leaflog_format::{Day, Head, MachineId, Position, Time};
 
-pub(crate) use self::day::Found;
 use self::day::Indexed;
+pub(crate) use self::day::{Found, records_of};
 use self::files::Files;
 use self::sealed::Sealed;
 pub(crate) use self::source::{Moment, Tree};

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use leaflog_format::index::{Branch, LogEntry, Part};
 use leaflog_format::{
-    Hash, Head, Kind, LogCursor, LogId, LogPart, LogRead, MachineId, Period, Position, RECORD_BYTES, names,
+    Head, Kind, LogCursor, LogId, LogPart, MachineId, Period, Position, RECORD_BYTES, names,
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ use crate::objects::{Blobs, Depth};
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
 use crate::store::{Published, Store};
+use crate::uncached::{Found, records_of};
 
 /// How often a check starts again because a root was replaced under it.
 const ATTEMPTS: usize = 3;
@@ -173,11 +174,12 @@ impl<'a> Check<'a> {
         Some(read)
     }
 
-    /// Notes the outcome for a file that the machine's root vouches for, and says whether passing was all.
-    fn note(&mut self, machine: MachineId, checked: Result<Passed, Problem>) -> Option<bool> {
-        let Passed { token, bytes, hashed } = self.vouched(machine, checked)?;
+    /// Notes the outcome for a file that the machine's root vouches for, and says whether it passed.
+    fn note(&mut self, machine: MachineId, checked: Result<Passed, Problem>) -> bool {
+        let Some(Passed { token, bytes, hashed }) = self.vouched(machine, checked) else { return false };
         self.passed(bytes, hashed);
-        Some(token.map(|token| self.remembered.keep(token)).is_some())
+        token.into_iter().for_each(|token| self.remembered.keep(token));
+        true
     }
 
     fn machine(&mut self, id: MachineId) {
@@ -239,22 +241,31 @@ impl<'a> Check<'a> {
         let of_logs = logs.iter().flat_map(|log| LOG_PARTS.map(|part| Some((*log, part))));
         let files: Vec<_> = [None].into_iter().chain(of_logs).collect();
         let (folder, remembered) = (self.folder, &self.remembered);
-        let checked = shared_out(part.records as usize, &files, |file| match *file {
-            None => {
-                let (name, id) = (part.period.index_file(machine), part.index);
-                remembered.once(folder, &name, (id.hash, id.bytes), || index.verify().map(|()| true))
-            }
-            Some((log, part)) => {
-                let expected = (log.hash(part), log.end.offset(part));
-                remembered.once(folder, &log.id.file(part), expected, || hash_log(folder, log, part))
-            }
+        let checked = shared_out(part.records as usize, &files, |file| {
+            let mut with_blobs = Vec::new();
+            let checked = match *file {
+                None => {
+                    let (name, id) = (part.period.index_file(machine), part.index);
+                    remembered.once(folder, &name, (id.hash, id.bytes), || index.verify().map(|()| true))
+                }
+                Some((log, part)) => {
+                    // A log that names blobs is read each time, since they are checked through it.
+                    let check =
+                        || hash_log(folder, log, part, &mut with_blobs).map(|()| with_blobs.is_empty());
+                    remembered.once(folder, &log.id.file(part), (log.hash(part), log.end.offset(part)), check)
+                }
+            };
+            (checked, with_blobs)
         });
-        let checked: Vec<_> = checked.into_iter().map(|checked| self.note(machine, checked)).collect();
-        for (log, parts) in logs.into_iter().zip(checked[1..].chunks(LOG_PARTS.len())) {
-            if let [Some(_), Some(false)] = parts
-                && let Some(read) = self.vouched(machine, self.folder.sealed_log(log))
-            {
-                self.note_blobs(&read, &log.collected);
+        let passed: Vec<_> = checked
+            .into_iter()
+            .map(|(checked, with_blobs)| self.note(machine, checked).then_some(with_blobs))
+            .collect();
+        for (log, parts) in logs.into_iter().zip(passed[1..].chunks(LOG_PARTS.len())) {
+            let [Some(_), Some(with_blobs)] = parts else { continue };
+            for found in records_of(folder, &index, log, with_blobs) {
+                let Some(Found { cell, collected, .. }) = self.vouched(machine, found) else { break };
+                cell.kind.blob(&cell.value).filter(|_| !collected).inspect(|blob| self.blobs.add(blob));
             }
         }
     }
@@ -286,18 +297,13 @@ impl<'a> Check<'a> {
         let mut cursor = LogCursor::start(log);
         let read = cursor.decode_batches(&self.folder.log_tail(log, cursor)?);
         self.found.hashed_bytes += LOG_PARTS.map(|part| least.offset(part)).iter().sum::<u64>();
-        self.note_blobs(&read, &[]);
+        let blobs = read.facts.iter().filter_map(|fact| fact.record.kind.blob(fact.payload.value));
+        blobs.for_each(|blob| self.blobs.add(&blob));
         match read.stopped {
             Some((part, why)) if cursor.records < records => Err(Problem::malformed(log.file(part), why)),
             _ if end.is_none_or(|end| end.records == 0 || read.batch_ends.contains(end)) => Ok(()),
             _ => Err(Problem::new(log.file(LogPart::Records), Reason::Mismatched)),
         }
-    }
-
-    fn note_blobs(&mut self, read: &LogRead, collected: &[Hash]) {
-        let kept = read.facts.iter().filter(|fact| collected.binary_search(&fact.record.hash).is_err());
-        kept.filter_map(|fact| fact.record.kind.blob(fact.payload.value))
-            .for_each(|blob| self.blobs.add(&blob));
     }
 
     /// Checks a machine's object store, and the blobs that its logs were seen to name.
@@ -311,12 +317,20 @@ impl<'a> Check<'a> {
     }
 }
 
-/// Hashes one file of a sealed log, and says whether that is all: whether no record in it names a blob.
-fn hash_log(folder: &Folder, log: &LogEntry, part: LogPart) -> Result<bool, Problem> {
-    let (file, mut names_blobs) = (folder.open(&log.id.file(part))?, false);
+/// Hashes one file of a sealed log, and adds to `with_blobs` the number of each record in it that names a blob.
+fn hash_log(
+    folder: &Folder,
+    log: &LogEntry,
+    part: LogPart,
+    with_blobs: &mut Vec<u32>,
+) -> Result<(), Problem> {
+    let (file, mut numbers) = (folder.open(&log.id.file(part))?, 0..);
     let hash = file.hash_while(log.end.offset(part), |bytes| {
-        names_blobs |=
-            part == LogPart::Records && bytes.as_chunks::<RECORD_BYTES>().0.iter().any(Kind::names_blob);
+        if part == LogPart::Records {
+            let records = bytes.as_chunks::<RECORD_BYTES>().0.iter().zip(&mut numbers);
+            with_blobs
+                .extend(records.filter(|(record, _)| Kind::names_blob(record)).map(|(_, number)| number));
+        }
     })?;
-    if hash == log.hash(part) { Ok(!names_blobs) } else { Err(file.problem(Reason::Mismatched)) }
+    if hash == log.hash(part) { Ok(()) } else { Err(file.problem(Reason::Mismatched)) }
 }
