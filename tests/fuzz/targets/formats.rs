@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use leaflog_cache::{Cache, Storage, Tuning};
+use leaflog_cache::{Cache, Mapping, Storage, Tuning};
 use leaflog_format::bytes::{Put, Reader};
 use leaflog_format::index::{Branch, DayIndex, FileId, MergedTable, Part, Root, identify};
 use leaflog_format::objects::{self, Current, Encoded, Footer, Manifest, Meta, ObjectRecord, TableRules};
@@ -283,7 +283,7 @@ impl Storage for Fixed {
         self.0.get(name).cloned().ok_or(io::ErrorKind::NotFound.into())
     }
 
-    fn map(&self, name: &str) -> io::Result<Box<dyn AsRef<[u8]> + Send + Sync>> {
+    fn map(&self, name: &str) -> io::Result<Box<dyn Mapping>> {
         Ok(Box::new(self.read(name)?))
     }
 
