@@ -4,7 +4,7 @@
 //! entry for good. So they say so in the reserved tree, and the carrier does as it would have on reading the index.
 
 use data_encoding::HEXLOWER;
-use leaflog_format::{Hash, Kind, NodePath, PathRef};
+use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef};
 
 use super::Engine;
 use crate::batch::{Batch, Op};
@@ -16,6 +16,11 @@ use crate::tree::{Cell, KeyRange, Origin, Shown, View};
 
 fn notes() -> NodePath {
     NodePath::reserved().child("disowned")
+}
+
+/// Marks that `writer` has replaced the tombstone of `other` with its own. Two carriers would do so in turn for ever.
+fn outbid(key: &[u8], writer: MachineId, other: MachineId) -> NodePath {
+    NodePath::reserved().child("outbid").child(&format!("{} {writer} {other}", HEXLOWER.encode(key)))
 }
 
 /// The value of a note once a repair has given its entry a new name.
@@ -91,7 +96,7 @@ impl Engine {
             return Ok(false);
         }
         let view = View::new(&self.cached, &self.shared.objects);
-        let (mut deleted, mut orphans) = (Vec::new(), Vec::new());
+        let (mut ops, mut orphans) = (Vec::new(), Vec::new());
         for Disowned { key, history, is_settled, .. } in Disowned::all(&view)? {
             let Some(path) = self.cached.get(&Space::Entry.key(&[&key]))? else { continue };
             let path = PathRef::decode(path).map_err(bad_row)?;
@@ -108,15 +113,21 @@ impl Engine {
                     is_deleted
                 }
                 // Another machine's tombstone may go before the container that this one has carried over.
-                (None, Some(_)) => {
-                    node.content.as_ref().is_some_and(|cell| cell.kind == Kind::Tombstone && !is_mine(cell))
-                }
+                (None, Some(_)) => match &node.content {
+                    Some(cell) if cell.kind == Kind::Tombstone && !is_mine(cell) => {
+                        let mark = outbid(&key, self.me(), cell.origin.machine);
+                        let is_first = view.read(mark.as_ref())?.1 == Shown::Absent;
+                        ops.extend(is_first.then(|| Op::Put(mark.into(), Doc::Value("true".into()))));
+                        is_first
+                    }
+                    _ => false,
+                },
                 _ => false,
             };
-            deleted.extend(must_go.then(|| Op::Remove(path.to_path().into())));
+            ops.extend(must_go.then(|| Op::Remove(path.to_path().into())));
         }
         self.orphans.extend(orphans);
-        self.commit_if_any(Batch { ops: deleted, ..Batch::verbatim() })
+        self.commit_if_any(Batch { ops, ..Batch::verbatim() })
     }
 
     fn commit_if_any(&mut self, batch: Batch) -> Result<bool> {
