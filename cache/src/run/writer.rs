@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use super::{KeyHash, OFFSET_BITS, PAGE_BYTES, slots_for};
-use crate::Change;
 use crate::fields::{put_bytes, put_number};
 use crate::initials::Initials;
+use crate::{Change, Error};
 
 const BUFFER_BYTES: usize = 256 * PAGE_BYTES;
 
@@ -46,13 +46,15 @@ impl Writer {
         }
     }
 
-    /// Adds a row, whose key must be above all before it.
+    /// Adds a row. A key that is not above all before it can only have come from a damaged run.
     #[inline]
-    pub fn push(&mut self, (key, value): Change) -> io::Result<()> {
+    pub fn push(&mut self, (key, value): Change) -> Result<(), Error> {
+        let is_first = self.offsets.is_empty() && self.finished.is_empty();
+        if !is_first && *key <= *self.last_key {
+            return Err(Error::damaged("a run", "has rows out of order"));
+        }
         if self.offsets.is_empty() {
             key.clone_into(&mut self.first_key);
-        } else {
-            debug_assert!(*self.last_key < *key, "rows are out of order");
         }
         key.clone_into(&mut self.last_key);
         self.offsets.push(self.part_bytes() as u32);

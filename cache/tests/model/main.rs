@@ -181,6 +181,24 @@ fn damage_is_an_error_or_an_empty_cache_and_never_a_wrong_answer() {
 }
 
 #[test]
+fn rows_out_of_order_under_a_good_checksum_are_not_merged() {
+    let disk = Disk::default();
+    let (mut cache, mut snapshot) = open(&disk);
+    snapshot.apply(&[(b"first", Some(b"")), (b"second", Some(b""))]);
+    cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
+    for (_, run) in disk.state().files.iter_mut().filter(|(name, _)| name.ends_with(".run")) {
+        let directory = u32::from_le_bytes(*run.bytes[run.bytes.len() - 8..].first_chunk().unwrap());
+        let page_end = run.bytes.len() - 8 - directory as usize - 4;
+        let (page, checksum) = run.bytes.split_at_mut(page_end);
+        page[2..7].copy_from_slice(b"third");
+        checksum[..4].copy_from_slice(&crc32fast::hash(page).to_le_bytes());
+    }
+    let (mut cache, mut snapshot) = open(&disk);
+    let error = cache.write(&mut snapshot, &changes(&numbered(0..1000, Some(b"v")))).unwrap_err();
+    assert_eq!(error.to_string(), "the cache is damaged: a run has rows out of order");
+}
+
+#[test]
 fn a_deleted_directory_is_damage_and_the_cache_can_start_again() {
     let (disk, model) = filled(&mut Rng::with_seed(1));
     let (mut cache, mut snapshot) = open(&disk);
