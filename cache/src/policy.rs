@@ -7,9 +7,9 @@ use std::ops::{AddAssign, SubAssign};
 use crate::Change;
 
 /// A run merges once the newer ones together are this many times its size.
-const LAZY_RATIO: u64 = 6;
+const LAZY_RATIO: u64 = 12;
 /// With more runs than this, merging stops being lazy.
-const MAX_LAZY_RUNS: usize = 20;
+const MAX_LAZY_RUNS: usize = 40;
 /// Everything merges once one row in this many is a deletion.
 const ROWS_PER_DELETION: u64 = 4;
 /// About what a row takes in a run beside its key and value.

@@ -241,7 +241,7 @@ fn runs_stay_few_and_deleted_rows_give_their_space_back() {
     let (mut cache, mut snapshot) = open(&disk);
     for start in (0..10_000).step_by(50) {
         cache.write(&mut snapshot, &changes(&numbered(start..start + 50, Some(&[7; 50])))).unwrap();
-        assert!(disk.state().files.len() <= 20);
+        assert!(disk.state().files.len() <= 40);
     }
     cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
     assert!(disk.state().files.len() <= 8);
