@@ -17,6 +17,9 @@ use crate::stores::{LEAFLOG, PER_DOCUMENT, PER_FIELD, Store, mergeable};
 /// Short work is repeated this many times as often.
 pub const SHORT: usize = 5;
 
+/// More than any store writes for one copy of the data.
+const TOUCHED_BYTES: usize = 500_000_000;
+
 pub struct Bench<'a> {
     /// Holds the data and the stores of one size.
     pub dir: PathBuf,
@@ -42,6 +45,11 @@ impl Bench<'_> {
     }
 
     pub fn spawn(&self, work: Work, store: &str, dir: &Path) -> Result<Figures> {
+        if matches!(work, Work::Import | Work::Seal | Work::BuildCache | Work::Export) {
+            // A virtual machine may hand idle memory back to its host, and then pays to touch it again.
+            // Without this, small work would reuse what the last has just freed, and large work would not.
+            drop(std::hint::black_box(vec![1u8; self.scale * TOUCHED_BYTES]));
+        }
         Probe { work, store: store.into(), dir: dir.into(), data: self.data().0 }.spawn()
     }
 
