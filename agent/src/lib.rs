@@ -76,6 +76,22 @@ pub mod internals {
         store.seal_around(meanwhile)
     }
 
+    /// Gives an entry a new name, as is done when a twin's index lacks it.
+    pub fn rename_entry(store: &crate::Store, entry: &str) -> crate::Result<Vec<crate::Renamed>> {
+        store.rename_orphans(vec![crate::batch::parse_path(entry)?])
+    }
+
+    /// Starts the thread that [`OpenOptions::background`](crate::OpenOptions::background) asks for.
+    pub fn in_background(store: crate::Store) -> crate::Result<crate::Store> {
+        crate::home::background::attach(store)
+    }
+
+    /// Logs records as they are, as a faulty program might.
+    pub fn plant(store: &crate::Store, facts: &leaflog_format::Facts) -> crate::Result<()> {
+        let me = store.shared().folder.me();
+        store.with_engine(|engine| engine.carry(me, facts))
+    }
+
     /// The machines that have yet to give new names to entries that their twins call gone.
     pub fn awaited_carriers(store: &crate::Store) -> crate::Result<BTreeSet<MachineId>> {
         Ok(crate::history::stranded(&store.published())?.into_values().collect())

@@ -26,6 +26,8 @@ pub enum Fault {
     ReadHangs,
     /// Reading it is an error.
     ReadFails,
+    /// Opening it panics, as a mistake in Leaflog would.
+    OpenPanics,
 }
 
 /// The drive of one home.
@@ -103,6 +105,7 @@ macro_rules! pass_on {
 impl Fs for Cloud {
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
         let file = self.disk.open(path)?;
+        assert!(!self.drive.has(path, Fault::OpenPanics), "a panic that the test asked for");
         self.drive.hang_if(path, Fault::OpenHangs)?;
         Ok(Box::new(CloudFile { file, path: path.into(), drive: self.drive.clone() }))
     }

@@ -67,6 +67,11 @@ impl Engine {
         let (cached, shared, mut any) = (self.cached.clone(), self.shared.clone(), false);
         let view = View::new(&cached, &shared.objects);
         for twin in self.progress.twins().collect::<Vec<_>>() {
+            // Until this machine has carried its own entries over, the other twin's notes would call them gone.
+            if self.state.ancestors.iter().any(|ancestor| ancestor.id == twin && !ancestor.is_carried_over())
+            {
+                continue;
+            }
             let (path, mut notes) = (notes_on(twin), Vec::<Cell>::new());
             for child in view.children(path.as_ref(), &view.locate(path.as_ref())?.0, KeyRange::ALL)? {
                 if let Shown::Leaf(cell) = child?.shown {

@@ -180,6 +180,11 @@ impl Engine {
         Ok(())
     }
 
+    /// Keeps it from saving anything when it is dropped.
+    pub fn halt(&self) {
+        self.shared.halt();
+    }
+
     pub fn rebuilds(&self) -> u64 {
         self.rebuilds
     }
@@ -244,17 +249,21 @@ impl Engine {
 impl Drop for Engine {
     /// Nothing here is needed for safety: the next start does whatever fails.
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() || self.shared.has_halted() {
             return;
         }
         if self.twin.is_none() && (self.has_news(false) || self.is_seal_cut_off()) {
-            let _ = self.announce(false);
+            let announced = self.announce(false);
+            self.shared.setbacks.note("announce its writes", announced);
         }
         if self.state_is_behind || self.durability == Durability::InDoubt {
-            let _ = self.save_state(|_| ());
+            let saved = self.save_state(|_| ());
+            self.shared.setbacks.note("save its state", saved);
         }
-        if self.checkpoint().is_err_and(|error| error.kind() == ErrorKind::Cache) {
+        let saved = self.checkpoint();
+        if saved.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cache) {
             self.shared.cache_dir().mark_damaged();
         }
+        self.shared.setbacks.note("save its cache", saved);
     }
 }

@@ -23,6 +23,11 @@ use crate::tree::{Origin, View};
 /// How much of its old name a machine's new name keeps.
 const NAME_LETTERS: usize = 22;
 
+const CARRYING_OVER: &str = "carry over the writes of its former id";
+
+/// Work that follows a pass. It says whether it has changed anything.
+type Step = fn(&mut Engine) -> Result<bool>;
+
 impl Engine {
     pub(super) fn meet_twin(&mut self, sign: Sign) -> Error {
         self.twin.get_or_insert(sign).error()
@@ -75,8 +80,11 @@ impl Engine {
                 .next_back()
                 .unwrap_or_default()
         );
-        // A folder that is away delays the rest, and a later pass does it.
-        let _ = self.deliver().and_then(|()| self.inherit());
+        // A folder that is away delays the rest: the status says why writes are queued, and a later pass does it.
+        if self.deliver().is_ok() {
+            let carried = self.inherit();
+            self.shared.setbacks.note(CARRYING_OVER, carried);
+        }
         self.make_survey()
     }
 
@@ -213,12 +221,25 @@ impl Engine {
         if self.twin.is_some() {
             return self.leave_if_twin().map(|()| true);
         }
-        match self
-            .present
-            .then(|| Ok(self.inherit()? || self.disown()? || self.heed_disowned()? || self.heed_births()?))
-        {
-            Some(Err::<_, Error>(error)) if error.kind() == ErrorKind::Cache => Err(error),
-            inherited => Ok(matches!(inherited, Some(Ok(true)))),
+        if !self.present {
+            return Ok(false);
         }
+        let steps: [(&str, Step); 4] = [
+            (CARRYING_OVER, Self::inherit),
+            ("say which entries of a twin are gone", Self::disown),
+            ("heed what others say of the entries that it carried over", Self::heed_disowned),
+            ("heed which entries a twin has deleted", Self::heed_births),
+        ];
+        for (task, step) in steps {
+            let outcome = match step(self) {
+                Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
+                outcome => outcome,
+            };
+            // The later steps must see what this one has changed, so they wait for the pass that follows at once.
+            if self.shared.setbacks.note(task, outcome) == Some(true) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

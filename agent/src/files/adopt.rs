@@ -21,19 +21,29 @@ fn files_in(doc: &Doc, visit: &mut impl FnMut(&BlobRef)) {
     }
 }
 
+impl Batch {
+    /// The content of each file that a batch names, whether it writes that file or leaves it as it is.
+    pub(crate) fn files_named(&self) -> BTreeSet<BlobRef> {
+        let mut named = BTreeSet::new();
+        for op in &self.ops {
+            if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Merge(_, doc) | Op::Add { doc, .. } = op {
+                files_in(doc, &mut |blob| named.extend([*blob]));
+            }
+        }
+        named
+    }
+}
+
 /// Makes the files that `batch` writes this machine's own. They stay for as long as the result is held.
 ///
 /// A document that is saved whole names files that it leaves as they are. Those are not copied, and need
 /// not have arrived.
 pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
     let shared = store.shared();
-    let (mut adoption, mut unheld) = (Adoption::new(&shared.objects), BTreeSet::new());
+    let mut adoption = Adoption::new(&shared.objects);
     (batch.unheld_files, batch.files_held_by) = Default::default();
-    for op in &batch.ops {
-        if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Merge(_, doc) | Op::Add { doc, .. } = op {
-            files_in(doc, &mut |blob| unheld.extend(Some(*blob).filter(|blob| !adoption.hold_staged(blob))));
-        }
-    }
+    let mut unheld = batch.files_named();
+    unheld.retain(|blob| !adoption.hold_staged(blob));
     if !unheld.is_empty() {
         let written = store.with_published(|now| {
             plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?.files()

@@ -19,10 +19,13 @@ impl Store {
         orphans.sort_by_key(|path| path.as_ref().entry_name());
         let mut renamed = Vec::new();
         for orphan in &orphans {
-            let (batch, rebirth) = self.read(|view| Ok(Estate::of(view, orphan)?.plan(orphan)))?;
-            if !rebirth.order.is_empty() {
-                renamed.extend(rebirth.commit(self, batch)?);
-            }
+            // A write into the entry between the reading and the commit would die with its old name.
+            let (committed, rebirth) = self.commit_planned(|now| {
+                let (batch, rebirth) = Estate::of(&now.view(), orphan)?.plan(orphan);
+                let is_dead = rebirth.order.is_empty();
+                Ok((if is_dead { Batch::new() } else { batch }, rebirth))
+            })?;
+            renamed.extend(rebirth.renamed(committed));
         }
         Ok(renamed)
     }

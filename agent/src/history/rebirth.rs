@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, Target};
+use crate::batch::{Batch, Committed, Target};
 use crate::error::Result;
 use crate::store::Store;
 
@@ -71,7 +71,15 @@ impl Rebirth {
 
     /// Commits a batch that adds the entries in their order.
     pub fn commit(self, store: &Store, batch: Batch) -> Result<Vec<Renamed>> {
-        let added = store.commit(batch)?.added;
-        Ok(self.order.iter().zip(added).map(|(from, to)| Renamed { from: from.to_string(), to }).collect())
+        store.commit(batch).map(|committed| self.renamed(committed))
+    }
+
+    /// The new names that such a batch has given.
+    pub fn renamed(&self, committed: Committed) -> Vec<Renamed> {
+        self.order
+            .iter()
+            .zip(committed.added)
+            .map(|(from, to)| Renamed { from: from.to_string(), to })
+            .collect()
     }
 }

@@ -51,15 +51,18 @@ impl Store {
         let mut waiting = stranded(&now)?;
         waiting.retain(|_, carrier| now.survey.machines[carrier].retired.is_some());
         while let Some(oldest) = waiting.keys().min_by_key(|path| path.as_ref().entry_name()).cloned() {
-            let folder = Archive::open(&self.published())?.tree(None);
-            let folder = Reprieved { folder, entries: waiting.keys().cloned().collect() };
-            let (mut batch, rebirth) =
-                Estate::of(&View::new(&folder, &now.shared.objects), &oldest)?.plan(&oldest);
-            waiting.remove(&oldest);
-            let settled =
-                rebirth.order.iter().filter(|&entry| *entry == oldest || waiting.remove(entry).is_some());
-            batch.ops.extend(settled.filter_map(|entry| Disowned::settle(entry.as_ref())));
-            renamed.extend(rebirth.commit(self, batch)?);
+            // What arrives for the entry between the reading and the commit would stay behind under its old name.
+            let (committed, rebirth) = self.commit_planned(|now| {
+                let folder = Archive::open(now)?.tree(None);
+                let folder = Reprieved { folder, entries: waiting.keys().cloned().collect() };
+                let (mut batch, rebirth) =
+                    Estate::of(&View::new(&folder, &now.shared.objects), &oldest)?.plan(&oldest);
+                let settled = rebirth.order.iter().filter(|&entry| waiting.contains_key(entry));
+                batch.ops.extend(settled.filter_map(|entry| Disowned::settle(entry.as_ref())));
+                Ok((batch, rebirth))
+            })?;
+            waiting.retain(|entry, _| *entry != oldest && !rebirth.order.contains(entry));
+            renamed.extend(rebirth.renamed(committed));
         }
         Ok(renamed)
     }

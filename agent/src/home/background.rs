@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::catching_panics;
+use crate::store::setbacks::{CATCHING_UP, MAINTAINING};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -16,17 +18,15 @@ struct Keeper {
     thread: Option<JoinHandle<()>>,
 }
 
-/// Starts the thread. It ends when the last clone of the returned handle is dropped.
-pub(super) fn attach(store: Store) -> Result<Store> {
+/// Starts the thread. It ends when the last clone of the returned handle is dropped, or the store halts.
+pub(crate) fn attach(store: Store) -> Result<Store> {
     let (stop, stopped) = mpsc::channel();
     let own = store.clone();
     let work = move || {
-        let mut complaint = Complaint::default();
-        loop {
-            let caught_up = own.catch_up();
-            let next = own.maintain();
-            let pause = next.as_ref().map_or(POLL_INTERVAL, |next| POLL_INTERVAL.min(*next));
-            complaint.note(caught_up.and(next));
+        while !own.shared().has_halted() {
+            own.note_attempt(CATCHING_UP, catching_panics(|| own.catch_up()));
+            let next = own.note_attempt(MAINTAINING, catching_panics(|| own.maintain()));
+            let pause = next.map_or(POLL_INTERVAL, |next| POLL_INTERVAL.min(next));
             if stopped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
@@ -40,22 +40,8 @@ pub(super) fn attach(store: Store) -> Result<Store> {
 impl Drop for Keeper {
     /// Waits for the thread, so that the home can be opened again as soon as the store is dropped.
     fn drop(&mut self) {
+        // Sending fails only if the thread has ended already, and the thread catches its own panics.
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
-    }
-}
-
-/// Logs the failures of a step that is repeated, each only once in a row.
-#[derive(Default)]
-pub(crate) struct Complaint(Option<String>);
-
-impl Complaint {
-    pub fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
-        let failure = outcome.as_ref().err().map(Error::to_string);
-        if let Some(message) = failure.as_ref().filter(|_| failure != self.0) {
-            tracing::warn!("{message}");
-        }
-        self.0 = failure;
-        outcome.ok()
     }
 }

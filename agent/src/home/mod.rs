@@ -2,7 +2,7 @@
 //!
 //! Nothing here is synced, so a home inside a store's folder is refused.
 
-mod background;
+pub(crate) mod background;
 pub(crate) mod config;
 mod open;
 mod stores;
@@ -11,7 +11,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[cfg(feature = "service")]
-pub(crate) use background::Complaint;
 pub use open::OpenOptions;
 pub(crate) use stores::Joining;
 #[cfg(feature = "service")]

@@ -72,7 +72,8 @@ impl OpenOptions {
     }
 
     /// Whether a thread calls [`Store::catch_up`] and [`Store::maintain`], twice a second, until the last
-    /// clone of the store is dropped. It reports failures through the `tracing` crate, and tries again.
+    /// clone of the store is dropped. It reports failures in the status's warnings and through the `tracing` crate,
+    /// and tries again.
     pub fn background(mut self, background: bool) -> Self {
         self.background = background;
         self

@@ -7,6 +7,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -119,10 +120,12 @@ impl Helpers {
         let (reply, replied) = mpsc::sync_channel(1);
         let (helpers, own) = (self.clone(), path.clone());
         let helper = self.start(Box::new(move || {
-            let outcome = work();
+            // A panic goes to the caller. Ending this thread would make the file seem to hang for ever.
+            let outcome = panic::catch_unwind(AssertUnwindSafe(work));
             // Under the lock, so that the caller either gets the reply or has already made its entry.
             let mut stuck = helpers.stuck.lock();
             stuck.retain(|other| !Arc::ptr_eq(other, &own));
+            // Nobody listens if the caller has given up, and has reported that the file hangs.
             let _ = reply.send(outcome);
         }))?;
         let outcome = soon(&replied).map_or_else(|| replied.recv_timeout(patience), Ok).or_else(|_| {
@@ -133,7 +136,11 @@ impl Helpers {
         if outcome.is_ok() && idle.len() < MAX_IDLE {
             idle.push(helper);
         }
-        outcome.unwrap_or_else(|_| Err(hangs()))
+        match outcome {
+            Ok(Ok(done)) => done,
+            Ok(Err(panic)) => panic::resume_unwind(panic),
+            Err(_) => Err(hangs()),
+        }
     }
 
     /// Gives `job` to a thread that has no other. The thread ends once what is returned is dropped.

@@ -33,6 +33,7 @@ impl Objects {
 
     fn with_findings<T>(&self, work: impl FnOnce(&mut Findings) -> T) -> T {
         work(self.shared.findings.lock().get_or_insert_with(|| {
+            // Without a readable file there are no findings yet. The next `verify` or read meets the damage again.
             let bytes = self.host.fs.read(&self.findings_path(), Meta::MAX_BYTES);
             serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
         }))

@@ -1,6 +1,7 @@
 //! Hashing and compression on all cores, with the results in the order in which the work was given.
 
 use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use crate::both::POOL;
@@ -14,7 +15,7 @@ pub(super) const DEPTH: usize = 24;
 
 enum Job<T> {
     Done(T),
-    Running(Receiver<T>),
+    Running(Receiver<std::thread::Result<T>>),
 }
 
 /// A queue of computations, which touch no file.
@@ -36,8 +37,12 @@ impl<T: Send + 'static> Jobs<T> {
             None => Job::Done(work()),
             Some(pool) => {
                 let (sender, receiver) = sync_channel(1);
-                // Nobody listens if the queue has been dropped.
-                pool.spawn(move || drop(sender.send(work())));
+                pool.spawn(move || {
+                    // A panic goes to whoever takes the result. On this thread it would abort the process.
+                    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+                    // Nobody listens if the queue has been dropped.
+                    drop(sender.send(outcome));
+                });
                 Job::Running(receiver)
             }
         });
@@ -50,7 +55,10 @@ impl<T: Send + 'static> Jobs<T> {
         }
         self.0.pop_front().map(|job| match job {
             Job::Done(result) => result,
-            Job::Running(receiver) => receiver.recv().expect("a job always sends its result"),
+            Job::Running(receiver) => {
+                let outcome = receiver.recv().expect("a job always sends its result");
+                outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
+            }
         })
     }
 }

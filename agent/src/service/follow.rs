@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::{App, blocking};
 use crate::error::{Error, Result};
-use crate::home::Complaint;
+use crate::store::setbacks::{CATCHING_UP, MAINTAINING};
 
 /// The least pause between two steps, in which a burst of events becomes one.
 const MIN_REST: Duration = Duration::from_millis(5);
@@ -27,14 +27,13 @@ pub(super) struct Follower {
     watches: Arc<Mutex<Watches>>,
     event: Arc<Notify>,
     upkeep_due: Arc<Notify>,
-    complaint: Complaint,
 }
 
 impl Follower {
     pub fn new(app: App, upkeep_due: Arc<Notify>) -> Self {
         let event = Arc::new(Notify::new());
         let watches = Arc::new(Mutex::new(Watches::new(event.clone())));
-        Self { app, watches, event, upkeep_due, complaint: Complaint::default() }
+        Self { app, watches, event, upkeep_due }
     }
 
     /// Reads what has arrived, and watches where more is expected.
@@ -44,12 +43,13 @@ impl Follower {
             let changed = store.catch_up();
             let mut watches = watches.lock();
             // A folder that comes back may be other directories under the same names.
-            watches.set(if store.shared().folder.is_present() { store.watch_dirs() } else { Vec::new() });
+            let dirs = if store.shared().folder.is_present() { store.watch_dirs() } else { Vec::new() };
+            store.note_attempt("watch the folder", watches.set(dirs.into_iter().collect()));
             changed
         });
         let changed = changed.await;
         self.app.metrics.count_pass(changed.is_ok());
-        if self.complaint.note(changed) == Some(true) {
+        if self.app.store.note_attempt(CATCHING_UP, changed) == Some(true) {
             self.upkeep_due.notify_one();
         }
         self.app.pulse.send_replace(());
@@ -70,10 +70,9 @@ impl Follower {
 }
 
 pub(super) async fn maintain(app: App, due: Arc<Notify>, poll_interval: Duration) {
-    let mut complaint = Complaint::default();
     loop {
         let (store, started) = (app.store.clone(), Instant::now());
-        let next = complaint.note(blocking(move || store.maintain()).await);
+        let next = app.store.note_attempt(MAINTAINING, blocking(move || store.maintain()).await);
         app.pulse.send_replace(());
         // Timers stand still while a laptop sleeps, so a long one cannot be trusted to find midnight.
         let next = sleep(next.map_or(poll_interval, |next| next.min(poll_interval)));
@@ -97,6 +96,7 @@ async fn rest(step_started: Instant) {
 pub(super) async fn release_memory() {
     loop {
         sleep(Duration::from_secs(10)).await;
+        // Its result says only whether there was anything to release.
         // SAFETY: it takes no pointer, and locks each arena while it releases that arena's free pages.
         let _ = tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await;
     }
@@ -109,7 +109,6 @@ struct Watches {
     /// Set when a directory may have been removed or replaced, which silently ends its watch.
     gone: Arc<Mutex<Gone>>,
     event: Arc<Notify>,
-    complaint: Complaint,
 }
 
 #[derive(Default)]
@@ -132,21 +131,17 @@ impl Watches {
             wake.notify_one();
         });
         let watcher = watcher.map_err(cannot_watch);
-        Self { watcher, watched: BTreeSet::new(), gone, event, complaint: Complaint::default() }
+        Self { watcher, watched: BTreeSet::new(), gone, event }
     }
 
-    fn set(&mut self, dirs: Vec<PathBuf>) {
-        let outcome = self.try_set(dirs.into_iter().collect());
-        self.complaint.note(outcome);
-    }
-
-    fn try_set(&mut self, wanted: BTreeSet<PathBuf>) -> Result<()> {
+    fn set(&mut self, wanted: BTreeSet<PathBuf>) -> Result<()> {
         let watcher = self.watcher.as_mut().map_err(|error| error.clone())?;
         let gone =
             std::mem::replace(&mut *self.gone.lock(), Gone { candidates: wanted.clone(), ..Gone::default() });
         self.watched.retain(|dir| {
             let keep = wanted.contains(dir) && !gone.dirs.iter().any(|gone| dir.starts_with(gone));
             if !keep {
+                // It fails if the directory is gone, which has ended the watch too.
                 let _ = watcher.unwatch(dir);
             }
             keep
@@ -181,7 +176,7 @@ impl Gone {
 }
 
 fn cannot_watch(error: notify::Error) -> Error {
-    Error::refused(format_args!("cannot watch the folder ({error}); changes are found by polling instead"))
+    Error::refused(format_args!("{error}; meanwhile changes are found by polling"))
 }
 
 pub(super) fn is_temporary(path: &Path) -> bool {

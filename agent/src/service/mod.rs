@@ -62,15 +62,18 @@ impl Stop {
     }
 
     async fn wait(&self) {
+        // It fails only without a sender, and `self` is one.
         let _ = self.0.subscribe().wait_for(|stopping| *stopping).await;
     }
 }
 
 /// Runs `work` on a thread where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| {
-        Err(Error::new(ErrorKind::Io, format_args!("an error in Leaflog itself ({error}); please report it")))
-    })
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panicked(panic)))
+}
+
+fn panicked(panic: tokio::task::JoinError) -> Error {
+    Error::new(ErrorKind::Io, format_args!("an error in Leaflog itself ({panic}); please report it"))
 }
 
 fn system_failed(action: &str) -> impl Fn(std::io::Error) -> Error {
@@ -103,11 +106,19 @@ impl Claim {
         if_present(fs::remove_file(&announcement)).at("remove", &announcement)?;
         Ok(Self { announcement, _lock: lock })
     }
+
+    /// Stops telling commands of this service.
+    fn withdraw(&self) {
+        let removed = if_present(fs::remove_file(&self.announcement)).at("remove", &self.announcement);
+        if let Err(error) = removed {
+            tracing::warn!("{error}");
+        }
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.announcement);
+        self.withdraw();
     }
 }
 
@@ -122,7 +133,7 @@ pub(crate) fn check_loopback(address: SocketAddr) -> Result<()> {
     )))
 }
 
-/// Serves `place` until a signal comes or its folder is moved.
+/// Serves `place` until a signal comes or its folder is moved. It fails if the store halts.
 pub(crate) fn run(place: &Place, http: Option<SocketAddr>) -> Result<Ending> {
     let claim = Claim::take(place)?;
     // Each connection may occupy a thread, and upkeep must still find one.
@@ -150,6 +161,9 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         store = open(place, on_write) => store?,
         () = signals.next() => return Ok(Ending::Signal),
     };
+    let halted = Arc::new(Notify::new());
+    let listener = halted.clone();
+    store.on_halt(move || listener.notify_one());
     let app = App {
         store,
         running: Arc::new(listeners.describe()),
@@ -166,6 +180,7 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         () = follower.pass() => {}
         () = signals.next() => return Ok(Ending::Signal),
     }
+    app.store.shared().must_be_running()?;
     app.running.announce(&place.setup.state)?;
     tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
     tracing::info!("listening on {}", app.running.socket);
@@ -182,18 +197,23 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     tokio::spawn(follow::release_memory());
     let ending = tokio::select! {
-        () = signals.next() => Ending::Signal,
-        () = moved(place, poll_interval) => Ending::Moved,
+        () = signals.next() => Ok(Ending::Signal),
+        () = moved(place, poll_interval) => Ok(Ending::Moved),
+        () = halted.notified() => Err(Error::halted()),
+        // The service must not seem to run while one of its loops is dead.
+        Some(Err(panic)) = tasks.join_next() => Err(panicked(panic)),
     };
 
     tracing::info!(
         "{}",
-        if ending == Ending::Moved { "the folder has moved; restarting" } else { "stopping" }
+        if matches!(ending, Ok(Ending::Moved)) { "the folder has moved; restarting" } else { "stopping" }
     );
-    let _ = fs::remove_file(&claim.announcement);
+    claim.withdraw();
     app.stop.0.send_replace(true);
     let finish = async {
-        let _ = tokio::time::timeout(STOP_GRACE, tasks.join_all()).await;
+        if tokio::time::timeout(STOP_GRACE, tasks.join_all()).await.is_err() {
+            tracing::debug!("some work has not ended in time, and is cut off");
+        }
         let store = app.store.clone();
         blocking(move || store.flush()).await
     };
@@ -203,7 +223,8 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         () = signals.next() => std::process::exit(1),
     }
     tracing::info!("stopped");
-    Ok(ending)
+    app.store.shared().must_be_running()?;
+    ending
 }
 
 /// Opens the store as soon as no command has it.

@@ -41,9 +41,7 @@ struct Leading<'a> {
 
 impl Drop for Leading<'_> {
     fn drop(&mut self) {
-        let lost = std::iter::repeat_with(|| {
-            Err(Error::new(ErrorKind::Io, "the thread that was committing failed"))
-        });
+        let lost = std::iter::repeat_with(|| Err(Error::halted()));
         let mut line = self.queue.line.lock();
         line.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(lost)));
         (line.has_leader, line.last_group) = (false, self.tickets.len());

@@ -4,22 +4,28 @@
 //! and the status use only that value, so they take no lock and never wait for a sync or a compaction.
 
 mod commit;
+mod halt;
 pub(crate) mod hooks;
 mod machines;
+mod planned;
+pub(crate) mod setbacks;
 mod setup;
 mod snapshot;
 mod status;
 mod upkeep;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::halt::catching_panics;
 pub use self::machines::{Holder, Mark};
+use self::setbacks::Setbacks;
 pub use self::setup::{Joined, Settings, Setup};
 pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Detached, absent};
@@ -37,6 +43,9 @@ use crate::tree::View;
 ///
 /// A write is durable when its call returns. What other machines wrote shows after [`Store::catch_up`].
 /// Dropping the last clone publishes what is left to publish, and lets another process open the store.
+///
+/// If Leaflog itself panics while it changes the store, every later call fails with [`ErrorKind::Io`]. No
+/// acknowledged write is lost: drop every clone, and open the store again.
 #[derive(Clone)]
 pub struct Store {
     /// Comes first so that a background thread ends before the engine closes.
@@ -54,6 +63,7 @@ struct Inner {
     sealing: Mutex<()>,
     /// Signalled for each new state.
     changed: (Mutex<()>, Condvar),
+    on_halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 const SCRATCH: &str = "scratch";
@@ -69,6 +79,9 @@ pub(crate) struct Shared {
     /// The store's disposable directory.
     pub cache: PathBuf,
     pub settings: Settings,
+    pub setbacks: Setbacks,
+    /// Whether the engine has panicked.
+    halted: AtomicBool,
 }
 
 impl Shared {
@@ -78,7 +91,17 @@ impl Shared {
         let objects = Objects::new(host.clone(), folder.clone(), state.join("objects"), state.join(SCRATCH))
             .with_sizes(settings.objects);
         let pack_logs = PackLogs::new(host.clone(), folder.clone(), &setup.state, &cache);
-        Self { host, folder, objects, pack_logs, state, cache, settings }
+        Self {
+            host,
+            folder,
+            objects,
+            pack_logs,
+            state,
+            cache,
+            settings,
+            setbacks: Setbacks::default(),
+            halted: AtomicBool::new(false),
+        }
     }
 
     pub fn cache_dir(&self) -> CacheDir {
@@ -120,6 +143,7 @@ impl Store {
                 compacting,
                 sealing,
                 changed,
+                on_halt: OnceLock::new(),
             }),
         }
     }
@@ -139,18 +163,22 @@ impl Store {
         self.inner.published.load_full()
     }
 
-    /// Returns once the state is no longer `seen`, or after `timeout`.
+    /// Returns once the state is no longer `seen`, or the store has halted, or after `timeout`.
     pub(crate) fn wait_for_change(&self, seen: &Arc<Published>, timeout: Duration) {
         let (lock, changed) = &self.inner.changed;
         changed.wait_while_for(
             &mut lock.lock(),
-            |()| Arc::ptr_eq(&self.inner.published.load(), seen),
+            |()| Arc::ptr_eq(&self.inner.published.load(), seen) && !seen.shared.has_halted(),
             timeout,
         );
     }
 
     fn publish(&self, engine: &Engine) {
         self.inner.published.store(Arc::new(engine.published()));
+        self.wake_waiters();
+    }
+
+    fn wake_waiters(&self) {
         let _no_waiter_is_between_looking_and_sleeping = self.inner.changed.0.lock();
         self.inner.changed.1.notify_all();
     }
@@ -158,13 +186,16 @@ impl Store {
     /// Runs one step of the engine, and publishes its state. A damaged cache is rebuilt, and the step repeated.
     pub(crate) fn with_engine<T>(&self, mut step: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
         let mut engine = self.inner.engine.lock();
-        let done = match step(&mut engine) {
-            Err(error) if error.kind() == ErrorKind::Cache => {
-                engine.rebuild_cache().and_then(|()| step(&mut engine))
-            }
-            done => done,
-        };
-        self.publish(&engine);
+        let done = self.halting_on_panic(&mut engine, |engine| {
+            let done = match step(engine) {
+                Err(error) if error.kind() == ErrorKind::Cache => {
+                    engine.rebuild_cache().and_then(|()| step(engine))
+                }
+                done => done,
+            };
+            self.publish(engine);
+            done
+        });
         MutexGuard::unlock_fair(engine);
         done
     }
@@ -173,6 +204,7 @@ impl Store {
     #[inline]
     pub(crate) fn with_published<T>(&self, mut read: impl FnMut(&Published) -> Result<T>) -> Result<T> {
         let published = self.inner.published.load();
+        published.shared.must_be_running()?;
         match read(&published) {
             Err(error) if error.kind() == ErrorKind::Cache => read(&*self.rebuilt(&published)?),
             done => done,

@@ -82,6 +82,7 @@ impl Snapshot {
             Of::Cache(published, store) => (published, store),
             Of::Folder(source, shared) => return read(&View::new(&**source, &shared.objects)),
         };
+        published.shared.must_be_running()?;
         match (read(&published.view()), store) {
             (Err(error), store) if error.kind() == ErrorKind::Cache => {
                 let inner = store

@@ -203,6 +203,7 @@ fn warnings(now: &Published) -> Vec<String> {
             .as_ref()
             .map(|why| format!("writes are safe here, but not in the folder yet: {why}")),
     );
+    warnings.extend(now.shared.setbacks.warnings());
     for (&id, known) in &now.survey.machines {
         let name = known.name(id);
         if known.unsupported {

@@ -20,14 +20,13 @@ impl Store {
             let Pass { news, unfinished } = self.with_engine(|engine| engine.pass())?;
             changed |= news;
             let orphans = self.inner.engine.lock().take_orphans();
-            if !unfinished
-                && (orphans.is_empty()
-                    || self
-                        .rename_orphans(orphans)
-                        .inspect_err(|error| tracing::warn!("{error}"))
-                        .unwrap_or_default()
-                        .is_empty())
-            {
+            if unfinished {
+                continue;
+            }
+            // The next pass finds again those that keep their names now.
+            let renamed = self
+                .note_attempt("give new names to entries that its twin lacks", self.rename_orphans(orphans));
+            if renamed.is_none_or(|renamed| renamed.is_empty()) {
                 break;
             }
         }

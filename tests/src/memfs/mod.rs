@@ -85,7 +85,10 @@ struct State {
     unreadable: BTreeSet<PathBuf>,
     written: BTreeSet<PathBuf>,
     trace: Option<Vec<Call>>,
+    hook: Option<Hook>,
 }
+
+type Hook = Arc<dyn Fn(&Call) -> io::Result<()> + Send + Sync>;
 
 impl State {
     fn tick(&mut self) -> u64 {
@@ -165,6 +168,7 @@ impl Disk {
             unreadable: BTreeSet::new(),
             written: BTreeSet::new(),
             trace: None,
+            hook: None,
         })))
     }
 
@@ -208,6 +212,21 @@ impl Disk {
         let mut state = self.0.lock();
         state.full = false;
         state.fault.take().is_none()
+    }
+
+    /// Calls `hook` before each call from now on. It may use the disk or panic, and its error fails the call.
+    pub fn before_each_call(&self, hook: impl Fn(&Call) -> io::Result<()> + Send + Sync + 'static) {
+        self.0.lock().hook = Some(Arc::new(hook));
+    }
+
+    /// Removes the hook of [`before_each_call`](Self::before_each_call).
+    pub fn unhook(&self) {
+        let _dropped_outside_the_lock = self.0.lock().hook.take();
+    }
+
+    fn run_hook(&self, op: Op, path: &Path) -> io::Result<()> {
+        let hook = self.0.lock().hook.clone();
+        hook.map_or(Ok(()), |hook| hook(&Call { op, path: path.into() }))
     }
 
     /// Makes reads of a file or directory fail, as a cloud placeholder's do, or work again.

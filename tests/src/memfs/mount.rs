@@ -17,6 +17,7 @@ pub(super) struct Mount {
 
 impl Mount {
     fn call(&self, op: Op, path: &Path) -> io::Result<MutexGuard<'_, State>> {
+        self.disk.run_hook(op, path)?;
         let mut state = self.disk.0.lock();
         state.admit(self.life, op, path).map(|()| state)
     }
@@ -181,6 +182,7 @@ impl File for Handle {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         assert!(self.writable, "{} was opened for reading", self.path.display());
+        self.mount.disk.run_hook(Op::Write, &self.path)?;
         let mut state = self.mount.disk.0.lock();
         let working = state.life == self.mount.life && !state.full;
         let admitted = state.admit(self.mount.life, Op::Write, &self.path);
