@@ -251,7 +251,11 @@ impl Conflicts {
                 let deed = format!("{} {}", deed(write), plain(above));
                 [format!("  {outcome}"), plain(&write.machine), output::moment(&write.time), deed]
             };
-            output::table([""; 4], [("won", &conflict.winner), ("lost", &conflict.loser)].map(row))
+            output::table([""; 4], [("won", &conflict.winner), ("lost", &conflict.loser)].map(row))?;
+            match &conflict.advice {
+                Some(advice) => output::line(format_args!("  {}", plain(advice))),
+                None => Ok(()),
+            }
         })
     }
 }

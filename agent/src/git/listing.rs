@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::packs::{Lack, Packs};
 use super::refs::{Named, Ref, Role, assign_names, earlier_tips, newest_first};
+use super::split_warning::split_warning;
 use crate::error::{Error, Result};
 
 /// A repository's tips, each with the pack to take it from.
@@ -92,7 +93,15 @@ impl Packs<'_> {
         let head = self.records.head()?;
         let mut listing = Listing { exists, format, head, tips, epoch, roots, warnings: Vec::new() };
         listing.warnings = Vec::from_iter(listing.tips.iter().filter_map(|named| match named.role {
-            Role::Side => Some(split_warning(named, &self.records.machine_name(named.tip.machine))),
+            Role::Side => {
+                let pusher = self.records.machine_name(named.tip.machine);
+                Some(split_warning(
+                    named,
+                    &listing.tips,
+                    &pusher,
+                    named.tip.machine == self.local.folder.me(),
+                ))
+            }
             Role::Withheld => Some(self.late_warning(&listing, named, &lacks[&named.tip.id])),
             Role::Main | Role::StandIn => None,
         }));
@@ -160,9 +169,4 @@ impl Packs<'_> {
             named.tip.id
         )
     }
-}
-
-pub(super) fn split_warning(side: &Named, machine: &str) -> String {
-    let Named { name, of, .. } = side;
-    format!("{of} is split: the tip that {machine} pushed is kept as {name}; merge it and push, or delete it")
 }

@@ -18,6 +18,7 @@ mod reframe;
 mod refs;
 mod report;
 mod requests;
+mod split_warning;
 mod update;
 mod upkeep;
 

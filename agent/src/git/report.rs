@@ -7,10 +7,10 @@ use leaflog_format::packlog::{ObjectFormat, Tip, parse_file_name, repository_dir
 use serde::{Deserialize, Serialize};
 
 use super::Repository;
-use super::listing::split_warning;
 use super::packs::Packs;
 use super::records::{Records, repository_names};
 use super::refs::{Named, Role, assign_names};
+use super::split_warning::split_warning;
 use crate::Store;
 use crate::error::Result;
 use crate::objects::Depth;
@@ -107,10 +107,12 @@ pub(crate) fn splits(now: &Published) -> Result<Vec<Split>> {
         assign_names(&mut tips, |machine| records.machine_name(machine));
         for side in tips.iter().filter(|named| named.role == Role::Side) {
             let other = RefSummary::new(&records, &side.name, &side.tip);
+            let warning =
+                split_warning(side, &tips, &other.machine, side.tip.machine == now.shared.folder.me());
             splits.push(Split {
                 repository: repository.clone(),
                 winner: RefSummary::new(&records, &side.of, &refs[&side.of].tips()[0]),
-                warning: format!("in the repository {repository}, {}", split_warning(side, &other.machine)),
+                warning: format!("in the repository {repository}, {warning}"),
                 other,
             });
         }

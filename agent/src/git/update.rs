@@ -11,6 +11,7 @@ use super::packs::Packs;
 use super::pipe_failed;
 use super::refs::{Named, Role, Target, clash};
 use super::requests::{NewPack, NewTip, Push, Pushed, Update};
+use super::split_warning::deletion_warning;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_REF_NAME_BYTES: usize = 1000;
@@ -66,6 +67,16 @@ pub(super) fn push(packs: &mut Packs, push: Push, input: &mut dyn Read) -> Resul
             warnings.push(format!(
                 "{name} was split, and its other tip now has the name; delete it again if need be"
             ));
+        }
+    }
+    for update in push.updates.iter().filter(|update| update.new.is_none()) {
+        let Some(side) = listing.find(&update.name).filter(|named| named.role == Role::Side) else {
+            continue;
+        };
+        let is_deleted = changes.get(&*side.of).is_some_and(|change| change.replaced.contains(&side.tip.id));
+        if is_deleted {
+            let pusher = packs.records.machine_name(side.tip.machine);
+            warnings.push(deletion_warning(side, &pusher));
         }
     }
     let stands = |name: &String| refs.get(name).is_some_and(|records| !records.tips().is_empty());

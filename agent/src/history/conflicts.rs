@@ -25,10 +25,13 @@ pub struct Conflict {
     pub loser: Revision,
     /// The write that stands: the path's latest, or a removal at or above it.
     pub winner: Revision,
+    /// For a split git ref, whose commits lost and how to keep them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
 }
 
 impl From<git::Split> for Conflict {
-    fn from(git::Split { repository, winner, other, .. }: git::Split) -> Self {
+    fn from(git::Split { repository, winner, other, warning }: git::Split) -> Self {
         let [winner, loser] = [winner, other].map(|tip| Revision {
             path: format!("leaflog::{repository} {}", tip.name),
             op: "push".into(),
@@ -37,7 +40,7 @@ impl From<git::Split> for Conflict {
             time: tip.time.to_string(),
             version: String::new(),
         });
-        Conflict { path: loser.path.clone(), loser, winner }
+        Conflict { path: loser.path.clone(), loser, winner, advice: Some(warning) }
     }
 }
 
@@ -69,7 +72,7 @@ impl Store {
         for suspect in suspects {
             for (loser, winner) in losers(&archive, &view, suspect.as_ref())? {
                 let (loser, winner) = (revision(&now, &archive, &loser)?, revision(&now, &archive, &winner)?);
-                conflicts.push(Conflict { path: loser.path.clone(), loser, winner });
+                conflicts.push(Conflict { path: loser.path.clone(), loser, winner, advice: None });
             }
         }
         must_match_status(&now, &archive).map(|()| conflicts)

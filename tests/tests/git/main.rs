@@ -9,5 +9,6 @@ mod histories;
 mod pushing;
 mod rig;
 mod seeded;
+mod split_advice;
 mod splits;
 mod twins;

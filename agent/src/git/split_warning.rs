@@ -1,0 +1,48 @@
+//! What a user is told of a tip that lost its ref's name.
+//!
+//! To git, a split looks like a forced push. So `git pull --rebase` on the losing machine takes its user's commits
+//! for ones that were withdrawn, and leaves them out. The tip's new name may then be the last one that they have.
+
+use super::refs::Named;
+
+/// Says whose commits `side` has, and how to keep them. `tips` are all those of the repository.
+pub(super) fn split_warning(side: &Named, tips: &[Named], pusher: &str, is_this_machine: bool) -> String {
+    let Named { name, of, .. } = side;
+    let whose = if is_this_machine {
+        format!("your commits, pushed from this machine ({pusher}),")
+    } else {
+        format!("the commits that {pusher} pushed")
+    };
+    let has_rival = tips.iter().any(|tip| tip.name == *of);
+    let advice = match (of.strip_prefix("refs/heads/"), name.strip_prefix("refs/heads/")) {
+        // With both names, the command is right whichever of the two tips the local branch has.
+        (Some(branch), Some(side_branch)) if has_rival => format!(
+            "To keep them, run `git pull --no-rebase origin {branch} {side_branch}` on {branch}, then `git push`. \
+             `git pull --rebase` leaves them out"
+        ),
+        // A tag cannot be merged, and neither can `fix` with `fix/login`.
+        _ => format!(
+            "To keep them under a new name, run `git fetch origin {name}`, then \
+             `git push origin FETCH_HEAD:{} :{name}`",
+            new_name(side)
+        ),
+    };
+    format!("{of} is split: {whose} are on {name}, which may be their only name. {advice}")
+}
+
+/// Says how to undo the deletion of `side`, which `git push --mirror` and `--prune` make without being asked.
+pub(super) fn deletion_warning(side: &Named, pusher: &str) -> String {
+    format!(
+        "{} had commits that {pusher} pushed. Unless they are kept under another name or not wanted, run \
+         `git push origin {}:{}` in a clone that has them",
+        side.name,
+        side.tip.id,
+        new_name(side)
+    )
+}
+
+/// A name for the user to complete, of the same kind as the tip's ref: a tag for a tag.
+fn new_name(side: &Named) -> String {
+    let kind = side.of.split('/').nth(1).unwrap_or("heads");
+    format!("refs/{kind}/NEW-NAME")
+}
