@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::error::{Error, Result};
 use crate::json::fault::{cause, located};
 use crate::json::flat::Flat;
-use crate::json::{Doc, quote};
+use crate::json::{Doc, Markers, quote};
 use crate::tree::Members;
 
 /// Reads the path of a write.
@@ -68,7 +68,36 @@ pub(crate) enum Op {
     },
     /// Holds if the value is this one or, for `None`, if there is none.
     Test(Target, Option<Doc>),
+    /// Holds if the value has one of these tags, which commas separate.
     IfMatch(Target, String),
+}
+
+impl Op {
+    /// As a merge patch, the operations of a JSON Patch would be an array that replaces the whole value.
+    fn patch(target: Target, doc: Doc) -> Result<Op> {
+        if is_json_patch(&doc) {
+            return Err(Error::invalid(
+                "this is a JSON Patch (RFC 6902), but a patch here is a JSON Merge Patch (RFC 7396), such as \
+                 {\"size\": 16, \"theme\": null}; to store the array itself, use put",
+            ));
+        }
+        Ok(Op::Patch(target, doc))
+    }
+}
+
+fn is_json_patch(doc: &Doc) -> bool {
+    #[derive(Deserialize)]
+    struct Operation {
+        op: String,
+        #[serde(rename = "path")]
+        _path: String,
+    }
+    const OPS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
+
+    let Doc::Value(text) = doc else { return false };
+    text.starts_with("[{")
+        && serde_json::from_str::<Vec<Operation>>(text)
+            .is_ok_and(|operations| operations.iter().all(|operation| OPS.contains(&operation.op.as_str())))
 }
 
 /// Operations for [`Store::commit`](crate::Store::commit).
@@ -132,7 +161,7 @@ impl Batch {
 
     /// Applies a JSON Merge Patch: objects merge, and `null` removes a key.
     pub fn patch<T: Serialize + ?Sized>(&mut self, path: &str, patch: &T) -> Result<&mut Self> {
-        Ok(self.push(Op::Patch(Target::parse(path)?, Doc::of(patch)?)))
+        Ok(self.push(Op::patch(Target::parse(path)?, Doc::of(patch)?)?))
     }
 
     /// Deletes `path` and all beneath it. For an entry that is final.
@@ -191,6 +220,10 @@ impl Batch {
     /// Reads one `{"op", "path", "value"}` after another, or an array of them, as `agent batch` does.
     /// An error names its line.
     pub fn from_json_lines(text: &str) -> Result<Batch> {
+        Self::from_json_lines_with(text, Markers::Interpreted)
+    }
+
+    pub(crate) fn from_json_lines_with(text: &str, markers: Markers) -> Result<Batch> {
         let text = text.trim_start_matches('\u{feff}');
         let broken = |error| Error::invalid(format_args!("not valid JSON: {}", located(&error, text)));
         let mut batch = Batch::new();
@@ -201,7 +234,8 @@ impl Batch {
             {
                 let before = &text[..item.get().as_ptr().addr() - text.as_ptr().addr()];
                 let line = || format!("line {}", before.split('\n').count());
-                batch.push(Line::read(item).and_then(Line::op).map_err(|error| error.within(line()))?);
+                let op = Line::read(item).and_then(|given| given.op(markers));
+                batch.push(op.map_err(|error| error.within(line()))?);
             }
         }
         Ok(batch)
@@ -231,13 +265,14 @@ impl<'a> Line<'a> {
         serde_json::from_str(item.get()).map_err(|error| refuse(&cause(&error)))
     }
 
-    fn op(self) -> Result<Op> {
-        let (target, doc) = (Target::parse(&self.path)?, self.value.map(Doc::from_raw).transpose()?);
+    fn op(self, markers: Markers) -> Result<Op> {
+        let target = Target::parse(&self.path)?;
+        let doc = self.value.map(|value| Doc::from_raw_with(value, markers)).transpose()?;
         let owner = self.owner.as_deref().map(Target::parse).transpose()?;
         match (self.op.as_str(), doc, owner) {
             ("add", Some(doc), owner) => Ok(Op::Add { under: target, doc, owner }),
             ("put", Some(doc), None) => Ok(Op::Put(target, doc)),
-            ("patch", Some(doc), None) => Ok(Op::Patch(target, doc)),
+            ("patch", Some(doc), None) => Op::patch(target, doc),
             ("rm", None, None) => Ok(Op::Remove(target)),
             ("test", doc, None) => Ok(Op::Test(target, doc)),
             (op @ ("add" | "put" | "patch"), None, _) => {

@@ -171,7 +171,7 @@ impl Machine {
 
     /// The whole tree, as its cache has it.
     pub fn tree(&self) -> Value {
-        tree(&self.snapshot()).expect("read the tree")
+        self.get("/").expect("read the tree").expect("the root is always there")
     }
 
     /// Each file that its status names.

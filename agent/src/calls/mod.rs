@@ -7,6 +7,7 @@ pub(crate) mod client;
 pub(crate) mod files;
 pub(crate) mod read;
 pub(crate) mod repo;
+mod resumable;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -47,6 +48,7 @@ calls![
     read::History,
     read::List,
     read::Refs,
+    read::RequireComplete,
     read::Watch,
     repo::AskRepository,
     repo::ListRepositories,
@@ -121,11 +123,15 @@ pub(crate) fn warn_if_queued(store: &Store, io: &Io) {
 
 /// Before a read: warns that more is on its way, or refuses if the command required a complete store.
 pub(crate) fn check_complete(complete: bool, required: bool, io: &Io) -> Result<()> {
+    tell_if_incomplete(complete, required, io.caller)
+}
+
+fn tell_if_incomplete(complete: bool, required: bool, caller: &dyn Caller) -> Result<()> {
     if !complete && required {
         return Err(incomplete());
     }
     if !complete {
-        io.caller.warn("the store is not complete here, so this may be out of date; see `agent status`");
+        caller.warn("the store is not complete here, so this may be out of date; see `agent status`");
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Call, Io, check_complete, output_failed};
+use super::resumable::{self, Resumable};
+use super::{Call, Caller, Io, check_complete, output_failed, tell_if_incomplete};
 use crate::error::{Error, Result};
 use crate::{Conflict, ListOptions, Revision, Snapshot, Store};
 
@@ -32,12 +33,56 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn snapshot(&self, store: &Store) -> Result<Snapshot> {
+    /// Lends that state. If the cache is damaged under it, `read` starts over with the present.
+    pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
         match &self.at {
-            Some(time) => store.snapshot_at(time),
-            None if self.no_cache => store.snapshot_uncached(),
-            None => Ok(store.snapshot()),
+            Some(time) => read(store.snapshot_at(time)?),
+            None if self.no_cache => read(store.snapshot_uncached()?),
+            None => store.with_snapshot(read),
         }
+    }
+
+    /// As [`read`](Self::read), for a read that writes to `to` as it goes. All that arrives there is of one
+    /// state. `begin` is told whether that state is complete, before anything is sent.
+    pub fn stream<T>(
+        &self,
+        store: &Store,
+        to: &mut dyn Write,
+        mut begin: impl FnMut(bool) -> Result<()>,
+        mut write: impl FnMut(&Snapshot, &mut dyn Write) -> Result<T>,
+    ) -> Result<T> {
+        let mut output = Resumable::new(to);
+        let mut announced = None;
+        self.read(store, |snapshot| {
+            let complete = snapshot.is_complete();
+            if announced.replace(complete) != Some(complete) {
+                if output.has_sent() {
+                    return Err(output_failed(resumable::changed()));
+                }
+                begin(complete)?;
+            }
+            output.attempt(|to| write(&snapshot, to))
+        })
+    }
+}
+
+impl Subject {
+    /// Before it is read: warns or refuses if the state that is read is not `complete`.
+    pub fn check(&self, complete: bool, caller: &dyn Caller) -> Result<()> {
+        tell_if_incomplete(complete, self.require_complete, caller)
+    }
+}
+
+/// Fails unless the store is complete.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RequireComplete;
+
+impl Call for RequireComplete {
+    const NAME: &str = "require-complete";
+    type Reply = ();
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
+        check_complete(store.is_complete(), true, io)
     }
 }
 
@@ -54,13 +99,15 @@ impl Call for Get {
     type Reply = ();
 
     fn run(self, store: &Store, io: &mut Io) -> Result<()> {
-        let snapshot = self.source.snapshot(store)?;
-        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
-        if self.etag {
-            io.output.write_all(snapshot.etag(&self.subject.path)?.as_bytes()).map_err(output_failed)
-        } else {
-            snapshot.write_json(&self.subject.path, io.output)
-        }
+        let path = &self.subject.path;
+        let begin = |complete| self.subject.check(complete, io.caller);
+        self.source.stream(store, io.output, begin, |snapshot, to| {
+            if self.etag {
+                to.write_all(snapshot.etag(path)?.as_bytes()).map_err(output_failed)
+            } else {
+                snapshot.write_json(path, to)
+            }
+        })
     }
 
     fn catches_up(&self) -> bool {
@@ -137,20 +184,21 @@ impl Call for List {
         let (path, count, json) =
             (&self.subject.path, self.selection.count, self.json || self.selection.values);
         let options = self.selection.options()?;
-        let snapshot = self.source.snapshot(store)?;
-        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
-        if count {
-            return writeln!(io.output, "{}", snapshot.count(path, &options)?).map_err(output_failed);
-        }
-        snapshot.list(path, &options, &mut |child| {
-            if json {
-                json_line(io.output, &child)
-            } else if child.key.contains(char::is_control) {
-                // Quoted, so that one key stays one line and cannot steer a terminal.
-                json_line(io.output, &child.key)
-            } else {
-                writeln!(io.output, "{}", child.key)
+        let begin = |complete| self.subject.check(complete, io.caller);
+        self.source.stream(store, io.output, begin, |snapshot, to| {
+            if count {
+                return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(output_failed);
             }
+            snapshot.list(path, &options, &mut |child| {
+                if json {
+                    json_line(to, &child)
+                } else if child.key.contains(char::is_control) {
+                    // Quoted, so that one key stays one line and cannot steer a terminal.
+                    json_line(to, &child.key)
+                } else {
+                    writeln!(to, "{}", child.key)
+                }
+            })
         })
     }
 
@@ -230,4 +278,4 @@ macro_rules! report {
 
 report!(History, "history", Vec<Revision>, Store::history);
 report!(Conflicts, "conflicts", Vec<Conflict>, Store::conflicts);
-report!(Refs, "refs", Vec<String>, |store: &Store, entry| store.snapshot().refs(entry));
+report!(Refs, "refs", Vec<String>, |store: &Store, entry| store.with_snapshot(|now| now.refs(entry)));

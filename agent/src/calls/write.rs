@@ -1,5 +1,7 @@
 //! Calls that change the tree. The HTTP routes build their batches here too.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -7,6 +9,7 @@ use super::{Call, Io, warn_if_queued};
 use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
 use crate::json::fault::located;
+use crate::json::{Doc, Markers};
 use crate::{Batch, Committed, Renamed, Store};
 
 /// One write, with its values as JSON text.
@@ -27,6 +30,9 @@ pub(crate) struct Guards {
     pub if_absent: bool,
     /// Allows the root to be replaced or removed.
     pub force: bool,
+    /// Takes `$link`, `$file` and `$literal` in its values for keys like any other.
+    #[serde(default)]
+    pub literal: bool,
     pub idempotency_key: Option<String>,
 }
 
@@ -39,6 +45,8 @@ pub(crate) struct Commit {
 impl Commit {
     pub fn batch(&self) -> Result<Batch> {
         let mut batch = Batch::new();
+        let markers = Markers::plain_if(self.guards.literal);
+        let value = |json| value(json, markers);
         match &self.change {
             Change::Put { path, json } => self.guard(&mut batch, path)?.put(path, &value(json)?)?,
             Change::Patch { path, json } => self.guard(&mut batch, path)?.patch(path, &value(json)?)?,
@@ -51,7 +59,7 @@ impl Commit {
             }
             Change::Link { path, entry } => self.guard(&mut batch, path)?.link(path, entry)?,
             Change::Lines(lines) => {
-                batch = Batch::from_json_lines(lines)?;
+                batch = Batch::from_json_lines_with(lines, markers)?;
                 &mut batch
             }
         };
@@ -73,7 +81,17 @@ impl Commit {
     }
 }
 
-fn value(json: &str) -> Result<&RawValue> {
+/// The value as `get` would print it, which is how a batch takes it.
+fn value(json: &str, markers: Markers) -> Result<Cow<'_, RawValue>> {
+    let given = checked(json)?;
+    if markers == Markers::Interpreted {
+        return Ok(Cow::Borrowed(given));
+    }
+    let wrapped = Doc::from_raw_with(given, markers)?.to_json().into_owned();
+    RawValue::from_string(wrapped).map(Cow::Owned).map_err(Error::invalid)
+}
+
+fn checked(json: &str) -> Result<&RawValue> {
     // Editors on Windows start a file with a byte-order mark.
     let json = json.trim_start_matches('\u{feff}');
     serde_json::from_str(json).map_err(|error| {

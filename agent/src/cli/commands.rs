@@ -1,6 +1,7 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{Session, doctor, files, pack, read, repo, serve, status, stores, transfer, upkeep, write};
+use crate::calls::read::RequireComplete;
 use crate::error::Result;
 
 #[derive(clap::Subcommand)]
@@ -87,7 +88,28 @@ pub(super) enum Command {
 }
 
 impl Command {
+    /// Whether `--require-complete` is checked before it runs. A read checks the very state that it reads.
+    fn needs_check_of_completeness(&self) -> bool {
+        matches!(
+            self,
+            Self::Status(_)
+                | Self::Put(_)
+                | Self::Patch(_)
+                | Self::Rm(_)
+                | Self::Add(_)
+                | Self::Link(_)
+                | Self::Batch(_)
+                | Self::File(files::Files::Put(_))
+                | Self::Import(_)
+                | Self::Load(_)
+                | Self::Restore(_)
+        )
+    }
+
     pub fn run(self, session: &Session) -> Result<()> {
+        if session.target.require_complete && self.needs_check_of_completeness() {
+            session.call(RequireComplete)?;
+        }
         match self {
             Self::Init(command) => command.run(session),
             Self::Status(command) => command.run(session),

@@ -42,6 +42,9 @@ pub(super) struct Run {
 impl Run {
     pub fn run(self, session: &Session) -> Result<()> {
         self.http.map(service::check_loopback).transpose()?;
+        if let Some(dir) = &self.dir {
+            session.check_agrees_with(dir, None)?;
+        }
         service::start_log(self.log_file.as_deref(), self.log_level)?;
         let by_folder = session.target.folder.as_ref().filter(|_| session.target.store.is_none());
         let mut place = match self.dir.as_ref().or(by_folder) {

@@ -39,9 +39,12 @@ pub(super) struct Target {
     /// Use the store with this alias [env: LEAFLOG_STORE]
     #[arg(long, global = true, value_name = "ALIAS")]
     pub store: Option<String>,
-    /// Make a read exit 4, rather than warn, while files are on their way
+    /// Make a read or a write exit 4 while files are on their way
     #[arg(long, global = true)]
     pub require_complete: bool,
+    /// Whether `folder` and `store` come from the environment, and not from options.
+    #[arg(skip)]
+    pub is_inherited: bool,
 }
 
 /// One run of a program.
@@ -72,6 +75,7 @@ impl Session {
     pub(super) fn new(host: Host, mut target: Target) -> Result<Self> {
         // Either option overrules both variables.
         if target.folder.is_none() && target.store.is_none() {
+            target.is_inherited = true;
             let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
             target.folder = variable("LEAFLOG_FOLDER").map(PathBuf::from);
             target.store = variable("LEAFLOG_STORE").map(|alias| alias.to_string_lossy().into_owned());
@@ -92,7 +96,7 @@ impl Session {
 
     /// The same home, and the store with this alias.
     pub(super) fn with_store(&self, alias: &str) -> Self {
-        let target = Target { store: Some(alias.to_owned()), ..self.target.clone() };
+        let target = Target { store: Some(alias.to_owned()), folder: None, ..self.target.clone() };
         Self { target, home: self.home.clone(), place: OnceLock::new(), progress: Progress::default() }
     }
 
@@ -101,7 +105,49 @@ impl Session {
             return Ok(place);
         }
         let place = self.home.choose(self.target.folder.as_deref(), self.target.store.as_deref())?;
+        if let (Some(folder), Some(alias)) = (&self.target.folder, &self.target.store)
+            && self.home.choose(Some(folder), None)?.alias != *alias
+        {
+            let both = if self.target.is_inherited {
+                "LEAFLOG_STORE and LEAFLOG_FOLDER"
+            } else {
+                "--store and --folder"
+            };
+            return Err(Error::refused(format_args!("{both} name different stores; keep one of them")));
+        }
         Ok(self.place.get_or_init(|| place))
+    }
+
+    /// For a command that is given its folder as `dir`: refuses an option that names another store.
+    /// `new_alias` is what the command would call a store that it joins.
+    pub(super) fn check_agrees_with(&self, dir: &Path, new_alias: Option<&str>) -> Result<()> {
+        if self.target.is_inherited {
+            return Ok(());
+        }
+        let resolved =
+            |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).at("find", path);
+        if let Some(folder) = &self.target.folder
+            && resolved(folder)? != resolved(dir)?
+        {
+            return Err(Error::refused(format_args!(
+                "--folder names another folder than {}; keep one of them",
+                dir.display()
+            )));
+        }
+        let Some(alias) = self.target.store.as_deref() else { return Ok(()) };
+        let agrees = match (self.home.choose(Some(dir), None), new_alias) {
+            (_, Some(new_alias)) => new_alias == alias,
+            (Ok(joined), None) => joined.alias == alias,
+            (Err(_), None) => resolved(dir)?.ends_with(alias),
+        };
+        if !agrees {
+            return Err(Error::refused(format_args!(
+                "--store {alias} does not name the store in {}; leave it out, \
+                 or give a new store that name with `agent init DIR --alias {alias}`",
+                dir.display()
+            )));
+        }
+        Ok(())
     }
 
     /// What a read of `path` asks for.

@@ -42,6 +42,7 @@ impl Init {
     pub fn run(self, session: &Session) -> Result<()> {
         let dir = self.dir.or_else(|| session.target.folder.clone());
         let dir = dir.ok_or_else(|| Error::invalid("name the folder: agent init DIR"))?;
+        session.check_agrees_with(&dir, self.alias.as_deref())?;
         let joining =
             Joining { name: self.name.as_deref(), alias: self.alias.as_deref(), join_only: self.join };
         let (place, joined) = join(session, &dir, joining)?;

@@ -48,6 +48,9 @@ pub(super) struct Import {
     /// Allow --replace on the root
     #[arg(long)]
     force: bool,
+    /// Take the JSON as it is: "$link", "$file" and "$literal" are keys like any other
+    #[arg(long)]
+    literal: bool,
     /// Check the file and count what would be written, but write nothing
     #[arg(long)]
     dry_run: bool,
@@ -58,7 +61,7 @@ pub(super) struct Import {
 
 impl Import {
     pub fn run(self, session: &Session) -> Result<()> {
-        let Self { path, file, key, entries, select, format, replace, force, dry_run, json } = self;
+        let Self { path, file, key, entries, select, format, replace, force, literal, dry_run, json } = self;
         if file.is_dir() {
             let advice = "`agent load` reads an export, and `agent file put -r` stores files";
             return Err(Error::invalid(format_args!("{} is a directory; {advice}", file.display())));
@@ -70,7 +73,8 @@ impl Import {
             Format::Json => ImportFormat::Json,
             Format::Jsonl => ImportFormat::JsonLines,
         });
-        let options = ImportOptions { key, entries, select, format, replace, allow_root: force, dry_run };
+        let options =
+            ImportOptions { key, entries, select, format, replace, allow_root: force, dry_run, literal };
         let has_rows = options.has_rows();
         let name = if file == Path::new("-") { "stdin".into() } else { file.display().to_string() };
         let mut input = session.input(&file)?;

@@ -26,6 +26,14 @@ impl Conditions {
     }
 }
 
+/// How the JSON of a write is read.
+#[derive(clap::Args)]
+struct Reading {
+    /// Take the JSON as it is: "$link", "$file" and "$literal" are keys like any other
+    #[arg(long)]
+    literal: bool,
+}
+
 fn read_text(file: &Path) -> Result<String> {
     let (mut bytes, limit) = (Vec::new(), crate::limits::MAX_VALUE_BYTES);
     if open_input(file)?.take(limit as u64 + 1).read_to_end(&mut bytes).at("read", file)? > limit {
@@ -58,8 +66,10 @@ pub(super) struct Put {
     #[arg(allow_negative_numbers = true)]
     json: String,
     /// Take the value as plain text, not JSON
-    #[arg(long)]
+    #[arg(long, conflicts_with = "literal")]
     string: bool,
+    #[command(flatten)]
+    reading: Reading,
     /// Only if nothing is at the path, on this machine
     #[arg(long, conflicts_with = "if_match")]
     if_absent: bool,
@@ -71,7 +81,8 @@ impl Put {
     pub fn run(self, session: &Session) -> Result<()> {
         let text = argument(self.json)?;
         let json = if self.string { serde_json::Value::String(text).to_string() } else { text };
-        let guards = Guards { if_absent: self.if_absent, ..self.conditions.guards() };
+        let guards =
+            Guards { if_absent: self.if_absent, literal: self.reading.literal, ..self.conditions.guards() };
         session.call(Commit { change: Change::Put { path: self.path, json }, guards }).map(drop)
     }
 }
@@ -88,13 +99,16 @@ pub(super) struct Patch {
     #[arg(allow_negative_numbers = true)]
     json: String,
     #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
     conditions: Conditions,
 }
 
 impl Patch {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = Change::Patch { path: self.path, json: argument(self.json)? };
-        session.call(Commit { change, guards: self.conditions.guards() }).map(drop)
+        let guards = Guards { literal: self.reading.literal, ..self.conditions.guards() };
+        session.call(Commit { change, guards }).map(drop)
     }
 }
 
@@ -129,12 +143,15 @@ pub(super) struct Add {
     /// Another entry, whose deletion also deletes this one
     #[arg(long, value_name = "ENTRY")]
     owner: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Add {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = Change::Add { path: self.path, json: argument(self.json)?, owner: self.owner };
-        session.call(Commit { change, guards: Guards::default() })?.added.iter().try_for_each(output::line)
+        let guards = Guards { literal: self.reading.literal, ..Guards::default() };
+        session.call(Commit { change, guards })?.added.iter().try_for_each(output::line)
     }
 }
 
@@ -174,6 +191,8 @@ pub(super) struct Batch {
     /// The operations, or - for stdin
     #[arg(default_value = "-")]
     file: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
     /// Allow the root to be replaced or removed
     #[arg(long)]
     force: bool,
@@ -184,7 +203,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn run(self, session: &Session) -> Result<()> {
-        let guards = Guards { force: self.force, ..Guards::default() };
+        let guards = Guards { force: self.force, literal: self.reading.literal, ..Guards::default() };
         let committed = session.call(Commit { change: Change::Lines(read_text(&self.file)?), guards })?;
         if self.json { output::json(&committed) } else { committed.added.iter().try_for_each(output::line) }
     }

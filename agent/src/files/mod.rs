@@ -83,7 +83,7 @@ impl Store {
 
     /// Opens the file at `path`, as [`Snapshot::open_file`] does.
     pub fn open_file(&self, path: &str) -> Result<FileReader> {
-        self.snapshot().open_file(path)
+        self.with_snapshot(|now| now.open_file(path))
     }
 }
 

@@ -4,6 +4,8 @@
 
 pub(crate) mod fault;
 pub(crate) mod flat;
+pub(crate) mod markers;
+mod pointer;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -13,11 +15,9 @@ use serde::Serialize;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use self::markers::{FILE, LINK, LITERAL};
+pub(crate) use self::markers::{Markers, needs_wrapping};
 use crate::error::{Error, ErrorKind, Result};
-
-pub(crate) const LINK: &str = "$link";
-pub(crate) const FILE: &str = "$file";
-pub(crate) const LITERAL: &str = "$literal";
 
 /// A document to write, or one that was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,18 +72,21 @@ pub(crate) fn quote(text: &str) -> String {
     serde_json::to_string(text).expect("a string is always JSON")
 }
 
-/// Whether an object with only this key, whose value starts with this byte, would be read as more than data.
-pub(crate) fn needs_wrapping(key: &str, first_byte: u8) -> bool {
-    matches!((key, first_byte), (LINK, b'"') | (FILE, b'{') | (LITERAL, _))
-}
-
 impl Doc {
     pub fn parse(text: &str) -> Result<Doc> {
-        Self::from_raw(read(text)?)
+        Self::parse_with(text, Markers::Interpreted)
+    }
+
+    pub fn parse_with(text: &str, markers: Markers) -> Result<Doc> {
+        Self::from_raw_with(read(text)?, markers)
     }
 
     pub fn from_raw(raw: &RawValue) -> Result<Doc> {
-        Self::nested(raw.get(), 0, true)
+        Self::from_raw_with(raw, Markers::Interpreted)
+    }
+
+    pub fn from_raw_with(raw: &RawValue, markers: Markers) -> Result<Doc> {
+        Self::nested(raw.get(), 0, markers)
     }
 
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Doc> {
@@ -91,28 +94,26 @@ impl Doc {
         Self::from_raw(&raw.map_err(|error| Error::invalid(format_args!("the value is not JSON: {error}")))?)
     }
 
-    /// `text` is valid JSON. Unless `special`, its own keys are plain data.
-    fn nested(text: &str, depth: usize, special: bool) -> Result<Doc> {
+    /// `text` is valid JSON.
+    fn nested(text: &str, depth: usize, meaning: Markers) -> Result<Doc> {
         if !text.starts_with('{') {
             let mut value = String::with_capacity(text.len());
             return tidy(text, depth, &mut value).map(|()| Doc::Value(value));
         }
-        let (Members(members), depth) = (read(text)?, deeper(depth)?);
-        if let [(key, value)] = &members[..]
-            && special
-            && needs_wrapping(key, value.get().as_bytes()[0])
-        {
-            return match key.as_str() {
-                LINK => read(value.get()).map(Doc::Link),
-                FILE => serde_json::from_str(value.get()).map(Doc::File).map_err(|error| {
-                    let advice = "if it is plain data, wrap it in {\"$literal\": ...}";
-                    Error::invalid(format_args!("a \"$file\" is not as `get` prints one: {error}; {advice}"))
-                }),
-                _ => Self::nested(value.get(), depth, false),
-            };
+        let Members(members) = read(text)?;
+        let depth = deeper(depth)?;
+        match markers::marker(&members).filter(|_| meaning == Markers::Interpreted) {
+            Some((LINK, value)) => markers::link(value),
+            Some((FILE, value)) => markers::file(value),
+            Some((_, value)) => Self::object(markers::unwrap(value)?, depth, meaning),
+            None => Self::object(Members(members), depth, meaning),
         }
+    }
+
+    /// An object whose own keys are plain data.
+    fn object(Members(members): Members, depth: usize, meaning: Markers) -> Result<Doc> {
         let fields =
-            members.into_iter().map(|(key, value)| Ok((key, Self::nested(value.get(), depth, true)?)));
+            members.into_iter().map(|(key, value)| Ok((key, Self::nested(value.get(), depth, meaning)?)));
         let mut fields = fields.collect::<Result<Vec<_>>>()?;
         fields.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if let Some(twice) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
@@ -126,6 +127,19 @@ impl Doc {
     pub fn field(&self, key: &str) -> Option<&Doc> {
         let Doc::Object(fields) = self else { return None };
         fields.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|at| &fields[at].1)
+    }
+
+    /// The part that these keys lead to, as a JSON Pointer finds it: in objects, and in arrays too.
+    pub fn part<'k>(&self, mut keys: impl Iterator<Item = &'k str>) -> Result<Option<Doc>> {
+        let mut doc = self;
+        while let Some(key) = keys.next() {
+            if let Doc::Value(text) = doc {
+                return pointer::find(text, std::iter::once(key).chain(keys));
+            }
+            let Some(field) = doc.field(key) else { return Ok(None) };
+            doc = field;
+        }
+        Ok(Some(doc.clone()))
     }
 
     pub fn is_null(&self) -> bool {

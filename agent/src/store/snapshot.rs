@@ -1,6 +1,6 @@
 //! Reading one state of the tree.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Weak};
 
 use leaflog_format::{NodePath, PathRef};
@@ -11,7 +11,12 @@ use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::{Child, Fate, ListOptions, Shown, Source, Spot, View};
 
+const BUFFER_BYTES: usize = 32 << 10;
+
 /// The tree at one moment. Later writes do not change it, and holding it holds nothing else up.
+///
+/// If a read finds the cache damaged, that moment is lost: the read fails with [`ErrorKind::Cache`], the store
+/// rebuilds its cache, and a new snapshot works.
 #[derive(Clone)]
 pub struct Snapshot(Of);
 
@@ -31,6 +36,14 @@ impl Store {
     /// The tree as it is now, for several reads that must agree with each other.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(Of::Cache(self.published(), Arc::downgrade(&self.inner)))
+    }
+
+    /// Lends a snapshot. If the cache is damaged under it, `read` starts over with a new one.
+    pub(crate) fn with_snapshot<T>(&self, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
+        match read(self.snapshot()) {
+            Err(error) if error.kind() == ErrorKind::Cache => read(self.snapshot()),
+            done => done,
+        }
     }
 }
 
@@ -76,30 +89,30 @@ impl Snapshot {
         Self(Of::Folder(source, shared))
     }
 
-    /// Lends the tree. If the cache turns out to be damaged it is rebuilt, and `read` is called again.
-    pub(crate) fn read<T>(&self, mut read: impl FnMut(&View) -> Result<T>) -> Result<T> {
+    /// Lends the tree.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let (published, store) = match &self.0 {
             Of::Cache(published, store) => (published, store),
             Of::Folder(source, shared) => return read(&View::new(&**source, &shared.objects)),
         };
         published.shared.must_be_running()?;
-        match (read(&published.view()), store) {
-            (Err(error), store) if error.kind() == ErrorKind::Cache => {
-                let inner = store
-                    .upgrade()
-                    .ok_or(error)
-                    .inspect_err(|_| published.shared.cache_dir().mark_damaged())?;
-                read(&Store { keeper: None, inner }.rebuilt(published)?.view())
-            }
-            (done, _) => done,
+        let damage = match read(&published.view()) {
+            Err(error) if error.kind() == ErrorKind::Cache => error,
+            done => return done,
+        };
+        match store.upgrade() {
+            Some(inner) => drop(Store { keeper: None, inner }.rebuilt(published)?),
+            None => published.shared.cache_dir().mark_damaged(),
         }
+        // The rebuilt cache holds the present, which is not what this snapshot promised.
+        Err(damage.and("the cache is rebuilt, but this snapshot is lost; read again from a new one"))
     }
 
     /// Calls `read` with what shows at `path`, which must not be absent.
     pub(crate) fn read_at<T>(
         &self,
         path: &NodePath,
-        mut read: impl FnMut(&View, &Spot, Shown) -> Result<T>,
+        read: impl FnOnce(&View, &Spot, Shown) -> Result<T>,
     ) -> Result<T> {
         self.read(|view| match view.read(path.as_ref())? {
             (_, Shown::Absent) => Err(absent(path.as_ref(), self.is_complete())),
@@ -132,12 +145,14 @@ impl Snapshot {
     /// Here and in the methods below, [`NotFound`](ErrorKind::NotFound) or [`Pending`](ErrorKind::Pending)
     /// if nothing is there.
     pub fn write_json(&self, path: &str, to: &mut dyn Write) -> Result<()> {
-        let (path, mut to) = (parse_read_path(path)?, Resumable::new(to));
-        self.read_at(&path, |view, spot, shown| {
-            to.start_again();
-            view.write(path.as_ref(), spot, &shown, &mut to)?;
-            to.pass_on().map_err(Error::output)
-        })
+        let path = parse_read_path(path)?;
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, to);
+        let written =
+            self.read_at(&path, |view, spot, shown| view.write(path.as_ref(), spot, &shown, &mut buffered));
+        // After a failure the rest is dropped, so that a short value is given whole or not at all.
+        let (to, rest) = buffered.into_parts();
+        written?;
+        to.write_all(&rest.unwrap_or_default()).map_err(Error::output)
     }
 
     /// A tag for the value at `path`, for [`Batch::if_match`](crate::Batch::if_match). Equal values have equal tags.
@@ -153,16 +168,11 @@ impl Snapshot {
         options: &ListOptions,
         each: &mut dyn FnMut(Child) -> io::Result<()>,
     ) -> Result<()> {
-        let (path, mut given) = (parse_read_path(path)?, 0);
+        let path = parse_read_path(path)?;
         self.read_at(&path, |view, spot, shown| {
             must_be_object(&path, &shown)?;
-            let mut to_skip = 0..given;
             view.select(path.as_ref(), spot, options, &mut |child| {
-                if to_skip.next().is_none() {
-                    each(view.describe(path.as_ref(), child, options.values)?).map_err(Error::output)?;
-                    given += 1;
-                }
-                Ok(())
+                each(view.describe(path.as_ref(), child, options.values)?).map_err(Error::output)
             })
         })
     }
@@ -200,62 +210,5 @@ fn must_be_object(path: &NodePath, shown: &Shown) -> Result<()> {
     match shown {
         Shown::Object => Ok(()),
         _ => Err(Error::refused(format_args!("{path} is a value, so it has no children; `get` prints it"))),
-    }
-}
-
-/// Lets text be written again from its start, and passes on only what is new.
-struct Resumable<'a> {
-    to: &'a mut dyn Write,
-    buffer: Vec<u8>,
-    /// The length and CRC of what has been passed on, and of what this attempt has written before `buffer`.
-    passed: (usize, u32),
-    written: (usize, u32),
-}
-
-impl<'a> Resumable<'a> {
-    const BUFFER_BYTES: usize = 32 << 10;
-
-    fn new(to: &'a mut dyn Write) -> Self {
-        Self { to, buffer: Vec::new(), passed: (0, 0), written: (0, 0) }
-    }
-
-    fn start_again(&mut self) {
-        self.buffer.clear();
-        self.written = (0, 0);
-    }
-
-    /// The same text is cut into the same pieces, so an attempt meets the end of the last one exactly.
-    fn pass_on(&mut self) -> io::Result<()> {
-        let is_new = self.written == self.passed;
-        let mut crc = crc32fast::Hasher::new_with_initial(self.written.1);
-        crc.update(&self.buffer);
-        self.written = (self.written.0 + self.buffer.len(), crc.finalize());
-        if is_new {
-            self.to.write_all(&self.buffer)?;
-            self.passed = self.written;
-        } else if self.written != self.passed
-            && (self.written.0 >= self.passed.0 || self.buffer.len() < Self::BUFFER_BYTES)
-        {
-            return Err(io::Error::other(
-                "the value changed while a damaged cache was rebuilt; read it again",
-            ));
-        }
-        self.buffer.clear();
-        Ok(())
-    }
-}
-
-impl Write for Resumable<'_> {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= Self::BUFFER_BYTES {
-            self.pass_on()?;
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -12,7 +12,8 @@ use crate::Store;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::fault::found;
-use crate::json::{Doc, needs_wrapping, quote};
+use crate::json::markers::not_a_link;
+use crate::json::{Doc, Markers, needs_wrapping, quote};
 use crate::tree::KeyRange;
 
 /// Without a stated format, a value that is longer than this is taken for a document, and is streamed.
@@ -233,7 +234,7 @@ impl<'a> Check<'a> {
         let mut next = reader.next_key(&mut object)?;
         let first_byte = reader.peek()?.unwrap_or_default();
         // Alone, such a key makes the object a link, a file or a literal. Only what follows it can tell.
-        if let Some(key) = next.take_if(|key| needs_wrapping(key, first_byte)) {
+        if let Some(key) = next.take_if(|key| !self.options.literal && needs_wrapping(key, first_byte)) {
             let member = Piece { line: reader.place().line, text: &reader.whole("value")? };
             next = reader.next_key(&mut object)?;
             if next.is_none() {
@@ -266,7 +267,9 @@ impl<'a> Check<'a> {
     }
 
     fn write(&mut self, action: Action, path: &NodePath, piece: Piece) -> Result<()> {
-        let doc = piece.doc()?;
+        let doc = piece.doc(Markers::plain_if(self.options.literal))?;
+        // The steps are read back as `get` prints them, so data that looks like a marker is wrapped now.
+        let wrapped = self.options.literal.then(|| doc.to_json().into_owned());
         // A `put` of anything but an object writes even what is already there.
         let action =
             if action == Action::Put && !matches!(doc, Doc::Object(_)) { Action::Merge } else { action };
@@ -277,7 +280,9 @@ impl<'a> Check<'a> {
             let is_reference = matches!(doc, Doc::Link(_) | Doc::File(_));
             doubtful |= is_reference || !path.is_within_limits() || path.entry_name().is_some();
             match doc {
-                Doc::Link(entry) => parse_path(entry).map(drop).map_err(|error| piece.fault(error)),
+                Doc::Link(entry) => {
+                    parse_path(entry).map(drop).map_err(|error| piece.fault(not_a_link(error)))
+                }
                 _ => Ok(()),
             }
         })?;
@@ -290,6 +295,6 @@ impl<'a> Check<'a> {
                 piece.fault(Error::new(error.kind(), text.strip_prefix(&number).unwrap_or(&text)))
             })?;
         }
-        self.steps.push(action, path.as_ref(), piece.text, weight)
+        self.steps.push(action, path.as_ref(), wrapped.as_deref().unwrap_or(piece.text), weight)
     }
 }

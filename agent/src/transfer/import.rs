@@ -40,6 +40,10 @@ pub struct ImportOptions {
     pub allow_root: bool,
     /// Checks and counts, and writes nothing.
     pub dry_run: bool,
+    /// Takes the JSON as it is: `$link`, `$file` and `$literal` are keys like any other. Otherwise an object with
+    /// only such a key is read as [`get`](Store::get) gives it, and is refused if `get` would not give it.
+    #[serde(default)]
+    pub literal: bool,
 }
 
 impl ImportOptions {

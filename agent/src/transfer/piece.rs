@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::fault::cause;
-use crate::json::{Doc, Members, quote};
+use crate::json::{Doc, Markers, Members, quote};
 
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {
@@ -76,19 +76,19 @@ impl<'a> Piece<'a> {
         }
     }
 
-    pub fn doc(self) -> Result<Doc> {
-        Doc::parse(self.text).map_err(|error| match error.kind() {
+    pub fn doc(self, markers: Markers) -> Result<Doc> {
+        Doc::parse_with(self.text, markers).map_err(|error| match error.kind() {
             ErrorKind::TooLarge => self.fault(error),
-            _ => self.blame(error, leaflog_format::MAX_DEPTH),
+            _ => self.blame(error, markers, leaflog_format::MAX_DEPTH),
         })
     }
 
     /// Narrows an error of the whole down to the line of the part that causes it.
-    fn blame(self, error: Error, depth_left: usize) -> Error {
+    fn blame(self, error: Error, markers: Markers, depth_left: usize) -> Error {
         let mut seen = HashSet::new();
         for (key, part) in self.parts().into_iter().flatten().take_while(|_| depth_left > 0) {
-            if let Err(error) = Doc::parse(part.text) {
-                return part.blame(error, depth_left - 1);
+            if let Err(error) = Doc::parse_with(part.text, markers) {
+                return part.blame(error, markers, depth_left - 1);
             }
             if let Some(key) = seen.replace(key) {
                 return part.fault(twice(&key));

@@ -141,9 +141,9 @@ impl<'a> Plan<'a> {
         Err(unmet(path, why))
     }
 
-    fn if_match(&self, path: PathRef, tag: &str) -> Result<()> {
+    fn if_match(&self, path: PathRef, tags: &str) -> Result<()> {
         match self.view().etag(path)? {
-            Some(found) if tag == "*" || tag == found => Ok(()),
+            Some(found) if tags.split(',').any(|tag| tag == "*" || tag == found) => Ok(()),
             Some(_) => Err(unmet(path, "has changed since that tag")),
             None => Err(unmet(path, "has no value")),
         }

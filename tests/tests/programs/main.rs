@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod commands;
+mod damaged_cache;
 mod doctor;
 mod files;
 mod home;
@@ -11,6 +12,7 @@ mod install;
 mod kills;
 mod links;
 mod placeholders;
+mod requests;
 mod service;
 mod syncthing;
 mod turns;

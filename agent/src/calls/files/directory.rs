@@ -1,6 +1,6 @@
 //! Storing a whole directory, and reading one out, in bounded memory.
 
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, Write};
 
 use leaflog_format::{FileRef, Kind, NodePath};
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::stream::{Item, Receiver, Sender};
 use crate::batch::{Op, parse_path, parse_read_path};
 use crate::calls::read::{Source, Subject};
-use crate::calls::{Call, Caller, Io, check_complete, output_failed, warn_if_queued};
+use crate::calls::{Call, Caller, Io, output_failed, warn_if_queued};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::Writer;
@@ -149,21 +149,18 @@ impl Call for GetDirectory {
     type Reply = Tally;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Tally> {
-        let (snapshot, path) = (self.source.snapshot(store)?, parse_read_path(&self.subject.path)?);
-        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
-        let to = Sender(BufWriter::with_capacity(BUFFER_BYTES, &mut *io.output));
-        let (mut walk, mut begun) =
-            (Walk { to, caller: io.caller, tally: Tally::default(), last: None }, false);
-        snapshot.read_at(&path, |view, spot, shown| match shown {
-            _ if std::mem::replace(&mut begun, true) => {
-                Err(Error::refused("a damaged cache was rebuilt meanwhile; run the command again"))
-            }
-            Shown::Object => walk.directory(view, &path, spot),
-            _ => Err(Error::refused(format_args!(
-                "{path} is not an object, so it has no files in it; leave out -r"
-            ))),
-        })?;
-        walk.to.0.flush().map(|()| walk.tally).map_err(output_failed)
+        let path = parse_read_path(&self.subject.path)?;
+        let begin = |complete| self.subject.check(complete, io.caller);
+        self.source.stream(store, io.output, begin, |snapshot, to| {
+            let mut walk = Walk { to: Sender(to), caller: io.caller, tally: Tally::default(), last: None };
+            snapshot.read_at(&path, |view, spot, shown| match shown {
+                Shown::Object => walk.directory(view, &path, spot),
+                _ => Err(Error::refused(format_args!(
+                    "{path} is not an object, so it has no files in it; leave out -r"
+                ))),
+            })?;
+            Ok(walk.tally)
+        })
     }
 
     fn catches_up(&self) -> bool {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::read::{Source, Subject};
 use super::write::Guards;
-use super::{Call, Caller, Io, check_complete, warn_if_queued};
+use super::{Call, Caller, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
 use crate::files::Packing;
@@ -52,6 +52,9 @@ impl PutFile {
             batch.if_absent(&self.path)?;
         }
         batch.put(&self.path, value)?;
+        if let Some(key) = &self.guards.idempotency_key {
+            batch.idempotency_key(key);
+        }
         Ok(batch)
     }
 
@@ -61,7 +64,12 @@ impl PutFile {
         if path.as_ref().is_root() {
             return Err(Error::refused("the root cannot be a file; give the file a name, as in /photo.jpg"));
         }
-        store.rehearse(&self.batch(&())?)?;
+        if self.guards.idempotency_key.is_some() {
+            // A retry gets its first answer, though its conditions no longer hold. Only the commit can tell.
+            store.rehearse(Batch::new().put(&self.path, &())?)?;
+        } else {
+            store.rehearse(&self.batch(&())?)?;
+        }
         let has_children = store.read(|view| match view.read(path.as_ref())? {
             (spot, Shown::Object) => Ok(view.children(path.as_ref(), &spot, KeyRange::ALL)?.next().is_some()),
             _ => Ok(false),
@@ -124,9 +132,10 @@ impl Call for GetFile {
     type Reply = FileInfo;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<FileInfo> {
-        let snapshot = self.source.snapshot(store)?;
-        check_complete(snapshot.is_complete(), self.subject.require_complete, io)?;
-        let mut reader = snapshot.open_file(&self.subject.path)?;
+        let mut reader = self.source.read(store, |snapshot| {
+            self.subject.check(snapshot.is_complete(), io.caller)?;
+            snapshot.open_file(&self.subject.path)
+        })?;
         let info = reader.info();
         let range = self.range.map_or(Some(0..info.size), |range| range.within(info.size));
         let range = range.ok_or_else(|| past_the_end(info.size))?;

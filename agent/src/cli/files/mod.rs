@@ -94,7 +94,7 @@ impl Put {
                 if_match: self.if_match,
                 if_absent: self.if_absent,
                 force: self.force,
-                idempotency_key: None,
+                ..Guards::default()
             },
         };
         // Without a service the store is held meanwhile, which the program that feeds a pipe may need.

@@ -86,17 +86,19 @@ async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query
     let options = ListOptions { prefix, after, limit: Some(PAGE_KEYS + 1), ..ListOptions::default() };
     let path = query.finish().and_then(|()| parse_read_path(&path))?;
     let read = move || {
-        app.store.snapshot().read_at(&path, |view, spot, shown| {
-            if shown != Shown::Object {
-                return Ok(Node::Leaf { value: glimpse(view, &path, spot, &shown, VALUE_BYTES)? });
-            }
-            let mut children = Vec::new();
-            view.select(path.as_ref(), spot, &options, &mut |child| {
-                glimpse(view, &path.child(&child.key), &child.spot, &child.shown, ROW_BYTES)
-                    .map(|it| children.push(it))
-            })?;
-            let more = children.drain(PAGE_KEYS.min(children.len())..).count() > 0;
-            Ok(Node::Object { children, more, vast: is_vast(view, &path)? })
+        app.store.with_snapshot(|now| {
+            now.read_at(&path, |view, spot, shown| {
+                if shown != Shown::Object {
+                    return Ok(Node::Leaf { value: glimpse(view, &path, spot, &shown, VALUE_BYTES)? });
+                }
+                let mut children = Vec::new();
+                view.select(path.as_ref(), spot, &options, &mut |child| {
+                    glimpse(view, &path.child(&child.key), &child.spot, &child.shown, ROW_BYTES)
+                        .map(|it| children.push(it))
+                })?;
+                let more = children.drain(PAGE_KEYS.min(children.len())..).count() > 0;
+                Ok(Node::Object { children, more, vast: is_vast(view, &path)? })
+            })
         })
     };
     Ok(Json(blocking(read).await?).into_response())

@@ -1,5 +1,9 @@
 //! The routes that read and write the tree.
 
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -7,7 +11,6 @@ use axum::http::header::{CONTENT_TYPE, ETAG, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
-use std::io::Write;
 
 use super::reply::{COMPLETE, Reply};
 use super::request::{self, Query, TreePath, Turn};
@@ -17,17 +20,39 @@ use crate::calls::write::{Change, Commit, Guards};
 use crate::calls::{incomplete, output_failed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{App, blocking};
-use crate::{Committed, Snapshot, Store};
+use crate::{Committed, ListOptions, Snapshot, Store};
 
 const JSON: &str = "application/json";
 
-/// The state of the tree that the query asks for.
-pub(super) async fn snapshot(app: App, mut query: Query) -> Result<Snapshot> {
-    let source = Source { at: query.one("at")?, no_cache: query.flag("no_cache")? };
-    let require_complete = query.flag("require_complete")?;
-    query.finish()?;
-    let snapshot = blocking(move || source.snapshot(&app.store)).await?;
-    if require_complete && !snapshot.is_complete() { Err(incomplete()) } else { Ok(snapshot) }
+/// The state of the tree that a query asks for.
+pub(super) struct Wanted {
+    source: Source,
+    require_complete: bool,
+}
+
+impl Wanted {
+    /// Takes the last of the query's parameters.
+    pub fn of(mut query: Query) -> Result<Self> {
+        let source = Source { at: query.one("at")?, no_cache: query.flag("no_cache")? };
+        let require_complete = query.flag("require_complete")?;
+        query.finish()?;
+        if source.at.is_some() && source.no_cache {
+            return Err(Error::invalid("`at` never reads the cache; leave out `no_cache`"));
+        }
+        Ok(Self { source, require_complete })
+    }
+
+    fn check(&self, complete: bool) -> Result<()> {
+        if self.require_complete && !complete { Err(incomplete()) } else { Ok(()) }
+    }
+
+    /// Lends that state, as [`Source::read`] does.
+    pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
+        self.source.read(store, |snapshot| {
+            self.check(snapshot.is_complete())?;
+            read(snapshot)
+        })
+    }
 }
 
 pub(super) async fn get(
@@ -36,8 +61,13 @@ pub(super) async fn get(
     query: Query,
     headers: HeaderMap,
 ) -> Reply {
-    let snapshot = snapshot(app, query).await?;
-    let (tag, snapshot, path) = blocking(move || Ok((snapshot.etag(&path)?, snapshot, path))).await?;
+    let wanted = Wanted::of(query)?;
+    // The tag takes reading all of the value, so damage to the cache is met before anything is sent.
+    let (tag, snapshot, path) = blocking(move || {
+        let (tag, snapshot) = wanted.read(&app.store, |snapshot| Ok((snapshot.etag(&path)?, snapshot)))?;
+        Ok((tag, snapshot, path))
+    })
+    .await?;
     let described = [(ETAG, format!("\"{tag}\"")), (COMPLETE, snapshot.is_complete().to_string())];
     if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, described).into_response());
@@ -61,22 +91,42 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
         values: query.flag("values")?,
         count: query.flag("count")?,
     };
+    if selection.count && selection.values {
+        return Err(
+            Error::invalid("`count` answers with a number, so it has no `values`; keep one of them").into()
+        );
+    }
     let (count, options) = (selection.count, selection.options()?);
-    let snapshot = snapshot(app, query).await?;
-    let headers = [(CONTENT_TYPE, JSON.to_owned()), (COMPLETE, snapshot.is_complete().to_string())];
+    let wanted = Wanted::of(query)?;
+    let is_complete = Arc::new(AtomicBool::new(false));
+    let found_complete = is_complete.clone();
     let body = stream::body(move |out| {
-        if count {
-            return writeln!(out, "{}", snapshot.count(&path, &options)?).map_err(output_failed);
-        }
-        let mut separator = "";
-        out.write_all(b"[").map_err(output_failed)?;
-        snapshot.list(&path, &options, &mut |child| {
-            out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
-            Ok(serde_json::to_writer(&mut *out, &child)?)
-        })?;
-        out.write_all(b"]\n").map_err(output_failed)
+        let begin = |complete| {
+            found_complete.store(complete, Ordering::SeqCst);
+            wanted.check(complete)
+        };
+        wanted.source.stream(&app.store, out, begin, |snapshot, to| {
+            if count {
+                return writeln!(to, "{}", snapshot.count(&path, &options)?).map_err(output_failed);
+            }
+            write_children(snapshot, &path, &options, to)
+        })
     });
-    Ok((headers, body.await?).into_response())
+    // Once the body has begun, it is settled which state it shows.
+    let body = body.await?;
+    let headers =
+        [(CONTENT_TYPE, JSON.to_owned()), (COMPLETE, is_complete.load(Ordering::SeqCst).to_string())];
+    Ok((headers, body).into_response())
+}
+
+fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &mut dyn Write) -> Result<()> {
+    let mut separator = "";
+    to.write_all(b"[").map_err(output_failed)?;
+    snapshot.list(path, options, &mut |child| {
+        to.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+        Ok(serde_json::to_writer(&mut *to, &child)?)
+    })?;
+    to.write_all(b"]\n").map_err(output_failed)
 }
 
 /// Holds the conditions of a read against the present tag.
@@ -86,59 +136,48 @@ pub(super) fn is_unmodified(headers: &HeaderMap, tag: &str) -> Result<bool> {
         Ok::<_, Error>(header.map(|header| request::tags(header).any(|own| own == "*" || own == tag)))
     };
     if names_tag("if-match")? == Some(false) {
-        return Err(no_match());
+        return Err(Error::new(
+            ErrorKind::Condition,
+            "the value is not the one that If-Match names; read it again",
+        ));
     }
     Ok(names_tag("if-none-match")? == Some(true))
 }
 
-fn no_match() -> Error {
-    Error::new(ErrorKind::Condition, "the value is not the one that If-Match names; read it again")
-}
-
-/// Commits a change under the conditions in `headers`, which are about `path`.
+/// Commits a change under the conditions in `headers`.
 async fn commit(
     app: App,
-    path: String,
     (change, turn): (Change, Turn),
     mut query: Query,
     headers: HeaderMap,
 ) -> Result<Committed> {
     let force = query.flag("force")?;
+    let has_value = !matches!(change, Change::Remove { .. });
+    let literal = has_value && query.flag("literal")?;
     query.finish()?;
+    let guards = Guards { force, literal, ..guards(&headers)? };
     let committed = blocking(move || {
         let _turn = turn;
-        let commit = Commit { change, guards: guards(&app.store, &path, &headers, force)? };
-        app.store.commit(commit.batch()?)
+        app.store.commit(Commit { change, guards }.batch()?)
     });
     committed.await
 }
 
-/// The conditions that `headers` put on a write to `path`.
-pub(super) fn guards(store: &Store, path: &str, headers: &HeaderMap, force: bool) -> Result<Guards> {
+/// The conditions and the idempotency key that `headers` put on a write.
+pub(super) fn guards(headers: &HeaderMap) -> Result<Guards> {
     let if_absent = match request::header(headers, "if-none-match")? {
-        None | Some("*") => headers.contains_key("if-none-match"),
+        None => false,
+        Some("*") => true,
         Some(_) => return Err(Error::invalid("a write takes only `If-None-Match: *`")),
     };
     let idempotency_key =
         request::header(headers, "idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-    let if_match =
-        request::header(headers, "if-match")?.map(|tags| one_tag(store, path, tags)).transpose()?;
-    Ok(Guards { if_match, if_absent, force, idempotency_key })
-}
-
-/// The engine tests for one tag. Of several, or of `*`, only the present one can hold.
-fn one_tag(store: &Store, path: &str, header: &str) -> Result<String> {
-    let tags: Vec<_> = request::tags(header).collect();
-    if let [only] = tags[..]
-        && only != "*"
-    {
-        return Ok(only.to_owned());
+    if idempotency_key.as_deref() == Some("") {
+        return Err(Error::invalid("the Idempotency-Key is empty; use a new random key for each write"));
     }
-    match store.snapshot().etag(path) {
-        Ok(present) if tags.contains(&"*") || tags.contains(&present.as_str()) => Ok(present),
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Err(no_match()),
-    }
+    let if_match = request::header(headers, "if-match")?;
+    let if_match = if_match.map(|header| request::tags(header).collect::<Vec<_>>().join(","));
+    Ok(Guards { if_match, if_absent, idempotency_key, ..Guards::default() })
 }
 
 pub(super) async fn put(
@@ -148,9 +187,9 @@ pub(super) async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Committed>> {
-    let (json, turn) = request::text(body, &app).await?;
-    let change = (Change::Put { path: path.clone(), json }, turn);
-    Ok(Json(commit(app, path, change, query, headers).await?))
+    let (json, turn) = request::text(body, &headers, &app).await?;
+    let change = (Change::Put { path, json }, turn);
+    Ok(Json(commit(app, change, query, headers).await?))
 }
 
 pub(super) async fn patch(
@@ -160,9 +199,9 @@ pub(super) async fn patch(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Committed>> {
-    let (json, turn) = request::text(body, &app).await?;
-    let change = (Change::Patch { path: path.clone(), json }, turn);
-    Ok(Json(commit(app, path, change, query, headers).await?))
+    let (json, turn) = request::text(body, &headers, &app).await?;
+    let change = (Change::Patch { path, json }, turn);
+    Ok(Json(commit(app, change, query, headers).await?))
 }
 
 pub(super) async fn delete(
@@ -171,7 +210,7 @@ pub(super) async fn delete(
     query: Query,
     headers: HeaderMap,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, path.clone(), (Change::Remove { path }, None), query, headers).await?))
+    Ok(Json(commit(app, (Change::Remove { path }, None), query, headers).await?))
 }
 
 pub(super) async fn add(
@@ -187,9 +226,9 @@ pub(super) async fn add(
         #[serde(flatten)]
         committed: Committed,
     }
-    let (json, turn) = request::text(body, &app).await?;
-    let change = (Change::Add { path: path.clone(), owner: query.one("owner")?, json }, turn);
-    let committed = commit(app, path, change, query, headers).await?;
+    let (json, turn) = request::text(body, &headers, &app).await?;
+    let change = (Change::Add { path, owner: query.one("owner")?, json }, turn);
+    let committed = commit(app, change, query, headers).await?;
     let path = committed.added.first().cloned().unwrap_or_default();
     Ok((StatusCode::CREATED, [(LOCATION, request::data_url(&path))], Json(Added { path, committed }))
         .into_response())
@@ -201,12 +240,7 @@ pub(super) async fn batch(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Committed>> {
-    if headers.contains_key("if-match") || headers.contains_key("if-none-match") {
-        return Err(
-            Error::invalid("a batch names no one path; use a `test` operation as its condition").into()
-        );
-    }
-    let (lines, turn) = request::text(body, &app).await?;
+    let (lines, turn) = request::text(body, &headers, &app).await?;
     let change = (Change::Lines(lines), turn);
-    Ok(Json(commit(app, "/".into(), change, query, headers).await?))
+    Ok(Json(commit(app, change, query, headers).await?))
 }

@@ -13,8 +13,10 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::reply::{COMPLETE, Failure, Reply};
 use super::request::{self, Query, TreePath};
 use super::{data, stream};
+use crate::Snapshot;
 use crate::batch::parse_read_path;
 use crate::calls::files::{PutFile, Stored, past_the_end};
+use crate::calls::write::Guards;
 use crate::error::Result;
 use crate::files::range::ByteRange;
 use crate::service::{App, blocking};
@@ -35,9 +37,11 @@ pub(super) async fn get(
     headers: HeaderMap,
 ) -> Reply {
     let name = utf8_percent_encode(parse_read_path(&path)?.as_ref().key(), NON_ALPHANUMERIC).to_string();
-    let snapshot = data::snapshot(app, query).await?;
-    let complete = snapshot.is_complete();
-    let (mut reader, tag) = blocking(move || Ok((snapshot.open_file(&path)?, snapshot.etag(&path)?))).await?;
+    let wanted = data::Wanted::of(query)?;
+    let open = move |snapshot: Snapshot| {
+        Ok((snapshot.is_complete(), snapshot.open_file(&path)?, snapshot.etag(&path)?))
+    };
+    let (complete, mut reader, tag) = blocking(move || wanted.read(&app.store, open)).await?;
     let (size, etag) = (reader.info().size, format!("\"{tag}\""));
     let asked = wanted_range(&headers, &etag)?;
     let described = [(ETAG, etag), (COMPLETE, complete.to_string()), (ACCEPT_RANGES, "bytes".into())];
@@ -72,12 +76,9 @@ pub(super) async fn put(
 ) -> Reply<Json<Stored>> {
     let (executable, force) = (query.flag("executable")?, query.flag("force")?);
     query.finish()?;
-    if headers.contains_key(CONTENT_RANGE) {
-        return Err(crate::Error::invalid("a file is stored whole; leave out Content-Range").into());
-    }
+    let guards = Guards { force, ..data::guards(&headers)? };
     let mut bytes = stream::reader(body, &app);
     let stored = blocking(move || {
-        let guards = data::guards(&app.store, &path, &headers, force)?;
         let call = PutFile { path, executable, size: None, guards };
         call.check(&app.store)?;
         call.store(&app.store, &mut bytes)

@@ -10,6 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
 use super::reply::Reply;
+use super::request::Query;
 use crate::service::{App, blocking};
 use crate::{MachineState, MachineStatus, Status};
 
@@ -35,7 +36,8 @@ impl Metrics {
     }
 }
 
-pub(super) async fn get(State(app): State<App>) -> Reply {
+pub(super) async fn get(State(app): State<App>, query: Query) -> Reply {
+    query.finish()?;
     let text = blocking(move || {
         Ok(render(&app.store.status()?, app.store.shared().folder.is_present(), &app.metrics))
     });

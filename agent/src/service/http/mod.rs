@@ -16,6 +16,7 @@ mod request;
 mod routes;
 mod socket;
 mod stream;
+mod understood;
 
 use std::io;
 use std::net::SocketAddr;
@@ -97,11 +98,11 @@ impl Listeners {
         let finish = |router: Router<App>| {
             router.layer(middleware::from_fn_with_state(app.clone(), reply::finish)).with_state(app.clone())
         };
-        let private = finish(routes::router().route(wire::ROUTE, routing::post(command::upgrade)));
+        let private = finish(routes::router(&app).route(wire::ROUTE, routing::post(command::upgrade)));
         let loopback = async {
             if let Some((listener, guard)) = self.loopback {
                 let router =
-                    finish(routes::router().layer(middleware::from_fn_with_state(guard, guard::admit)));
+                    finish(routes::router(&app).layer(middleware::from_fn_with_state(guard, guard::admit)));
                 Listener::Loopback(listener).serve(router, &app).await;
             }
         };

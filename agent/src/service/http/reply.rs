@@ -30,11 +30,22 @@ pub(super) struct Failure {
     status: StatusCode,
     kind: &'static str,
     detail: String,
+    /// A header that says what would be accepted.
+    header: Option<(&'static str, &'static str)>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, kind: &'static str, detail: impl Display) -> Self {
-        Self { status, kind, detail: detail.to_string() }
+        Self { status, kind, detail: detail.to_string(), header: None }
+    }
+
+    /// The body is of a type, a charset or a coding that is not read.
+    pub fn unsupported(detail: impl Display) -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported", detail)
+    }
+
+    pub fn with_header(self, name: &'static str, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self }
     }
 }
 
@@ -57,7 +68,7 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let Self { status, kind, detail } = self;
+        let Self { status, kind, detail, header: accepted } = self;
         let title = status.canonical_reason();
         let body =
             serde_json::json!({"title": title, "status": status.as_u16(), "kind": kind, "detail": detail});
@@ -66,7 +77,8 @@ impl IntoResponse for Failure {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], advice, format!("{body}\n"))
+        let accepted = accepted.map(|header| [header]);
+        (status, [(header::CONTENT_TYPE, "application/problem+json")], advice, accepted, format!("{body}\n"))
             .into_response()
     }
 }

@@ -55,7 +55,7 @@ pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, 
 }
 
 pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
-    report(app, query, move |store| store.snapshot().refs(&path)).await
+    report(app, query, move |store| store.with_snapshot(|now| now.refs(&path))).await
 }
 
 pub(super) async fn restore(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {

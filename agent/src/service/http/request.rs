@@ -12,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::reply::{Failure, Reply};
+use super::understood;
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::App;
 
@@ -53,7 +54,12 @@ impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
-        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query = parts.uri.query().unwrap_or_default();
+        // The parser would put U+FFFD in the place of such bytes.
+        if percent_decode_str(query).decode_utf8().is_err() {
+            return Err(Error::invalid("the query is not UTF-8 once it is decoded").into());
+        }
+        let pairs = form_urlencoded::parse(query.as_bytes());
         // A name may be spelt as the command's option is.
         Ok(Self(pairs.map(|(name, value)| (name.replace('-', "_"), value.into_owned())).collect()))
     }
@@ -106,7 +112,7 @@ pub(super) fn tags(header: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A whole body, as text.
-pub(super) async fn text(body: Body, app: &App) -> Reply<(String, Turn)> {
+pub(super) async fn text(body: Body, headers: &HeaderMap, app: &App) -> Reply<(String, Turn)> {
     let too_large = || {
         let limit = MAX_BODY_BYTES >> 20;
         Error::new(
@@ -129,5 +135,6 @@ pub(super) async fn text(body: Body, app: &App) -> Reply<(String, Turn)> {
         }
         bytes.extend_from_slice(&chunk);
     }
+    understood::check_charset(headers, &bytes)?;
     Ok((String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?, turn))
 }

@@ -1,36 +1,52 @@
 //! The table of routes. `openapi.json` describes each one, and a test holds the two together.
 
-use axum::Router;
 use axum::handler::Handler;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, MethodRouter, on};
+use axum::{Router, middleware};
 
-use super::reply::Failure;
+use super::reply::{Failure, Reply};
+use super::request::Query;
+use super::understood::{self, Content, Takes};
 use super::{dashboard, data, events, files, metrics, reports};
 use crate::service::App;
 
 const OPENAPI: &str = include_str!("openapi.json");
 
-/// A method, a path as OpenAPI writes it, and the handler.
-struct Route(Method, &'static str, Box<dyn FnOnce(MethodFilter) -> MethodRouter<App>>);
+struct Route {
+    method: Method,
+    /// As OpenAPI writes it.
+    path: &'static str,
+    takes: Takes,
+    handler: Box<dyn FnOnce(MethodFilter) -> MethodRouter<App>>,
+}
 
+/// A route that refuses a body, conditions and an idempotency key, unless it is then said to take them.
 fn route<H: Handler<T, App>, T: 'static>(method: Method, path: &'static str, handler: H) -> Route {
-    Route(method, path, Box::new(|filter| on(filter, handler)))
+    Route { method, path, takes: Takes::NOTHING, handler: Box::new(|filter| on(filter, handler)) }
+}
+
+impl Route {
+    fn taking(self, takes: Takes) -> Route {
+        Route { takes, ..self }
+    }
 }
 
 /// `{path}` stands for any number of segments, or none.
 fn routes() -> Vec<Route> {
     vec![
-        route(Method::GET, "/v1/data/{path}", data::get),
-        route(Method::PUT, "/v1/data/{path}", data::put),
-        route(Method::PATCH, "/v1/data/{path}", data::patch),
-        route(Method::DELETE, "/v1/data/{path}", data::delete),
-        route(Method::POST, "/v1/data/{path}", data::add),
-        route(Method::POST, "/v1/batch", data::batch),
+        route(Method::GET, "/v1/data/{path}", data::get).taking(Takes::TAGGED_READ),
+        route(Method::PUT, "/v1/data/{path}", data::put).taking(Takes::write(Content::Json)),
+        route(Method::PATCH, "/v1/data/{path}", data::patch).taking(Takes::write(Content::MergePatch)),
+        route(Method::DELETE, "/v1/data/{path}", data::delete).taking(Takes::write(Content::None)),
+        route(Method::POST, "/v1/data/{path}", data::add).taking(Takes::write(Content::Json)),
+        route(Method::POST, "/v1/batch", data::batch)
+            .taking(Takes { conditions: false, ..Takes::write(Content::JsonLines) }),
         route(Method::GET, "/v1/list/{path}", data::list),
-        route(Method::GET, "/v1/files/{path}", files::get),
-        route(Method::PUT, "/v1/files/{path}", files::put),
+        route(Method::GET, "/v1/files/{path}", files::get).taking(Takes::TAGGED_READ),
+        route(Method::PUT, "/v1/files/{path}", files::put).taking(Takes::write(Content::Bytes)),
         route(Method::GET, "/v1/watch/{path}", events::watch),
         route(Method::GET, "/v1/pulse", events::pulse),
         route(Method::GET, "/v1/status", reports::status),
@@ -41,15 +57,22 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/conflicts/{path}", reports::conflicts),
         route(Method::GET, "/v1/refs/{path}", reports::refs),
         route(Method::POST, "/v1/restore/{path}", reports::restore),
-        route(Method::GET, "/v1/openapi.json", async || ([(CONTENT_TYPE, "application/json")], OPENAPI)),
+        route(Method::GET, "/v1/openapi.json", describe),
         route(Method::GET, "/metrics", metrics::get),
     ]
 }
 
-pub(super) fn router() -> Router<App> {
+async fn describe(query: Query) -> Reply {
+    query.finish()?;
+    Ok(([(CONTENT_TYPE, "application/json")], OPENAPI).into_response())
+}
+
+pub(super) fn router(app: &App) -> Router<App> {
     let mut router = dashboard::add_to(Router::new());
-    for Route(method, path, handler) in routes() {
+    for Route { method, path, takes, handler } in routes() {
         let handler = handler(method.try_into().expect("the table has only the usual methods"));
+        let admit = middleware::from_fn_with_state((takes, app.client_timeout), understood::admit);
+        let handler = handler.route_layer(admit);
         let patterns = match path.strip_suffix("/{path}") {
             Some(stem) => vec![stem.to_owned(), format!("{stem}/"), format!("{stem}/{{*path}}")],
             None => vec![path.to_owned()],
@@ -84,8 +107,22 @@ mod tests {
             let methods = item.as_object().unwrap().keys().filter(|key| *key != "parameters");
             described.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
         }
-        let served = routes().into_iter().map(|Route(method, path, _)| format!("{method} {path}"));
+        let served = routes().into_iter().map(|Route { method, path, .. }| format!("{method} {path}"));
         assert_eq!(described, served.collect());
+    }
+
+    #[test]
+    fn the_description_says_which_routes_take_a_body_conditions_and_a_key() {
+        let description: Value = serde_json::from_str(OPENAPI).unwrap();
+        for Route { method, path, takes, .. } in routes() {
+            let operation = &description["paths"][path][method.as_str().to_lowercase()];
+            let names = |header: &str| operation["parameters"].to_string().contains(header);
+            assert_eq!(
+                (operation["requestBody"].is_object(), names("If-Match"), names("Idempotency-Key")),
+                (takes.content != Content::None, takes.conditions, takes.idempotency_key),
+                "{method} {path}"
+            );
+        }
     }
 
     #[test]

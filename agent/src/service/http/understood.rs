@@ -1,0 +1,180 @@
+//! Refuses a request that says more than its route would act on, before any work is done.
+//!
+//! HTTP lets a server ignore a header that it does not know. These are the ones whose sender would then be
+//! told that something was done which was not.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
+use futures_util::StreamExt;
+
+use super::reply::{Failure, Reply};
+use super::request;
+use crate::error::Error;
+
+/// What a route acts on, besides its path and its query.
+#[derive(Clone, Copy)]
+pub(super) struct Takes {
+    pub content: Content,
+    /// `If-Match` and `If-None-Match`.
+    pub conditions: bool,
+    pub idempotency_key: bool,
+}
+
+impl Takes {
+    pub const NOTHING: Takes = Takes { content: Content::None, conditions: false, idempotency_key: false };
+    /// A read that answers with an `ETag`.
+    pub const TAGGED_READ: Takes = Takes { conditions: true, ..Takes::NOTHING };
+
+    /// A write to one path.
+    pub const fn write(content: Content) -> Takes {
+        Takes { content, conditions: true, idempotency_key: true }
+    }
+}
+
+/// What the body of a request is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    None,
+    Json,
+    MergePatch,
+    JsonLines,
+    Bytes,
+}
+
+/// What clients send when they are not told the type: `curl -d` the first, and `fetch` the second.
+const UNSTATED_TYPES: [&str; 3] =
+    ["application/x-www-form-urlencoded", "text/plain", "application/octet-stream"];
+const JSON_TYPES: [&str; 2] = ["application/json", "text/json"];
+const JSON_LINES_SUBTYPES: [&str; 5] = ["jsonl", "jsonlines", "json-lines", "ndjson", "ldjson"];
+const MERGE_PATCH: &str = "application/merge-patch+json";
+
+/// Headers that no write acts on, each with the next step.
+const NOT_FOR_WRITES: [(&str, &str); 7] = [
+    ("Content-Range", "a value or a file is written whole"),
+    ("Range", "a value or a file is written whole"),
+    ("If-Range", "use If-Match"),
+    ("If-Unmodified-Since", "use If-Match"),
+    ("If-Modified-Since", "use If-Match"),
+    ("X-HTTP-Method-Override", "send that method itself"),
+    ("X-Method-Override", "send that method itself"),
+];
+
+/// Runs before the handler of each route.
+pub(super) async fn admit(
+    State((takes, patience)): State<(Takes, Duration)>,
+    request: Request,
+    next: Next,
+) -> Reply {
+    let (parts, mut body) = request.into_parts();
+    check_codings(&parts.headers)?;
+    check_conditions(takes, parts.method.is_safe(), &parts.headers)?;
+    if takes.content == Content::None {
+        // A chunked body may turn out to be empty, so only reading it can tell.
+        let mut chunks = std::mem::replace(&mut body, Body::empty()).into_data_stream();
+        if !matches!(tokio::time::timeout(patience, chunks.next()).await, Ok(None)) {
+            return Err(Error::invalid("this route takes no body; its parameters go in the query").into());
+        }
+    } else {
+        check_media_type(takes.content, &parts.headers)?;
+    }
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+fn check_codings(headers: &HeaderMap) -> Reply<()> {
+    let other_than = |known: &str, name| -> Reply<Option<String>> {
+        let codings = request::header(headers, name)?.unwrap_or(known);
+        Ok((!codings.is_empty() && !codings.eq_ignore_ascii_case(known)).then(|| codings.to_owned()))
+    };
+    if let Some(codings) = other_than("chunked", "transfer-encoding")? {
+        let detail = format!("Transfer-Encoding: {codings} is not decoded here; use only chunked");
+        return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, "unsupported", detail));
+    }
+    if let Some(codings) = other_than("identity", "content-encoding")? {
+        let detail = format!("Content-Encoding: {codings} is not decoded here; send the body uncompressed");
+        return Err(Failure::unsupported(detail).with_header("accept-encoding", "identity"));
+    }
+    Ok(())
+}
+
+fn check_conditions(takes: Takes, is_read: bool, headers: &HeaderMap) -> Reply<()> {
+    let refuse = |name: &str, advice: &str| -> Reply<()> {
+        if headers.contains_key(name) {
+            return Err(Error::invalid(format_args!("this route does not take {name}; {advice}")).into());
+        }
+        Ok(())
+    };
+    if !takes.conditions {
+        let advice = match takes.content {
+            Content::JsonLines => "a batch names no one path, so use a `test` operation as its condition",
+            _ => "leave it out",
+        };
+        refuse("If-Match", advice)?;
+        // A read that ignores it only answers in full.
+        if !is_read {
+            refuse("If-None-Match", advice)?;
+        }
+    }
+    if is_read {
+        return Ok(());
+    }
+    if !takes.idempotency_key {
+        refuse("Idempotency-Key", "leave it out")?;
+    }
+    NOT_FOR_WRITES.iter().try_for_each(|(name, advice)| refuse(name, advice))
+}
+
+fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
+    let header = request::header(headers, "content-type")?.unwrap_or_default();
+    let given = header.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let given = given.as_str();
+    let is_json = given.is_empty() || UNSTATED_TYPES.contains(&given) || JSON_TYPES.contains(&given);
+    let (is_understood, wanted) = match content {
+        // A patch, of whatever kind, is not the value that it is to give.
+        Content::Json => {
+            let is_document = given.ends_with("+json") && !given.contains("patch");
+            (is_json || is_document, "JSON, as application/json")
+        }
+        Content::MergePatch => {
+            (is_json || given == MERGE_PATCH, "a JSON Merge Patch, as application/merge-patch+json")
+        }
+        Content::JsonLines => {
+            let is_lines = JSON_LINES_SUBTYPES.iter().any(|subtype| given.ends_with(subtype));
+            (is_json || is_lines, "JSON Lines of operations, as application/jsonl")
+        }
+        Content::Bytes | Content::None => {
+            (given != "multipart/form-data", "the file's own bytes and no form, as `curl -T FILE` does")
+        }
+    };
+    if is_understood {
+        return Ok(());
+    }
+    let failure = Failure::unsupported(format_args!("this route does not read {given}; send {wanted}"));
+    Err(if content == Content::MergePatch {
+        failure.with_header("accept-patch", MERGE_PATCH)
+    } else {
+        failure
+    })
+}
+
+/// Refuses a body of text that its `charset` would read otherwise than UTF-8 does.
+pub(super) fn check_charset(headers: &HeaderMap, body: &[u8]) -> Reply<()> {
+    let header = request::header(headers, "content-type")?.unwrap_or_default().to_ascii_lowercase();
+    let parameters = header.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
+    for (_, charset) in parameters.filter(|(name, _)| name.trim() == "charset") {
+        match charset.trim().trim_matches('"') {
+            "utf-8" | "utf8" => {}
+            // Some clients name one of these unasked.
+            "us-ascii" | "iso-8859-1" | "windows-1252" if body.is_ascii() => {}
+            other => {
+                return Err(Failure::unsupported(format_args!(
+                    "the charset {other} is not read here; send UTF-8"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
