@@ -23,6 +23,7 @@ mod limits;
 mod objects;
 mod problem;
 mod reading;
+mod reserved;
 #[cfg(feature = "service")]
 mod service;
 mod sorter;

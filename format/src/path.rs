@@ -160,6 +160,11 @@ impl<'a> PathRef<'a> {
         self.0.len() == 1
     }
 
+    /// Whether this is the root of the reserved tree, or one of its children.
+    pub fn is_reserved_top(self) -> bool {
+        self.is_reserved() && self.depth() <= 1
+    }
+
     /// Whether this is in the reserved tree.
     pub fn is_reserved(self) -> bool {
         self.0[0] == 1

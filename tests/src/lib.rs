@@ -6,6 +6,7 @@ pub mod host;
 pub mod logs;
 pub mod memfs;
 pub mod model;
+pub mod plant;
 pub mod programs;
 pub mod sim;
 pub mod sweep;

@@ -4,6 +4,7 @@ mod compare;
 mod litter;
 mod repair;
 mod salvage;
+mod senseless;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -211,6 +212,10 @@ impl Store {
             );
         }
         status.warnings.iter().for_each(|warning| found.find(Severity::Warning, sentence(warning), ""));
+
+        found
+            .findings
+            .extend(self.with_published(|now| senseless::findings(now, &status.warnings))?.findings);
 
         let difference = self.with_published(compare::count)?;
         if difference.only_in_cache.1 > 0 {

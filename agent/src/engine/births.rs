@@ -19,7 +19,7 @@ use crate::tree::{Cell, KeyRange, Origin, Shown, View};
 
 /// One rewritten day.
 #[derive(Serialize, Deserialize)]
-struct Note {
+pub(crate) struct BirthNote {
     day: Day,
     /// Which history of the day it is: the hash of its first index, and where its logs ended then.
     first_hash: Hash,
@@ -51,7 +51,7 @@ impl Engine {
             let first_ends = taken.logs.iter().map(|(&number, log)| (number, log.first_end)).collect();
             let entries = ids_in(&self.cached, Space::Births, twin, day)?;
             // In an array, so that it is one value.
-            let note = [Note { day, first_hash: taken.first_hash, first_ends, entries }];
+            let note = [BirthNote { day, first_hash: taken.first_hash, first_ends, entries }];
             let text = serde_json::to_string(&note).expect("plain data is always JSON");
             // Without a note, a machine that was away keeps too much, and nothing is lost.
             if text.len() <= MAX_VALUE_BYTES {
@@ -82,7 +82,7 @@ impl Engine {
                 continue;
             }
             for cell in &notes {
-                if let Ok([note]) = serde_json::from_slice::<[Note; 1]>(&view.leaf_text(cell)?) {
+                if let Some([note]) = view.parse::<[BirthNote; 1]>(cell)? {
                     any |= self.heed_note(twin, note, self.has_been(cell.origin.machine))?;
                 }
             }
@@ -93,7 +93,7 @@ impl Engine {
 
     /// Its writer also lets go of what the other twin has carried over. That may be an entry that it deleted, and
     /// if it is not, the other gives it a new name.
-    fn heed_note(&mut self, twin: MachineId, note: Note, is_mine: bool) -> Result<bool> {
+    fn heed_note(&mut self, twin: MachineId, note: BirthNote, is_mine: bool) -> Result<bool> {
         let (day, mut taken) = (note.day, self.cached.taken_day(twin, note.day)?);
         let is_this_history = !taken.forked
             && [Hash::default(), note.first_hash].contains(&taken.first_hash)

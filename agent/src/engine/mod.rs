@@ -39,6 +39,7 @@ use std::sync::{Arc, Weak};
 use leaflog_cache::{Cache, Merging};
 use leaflog_format::{Day, MachineId, NodePath, Time};
 
+pub(crate) use self::births::BirthNote;
 pub(crate) use self::carry::Carrier;
 pub use self::compact::Compaction;
 pub(crate) use self::compact::{Effort, compact};

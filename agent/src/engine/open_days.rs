@@ -74,8 +74,10 @@ impl Engine {
     fn read_open_log(&mut self, log: LogId, announced: u32, budget: &mut Budget) -> Result<()> {
         let (folder, known) = (self.shared.folder.clone(), self.known(log.machine));
         let head = known.head.as_ref().filter(|head| head.day == Some(log.day));
-        let (at, stated) =
-            (known.cursor(&log), head.and_then(|head| head.logs.get(log.number as usize - 1)).copied());
+        let (at, stated) = (
+            known.cursor(&log),
+            head.and_then(|head| head.logs.get((log.number as usize).checked_sub(1)?)).copied(),
+        );
         let disagrees = stated.is_some_and(|stated| stated.records == at.records && stated != at);
         let has_grown = || {
             folder.stat(&log.file(LogPart::Records)).is_ok_and(|stat| stat.len > at.offset(LogPart::Records))

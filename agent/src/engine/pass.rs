@@ -83,6 +83,7 @@ impl Engine {
 
     fn read_machines(&mut self, budget: &mut Budget) -> Result<()> {
         let (me, listed) = (self.me(), self.shared.folder.machines());
+        self.forget_hearsay();
         let mut unread: BTreeSet<MachineId> =
             self.progress.machines.keys().chain(listed.iter().flatten()).copied().collect();
         let mut others = BTreeSet::new();
@@ -115,6 +116,18 @@ impl Engine {
         self.known(me).problems.extend(listed.err());
         self.surveyed = true;
         Ok(())
+    }
+
+    /// Forgets the machines of which nothing has come, if one that is no longer believed has named them.
+    /// The pass finds again those that have a directory, or that another names.
+    fn forget_hearsay(&mut self) {
+        let disbelieved = self.progress.machines.values().filter(|known| known.is_disbelieved());
+        let named: BTreeSet<MachineId> =
+            disbelieved.flat_map(|known| known.all_mentions()).map(|(id, _)| id).collect();
+        let me = self.me();
+        self.progress.machines.retain(|id, known| {
+            *id == me || !named.contains(id) || known.prints != [None; 3] || known.retired.is_some()
+        });
     }
 
     /// Each position that any head or root names.
@@ -182,9 +195,7 @@ impl Engine {
     }
 
     fn read_other(&mut self, machine: MachineId, budget: &mut Budget) -> Result<()> {
-        let known = &self.progress.machines[&machine];
-        let mut announced = known.seen();
-        known.head.iter().for_each(|head| announced.include(&head.position()));
+        let mut announced = self.progress.machines[&machine].own_claim();
         self.announcements()
             .filter(|(named, _)| *named == machine)
             .for_each(|(_, seen)| announced.include(seen));
@@ -217,8 +228,8 @@ impl Engine {
         let open: BTreeSet<_> =
             known.open.keys().chain(&known.pending_days).filter(|&&day| Some(day) > sealed).collect();
         let pending = open.iter().filter(|day| known.pending_days.contains(day)).count();
-        known.days.verified += (open.len() - pending) as u32;
-        known.days.pending += pending as u32;
+        known.days.verified = known.days.verified.saturating_add((open.len() - pending) as u32);
+        known.days.pending = known.days.pending.saturating_add(pending as u32);
     }
 
     /// Sums up what is known, for readers.

@@ -141,8 +141,29 @@ impl Known {
         self.prints[0].is_some() && !self.unsupported
     }
 
+    /// How far its files go by its own word.
+    pub fn own_claim(&self) -> Position {
+        let mut claim = self.seen();
+        self.head.iter().for_each(|head| claim.include(&head.position()));
+        claim
+    }
+
+    /// Whether a user has given it up, and with it whatever only it says that others have written.
+    /// That is the way out if its receipts are wrong.
+    pub fn is_disbelieved(&self) -> bool {
+        self.retired
+            .as_ref()
+            .is_some_and(|how| how.accept_loss && !how.twin && how.at.covers(&self.own_claim()))
+    }
+
+    /// What it says that other machines have written, as far as that is believed.
+    pub fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
+        let is_believed = !self.is_disbelieved();
+        self.all_mentions().filter(move |_| is_believed)
+    }
+
     /// The positions in its head and its root.
-    pub(super) fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
+    pub(super) fn all_mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
         let (receipts, evidence) = (
             self.head.iter().flat_map(|head| &head.verified),
             self.root.iter().flat_map(|root| &root.evidence),
@@ -209,7 +230,8 @@ impl Retirement {
 
     pub fn of(view: &View, machine: MachineId) -> Result<Option<Self>> {
         let Shown::Leaf(cell) = view.read(Self::path(machine).as_ref())?.1 else { return Ok(None) };
-        Ok(serde_json::from_slice(&cell.value).ok().map(|[retirement]: [Self; 1]| retirement))
+        // Only a large one can fail to be read. Until it can be, the machine is awaited, which is safe.
+        Ok(view.parse::<[Self; 1]>(&cell).ok().flatten().map(|[retirement]| retirement))
     }
 }
 

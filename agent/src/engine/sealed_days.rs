@@ -177,7 +177,7 @@ impl Engine {
         let (known, whole) = (self.known(machine), taken.index == Some(part.index));
         known.forked |= taken.forked;
         if whole {
-            known.days.verified += 1;
+            known.days.verified = known.days.verified.saturating_add(1);
         } else {
             known.pending_days.insert(day);
         }

@@ -23,7 +23,7 @@ impl Problems {
         known.problems.extend(self.files.iter().cloned());
         let newly_pending = self.days.iter().filter(|&&day| known.pending_days.insert(day)).count() as u32;
         known.days.verified = known.days.verified.saturating_sub(newly_pending);
-        known.days.pending += newly_pending;
+        known.days.pending = known.days.pending.saturating_add(newly_pending);
     }
 }
 

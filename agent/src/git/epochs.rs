@@ -82,6 +82,12 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
         return Ok(tidied);
     }
 
+    // A record that is not understood may be a ref, and need any of the logs.
+    tidied.waiting_for = records.misfit_warnings()?;
+    if !tidied.waiting_for.is_empty() {
+        return Ok(tidied);
+    }
+
     let refs = packs.records.refs()?;
     let (mut floor, mut needed) = (packs.list(&refs, None)?.epoch, latest);
     let tips = || refs.iter().flat_map(|(of, records)| records.tips().into_iter().map(move |tip| (of, tip)));

@@ -31,6 +31,7 @@ use leaflog_format::packlog::{PackId, repository_id};
 use parking_lot::Mutex;
 
 pub(crate) use self::epochs::Tidied;
+pub(crate) use self::records::bookmark_path;
 pub(crate) use self::report::{Split, Summary, repositories, splits, verify_all};
 pub(crate) use self::requests::{Request, serve};
 pub(crate) use self::upkeep::{check_pack, is_bookmark, look_over, repair, tidy_all, tidy_if_due};

@@ -14,8 +14,9 @@ use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::cached::Cached;
 use crate::engine::Survey;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::json::Doc;
+use crate::reserved::{self, Large};
 use crate::store::{Published, Shared};
 use crate::tree::{KeyRange, Shown, View};
 
@@ -37,7 +38,7 @@ fn place_key(log: u64, offset: u64) -> String {
     format!("{log:010}-{offset:015}")
 }
 
-pub(super) fn bookmark_path(name: &str, PackId { log, offset, tag }: PackId) -> NodePath {
+pub(crate) fn bookmark_path(name: &str, PackId { log, offset, tag }: PackId) -> NodePath {
     part(name, log.epoch, log.machine, &["packs", &format!("{}-{tag:08x}", place_key(log.number, offset))])
 }
 
@@ -63,14 +64,10 @@ fn keys<K: FromStr + Ord>(view: &View, path: &NodePath) -> Result<Vec<K>> {
     Ok(keys)
 }
 
-fn decode<T: DeserializeOwned>(view: &View, parent: PathRef, shown: &Shown) -> Result<Option<T>> {
+/// A record that is not a `T` counts as absent. [`reserved`] finds those, for the status.
+fn decode<T: DeserializeOwned>(view: &View, shown: &Shown) -> Result<Option<T>> {
     let Shown::Leaf(cell) = shown else { return Ok(None) };
-    serde_json::from_slice(&view.leaf_text(cell)?).map(|[value]: [T; 1]| Some(value)).map_err(|error| {
-        Error::new(
-            ErrorKind::Damaged,
-            format_args!("a record in {parent} is not understood ({error}); upgrade Leaflog"),
-        )
-    })
+    Ok(view.parse::<[T; 1]>(cell)?.map(|[value]| value))
 }
 
 /// One repository's values at one moment.
@@ -90,23 +87,54 @@ impl<'a> Records<'a> {
         View::new(&self.cached, &self.shared.objects)
     }
 
-    pub fn value<T: DeserializeOwned>(&self, path: PathRef) -> Result<Option<T>> {
+    fn value<T: DeserializeOwned>(&self, path: PathRef) -> Result<Option<T>> {
         let view = self.view();
-        decode(&view, path, &view.read(path)?.1)
-    }
-
-    /// The first `limit` values in a range of the keys beneath `path`.
-    fn values<T: DeserializeOwned>(&self, path: &NodePath, range: &KeyRange, limit: usize) -> Result<Vec<T>> {
-        let (view, path) = (self.view(), path.as_ref());
-        let children = view.children(path, &view.locate(path)?.0, range)?;
-        children
-            .take(limit)
-            .filter_map(|child| child.and_then(|child| decode(&view, path, &child.shown)).transpose())
-            .collect()
+        decode(&view, &view.read(path)?.1)
     }
 
     fn all<T: DeserializeOwned>(&self, path: &NodePath) -> Result<Vec<T>> {
-        self.values(path, KeyRange::ALL, usize::MAX)
+        let (view, path) = (self.view(), path.as_ref());
+        let mut values = Vec::new();
+        for child in view.children(path, &view.locate(path)?.0, KeyRange::ALL)? {
+            values.extend(decode(&view, &child?.shown)?);
+        }
+        Ok(values)
+    }
+
+    /// The first `limit` bookmarks in a range of the keys of a machine's part of an epoch.
+    fn bookmarks(
+        &self,
+        epoch: u32,
+        machine: MachineId,
+        range: &KeyRange,
+        limit: usize,
+    ) -> Result<Vec<Bookmark>> {
+        let (view, packs) = (self.view(), part(self.name, epoch, machine, &["packs"]));
+        let mut bookmarks = Vec::new();
+        for child in view.children(packs.as_ref(), &view.locate(packs.as_ref())?.0, range)? {
+            let child = child?;
+            let bookmark = decode(&view, &child.shown)?;
+            bookmarks.extend(bookmark.filter(|it| self.belongs_at(it, packs.child(&child.key).as_ref())));
+            if bookmarks.len() == limit {
+                break;
+            }
+        }
+        Ok(bookmarks)
+    }
+
+    /// A bookmark at the path of another pack is a misfit.
+    fn belongs_at(&self, bookmark: &Bookmark, path: PathRef) -> bool {
+        bookmark_path(self.name, bookmark.pack).as_ref() == path
+    }
+
+    pub fn bookmark_at(&self, path: PathRef) -> Result<Option<Bookmark>> {
+        Ok(self.value(path)?.filter(|bookmark| self.belongs_at(bookmark, path)))
+    }
+
+    /// A warning for the records of this repository that are not understood, if it has any.
+    pub fn misfit_warnings(&self) -> Result<Vec<String>> {
+        let misfits = reserved::misfits(&self.view(), &self.survey, &path(self.name, &[]), Large::Read)?;
+        Ok(reserved::warnings(&self.survey, &misfits))
     }
 
     /// The path of each value in a machine's part of an epoch.
@@ -134,7 +162,7 @@ impl<'a> Records<'a> {
             let path = all.child(&child.key);
             for record in view.children(path.as_ref(), &child.spot, KeyRange::ALL)? {
                 let record = record?;
-                records.0.extend(record.key.parse().ok().zip(decode(&view, path.as_ref(), &record.shown)?));
+                records.0.extend(record.key.parse().ok().zip(decode(&view, &record.shown)?));
             }
             refs.insert(child.key.into_owned(), records);
         }
@@ -180,12 +208,12 @@ impl<'a> Records<'a> {
     }
 
     pub fn bookmark(&self, pack: PackId) -> Result<Option<Bookmark>> {
-        self.value(bookmark_path(self.name, pack).as_ref())
+        self.bookmark_at(bookmark_path(self.name, pack).as_ref())
     }
 
     /// A machine's bookmarks in an epoch that have no heirs, in the order of their places.
     pub fn expected(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
-        let all: Vec<Bookmark> = self.all(&part(self.name, epoch, machine, &["packs"]))?;
+        let all = self.bookmarks(epoch, machine, KeyRange::ALL, usize::MAX)?;
         Ok(all.into_iter().filter(|bookmark| bookmark.heirs.is_empty()).collect())
     }
 
@@ -194,12 +222,12 @@ impl<'a> Records<'a> {
         let from = place_key(log.number, *offsets.start()).into();
         let until = Some((place_key(log.number, *offsets.end()) + "~").into());
         let range = KeyRange { from, until, reverse: false };
-        self.values(&part(self.name, log.epoch, log.machine, &["packs"]), &range, usize::MAX)
+        self.bookmarks(log.epoch, log.machine, &range, usize::MAX)
     }
 
     pub fn last_bookmark(&self, epoch: u32, machine: MachineId) -> Result<Option<Bookmark>> {
         let range = KeyRange { reverse: true, ..KeyRange::default() };
-        Ok(self.values(&part(self.name, epoch, machine, &["packs"]), &range, 1)?.pop())
+        Ok(self.bookmarks(epoch, machine, &range, 1)?.pop())
     }
 
     pub fn has_packs_since(&self, first: u32) -> Result<bool> {

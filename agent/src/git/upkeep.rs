@@ -11,7 +11,7 @@ use super::packs::Packs;
 use super::records::{Records, bookmark_repository, repository_names};
 use super::{PackLogs, Repository, Tidied, epochs, heal};
 use crate::Store;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::host::Hurry;
 use crate::problem::{Problem, Reason};
 use crate::store::Published;
@@ -25,8 +25,7 @@ pub(crate) fn is_bookmark(path: PathRef) -> bool {
 /// What is wrong with the pack of the bookmark at `path`, if that pack is still expected.
 pub(crate) fn check_pack(now: &Published, path: PathRef) -> Result<Option<Problem>> {
     let (local, Some(name)) = (&now.shared.pack_logs, bookmark_repository(path)) else { return Ok(None) };
-    let expected =
-        Records::new(now, name).value::<Bookmark>(path)?.filter(|bookmark| bookmark.heirs.is_empty());
+    let expected = Records::new(now, name).bookmark_at(path)?.filter(|bookmark| bookmark.heirs.is_empty());
     let Some(bookmark) = expected else { return Ok(None) };
     let problem = local.check(&mut Logs::new(&local.folder, name), &bookmark).err();
     Ok(problem.inspect(|_| Checked::contradict(local, name, bookmark.pack)))
@@ -67,7 +66,15 @@ pub(crate) fn tidy_if_due(store: &Store) -> Result<Duration> {
 
 /// Takes every step that is due in every repository. It writes nothing unless one is.
 pub(crate) fn tidy_all(store: &Store) -> Result<()> {
-    each_repository(store, tidy).map(drop)
+    each_repository(store, |repository| match tidy(repository) {
+        // The disk's trouble is the caller's. What a repository's own records cause must not fail all other upkeep.
+        Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cache) => Err(error),
+        tidied => {
+            store.note_attempt(&format!("tidy the repository {}", repository.name.escape_debug()), tidied);
+            Ok(())
+        }
+    })
+    .map(drop)
 }
 
 /// Notices packs that have gone bad since they were checked: this machine's are mended, or the status names them.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leaflog_format::{BlobRef, Kind, PathRef};
+use leaflog_format::{BlobRef, Kind, NodePath, PathRef};
 
 use super::{Published, Status, Store};
 use crate::batch::Batch;
@@ -13,6 +13,7 @@ use crate::files::{self, Packing};
 use crate::git;
 use crate::objects::{Checker, Staged};
 use crate::problem::Problem;
+use crate::reserved::{self, Large};
 use crate::tree::Cell;
 
 /// Whether a record names bytes that must be verified before a receipt covers it.
@@ -29,15 +30,24 @@ pub(crate) fn check_bytes(
     record: &Cell,
     blobs: &mut Checker,
 ) -> Result<Option<Problem>> {
+    let (objects, machine) = (&now.shared.objects, record.origin.machine);
+    if record.is_oversized() {
+        return Ok(None);
+    }
+    // First, since a bookmark may itself be a large value.
+    if let Some(blob) = record.kind.blob(&record.value)
+        && let Err(problem) = blobs.check(objects, machine, &blob)
+    {
+        return Ok(Some(problem));
+    }
     if git::is_bookmark(path) {
         return git::check_pack(now, path);
     }
-    let (objects, machine) = (&now.shared.objects, record.origin.machine);
     if files::is_announcement(record.kind, path) {
         let generation = files::announced_generation(path, record);
         return Ok(generation.and_then(|number| objects.check_generation(machine, number).err()));
     }
-    Ok(record.kind.blob(&record.value).and_then(|blob| blobs.check(objects, machine, &blob).err()))
+    Ok(None)
 }
 
 /// Makes each file that the batch names one of this machine's own, and holds it until the batch is committed.
@@ -70,7 +80,13 @@ pub(super) fn after_compaction(store: &Store) -> Result<u64> {
 /// Adds warnings and figures. It must not read the folder, which may hang.
 pub(super) fn add_to_status(now: &Published, status: &mut Status) -> Result<()> {
     files::add_findings(now, status);
-    status.warnings.extend(git::splits(now)?.into_iter().map(|split| split.warning));
+    match git::splits(now) {
+        Ok(splits) => status.warnings.extend(splits.into_iter().map(|split| split.warning)),
+        Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
+        Err(error) => status.warnings.push(format!("the refs of a repository cannot be read: {error}")),
+    }
+    let misfits = reserved::misfits(&now.view(), &now.survey, &NodePath::reserved(), Large::Skip)?;
+    status.warnings.extend(reserved::warnings(&now.survey, &misfits));
     Ok(())
 }
 

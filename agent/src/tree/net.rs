@@ -58,7 +58,15 @@ impl Plan<'_> {
     pub fn finish(&self, stored: &mut Vec<Stored>) -> Result<Facts> {
         let (net, Author { machine, now, .. }) = (self.net()?, self.author);
         let exhausted = || {
-            Error::refused("the clock, or that of an earlier write here, is past the year 3000; set it right")
+            let mut touched = self.staged.touched.iter();
+            match touched.find(|(_, it)| it.floor == net.floor && net.floor.time() > now) {
+                Some((key, _)) => Error::refused(format_args!(
+                    "an earlier write at, above or beneath {:?} is dated past the year 3000, and no version is left \
+                     to replace it; use another path; `agent doctor` names the write",
+                    keys::path(key)
+                )),
+                None => Error::refused("the clock is past the year 3000; set it right"),
+            }
         };
         let version = Version::next(now, net.floor, machine).ok_or_else(exhausted)?;
         let members = match self.members.filter(|it| it.rows == net.rows.len() && it.wall <= now) {

@@ -1,12 +1,11 @@
 //! What shows, as JSON text or as a [`Doc`].
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
-use leaflog_format::{FileRef, Hash, Kind, NodePath, PathRef};
+use leaflog_format::{Hash, Kind, NodePath, PathRef};
 
 use super::view::ShownChild;
-use super::{Cell, KeyRange, Shown, Spot, View};
+use super::{KeyRange, Shown, Spot, View};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::{self, Doc};
 
@@ -18,31 +17,6 @@ impl Error {
 }
 
 impl<'a> View<'a> {
-    /// A leaf as a document. A large value is fetched from its writer's objects.
-    pub fn leaf_doc(&self, cell: &Cell) -> Result<Doc> {
-        let damaged =
-            || Error::new(ErrorKind::Damaged, "a stored value is not well formed; run `agent verify`");
-        let text = match (cell.kind, cell.kind.blob(&cell.value)) {
-            (Kind::Link, _) => return Ok(Doc::Link(PathRef::trusted(&cell.value).to_string())),
-            (Kind::File, _) => return FileRef::decode(&cell.value).map(Doc::File).map_err(|_| damaged()),
-            (_, Some(blob)) => self.objects.read(cell.origin.machine, &blob)?,
-            (_, None) => cell.value.to_vec(),
-        };
-        String::from_utf8(text).map(Doc::Value).map_err(|_| damaged())
-    }
-
-    /// A leaf as JSON text.
-    #[inline]
-    pub fn leaf_text<'c>(&self, cell: &'c Cell) -> Result<Cow<'c, [u8]>> {
-        Ok(match cell.kind {
-            Kind::Value => (*cell.value).into(),
-            _ => match self.leaf_doc(cell)? {
-                Doc::Value(text) => text.into_bytes().into(),
-                other => other.to_json().into_owned().into_bytes().into(),
-            },
-        })
-    }
-
     /// All that shows at `path`, in memory.
     pub fn doc(&self, path: PathRef) -> Result<Option<Doc>> {
         let (spot, shown) = self.read(path)?;
@@ -57,7 +31,7 @@ impl<'a> View<'a> {
         };
         Ok(match shown {
             Shown::Absent => None,
-            Shown::Leaf(cell) => Some(self.leaf_doc(cell)?),
+            Shown::Leaf(cell) => Some(self.leaf_doc(cell).map_err(|error| error.within(path))?),
             Shown::Object => {
                 let fields =
                     self.children(path, spot, KeyRange::ALL)?.map(field).filter_map(Result::transpose);
@@ -70,18 +44,20 @@ impl<'a> View<'a> {
     pub fn is_wrapped(&self, path: PathRef, spot: &Spot) -> Result<bool> {
         let mut children = self.children(path, spot, KeyRange::ALL)?;
         match children.next().transpose()? {
-            Some(first) if children.next().transpose()?.is_none() => self.would_mislead_alone(&first),
+            Some(first) if children.next().transpose()?.is_none() => Ok(self.would_mislead_alone(&first)),
             _ => Ok(false),
         }
     }
 
-    fn would_mislead_alone(&self, child: &ShownChild) -> Result<bool> {
+    fn would_mislead_alone(&self, child: &ShownChild) -> bool {
         let first_byte = match &child.shown {
             _ if !child.key.starts_with('$') => None,
-            Shown::Leaf(cell) => self.leaf_text(cell)?.first().copied(),
+            Shown::Leaf(cell) if cell.kind == Kind::Value => cell.value.first().copied(),
+            // Taking in records asks this too, and must go on. Whoever reads the value itself gets the error.
+            Shown::Leaf(cell) => self.leaf_text(cell).ok().and_then(|text| text.first().copied()),
             _ => Some(b'{'),
         };
-        Ok(first_byte.is_some_and(|first| json::needs_wrapping(&child.key, first)))
+        first_byte.is_some_and(|first| json::needs_wrapping(&child.key, first))
     }
 
     /// Streams what shows at `path`; nothing if it is absent.
@@ -94,7 +70,10 @@ impl<'a> View<'a> {
     ) -> Result<()> {
         match shown {
             Shown::Absent => Ok(()),
-            Shown::Leaf(cell) => to.write_all(&self.leaf_text(cell)?).map_err(Error::output),
+            Shown::Leaf(cell) => {
+                let text = self.leaf_text(cell).map_err(|error| error.within(path))?;
+                to.write_all(&text).map_err(Error::output)
+            }
             Shown::Object => self.write_object(&mut path.to_path(), spot, to),
         }
     }
@@ -104,7 +83,7 @@ impl<'a> View<'a> {
         let Some(first) = children.next().transpose()? else {
             return to.write_all(b"{}").map_err(Error::output);
         };
-        let wrapped = self.would_mislead_alone(&first)? && children.peek().is_none();
+        let wrapped = self.would_mislead_alone(&first) && children.peek().is_none();
         let mut lead: &[u8] = if wrapped { b"{\"$literal\":{" } else { b"{" };
         for child in std::iter::once(Ok(first)).chain(children) {
             let child = child?;
@@ -118,7 +97,8 @@ impl<'a> View<'a> {
             };
             write_key().map_err(Error::output)?;
             if let Shown::Leaf(cell) = &child.shown {
-                to.write_all(&self.leaf_text(cell)?).map_err(Error::output)?;
+                let text = self.leaf_text(cell).map_err(|error| error.within(path.child(&child.key)))?;
+                to.write_all(&text).map_err(Error::output)?;
             } else {
                 path.push(&child.key);
                 self.write_object(path, &child.spot, to)?;

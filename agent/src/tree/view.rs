@@ -34,7 +34,7 @@ pub(crate) struct Spot {
     /// Whether the path is an entry that is gone.
     pub gone: bool,
     inside_dead: bool,
-    /// Whether an ancestor is a live leaf.
+    /// Whether an ancestor is a live leaf that hides what is beneath it.
     hidden: bool,
     is_leaf: bool,
 }
@@ -96,7 +96,10 @@ impl<'a> View<'a> {
     ) -> Result<Spot> {
         let (hidden, inside_dead) = (parent.hidden || parent.is_leaf, parent.fate == Fate::Dead);
         let mut spot = Spot { hidden, inside_dead, gone: false, ..*parent };
-        if let Some(clear) = node.clear.as_ref().filter(|clear| clear.version > spot.cleared) {
+        if let Some(clear) = node.clear.as_ref().filter(|clear| clear.version > spot.cleared)
+            // No writer removes all repositories or all retirements at once, so one record is not allowed to.
+            && !path.is_reserved_top()
+        {
             spot.cleared = clear.version;
             spot.remover_saw = if inside_dead { spot.remover_saw } else { Some(clear.replaced) };
         }
@@ -117,7 +120,8 @@ impl<'a> View<'a> {
             };
             spot.fate = spot.fate.max(own);
         }
-        spot.is_leaf = spot.live(node).is_some_and(|cell| cell.kind.is_leaf());
+        // In the reserved tree, a value that is out of place must not hide what others have written beneath it.
+        spot.is_leaf = spot.live(node).is_some_and(|cell| cell.kind.is_leaf()) && !path.is_reserved();
         Ok(spot)
     }
 
@@ -206,7 +210,7 @@ impl<'a> View<'a> {
                 && cell.version >= parent_spot.cleared
             {
                 let shows = !parent_spot.hidden && !parent_spot.is_leaf && parent_spot.fate == Fate::Shows;
-                let spot = Spot { is_leaf: true, gone: false, ..parent_spot };
+                let spot = Spot { is_leaf: !path.as_ref().is_reserved(), gone: false, ..parent_spot };
                 let cell = node.content.filter(|_| shows);
                 return Ok(cell.map(|cell| ShownChild { key, spot, shown: Shown::Leaf(cell) }));
             }
@@ -239,10 +243,22 @@ impl<'a> View<'a> {
 
     /// Calls `visit` with every record, in both trees, that wins its register and is not garbage.
     pub fn each_live(&self, visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>) -> Result<()> {
-        [NodePath::root(), NodePath::reserved()].into_iter().try_for_each(|mut root| {
-            let node = self.source.node(root.as_ref())?.unwrap_or_default();
-            self.each_live_from(&mut root, &Spot::default(), &node, visit)
-        })
+        self.each_live_beneath(&NodePath::root(), visit)?;
+        self.each_live_beneath(&NodePath::reserved(), visit)
+    }
+
+    /// As [`each_live`](Self::each_live), for the records at and beneath `top`.
+    pub fn each_live_beneath(
+        &self,
+        top: &NodePath,
+        visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>,
+    ) -> Result<()> {
+        let above = match top.as_ref().parent() {
+            Some(parent) => self.locate(parent)?.0,
+            None => Spot::default(),
+        };
+        let node = self.source.node(top.as_ref())?.unwrap_or_default();
+        self.each_live_from(&mut top.clone(), &above, &node, visit)
     }
 
     fn each_live_from(

@@ -75,6 +75,12 @@ impl<'a> Plan<'a> {
         for ancestor in path.parent().into_iter().flat_map(PathRef::descent) {
             let mut at = self.enter(&spot, ancestor, false)?;
             match self.shown(ancestor, &at)? {
+                // It is out of place, and hides nothing. An object replaces it, unless no version is left for one.
+                Shown::Leaf(cell) if ancestor.is_reserved() => {
+                    if Version::next(self.author.now, cell.version, self.author.machine).is_some() {
+                        self.emit(ancestor, &mut at, Kind::Object, Cow::default())?;
+                    }
+                }
                 Shown::Leaf(_) => {
                     let advice = "remove it, or put an object there, first";
                     return Err(Error::refused(format_args!(
@@ -206,10 +212,7 @@ impl<'a> Plan<'a> {
             return self.write_leaf(path.as_ref(), at, doc, named || mode == Mode::Patch);
         };
         let only_implied = !at.fresh && at.spot.live(&at.node).is_none() && !path.as_ref().is_root();
-        if only_implied
-            && mode != Mode::Patch
-            && self.view().doc(path.as_ref())?.is_some_and(|old| old.same(doc))
-        {
+        if only_implied && mode != Mode::Patch && self.shows_already(path.as_ref(), doc)? {
             return Ok(());
         }
         self.make_object(path.as_ref(), &mut at)?;
@@ -261,6 +264,15 @@ impl<'a> Plan<'a> {
             Doc::Value(text) => (Kind::Value, text.as_bytes().into()),
             Doc::Object(_) => (Kind::Object, Cow::default()),
         })
+    }
+
+    fn shows_already(&self, path: PathRef, doc: &Doc) -> Result<bool> {
+        match self.view().doc(path) {
+            Ok(old) => Ok(old.is_some_and(|old| old.same(doc))),
+            // What cannot be read is written again, which heals it.
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     fn is_same(&self, old: &Cell, new: &Doc) -> Result<bool> {

@@ -6,6 +6,7 @@ mod damage;
 mod epochs;
 mod faults;
 mod histories;
+mod misfits;
 mod pushing;
 mod rig;
 mod seeded;

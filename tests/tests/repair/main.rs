@@ -1,10 +1,13 @@
 //! Twins, restored backups, and what the doctor finds and brings back, on disks in memory.
 
+mod contained;
 mod doctor;
+mod faulty_peer;
+mod panics;
 mod sweeps;
 mod twins;
 
-use leaflog::{Batch, Severity};
+use leaflog::{Batch, ErrorKind, Severity};
 use leaflog_tests::git::noise;
 use leaflog_tests::world::{Machine, tiny_world as world};
 use serde_json::{Value, json};
@@ -39,6 +42,11 @@ fn assert_has_all_kinds(machine: &Machine, tag: &str) {
     let mut bytes = Vec::new();
     machine.open_file(&format!("/{tag}/file")).unwrap().copy_to(&mut bytes).unwrap();
     assert!(bytes == file_of(tag), "the file of {tag} differs");
+}
+
+/// The value at a path, or why there is none.
+fn read(machine: &Machine, path: &str) -> Result<Value, ErrorKind> {
+    machine.get(path).map_err(|error| error.kind())?.ok_or(ErrorKind::NotFound)
 }
 
 fn warnings(machine: &Machine) -> String {

@@ -1,0 +1,93 @@
+//! What passes every checksum, and yet no sound writer would have written.
+
+use leaflog_format::{MachineId, NodePath, Time};
+
+use super::{Diagnosis, Severity, sentence, some};
+use crate::engine::Known;
+use crate::error::{ErrorKind, Result};
+use crate::reserved::{self, Large};
+use crate::store::Published;
+
+/// The start of the year 3000. Versions end in 3111, so one as late as this may leave no room above it.
+const END_OF_TIME: Time = Time(32_503_680_000_000_000);
+
+/// What cannot be read is named by the checks of the folder's files.
+fn unless_unreadable<T: Default>(read: Result<T>) -> Result<T> {
+    match read {
+        Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => Ok(T::default()),
+        read => read,
+    }
+}
+
+fn name_of(now: &Published, machine: MachineId) -> String {
+    now.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
+}
+
+/// `warned` is what the status has said already.
+pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Diagnosis> {
+    let mut found = Diagnosis::default();
+    explain_records(now, &mut found)?;
+    explain_claims(now, &mut found);
+    let misfits =
+        unless_unreadable(reserved::misfits(&now.view(), &now.survey, &NodePath::reserved(), Large::Read))?;
+    for warning in
+        reserved::warnings(&now.survey, &misfits).iter().filter(|warning| !warned.contains(warning))
+    {
+        found.find(Severity::Warning, sentence(warning), "");
+    }
+    Ok(found)
+}
+
+fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
+    let view = now.view();
+    let mut last_versions = Vec::new();
+    view.each_live(&mut |path, cell| {
+        let writer = || name_of(now, cell.origin.machine);
+        if cell.version.time() >= END_OF_TIME {
+            last_versions.push(format!("{path:?} (by {})", writer()));
+        }
+        if !path.is_reserved()
+            && let Some(flaw) = unless_unreadable(view.flaw(cell))?
+        {
+            let what = format_args!("The value that {} wrote at {path} {flaw}.", writer());
+            found.find(Severity::Damage, what, "Put another value there, or remove it.");
+        }
+        Ok(())
+    })?;
+    if !last_versions.is_empty() {
+        found.find(
+            Severity::Warning,
+            format_args!("Writes are dated after the year 3000, at {}.", some(&last_versions)),
+            "Check that machine's clock. Once versions have run out at a path, it cannot be changed: use another path, \
+             or `agent export` and `agent load` into a new store.",
+        );
+    }
+    Ok(())
+}
+
+/// A machine that seems late may instead be the victim of another's wrong receipt.
+fn explain_claims(now: &Published, found: &mut Diagnosis) {
+    for (&witness, known) in &now.survey.machines {
+        let mut awaited = Vec::new();
+        for (named, seen) in known.mentions() {
+            let is_beyond = |other: &Known| {
+                !other.is_given_up() && (other.head.is_none() || !other.own_claim().covers(seen))
+            };
+            if named != now.shared.folder.me() && now.survey.machines.get(&named).is_some_and(is_beyond) {
+                awaited.push(name_of(now, named));
+            }
+        }
+        awaited.sort();
+        awaited.dedup();
+        if !awaited.is_empty() {
+            let name = known.name(witness);
+            found.find(
+                Severity::Note,
+                format_args!("Some writes of {} are awaited only because {name} says it has seen them.", some(&awaited)),
+                format_args!(
+                    "Usually they are just late. If they never existed, run `agent machine retire {witness} --accept-loss`."
+                ),
+            );
+        }
+    }
+}
