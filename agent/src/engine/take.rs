@@ -6,7 +6,7 @@ use super::Engine;
 use super::pass::Budget;
 use crate::error::Result;
 use crate::store::hooks;
-use crate::tree::Origin;
+use crate::tree::{Cell, Origin};
 
 impl Engine {
     /// Takes the batches of `read`, which follow the place `start`, and returns the place after the last one taken.
@@ -27,6 +27,8 @@ impl Engine {
 
         let large =
             facts().filter(|(_, fact)| fact.record.kind == Kind::Large && !is_mine && !is_collected(fact));
+        // One that is longer than any value may be is never read, so nothing waits for it.
+        let large = large.filter(|(_, fact)| !Cell::of(fact, origin).is_oversized());
         let mut blobs =
             large.filter_map(|(number, fact)| Some((number, Kind::Large.blob(fact.payload.value)?)));
         let blocked = blobs

@@ -59,11 +59,12 @@ impl Objects {
             reader.seek(offset);
             reader.next_chunk()?;
             self.shared.snags.lock().remove(&(machine, *blob));
-            reader.seek(0);
         }
+        reader.rewind_without_repeats();
         if blob.manifest != blob.sha256 {
             reader.check_presence(0..blob.size)?;
         }
+        // It falls short after a repeat. The next check then tries an earlier chunk first, which costs only time.
         let mut offset = 0;
         let remember = |offset| {
             let mut snags = self.shared.snags.lock();

@@ -1,5 +1,6 @@
 //! Reading a blob from any offset: walking its manifests, and decoding chunks ahead of the caller.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,6 +12,9 @@ use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
 use super::resolver::{Bytes, Resolver};
 use crate::problem::Problem;
+
+/// How many parts a walk that skips repeats remembers, besides further manifests.
+const REMEMBERED_PARTS: usize = 1 << 16;
 
 /// A part that is still to be visited.
 #[derive(Clone, Copy)]
@@ -28,13 +32,25 @@ pub(super) struct Walk {
     skip: u64,
     /// Where in the first chunk the wanted offset lies.
     within: u64,
+    /// The parts that have been visited, if each is wanted only once.
+    visited: Option<HashSet<(Sha256, u64)>>,
 }
 
 impl Walk {
     pub fn new(blob: &BlobRef, offset: u64) -> Self {
         let root = Part { digest: blob.manifest, len: blob.size };
         let root = if blob.manifest == blob.sha256 { Node::Chunk(root) } else { Node::Manifest(root, None) };
-        Self { stack: vec![root], skip: offset, within: 0 }
+        Self { stack: vec![root], skip: offset, within: 0, visited: None }
+    }
+
+    /// Goes through a whole blob, but passes over parts that it has visited. A few small manifests that repeat
+    /// each other can stand for exabytes, and checking those must not take for ever.
+    fn without_repeats(blob: &BlobRef) -> Self {
+        Self { visited: Some(HashSet::new()), ..Self::new(blob, 0) }
+    }
+
+    fn has_visited(&self, part: &Part) -> bool {
+        self.visited.as_ref().is_some_and(|visited| visited.contains(&(part.digest, part.len)))
     }
 
     /// The next chunk. Each manifest that is read on the way is told to `passed`. After a failure, the same
@@ -51,7 +67,15 @@ impl Walk {
                     self.skip -= part.len;
                     self.stack.truncate(rest);
                 }
+                Node::Chunk(part) | Node::Manifest(part, _) if self.has_visited(&part) => {
+                    self.stack.truncate(rest)
+                }
                 Node::Chunk(part) => {
+                    if let Some(visited) =
+                        self.visited.as_mut().filter(|visited| visited.len() < REMEMBERED_PARTS)
+                    {
+                        visited.insert((part.digest, part.len));
+                    }
                     self.within += std::mem::take(&mut self.skip);
                     self.stack.truncate(rest);
                     return Ok(Some(part));
@@ -61,6 +85,9 @@ impl Walk {
                     let manifest = manifest.filter(|found| level.is_none_or(|level| level == found.level));
                     let manifest = manifest.ok_or_else(|| resolver.misdescribed(&part.digest))?;
                     passed(part.digest);
+                    if let Some(visited) = &mut self.visited {
+                        visited.insert((part.digest, part.len));
+                    }
                     self.stack.truncate(rest);
                     self.stack.extend(manifest.parts.iter().rev().map(|part| match manifest.level {
                         0 => Node::Chunk(*part),
@@ -72,13 +99,13 @@ impl Walk {
         Ok(None)
     }
 
-    /// Visits every object of `blob`, manifests too.
+    /// Visits every object of `blob` at least once, manifests too.
     pub fn each<E: From<Problem>>(
         blob: &BlobRef,
         resolver: &mut Resolver,
         mut visit: impl FnMut(&mut Resolver, &Sha256) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut walk, mut digests) = (Self::new(blob, 0), Vec::new());
+        let (mut walk, mut digests) = (Self::without_repeats(blob), Vec::new());
         while let Some(chunk) = walk.next(resolver, |manifest| digests.push(manifest))? {
             digests.push(chunk.digest);
             digests.drain(..).try_for_each(|digest| visit(resolver, &digest))?;
@@ -157,7 +184,10 @@ impl CopyReader {
 
     /// Whether every object that `range` needs is in a file that is long enough.
     pub fn check_presence(&mut self, range: Range<u64>) -> Result<(), Problem> {
-        let (mut walk, mut covered) = (Walk::new(&self.blob, range.start), 0);
+        let is_whole = range == (0..self.blob.size);
+        let mut walk =
+            if is_whole { Walk::without_repeats(&self.blob) } else { Walk::new(&self.blob, range.start) };
+        let mut covered = 0;
         while covered < range.end - range.start + walk.within
             && let Some(Part { digest, len }) = walk.next(&mut self.resolver, drop)?
         {
@@ -170,6 +200,12 @@ impl CopyReader {
     pub fn seek(&mut self, offset: u64) {
         self.chunks = Chunks::new(&self.blob, offset);
         self.position = offset;
+    }
+
+    /// Starts again, and from then on leaves out chunks that it has given. That is enough to check a blob.
+    pub fn rewind_without_repeats(&mut self) {
+        self.seek(0);
+        self.chunks.walk = Walk::without_repeats(&self.blob);
     }
 
     /// The bytes from here to the end of a chunk. After a failure, the same bytes can be asked for again.

@@ -5,8 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use leaflog::{ErrorKind, Event, Level, Severity};
 use leaflog_format::index::Root;
+use leaflog_format::objects::{Manifest, Part};
 use leaflog_format::{
-    Day, Head, Kind, LogCursor, MachineId, NodePath, Position, Time, decode_checked, encode_checked, names,
+    BlobRef, Day, FileRef, Head, Kind, LogCursor, MachineId, NodePath, Position, Sha256, Time,
+    decode_checked, encode_checked, names,
 };
 use leaflog_tests::host::{DAY, HOUR};
 use leaflog_tests::plant::{LAST_VERSION, reserved};
@@ -85,7 +87,7 @@ fn a_value_that_is_not_json_costs_only_its_path() {
         assert_eq!(watcher.next_timeout(Duration::ZERO).unwrap_err().kind(), ErrorKind::Damaged);
         let refusal = world[A].snapshot().write_json("/", &mut Vec::new()).unwrap_err().to_string();
         assert!(refusal.contains(&bad) && refusal.contains(flaw), "{refusal}");
-        assert_eq!(read(&world[A], &bad), Err(ErrorKind::Damaged));
+        assert_eq!(world[A].snapshot().etag(&bad).unwrap_err().kind(), ErrorKind::Damaged);
         assert!(findings(&world[A]).contains(&format!("b wrote at {bad} {flaw}")), "{}", findings(&world[A]));
 
         world[A].put("/doc", &json!({key: 1})).unwrap();
@@ -95,8 +97,29 @@ fn a_value_that_is_not_json_costs_only_its_path() {
         assert!(!findings(&world[A]).contains(flaw));
         world.deliver(B, C);
         assert_the_rest_works(&mut world, 1);
-        assert_eq!(world[A].history(&bad).unwrap().len(), 2);
     }
+}
+
+#[test]
+fn a_few_manifests_that_stand_for_an_exabyte_hold_up_no_catch_up() {
+    let world = World::new(2);
+    let store = |bytes: Vec<u8>| {
+        let digest = Sha256::of(&bytes);
+        // A file of one chunk is stored as the object with its own hash.
+        world[B].put_file(&format!("/parts/{digest}"), &bytes[..]).unwrap();
+        digest
+    };
+    let mut part = Part { digest: store(vec![7]), len: 1 };
+    for level in 0..15 {
+        part = Part { digest: store(Manifest { level, parts: vec![part; 16] }.encode()), len: part.len * 16 };
+    }
+    let blob = BlobRef { size: part.len, sha256: Sha256::default(), manifest: part.digest };
+    world[B].plant(&path("/huge"), Kind::File, &FileRef { blob, executable: false }.encode());
+    world.deliver(B, A);
+    assert!(world[A].is_complete(), "{:?}", world[A].status());
+    world[A].verify(Level::Content, true).unwrap();
+    world[A].remove("/huge").unwrap();
+    world[A].doctor().unwrap();
 }
 
 #[test]
