@@ -10,6 +10,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 const RECORDS_WORTH_A_THREAD: usize = 4096;
 
 /// Not rayon's global pool: an application that called from there would wait on its own threads.
+/// If its threads cannot be started there is none, and callers do the work themselves.
 pub(crate) static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-work-{n}")).build().ok());
 

@@ -178,6 +178,7 @@ impl Folder {
         let damaged = match problem.reason {
             Reason::Unreadable => false,
             _ if machine == self.me() => self.is_present(),
+            // The problem is reported either way. A file that cannot be opened now is only not called damaged yet.
             Reason::Mismatched => self.open(&problem.file).is_ok_and(|file| {
                 // An index that is whole in itself is another version, and the right one may yet come.
                 has_settled(file.stat) && !(problem.file.ends_with("/index") && identify(file).is_ok())

@@ -36,6 +36,7 @@ impl CacheDir {
 
     /// Has the next [`CacheDir::open`] start afresh.
     pub fn mark_damaged(&self) {
+        // Without the marker, the next process meets the same damage, and rebuilds the cache then.
         let _ = self.fs.open_write(&self.dir.with_file_name(DAMAGED));
     }
 

@@ -40,6 +40,7 @@ impl Running {
 
     /// The service that was last announced for the store in `state`.
     pub fn announced(state: &Path) -> Option<Self> {
+        // Without an announcement the command opens the store itself, and is told if a service has it.
         let found: Announcement = wire::decode(&std::fs::read(Self::file(state)).ok()?).ok()?;
         (found.state == state.to_string_lossy()).then_some(found.running)
     }

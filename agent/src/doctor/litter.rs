@@ -4,6 +4,7 @@ use leaflog_format::{LogId, MachineId, Period, names};
 
 use crate::folder::Folder;
 use crate::host::FileKind;
+use crate::problem::Reason;
 
 /// The object store and the pack logs nest no deeper than this.
 const MAX_DEPTH: usize = 4;
@@ -13,18 +14,30 @@ pub(super) struct Litter {
     /// Those that start as one of Leaflog's names does, which is how every sync tool names a conflict copy.
     pub conflict_copies: Vec<String>,
     pub other: Vec<String>,
+    /// The directories that could not be listed, and so may hold more.
+    pub unlisted: Vec<String>,
 }
 
 impl Litter {
     pub fn find(folder: &Folder) -> Self {
         let mut litter = Self::default();
-        for name in folder.list(names::MACHINES).unwrap_or_default() {
+        for name in litter.list(folder, names::MACHINES) {
             match name.parse() {
                 Ok(machine) => litter.look_in_tree(folder, machine, Period::All),
                 Err(_) => litter.add(names::MACHINES, &name),
             }
         }
         litter
+    }
+
+    fn list(&mut self, folder: &Folder, dir: &str) -> Vec<String> {
+        folder.list(dir).unwrap_or_else(|problem| {
+            // Otherwise there is no such directory.
+            if problem.reason == Reason::Unreadable {
+                self.unlisted.push(problem.file);
+            }
+            Vec::new()
+        })
     }
 
     fn add(&mut self, dir: &str, name: &str) {
@@ -38,7 +51,7 @@ impl Litter {
 
     fn look_in_tree(&mut self, folder: &Folder, machine: MachineId, period: Period) {
         let dir = period.dir(machine);
-        for name in folder.list(&dir).unwrap_or_default() {
+        for name in self.list(folder, &dir) {
             let path = format!("{dir}/{name}");
             let child = name
                 .parse()
@@ -57,7 +70,7 @@ impl Litter {
     }
 
     fn look_in_store(&mut self, folder: &Folder, dir: &str, depth: usize) {
-        for name in folder.list(dir).unwrap_or_default() {
+        for name in self.list(folder, dir) {
             let is_plain = name
                 .bytes()
                 .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte));

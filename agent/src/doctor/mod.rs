@@ -148,6 +148,16 @@ impl Diagnosis {
                 advice,
             );
         }
+        if !litter.unlisted.is_empty() {
+            self.find(
+                Severity::Warning,
+                format_args!(
+                    "Directories cannot be listed, and may hold conflict copies: {}.",
+                    some(&litter.unlisted)
+                ),
+                "Check that this user may read them.",
+            );
+        }
         if !litter.other.is_empty() {
             self.find(
                 Severity::Note,

@@ -10,7 +10,7 @@ use super::compare::{self, Held};
 use super::litter::Litter;
 use super::{Diagnosis, salvage};
 use crate::engine::Carrier;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::files::{self, Packing};
 use crate::problem::Problem;
 use crate::store::{Published, Store};
@@ -44,10 +44,14 @@ impl Store {
 
         let litter = Litter::find(&shared.folder);
         let suspect = litter.conflict_copies.iter().chain(problems.iter().map(|problem| &problem.file));
+        let mut unread = Vec::new();
         let copies = salvage::logs_of(suspect.map(String::as_str)).into_iter().flat_map(|log| {
-            salvage::versions_of(&shared.folder, &log).into_iter().map(move |facts| Ok((log, facts)))
+            salvage::versions_of(&shared.folder, &log, &mut unread)
+                .into_iter()
+                .map(move |facts| Ok((log, facts)))
         });
         self.publish_news(self.with_engine(|engine| Ok(engine.journaled()))?.chain(copies), &mut done)?;
+        done.lost.extend(unread.iter().map(|problem| format!("{problem}, so nothing was taken from it")));
 
         let damaged = self.damaged_logs()?;
         let healable = self.healable(&damaged, accept_loss, &mut done)?;
@@ -63,7 +67,11 @@ impl Store {
         done.recovered += crate::git::repair(self)?;
         self.sync()?;
         // It needs this machine's logs, which may have just been healed. What it cannot mend is listed below.
-        done.recovered += objects.or_else(|_| Packing::new(self).repair()).unwrap_or(0);
+        match objects.or_else(|_| Packing::new(self).repair()) {
+            Ok(mended) => done.recovered += mended,
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => {}
+            Err(error) => done.lost.push(format!("the bytes of stored files were not mended: {error}")),
+        }
         let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
         done.lost.extend(unreadable.iter().map(|(path, problem)| format!("{path:?}: {problem}")));
         let findings = self.doctor()?.findings;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leaflog_format::{Facts, LogBytes, LogCursor, LogId, MAX_DATA_BYTES, Period, names};
 
 use crate::folder::Folder;
+use crate::problem::Problem;
 
 /// The logs that the files with these names are, or are conflict copies of.
 pub(super) fn logs_of<'a>(files: impl Iterator<Item = &'a str>) -> BTreeSet<LogId> {
@@ -29,15 +30,20 @@ fn numbers(name: &str) -> Option<(u32, u32)> {
 
 /// The batches of each version of a log in its directory. A record file and a data file that belong together
 /// may bear any two of the names, so every pair is tried; the CRCs and hashes say which fit.
-pub(super) fn versions_of(folder: &Folder, log: &LogId) -> Vec<Facts> {
+/// Each file that cannot be read is added to `unread`.
+pub(super) fn versions_of(folder: &Folder, log: &LogId, unread: &mut Vec<Problem>) -> Vec<Facts> {
     let dir = Period::Day(log.day).dir(log.machine);
-    let mut names = folder.list(&dir).unwrap_or_default();
+    let mut names = folder.list(&dir).map_err(|problem| unread.push(problem)).unwrap_or_default();
     names.retain(|name| numbers(name) == Some((log.number, log.revision)));
-    let read = |extension: &str| {
-        let files = names.iter().filter(|name| name.contains(extension));
+    let mut read = |extension: &str| {
+        let mut files = Vec::new();
+        for name in names.iter().filter(|name| name.contains(extension)) {
+            match folder.read(&format!("{dir}/{name}"), MAX_DATA_BYTES.into()) {
+                Ok(bytes) => files.push(bytes),
+                Err(problem) => unread.push(problem),
+            }
+        }
         files
-            .filter_map(|name| folder.read(&format!("{dir}/{name}"), MAX_DATA_BYTES.into()).ok())
-            .collect::<Vec<_>>()
     };
     let data = read(".data");
     let best = |records: Vec<u8>| {

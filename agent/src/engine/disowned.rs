@@ -45,6 +45,7 @@ impl Disowned {
             if let (Ok(key), Shown::Leaf(cell)) = (HEXLOWER.decode(note.key.as_bytes()), note.shown)
                 && let Some(id) = key.last_chunk().copied().map(Hash)
             {
+                // Any value but a hash says that the history is not known, which keeps the entry.
                 let (history, is_settled) =
                     (serde_json::from_slice(&cell.value).ok(), *cell.value == *SETTLED.as_bytes());
                 all.push(Self { key, id, origin: cell.origin, history, is_settled });

@@ -71,6 +71,7 @@ impl Shared {
             DayMeta::read(&mut Reader(table), me, part.period.first_day()).ok()
         };
         let kept = self.read_own(&name, part.index.hash, |file| file.read(0, file.stat.len as usize));
+        // The kept table only spares reading the index, whose error is the one that counts.
         kept.ok().and_then(decode).map_or_else(|| Ok(self.own_day(part)?.meta), Ok)
     }
     pub(super) fn own_day(&self, part: &Part) -> Result<DayIndex<FolderFile>> {

@@ -33,6 +33,7 @@ pub(super) struct Draft {
 
 impl Drop for Draft {
     fn drop(&mut self) {
+        // What is left behind goes when the scratch directory is next cleared.
         let _ = self.fs.remove_file(&self.path);
     }
 }

@@ -44,6 +44,7 @@ impl Engine {
         }
         // Another machine's directory shows that this is the right folder, and only this one's is gone.
         let (me, folder) = (self.me(), &self.shared.folder);
+        // What cannot be read proves nothing, and then the caller is told that the folder is absent.
         let is_there = |&machine| machine != me && folder.machine_file(machine).is_ok();
         let has_dir = |former| folder.stat(&names::machine_dir(former)).is_ok();
         if !self.progress.machines.keys().any(is_there)
@@ -57,6 +58,7 @@ impl Engine {
     /// Whether one of the top files has to be published again. It fails if it is a twin's.
     pub(super) fn is_stale(&mut self, top: Top) -> Result<bool> {
         let (me, folder, state) = (self.me(), &self.shared.folder, &self.state);
+        // Without a print the file is read, which says what is wrong with it.
         let print = folder.stat(&top.file(me)).ok().map(|stat| stat.print());
         let known = self.progress.machines.get(&me).and_then(|known| known.prints[top as usize]);
         let is_due = match top {
@@ -133,6 +135,7 @@ impl Engine {
 
     /// Publishes an index, a merged table or a rewritten log again, if its private copy is still kept.
     pub(super) fn restore_file(&mut self, name: &str, hash: Hash) -> bool {
+        // If this fails, the status goes on naming the file, and the next pass tries again.
         self.may_publish()
             .and_then(|()| self.secure_state())
             .and_then(|()| self.publish_kept(name, hash))
@@ -151,6 +154,7 @@ impl Engine {
         if found.is_ok_and(|found| has_other_records(&log.id, &found, &mine)) {
             self.meet_twin(Sign::records_in(&log.id));
         }
+        // If this fails, the status goes on naming the log, and the next pass tries again.
         self.may_publish().is_ok()
             && LOG_PARTS.into_iter().all(|part| folder.replace(&log.id.file(part), mine.part(part)).is_ok())
     }
@@ -201,6 +205,7 @@ impl Engine {
         for row in self.cached.days_of(me) {
             let (day, taken) = row?;
             let names = if taken.births > 1 {
+                // What cannot be listed costs only space, until the next look.
                 folder.list(&Period::Day(day).dir(me)).unwrap_or_default()
             } else {
                 Vec::new()

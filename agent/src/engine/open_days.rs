@@ -35,6 +35,7 @@ impl Engine {
     pub(super) fn read_open_days(&mut self, machine: MachineId, budget: &mut Budget) -> Result<()> {
         let now = self.now();
         for day in self.known(machine).open_days(now) {
+            // The listing only finds logs early. Each that is announced is opened by name, and named if that fails.
             let listed = self.shared.folder.first_logs(machine, day).unwrap_or_default();
             let announced = self.known(machine).announced.open.get(&day).cloned().unwrap_or_default();
             for number in announced.keys().copied().chain(listed).collect::<BTreeSet<_>>() {

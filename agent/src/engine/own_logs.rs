@@ -93,6 +93,7 @@ impl Engine {
 
     /// How a log's files look now, by their names and not through an old descriptor.
     fn log_print(&self, log: &LogId) -> u64 {
+        // A file that cannot be looked at has another print, so it is examined before it is built on.
         print(LOG_PARTS.map(|part| self.shared.folder.stat(&log.file(part)).ok()))
     }
 
@@ -109,6 +110,7 @@ impl Engine {
         let was_queued = self.queued.is_some();
         let outcomes: Vec<_> = frames.iter().map(|frame| self.append(frame)).collect();
         match outcomes.into_iter().collect() {
+            // It keeps its own failure in `queued`.
             Ok(()) if was_queued => drop(self.deliver()),
             Ok(()) => {}
             Err(error) => self.queued = Some(Error::to_string(&error)),
@@ -186,6 +188,7 @@ impl Engine {
         let (seen, start) = (self.log_print(&id), LogCursor::start(&id));
         let found = match folder.log_tail(&id, start) {
             Err(problem) if problem.reason == Reason::Unreadable => return Err(problem.into()),
+            // A log that is missing or wrong holds nothing, and is written again.
             found => found.unwrap_or_default(),
         };
         let mut reached = start;
@@ -225,6 +228,7 @@ impl Engine {
                 let replace = |mine: LogBytes| {
                     LOG_PARTS.into_iter().all(|part| folder.replace(&id.file(part), mine.part(part)).is_ok())
                 };
+                // A log without a print is named by the status, and published again by the next pass.
                 let print = mine.ok().flatten().is_some_and(replace).then(|| self.log_print(&id));
                 self.open_log(number).1.print = print;
             }

@@ -28,6 +28,7 @@ impl Engine {
             if spot.live(&node).is_some_and(|container| is_carried(container.origin)) {
                 match index.proves_gone(path.address().id()) {
                     Ok(gone) => orphans.extend(gone.then(|| path.to_path())),
+                    // The day then stays pending, and its index is read again.
                     Err(_) => return Ok(false),
                 }
             }

@@ -24,6 +24,7 @@ impl Engine {
             known.days.verified = root.days;
             return Ok(true);
         }
+        // Whatever keeps the root from being read is noted below, as its problem.
         let read = match machine == self.me() {
             true => self.shared.own_root(root.file).ok(),
             false => self
@@ -150,6 +151,7 @@ impl Engine {
             taken.index = None;
             let (name, noted) = (part.period.index_file(machine), self.known(machine).problems.len());
             let mut index = self.fetch(machine, &name, part.index.hash, open)?;
+            // If it cannot be built again, its problem stays noted, and the logs that are to blame are named below.
             if index.is_none() && machine == self.me() && self.rebuild_index(part).is_ok() {
                 self.known(machine).problems.truncate(noted);
                 index = self.fetch(machine, &name, part.index.hash, open)?;
@@ -186,6 +188,7 @@ impl Engine {
 
     /// Names the logs that keep one of this machine's indexes from being built again.
     fn check_own_logs(&mut self, part: &Part) -> Result<()> {
+        // Without a list of the logs, only the index is named.
         for log in self.shared.own_meta(part).map(|meta| meta.logs).unwrap_or_default() {
             let checked = self.check_content(&log)?;
             self.or_note(log.id.machine, checked);

@@ -97,9 +97,16 @@ impl Engine {
             .filter_map(|spare| if let Spare::Journal(day) = spare.file { Some(day) } else { None });
         let mut days = BTreeMap::new();
         if sign.twin {
+            // A twin must leave even if its indexes cannot be read. The cache then says which days it had: without
+            // a day here, the other twin's index of it would be believed.
+            for row in self.cached.days_of(id) {
+                let (day, taken) = row?;
+                days.insert(day, taken.first_hash);
+            }
             let root = self.state.root.map(|file| self.shared.own_root(file)).transpose().unwrap_or_default();
             for part in root.and_then(|root| self.shared.own_days(&root.years).ok()).unwrap_or_default() {
                 let first_hash = self.shared.own_meta(&part).map(|meta| meta.first_hash(part.index));
+                // No index has the hash zero, so such a day counts as one on which the twins parted.
                 days.insert(part.period.first_day(), first_hash.unwrap_or_default());
             }
             days.extend(self.state.open_days().map(|open| (open.day, Hash::default())));

@@ -152,6 +152,7 @@ pub(super) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64
             folder.remove(&file)?;
         }
     }
+    // An empty directory that stays costs nothing.
     if folder.stat(&dir).is_ok() {
         folder.remove_dir(&dir)?;
     }

@@ -36,6 +36,7 @@ pub(super) struct Checked {
 }
 
 fn saved(local: &PackLogs, name: &str) -> Vec<(LogId, Prefix)> {
+    // If this cannot be read, the packs are only hashed once more.
     let bytes = local.host.fs.read(&local.checks_file(name), MAX_FILE_BYTES).unwrap_or_default();
     serde_json::from_slice(&bytes).unwrap_or_default()
 }

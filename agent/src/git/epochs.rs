@@ -69,6 +69,7 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
     let (mut mine, mut emptied) = (Vec::new(), Vec::new());
     for (epoch, writers) in records.epochs()?.into_iter().filter(|(epoch, _)| *epoch < latest) {
         // Files without records are left by a crash, or were deleted and have come back.
+        // Those that cannot be listed now cost only space, until the next time.
         let files = local.folder.list(&repository_dir(me, name, epoch)).unwrap_or_default();
         let values = records.paths_in(epoch, me)?;
         if !values.is_empty() || files.iter().any(|file| parse_file_name(file).is_some()) {

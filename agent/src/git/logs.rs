@@ -61,6 +61,7 @@ impl<'a> Logs<'a> {
     /// What the log's files look like, if that has not changed since they were first looked at.
     pub fn steady(&mut self, log: LogId) -> Option<[Stat; 2]> {
         let [records, runs] = log.files(self.repository);
+        // Files that cannot be looked at are not steady, so their packs are checked, which says why.
         let now = [self.folder.stat(&records).ok()?, self.folder.stat(&runs).ok()?];
         (*self.first_seen.entry(log).or_insert(now) == now).then_some(now)
     }
@@ -140,6 +141,7 @@ pub(super) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) ->
         let (dir, file) = file.rsplit_once('/')?;
         let (number, extension) = file.split_once('.')?;
         folders.iter().find_map(|folder| {
+            // What cannot be read is no good copy, and the pack stays named as lost.
             let names = folder.list(dir).ok()?.into_iter();
             let copies = names.filter(|copy| copy.starts_with(number) && copy.contains(extension));
             copies.flat_map(|copy| folder.open(&format!("{dir}/{copy}"))).find(is_right)

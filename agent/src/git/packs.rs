@@ -193,6 +193,7 @@ impl<'a> Packs<'a> {
     /// Checks each pack of a log, for [`failed`](Self::failed).
     pub fn check_log(&mut self, log: LogId) -> Result<()> {
         let bookmarks = self.records.bookmarks_in(log, 0..=u64::MAX)?;
+        // Each outcome is kept in `hashed`.
         bookmarks
             .iter()
             .filter(|bookmark| bookmark.heirs.is_empty())
@@ -322,6 +323,7 @@ impl<'a> Packs<'a> {
         let Some(last) = grown else { return Ok(before.map(|before| Prefix { complete, ..before })) };
         let hashes = match last.pack.offset {
             HEADER_BYTES => Some([last.info.hash, last.info.run_hash]),
+            // Without the hashes nothing is remembered, and the packs are checked again next time.
             _ => self.logs.hashes(log, last.ends()).ok(),
         };
         Ok(hashes.zip(self.logs.steady(log)).map(|(hashes, stats)| Prefix {

@@ -74,6 +74,7 @@ fn bytes(packs: &Packs) -> Result<u64> {
     let (folder, mut bytes) = (&packs.local.folder, 0);
     for (epoch, writer) in packs.records.parts(0)? {
         let dir = repository_dir(writer, packs.records.name, epoch);
+        // Only a figure depends on this. Files that a ref needs are named by the listing.
         let files =
             folder.list(&dir).unwrap_or_default().into_iter().filter(|file| parse_file_name(file).is_some());
         bytes +=

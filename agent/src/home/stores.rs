@@ -162,6 +162,7 @@ impl Home {
         }
         let joined = place.setup.init(joining.name, joining.join_only);
         if joined.is_err() && known.is_none() && !place.is_in(&place.setup.folder)? {
+            // The first error is the one to report. What stays holds no data.
             let _ = fs::remove_dir_all(&place.setup.state);
         }
         let joined = joined?;

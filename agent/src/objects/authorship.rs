@@ -67,6 +67,7 @@ impl Objects {
     }
 
     pub(super) fn is_noted(&self, digest: &Sha256) -> bool {
+        // A note that cannot be seen claims nothing, so the object is kept.
         self.host.fs.stat(&self.notes().join(digest.to_string())).is_ok()
     }
 

@@ -190,6 +190,7 @@ impl Operation<'_> {
             while let Some((digest, checked)) = checking.pop_beyond(if next.is_some() { DEPTH } else { 0 }) {
                 let object = match checked {
                     Ok(object) => object,
+                    // This copy is bad. Reading tries the others, and fails if none is good.
                     Err(_) => Encoded::new(&resolver.read(&digest)?, digest, block_bytes),
                 };
                 let mut open = pack.take().map_or_else(|| PackWriter::create(objects, lease), Ok)?;

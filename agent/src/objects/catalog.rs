@@ -84,6 +84,7 @@ impl Catalog {
                     break;
                 }
                 Err(problem) if number == self.current.generation => awaited = Some(problem),
+                // A generation that `CURRENT` does not name is on its way in or out, and nothing depends on it.
                 Err(_) => {}
             }
         }
@@ -172,6 +173,7 @@ impl Objects {
     /// Looks at the directory again. No lock is held meanwhile, since a placeholder's read may hang.
     pub(super) fn fresh_catalog(&self, machine: MachineId) -> Arc<Catalog> {
         let old = self.shared.catalogs.lock().get(&machine).cloned().unwrap_or_default();
+        // Without either, the packs are found by listing them. Writers and `verify` report these two files.
         let remembered = (machine == self.me()).then(|| self.ledger().ok()).flatten();
         let current =
             remembered.map(|ledger| ledger.current).or_else(|| read_current(&self.folder, machine).ok());

@@ -298,6 +298,7 @@ impl<'a> Examiner<'a> {
     /// Finds the blocks that make a pack differ from its name. There are none if its own tables do.
     fn name_blocks(&mut self, pack: &PackInfo, name: &str) {
         let folder = &self.objects.folder;
+        // The pack has been named already, and this only adds detail.
         let own = Table::of_pack(folder, self.machine, pack.hash).ok().map(Arc::new);
         let Some(table) = own.or_else(|| Some(self.catalog.generation.as_ref()?.1.clone())) else { return };
         let listed = &mut self.health.damaged_blocks;

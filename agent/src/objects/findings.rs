@@ -50,6 +50,7 @@ impl Objects {
     pub(super) fn record(&self, machine: MachineId, problems: &[Problem], all: bool) -> Result<()> {
         let finding = |problem: &Problem| Finding {
             problem: problem.clone(),
+            // The problem says why, if the file cannot be looked at.
             stat: self.folder.stat(&problem.file).ok(),
         };
         // Nothing would say when another machine's loose object has stopped being needed.
@@ -82,6 +83,7 @@ impl Objects {
             }
             self.fresh_catalog(machine);
             for old in findings {
+                // The review says why, if the file cannot be looked at.
                 let stat = self.folder.stat(&old.problem.file).ok();
                 let new = self.review(machine, &old, stat).err().map(|problem| Finding { problem, stat });
                 if new.as_ref() != Some(&old) {

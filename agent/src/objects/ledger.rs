@@ -35,6 +35,7 @@ impl Objects {
     fn saved_ledger(&self) -> Result<Option<Ledger>> {
         let path = self.shared.state.join("ledger.json");
         let bytes = if_present(self.host.fs.read(&path, Meta::MAX_BYTES)).at("read", &path)?;
+        // One that does not parse is as good as lost, which costs only time.
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
@@ -50,6 +51,7 @@ impl Objects {
     }
 
     fn published(&self) -> Option<Current> {
+        // A `CURRENT` that cannot be read counts as none, and so is published again.
         read_current(&self.folder, self.me()).ok()
     }
 

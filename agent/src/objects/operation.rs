@@ -86,6 +86,7 @@ impl<'a> Hashed<'a> {
     /// With `rehash`, what is remembered is not believed.
     pub fn load(objects: &'a Objects, machine: MachineId, rehash: bool) -> Self {
         let mut hashed = Self { objects, machine, before: BTreeMap::new(), now: BTreeMap::new(), rehash };
+        // If this cannot be read, the packs are only hashed once more.
         let bytes = objects.host.fs.read(&hashed.path(), Meta::MAX_BYTES).unwrap_or_default();
         hashed.before = serde_json::from_slice(&bytes).unwrap_or_default();
         hashed

@@ -109,6 +109,7 @@ impl Plan {
             });
             source.kept = match sound {
                 Err(problem) if may_wait(&problem) => return Err(problem.into()),
+                // A damaged pack is not kept. Copying its objects fails if one has no good copy.
                 sound => sound.ok().flatten(),
             };
         }

@@ -135,6 +135,7 @@ impl Chunks {
             && let Ok(Some(part)) = self.walk.next(resolver, drop)
         {
             let encoded = resolver.search(&part.digest, |this, place| this.fetch(&part.digest, &place));
+            // A chunk that fails here is read again below, which gives its problem.
             self.ahead.push(part.len as usize, move || (part, encoded.ok().and_then(|it| it.decode().ok())));
         }
         self.depth = (self.depth * 2).clamp(1, DEPTH);
@@ -261,6 +262,7 @@ impl BlobReader {
             Ok(done) => return Ok(done),
             Err(problem) => problem,
         };
+        // If no other copy can be found, the first problem stands.
         let mut machines = self.objects.folder.machines().unwrap_or_default();
         machines.retain(|machine| *machine != self.copy.resolver.machine);
         for machine in machines {

@@ -28,6 +28,7 @@ impl Operation<'_> {
         let (mut adoption, mut tried) = (Adoption::new(objects), BTreeSet::new());
         (self.references)(&mut |blob| {
             if objects.check(me, blob).is_err() && tried.insert(*blob) {
+                // The repair ends by listing each blob that still cannot be read.
                 adoption.copy_from_any(peers, blob)?.ok();
             }
             Ok(())
@@ -58,6 +59,7 @@ impl Operation<'_> {
 
     fn restore_loose(&self) -> Result<()> {
         let (folder, me) = (&self.objects.folder, self.objects.me());
+        // A file that cannot be read is no good copy. The repair ends by listing what is still lost.
         let good_file = |name: &str, digest| {
             let file = folder.read(name, Encoded::MAX_LOOSE_BYTES).ok()?;
             Encoded::from_loose(digest, &file).and_then(|object| object.decode()).is_ok().then_some(file)

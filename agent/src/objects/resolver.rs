@@ -65,6 +65,7 @@ impl Resolver {
     /// Every place where there seems to be a copy.
     pub fn places(&mut self, digest: &Sha256) -> Vec<Place> {
         let catalog = self.catalog.clone();
+        // A table or file that fails offers no place. A search that finds no copy says what is wrong.
         let mut find = |table: &Arc<Table>| table.find(&mut self.files, digest).ok()?.map(Place::Packed);
         let mut places: Vec<Place> = catalog.tables().filter_map(&mut find).collect();
         let strays: Vec<Place> = catalog.strays.iter().filter_map(find).collect();

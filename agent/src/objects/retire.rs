@@ -25,6 +25,7 @@ const LARGE_OBJECT_BYTES: u64 = 256 << 10;
 type Checked = (Sha256, Stat, bool);
 
 fn check(objects: &Objects, confined: &mut Resolver, digest: &Sha256) -> Result<Option<Checked>, Problem> {
+    // A file that cannot be looked at is not removed.
     let Ok(stat) = objects.folder.stat(&names::loose(objects.me(), digest)) else { return Ok(None) };
     let Some(place) = confined.places(digest).pop() else { return Ok(Some((*digest, stat, false))) };
     confined.read_copy(digest, &place).map(|_| Some((*digest, stat, true)))

@@ -184,6 +184,7 @@ impl Sink {
                 }
                 self.relied_on.insert(name);
             }
+            // A copy that cannot be fetched counts as damaged, so the object is stored again.
             copies.push(self.resolver.fetch(digest, &place).ok());
         }
         copies

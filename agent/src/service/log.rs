@@ -39,7 +39,8 @@ pub(super) async fn narrate(app: App) {
     let narrate = async {
         loop {
             let store = app.store.clone();
-            if let Ok(status) = blocking(move || store.status()).await {
+            let status = blocking(move || store.status()).await;
+            if let Some(status) = app.store.note_attempt("work out its status", status) {
                 let facts = facts(&status);
                 let lasting = |fact: &&(bool, String)| {
                     seen.as_ref().is_none_or(|seen: &BTreeSet<_>| seen.contains(*fact))
@@ -59,6 +60,7 @@ pub(super) async fn narrate(app: App) {
             }
             tokio::time::sleep(SETTLING_TIME).await;
             if seen.as_ref() == Some(&told) {
+                // It fails only without a sender, and `app` holds one.
                 let _ = pulse.changed().await;
             }
         }

@@ -60,7 +60,12 @@ impl Rescanner {
         let api = Api { agent: agent.build().into(), url, api_key, folder, folder_id };
         let requests = Requests(Arc::default());
         let own = requests.clone();
-        thread::Builder::new().name("syncthing".into()).spawn(move || own.send_all(api, warn)).ok()?;
+        if let Err(error) =
+            thread::Builder::new().name("syncthing".into()).spawn(move || own.send_all(api, warn))
+        {
+            warn(&format!("cannot start a thread ({error}); no rescans are asked of Syncthing"));
+            return None;
+        }
         Some(Self(requests))
     }
 

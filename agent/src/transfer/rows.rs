@@ -28,6 +28,7 @@ impl<'a> FlatRows<'a> {
     }
 
     pub fn parse(&self, text: &str) -> Option<FlatRow> {
+        // A row that fails here is read in the usual way, which gives its error.
         let flat = Flat::parse(Some(text).filter(|text| text.len() <= PIECE_BYTES)?)?;
         let name = str::from_utf8(flat.members().find(|member| member.0 == self.key.as_bytes())?.1).ok()?;
         let path = match name.as_bytes()[0] {

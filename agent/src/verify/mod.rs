@@ -85,6 +85,7 @@ impl Store {
             if !folder.is_present() {
                 return Err(folder.absent());
             }
+            // This only tells whether a root has changed meanwhile. The check itself names what cannot be read.
             let roots = || {
                 let machines = folder.machines().unwrap_or_default().into_iter();
                 machines.map(|id| folder.root_index(id).ok().map(|(_, file)| file)).collect::<Vec<_>>()

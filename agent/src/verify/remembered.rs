@@ -29,6 +29,7 @@ pub(super) struct Remembered {
 
 impl Remembered {
     pub fn load(shared: &Shared, rehash: bool) -> Self {
+        // If this cannot be read, the files are only hashed once more.
         let bytes = shared.host.fs.read(&shared.cache.join(FILE), MAX_BYTES).unwrap_or_default();
         let earlier = bytes.as_chunks().0.iter().copied().map(Hash).collect();
         Self { earlier, trusted: !rehash, kept: BTreeSet::new() }

@@ -7,7 +7,7 @@ use leaflog::Store;
 use leaflog::internals::rename_entry;
 use leaflog_tests::memfs::Op;
 use leaflog_tests::tool::Tool;
-use leaflog_tests::world::{A, B, C};
+use leaflog_tests::world::{A, B, C, FOLDER};
 use serde_json::{Value, json};
 
 use crate::{assert_has_all_kinds, file_of, warnings, world, write_all_kinds};
@@ -69,4 +69,18 @@ fn a_failure_to_carry_writes_over_is_reported_and_tried_again() {
         assert_has_all_kinds(&world[machine], "first");
         assert_has_all_kinds(&world[machine], "second");
     }
+}
+
+#[test]
+fn a_conflict_copy_that_a_repair_cannot_read_is_named() {
+    let world = world(1);
+    world[A].put("/x", &1).unwrap();
+    let (log, bytes) = world[A].own_file(".log");
+    let copy = log.replace(".log", ".sync-conflict-1.log");
+    world[A].receive(&(copy.clone(), Some(bytes)));
+    world[A].disk().set_unreadable(format!("{FOLDER}/{copy}"), true);
+    assert_eq!(
+        world[A].repair().unwrap().lost,
+        [format!("{copy} is unreadable, so nothing was taken from it")]
+    );
 }

@@ -43,6 +43,7 @@ pub(super) fn tidy_up_if_interrupted() -> Result<()> {
         for signal in &mut signals {
             // It stays locked, so that no other is begun.
             let last = LAST_PARTIAL.lock();
+            // The process is ending. At worst a partial file stays, under a name that says so.
             let _ = last.as_ref().map(fs::remove_file);
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
@@ -65,6 +66,7 @@ impl Partial {
     /// If it replaces a file, it admits the same users as that one.
     pub fn create(target: &Path) -> Result<Self> {
         let mut builder = tempfile::Builder::new();
+        // Without an old file to look at, the new one gets the usual permissions.
         #[cfg(unix)]
         let old = fs::symlink_metadata(target).ok().filter(|old| old.is_file()).map(|old| old.permissions());
         #[cfg(unix)]
@@ -113,6 +115,7 @@ fn set_mode(_: &fs::File, _: &fs::Permissions, _: bool) -> io::Result<()> {
 /// What two names share if this disk takes them for one, as it may `a` and `A`.
 #[cfg(unix)]
 fn identity(path: &Path) -> Option<u64> {
+    // What cannot be looked at is not known to be there, and writing it gives the error.
     fs::symlink_metadata(path).ok().map(|found| std::os::unix::fs::MetadataExt::ino(&found))
 }
 

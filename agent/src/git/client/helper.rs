@@ -113,6 +113,7 @@ impl Helper<'_> {
     }
 
     fn list(&mut self) -> Result<String> {
+        // `git ls-remote` may run outside any repository. A fetch or push asks again, and gets the error.
         let local = self.local().ok();
         let listing = self.remote.list(local.map(|git| git.format))?;
         listing.warnings.iter().for_each(|warning| (self.warn)(warning));

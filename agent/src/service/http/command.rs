@@ -31,6 +31,7 @@ pub(super) async fn upgrade(
     request: Request,
 ) -> impl IntoResponse {
     tokio::spawn(async move {
+        // The command sees its connection close, and says so.
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
         let Ok(parts) = upgraded.downcast::<TokioIo<Connection>>() else { return };
         let mut connection = parts.io.into_inner();
@@ -42,6 +43,7 @@ pub(super) async fn upgrade(
             let now = Instant::now();
             let command =
                 Command { socket: Mutex::new(socket), shown: Mutex::new(now), pinged: Mutex::new(now), app };
+            // A call sends its own error. One here means that the command has gone, and nobody is left to tell.
             while command.answer().is_ok() {}
             drop(seat);
         });
@@ -152,11 +154,13 @@ impl Caller for Command {
         if (done == 0 || is_due(&self.shown))
             && let Ok(frame) = wire::encode(&(label, done, total))
         {
+            // It fails only if the command has gone, which sending the answer finds too.
             let _ = self.send(Tag::Progress, &frame);
         }
     }
 
     fn warn(&self, message: &str) {
+        // It fails only if the command has gone, which sending the answer finds too.
         let _ = self.send(Tag::Warning, message.as_bytes());
     }
 

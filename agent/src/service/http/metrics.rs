@@ -50,6 +50,7 @@ struct Page(String);
 impl Page {
     fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        // Writing to a string cannot fail.
         let _ = writeln!(self.0, "# HELP leaflog_{name} {help}\n# TYPE leaflog_{name} {kind}");
         for (labels, value) in samples {
             let _ = writeln!(self.0, "leaflog_{name}{labels} {value}");

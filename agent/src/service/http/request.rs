@@ -131,6 +131,7 @@ pub(super) async fn text(body: Body, headers: &HeaderMap, app: &App) -> Reply<(S
             return Err(too_large().into());
         }
         if bytes.len() + chunk.len() > SMALL_BODY_BYTES && turn.is_none() {
+            // It fails only if the semaphore is closed, and nothing closes it.
             turn = app.large_bodies.clone().acquire_owned().await.ok();
         }
         bytes.extend_from_slice(&chunk);

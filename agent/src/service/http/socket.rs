@@ -58,6 +58,7 @@ mod unix {
 
     impl Drop for Socket {
         fn drop(&mut self) {
+            // A socket that stays takes no connection, and the next service replaces it.
             let _ = fs::remove_file(&self.path);
         }
     }

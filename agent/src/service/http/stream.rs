@@ -53,6 +53,7 @@ pub(super) async fn body(fill: impl FnOnce(&mut Sink) -> Result<()> + Send + 'st
     let mut sink = Sink { chunk: Vec::new(), to: to.clone() };
     tokio::spawn(async move {
         let last = blocking(move || fill(&mut sink).map(|()| sink.chunk.into())).await;
+        // Nobody listens if the client has gone.
         let _ = to.send(Piece::Last(last)).await;
     });
     let first = match from.recv().await {
