@@ -11,6 +11,7 @@ mod http_limits;
 mod install;
 mod kills;
 mod links;
+mod older_copies;
 mod placeholders;
 mod requests;
 mod service;

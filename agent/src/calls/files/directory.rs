@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Write};
 use leaflog_format::{FileRef, Kind, NodePath};
 use serde::{Deserialize, Serialize};
 
+use super::stale::{self, Incoming};
 use super::stream::{Item, Receiver, Sender};
 use crate::batch::{Op, parse_path, parse_read_path};
 use crate::calls::read::{Source, Subject};
@@ -53,6 +54,8 @@ struct Lot {
     batch: Batch,
     /// Files of the present directory, which become one operation.
     fields: Vec<(String, Doc)>,
+    /// All its files and directories.
+    incoming: Vec<Incoming>,
     memory: usize,
     bytes: u64,
 }
@@ -60,7 +63,14 @@ struct Lot {
 impl Lot {
     fn new(store: &Store) -> Result<Self> {
         let writer = Writer::new(&store.shared().objects)?;
-        Ok(Self { writer, batch: Batch::new(), fields: Vec::new(), memory: 0, bytes: 0 })
+        Ok(Self {
+            writer,
+            batch: Batch::new(),
+            fields: Vec::new(),
+            incoming: Vec::new(),
+            memory: 0,
+            bytes: 0,
+        })
     }
 
     fn close_directory(&mut self, dir: &NodePath) {
@@ -71,9 +81,12 @@ impl Lot {
         self.batch.push(Op::Merge(dir.clone().into(), Doc::Object(fields)));
     }
 
-    fn commit(self, store: &Store) -> Result<()> {
+    fn commit(self, store: &Store, caller: &dyn Caller) -> Result<()> {
         let _staged = self.writer.finish()?;
-        store.commit(self.batch).map(drop)
+        let warnings = stale::warnings(store, &self.incoming, false)?;
+        store.commit(self.batch)?;
+        warnings.iter().for_each(|warning| caller.warn(warning));
+        Ok(())
     }
 }
 
@@ -86,6 +99,7 @@ impl Call for PutDirectory {
         store.rehearse(Batch::new().push(Op::Merge(top.clone().into(), Doc::Object(Vec::new()))))?;
         let mut from = Receiver::new(BufReader::with_capacity(BUFFER_BYTES, &mut *io.input));
         let (mut lot, mut tally, mut dir) = (Lot::new(store)?, Tally::default(), top.clone());
+        lot.incoming.push(Incoming { path: top.clone(), content: None, modified: None });
         let too_deep = |path: &NodePath| {
             Error::new(ErrorKind::TooLarge, format_args!("skipped {path}: its path is too deep or too long"))
         };
@@ -97,7 +111,9 @@ impl Call for PutDirectory {
                         lot.close_directory(&dir);
                     }
                     dir.push(&name);
-                    if fits && !dir.as_ref().is_within_limits() {
+                    if dir.as_ref().is_within_limits() {
+                        lot.incoming.push(Incoming { path: dir.clone(), content: None, modified: None });
+                    } else if fits {
                         tally.fail(&too_deep(&dir), io.caller);
                     }
                 }
@@ -106,7 +122,10 @@ impl Call for PutDirectory {
                         lot.close_directory(&dir);
                     }
                     if dir == top {
-                        return lot.commit(store).map(|()| tally).inspect(|_| warn_if_queued(store, io));
+                        return lot
+                            .commit(store, io.caller)
+                            .map(|()| tally)
+                            .inspect(|_| warn_if_queued(store, io));
                     }
                     dir.pop();
                 }
@@ -114,12 +133,13 @@ impl Call for PutDirectory {
                 Item::File { name, .. } if !dir.child(&name).as_ref().is_within_limits() => {
                     tally.fail(&too_deep(&dir.child(&name)), io.caller);
                 }
-                Item::File { name, executable } => {
+                Item::File { name, executable, modified } => {
                     lot.writer.read_from(&mut from)?;
                     let blob = lot.writer.end_blob()?;
                     if from.was_whole() {
                         lot.memory += RECORD_MEMORY + dir.as_ref().bytes().len() + name.len();
                         lot.bytes += blob.size;
+                        lot.incoming.push(Incoming { path: dir.child(&name), content: Some(blob), modified });
                         lot.fields.push((name, Doc::File(FileRef { blob, executable })));
                         (tally.files, tally.bytes) = (tally.files + 1, tally.bytes + blob.size);
                         io.caller.progress("Files stored", tally.files, None);
@@ -130,7 +150,7 @@ impl Call for PutDirectory {
                 && dir.as_ref().is_within_limits()
             {
                 lot.close_directory(&dir);
-                lot.commit(store)?;
+                lot.commit(store, io.caller)?;
                 lot = Lot::new(store)?;
             }
         }
@@ -185,7 +205,8 @@ impl<W: Write> Walk<'_, W> {
                     let reader = files::open(view, path, &cell)?.after(self.last.take());
                     let reader = self.last.insert(reader);
                     let info = reader.info();
-                    self.to.item(&Item::File { name, executable: info.executable }).map_err(output_failed)?;
+                    let item = Item::File { name, executable: info.executable, modified: None };
+                    self.to.item(&item).map_err(output_failed)?;
                     match self.to.bytes(reader).map_err(output_failed)?.map_err(io::Error::downcast::<Error>)
                     {
                         Ok(()) => {

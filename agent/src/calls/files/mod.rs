@@ -1,12 +1,15 @@
 //! Calls about files and the object store.
 
 pub(crate) mod directory;
+mod stale;
 pub(crate) mod stream;
 
 use std::io::{self, Read};
 
+use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
 
+use self::stale::Incoming;
 use super::read::{Source, Subject};
 use super::write::Guards;
 use super::{Call, Caller, Io, warn_if_queued};
@@ -29,6 +32,8 @@ pub(crate) struct PutFile {
     pub executable: bool,
     /// The input's length, if that is known.
     pub size: Option<u64>,
+    /// When the input was last changed, if that is known.
+    pub modified: Option<Time>,
     /// With `force`, the file may replace an object that has children.
     pub guards: Guards,
 }
@@ -40,6 +45,9 @@ pub(crate) struct Stored {
     pub file: FileInfo,
     #[serde(flatten)]
     pub committed: Committed,
+    /// Says that it replaced another machine's version, which may be newer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 impl PutFile {
@@ -87,7 +95,16 @@ impl PutFile {
         writer.set_executable(self.executable);
         writer.read_from(from)?;
         let file = writer.finish()?;
-        Ok(Stored { committed: store.commit(self.batch(&file)?)?, file: file.info() })
+        let path = parse_path(&self.path)?;
+        let incoming = Incoming { path, content: Some(file.file.blob), modified: self.modified };
+        // Whoever names a tag knows what is replaced.
+        let names_a_tag = self.guards.if_match.as_deref().is_some_and(|tag| tag != "*");
+        let warning =
+            if names_a_tag { None } else { stale::warnings(store, &[incoming], self.guards.force)?.pop() };
+        let committed = store.commit(self.batch(&file)?)?;
+        // A retry under an idempotency key has replaced nothing.
+        let shows = || store.open_file(&self.path).is_ok_and(|now| now.info() == file.info());
+        Ok(Stored { committed, file: file.info(), warning: warning.filter(|_| shows()) })
     }
 }
 
@@ -98,7 +115,12 @@ impl Call for PutFile {
     fn run(self, store: &Store, io: &mut Io) -> Result<Stored> {
         self.check(store)?;
         let mut input = Counted { from: io.input, caller: io.caller, done: 0, total: self.size };
-        self.store(store, &mut input).inspect(|_| warn_if_queued(store, io))
+        let stored = self.store(store, &mut input)?;
+        if let Some(warning) = &stored.warning {
+            io.caller.warn(warning);
+        }
+        warn_if_queued(store, io);
+        Ok(stored)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use std::io::{self, BufRead, Read, Write};
 
+use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
 
 /// In place of a piece's length: the file ends here, whole or not.
@@ -19,6 +20,8 @@ pub(crate) enum Item {
     File {
         name: String,
         executable: bool,
+        /// When it was last changed, if it comes from a disk that knows.
+        modified: Option<Time>,
     },
 }
 
@@ -115,7 +118,10 @@ mod tests {
 
     #[test]
     fn a_stream_that_is_cut_anywhere_is_an_error() {
-        let (mut sender, file) = (Sender(Vec::new()), Item::File { name: "a\nb".into(), executable: true });
+        let (mut sender, file) = (
+            Sender(Vec::new()),
+            Item::File { name: "a\nb".into(), executable: true, modified: Some(Time(1)) },
+        );
         sender.item(&file).unwrap();
         sender.bytes(&mut b"one".chain(&b"two"[..])).unwrap().unwrap();
         sender.item(&Item::Leave).unwrap();

@@ -3,6 +3,9 @@
 use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use leaflog_format::Time;
 
 use crate::calls::files::stream::{Item, Sender};
 
@@ -17,6 +20,13 @@ pub(super) fn is_executable(found: &Metadata) -> bool {
 #[cfg(windows)]
 pub(super) fn is_executable(_: &Metadata) -> bool {
     false
+}
+
+/// When a file was last changed, if its file system says.
+pub(super) fn modified(found: &Metadata) -> Option<Time> {
+    let since_1970 = found.modified().ok()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+    // A time past the year 9999 says nothing, and cannot be sent to the service.
+    jiff::Timestamp::UNIX_EPOCH.checked_add(since_1970).ok().map(|_| Time(since_1970.as_micros() as u64))
 }
 
 pub(super) struct Gatherer<'a, W> {
@@ -60,8 +70,12 @@ impl<W: Write> Gatherer<'_, W> {
 
     fn file(&mut self, path: &Path, name: String) -> io::Result<()> {
         let sent = match open(path) {
-            Ok((mut file, executable)) => {
-                self.to.item(&Item::File { name, executable })?;
+            Ok((mut file, found)) => {
+                self.to.item(&Item::File {
+                    name,
+                    executable: is_executable(&found),
+                    modified: modified(&found),
+                })?;
                 self.to.bytes(&mut file)?
             }
             Err(error) => Err(error),
@@ -84,11 +98,8 @@ fn describe(found: DirEntry) -> io::Result<(std::ffi::OsString, fs::FileType)> {
     Ok((found.file_name(), found.file_type()?))
 }
 
-fn open(path: &Path) -> io::Result<(impl BufRead + use<>, bool)> {
+fn open(path: &Path) -> io::Result<(impl BufRead + use<>, Metadata)> {
     let file = File::open(path)?;
     let found = file.metadata()?;
-    Ok((
-        BufReader::with_capacity(found.len().clamp(4 << 10, 256 << 10) as usize, file),
-        is_executable(&found),
-    ))
+    Ok((BufReader::with_capacity(found.len().clamp(4 << 10, 256 << 10) as usize, file), found))
 }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
-use self::gather::{Gatherer, is_executable};
+use self::gather::{Gatherer, is_executable, modified};
 use self::place::{Partial, Placer, is_file_name, tidy_up_if_interrupted};
 use super::Session;
 use super::output::{self, count, size};
@@ -46,6 +46,7 @@ impl Files {
 #[derive(clap::Args)]
 #[command(
     after_help = "With -r, files that have not changed write nothing, and what else is beneath PATH stays.
+A warning names each file of another machine that is replaced by what looks like an older copy.
 
 Examples:
   agent file put /photos/cat.jpg cat.jpg
@@ -90,6 +91,7 @@ impl Put {
             path: self.path,
             executable: found.as_ref().is_some_and(is_executable),
             size: found.as_ref().map(|found| found.len()),
+            modified: found.as_ref().and_then(modified),
             guards: Guards {
                 if_match: self.if_match,
                 if_absent: self.if_absent,

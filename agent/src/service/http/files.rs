@@ -79,7 +79,7 @@ pub(super) async fn put(
     let guards = Guards { force, ..data::guards(&headers)? };
     let mut bytes = stream::reader(body, &app);
     let stored = blocking(move || {
-        let call = PutFile { path, executable, size: None, guards };
+        let call = PutFile { path, executable, size: None, modified: None, guards };
         call.check(&app.store)?;
         call.store(&app.store, &mut bytes)
     });

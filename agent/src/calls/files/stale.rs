@@ -1,0 +1,117 @@
+//! Notices that storing a file replaces another machine's version which its user has probably never seen.
+//!
+//! That is no conflict, since this machine had the record that it replaces. But a file on a disk does not say
+//! which version it came from, so two signs stand in: its bytes are those of an earlier version, or it was last
+//! changed before the other version was stored. A file that was fetched and then edited shows neither.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use leaflog_format::{BlobRef, Kind, NodePath, PathRef, Time};
+
+use crate::Store;
+use crate::error::Result;
+use crate::store::Published;
+use crate::tree::{Cell, KeyRange, Shown};
+use crate::uncached::Archive;
+
+/// A file or a directory that is about to be stored.
+pub(super) struct Incoming {
+    pub path: NodePath,
+    /// The file's bytes; `None` for a directory.
+    pub content: Option<BlobRef>,
+    /// When the file was last changed, if that is known.
+    pub modified: Option<Time>,
+}
+
+/// The warnings to give once `incoming` is stored. Ask just before the commit, since storing bytes takes long.
+/// `forced` says that the user means a file to replace an object.
+pub(super) fn warnings(store: &Store, incoming: &[Incoming], forced: bool) -> Result<Vec<String>> {
+    store.with_published(|now| {
+        let check = Check { now, archive: OnceCell::new(), forced };
+        incoming.iter().filter_map(|incoming| check.warning(incoming).transpose()).collect()
+    })
+}
+
+struct Check<'a> {
+    now: &'a Published,
+    /// Opened only once another machine's file is replaced.
+    archive: OnceCell<Result<Arc<Archive>>>,
+    forced: bool,
+}
+
+impl Check<'_> {
+    fn warning(&self, incoming: &Incoming) -> Result<Option<String>> {
+        let path = incoming.path.as_ref();
+        let view = self.now.view();
+        match view.read(path)? {
+            (_, Shown::Leaf(old)) if old.origin.machine != self.now.shared.folder.me() => {
+                Ok(self.doubt(incoming, &old).map(|doubt| self.describe(path, &old, &doubt)))
+            }
+            (spot, Shown::Object) if incoming.content.is_some() && !self.forced => {
+                let first_child = view.children(path, &spot, KeyRange::ALL)?.next().transpose()?;
+                Ok(first_child.map(|_| {
+                    format!(
+                        "{path} was a directory, and is now a file; `agent history {}` lists what was in it, \
+                         and `agent file get -r --at VERSION` gets that back",
+                        shell_word(path)
+                    )
+                }))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Why `incoming` may not have been made from `old`.
+    fn doubt(&self, incoming: &Incoming, old: &Cell) -> Option<String> {
+        let Some(content) = incoming.content else { return Some("a directory".into()) };
+        if old.kind != Kind::File {
+            return Some("a file".into());
+        }
+        let old_content = old.kind.blob(&old.value)?.sha256;
+        if old_content == content.sha256 {
+            return None;
+        }
+        let archive = self.archive.get_or_init(|| Archive::open(self.now)).clone();
+        let writes = match archive.and_then(|archive| archive.register(incoming.path.as_ref(), Kind::File)) {
+            Ok(writes) => writes,
+            Err(error) => {
+                return Some(format!("a copy that could not be compared with its history ({error})"));
+            }
+        };
+        let has = |cell: &Cell, sha256| cell.kind.blob(&cell.value).is_some_and(|blob| blob.sha256 == sha256);
+        if writes.iter().any(|write| has(&write.cell, content.sha256)) {
+            return Some("an earlier version of it".into());
+        }
+        // Storing the same bytes again does not make them newer.
+        let repeats = writes.iter().rev().take_while(|write| has(&write.cell, old_content));
+        let first_stored = repeats.map(|write| write.cell.wall).fold(old.wall, Time::min);
+        let is_older = incoming.modified.is_some_and(|modified| modified < first_stored);
+        is_older.then(|| "a copy that was last changed before then".into())
+    }
+
+    fn describe(&self, path: PathRef, old: &Cell, replacement: &str) -> String {
+        let id = old.origin.machine;
+        let machine =
+            self.now.survey.machines.get(&id).map_or_else(|| id.to_string(), |known| known.name(id));
+        let command = if old.kind == Kind::File {
+            format!("agent file get {} FILE", shell_word(path))
+        } else {
+            format!("agent get {}", shell_word(path))
+        };
+        format!(
+            "{path}, which {machine} stored at {}, is now replaced by {replacement}; \
+             `{command} --at {}` gets the other version back",
+            old.wall, old.version
+        )
+    }
+}
+
+/// A path as it can be pasted into a shell.
+fn shell_word(path: PathRef) -> String {
+    let text = path.to_string();
+    if text.chars().all(|letter| letter.is_alphanumeric() || "/._-@".contains(letter)) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
