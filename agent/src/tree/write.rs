@@ -9,6 +9,7 @@ use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot};
 use crate::batch::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::flat::Flat;
+use crate::json::markers::not_a_link;
 use crate::json::{Doc, same_text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,9 +83,10 @@ impl<'a> Plan<'a> {
                     }
                 }
                 Shown::Leaf(_) => {
-                    let advice = "remove it, or put an object there, first";
+                    let advice = "put all of it again, or first remove it or put an object there";
                     return Err(Error::refused(format_args!(
-                        "{ancestor} is a value, so nothing lies beneath it; {advice}"
+                        "{ancestor} is a value, so nothing beneath it can be written or removed \
+                         (an array is one value too); {advice}"
                     )));
                 }
                 Shown::Absent if removing => return Ok(None),
@@ -258,7 +260,12 @@ impl<'a> Plan<'a> {
     pub(super) fn leaf(&self, doc: &'a Doc) -> Result<(Kind, Cow<'a, [u8]>)> {
         Ok(match doc {
             Doc::Link(entry) => {
-                (Kind::Link, self.entry(&Target::parse(entry)?)?.as_ref().bytes().to_vec().into())
+                let target = Target::parse(entry).and_then(|target| self.entry(&target));
+                let target = target.map_err(|error| match error.kind() {
+                    ErrorKind::Invalid | ErrorKind::Refused => not_a_link(error),
+                    _ => error,
+                })?;
+                (Kind::Link, target.as_ref().bytes().to_vec().into())
             }
             Doc::File(file) => (Kind::File, file.encode().into()),
             Doc::Value(text) => (Kind::Value, text.as_bytes().into()),

@@ -76,6 +76,8 @@ fn an_encoded_body_is_refused_on_every_route() {
         for write in WRITES {
             assert_refused(service, write, &[("Content-Encoding", "gzip")], 415, "Content-Encoding: gzip");
         }
+        let large = "x".repeat(8 << 20);
+        assert_refused(service, ("PUT", "/v1/files/large", &large), &[("Content-Encoding", "br")], 415, "br");
         let coded = "Transfer-Encoding: gzip, chunked\r\n\r\n1\r\n7\r\n0\r\n\r\n";
         let response = send_raw(service, "PUT /v1/files/coded", coded);
         assert!(response.starts_with("HTTP/1.1 501"), "{response}");

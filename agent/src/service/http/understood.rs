@@ -5,11 +5,15 @@
 
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
+use axum::http::header::{CONNECTION, EXPECT};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use tokio::time::timeout;
 
 use super::reply::{Failure, Reply};
 use super::request;
@@ -68,20 +72,38 @@ pub(super) async fn admit(
     State((takes, patience)): State<(Takes, Duration)>,
     request: Request,
     next: Next,
-) -> Reply {
-    let (parts, mut body) = request.into_parts();
+) -> Response {
+    let (parts, body) = request.into_parts();
+    if let Err(refusal) = check_headers(takes, &parts) {
+        return refuse(refusal, &parts, body.into_data_stream(), patience).await;
+    }
+    if takes.content != Content::None {
+        return next.run(Request::from_parts(parts, body)).await;
+    }
+    // A chunked body may turn out to be empty, so only reading it can tell.
+    let mut chunks = body.into_data_stream();
+    if !matches!(timeout(patience, chunks.next()).await, Ok(None)) {
+        let refusal = Error::invalid("this route takes no body; its parameters go in the query");
+        return refuse(refusal.into(), &parts, chunks, patience).await;
+    }
+    next.run(Request::from_parts(parts, Body::empty())).await
+}
+
+/// Most clients send all of a body before they read the answer, and would see only a broken connection if it
+/// were left unread. So it is read and dropped, for a while, unless the client waits for leave to send it.
+async fn refuse(refusal: Failure, parts: &Parts, mut body: BodyDataStream, patience: Duration) -> Response {
+    if !parts.headers.contains_key(EXPECT) {
+        let discard = async { while let Some(Ok(_)) = body.next().await {} };
+        // A client that takes longer is refused all the same.
+        let _ = timeout(patience, discard).await;
+    }
+    ([(CONNECTION, "close")], refusal).into_response()
+}
+
+fn check_headers(takes: Takes, parts: &Parts) -> Reply<()> {
     check_codings(&parts.headers)?;
     check_conditions(takes, parts.method.is_safe(), &parts.headers)?;
-    if takes.content == Content::None {
-        // A chunked body may turn out to be empty, so only reading it can tell.
-        let mut chunks = std::mem::replace(&mut body, Body::empty()).into_data_stream();
-        if !matches!(tokio::time::timeout(patience, chunks.next()).await, Ok(None)) {
-            return Err(Error::invalid("this route takes no body; its parameters go in the query").into());
-        }
-    } else {
-        check_media_type(takes.content, &parts.headers)?;
-    }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    check_media_type(takes.content, &parts.headers)
 }
 
 fn check_codings(headers: &HeaderMap) -> Reply<()> {
@@ -145,7 +167,8 @@ fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
             let is_lines = JSON_LINES_SUBTYPES.iter().any(|subtype| given.ends_with(subtype));
             (is_json || is_lines, "JSON Lines of operations, as application/jsonl")
         }
-        Content::Bytes | Content::None => {
+        Content::None => return Ok(()),
+        Content::Bytes => {
             (given != "multipart/form-data", "the file's own bytes and no form, as `curl -T FILE` does")
         }
     };
