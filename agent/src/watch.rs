@@ -140,7 +140,7 @@ impl Subscription {
             Effect::Removed => None,
             Effect::Put(text) if is_above => {
                 let whole = Doc::parse(str::from_utf8(text).map_err(bad_row)?)?;
-                let part = self.path.keys().skip(at.depth()).try_fold(&whole, Doc::field);
+                let part = whole.part(self.path.keys().skip(at.depth()))?;
                 part.map(|doc| doc.to_json().into_owned())
             }
             Effect::Put(text) => Some(String::from_utf8(text.to_vec()).map_err(bad_row)?),
@@ -153,10 +153,16 @@ impl Subscription {
 
     fn snapshot(&mut self, now: &Published) -> Result<Event> {
         let (view, cursor) = (now.view(), now.cached.cursor()?);
-        let (spot, shown) = view.read(self.path.as_ref())?;
-        let exists = shown != Shown::Absent;
-        let value =
-            if exists { view.raw(self.path.as_ref(), &spot, &shown)? } else { RawValue::NULL.to_owned() };
+        let path = self.path.as_ref();
+        let value = match view.read(path)? {
+            (_, Shown::Absent) => {
+                let text = view.part_of_array(path)?.map(|part| part.to_json().into_owned());
+                text.map(RawValue::from_string).transpose().map_err(bad_row)?
+            }
+            (spot, shown) => Some(view.raw(path, &spot, &shown)?),
+        };
+        let exists = value.is_some();
+        let value = value.unwrap_or_else(|| RawValue::NULL.to_owned());
         (self.cursor, self.absent) = (Some(cursor), !exists);
         Ok(Event::Snapshot { cursor: cursor.to_string(), value, exists })
     }

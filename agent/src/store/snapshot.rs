@@ -70,8 +70,11 @@ pub(super) fn get<T: DeserializeOwned>(
         return Ok(Some(value));
     }
     let value = match view.read(path.as_ref())? {
-        (_, Shown::Absent) if complete() => return Ok(None),
-        (_, Shown::Absent) => return Err(absent(path.as_ref(), false)),
+        (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
+            Some(part) => serde_json::from_str(&part.to_json()),
+            None if complete() => return Ok(None),
+            None => return Err(absent(path.as_ref(), false)),
+        },
         (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(&cell)?),
         // Checking all of the text at once is quicker than string by string.
         (spot, object) => match String::from_utf8(view.text(path.as_ref(), &spot, &object)?) {
@@ -108,13 +111,16 @@ impl Snapshot {
         Err(damage.and("the cache is rebuilt, but this snapshot is lost; read again from a new one"))
     }
 
-    /// Calls `read` with what shows at `path`, which must not be absent.
+    /// Calls `read` with what shows at `path`, which must be neither absent nor inside an array.
     pub(crate) fn read_at<T>(
         &self,
         path: &NodePath,
         read: impl FnOnce(&View, &Spot, Shown) -> Result<T>,
     ) -> Result<T> {
         self.read(|view| match view.read(path.as_ref())? {
+            (_, Shown::Absent) if view.part_of_array(path.as_ref())?.is_some() => Err(Error::refused(
+                format_args!("{path} is part of an array, which is one value; `get` prints it"),
+            )),
             (_, Shown::Absent) => Err(absent(path.as_ref(), self.is_complete())),
             (spot, shown) => read(view, &spot, shown),
         })
@@ -147,8 +153,13 @@ impl Snapshot {
     pub fn write_json(&self, path: &str, to: &mut dyn Write) -> Result<()> {
         let path = parse_read_path(path)?;
         let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, to);
-        let written =
-            self.read_at(&path, |view, spot, shown| view.write(path.as_ref(), spot, &shown, &mut buffered));
+        let written = self.read(|view| match view.read(path.as_ref())? {
+            (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
+                Some(part) => buffered.write_all(part.to_json().as_bytes()).map_err(Error::output),
+                None => Err(absent(path.as_ref(), self.is_complete())),
+            },
+            (spot, shown) => view.write(path.as_ref(), &spot, &shown, &mut buffered),
+        });
         // After a failure the rest is dropped, so that a short value is given whole or not at all.
         let (to, rest) = buffered.into_parts();
         written?;

@@ -3,6 +3,7 @@
 //! Nothing here knows where records come from. The cache, the folder's indexes and a batch that is being
 //! planned are each a [`Source`], so one set of rules serves them all.
 
+mod arrays;
 mod leaf;
 mod list;
 mod members;

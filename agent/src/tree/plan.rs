@@ -131,10 +131,11 @@ impl<'a> Plan<'a> {
 
     fn test(&self, path: PathRef, wanted: Option<&Doc>) -> Result<()> {
         let view = self.view();
-        let why = match (view.read(path)?.1, wanted) {
-            (Shown::Absent, None) => return Ok(()),
-            (Shown::Absent, Some(_)) => "has no value",
-            (_, None) => "already has a value",
+        let has_value = view.read(path)?.1 != Shown::Absent || view.part_of_array(path)?.is_some();
+        let why = match (has_value, wanted) {
+            (false, None) => return Ok(()),
+            (false, Some(_)) => "has no value",
+            (true, None) => "already has a value",
             (_, Some(wanted)) if view.doc(path)?.is_some_and(|found| found.same(wanted)) => return Ok(()),
             (_, Some(_)) => "has another value",
         };

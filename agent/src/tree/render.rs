@@ -20,7 +20,10 @@ impl<'a> View<'a> {
     /// All that shows at `path`, in memory.
     pub fn doc(&self, path: PathRef) -> Result<Option<Doc>> {
         let (spot, shown) = self.read(path)?;
-        self.doc_at(path, &spot, &shown)
+        match shown {
+            Shown::Absent => self.part_of_array(path),
+            shown => self.doc_at(path, &spot, &shown),
+        }
     }
 
     fn doc_at(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Option<Doc>> {
@@ -117,9 +120,13 @@ impl<'a> View<'a> {
     /// A hash of the text at `path`, which is the same on every machine that shows the same.
     pub fn etag(&self, path: PathRef) -> Result<Option<String>> {
         let (spot, shown) = self.read(path)?;
+        if shown == Shown::Absent {
+            let hash = |part: Doc| Hash::of(part.to_json().as_bytes()).to_string();
+            return Ok(self.part_of_array(path)?.map(hash));
+        }
         let mut hasher = io::BufWriter::new(blake3::Hasher::new());
         self.write(path, &spot, &shown, &mut hasher)?;
         hasher.flush().map_err(Error::output)?;
-        Ok((shown != Shown::Absent).then(|| Hash::from(hasher.get_ref().finalize()).to_string()))
+        Ok(Some(Hash::from(hasher.get_ref().finalize()).to_string()))
     }
 }

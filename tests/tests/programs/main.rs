@@ -1,6 +1,7 @@
 //! Tests that run the real programs.
 #![cfg(unix)]
 
+mod arrays;
 mod commands;
 mod damaged_cache;
 mod doctor;
