@@ -42,7 +42,9 @@ pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use history::{Conflict, Renamed, Revision};
 pub use home::OpenOptions;
 pub use problem::{Problem, Reason};
-pub use store::{Days, Holder, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store};
+pub use store::{
+    Days, Holder, Location, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store,
+};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use verify::{Level, Verification};

@@ -1,6 +1,5 @@
 //! One look at whether a wait is over. The waiting itself holds neither the store nor a thread of the service.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -9,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Io};
 use crate::error::{Error, ErrorKind, Result};
 use crate::home::config::parse_duration;
-use crate::{Holder, Mark, Store};
+use crate::host::COMPUTER_VARIABLE;
+use crate::{Holder, Location, Mark, Store};
 
 /// What is waited for. With neither, that this machine is complete.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -76,6 +76,8 @@ impl Poll {
         let now = store.published();
         let known = |holder: &Holder| now.survey.machines.get(&holder.id.parse().ok()?);
         let is_active = |holder: &&Holder| known(holder).is_some_and(|known| known.retired.is_none());
+        let knows_own_computer = now.survey.host.is_some();
+        let explain = |holder| why_not_counted(holder, knows_own_computer);
         for peer in &self.goal.peers {
             // A computer that lost its home comes back as another machine with the same name.
             let named: Vec<_> =
@@ -85,17 +87,15 @@ impl Poll {
             } else if named.is_empty() {
                 missing.push(format!("no machine called {peer} is known here yet"));
             } else if !named.iter().any(|holder| holder.holds) {
-                missing.extend(named.into_iter().map(behind));
+                missing.extend(named.into_iter().map(explain));
             }
         }
         if let Some(wanted) = self.goal.copies {
-            let (copies, others): (Vec<_>, Vec<_>) =
-                holders.iter().filter(is_active).partition(|holder| holder.holds && !holder.same_host);
-            let host = |holder| Some(&known(holder)?.head.as_ref()?.host);
-            let computers = copies.into_iter().filter_map(host).collect::<BTreeSet<_>>().len();
+            let computers = holders.iter().filter(|holder| holder.is_copy).count();
             if computers < wanted {
                 missing.push(format!("{computers} of {wanted} other computers hold the writes"));
-                missing.extend(others.into_iter().map(behind));
+                let uncounted = holders.iter().filter(is_active).filter(|holder| !holder.is_copy);
+                missing.extend(uncounted.map(explain));
             }
         }
         if !missing.is_empty() {
@@ -106,15 +106,38 @@ impl Poll {
 }
 
 /// Whether a user who says `word` means the machine with this name and id.
-pub(super) fn is_called(name: &str, id: &str, word: &str) -> bool {
+pub(crate) fn is_called(name: &str, id: &str, word: &str) -> bool {
     name == word || (word.len() >= 6 && id.starts_with(word))
 }
 
-fn behind(holder: &Holder) -> String {
-    match &holder.holds_up_to {
-        _ if holder.holds => format!("{} holds them, but is on this computer", holder.name),
-        Some(time) => format!("{} is known to hold them only up to {time}", holder.name),
-        None => format!("{} is not known to hold any of them", holder.name),
+/// Why a machine is no copy, and what to do about it.
+fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
+    let name = &holder.name;
+    if !holder.holds && holder.location != Location::FormerId {
+        return match &holder.holds_up_to {
+            Some(time) => format!("{name} is known to hold them only up to {time}"),
+            None => format!("{name} is not known to hold any of them"),
+        };
+    }
+    match holder.location {
+        Location::FormerId => format!(
+            "{name} is a former id of a machine that has taken a new one \
+             (if it is still in use, run `agent sync` there, and if not, `agent machine retire {}`)",
+            holder.id
+        ),
+        Location::ThisComputer => format!(
+            "{name} holds them, but is on this computer \
+             (if it is on a clone with the same machine id, set {COMPUTER_VARIABLE} there to a name of its own)"
+        ),
+        Location::OtherComputer => format!("{name} holds them, but its computer is counted already"),
+        Location::Unknown if !knows_own_computer => format!(
+            "{name} holds them, but may be on this computer, whose machine id cannot be read \
+             (set {COMPUTER_VARIABLE} here to say which computer this is)"
+        ),
+        Location::Unknown => format!(
+            "{name} holds them, but its computer cannot be told from this one \
+             (run `agent sync` there, with {COMPUTER_VARIABLE} set if that system has no machine id)"
+        ),
     }
 }
 

@@ -13,11 +13,11 @@ impl Engine {
         let (written, last) = (self.written(), &self.state.head);
         let mut verified = last.verified.clone();
         if receipts && self.surveyed && self.present {
-            let others = self
-                .progress
-                .machines
-                .iter()
-                .filter(|(id, known)| **id != self.me() && known.receipt != Position::default());
+            // A machine that took over from another is named even before it has written. That tells readers
+            // that this one has run since, and so is not the id that was left behind.
+            let others = self.progress.machines.iter().filter(|(id, known)| {
+                **id != self.me() && (known.receipt != Position::default() || known.predecessor().is_some())
+            });
             verified = others.map(|(&id, known)| (id, known.receipt.clone())).collect();
         }
         let name = self.state.name.clone();
@@ -29,6 +29,11 @@ impl Engine {
             verified,
             ..last.clone()
         }
+    }
+
+    /// The hash of this computer's id, if that is known.
+    pub(super) fn computer_hash(&self) -> Option<leaflog_format::Hash> {
+        Some(self.state.head.host)
     }
 
     /// Whether the last head is out of date.

@@ -142,11 +142,16 @@ impl Engine {
         known.problems.clear();
         for top in Top::ALL {
             let read = folder.stat(&top.file(machine)).and_then(|stat| {
-                if known.prints[top as usize] == Some(stat.print()) {
+                // A cache that release 1 made has the print of `machine.json`, but not its content.
+                let lacks_content = top == Top::Machine && known.machine_file.is_none();
+                if known.prints[top as usize] == Some(stat.print()) && !lacks_content {
                     return Ok(());
                 }
                 match top {
-                    Top::Machine => known.unsupported = folder.machine_file(machine)?.is_none(),
+                    Top::Machine => {
+                        known.machine_file = folder.machine_file(machine)?;
+                        known.unsupported = known.machine_file.is_none();
+                    }
                     Top::Head => known.offer_head(folder.head(machine)?),
                     Top::Root => {
                         let (root, file) = folder.root_index(machine)?;
@@ -246,7 +251,7 @@ impl Engine {
         let mut survey = Survey {
             machines: self.progress.machines.clone(),
             name: self.state.name.clone(),
-            host: self.state.head.host,
+            host: self.computer_hash(),
             rebuilds: self.rebuilds,
             surveyed: self.surveyed && self.present && self.twin.is_none(),
             warnings: self

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use leaflog_format::index::{FileId, LogEntry, Root};
-use leaflog_format::{Day, Hash, Head, LogCursor, LogPart, MachineId, NodePath, Position, Time};
+use leaflog_format::{Day, Hash, Head, LogCursor, LogPart, MachineFile, MachineId, NodePath, Position, Time};
 use serde::{Deserialize, Serialize};
 
 use super::journal::JournalCursor;
@@ -54,6 +54,9 @@ pub(crate) struct Known {
     /// The prints of `machine.json`, the head and the root when each was last read.
     pub(super) prints: [Option<u64>; 3],
     pub unsupported: bool,
+    /// Another machine's `machine.json`, unless it needs a newer reader.
+    #[serde(default)]
+    pub(super) machine_file: Option<MachineFile>,
     /// The newest head and root that have been seen.
     pub head: Option<Head>,
     pub root: Option<KnownRoot>,
@@ -180,6 +183,11 @@ impl Known {
         self.head.as_ref().and_then(|head| head.verified.get(&machine)).cloned().unwrap_or_default()
     }
 
+    /// The id that its home had before this one.
+    pub fn predecessor(&self) -> Option<MachineId> {
+        self.machine_file.as_ref()?.predecessor
+    }
+
     pub fn has_written_since_retiring(&self) -> bool {
         self.retired.as_ref().is_some_and(|retired| !retired.twin && !retired.at.covers(&self.announced))
     }
@@ -242,9 +250,9 @@ pub(crate) struct Survey {
     /// Whether the folder was there, and every machine has been looked at.
     pub surveyed: bool,
     pub complete: bool,
-    /// This machine's name, and its computer.
+    /// This machine's name, and its computer if that is known.
     pub name: String,
-    pub host: Hash,
+    pub host: Option<Hash>,
     pub warnings: Vec<String>,
     /// Directories of the folder in which news is expected.
     pub watched: BTreeSet<String>,

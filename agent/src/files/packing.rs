@@ -145,7 +145,7 @@ impl Engine for Packing<'_> {
             **id != now.shared.folder.me() && (known.retired.is_none() || known.has_written_since_retiring())
         });
         let behind =
-            peers.filter(|(id, known)| mark.is_none_or(|(mark, _)| !now.holder(**id, known, mark).holds));
+            peers.filter(|(id, known)| mark.is_none_or(|(mark, _)| !now.has_confirmed(**id, known, mark)));
         behind.map(|(id, known)| known.name(*id)).collect()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The engine touches nothing else, so a test can give it a disk that loses power and a clock that jumps.
 
+mod computer_id;
 mod patient;
 mod real;
 
@@ -14,6 +15,8 @@ pub use leaflog_cache::Mapping;
 use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
 
+pub use self::computer_id::GIVEN_ID_PREFIX;
+pub(crate) use self::computer_id::{COMPUTER_VARIABLE, PLACEHOLDER_IDS, hash_of_id, vague_hosts};
 pub(crate) use self::patient::Hurry;
 pub use self::patient::{OnWrite, Patient};
 
@@ -29,7 +32,8 @@ pub struct Host {
     pub clock: Arc<dyn Clock>,
     /// Randomness.
     pub random: Arc<dyn Random>,
-    /// Tells this computer from others. Two homes on one computer share it.
+    /// Tells this computer from others. Two homes on one computer share it. It is the system's machine id, or
+    /// [`GIVEN_ID_PREFIX`] and what the user calls the computer, or empty if the computer is unknown.
     pub id: String,
 }
 
@@ -92,6 +96,11 @@ pub trait Fs: Send + Sync {
     /// The inode and the length of [`stat`](Self::stat). Asking for the times too can slow later writes and syncs.
     fn measure(&self, path: &Path) -> io::Result<(u64, u64)> {
         self.stat(path).map(|found| (found.inode, found.len))
+    }
+    /// A number that a file keeps for life and that a copy of it does not share; 0 where there is none.
+    /// On Windows this opens the file, which is why [`stat`](Self::stat) does not give it.
+    fn file_id(&self, path: &Path) -> io::Result<u64> {
+        self.stat(path).map(|found| found.inode)
     }
     /// The names in a directory, sorted. Those that are not UTF-8 are changed so that they are.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;

@@ -191,6 +191,10 @@ impl Fs for Patient {
         self.fs.measure(path)
     }
 
+    fn file_id(&self, path: &Path) -> io::Result<u64> {
+        self.fs.file_id(path)
+    }
+
     fn create_dir(&self, path: &Path, private: bool) -> io::Result<()> {
         self.fs.create_dir(path, private)
     }

@@ -19,7 +19,7 @@ impl Host {
     pub fn real() -> Host {
         let system = Arc::new(System { started: Instant::now() });
         // Containers often have no machine id.
-        let id = machine_uid::get().ok().filter(|id| !id.is_empty());
+        let id = Some(super::computer_id::look_up()).filter(|id| !id.is_empty());
         let id = id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
         Host { fs: system.clone(), clock: system.clone(), random: system, id }
     }

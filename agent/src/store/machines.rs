@@ -3,7 +3,8 @@
 use leaflog_format::{MachineId, Position, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Published, Store};
+use super::copies::Locator;
+use super::{Location, Published, Store};
 use crate::engine::{Known, Retirement};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::quote;
@@ -26,8 +27,15 @@ pub struct Holder {
     pub id: String,
     /// Its name.
     pub name: String,
-    /// Whether it is another home on this computer, and so no second copy.
+    /// Whether it is on this computer, or may be, and so is no second copy. `location` says which.
     pub same_host: bool,
+    /// Where it is.
+    #[serde(default)]
+    pub location: Location,
+    /// Whether it counts as a copy. Of the machines that hold the writes and are not retired, one on each other
+    /// computer does, so the number of these is the number of copies.
+    #[serde(default)]
+    pub is_copy: bool,
     /// Whether it has verified everything up to the mark.
     pub holds: bool,
     /// How far it has verified, in words.
@@ -49,30 +57,50 @@ impl Published {
         self.survey.is_awaited(mark.machine, &mark.position, self.shared.host.clock.now().since(since))
     }
 
-    pub(crate) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
-        // What was written under an earlier id has been carried over into this one's logs.
-        let Mark { machine, position } =
-            if mark.machine == self.shared.folder.me() { mark.clone() } else { self.mark() };
-        let receipt = known.receipt_for(machine);
-        let holds_up_to = match receipt.open.last_key_value() {
-            Some((day, logs)) => {
-                Some(format!("record {} of {day}", logs.values().map(|&count| u64::from(count)).sum::<u64>()))
-            }
-            None => receipt.sealed.map(|day| format!("the end of {day}")),
-        };
+    /// Each machine, this one included, with what it holds of the writes up to `mark`.
+    pub(super) fn all_holders(&self, mark: &Mark) -> Vec<(MachineId, &Known, Holder)> {
+        let mark = self.under_present_id(mark);
+        let machines = &self.survey.machines;
+        let locator = Locator::new(&self.survey, self.shared.folder.me());
+        let holding = machines.iter().filter(|(id, known)| self.has_confirmed(**id, known, &mark));
+        let copies = locator.copies(holding.map(|(&id, _)| id));
+
+        let mut holders = Vec::new();
+        for (&id, known) in machines {
+            let location = locator.locate(id);
+            let holder = Holder {
+                id: id.to_string(),
+                name: known.name(id),
+                same_host: location != Location::OtherComputer,
+                location,
+                is_copy: copies.contains(&id),
+                holds: location != Location::FormerId && self.has_confirmed(id, known, &mark),
+                holds_up_to: in_words(&known.receipt_for(mark.machine)),
+            };
+            holders.push((id, known, holder));
+        }
+        holders
+    }
+
+    pub(super) fn holder(&self, id: MachineId, _known: &Known, mark: &Mark) -> Holder {
+        let found = self.all_holders(mark).into_iter().find(|(machine, ..)| *machine == id);
+        found.expect("the machine is one of the survey's").2
+    }
+
+    /// Whether a machine's receipts cover all the writes up to `mark`, wherever that machine is.
+    pub(crate) fn has_confirmed(&self, id: MachineId, known: &Known, mark: &Mark) -> bool {
+        let Mark { machine, position } = self.under_present_id(mark);
         let holds_former = |(former, position): &(MachineId, Position)| {
             *former == id || known.receipt_for(*former).covers(position)
         };
-        let same_host = known.head.as_ref().is_some_and(|head| head.host == self.survey.host);
-        Holder {
-            id: id.to_string(),
-            name: known.name(id),
-            same_host,
-            holds: known.head.is_some()
-                && receipt.covers(&position)
-                && self.survey.inherited.iter().all(holds_former),
-            holds_up_to,
-        }
+        known.head.is_some()
+            && known.receipt_for(machine).covers(&position)
+            && self.survey.inherited.iter().all(holds_former)
+    }
+
+    /// What was written under an earlier id has been carried over into this one's logs.
+    fn under_present_id(&self, mark: &Mark) -> Mark {
+        if mark.machine == self.shared.folder.me() { mark.clone() } else { self.mark() }
     }
 
     /// The other machine that a user means.
@@ -98,6 +126,17 @@ impl Published {
     }
 }
 
+/// How far a receipt goes, if it covers anything.
+fn in_words(receipt: &Position) -> Option<String> {
+    match receipt.open.last_key_value() {
+        Some((day, logs)) => {
+            let records: u64 = logs.values().map(|&count| u64::from(count)).sum();
+            Some(format!("record {records} of {day}"))
+        }
+        None => receipt.sealed.map(|day| format!("the end of {day}")),
+    }
+}
+
 impl Store {
     /// Stands for all that this machine has written so far, for [`Store::holders`].
     pub fn mark(&self) -> Mark {
@@ -105,12 +144,14 @@ impl Store {
     }
 
     /// Each other machine, and whether it had verified everything up to `mark` as of the last catch-up.
+    ///
+    /// To count copies, count those with [`Holder::is_copy`].
     pub fn holders(&self, mark: &Mark) -> Result<Vec<Holder>> {
         let now = self.published();
-        let others = now.survey.machines.iter().filter(|(id, known)| {
-            **id != now.shared.folder.me() && !known.retired.as_ref().is_some_and(|how| how.twin)
+        let others = now.all_holders(mark).into_iter().filter(|(id, known, _)| {
+            *id != now.shared.folder.me() && !known.retired.as_ref().is_some_and(|how| how.twin)
         });
-        Ok(others.map(|(&id, known)| now.holder(id, known, mark)).collect())
+        Ok(others.map(|(_, _, holder)| holder).collect())
     }
 
     /// Changes what other machines call this one.

@@ -4,6 +4,7 @@
 //! and the status use only that value, so they take no lock and never wait for a sync or a compaction.
 
 mod commit;
+mod copies;
 mod halt;
 pub(crate) mod hooks;
 mod machines;
@@ -23,6 +24,7 @@ use arc_swap::ArcSwap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 
+pub use self::copies::Location;
 pub(crate) use self::halt::catching_panics;
 pub use self::machines::{Holder, Mark};
 use self::setbacks::Setbacks;
