@@ -114,6 +114,8 @@ pub struct Batch {
     /// The records of its rows, if they have been made ahead.
     pub(crate) members: Option<Members>,
     pub(crate) idempotency_key: Option<String>,
+    /// What stands for the request under that key, if its operations do not.
+    pub(crate) stated_digest: Option<Hash>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,
     /// The id whose objects hold the other files that it names. No other id may write it.
@@ -147,11 +149,6 @@ impl Batch {
     pub(crate) fn push(&mut self, op: Op) -> &mut Self {
         self.ops.push(op);
         self
-    }
-
-    /// Stands for its operations.
-    pub(crate) fn digest(&self) -> Hash {
-        Hash::of(format!("{:?}", self.ops).as_bytes())
     }
 
     /// Makes `path` equal to `value`. Of an object, only what differs is written.

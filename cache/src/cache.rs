@@ -56,6 +56,14 @@ impl Cache {
         ))
     }
 
+    /// Whether a checkpoint has been made in `storage`, even if [`open`](Self::open) can no longer use it.
+    pub fn has_checkpoint(storage: &dyn Storage) -> Result<bool, Error> {
+        match storage.read(manifest::NAME) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            read => Ok(read.map(|_| true)?),
+        }
+    }
+
     /// A snapshot with nothing in it. Its first checkpoint removes all earlier runs.
     pub fn empty(&self) -> Snapshot {
         Snapshot::of(Vec::new())

@@ -41,10 +41,16 @@ pub enum Space {
     Cursor,
     /// Alone: some key starts with `$`, so some object may print inside `{"$literal": ...}`.
     Dollar,
-    /// Idempotency key: the answer that it was given.
+    /// Idempotency key: the answer that release 1 gave it. These rows are read only to move them into the state.
     Answer,
     /// As `Entry`: an entry that is gone here, though another id than its creator's has carried it over.
     Disowned,
+    /// Path: a large value has been there, and may still be.
+    #[allow(dead_code)]
+    Large,
+    /// Origin, payload hash: a record of a machine that is given up, whose large value has not come.
+    #[allow(dead_code)]
+    PassedOver,
 }
 
 impl Space {

@@ -22,7 +22,6 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::edit::Edit;
 use self::keys::Space;
-pub(crate) use self::notes::Answer;
 use self::row::{Below, Encoded, Row};
 pub(crate) use self::storage::CacheDir;
 use crate::error::{Error, ErrorKind, Result};

@@ -1,43 +1,13 @@
-//! Notes beside the tree: hashes of files, bytes that are wanted or kept, and answers to repeated requests.
-
-use std::time::Duration;
+//! Notes beside the tree: hashes of files, and bytes that are wanted or kept.
 
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef, Time};
-use serde::{Deserialize, Serialize};
+use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef};
 
 use super::keys::{self, Space};
 use super::row::{Encoded, encode_node};
 use super::{Cached, Edit, bad_row};
-use crate::batch::Committed;
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin, Source};
-
-const ANSWER_LIFE: Duration = Duration::from_secs(86_400);
-
-/// What a batch with an idempotency key was told.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Answer {
-    /// The hashes of the key, and of the operations.
-    pub key: Hash,
-    pub ops: Hash,
-    pub given: Time,
-    pub committed: Committed,
-}
-
-impl Answer {
-    pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("plain data is always JSON")
-    }
-
-    fn decode(row: &[u8]) -> Result<Self> {
-        serde_json::from_slice(row).map_err(bad_row)
-    }
-
-    fn has_expired(&self, now: Time) -> bool {
-        now.since(self.given) > ANSWER_LIFE
-    }
-}
 
 /// Another machine's record whose bytes outside the logs are not verified yet.
 pub(crate) struct Want<'a> {
@@ -67,22 +37,6 @@ impl Cached {
                 number.zip(Encoded::whole(from.0).decode()?.content).ok_or_else(|| bad_row(()))?;
             Ok(Want { key, number, path, record })
         })
-    }
-
-    pub fn answer(&self, key: Hash, now: Time) -> Result<Option<Answer>> {
-        let answer = self.get(&Space::Answer.key(&[&key.0]))?.map(Answer::decode).transpose()?;
-        Ok(answer.filter(|answer| !answer.has_expired(now)))
-    }
-
-    fn expired_answers(&self, now: Time) -> impl Iterator<Item = Result<&[u8]>> {
-        let expired = move |row: Result<(_, &[u8])>| {
-            row.and_then(|(key, row)| Ok(Answer::decode(row)?.has_expired(now).then_some(key)))
-        };
-        self.scan(&Space::Answer.key(&[])).filter_map(move |row| expired(row).transpose())
-    }
-
-    pub fn has_expired_answers(&self, now: Time) -> Result<bool> {
-        Ok(self.expired_answers(now).next().transpose()?.is_some())
     }
 }
 
@@ -125,18 +79,11 @@ impl Edit<'_> {
         }
     }
 
-    /// Takes in a batch that this machine commits, with its encoded [`Answer`] if it has one.
-    pub fn take_own(&mut self, origin: Origin, facts: &Facts, answer: &[u8]) -> Result<()> {
+    /// Takes in a batch that this machine commits.
+    pub fn take_own(&mut self, origin: Origin, facts: &Facts) -> Result<()> {
         let facts: Vec<_> = facts.iter().collect();
         self.merge(origin, &facts)?;
         facts.iter().for_each(|fact| self.note_blob(origin, fact));
-        if !answer.is_empty() {
-            self.set(&Space::Answer.key(&[&Answer::decode(answer)?.key.0]), answer);
-        }
         Ok(())
-    }
-
-    pub fn forget_expired_answers(&mut self) -> Result<()> {
-        self.cached.clone().expired_answers(self.now).try_for_each(|key| key.map(|key| self.delete(key)))
     }
 }

@@ -1,14 +1,15 @@
 //! Committing: plan against the cache, sync the journal, then show the records and append them to the folder.
 
-use leaflog_format::{Day, Fact, Facts, Hash, LogCursor, LogId, MAX_INLINE_BYTES, Time};
+use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogId, MAX_INLINE_BYTES, Time};
 
 use super::Engine;
-use super::journal::{Frame, Journal, JournalCursor};
+use super::answers::{Answer, Request};
+use super::journal::{Frame, Journal};
 use super::own_logs::choose_log;
 use super::state::{OpenDay, OpenLog, State, next_day};
 use crate::batch::{Batch, Committed, Op, Target};
 use crate::both::both;
-use crate::cached::{Answer, Cached};
+use crate::cached::Cached;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::Stored;
@@ -26,6 +27,8 @@ struct Draft {
     stored: Vec<Stored>,
     /// Writes of one value each, on paths apart. None can change what another does, so they are merged together.
     gathered: Facts,
+    /// The answers to those that have an idempotency key. One that took no record is in no frame.
+    answers: Vec<Answer>,
 }
 
 impl Draft {
@@ -38,7 +41,9 @@ impl Draft {
             self.open.logs.get(log.number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
         let mut end = start;
         let bytes = end.encode_batch(facts);
-        Frame { log: log.number, start, end, stamp: self.stamp, answer: answer.into(), bytes, is_original }
+        let has_large_values = facts.iter().any(|fact| fact.record.kind == Kind::Large);
+        let answer = answer.into();
+        Frame { log: log.number, start, end, stamp: self.stamp, answer, bytes, is_original, has_large_values }
     }
 
     fn push(&mut self, frame: Frame, turn: Time) {
@@ -51,7 +56,7 @@ impl Draft {
 
 impl OpenDay {
     /// Counts a frame that starts at this offset of the journal.
-    fn count(&mut self, frame: &Frame, offset: u64, now: Time) {
+    pub(super) fn count(&mut self, frame: &Frame, offset: u64, now: Time) {
         match self.logs.get_mut((frame.log as usize).wrapping_sub(1)) {
             Some(log) => log.end = frame.end,
             None => {
@@ -83,7 +88,19 @@ impl Engine {
                 latecomers(group);
             }
         }
+        let of_no_change: Vec<_> =
+            draft.answers.extract_if(.., |answer| answer.committed.records == 0).collect();
         self.make_durable(draft)?;
+        // These come second: a request may have changed nothing only because of a write in the same group.
+        if !of_no_change.is_empty()
+            && let Err(error) = self.add_answers(of_no_change)
+        {
+            for (batch, answer) in group.iter().zip(&mut answers) {
+                if batch.idempotency_key.is_some() && answer.as_ref().is_ok_and(|done| done.records == 0) {
+                    *answer = Err(error.clone());
+                }
+            }
+        }
         answers.iter_mut().flatten().for_each(|answer| answer.queued = self.state.queued(&self.queued));
         Ok(answers)
     }
@@ -137,19 +154,16 @@ impl Engine {
             }
         };
         let (cached, stamp) = (self.cached.clone(), self.state.stamp);
-        let (frames, encoded, stored, gathered) = Default::default();
-        Ok(Draft { cached, open, stamp, now, frames, encoded, stored, gathered })
+        let (frames, encoded, stored, gathered, answers) = Default::default();
+        Ok(Draft { cached, open, stamp, now, frames, encoded, stored, gathered, answers })
     }
 
     fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {
-        let question = batch.idempotency_key.as_ref().map(|key| (Hash::of(key.as_bytes()), batch.digest()));
-        if let Some((key, ops)) = question
-            && let Some(earlier) = draft.cached.answer(key, draft.now)?
+        let key = batch.idempotency_key.as_deref();
+        if let Some(key) = key
+            && let Some(earlier) = self.answer_in(draft, key)?
         {
-            let misused = || {
-                Error::invalid("that idempotency key was used for another request; use a new key for each")
-            };
-            return if earlier.ops == ops { Ok(earlier.committed) } else { Err(misused()) };
+            return earlier.repeat_for(batch);
         }
         let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self))?;
         let facts = plan.finish(&mut draft.stored)?;
@@ -159,24 +173,39 @@ impl Engine {
             (Committed { version, records: facts.len(), added, queued: None }, plan.author.stamp);
         drop(plan);
         draft.stamp = stamp;
-        let answer =
-            question.map(|(key, ops)| Answer { key, ops, given: draft.now, committed: committed.clone() });
-        self.add_frame(draft, &facts, answer, true).map(|()| committed)
+        let answer = key.map(|key| Answer {
+            key: Hash::of(key.as_bytes()),
+            request: Request::Digest(batch.digest()),
+            given: self.time_of_answer(),
+            committed: committed.clone(),
+        });
+        self.add_frame(draft, &facts, answer.as_ref(), true)?;
+        draft.answers.extend(answer);
+        Ok(committed)
+    }
+
+    /// What a request with this key was told, in this group or earlier.
+    fn answer_in(&mut self, draft: &Draft, key: &str) -> Result<Option<Answer>> {
+        let hash = Hash::of(key.as_bytes());
+        match draft.answers.iter().find(|answer| answer.key == hash) {
+            Some(answer) => Ok(Some(answer.clone())),
+            None => self.answer_to(key),
+        }
     }
 
     fn add_frame(
         &mut self,
         draft: &mut Draft,
         facts: &Facts,
-        answer: Option<Answer>,
+        answer: Option<&Answer>,
         is_original: bool,
     ) -> Result<()> {
         if facts.is_empty() {
             return Ok(());
         }
         let (log, base) = (self.choose_log(draft, facts)?, draft.cached.clone());
-        let answer = answer.map(|answer| answer.encode()).unwrap_or_default();
-        let take = || self.edited(&base, |edit| edit.take_own(log.0.into(), facts, &answer));
+        let answer = answer.map(Answer::encode).unwrap_or_default();
+        let take = || self.edited(&base, |edit| edit.take_own(log.0.into(), facts));
         let (cached, frame) = both(facts.len(), take, || draft.frame(log.0, facts, &answer, is_original));
         draft.cached = cached?;
         draft.push(frame, log.1);
@@ -194,7 +223,7 @@ impl Engine {
         let last = std::mem::take(&mut draft.gathered);
         let last_log = (!last.is_empty()).then(|| self.choose_log(&draft, &last)).transpose()?;
         last_log.inspect(|&(log, turn)| draft.push(draft.frame(log, &last, &[], true), turn));
-        let Draft { cached, mut open, stamp, frames, encoded, stored, .. } = draft;
+        let Draft { cached, mut open, stamp, frames, encoded, stored, answers, .. } = draft;
         if frames.is_empty() {
             return Ok(());
         }
@@ -209,14 +238,15 @@ impl Engine {
         let at = before.journal;
         let mut journal = self.take_journal(day)?;
         let cached = journal.append(at, encoded, || match last_log {
-            Some((log, _)) => self.edited(&cached, |edit| edit.take_own(log.into(), &last, &[])),
+            Some((log, _)) => self.edited(&cached, |edit| edit.take_own(log.into(), &last)),
             None => Ok(cached),
         });
         self.journal = Some((day, journal));
-        let (cached, me) = (cached?, self.me());
+        let cached = cached?;
 
+        self.answers.remember(answers);
         self.progress.journal = Some((day, open.journal));
-        self.known(me).open.entry(day).or_default().extend(frames.iter().map(|frame| (frame.log, frame.end)));
+        frames.iter().for_each(|frame| self.note_in_cache(day, frame));
         *self.state.place_of(day) = Some(open);
         (self.state.stamp, self.cached) = (stamp, cached);
         (self.state_is_behind, self.cache_is_behind) = (true, true);
@@ -247,51 +277,5 @@ impl Engine {
     pub(super) fn journal(&mut self, day: Day) -> Result<&mut Journal> {
         let journal = self.take_journal(day)?;
         Ok(&mut self.journal.insert((day, journal)).1)
-    }
-
-    /// Counts the frames that were synced after the state was last saved.
-    pub(super) fn recover_journal(&mut self) -> Result<()> {
-        let Some(mut open) = self.state.open_days().last().cloned() else { return Ok(()) };
-        let (saved, now, mut stamp) = (open.journal, self.now(), self.state.stamp);
-        let (journal, mut offset) = (self.journal(open.day)?, saved.offset);
-        while let Some(frame) = journal.next(&mut open.journal)? {
-            open.count(&frame, std::mem::replace(&mut offset, open.journal.offset), now);
-            open.logs
-                .get_mut((frame.log as usize).wrapping_sub(1))
-                .into_iter()
-                .for_each(|log| log.print = None);
-            stamp = frame.stamp;
-        }
-        if open.journal != saved {
-            journal.secure(saved, open.journal)?;
-            let place = self.state.place_of(open.day);
-            *place = Some(open);
-            (self.state.stamp, self.state_is_behind) = (stamp, true);
-        }
-        Ok(())
-    }
-
-    /// Takes into the cache the frames that it lacks, one by one as they were committed.
-    /// If the journal is damaged, a pass reads the rest from the folder.
-    pub(super) fn replay_journal(&mut self) -> Result<()> {
-        let days: Vec<_> = self.state.open_days().map(|open| (open.day, open.journal)).collect();
-        // A cache that has anything of the next day has all of the open one.
-        let reached =
-            days.iter().position(|(day, _)| self.progress.journal.is_some_and(|(of, _)| of == *day));
-        days[reached.unwrap_or(0)..].iter().try_for_each(|&(day, end)| self.replay_day(day, end))
-    }
-
-    fn replay_day(&mut self, day: Day, end: JournalCursor) -> Result<()> {
-        let mut at = self.progress.journal.filter(|(of, _)| *of == day).map(|(_, at)| at).unwrap_or_default();
-        while at.offset < end.offset
-            && let Some(mut frame) = self.journal(day)?.next(&mut at)?
-        {
-            let (log, read) =
-                (LogId::first(self.me(), day, frame.log), frame.start.decode_batches(&frame.bytes));
-            self.edit(|edit| edit.take_own(log.into(), &read.facts, &frame.answer))?;
-            self.known(log.machine).open.entry(day).or_default().insert(frame.log, frame.start);
-            self.progress.journal = Some((day, at));
-        }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use leaflog_format::{Addresses, Day, EntryName, Facts, Kind, LogId, Period, Time
 use super::Engine;
 use super::carry::payload;
 use super::index::build_day;
+use super::journal::Journal;
 use super::publish::NewDay;
 use super::rewrite::{next_meta, next_revision};
 use crate::error::{Error, Result};
@@ -135,12 +136,14 @@ impl Engine {
         Ok(())
     }
 
-    /// Each batch in every journal that this machine still has, under any of its ids.
+    /// Each batch in every journal that this machine still has, under any of its ids. That includes one whose
+    /// `state.json` was given up.
     pub fn journaled(&self) -> impl Iterator<Item = Result<(LogId, Facts)>> + use<> {
-        let ids: Vec<_> =
-            self.state.ancestors.iter().map(|ancestor| ancestor.id).chain([self.me()]).collect();
         let setup = self.setup.clone();
-        ids.into_iter().flat_map(move |machine| super::journal::Journal::batches_of(&setup, machine))
+        let ids = Journal::ids(&setup);
+        let failure = ids.as_ref().err().cloned().map(Err);
+        let batches = ids.into_iter().flatten().flat_map(move |machine| Journal::batches_of(&setup, machine));
+        failure.into_iter().chain(batches)
     }
 
     /// Logs records again as this machine's, if it still has the id `me`.

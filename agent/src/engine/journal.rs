@@ -1,86 +1,35 @@
 //! The private journal of a day: a commit is durable once its frame is synced here.
 //!
-//! A frame is its body's length, a CRC that continues the last frame's, and the body. The file is kept
-//! longer than its frames with zeros, so that most syncs have no metadata to write.
+//! The file is kept longer than its [frames](super::frame) with zeros, so that most syncs have no metadata to write.
+//!
+//! A power cut may tear the frames of the last sync, none of which was acknowledged. Any other frame that fails its
+//! CRC is damage, and a later frame proves that by saying how much had been synced before it.
 
+use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
 
-use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MachineId, Malformed, OUTLINE_BYTES};
-use serde::{Deserialize, Serialize};
+use leaflog_format::bytes::Reader;
+use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MachineId};
 
-use crate::error::{IoContext, Result};
-use crate::host::File;
+use super::answers::Answer;
+pub(super) use super::frame::{Frame, JournalCursor};
+use super::frame::{HEAD_BYTES, LEAD_BYTES, Place, Unreadable, VERSION, read_lead};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::host::{File, if_present};
 use crate::store::{Setup, Shared};
 
-const HEAD_BYTES: usize = 8;
 /// The file grows by as much as it has, within these bounds.
 const GROWTH_BYTES: (u64, u64) = (16 << 10, 1 << 20);
+/// The search for a frame reads so much at a time.
+const SEARCH_BYTES: usize = 64 << 10;
 
-/// A place between two frames.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct JournalCursor {
-    pub offset: u64,
-    crc: u32,
-}
-
-/// One batch, as it goes into its log.
-#[derive(Debug, PartialEq)]
-pub(super) struct Frame {
-    pub log: u32,
-    pub start: LogCursor,
-    pub end: LogCursor,
-    /// The highest stamp of any entry so far.
-    pub stamp: u64,
-    /// What is remembered under the batch's idempotency key; empty if it has none.
-    pub answer: Vec<u8>,
-    pub bytes: LogBytes,
-    /// Whether its records were made here and not copied, so that their outline is enough to keep.
-    pub is_original: bool,
-}
-
-fn crc(previous: u32, body: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial(previous);
-    hasher.update(body);
-    hasher.finalize()
-}
-
-impl Frame {
-    /// Appends the frame to `to`, and moves `at` past it.
-    pub fn encode(&self, at: &mut JournalCursor, to: &mut Vec<u8>) {
-        let start = to.len();
-        to.reserve(self.bytes.records.len() / 4 + self.bytes.data.len() + 256);
-        to.put(&[0; HEAD_BYTES]);
-        to.put_u32(self.log);
-        self.start.write(to);
-        self.end.write(to);
-        to.put_u64(self.stamp);
-        to.put_sized(&self.answer);
-        to.push(self.is_original.into());
-        if self.is_original {
-            to.put_len(self.bytes.outline().len() * OUTLINE_BYTES);
-            self.bytes.outline().for_each(|record| to.put(&record));
-        } else {
-            to.put_sized(&self.bytes.records);
-        }
-        to.put_sized(&self.bytes.data);
-        let (head, body) = to[start..].split_at_mut(HEAD_BYTES);
-        *at = JournalCursor { offset: at.offset + (HEAD_BYTES + body.len()) as u64, crc: crc(at.crc, body) };
-        head.copy_from_slice([body.len() as u32, at.crc].map(u32::to_be_bytes).as_flattened());
-    }
-
-    fn decode(body: &[u8]) -> Result<Self, Malformed> {
-        let mut from = Reader(body);
-        let (log, start, end) = (from.u32()?, LogCursor::read(&mut from)?, LogCursor::read(&mut from)?);
-        let (stamp, answer) = (from.u64()?, from.sized()?.to_vec());
-        let (is_original, records, data) = (from.u8()? != 0, from.sized()?, from.sized()?.to_vec());
-        let bytes = match is_original {
-            true => LogBytes::from_outline(start, records, data)?,
-            false => LogBytes { records: records.to_vec(), data },
-        };
-        from.finish().map(|()| Self { log, start, end, stamp, answer, bytes, is_original })
-    }
+/// What a journal holds at some place.
+pub(super) enum Next {
+    Frame(Frame),
+    /// Bytes that were once one or more whole frames.
+    Damage,
+    End,
 }
 
 pub(super) struct Journal {
@@ -116,27 +65,68 @@ impl Journal {
         Self::of(shared.host.fs.open(&path), path)
     }
 
+    /// Each id that has a directory in the state, whether or not `state.json` remembers it.
+    pub fn ids(setup: &Setup) -> Result<Vec<MachineId>> {
+        let names = setup.host.fs.list(&setup.state).at("list", &setup.state)?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
     /// Each batch, with its log, in the journals that are kept for one of this machine's ids.
     pub fn batches_of(
         setup: &Setup,
         machine: MachineId,
     ) -> impl Iterator<Item = Result<(LogId, Facts)>> + use<> {
+        Self::read_kept(setup, machine, move |journal, day, offset, frame| {
+            Ok(Some((LogId::first(machine, day, frame.log), journal.facts(offset, frame)?)))
+        })
+    }
+
+    /// Each answer in those journals.
+    pub fn answers_of(setup: &Setup, machine: MachineId) -> impl Iterator<Item = Result<Answer>> + use<> {
+        Self::read_kept(setup, machine, |journal, _, offset, frame| journal.answer(offset, frame))
+    }
+
+    /// What `pick` takes from each whole frame of an id's journals, given its day and its offset.
+    fn read_kept<T, Pick: Fn(&Self, Day, u64, &Frame) -> Result<Option<T>>>(
+        setup: &Setup,
+        machine: MachineId,
+        pick: Pick,
+    ) -> impl Iterator<Item = Result<T>> + use<T, Pick> {
         let shared = Shared::new(setup, machine);
-        let days = setup.host.fs.list(&shared.state.join("journal")).unwrap_or_default();
-        days.into_iter().filter_map(|name| name.parse().ok()).flat_map(move |day| {
-            let (mut journal, mut at) = (Some(Self::open_kept(&shared, day)), JournalCursor::default());
-            std::iter::from_fn(move || {
-                let next = journal
-                    .as_ref()?
-                    .as_ref()
-                    .map_err(Clone::clone)
-                    .and_then(|journal| journal.next(&mut at));
-                journal.take_if(|_| next.is_err());
-                let batch = |mut frame: Frame| {
-                    (LogId::first(machine, day, frame.log), frame.start.decode_batches(&frame.bytes).facts)
+        let dir = shared.state.join("journal");
+        let mut names = if_present(setup.host.fs.list(&dir))
+            .at("list", &dir)
+            .map(|names| names.unwrap_or_default().into_iter());
+        let mut reading: Option<(Day, Self, JournalCursor)> = None;
+        let mut next = move || -> Result<Option<T>> {
+            loop {
+                let Some((day, journal, at)) = &mut reading else {
+                    let names = names.as_mut().map_err(|error| error.clone())?;
+                    let Some(day) = names.find_map(|name| name.parse().ok()) else { return Ok(None) };
+                    reading = Some((day, Self::open_kept(&shared, day)?, JournalCursor::default()));
+                    continue;
                 };
-                Some(next.transpose()?.map(batch))
-            })
+                let offset = at.offset;
+                match journal.next(at, 0)? {
+                    Next::Frame(frame) => {
+                        if let Some(picked) = pick(journal, *day, offset, &frame)? {
+                            return Ok(Some(picked));
+                        }
+                    }
+                    Next::Damage => {}
+                    Next::End => reading = None,
+                }
+            }
+        };
+        let mut has_failed = false;
+        std::iter::from_fn(move || {
+            loop {
+                match if has_failed { Ok(None) } else { next() } {
+                    // The reader is past that frame, and the others are worth having.
+                    Err(error) if error.kind() == ErrorKind::Damaged => tracing::warn!("{error}"),
+                    read => return read.inspect_err(|_| has_failed = true).transpose(),
+                }
+            }
         })
     }
 
@@ -187,13 +177,95 @@ impl Journal {
         self.file.read_vec(offset + HEAD_BYTES as u64, len).at("read", &self.path)
     }
 
-    /// The frame at `at`, unless the journal ends there. Moves past it.
-    pub fn next(&self, at: &mut JournalCursor) -> Result<Option<Frame>> {
+    /// The body of the frame at `at` and the place after it, if it matches its CRC.
+    fn checked_body(&self, at: JournalCursor) -> Result<Option<(Vec<u8>, JournalCursor)>> {
         let Some((len, stated)) = self.head(at.offset)? else { return Ok(None) };
         let body = self.body(at.offset, len)?;
-        let frame = (crc(at.crc, &body) == stated).then(|| Frame::decode(&body).ok()).flatten();
-        Ok(frame
-            .inspect(|_| *at = JournalCursor { offset: at.offset + (HEAD_BYTES + len) as u64, crc: stated }))
+        let after = at.after(&body);
+        Ok((after.crc == stated).then_some((body, after)))
+    }
+
+    /// What is at `at`, which then moves past it. The caller may know that the bytes before `synced` were synced.
+    /// It fails for a frame that matches its CRC and is not understood.
+    pub fn next(&self, at: &mut JournalCursor, synced: u64) -> Result<Next> {
+        if let Some((body, after)) = self.checked_body(*at)? {
+            let offset = std::mem::replace(at, after).offset;
+            return Frame::decode(&body).map(Next::Frame).map_err(|why| self.unreadable(offset, why));
+        }
+        let Some(first) = self.frame_after_bad_one(at.offset)? else { return Ok(Next::End) };
+        let mut later = first;
+        while synced.max(later.synced) <= at.offset {
+            let Some(next) = self.find_frame(later.at.offset + 1)? else { return Ok(Next::End) };
+            later = next;
+        }
+        tracing::warn!("{} is damaged from byte {} to {}", self.path.display(), at.offset, first.at.offset);
+        *at = first.at;
+        Ok(Next::Damage)
+    }
+
+    /// The first whole frame after the bad one at `offset`.
+    fn frame_after_bad_one(&self, offset: u64) -> Result<Option<Place>> {
+        // One of release 1 can be found only through the head of the bad one. It does not say what had been
+        // synced, so it is taken to have had a sync of its own.
+        if let Some((len, crc)) = self.head(offset)? {
+            let at = JournalCursor { offset: offset + (HEAD_BYTES + len) as u64, crc };
+            if self.checked_body(at)?.is_some_and(|(body, _)| body.starts_with(&[0])) {
+                return Ok(Some(Place { at, synced: at.offset }));
+            }
+        }
+        self.find_frame(offset + 1)
+    }
+
+    /// The first whole frame at or after `from` that states its own place.
+    fn find_frame(&self, from: u64) -> Result<Option<Place>> {
+        for start in (from..self.len).step_by(SEARCH_BYTES) {
+            // A body that starts at some place in these bytes has its head at that place after `start`.
+            let bodies = self.body(start, SEARCH_BYTES + LEAD_BYTES)?;
+            for within in memchr::memchr_iter(VERSION, &bodies) {
+                if let Ok((Some(place), _)) = read_lead(&mut Reader(&bodies[within..]))
+                    && place.at.offset == start + within as u64
+                    && self.checked_body(place.at)?.is_some()
+                {
+                    return Ok(Some(place));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The records of the frame that was read at `offset`.
+    pub fn facts(&self, offset: u64, frame: &Frame) -> Result<Facts> {
+        let mut reached = frame.start;
+        let read = reached.decode_batches(&frame.bytes);
+        if read.stopped.is_some() || reached != frame.end {
+            return Err(self.damaged(offset, "the records there are not well formed"));
+        }
+        Ok(read.facts)
+    }
+
+    /// Its answer, if its batch had an idempotency key.
+    pub fn answer(&self, offset: u64, frame: &Frame) -> Result<Option<Answer>> {
+        if frame.answer.is_empty() {
+            return Ok(None);
+        }
+        Answer::decode(&frame.answer).map(Some).map_err(|why| self.damaged(offset, why))
+    }
+
+    fn unreadable(&self, offset: u64, why: Unreadable) -> Error {
+        match why {
+            Unreadable::Malformed(why) => self.damaged(offset, why),
+            Unreadable::Version(version) => Error::refused(format_args!(
+                "{} has a commit of version {version} at byte {offset}, which needs a newer Leaflog; upgrade it",
+                self.path.display()
+            )),
+        }
+    }
+
+    pub fn damaged(&self, offset: u64, why: impl Display) -> Error {
+        let advice = "put back a good copy, or else move state.json away, run `agent init` to join again under a new \
+                      id, and have `agent doctor --repair` publish the commits that are whole";
+        let path = self.path.display();
+        Error::new(ErrorKind::Damaged, format_args!("{path} is damaged at byte {offset} ({why}); {advice}"))
     }
 
     /// Makes durable what a process wrote between two places and then died. It is written again first: a sync
@@ -207,18 +279,37 @@ impl Journal {
         rewritten.and_then(|()| self.file.sync()).at("write", &self.path)
     }
 
+    /// The length of the body at `offset` and its log's number, if it looks like a frame. No CRC is checked.
+    fn peek(&self, offset: u64) -> Result<Option<(usize, u32)>> {
+        let Some((len, _)) = self.head(offset)? else { return Ok(None) };
+        Ok(match read_lead(&mut Reader(&self.body(offset, LEAD_BYTES)?)) {
+            Ok((place, log)) if place.is_none_or(|place| place.at.offset == offset) => Some((len, log)),
+            _ => None,
+        })
+    }
+
     /// The bytes of a log up to `end`, if the frames from the offset `first_frame` on hold them whole.
+    /// Damage to the frames of other logs does not matter.
     pub fn log(&self, log: &LogId, first_frame: u64, end: LogCursor) -> Result<Option<LogBytes>> {
-        let (mut offset, mut bytes, mut records) = (first_frame, LogBytes::default(), 0);
-        while records < end.records
-            && let Some((len, _)) = self.head(offset)?
-        {
-            if self.body(offset, 4)? == log.number.to_be_bytes() {
+        let mut bytes = LogBytes::default();
+        let mut records = 0;
+        let mut offset = first_frame;
+        let mut last_frame = first_frame;
+        while records < end.records {
+            let Some((len, number)) = self.peek(offset)? else {
+                // What is wrong may be the length that led here.
+                let Some(found) = self.find_frame(last_frame + 1)? else { break };
+                offset = found.at.offset;
+                last_frame = offset;
+                continue;
+            };
+            if number == log.number {
                 let Ok(frame) = Frame::decode(&self.body(offset, len)?) else { break };
                 bytes.records.extend(frame.bytes.records);
                 bytes.data.extend(frame.bytes.data);
                 records = frame.end.records;
             }
+            last_frame = offset;
             offset += (HEAD_BYTES + len) as u64;
         }
         let mut reached = LogCursor::start(log);

@@ -97,9 +97,7 @@ impl Engine {
             if self.scrub()? {
                 self.read_own_tree()?;
             }
-            if self.cached.has_expired_answers(self.now())? {
-                self.edit(|edit| edit.forget_expired_answers())?;
-            }
+            self.forget_expired_answers()?;
         }
         self.let_go().map(|_| next)
     }

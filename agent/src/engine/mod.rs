@@ -6,11 +6,14 @@
 
 mod ancestor;
 mod announce;
+mod answers;
 mod births;
 mod carry;
 mod commit;
 mod compact;
+mod digest;
 mod disowned;
+mod frame;
 mod heal;
 mod index;
 mod join;
@@ -24,6 +27,7 @@ mod parting;
 mod pass;
 mod progress;
 mod publish;
+mod recovery;
 mod rewrite;
 mod seal;
 mod sealed_days;
@@ -70,6 +74,7 @@ pub(crate) struct Engine {
     state_is_behind: bool,
     /// The one that this process has last needed.
     journal: Option<(Day, Journal)>,
+    answers: answers::Answers,
     /// Is held by the seal that is under way.
     sealing: Weak<()>,
     logs: own_logs::Appending,
@@ -116,6 +121,7 @@ impl Engine {
         let (cache, cached) = shared.cache_dir().open(setup.settings.cache)?;
         let mut engine = Self {
             progress: Progress::new(state.machine.id),
+            answers: answers::Answers::new(&setup),
             setup,
             shared,
             state,
@@ -145,6 +151,7 @@ impl Engine {
             Err(error) if error.kind() == ErrorKind::Cache => engine.empty_cache()?,
             loaded => loaded?,
         }
+        engine.migrate_state()?;
         Ok(engine)
     }
 

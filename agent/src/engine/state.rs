@@ -1,6 +1,9 @@
 //! What a machine must remember of itself: one private, checksummed file that is replaced as a whole.
 //!
 //! It is saved before anything that it describes is published, so the folder never shows more than it knows.
+//!
+//! Its version covers all that lies beside it, the journals too. It is written as `machine.format`, since that is
+//! the one field for which release 1 refuses a state.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +11,7 @@ use leaflog_format::index::FileId;
 use leaflog_format::{
     Day, FORMAT, Hash, Head, LogCursor, MachineFile, Position, Time, decode_checked, encode_checked,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Engine;
 use super::ancestor::Ancestor;
@@ -19,10 +22,43 @@ use crate::store::Shared;
 use crate::tree::Author;
 
 const MAX_STATE_BYTES: u64 = 1 << 30;
+/// Version 2 has frames that state their place, the table of answers, and private copies of large values.
+const VERSION: u32 = 2;
+
+/// [`State::machine`] as it is saved.
+#[derive(Serialize, Deserialize)]
+struct SavedMachine {
+    /// Its `format` is the state's version.
+    #[serde(flatten)]
+    file: MachineFile,
+    /// The format of its directory in the folder. Version 1 had only the one.
+    #[serde(default = "first_format")]
+    folder_format: u32,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+impl SavedMachine {
+    fn serialize<S: Serializer>(machine: &MachineFile, to: S) -> Result<S::Ok, S::Error> {
+        let file = MachineFile { format: VERSION, ..machine.clone() };
+        Serialize::serialize(&Self { file, folder_format: machine.format }, to)
+    }
+
+    fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<MachineFile, D::Error> {
+        let Self { file, folder_format } = Deserialize::deserialize(from)?;
+        Ok(MachineFile { format: folder_format, ..file })
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct State {
+    #[serde(with = "SavedMachine")]
     pub machine: MachineFile,
+    /// Whether it was read in version 1, and has yet to be migrated.
+    #[serde(skip)]
+    is_of_release_1: bool,
     /// The inode of a file that lies beside it, which a copy does not share.
     pub anchor: u64,
     /// The ids that it has had, oldest first.
@@ -104,7 +140,7 @@ pub(super) enum Durability {
     /// The process that wrote it may have died before it synced the name.
     Read,
     Saved,
-    /// A save failed, and either version may be there.
+    /// A save failed, and either version may be there. Or it has been migrated, and only in memory so far.
     InDoubt,
 }
 
@@ -115,6 +151,7 @@ impl State {
             Default::default();
         Self {
             machine,
+            is_of_release_1: false,
             anchor,
             ancestors,
             spared,
@@ -148,13 +185,21 @@ impl State {
         struct Format {
             format: u32,
         }
-        if decode_checked(&bytes).is_ok_and(|needs: Needs| needs.machine.format > FORMAT) {
-            return Err(Error::refused(format_args!("{} needs a newer Leaflog; upgrade it", path.display())));
-        }
-        decode_checked(&bytes).map(Some).map_err(|why| {
+        let damaged = |why| {
             let advice = "move that file away and run `agent init` to join again under a new id; the folder's data stays";
             Error::new(ErrorKind::Damaged, format_args!("{} is damaged ({why}); {advice}", path.display()))
-        })
+        };
+        let needs_newer =
+            || Error::refused(format_args!("{} needs a newer Leaflog; upgrade it", path.display()));
+        let version = decode_checked::<Needs>(&bytes).map_err(damaged)?.machine.format;
+        if !(1..=VERSION).contains(&version) {
+            return Err(needs_newer());
+        }
+        let state: Self = decode_checked(&bytes).map_err(damaged)?;
+        if state.machine.format > FORMAT {
+            return Err(needs_newer());
+        }
+        Ok(Some(Self { is_of_release_1: version == 1, ..state }))
     }
 
     pub fn save(&self, fs: &(dyn Fs + 'static), dir: &Path) -> Result<()> {
@@ -246,10 +291,21 @@ pub(super) fn next_day(last: Option<Day>, now: Time) -> Option<Day> {
 }
 
 impl Engine {
+    /// Takes over a state of release 1. It is saved in this version before anything builds on it, and from then
+    /// on release 1 refuses it. Its journals need no change.
+    pub(super) fn migrate_state(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.state.is_of_release_1) {
+            self.gather_answers()?;
+            self.durability = Durability::InDoubt;
+        }
+        Ok(())
+    }
+
     /// Makes a change to the state durable, and then takes it into use.
     pub(super) fn save_state(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
         // A saved print is believed after a power cut, so the bytes behind it must have survived one.
         self.sync_logs();
+        self.save_answers()?;
         let mut state = self.state.clone();
         change(&mut state);
         self.durability = Durability::InDoubt;

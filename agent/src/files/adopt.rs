@@ -44,7 +44,8 @@ pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
     (batch.unheld_files, batch.files_held_by) = Default::default();
     let mut unheld = batch.files_named();
     unheld.retain(|blob| !adoption.hold_staged(blob));
-    if !unheld.is_empty() {
+    // A retry writes nothing, and its files may have been collected since.
+    if !unheld.is_empty() && store.earlier_answer(batch)?.is_none() {
         let written = store.with_published(|now| {
             plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?.files()
         });

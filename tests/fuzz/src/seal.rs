@@ -88,7 +88,8 @@ fn journal(mut bytes: &mut [u8]) -> Option<()> {
     loop {
         let head = bytes.split_off_mut(..8)?;
         let body = bytes.split_off_mut(..Reader(head).u32().ok().filter(|len| *len > 0)? as usize)?;
-        batch_in_frame(body, &mut log_crcs);
+        // The batch follows the frame's version and place.
+        body.get_mut(21..).and_then(|batch| batch_in_frame(batch, &mut log_crcs));
         let mut hasher = crc32fast::Hasher::new_with_initial(crc);
         hasher.update(body);
         crc = hasher.finalize();
@@ -101,7 +102,7 @@ fn batch_in_frame(body: &mut [u8], log_crcs: &mut BTreeMap<u32, u32>) -> Option<
     let (number, mut start) = (from.u32().ok()?, LogCursor::read(&mut from).ok()?);
     let _answer = from.take(20).and_then(|_| from.sized()).ok()?;
     // The records of an original batch are made anew from their outline, CRCs and all.
-    from.u8().ok().filter(|&is_original| is_original == 0)?;
+    from.u8().ok().filter(|&flags| flags & 1 == 0)?;
     let at = body.len() - from.0.len() + 4;
     let (mut records, data) = (from.sized().ok()?.to_vec(), from.sized().ok()?);
     start.crc = log_crcs.get(&number).copied().unwrap_or(start.crc);

@@ -5,7 +5,10 @@ mod collection;
 mod damage;
 mod delivery;
 mod entries;
+mod journal;
 mod merge;
+mod migration;
+mod retries;
 mod simulator;
 mod sweeps;
 

@@ -72,12 +72,13 @@ impl PutFile {
         if path.as_ref().is_root() {
             return Err(Error::refused("the root cannot be a file; give the file a name, as in /photo.jpg"));
         }
-        if self.guards.idempotency_key.is_some() {
-            // A retry gets its first answer, though its conditions no longer hold. Only the commit can tell.
-            store.rehearse(Batch::new().put(&self.path, &())?)?;
-        } else {
-            store.rehearse(&self.batch(&())?)?;
+        // A retry gets the first answer, whatever has become of its conditions.
+        if let Some(key) = &self.guards.idempotency_key
+            && store.has_answered(key)?
+        {
+            return Ok(());
         }
+        store.rehearse(&self.batch(&())?)?;
         let has_children = store.read(|view| match view.read(path.as_ref())? {
             (spot, Shown::Object) => Ok(view.children(path.as_ref(), &spot, KeyRange::ALL)?.next().is_some()),
             _ => Ok(false),
