@@ -156,7 +156,7 @@ impl Agent {
         let mut command = Command::new(&self.program);
         command.env("LEAFLOG_HOME", &self.home).stdin(Stdio::null());
         command.env(cloud::VARIABLE, self.home.with_extension("cloud"));
-        for name in ["LEAFLOG_FOLDER", "LEAFLOG_STORE", "LEAFLOG_LOG", "CLICOLOR_FORCE"] {
+        for name in ["LEAFLOG_COMPUTER", "LEAFLOG_FOLDER", "LEAFLOG_STORE", "LEAFLOG_LOG", "CLICOLOR_FORCE"] {
             command.env_remove(name);
         }
         command
