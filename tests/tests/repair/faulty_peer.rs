@@ -306,3 +306,21 @@ fn no_head_root_or_receipt_stops_the_rest_and_retiring_its_writer_ends_it() {
         assert!(world[A].doctor().unwrap().findings.iter().all(|found| found.severity > Severity::Pending));
     }
 }
+
+#[test]
+fn a_receipt_for_writes_that_were_never_made_costs_only_a_new_id() {
+    let mut world = World::new(3);
+    world[A].put("/mine", &1).unwrap();
+    world.settle();
+    let head_file = names::head_file(world[B].id);
+    let mut head: Head = decode_checked(&world[B].folder()[&head_file]).unwrap();
+    head.counter += 1;
+    head.verified.insert(world[A].id, Position { root: u64::MAX, ..Position::default() });
+    world[A].receive(&(head_file, Some(encode_checked(&head).into())));
+    for round in 0..3 {
+        assert_the_rest_works(&mut world, round);
+    }
+    assert!(warnings(&world[A]).contains("b has seen writes of it that it did not make"));
+    assert_eq!((world[A].ids().len(), world[A].is_complete()), (2, true));
+    assert_eq!(read(&world[C], "/mine"), Ok(json!(1)));
+}
