@@ -127,6 +127,7 @@ impl Engine {
     /// Makes this machine's directory again in a folder that has been emptied, but still has `machines`.
     pub fn rejoin_emptied_folder(&mut self) -> Result<()> {
         let folder = &self.shared.folder;
+        // A folder that cannot be looked at is not known to be empty, and the doctor goes on to call it absent.
         if !folder.is_present()
             && folder.stat(names::MACHINES).is_ok()
             && folder.machines().is_ok_and(|all| all.is_empty())

@@ -60,13 +60,18 @@ impl Engine {
     /// Comes before each commit. A folder that is away or full never stops one.
     pub(super) fn prepare_to_write(&mut self) -> Result<()> {
         // A twin is best noticed before its history and this one's part.
+        // The sign stays in `self.twin`. Any other error is met again by the next pass.
         let _ = self.is_stale(Top::Head);
         self.leave_if_twin()?;
         let now = self.setup.host.clock.elapsed();
         if self.is_seal_due() && self.schedule.seal_failed.is_none_or(|failed| now >= failed + SEAL_RETRY) {
             match self.seal() {
                 Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
-                sealed => self.schedule.seal_failed = sealed.is_err().then_some(now),
+                Err(error) => {
+                    tracing::warn!("the day could not be sealed, so writes go on into it: {error}");
+                    self.schedule.seal_failed = Some(now);
+                }
+                Ok(_) => self.schedule.seal_failed = None,
             }
             self.leave_if_twin()?;
         }

@@ -27,6 +27,7 @@ pub(crate) fn is_announcement(kind: Kind, path: PathRef) -> bool {
 /// The generation that such a record announces, unless a successor has carried it over from another machine.
 pub(crate) fn announced_generation(path: PathRef, record: &Cell) -> Option<u64> {
     let is_own = path.key().parse::<MachineId>().is_ok_and(|machine| machine == record.origin.machine);
+    // A value that is no number announces nothing, and the status names it as a misfit.
     serde_json::from_slice(&record.value).ok().filter(|_| is_own)
 }
 

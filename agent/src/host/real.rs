@@ -175,6 +175,7 @@ struct Held(fs::File);
 
 impl Drop for Held {
     fn drop(&mut self) {
+        // Closing the file, which follows, releases the lock too.
         let _ = self.0.unlock();
     }
 }

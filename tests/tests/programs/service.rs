@@ -6,6 +6,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
+use leaflog_tests::cloud::{Drive, Fault};
 use leaflog_tests::programs::{World, deliver, eventually, files_in, fingerprint, write_program};
 use serde_json::json;
 
@@ -139,4 +140,22 @@ fn a_port_that_is_taken_is_named() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     world.machine("a").fails(&["run", "--http", &address], 1, "choose another port");
+}
+
+#[test]
+fn a_panic_in_the_engine_stops_the_service_with_a_failure_and_loses_nothing() {
+    let world = World::new();
+    let (served, peer) = (world.machine("served"), world.machine("peer"));
+    let drive = Drive::of(&served);
+    served.configure("poll_interval = '50ms'");
+    let mut service = served.serve(&[]);
+    served.ok(&["put", "/mine", "1"]);
+
+    drive.evict(&format!("machines/{}/", peer.id()), Fault::OpenPanics);
+    peer.ok(&["put", "/theirs", "2"]);
+    assert_eq!(service.process.wait(), 1);
+    assert!(service.log().contains("the store has stopped"), "{}", service.log());
+
+    drive.download();
+    assert_eq!(served.json(&["get", "/"]), json!({"mine": 1, "theirs": 2}));
 }

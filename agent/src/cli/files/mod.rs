@@ -123,6 +123,7 @@ impl Put {
         fs::read_dir(&dir).at("read", &self.file)?;
         let setup = &session.place()?.setup;
         let own = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
+        // A directory that cannot be reached cannot be walked into either.
         let own: Vec<_> = own.iter().filter_map(|dir| fs::canonicalize(dir).ok()).collect();
         if own.iter().any(|own| dir.starts_with(own)) {
             return Err(Error::refused(format_args!("{} is part of the store itself", self.file.display())));
