@@ -41,6 +41,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use history::{Conflict, Renamed, Revision};
 pub use home::OpenOptions;
+pub use json::markers::Literal;
 pub use problem::{Problem, Reason};
 pub use store::{
     Days, Holder, Location, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store,

@@ -1,6 +1,7 @@
 //! Files in the tree: storing and reading them, and what ties the object store to the engine.
 
 mod adopt;
+mod misplaced;
 mod packing;
 #[cfg(any(feature = "service", feature = "internals"))]
 pub(crate) mod range;
@@ -14,6 +15,7 @@ use leaflog_format::{FileRef, Kind, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::adopt::secure;
+pub(crate) use self::misplaced::refuse_files_in_arrays;
 pub(crate) use self::packing::{Packing, add_findings, announced_generation, is_announcement};
 pub use self::reader::FileReader;
 pub use self::writer::{FileWriter, StagedFile};

@@ -20,8 +20,8 @@ pub struct FileWriter {
 
 /// A file whose bytes are durable, and which shows nowhere yet.
 ///
-/// It serialises as `{"$file": …}`, so it can be put by itself or as a field of a larger value. Keep it
-/// until that write is committed: afterwards, bytes that no record names are collected.
+/// It serialises as `{"$file": …}`, so it can be put by itself or as a field of an object, though not
+/// inside an array. Keep it until that write is committed: afterwards, bytes that no record names are collected.
 pub struct StagedFile {
     pub(crate) file: FileRef,
     _staged: Staged,

@@ -52,6 +52,7 @@ pub(crate) fn check_bytes(
 
 /// Makes each file that the batch names one of this machine's own, and holds it until the batch is committed.
 pub(super) fn secure_files(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
+    files::refuse_files_in_arrays(store, batch)?;
     files::secure(store, batch)
 }
 

@@ -1,5 +1,7 @@
 //! A request or a command that is not understood is refused, and writes nothing.
 
+mod foreign_json;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
