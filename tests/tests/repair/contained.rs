@@ -44,7 +44,7 @@ fn a_failure_to_carry_writes_over_is_reported_and_tried_again() {
     tool.add_twin(&mut world, A);
     write_all_kinds(&world[A], "first");
     write_all_kinds(&world[C], "second");
-    // The other twin's notes on a rewritten day must not cost A the entries that it has yet to carry over.
+    // The other twin rewrites the day, so the later steps have work while A's entries are not carried over.
     world[C].remove(&world[C].add("/gone", &json!({})).unwrap()).unwrap();
     world[C].compact(true).unwrap();
     let old = world[A].dir();
