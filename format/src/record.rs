@@ -280,6 +280,11 @@ impl Facts {
         })
     }
 
+    /// Whether any is of this kind.
+    pub fn has_kind(&self, kind: Kind) -> bool {
+        self.records.iter().any(|record| record.kind == kind)
+    }
+
     /// How many there are.
     pub fn len(&self) -> usize {
         self.records.len()

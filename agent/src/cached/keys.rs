@@ -46,10 +46,8 @@ pub enum Space {
     /// As `Entry`: an entry that is gone here, though another id than its creator's has carried it over.
     Disowned,
     /// Path: a large value has been there, and may still be.
-    #[allow(dead_code)]
     Large,
     /// Origin, payload hash: a record of a machine that is given up, whose large value has not come.
-    #[allow(dead_code)]
     PassedOver,
 }
 

@@ -9,6 +9,7 @@ mod families;
 pub(crate) mod garbage;
 mod ingest;
 pub(crate) mod keys;
+pub(crate) mod large;
 mod notes;
 mod place;
 mod row;

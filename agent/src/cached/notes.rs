@@ -4,6 +4,7 @@ use leaflog_format::bytes::{Put, Reader};
 use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef};
 
 use super::keys::{self, Space};
+use super::large::{large_blob, print_name};
 use super::row::{Encoded, encode_node};
 use super::{Cached, Edit, bad_row};
 use crate::error::Result;
@@ -83,7 +84,14 @@ impl Edit<'_> {
     pub fn take_own(&mut self, origin: Origin, facts: &Facts) -> Result<()> {
         let facts: Vec<_> = facts.iter().collect();
         self.merge(origin, &facts)?;
-        facts.iter().for_each(|fact| self.note_blob(origin, fact));
+        for fact in &facts {
+            self.note_blob(origin, fact);
+            if let Some(blob) = large_blob(fact.record.kind, fact.payload.value) {
+                self.note_large(fact.payload.path);
+                // The same text may be in the folder as garbage, about to be collected.
+                self.forget_hashed(&print_name(&blob));
+            }
+        }
         Ok(())
     }
 }

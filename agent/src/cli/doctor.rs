@@ -20,7 +20,7 @@ pub(super) struct Doctor {
     /// Publish again all that this machine holds and the folder lacks. It deletes nothing
     #[arg(long)]
     repair: bool,
-    /// Also give up on what is left of this machine's damaged logs. Repair the other machines first
+    /// Also give up on what is left of this machine's damaged logs and large values. Repair the other machines first
     #[arg(long, requires = "repair")]
     accept_loss: bool,
     /// Print the report as JSON

@@ -5,6 +5,7 @@ mod litter;
 mod repair;
 mod salvage;
 mod senseless;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -107,8 +108,8 @@ impl Diagnosis {
             let late = of_kind(|problem| !problem.damaged && problem.reason != Reason::Unreadable);
             if !late.is_empty() {
                 let advice = format_args!(
-                    "Check that the sync tool runs here and on {name}, and run `agent sync` there. If {name} is gone for good, \
-                     run `agent doctor --repair` and then `agent machine retire {id} --accept-loss`."
+                    "Check that the sync tool runs here and on {name}, and run `agent sync` and then `agent doctor` there. \
+                     If {name} is gone for good, run `agent doctor --repair` and then `agent machine retire {id} --accept-loss`."
                 );
                 self.find(
                     Severity::Pending,
@@ -257,6 +258,7 @@ impl Store {
                 "They may have just arrived. If this is said again, run `agent doctor --repair`.",
             );
         }
+        found.explain_values_given_up(&self.published())?;
         found.explain_stranded(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
         found.findings.sort_by_key(|finding| finding.severity);

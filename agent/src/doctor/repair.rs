@@ -24,8 +24,9 @@ impl Store {
         self.repair_with(false)
     }
 
-    /// As [`repair`](Self::repair), and then gives up on the rest of this machine's damaged logs, so that the store
-    /// is complete again. Repair the other machines first: an entry that is given up can never come back.
+    /// As [`repair`](Self::repair), and then gives up on the rest of this machine's damaged logs and large values,
+    /// so that the store is complete again. Repair the other machines first: an entry or a large value that is given
+    /// up can never come back.
     pub fn repair_accepting_loss(&self) -> Result<Diagnosis> {
         self.repair_with(true)
     }
@@ -56,6 +57,7 @@ impl Store {
         let damaged = self.damaged_logs()?;
         let healable = self.healable(&damaged, accept_loss, &mut done)?;
         let orphans = self.publish_lacking(&damaged, &mut done)?;
+        self.publish_cached_values(&mut done)?;
         done.renamed = self.rename_orphans(orphans)?;
         done.renamed.extend(self.rename_stranded()?);
         if !healable.is_empty() {
@@ -71,6 +73,9 @@ impl Store {
             Ok(mended) => done.recovered += mended,
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => {}
             Err(error) => done.lost.push(format!("the bytes of stored files were not mended: {error}")),
+        }
+        if accept_loss {
+            self.accept_lost_values(&mut done)?;
         }
         let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
         done.lost.extend(unreadable.iter().map(|(path, problem)| format!("{path:?}: {problem}")));
@@ -88,11 +93,16 @@ impl Store {
         Ok(Diagnosis { findings, ..done })
     }
 
-    fn carrier<'a>(&self, now: &'a Published) -> Carrier<'a> {
+    pub(super) fn carrier<'a>(&self, now: &'a Published) -> Carrier<'a> {
         Carrier::new(&now.shared, now.survey.machines.keys().copied().collect())
     }
 
-    fn finish_carrying(&self, carrier: Carrier, me: MachineId, done: &mut Diagnosis) -> Result<()> {
+    pub(super) fn finish_carrying(
+        &self,
+        carrier: Carrier,
+        me: MachineId,
+        done: &mut Diagnosis,
+    ) -> Result<()> {
         let (carried, lost) = carrier.finish(|facts| self.with_engine(|engine| engine.carry(me, facts)))?;
         done.recovered += carried;
         done.lost.extend(lost.iter().map(|(path, why)| format!("{path:?}: {why}")));

@@ -1,6 +1,6 @@
 //! Committing: plan against the cache, sync the journal, then show the records and append them to the folder.
 
-use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogId, MAX_INLINE_BYTES, Time};
+use leaflog_format::{BlobRef, Day, Fact, Facts, Hash, Kind, LogCursor, LogId, MAX_INLINE_BYTES, Time};
 
 use super::Engine;
 use super::answers::{Answer, Request};
@@ -10,9 +10,9 @@ use super::state::{OpenDay, OpenLog, State, next_day};
 use crate::batch::{Batch, Committed, Op, Target};
 use crate::both::both;
 use crate::cached::Cached;
+use crate::cached::large::large_blob;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
-use crate::objects::Stored;
 use crate::tree::{Author, plan};
 
 /// Batches that have applied in memory, and are not yet durable.
@@ -23,8 +23,8 @@ struct Draft {
     now: Time,
     frames: Vec<Frame>,
     encoded: Vec<u8>,
-    /// Keeps their large values from being collected until their records are in the cache.
-    stored: Vec<Stored>,
+    /// Their large values, which so far have only private copies.
+    large: Vec<BlobRef>,
     /// Writes of one value each, on paths apart. None can change what another does, so they are merged together.
     gathered: Facts,
     /// The answers to those that have an idempotency key. One that took no record is in no frame.
@@ -41,7 +41,7 @@ impl Draft {
             self.open.logs.get(log.number as usize - 1).map_or_else(|| LogCursor::start(&log), |log| log.end);
         let mut end = start;
         let bytes = end.encode_batch(facts);
-        let has_large_values = facts.iter().any(|fact| fact.record.kind == Kind::Large);
+        let has_large_values = facts.has_kind(Kind::Large);
         let answer = answer.into();
         Frame { log: log.number, start, end, stamp: self.stamp, answer, bytes, is_original, has_large_values }
     }
@@ -54,14 +54,22 @@ impl Draft {
     }
 }
 
+fn large_values(facts: &Facts) -> impl Iterator<Item = BlobRef> {
+    facts.iter().filter_map(|fact| large_blob(fact.record.kind, fact.payload.value))
+}
+
 impl OpenDay {
     /// Counts a frame that starts at this offset of the journal.
     pub(super) fn count(&mut self, frame: &Frame, offset: u64, now: Time) {
         match self.logs.get_mut((frame.log as usize).wrapping_sub(1)) {
             Some(log) => log.end = frame.end,
-            None => {
-                self.logs.push(OpenLog { end: frame.end, first_frame: offset, print: None, turn: (now, now) })
-            }
+            None => self.logs.push(OpenLog {
+                end: frame.end,
+                first_frame: offset,
+                print: None,
+                turn: (now, now),
+                has_large_values: frame.has_large_values,
+            }),
         }
     }
 }
@@ -135,6 +143,9 @@ impl Engine {
     /// Logs records that already have their versions, as one batch.
     pub(super) fn commit_copies(&mut self, facts: &Facts) -> Result<()> {
         let mut draft = self.draft()?;
+        for blob in large_values(facts) {
+            self.shared.objects.keep_text_again(draft.open.day, &blob)?;
+        }
         self.add_frame(&mut draft, facts, None, false)?;
         self.make_durable(draft)
     }
@@ -154,8 +165,8 @@ impl Engine {
             }
         };
         let (cached, stamp) = (self.cached.clone(), self.state.stamp);
-        let (frames, encoded, stored, gathered, answers) = Default::default();
-        Ok(Draft { cached, open, stamp, now, frames, encoded, stored, gathered, answers })
+        let (frames, encoded, large, gathered, answers) = Default::default();
+        Ok(Draft { cached, open, stamp, now, frames, encoded, large, gathered, answers })
     }
 
     fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {
@@ -166,7 +177,9 @@ impl Engine {
             return earlier.repeat_for(batch);
         }
         let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self))?;
-        let facts = plan.finish(&mut draft.stored)?;
+        let mut large = Vec::new();
+        let facts = plan.finish(&mut large)?;
+        large.iter().try_for_each(|value| self.shared.objects.keep_new_text(draft.open.day, value))?;
         let version = facts.iter().next().map(|fact| fact.record.version.to_string());
         let added = plan.added.iter().map(ToString::to_string).collect();
         let (committed, stamp) =
@@ -208,6 +221,9 @@ impl Engine {
         let take = || self.edited(&base, |edit| edit.take_own(log.0.into(), facts));
         let (cached, frame) = both(facts.len(), take, || draft.frame(log.0, facts, &answer, is_original));
         draft.cached = cached?;
+        if frame.has_large_values {
+            draft.large.extend(large_values(facts));
+        }
         draft.push(frame, log.1);
         Ok(())
     }
@@ -223,7 +239,7 @@ impl Engine {
         let last = std::mem::take(&mut draft.gathered);
         let last_log = (!last.is_empty()).then(|| self.choose_log(&draft, &last)).transpose()?;
         last_log.inspect(|&(log, turn)| draft.push(draft.frame(log, &last, &[], true), turn));
-        let Draft { cached, mut open, stamp, frames, encoded, stored, answers, .. } = draft;
+        let Draft { cached, mut open, stamp, frames, encoded, large, answers, .. } = draft;
         if frames.is_empty() {
             return Ok(());
         }
@@ -252,9 +268,8 @@ impl Engine {
         (self.state_is_behind, self.cache_is_behind) = (true, true);
         self.schedule.last_commit = Some(self.setup.host.clock.elapsed());
         if self.state.next.is_none() {
-            self.append_to_folder(frames);
+            self.append_to_folder(frames, &large);
         }
-        self.logs.hold(stored);
         Ok(())
     }
 

@@ -190,6 +190,7 @@ impl Engine {
             };
             if_present(self.setup.host.fs.remove_file(&private)).at("remove", &private)?;
         }
+        self.tidy_journal_values()?;
         self.save_state(|state| state.expiring = waiting)?;
         self.make_survey().map(|()| (files, bytes))
     }

@@ -9,7 +9,7 @@ use super::journal::Journal;
 use super::own_logs::has_other_records;
 use super::state::Spare;
 use crate::cached::keys::Space;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
 
@@ -155,7 +155,7 @@ impl Engine {
             self.meet_twin(Sign::records_in(&log.id));
         }
         // If this fails, the status goes on naming the log, and the next pass tries again.
-        self.may_publish().is_ok()
+        self.may_publish().and_then(|()| self.publish_values_of(log.id)).is_ok()
             && LOG_PARTS.into_iter().all(|part| folder.replace(&log.id.file(part), mine.part(part)).is_ok())
     }
 
@@ -165,9 +165,12 @@ impl Engine {
         if !self.shared.folder.is_present() {
             return Ok(false);
         }
-        if let Err(error) = self.check_logs(true) {
-            self.queued = Some(error.to_string());
+        match self.check_logs(true).and_then(|()| self.publish_recent_values()) {
+            Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
+            Err(error) => self.queued = Some(error.to_string()),
+            Ok(()) => {}
         }
+        self.tidy_cached_values()?;
         self.inherit_late()?;
         let (mut changed, dir) = (Vec::new(), names::machine_dir(self.me()));
         for row in self.cached.scan(&Space::Hashed.key(&[dir.as_bytes()])) {

@@ -19,6 +19,7 @@ mod index;
 mod join;
 mod journal;
 mod kept;
+mod lost_values;
 mod maintain;
 mod mend;
 mod open_days;
@@ -35,6 +36,7 @@ mod space;
 mod state;
 mod take;
 mod twin;
+mod values;
 mod wants;
 
 use std::collections::BTreeMap;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leaflog_format::{Day, Facts, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, Period, RECORD_BYTES, Time};
+use leaflog_format::{
+    BlobRef, Day, Facts, Kind, LogBytes, LogCursor, LogId, MAX_LOG_NUMBER, Period, RECORD_BYTES, Time,
+};
 
 use super::Engine;
 use super::ancestor::Sign;
@@ -13,7 +15,7 @@ use super::progress::log_bytes;
 use super::state::OpenLog;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{File, Stat};
-use crate::objects::Stored;
+use crate::objects::Staged;
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
 
@@ -36,8 +38,9 @@ pub(super) struct Appending {
     /// The log that was last appended to.
     files: Option<OpenFiles>,
     unsynced: BTreeSet<u32>,
-    /// The large values of the last commit, whose records readers of the published state may not see yet.
-    stored: Vec<Stored>,
+    /// The large values that were last written. They must not be collected while the published state lacks
+    /// their records.
+    stored: Vec<Staged>,
 }
 
 struct OpenFiles {
@@ -49,15 +52,24 @@ struct OpenFiles {
 }
 
 impl Appending {
-    pub fn hold(&mut self, stored: Vec<Stored>) {
+    pub fn hold(&mut self, stored: Vec<Staged>) {
         self.stored = stored;
+    }
+
+    pub fn hold_too(&mut self, stored: Staged) {
+        self.stored.push(stored);
     }
 }
 
 /// The number of the log for a batch, which may be a new one, and when that log's turn began.
+///
+/// A reader stops in a log at a large value that has not come. So batches with one have logs of their own, and
+/// the other writes do not wait behind them.
 pub(super) fn choose_log(logs: &[OpenLog], facts: &Facts, full: u64, now: Time) -> Result<(u32, Time)> {
     let is_large = (facts.len() * RECORD_BYTES + facts.payload_bytes()) as u64 >= full;
-    let with_room = || (1..).zip(logs).filter(|(_, log)| !is_large && log_bytes(&log.end) < full);
+    let has_large_values = facts.has_kind(Kind::Large);
+    let suits = |log: &OpenLog| log.has_large_values == has_large_values && log_bytes(&log.end) < full;
+    let with_room = || (1..).zip(logs).filter(|(_, log)| !is_large && suits(log));
     let in_turn = with_room().find(|(_, log)| log.turn.0 <= now && now.since(log.turn.0) < TURN);
     let rested = || with_room().find(|(_, log)| now < log.turn.1 || now.since(log.turn.1) >= REST);
     let fresh = (logs.len() as u32 + 1, now);
@@ -97,8 +109,8 @@ impl Engine {
         print(LOG_PARTS.map(|part| self.shared.folder.stat(&log.file(part)).ok()))
     }
 
-    /// Appends durable frames. A failure only delays them.
-    pub(super) fn append_to_folder(&mut self, mut frames: Vec<Frame>) {
+    /// Appends durable frames, after writing the `large` values that they name. A failure only delays them.
+    pub(super) fn append_to_folder(&mut self, mut frames: Vec<Frame>, large: &[BlobRef]) {
         frames.sort_by_key(|frame| frame.log);
         frames.dedup_by(|later, earlier| {
             if later.log == earlier.log {
@@ -108,7 +120,17 @@ impl Engine {
             later.log == earlier.log
         });
         let was_queued = self.queued.is_some();
-        let outcomes: Vec<_> = frames.iter().map(|frame| self.append(frame)).collect();
+        self.logs.hold(Vec::new());
+        let values = large.iter().try_for_each(|blob| self.publish_value(blob));
+        let append = |frame: &Frame| match &values {
+            Err(error) if frame.has_large_values => {
+                self.open_log(frame.log).1.print = None;
+                self.logs.files = None;
+                Err(error.clone())
+            }
+            _ => self.append(frame),
+        };
+        let outcomes: Vec<_> = frames.iter().map(append).collect();
         match outcomes.into_iter().collect() {
             // It keeps its own failure in `queued`.
             Ok(()) if was_queued => drop(self.deliver()),
@@ -203,6 +225,7 @@ impl Engine {
                 return Err(self.meet_twin(Sign::records_in(&id)));
             }
             self.secure_state()?;
+            self.publish_values_of(id)?;
             LOG_PARTS.into_iter().try_for_each(|part| folder.replace(&id.file(part), mine.part(part)))?;
             self.log_print(&id)
         };

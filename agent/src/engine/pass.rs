@@ -211,6 +211,7 @@ impl Engine {
         }
         let has_sealed = self.read_sealed_days(machine, budget)?;
         self.read_open_days(machine, budget)?;
+        self.take_late_values(machine)?;
         let (known, root) = (self.known(machine), Top::Root.file(machine));
         let sequence = known.root.as_ref().map(|root| root.position.root);
         if known.announced.root > sequence.unwrap_or(0)

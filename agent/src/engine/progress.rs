@@ -27,11 +27,14 @@ pub(super) struct Progress {
     pub machines: BTreeMap<MachineId, Known>,
     /// How much of the open day's journal is in the cache.
     pub journal: Option<(Day, JournalCursor)>,
+    /// Whether [`Space::Large`] has a row for each large value.
+    #[serde(default)]
+    pub lists_large_values: bool,
 }
 
 impl Progress {
     pub fn new(me: MachineId) -> Self {
-        Self { me, machines: BTreeMap::new(), journal: None }
+        Self { me, machines: BTreeMap::new(), journal: None, lists_large_values: true }
     }
 
     /// The ids that twins have left.

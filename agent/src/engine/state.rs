@@ -114,6 +114,9 @@ pub(super) struct OpenLog {
     pub print: Option<u64>,
     /// When its last turn began, and when it was last written.
     pub turn: (Time, Time),
+    /// Whether it takes the batches that have a large value, or the others.
+    #[serde(default)]
+    pub has_large_values: bool,
 }
 
 /// A file that goes once no peer is awaited for the root with this sequence number.

@@ -2,7 +2,7 @@
 //!
 //! What stays true:
 //!
-//! - A machine's records refer only to its own objects, and those are durable before the record is.
+//! - A machine's records refer only to its own objects, and those are durable before the folder has the record.
 //! - No bytes are served before they match their name, so an index can be wrong but cannot mislead.
 //! - A loose file or a pack can be read by itself. A generation only spares readers from asking each pack
 //!   in turn, so files may arrive in any order.
@@ -29,11 +29,11 @@ mod retire;
 mod staged;
 mod sweep;
 mod table;
+mod texts;
 mod upkeep;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -56,6 +56,7 @@ pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
 pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
+pub(crate) use self::texts::Stored;
 pub(crate) use self::upkeep::Engine;
 pub(crate) use self::writer::Writer;
 use crate::error::Result;
@@ -63,6 +64,7 @@ use crate::folder::Folder;
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::sorter::Sorter;
+use crate::store::Setup;
 
 /// The sizes that the writer chooses. Readers do not depend on them.
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +126,8 @@ struct Shared {
     state: PathBuf,
     /// Where references are sorted.
     scratch: PathBuf,
+    /// Where the private copies of large values are.
+    texts: texts::Places,
     /// What was last seen of each machine's packs.
     catalogs: Mutex<BTreeMap<MachineId, Arc<Catalog>>>,
     leases: Arc<Leases>,
@@ -148,30 +152,12 @@ struct Shared {
     mended: AtomicBool,
 }
 
-/// A blob whose objects are durable. They are not collected while this lives, so keep it until the
-/// record that names the blob is committed.
-pub(crate) struct Stored {
-    pub blob: BlobRef,
-    _staged: Staged,
-}
-
 impl Objects {
     /// Touches no file.
-    pub fn new(host: Host, folder: Folder, state: PathBuf, scratch: PathBuf) -> Self {
-        let shared = Arc::new(Shared { state, scratch, ..Shared::default() });
-        Self { host, folder, sizes: ObjectSizes::default(), shared }
-    }
-
-    pub fn with_sizes(self, sizes: ObjectSizes) -> Self {
-        Self { sizes, ..self }
-    }
-
-    /// Stores all that `from` gives, durably.
-    pub fn store(&self, from: &mut dyn Read) -> Result<Stored> {
-        let mut writer = Writer::new(self)?;
-        writer.read_from(from)?;
-        let blob = writer.end_blob()?;
-        Ok(Stored { blob, _staged: writer.finish()? })
+    pub fn new(setup: &Setup, folder: Folder, state: PathBuf, scratch: PathBuf) -> Self {
+        let texts = texts::Places::new(&setup.state, &setup.cache);
+        let shared = Arc::new(Shared { state, scratch, texts, ..Shared::default() });
+        Self { host: setup.host.clone(), folder, sizes: setup.settings.objects, shared }
     }
 
     /// A whole blob of `machine`, checked.

@@ -65,9 +65,9 @@ impl<'a> Adoption<'a> {
         guard.map(|guard| self.staged.push(Staged { _guard: guard })).is_some()
     }
 
-    /// Copies what this machine lacks of `blob` from the first of `machines` that has it whole. Every byte is read,
-    /// even from this machine: that proves the blob and leases its files. The inner error says that none has it,
-    /// and why the first has not; the adoption can go on after it.
+    /// Copies what this machine lacks of `blob` from the first of `machines` that has it whole, or else from the
+    /// private copy of a large value. Every byte is read, even from this machine: that proves the blob and leases
+    /// its files. The inner error says that none has it, and why the first has not; the adoption can go on after it.
     pub fn copy_from_any(&mut self, machines: &[MachineId], blob: &BlobRef) -> Result<Result<()>> {
         let objects = self.objects;
         let writer = match &mut self.writer {
@@ -81,6 +81,12 @@ impl<'a> Adoption<'a> {
             match writer.copy_blob(source, blob)? {
                 Ok(()) => return Ok(Ok(())),
                 Err(error) => first = first.or(Some(error)),
+            }
+        }
+        if let Some(text) = objects.private_text(blob) {
+            writer.read_from(&mut &text[..])?;
+            if writer.end_blob()? == *blob {
+                return Ok(Ok(()));
             }
         }
         Ok(Err(first.unwrap_or_else(|| Error::refused("no machine has stored these bytes"))))

@@ -90,8 +90,7 @@ impl Shared {
     pub fn new(setup: &Setup, me: leaflog_format::MachineId) -> Self {
         let Setup { host, folder, state, cache, settings } = setup.clone();
         let (folder, state) = (Folder::new(host.fs.clone(), &folder, me), state.join(me.to_string()));
-        let objects = Objects::new(host.clone(), folder.clone(), state.join("objects"), state.join(SCRATCH))
-            .with_sizes(settings.objects);
+        let objects = Objects::new(setup, folder.clone(), state.join("objects"), state.join(SCRATCH));
         let pack_logs = PackLogs::new(host.clone(), folder.clone(), &setup.state, &cache);
         Self {
             host,

@@ -53,7 +53,7 @@ impl View<'_> {
         let text = match cell.kind.blob(&cell.value) {
             None => Cow::Borrowed(&*cell.value),
             Some(_) if cell.is_oversized() => return Ok(Err("is longer than any value may be")),
-            Some(blob) => Cow::Owned(self.objects.read(cell.origin.machine, &blob)?),
+            Some(blob) => Cow::Owned(self.objects.text(cell.origin.machine, &blob)?),
         };
         Ok(check_value(&text).map(|()| text))
     }
@@ -75,7 +75,7 @@ impl View<'_> {
         Ok(serde_json::from_slice(&text).ok())
     }
 
-    /// A leaf as a document. A large value is fetched from its writer's objects.
+    /// A leaf as a document. A large value comes from a private copy, or else from the folder.
     pub fn leaf_doc(&self, cell: &Cell) -> Result<Doc> {
         match cell.kind {
             Kind::Link => Ok(Doc::Link(PathRef::trusted(&cell.value).to_string())),

@@ -6,6 +6,7 @@ mod damage;
 mod delivery;
 mod entries;
 mod journal;
+mod large_values;
 mod merge;
 mod migration;
 mod retries;
