@@ -23,6 +23,11 @@ impl Sign {
         Self { why, twin: true }
     }
 
+    /// The state is a copy, and has written nothing since it was made.
+    pub fn copy(why: &str) -> Self {
+        Self { why: why.into(), twin: false }
+    }
+
     pub fn file(name: &str) -> Self {
         Self::twin(format!("{name} is not one that it wrote"))
     }

@@ -23,17 +23,13 @@ impl Engine {
         let name = self.state.name.clone();
         Head {
             name,
+            host: self.state.computer().hash().unwrap_or_default(),
             root: written.sealed.root,
             day: written.day,
             logs: written.logs,
             verified,
             ..last.clone()
         }
-    }
-
-    /// The hash of this computer's id, if that is known.
-    pub(super) fn computer_hash(&self) -> Option<leaflog_format::Hash> {
-        Some(self.state.head.host)
     }
 
     /// Whether the last head is out of date.

@@ -3,10 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use leaflog_format::{FORMAT, Hash, MachineFile, MachineId, names};
+use leaflog_format::{FORMAT, MachineFile, MachineId, names};
 
 use super::Engine;
 use super::state::State;
+use super::whereabouts::{ComputerId, create_anchor};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::Folder;
 use crate::host::{FileKind, Fs, Lock, if_present};
@@ -14,8 +15,6 @@ use crate::json::quote;
 use crate::store::{Joined, Setup};
 
 const MAX_NAME_BYTES: usize = 100;
-/// An empty file that is never replaced, so that its inode changes only when the state is copied.
-const ANCHOR: &str = "anchor";
 
 pub(super) fn check_name(name: &str) -> Result<()> {
     if !name.trim().is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control) {
@@ -36,24 +35,13 @@ pub(super) fn lock(setup: &Setup) -> Result<Lock> {
     setup.host.fs.try_lock(&path).at("lock", &path)?.ok_or_else(busy)
 }
 
-/// Which computer this is, and which copy of the state.
-pub(super) fn whereabouts(setup: &Setup) -> Result<(Hash, u64)> {
-    let host = Hash::of(format!("leaflog host {}", setup.host.id).as_bytes());
-    let anchor = setup.state.join(ANCHOR);
-    Ok((
-        host,
-        if_present(setup.host.fs.stat(&anchor)).at("examine", &anchor)?.map_or(u64::MAX, |stat| stat.inode),
-    ))
-}
-
 /// The state of a machine that has a new id, and has published nothing.
 pub(super) fn new_state(setup: &Setup, name: String, predecessor: Option<MachineId>) -> Result<State> {
     let mut id = MachineId::default();
     setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?;
-    let anchor = setup.state.join(ANCHOR);
-    setup.host.fs.open_write(&anchor).and_then(|file| file.sync()).at("create", &anchor)?;
-    let (host, inode) = whereabouts(setup)?;
-    Ok(State::new(MachineFile { format: FORMAT, features: Vec::new(), id, predecessor }, host, inode, name))
+    let anchor = create_anchor(setup)?;
+    let machine = MachineFile { format: FORMAT, features: Vec::new(), id, predecessor };
+    Ok(State::new(machine, ComputerId::of(&setup.host), anchor, name))
 }
 
 /// Creates a directory of the folder and its missing parents, durably.

@@ -38,6 +38,7 @@ mod take;
 mod twin;
 mod values;
 mod wants;
+mod whereabouts;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

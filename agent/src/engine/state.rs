@@ -16,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::Engine;
 use super::ancestor::Ancestor;
 use super::journal::JournalCursor;
+use super::whereabouts::ComputerId;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{Fs, if_present};
 use crate::store::Shared;
@@ -59,8 +60,11 @@ pub(super) struct State {
     /// Whether it was read in version 1, and has yet to be migrated.
     #[serde(skip)]
     is_of_release_1: bool,
-    /// The inode of a file that lies beside it, which a copy does not share.
+    /// The id of a file that lies beside it, which a copy does not share.
     pub anchor: u64,
+    /// The computer that it is on. Release 1 did not save this, so read it through [`State::computer`].
+    #[serde(default)]
+    pub computer: Option<ComputerId>,
     /// The ids that it has had, oldest first.
     pub ancestors: Vec<Ancestor>,
     pub name: String,
@@ -148,14 +152,15 @@ pub(super) enum Durability {
 }
 
 impl State {
-    pub fn new(machine: MachineFile, host: Hash, anchor: u64, name: String) -> Self {
-        let head = Head { id: machine.id, host, ..Head::default() };
+    pub fn new(machine: MachineFile, computer: ComputerId, anchor: u64, name: String) -> Self {
+        let head = Head { id: machine.id, host: computer.hash().unwrap_or_default(), ..Head::default() };
         let (root, sealed, open, next, last_write, stamp, outbox, expiring, ancestors, spared) =
             Default::default();
         Self {
             machine,
             is_of_release_1: false,
             anchor,
+            computer: Some(computer),
             ancestors,
             spared,
             name,
@@ -169,6 +174,10 @@ impl State {
             outbox,
             expiring,
         }
+    }
+
+    pub fn computer(&self) -> ComputerId {
+        self.computer.unwrap_or(ComputerId::Unconfirmed(self.head.host))
     }
 
     fn path(dir: &Path) -> PathBuf {

@@ -12,7 +12,7 @@ use leaflog_format::{Hash, Kind, MachineId, Position};
 
 use super::ancestor::{Ancestor, Sign};
 use super::carry::Carrier;
-use super::join::{new_state, whereabouts};
+use super::join::new_state;
 use super::journal::Journal;
 use super::state::{Durability, Spare};
 use super::{Engine, Retirement};
@@ -31,24 +31,6 @@ type Step = fn(&mut Engine) -> Result<bool>;
 impl Engine {
     pub(super) fn meet_twin(&mut self, sign: Sign) -> Error {
         self.twin.get_or_insert(sign).error()
-    }
-
-    /// Notices a state that has been copied to another computer or directory.
-    pub(super) fn check_whereabouts(&mut self) -> Result<()> {
-        let (host, inode) = whereabouts(&self.setup)?;
-        let why = match () {
-            () if self.state.head.counter == 0
-                && self.state.open.is_none()
-                && self.state.ancestors.is_empty() =>
-            {
-                return Ok(());
-            }
-            () if host != self.state.head.host => "its state comes from another computer",
-            () if inode != self.state.anchor => "its state has been copied or restored",
-            () => return Ok(()),
-        };
-        self.twin = Some(Sign { why: why.into(), twin: false });
-        Ok(())
     }
 
     /// Takes a new id if there is any sign that it must.

@@ -18,9 +18,7 @@ impl Host {
     /// The computer that this program runs on.
     pub fn real() -> Host {
         let system = Arc::new(System { started: Instant::now() });
-        // Containers often have no machine id.
-        let id = Some(super::computer_id::look_up()).filter(|id| !id.is_empty());
-        let id = id.unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into_owned());
+        let id = super::computer_id::look_up();
         Host { fs: system.clone(), clock: system.clone(), random: system, id }
     }
 }
@@ -99,6 +97,11 @@ impl Fs for System {
         let found = found.map(|found| (found.stx_ino, found.stx_size));
         // Old kernels and some sandboxes lack the call.
         found.or_else(|_| self.stat(path).map(|found| (found.inode, found.len)))
+    }
+
+    #[cfg(windows)]
+    fn file_id(&self, path: &Path) -> io::Result<u64> {
+        Ok(winapi_util::file::information(fs::File::open(path)?)?.file_index())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

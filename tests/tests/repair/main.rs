@@ -3,6 +3,7 @@
 mod contained;
 mod doctor;
 mod faulty_peer;
+mod identity;
 mod panics;
 mod sweeps;
 mod twins;
