@@ -13,6 +13,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use self::litter::Litter;
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::files;
 use crate::history::{Renamed, stranded};
@@ -199,6 +200,13 @@ impl Store {
                 format_args!("{} is inside the synced folder.", dir.display()),
                 advice,
             );
+        }
+        for damage in self.with_engine(|engine| engine.journal_damage())? {
+            let advice = format!(
+                "That commit cannot be published from it again. If this machine's writes stay queued, {}.",
+                Engine::JOURNAL_ADVICE
+            );
+            found.find(Severity::Warning, format_args!("{damage}."), advice);
         }
         if !folder.is_present() {
             let advice = "If it has been emptied for good, create the directory `machines` in it and run `agent doctor --repair`.";

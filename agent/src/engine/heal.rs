@@ -147,6 +147,12 @@ impl Engine {
         failure.into_iter().chain(batches)
     }
 
+    /// The damage in those journals. Reading them needs no lock.
+    pub fn journal_damage(&self) -> Result<impl Iterator<Item = Error> + use<>> {
+        let setup = self.setup.clone();
+        Ok(Journal::ids(&setup)?.into_iter().flat_map(move |machine| Journal::damage_of(&setup, machine)))
+    }
+
     /// Logs records again as this machine's, if it still has the id `me`.
     pub fn carry(&mut self, me: leaflog_format::MachineId, facts: &Facts) -> Result<()> {
         self.while_still(me)?.commit_copies(facts)

@@ -32,6 +32,10 @@ pub(super) enum Next {
     End,
 }
 
+fn is_damage<T>(read: &Result<T>) -> bool {
+    read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged)
+}
+
 pub(super) struct Journal {
     file: Box<dyn File>,
     path: PathBuf,
@@ -76,17 +80,29 @@ impl Journal {
         setup: &Setup,
         machine: MachineId,
     ) -> impl Iterator<Item = Result<(LogId, Facts)>> + use<> {
-        Self::read_kept(setup, machine, move |journal, day, offset, frame| {
+        let batches = Self::read_kept(setup, machine, move |journal, day, offset, frame| {
             Ok(Some((LogId::first(machine, day, frame.log), journal.facts(offset, frame)?)))
-        })
+        });
+        batches.filter(|read| !is_damage(read))
     }
 
     /// Each answer in those journals.
     pub fn answers_of(setup: &Setup, machine: MachineId) -> impl Iterator<Item = Result<Answer>> + use<> {
         Self::read_kept(setup, machine, |journal, _, offset, frame| journal.answer(offset, frame))
+            .filter(|read| !is_damage(read))
     }
 
-    /// What `pick` takes from each whole frame of an id's journals, given its day and its offset.
+    /// The damage that those two pass over, so that `doctor` can name it.
+    pub fn damage_of(setup: &Setup, machine: MachineId) -> impl Iterator<Item = Error> + use<> {
+        let checked = Self::read_kept(setup, machine, |journal, _, offset, frame| {
+            journal.facts(offset, frame)?;
+            journal.answer(offset, frame).map(|_| None::<()>)
+        });
+        checked.filter(is_damage).filter_map(Result::err)
+    }
+
+    /// What `pick` takes from each frame of an id's journals, given its day and its offset. It goes on after damage,
+    /// and ends after any other error.
     fn read_kept<T, Pick: Fn(&Self, Day, u64, &Frame) -> Result<Option<T>>>(
         setup: &Setup,
         machine: MachineId,
@@ -113,20 +129,21 @@ impl Journal {
                             return Ok(Some(picked));
                         }
                     }
-                    Next::Damage => {}
+                    Next::Damage => {
+                        return Err(journal.damaged(offset, "the commit there fails its checksum"));
+                    }
                     Next::End => reading = None,
                 }
             }
         };
         let mut has_failed = false;
         std::iter::from_fn(move || {
-            loop {
-                match if has_failed { Ok(None) } else { next() } {
-                    // The reader is past that frame, and the others are worth having.
-                    Err(error) if error.kind() == ErrorKind::Damaged => tracing::warn!("{error}"),
-                    read => return read.inspect_err(|_| has_failed = true).transpose(),
-                }
+            if has_failed {
+                return None;
             }
+            let read = next();
+            has_failed = read.is_err() && !is_damage(&read);
+            read.transpose()
         })
     }
 
@@ -198,6 +215,10 @@ impl Journal {
             let Some(next) = self.find_frame(later.at.offset + 1)? else { return Ok(Next::End) };
             later = next;
         }
+        // A reader without the engine's lock may have met the frame while it was being written.
+        if self.checked_body(*at)?.is_some() {
+            return self.next(at, synced);
+        }
         tracing::warn!("{} is damaged from byte {} to {}", self.path.display(), at.offset, first.at.offset);
         *at = first.at;
         Ok(Next::Damage)
@@ -262,10 +283,8 @@ impl Journal {
     }
 
     pub fn damaged(&self, offset: u64, why: impl Display) -> Error {
-        let advice = "put back a good copy, or else move state.json away, run `agent init` to join again under a new \
-                      id, and have `agent doctor --repair` publish the commits that are whole";
         let path = self.path.display();
-        Error::new(ErrorKind::Damaged, format_args!("{path} is damaged at byte {offset} ({why}); {advice}"))
+        Error::new(ErrorKind::Damaged, format_args!("{path} is damaged at byte {offset} ({why})"))
     }
 
     /// Makes durable what a process wrote between two places and then died. It is written again first: a sync

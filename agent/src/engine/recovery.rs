@@ -6,14 +6,26 @@ use leaflog_format::{Day, LogCursor, LogId};
 use super::Engine;
 use super::frame::{Frame, JournalCursor};
 use super::journal::Next;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+
+fn with_advice(error: Error) -> Error {
+    if error.kind() == ErrorKind::Damaged { error.and(Engine::JOURNAL_ADVICE) } else { error }
+}
 
 impl Engine {
+    /// What to do when a damaged journal keeps the store from opening, or its writes from reaching the folder.
+    pub const JOURNAL_ADVICE: &str = "put back a good copy, or else move state.json away, run `agent init` to join \
+        again under a new id, and have `agent doctor --repair` publish the commits that are whole";
+
     /// Counts the frames that were synced after the state was last saved.
     ///
     /// New frames go where these end. So damage among them is an error: to take it for the end would lose the
     /// commits behind it, and then overwrite them.
     pub(super) fn recover_journal(&mut self) -> Result<()> {
+        self.count_unsaved_frames().map_err(with_advice)
+    }
+
+    fn count_unsaved_frames(&mut self) -> Result<()> {
         let Some(mut open) = self.state.open_days().last().cloned() else { return Ok(()) };
         let saved = open.journal;
         let now = self.now();
@@ -56,7 +68,10 @@ impl Engine {
         // A cache that has anything of the next day has all of the open one.
         let reached =
             days.iter().position(|(day, _)| self.progress.journal.is_some_and(|(of, _)| of == *day));
-        days[reached.unwrap_or(0)..].iter().try_for_each(|&(day, end)| self.replay_day(day, end))
+        days[reached.unwrap_or(0)..]
+            .iter()
+            .try_for_each(|&(day, end)| self.replay_day(day, end))
+            .map_err(with_advice)
     }
 
     fn replay_day(&mut self, day: Day, end: JournalCursor) -> Result<()> {

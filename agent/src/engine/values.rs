@@ -87,7 +87,10 @@ impl Engine {
             let path = path?;
             match cached.large_at(path)? {
                 Some((cell, blob)) => {
-                    self.shared.objects.cache_text(cell.origin.machine, &blob)?;
+                    // A full disk must not stop the upkeep that frees it. The next look tries again.
+                    if let Err(error) = self.shared.objects.cache_text(cell.origin.machine, &blob) {
+                        tracing::warn!("the cache has no copy of the large value at {path:?}: {error}");
+                    }
                     live.insert(blob.sha256);
                 }
                 None => replaced.push(path),

@@ -51,7 +51,16 @@ impl Objects {
     /// It checks no hash.
     #[allow(dead_code)]
     pub fn has_text(&self, writer: MachineId, blob: &BlobRef) -> bool {
-        self.copies_of(blob).any(|path| self.has_copy(&path, blob)) || self.has_arrived(writer, blob)
+        self.has_private_copy(blob) || self.has_arrived(writer, blob)
+    }
+
+    /// Whether a large value of this machine's has a private copy, and is not yet in the folder.
+    pub fn is_only_private(&self, blob: &BlobRef) -> bool {
+        self.has_private_copy(blob) && !self.has_arrived(self.me(), blob)
+    }
+
+    fn has_private_copy(&self, blob: &BlobRef) -> bool {
+        self.copies_of(blob).any(|path| self.has_copy(&path, blob))
     }
 
     /// A good private copy, if there is one. A damaged one is removed, so that it is made again.

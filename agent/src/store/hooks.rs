@@ -7,7 +7,7 @@ use leaflog_format::{BlobRef, Kind, NodePath, PathRef};
 use super::{Published, Status, Store};
 use crate::batch::Batch;
 use crate::cached::bad_row;
-use crate::cached::keys::Space;
+use crate::cached::keys::{self, Space};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{self, Packing};
 use crate::git;
@@ -64,8 +64,24 @@ pub(super) fn maintain(store: &Store) -> Result<Duration> {
 
 /// Upkeep for [`Store::sync`], which is all that a machine without a service gets.
 pub(super) fn before_announcing(store: &Store) -> Result<()> {
-    let (files, git) = (store.shared().objects.look_over(), git::tidy_all(store));
+    let files = store.shared().objects.look_over().and_then(|_| replace_lost_generation(store));
+    let git = git::tidy_all(store);
     files.and(git)
+}
+
+/// A rollback of the folder may take a generation that peers wait for. Once the large values in it have been
+/// published again, the next one can be built.
+fn replace_lost_generation(store: &Store) -> Result<()> {
+    let shared = store.shared();
+    let is_of_generation = |problem: &Problem| problem.damaged && problem.file.contains("/objects/gen-");
+    if !shared.objects.findings(shared.folder.me()).iter().any(is_of_generation) {
+        return Ok(());
+    }
+    match Packing::new(store).build(true) {
+        // The status goes on naming what is lost.
+        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => Ok(()),
+        built => built.map(drop),
+    }
 }
 
 /// Looks again at the files that were found to be bad, and says whether any has changed.
@@ -99,8 +115,17 @@ impl Published {
             let why = "some of this machine's own logs are not verified, so it is not known which objects they need";
             return Err(Error::new(ErrorKind::Pending, format_args!("{why}; see `agent status`")));
         }
-        self.cached
-            .scan(&Space::Blob.key(&[&self.shared.folder.me().0]))
-            .try_for_each(|row| visit(&Kind::Large.blob(row?.1).ok_or_else(|| bad_row(()))?))
+        for row in self.cached.scan(&Space::Blob.key(&[&self.shared.folder.me().0])) {
+            let (key, value) = row?;
+            let blob = Kind::Large.blob(value).ok_or_else(|| bad_row(()))?;
+            let (origin, _) = keys::origin(key).ok_or_else(|| bad_row(()))?;
+            // A large value that is queued has no objects yet, and that is no damage.
+            let may_be_queued =
+                self.written.queued.is_some() && Some(origin.day) > self.written.sealed.sealed;
+            if !(may_be_queued && self.shared.objects.is_only_private(&blob)) {
+                visit(&blob)?;
+            }
+        }
+        Ok(())
     }
 }

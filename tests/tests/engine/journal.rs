@@ -144,6 +144,33 @@ fn a_damaged_frame_hides_no_later_one_from_a_new_cache_and_is_read_from_the_fold
 }
 
 #[test]
+fn doctor_names_a_damaged_frame_of_a_queued_write_and_its_advice_publishes_that_from_the_cache() {
+    let mut world = World::new(2);
+    world[A].disk().rename(FOLDER, "/away");
+    for key in ["/a", "/b", "/c"] {
+        world[A].put(key, &1).unwrap();
+    }
+    world[A].stop();
+    world[A].disk().rename("/away", FOLDER);
+    let (path, frames) = frames(&world[A]);
+    world[A].disk().rot(&path, |bytes| bytes[frames[1].end - 1] ^= 1);
+    world[A].start().unwrap();
+    assert!(world[A].sync().is_err());
+    let findings = world[A].doctor().unwrap().findings;
+    assert!(
+        findings.iter().any(|it| it.what.contains(&path) && it.advice.contains("agent init")),
+        "{findings:?}"
+    );
+    world[A].stop();
+    world[A].disk().remove(format!("{STATE}/state.json"));
+    world[A].setup().init(Some("a again"), false).unwrap();
+    world[A].start().unwrap();
+    world[A].repair().unwrap();
+    world.deliver(A, B);
+    assert_eq!(world[B].tree(), json!({"a": 1, "b": 1, "c": 1}));
+}
+
+#[test]
 fn a_damaged_frame_of_one_log_does_not_keep_another_from_being_published_again() {
     let mut world = World::new(1);
     // The first log has its turn, then the second, then the first again.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leaflog::internals::seal_around;
 use leaflog::{Batch, Diagnosis, ErrorKind, Severity};
 use leaflog_tests::memfs::Fault;
 use leaflog_tests::sweep::sweep;
@@ -66,6 +67,34 @@ fn a_large_value_is_published_again_after_a_rollback_of_the_folder() {
             assert_is_well(&world[A].doctor().unwrap());
         }
     }
+}
+
+#[test]
+fn a_large_value_that_has_been_packed_is_published_again_after_a_rollback() {
+    let world = World::new(2);
+    let before = world[A].folder();
+    world[A].put("/doc", &large(1)).unwrap();
+    world[A].put("/other", &text(2, 1_500_000)).unwrap();
+    world[A].pack_build(false).unwrap();
+    put_back(&world[A], &before);
+    world[A].sync().unwrap();
+    let expected = json!({"doc": large(1), "other": text(2, 1_500_000)});
+    assert!(world[A].newcomer().tree() == expected);
+    assert_eq!(world[A].problems(), []);
+    assert!(world.converged() == expected);
+}
+
+#[test]
+fn a_large_value_that_waits_for_a_seal_is_no_damage_to_the_object_store() {
+    let world = World::new(1);
+    world[A].put("/old", &large(1)).unwrap();
+    world[A].sync().unwrap();
+    seal_around(&world[A], || {
+        assert!(world[A].put("/new", &large(2)).unwrap().queued.is_some());
+        assert_eq!(world[A].pack_doctor().unwrap().problems, []);
+    })
+    .unwrap();
+    assert!(world.converged() == json!({"old": large(1), "new": large(2)}));
 }
 
 #[test]
