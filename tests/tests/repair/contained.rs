@@ -19,8 +19,8 @@ fn a_write_that_lands_while_its_entry_gets_a_new_name_is_kept() {
     // Reading the large value is the one moment at which the renaming touches the disk before it commits.
     let (store, entry, has_written) = (Store::clone(&world[A]), old.clone(), AtomicBool::new(false));
     world[A].disk().before_each_call(move |call| {
-        let is_object = call.op == Op::Read && call.path.to_string_lossy().contains("/objects/");
-        if is_object && !has_written.swap(true, Ordering::SeqCst) {
+        let is_value = call.op == Op::Read && call.path.to_string_lossy().contains("/values/");
+        if is_value && !has_written.swap(true, Ordering::SeqCst) {
             store.patch(&entry, &json!({"a": "late", "b": "late"})).unwrap();
             store.put_file(&format!("{entry}/file"), &file_of("late")[..]).unwrap();
         }
