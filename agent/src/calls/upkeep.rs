@@ -5,13 +5,16 @@ use serde::{Deserialize, Serialize};
 use super::wait::is_called;
 use super::{Call, Io, Running, warn_if_queued};
 use crate::error::Result;
-use crate::{Compaction, Diagnosis, Level, Problem, Status, Store, Verification};
+use crate::{Compaction, Diagnosis, Holder, Level, Problem, Status, Store, Verification};
 
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     #[serde(flatten)]
     pub status: Status,
+    /// The other machines, with where each is and whether it counts as a copy.
+    #[serde(default)]
+    pub holders: Vec<Holder>,
     pub folder_present: bool,
     pub service: ServiceStatus,
 }
@@ -26,7 +29,13 @@ pub(crate) struct ServiceStatus {
 impl Report {
     pub fn of(store: &Store, service: Option<&Running>) -> Result<Self> {
         let service = ServiceStatus { running: service.is_some(), details: service.cloned() };
-        Ok(Self { status: store.status()?, folder_present: store.shared().folder.is_present(), service })
+        let holders = store.holders(&store.mark())?;
+        Ok(Self {
+            status: store.status()?,
+            holders,
+            folder_present: store.shared().folder.is_present(),
+            service,
+        })
     }
 }
 

@@ -64,7 +64,7 @@ impl Poll {
             store.sync()?;
         }
         let mark = self.mark.unwrap_or_else(|| store.mark());
-        let holders = store.holders(&mark)?;
+        let mut holders = store.holders(&mark)?;
         if self.goal.copies.is_none() && self.goal.peers.is_empty() {
             if !store.is_complete() {
                 missing.extend(not_complete(store)?);
@@ -97,6 +97,11 @@ impl Poll {
                 let uncounted = holders.iter().filter(is_active).filter(|holder| !holder.is_copy);
                 missing.extend(uncounted.map(explain));
             }
+            // A wait for copies does not report a machine that could not be one, unless it was asked for by name.
+            let peers = &self.goal.peers;
+            holders.retain(|holder| {
+                !holder.same_host || peers.iter().any(|peer| is_called(&holder.name, &holder.id, peer))
+            });
         }
         if !missing.is_empty() {
             missing.extend(away);
@@ -106,7 +111,7 @@ impl Poll {
 }
 
 /// Whether a user who says `word` means the machine with this name and id.
-pub(crate) fn is_called(name: &str, id: &str, word: &str) -> bool {
+pub(super) fn is_called(name: &str, id: &str, word: &str) -> bool {
     name == word || (word.len() >= 6 && id.starts_with(word))
 }
 

@@ -7,7 +7,8 @@ use super::output::{self, count, moment, plain, size};
 use super::stores::shown;
 use crate::calls::upkeep::{GetStatus, Rename, Report, Retire};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{MachineState, MachineStatus, Space, Status};
+use crate::host::COMPUTER_VARIABLE;
+use crate::{Holder, Location, MachineState, MachineStatus, Space, Status};
 
 pub(super) const DAMAGE_ADVICE: &str = "`agent doctor` says what can be done";
 /// Files that are named for each machine, unless all are asked for.
@@ -56,7 +57,7 @@ impl Show {
 }
 
 fn print(report: &Report) -> Result<()> {
-    let Report { status, folder_present, service } = report;
+    let Report { status, holders, folder_present, service } = report;
     let service = match &service.details {
         Some(running) => {
             let url = running.http.as_ref().map(|url| format!(", on {url}")).unwrap_or_default();
@@ -72,7 +73,7 @@ fn print(report: &Report) -> Result<()> {
     ];
     output::table([""; 2], facts.map(|(title, fact)| [style(title).dim().to_string(), fact]))?;
     output::line("")?;
-    machines(status)?;
+    machines(report)?;
     output::line("")?;
     for machine in status.machines.iter().filter(|machine| *folder_present && !machine.problems.is_empty()) {
         output::line(format_args!("Not verified, of {}:", plain(&machine.name)))?;
@@ -86,10 +87,10 @@ fn print(report: &Report) -> Result<()> {
     for warning in &status.warnings {
         output::line(format_args!("{} {}", style("Warning:").yellow().bold(), plain(warning)))?;
     }
-    output::line(format_args!("{}\n{}", arrival(report), copies(status)))
+    output::line(format_args!("{}\n{}", arrival(report), copies(status, holders)))
 }
 
-fn machines(status: &Status) -> Result<()> {
+fn machines(Report { status, holders, .. }: &Report) -> Result<()> {
     let row = |machine: &MachineStatus| {
         let is_me = machine.id == status.machine.id;
         let note = match () {
@@ -106,11 +107,14 @@ fn machines(status: &Status) -> Result<()> {
             0 => machine.days.verified.to_string(),
             pending => format!("{} + {pending} pending", machine.days.verified),
         };
-        let holds = match (machine.holds_my_writes, machine.same_host) {
+        let holder = holders.iter().find(|holder| holder.id == machine.id);
+        let holds = match holder.map_or(Location::FormerId, |holder| holder.location) {
             _ if is_me => "",
-            (true, true) => "yes, on this computer",
-            (true, false) => "yes",
-            (false, _) => "not yet",
+            Location::FormerId => "no, a former id",
+            _ if !machine.holds_my_writes => "not yet",
+            Location::ThisComputer => "yes, on this computer",
+            Location::Unknown => "yes, perhaps on this computer",
+            Location::OtherComputer => "yes",
         };
         let up_to = machine.complete_up_to.as_deref().map_or("-".into(), moment);
         let id = machine.id.chars().take(SHORT_ID).collect();
@@ -141,13 +145,25 @@ pub(super) fn arrival(Report { status, folder_present, .. }: &Report) -> String 
     }
 }
 
-fn copies(status: &Status) -> String {
-    let is_copy =
-        |machine: &&MachineStatus| machine.holds_my_writes && !machine.same_host && !machine.retired;
-    match names(status.machines.iter().filter(is_copy)).as_str() {
+fn copies(status: &Status, holders: &[Holder]) -> String {
+    let names_of = |is_wanted: fn(&Holder) -> bool| {
+        let wanted = holders.iter().filter(|holder| is_wanted(holder));
+        let machines =
+            wanted.filter_map(|holder| status.machines.iter().find(|machine| machine.id == holder.id));
+        names(machines.filter(|machine| !machine.retired))
+    };
+    let mut text = match names_of(|holder| holder.is_copy).as_str() {
         "" => "No other computer is known to hold all of this machine's writes.".into(),
         names => format!("All of this machine's writes are also on {names}."),
+    };
+    let in_doubt = names_of(|holder| holder.holds && holder.location == Location::Unknown);
+    if !in_doubt.is_empty() {
+        text += &format!(
+            "\nThis computer cannot be told from that of {in_doubt}. \
+             Set {COMPUTER_VARIABLE} where the system has no machine id, and run `agent sync` there."
+        );
     }
+    text
 }
 
 /// This machine's bytes, and what holds those that are garbage.
@@ -197,7 +213,7 @@ impl Machine {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { json: true } => output::json(&session.call(GetStatus)?.status.machines),
-            Self::List { json: false } => machines(&session.call(GetStatus)?.status),
+            Self::List { json: false } => machines(&session.call(GetStatus)?),
             Self::Rename { name } => session.call(Rename(name)),
             Self::Retire { name, accept_loss } => {
                 let awaited = session.call(Retire { machine: name.clone(), accept_loss })?;

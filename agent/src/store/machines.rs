@@ -57,34 +57,18 @@ impl Published {
         self.survey.is_awaited(mark.machine, &mark.position, self.shared.host.clock.now().since(since))
     }
 
-    /// Each machine, this one included, with what it holds of the writes up to `mark`.
-    pub(super) fn all_holders(&self, mark: &Mark) -> Vec<(MachineId, &Known, Holder)> {
-        let mark = self.under_present_id(mark);
-        let machines = &self.survey.machines;
-        let locator = Locator::new(&self.survey, self.shared.folder.me());
-        let holding = machines.iter().filter(|(id, known)| self.has_confirmed(**id, known, &mark));
-        let copies = locator.copies(holding.map(|(&id, _)| id));
-
-        let mut holders = Vec::new();
-        for (&id, known) in machines {
-            let location = locator.locate(id);
-            let holder = Holder {
-                id: id.to_string(),
-                name: known.name(id),
-                same_host: location != Location::OtherComputer,
-                location,
-                is_copy: copies.contains(&id),
-                holds: location != Location::FormerId && self.has_confirmed(id, known, &mark),
-                holds_up_to: in_words(&known.receipt_for(mark.machine)),
-            };
-            holders.push((id, known, holder));
+    /// One machine, taken by itself. Whether it is a copy depends on the others, so [`Store::holders`] adds that.
+    pub(super) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
+        let location = Locator::new(&self.survey, self.shared.folder.me()).locate(id);
+        Holder {
+            id: id.to_string(),
+            name: known.name(id),
+            same_host: location != Location::OtherComputer,
+            location,
+            is_copy: false,
+            holds: location != Location::FormerId && self.has_confirmed(id, known, mark),
+            holds_up_to: in_words(&known.receipt_for(self.under_present_id(mark).machine)),
         }
-        holders
-    }
-
-    pub(super) fn holder(&self, id: MachineId, _known: &Known, mark: &Mark) -> Holder {
-        let found = self.all_holders(mark).into_iter().find(|(machine, ..)| *machine == id);
-        found.expect("the machine is one of the survey's").2
     }
 
     /// Whether a machine's receipts cover all the writes up to `mark`, wherever that machine is.
@@ -148,10 +132,15 @@ impl Store {
     /// To count copies, count those with [`Holder::is_copy`].
     pub fn holders(&self, mark: &Mark) -> Result<Vec<Holder>> {
         let now = self.published();
-        let others = now.all_holders(mark).into_iter().filter(|(id, known, _)| {
-            *id != now.shared.folder.me() && !known.retired.as_ref().is_some_and(|how| how.twin)
-        });
-        Ok(others.map(|(_, _, holder)| holder).collect())
+        let me = now.shared.folder.me();
+        let machines = &now.survey.machines;
+        let holding = machines.iter().filter(|(id, known)| now.has_confirmed(**id, known, mark));
+        let copies = Locator::new(&now.survey, me).copies(holding.map(|(&id, _)| id));
+        let others = machines
+            .iter()
+            .filter(|(id, known)| **id != me && !known.retired.as_ref().is_some_and(|how| how.twin));
+        let holder = |(&id, known)| Holder { is_copy: copies.contains(&id), ..now.holder(id, known, mark) };
+        Ok(others.map(holder).collect())
     }
 
     /// Changes what other machines call this one.

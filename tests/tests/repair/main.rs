@@ -1,6 +1,8 @@
 //! Twins, restored backups, and what the doctor finds and brings back, on disks in memory.
 
 mod contained;
+#[cfg(unix)]
+mod copies;
 mod doctor;
 mod faulty_peer;
 mod identity;

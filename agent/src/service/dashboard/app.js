@@ -24,6 +24,10 @@ async function showStatus() {
   if (!connected) return;
   const folder = status.folder.split(/[\\/]/).slice(-2).join("/");
   set(byId("where"), { textContent: `${status.machine.name} · ${folder}`, title: status.folder });
+  for (const machine of status.machines) {
+    const holder = status.holders.find(({ id }) => id === machine.id);
+    Object.assign(machine, { location: holder?.location, is_copy: holder?.is_copy });
+  }
   showVerdict(status);
   showMachines(status, calendars);
   showLive("Live", "good");

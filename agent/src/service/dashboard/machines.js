@@ -6,6 +6,7 @@ const WEEKS = 27;
 const DAY_MS = 86_400_000;
 const PROBLEMS_SHOWN = 4;
 const TONES = { complete: "good", pending: "wait", damaged: "bad", unsupported: "bad" };
+const LOCATIONS = { this_computer: "same computer", unknown: "unknown computer", former_id: "former id" };
 
 /** How many calendars back from today the reader has turned. */
 let pagesBack = 0;
@@ -35,14 +36,14 @@ export function showMachines(status, calendars) {
 
 function facts(machine, days, isMe) {
   const { name, state, problems } = machine;
-  const awaited = !isMe && !machine.retired;
+  const awaited = !isMe && !machine.retired && machine.location !== "former_id";
   const hidden = problems.length - PROBLEMS_SHOWN;
   return el("div",
     el("div.name",
       set(el("h3", name), { title: machine.id }),
       el(`span.badge.${TONES[state]}`, state),
       awaited && (machine.holds_my_writes ? el("span.badge.good", "holds my writes") : el("span.badge.wait", "behind")),
-      isMe ? el("span.badge", "this machine") : machine.same_host && el("span.badge", "same computer"),
+      isMe ? el("span.badge", "this machine") : machine.location in LOCATIONS && el("span.badge", LOCATIONS[machine.location]),
       machine.retired && el("span.badge", "retired")),
     el("p.quiet",
       machine.complete_up_to ? ["Complete up to ", ago(machine.complete_up_to)] : "Nothing verified yet",

@@ -6,10 +6,11 @@ const run = (command) => el("code", `agent ${command}`);
 
 /** The other machines that are still awaited, and those of them that count as a copy or lack one. */
 function peers(status) {
-  const others = status.machines.filter((machine) => machine.id !== status.machine.id && !machine.retired);
+  const others = status.machines.filter((machine) =>
+    machine.id !== status.machine.id && !machine.retired && machine.location !== "former_id");
   return {
     others,
-    copies: others.filter((machine) => machine.holds_my_writes && !machine.same_host),
+    copies: others.filter((machine) => machine.is_copy),
     behind: others.filter((machine) => !machine.holds_my_writes),
   };
 }
@@ -46,7 +47,12 @@ function findings(status) {
       "If this lasts, check your sync tool on both ends, and that ", run("run"), ` is running on ${names(late)}.`);
     find("good", title, "For a machine that is gone for good: ", run("machine retire NAME"), ".");
   }
-  if (others.every((machine) => machine.same_host)) {
+  const inDoubt = others.filter((machine) => machine.holds_my_writes && machine.location === "unknown");
+  if (inDoubt.length) {
+    find(copies.length ? "good" : "wait", "Your data may be only on this computer",
+      `This computer cannot be told from that of ${names(inDoubt)}. Set `, el("code", "LEAFLOG_COMPUTER"),
+      " where the system has no machine id, and run ", run("sync"), " there.");
+  } else if (others.every((machine) => machine.same_host)) {
     find("wait", "Your data is only on this computer",
       "For a second copy, sync this folder to another computer and start ", run("run FOLDER"), " there.");
   }
@@ -89,8 +95,8 @@ function meter(whole, ...parts) {
 }
 
 function copiesTile(status) {
-  const { others, copies } = peers(status);
-  const elsewhere = others.filter((machine) => !machine.same_host).length;
+  const { copies, behind } = peers(status);
+  const elsewhere = copies.length + behind.filter((machine) => !machine.same_host).length;
   return tile("Who holds my writes", copies.length ? "good" : "wait",
     el("span.toned", copies.length ? count(copies.length, "other computer") : "Only this computer"),
     meter(elsewhere, copies.length),

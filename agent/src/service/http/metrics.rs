@@ -39,7 +39,9 @@ impl Metrics {
 pub(super) async fn get(State(app): State<App>, query: Query) -> Reply {
     query.finish()?;
     let text = blocking(move || {
-        Ok(render(&app.store.status()?, app.store.shared().folder.is_present(), &app.metrics))
+        let holders = app.store.holders(&app.store.mark())?;
+        let copies = holders.iter().filter(|holder| holder.is_copy).count();
+        Ok(render(&app.store.status()?, copies, app.store.shared().folder.is_present(), &app.metrics))
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response())
 }
@@ -76,11 +78,12 @@ impl Page {
     }
 }
 
-fn render(status: &Status, present: bool, metrics: &Metrics) -> String {
+fn render(status: &Status, copies: usize, present: bool, metrics: &Metrics) -> String {
     let mut page = Page::default();
     page.single("folder_present", "Whether the folder is there.", present.into());
     page.single("complete", "Whether all that is announced is verified here.", status.complete.into());
     page.single("warnings", "Warnings in the status.", status.warnings.len() as u64);
+    page.single("copies", "Other computers that have all that was written here.", copies as u64);
     page.single("live_bytes", "Bytes of this machine's live data.", status.space.live_bytes);
     page.single("reclaimable_bytes", "Bytes that compaction can free.", status.space.reclaimable_bytes);
     page.by_machine("machine_complete", "Whether the machine is complete here.", status, |machine| {
