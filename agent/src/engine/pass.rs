@@ -43,6 +43,7 @@ impl Engine {
     pub fn pass(&mut self) -> Result<Pass> {
         let (before, edits) = (self.survey.clone(), self.schedule.edits);
         self.leave_if_twin()?;
+        // Either way of failing shows in the status as a folder that is absent.
         self.present = self.shared.folder.is_present() || self.may_publish().is_ok();
         let mut budget = Budget(RECORDS_PER_PASS);
         if self.present {
