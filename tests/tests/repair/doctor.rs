@@ -116,7 +116,9 @@ fn a_loss_that_nobody_can_mend_is_named_until_a_repair_accepts_it() {
     assert!(!world[B].is_complete());
 
     assert!(world[A].repair_accepting_loss().unwrap().lost[0].contains("given up"));
-    assert_eq!(world.converged(), json!({"later": 1, "old": {"field": "written again"}}));
+    // The large value has a log of its own, which is whole.
+    let old = json!({"field": "written again", "large": "old".repeat(70_000 / 3)});
+    assert!(world.converged() == json!({"later": 1, "old": old}));
 }
 
 #[test]
@@ -167,9 +169,9 @@ fn an_emptied_folder_is_filled_again_only_when_asked() {
 
     world[A].disk().create_dirs(format!("{FOLDER}/machines"));
     let lost = world[A].repair().unwrap().lost.join("\n");
-    assert!(lost.contains("/old/file") && lost.contains("/old/large"), "{lost}");
+    assert!(lost.contains("/old/file") && !lost.contains("/old/large"), "{lost}");
     let newcomer = world[A].newcomer();
-    for path in ["/open", "/theirs", "/old/field", "/old/entries", "/old/owned", "/old/link"] {
+    for path in ["/open", "/theirs", "/old/field", "/old/large", "/old/entries", "/old/owned", "/old/link"] {
         assert_eq!(newcomer.get(path).unwrap().as_ref(), expected.pointer(path), "{path}");
     }
 }
