@@ -102,6 +102,8 @@ pub(crate) struct Engine {
     /// What was wrong at the last check of the bytes that records name.
     want_problems: BTreeMap<MachineId, wants::Problems>,
     schedule: maintain::Schedule,
+    /// Whether the start has ended well. One that failed may not count every commit, and must save nothing.
+    has_started: bool,
     _lock: Lock,
 }
 
@@ -145,6 +147,7 @@ impl Engine {
             present: true,
             want_problems: BTreeMap::new(),
             schedule: Default::default(),
+            has_started: false,
             _lock: lock,
         };
         engine.clear_scratch();
@@ -155,6 +158,7 @@ impl Engine {
             loaded => loaded?,
         }
         engine.migrate_state()?;
+        engine.has_started = true;
         Ok(engine)
     }
 
@@ -260,7 +264,7 @@ impl Engine {
 impl Drop for Engine {
     /// Nothing here is needed for safety: the next start does whatever fails.
     fn drop(&mut self) {
-        if std::thread::panicking() || self.shared.has_halted() {
+        if !self.has_started || std::thread::panicking() || self.shared.has_halted() {
             return;
         }
         if self.twin.is_none() && (self.has_news(false) || self.is_seal_cut_off()) {
