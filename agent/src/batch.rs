@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{BlobRef, Hash, MachineId, NodePath};
+use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -116,6 +116,10 @@ pub struct Batch {
     pub(crate) idempotency_key: Option<String>,
     /// What stands for the request under that key, if its operations do not.
     pub(crate) stated_digest: Option<Hash>,
+    /// Records that settle conflicts. They have their own versions, and are logged with it.
+    pub(crate) marks: Facts,
+    /// If its answer is to say what it changed: what is known of that beforehand.
+    pub(crate) summary: Option<Summary>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,
     /// The id whose objects hold the other files that it names. No other id may write it.
@@ -134,6 +138,19 @@ pub struct Committed {
     pub added: Vec<String>,
     /// Why it is not in the folder yet, if it is not. It is durable here, and is published when it can be.
     pub queued: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) summary: Option<Summary>,
+}
+
+/// What a restore or a resolution changed. It is part of the batch's answer, so that a retry gets it too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub wrote: Vec<String>,
+    pub removed: Vec<String>,
+    /// The old path of each entry that the batch adds.
+    pub reborn: Vec<String>,
+    /// The paths of the conflicts that its marks settle.
+    pub settled: Vec<String>,
 }
 
 impl Batch {

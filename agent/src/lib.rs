@@ -39,7 +39,7 @@ pub use doctor::{Diagnosis, Finding, Severity};
 pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
-pub use history::{Conflict, Renamed, Revision};
+pub use history::{Conflict, Renamed, Resolved, RestoreOptions, Restored, Revision};
 pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};

@@ -8,6 +8,7 @@ use leaflog_format::packlog::{Bookmark, Move, RefRecord, Start};
 use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
+use crate::cached::awareness::ReadUpTo;
 use crate::engine::{BirthNote, Retirement, Survey};
 use crate::error::Result;
 use crate::tree::{Cell, View};
@@ -56,6 +57,7 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["births", _, _] => holds::<[BirthNote; 1]>(view, cell),
         ["disowned", _] => Ok(holds::<Option<Hash>>(view, cell)? || holds::<bool>(view, cell)?),
         ["outbid", _] => holds::<bool>(view, cell),
+        ["read", _] => holds::<[ReadUpTo; 1]>(view, cell),
         ["git", _, "head"] => holds::<[String; 1]>(view, cell),
         ["git", _, "floors", _] => holds::<[u32; 1]>(view, cell),
         ["git", _, "refs", _, _] => holds::<[RefRecord; 1]>(view, cell),

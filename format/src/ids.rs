@@ -76,6 +76,13 @@ impl From<blake3::Hash> for Hash {
     }
 }
 
+impl MachineId {
+    /// The byte that each version of this machine ends in.
+    pub fn last_byte(self) -> u8 {
+        self.0[7]
+    }
+}
+
 impl Sha256 {
     /// The digest of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
@@ -202,7 +209,12 @@ impl Version {
     /// The lowest version of `machine` that is no earlier than `now` and is above `floor`.
     pub fn next(now: Time, floor: Version, machine: MachineId) -> Option<Version> {
         let micros = now.0.max(floor.time().0 + 1);
-        (micros < Self::LIMIT.time().0).then(|| Self(micros << 8 | u64::from(machine.0[7])))
+        (micros < Self::LIMIT.time().0).then(|| Self(micros << 8 | u64::from(machine.last_byte())))
+    }
+
+    /// The last byte of the id of the machine that made it.
+    pub fn writer(self) -> u8 {
+        self.0 as u8
     }
 
     /// The time that this version would have been written at by a correct clock, had nothing raised it.

@@ -7,7 +7,7 @@ use leaflog_cache::{Cache, Change};
 use leaflog_format::{MachineId, PathRef, Time};
 use serde::Serialize;
 
-use super::garbage::Tally;
+use super::garbage::{Death, Tally};
 use super::place::Nodes;
 use super::row::Row;
 use super::{Cached, keys};
@@ -80,7 +80,7 @@ pub(crate) struct Edit<'a> {
     /// Keys of garbage that was noted since the last flush.
     pub(super) noted: std::collections::HashSet<Vec<u8>>,
     /// When records were first seen as garbage in an earlier revision of their log.
-    pub(super) earlier: HashMap<Vec<u8>, Time>,
+    pub(super) earlier: HashMap<Vec<u8>, Death>,
 }
 
 impl<'a> Edit<'a> {

@@ -36,12 +36,41 @@ impl Tally {
     }
 }
 
-fn key(origin: Origin, version: Version, hash: Hash) -> Vec<u8> {
-    Space::Garbage.of_log(origin, &[&version.0.to_be_bytes()[..], &hash.0].concat())
+/// When a record became garbage, by two measures.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Death {
+    /// When this machine first saw it so, by its own clock. The history window runs from then.
+    pub seen: Time,
+    /// The time in the version of the record that replaced or removed it. Earlier states of the tree need it.
+    /// That holds whatever this machine's clock reads.
+    pub needed_until: Time,
 }
 
-fn time(row: &[u8]) -> Result<Time> {
-    Reader(row).u64().map(Time).map_err(bad_row)
+impl Death {
+    fn read(row: &[u8]) -> Result<Self> {
+        let mut from = Reader(row);
+        let seen = Time(from.u64().map_err(bad_row)?);
+        // A cache of release 1 has only the first time.
+        let needed_until = from.u64().map_or(seen, Time);
+        Ok(Self { seen, needed_until })
+    }
+
+    fn row(self) -> Vec<u8> {
+        [self.seen.0.to_be_bytes(), self.needed_until.0.to_be_bytes()].concat()
+    }
+}
+
+/// Why a record is garbage.
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    /// The log of this later day has a copy of it.
+    CopiedInto(Day),
+    /// The record with this version has replaced or removed it. The version is zero if that record is not known.
+    BeatenBy(Version),
+}
+
+fn key(origin: Origin, version: Version, hash: Hash) -> Vec<u8> {
+    Space::Garbage.of_log(origin, &[&version.0.to_be_bytes()[..], &hash.0].concat())
 }
 
 impl Cached {
@@ -57,9 +86,9 @@ impl Cached {
         self.scan(&Space::Tally.key(&[&me.0])).map(tally).collect()
     }
 
-    /// When this record was first seen to be garbage.
-    pub fn garbage_since(&self, cell: &Cell) -> Result<Option<Time>> {
-        self.get(&key(cell.origin, cell.version, cell.hash))?.map(time).transpose()
+    /// When this record of this machine's became garbage.
+    pub fn death_of(&self, cell: &Cell) -> Result<Option<Death>> {
+        self.get(&key(cell.origin, cell.version, cell.hash))?.map(Death::read).transpose()
     }
 
     /// How many of a log's records were garbage by `ripe`.
@@ -68,7 +97,7 @@ impl Cached {
             Some((_, last)) if last <= ripe => Ok(tally.records),
             Some((first, _)) if first <= ripe => {
                 let rows = self.scan(&Space::Garbage.of_log(origin, &[]));
-                rows.map(|row| Ok(u32::from(time(row?.1)? <= ripe))).sum()
+                rows.map(|row| Ok(u32::from(Death::read(row?.1)?.seen <= ripe))).sum()
             }
             _ => Ok(0),
         }
@@ -76,8 +105,8 @@ impl Cached {
 }
 
 impl Edit<'_> {
-    /// Notes that a record is garbage, if it is this machine's. `copy` is the day of a later copy of it.
-    pub(super) fn note_garbage(&mut self, cell: &Cell, copy: Option<Day>) -> Result<()> {
+    /// Notes that a record is garbage, if it is this machine's.
+    pub(super) fn note_garbage(&mut self, cell: &Cell, cause: Cause) -> Result<()> {
         if cell.origin.machine != self.me {
             return Ok(());
         }
@@ -85,8 +114,15 @@ impl Edit<'_> {
         if self.noted.contains(&key) || self.cached.get(&key)?.is_some() {
             return Ok(());
         }
-        let seen = if copy.is_some() { COPIED } else { self.earlier.get(&key).copied().unwrap_or(self.now) };
-        self.set(&key, &seen.0.to_be_bytes());
+        let (death, copy) = match cause {
+            Cause::CopiedInto(day) => (Death { seen: COPIED, needed_until: COPIED }, Some(day)),
+            Cause::BeatenBy(version) => {
+                let needed_until = version.max(cell.version).max(cell.replaced).time();
+                (self.earlier.get(&key).copied().unwrap_or(Death { seen: self.now, needed_until }), None)
+            }
+        };
+        let seen = death.seen;
+        self.set(&key, &death.row());
         self.noted.insert(key);
         let blob_seen = cell.kind.blob(&cell.value).filter(|_| copy.is_none()).map(|_| seen);
         let more = Tally { records: 1, seen: Some((seen, seen)), copied_into: copy, blob_seen };
@@ -108,8 +144,8 @@ impl Edit<'_> {
     pub fn forget_log(&mut self, origin: Origin) -> Result<()> {
         self.flush()?;
         for row in self.cached.scan(&Space::Garbage.of_log(origin, &[])) {
-            let (key, seen) = row?;
-            self.earlier.insert(key.to_vec(), time(seen)?);
+            let (key, death) = row?;
+            self.earlier.insert(key.to_vec(), Death::read(death)?);
         }
         for space in [Space::Garbage, Space::Tally, Space::Want, Space::Blob] {
             self.delete_all(&space.of_log(origin, &[]))?;

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
 use super::changes::{Dirty, Reach};
+use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit, families};
 use crate::error::Result;
@@ -13,7 +14,7 @@ use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
 /// Why a merged path may need sweeping.
 #[derive(Clone, Copy)]
 enum Doubt {
-    /// It may have killed or revealed something.
+    /// It may have killed, hidden or revealed something.
     ReachesDown,
     /// Only what lies above it can have killed its one record or its new fields, which have this version.
     Inherited(Version),
@@ -38,6 +39,7 @@ impl Edit<'_> {
     /// Merges records of one log, which show all at once.
     pub fn merge(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
         self.flush()?;
+        self.note_reading(origin, facts)?;
         let before = self.cached.clone();
         let (families, others) = families::split(facts);
         let mut merging = Merging { has_families: !families.is_empty(), ..Merging::default() };
@@ -114,6 +116,8 @@ impl Edit<'_> {
                 node?.content.as_ref().filter(|cell| cell.kind == Kind::Value).map(|cell| &cell.value)
             });
             let is_overwrite = matches!(values, [Some(old), Some(new)] if old != new);
+            let is_leaf = |node: &Node| node.content.as_ref().is_some_and(|cell| cell.kind.is_leaf());
+            let may_hide = old.as_ref().is_some_and(|old| !is_leaf(old)) && is_leaf(&node);
             let rank = |cell: &Option<Cell>| cell.as_ref().map(Cell::rank);
             let (old_clear, old_content) =
                 old.map_or((None, None), |old| (rank(&old.clear), rank(&old.content)));
@@ -125,7 +129,7 @@ impl Edit<'_> {
             }
             let is_entry = path.entry_name().is_some();
             merged.push(match (node.content, node.clear) {
-                _ if cleared || changed && is_entry => (path, Doubt::ReachesDown),
+                _ if cleared || may_hide || changed && is_entry => (path, Doubt::ReachesDown),
                 // The value that it beat had not been swept.
                 _ if is_overwrite && !is_entry => continue,
                 (Some(content), None) if !is_entry => (path, Doubt::Inherited(content.version)),
@@ -201,7 +205,7 @@ impl Edit<'_> {
                 new
             };
             return if both_mine && earlier.origin != old.origin {
-                self.note_garbage(&earlier, Some(old.origin.day))
+                self.note_garbage(&earlier, Cause::CopiedInto(old.origin.day))
             } else {
                 Ok(())
             };
@@ -216,15 +220,9 @@ impl Edit<'_> {
         // Overwrites that arrive out of order are noted too; `conflicts` looks closer.
         let differs = (loser.kind, &loser.value) != (old.kind, &old.value);
         if (loser.kind.is_leaf() || old.kind.is_leaf()) && loser.version != old.replaced && differs {
-            self.note_conflict(path);
+            self.suspect(path, &loser);
         }
-        self.note_garbage(&loser, None)
-    }
-
-    pub(super) fn note_conflict(&mut self, path: PathRef) {
-        if !path.is_reserved() {
-            self.set(&Space::Conflict.key(&[path.bytes()]), &[]);
-        }
+        self.note_garbage(&loser, Cause::BeatenBy(old.version))
     }
 
     pub(super) fn set_target(&mut self, path: PathRef, cell: &Cell, present: bool) {
@@ -234,12 +232,13 @@ impl Edit<'_> {
         }
     }
 
-    /// The merged paths that may have killed or revealed something, or that were dead on arrival.
+    /// The merged paths that may have killed, hidden or revealed something, or that were dead or hidden on arrival.
     fn to_sweep(&self, merged: &[(PathRef, Doubt)]) -> Result<Vec<NodePath>> {
         let (view, mut roots) = (View::new(&self.cached, self.objects), Vec::new());
         let mut parent = (None, Spot::default());
         for &(path, doubt) in merged {
-            let is_dead = |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared;
+            let is_dead =
+                |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared || spot.is_hidden();
             let is_root = match (doubt, path.parent()) {
                 (Doubt::ReachesDown, _) => true,
                 (Doubt::Entered(version), _) => is_dead(&view.locate(path)?.0, version),
@@ -247,7 +246,7 @@ impl Edit<'_> {
                     if parent.0 != Some(above) {
                         parent = (Some(above), view.locate(above)?.0);
                     }
-                    is_dead(&parent.1, version)
+                    is_dead(&parent.1, version) || parent.1.hides_children()
                 }
                 _ => {
                     let (spot, node) = view.locate(path)?;
@@ -261,7 +260,7 @@ impl Edit<'_> {
 
     /// Notes a record whose content has been collected. It is garbage, and is not merged.
     pub fn skip_collected(&mut self, origin: Origin, fact: &Fact) -> Result<()> {
-        self.note_garbage(&Cell { kind: Kind::Value, ..Cell::of(fact, origin) }, None)
+        self.note_garbage(&Cell { kind: Kind::Value, ..Cell::of(fact, origin) }, Cause::BeatenBy(Version(0)))
     }
 
     /// Takes in a rewritten day index: of the entries born that day, all but `listed` are gone.

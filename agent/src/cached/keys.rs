@@ -45,6 +45,8 @@ pub enum Space {
     Answer,
     /// As `Entry`: an entry that is gone here, though another id than its creator's has carried it over.
     Disowned,
+    /// Alone: how far this machine has read each other machine's writes.
+    Awareness,
     /// Path: a large value has been there, and may still be.
     Large,
     /// Origin, payload hash: a record of a machine that is given up, whose large value has not come.

@@ -3,6 +3,7 @@
 //! Every ancestor of a node is a node, so a missing one proves that nothing lies beneath. Records that
 //! can never matter again are swept out, but no answer depends on that: reads apply the whole merge.
 
+pub(crate) mod awareness;
 pub(crate) mod changes;
 mod edit;
 mod families;
@@ -14,6 +15,7 @@ mod notes;
 mod place;
 mod row;
 mod storage;
+pub(crate) mod suspects;
 mod sweep;
 
 use std::borrow::Cow;

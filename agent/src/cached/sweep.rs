@@ -8,6 +8,7 @@ use std::collections::{HashSet, VecDeque};
 use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 
 use super::changes::{Dirty, Reach};
+use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
@@ -86,15 +87,22 @@ impl Sweep<'_, '_> {
         if is_entry && self.before.locate(path)?.0.fate != spot.fate {
             self.follow(path, spot.fate)?;
         }
+        if let Some(cell) = spot.live(&node).filter(|cell| cell.kind.is_leaf() && spot.is_hidden()) {
+            self.edit.suspect(path, cell);
+        }
         let (keeps_row, mut changed) = (is_entry && !spot.gone, false);
         for register in [&mut node.content, &mut node.clear] {
             let Some(cell) = register.as_ref().filter(|cell| spot.makes_garbage(cell.kind, cell.version))
             else {
                 continue;
             };
-            self.edit.note_garbage(cell, None)?;
-            if cell.kind.is_leaf() && spot.remover_saw.is_some_and(|saw| saw < cell.version) {
-                self.edit.note_conflict(path);
+            self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
+            // A remover that names a later write of the same machine had read this one too.
+            let was_read = spot
+                .remover_saw
+                .is_some_and(|saw| saw >= cell.version && saw.writer() == cell.version.writer());
+            if cell.kind.is_leaf() && !was_read {
+                self.edit.suspect(path, cell);
             }
             let is_carried = |name: &EntryName| name.creator() != cell.origin.machine.creator();
             if let Some(name) = path.entry_name().filter(is_carried)

@@ -5,6 +5,7 @@
 
 pub(crate) mod client;
 pub(crate) mod files;
+pub(crate) mod past;
 pub(crate) mod read;
 pub(crate) mod repo;
 mod resumable;
@@ -43,6 +44,8 @@ calls![
     files::RetireLoose,
     files::directory::GetDirectory,
     files::directory::PutDirectory,
+    past::Resolve,
+    past::Restore,
     read::Conflicts,
     read::Get,
     read::History,
@@ -66,7 +69,6 @@ calls![
     upkeep::Verify,
     wait::Poll,
     write::Commit,
-    write::Restore,
 ];
 
 /// Work on the store. It may block: in the service it has a thread of its own.

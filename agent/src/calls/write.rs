@@ -6,21 +6,39 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
-use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
-use crate::{Batch, Committed, Renamed, Store};
+use crate::{Batch, Committed, Store};
 
 /// One write, with its values as JSON text.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Change {
-    Put { path: String, json: String },
-    Patch { path: String, json: String },
-    Remove { path: String },
-    Add { path: String, json: String, owner: Option<String> },
-    Link { path: String, entry: String },
+    Put {
+        path: String,
+        json: String,
+    },
+    Patch {
+        path: String,
+        json: String,
+    },
+    Remove {
+        path: String,
+    },
+    Add {
+        path: String,
+        json: String,
+        owner: Option<String>,
+    },
+    Link {
+        path: String,
+        entry: String,
+    },
     Lines(String),
+    /// Only the conditions, which are about this path.
+    Nothing {
+        path: String,
+    },
 }
 
 /// What must hold for a write, and what it may do.
@@ -58,6 +76,7 @@ impl Commit {
                 self.guard(&mut batch, path)?.add_owned(path, &value(json)?, owner)?
             }
             Change::Link { path, entry } => self.guard(&mut batch, path)?.link(path, entry)?,
+            Change::Nothing { path } => self.guard(&mut batch, path)?,
             Change::Lines(lines) => {
                 batch = Batch::from_json_lines_with(lines, markers)?;
                 &mut batch
@@ -109,33 +128,5 @@ impl Call for Commit {
         let committed = store.commit(self.batch()?)?;
         warn_if_queued(store, io);
         Ok(committed)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Restore {
-    pub path: String,
-    pub at: String,
-    /// Allows the root to be replaced.
-    pub force: bool,
-}
-
-impl Restore {
-    pub fn apply(&self, store: &Store) -> Result<Vec<Renamed>> {
-        if !self.force && parse_read_path(&self.path)?.as_ref().depth() == 0 {
-            return Err(Error::refused("this would replace the whole tree; if you mean that, add --force"));
-        }
-        store.restore(&self.path, &self.at)
-    }
-}
-
-impl Call for Restore {
-    const NAME: &str = "restore";
-    type Reply = Vec<Renamed>;
-
-    fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Renamed>> {
-        let renamed = self.apply(store)?;
-        warn_if_queued(store, io);
-        Ok(renamed)
     }
 }

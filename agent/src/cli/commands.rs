@@ -1,6 +1,6 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, doctor, files, pack, read, repo, serve, status, stores, transfer, upkeep, write};
+use super::{Session, doctor, files, pack, past, read, repo, serve, status, stores, transfer, upkeep, write};
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
 
@@ -46,11 +46,13 @@ pub(super) enum Command {
     Load(transfer::Load),
 
     /// Show the earlier values of a path, with machine and time
-    History(read::History),
+    History(past::History),
     /// Show writes that lost to a concurrent one
-    Conflicts(read::Conflicts),
+    Conflicts(past::Conflicts),
+    /// Settle a conflict, by accepting the winner or with a merged value
+    Resolve(past::Resolve),
     /// Bring back an earlier state, as a new write
-    Restore(write::Restore),
+    Restore(past::Restore),
 
     /// Read what has arrived, and tell the other machines
     Sync(upkeep::Sync),
@@ -102,6 +104,7 @@ impl Command {
                 | Self::File(files::Files::Put(_))
                 | Self::Import(_)
                 | Self::Load(_)
+                | Self::Resolve(_)
                 | Self::Restore(_)
         )
     }
@@ -130,6 +133,7 @@ impl Command {
             Self::Load(command) => command.run(session),
             Self::History(command) => command.run(session),
             Self::Conflicts(command) => command.run(session),
+            Self::Resolve(command) => command.run(session),
             Self::Restore(command) => command.run(session),
             Self::Sync(command) => command.run(session),
             Self::Wait(command) => command.run(session),

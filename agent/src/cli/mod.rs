@@ -5,6 +5,7 @@ mod doctor;
 mod files;
 pub(crate) mod output;
 mod pack;
+mod past;
 mod progress;
 mod read;
 mod repo;

@@ -80,6 +80,7 @@ pub(crate) fn table<const N: usize>(
 
 fn to_stderr(prefix: impl Display, message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(plain).collect();
+    // A failure to write to stderr has nowhere else to go.
     let _ = io::stderr().write_all(format!("{prefix} {}\n", lines.join("\n")).as_bytes());
 }
 
@@ -111,7 +112,8 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
-/// An RFC 3339 time to the second, and how long ago that was.
+/// An RFC 3339 time, and how long ago that was. It keeps its fraction of a second, since `--at` must find the very
+/// write that it was printed for.
 pub(crate) fn moment(time: &str) -> String {
     let Ok(time) = time.parse::<jiff::Timestamp>() else { return plain(time) };
     let age = match jiff::Timestamp::now().duration_since(time).as_secs() {
@@ -121,7 +123,7 @@ pub(crate) fn moment(time: &str) -> String {
         seconds @ 3600..172_800 => format!("{} h ago", seconds / 3600),
         seconds => format!("{} days ago", seconds / 86_400),
     };
-    format!("{time:.0} ({age})")
+    format!("{time} ({age})")
 }
 
 /// Indents compact JSON as it passes, and keeps every value as it is written.

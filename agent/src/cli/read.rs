@@ -5,15 +5,12 @@ use std::time::Duration;
 
 use super::Session;
 use super::output::{self, Indenter, plain};
-use crate::Revision;
 use crate::calls::read::{self, Selection, Source};
 use crate::calls::{Caller, output_failed};
 use crate::error::{ErrorKind, Result};
 
 /// How often `watch` looks at the folder when there is no service.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-/// How much of a value a table shows; `--json` has all of it.
-const VALUE_WIDTH: usize = 60;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -188,82 +185,4 @@ impl<W: Write> Write for WholeLines<W> {
     fn flush(&mut self) -> io::Result<()> {
         self.to.flush()
     }
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  agent history /settings/theme")]
-pub(super) struct History {
-    /// A JSON Pointer
-    path: String,
-    /// Print a JSON array
-    #[arg(long)]
-    json: bool,
-}
-
-impl History {
-    pub fn run(self, session: &Session) -> Result<()> {
-        let revisions = session.call(read::History(session.subject(self.path)))?;
-        if self.json {
-            return output::json(&revisions);
-        }
-        if revisions.is_empty() {
-            output::note("no write to this path is known, within the history window");
-            return Ok(());
-        }
-        let row = |write: &Revision| {
-            let (machine, path) = (plain(&write.machine), plain(&write.path));
-            [output::moment(&write.time), machine, write.version.clone(), path, deed(write)]
-        };
-        output::table(["TIME", "MACHINE", "VERSION", "PATH", "WRITE"], revisions.iter().map(row))
-    }
-}
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "A conflict is settled by removing the path, by writing either of its two values again,
-or by any write to it from a machine other than the winner's.
-
-Example:
-  agent conflicts /tasks"
-)]
-pub(super) struct Conflicts {
-    /// Only at or beneath this path
-    #[arg(default_value = "/")]
-    path: String,
-    /// Print a JSON array
-    #[arg(long)]
-    json: bool,
-}
-
-impl Conflicts {
-    pub fn run(self, session: &Session) -> Result<()> {
-        let conflicts = session.call(read::Conflicts(session.subject(self.path)))?;
-        if self.json {
-            return output::json(&conflicts);
-        }
-        if conflicts.is_empty() {
-            output::note("there are no conflicts");
-        }
-        conflicts.iter().try_for_each(|conflict| {
-            output::line(plain(&conflict.path))?;
-            let row = |(outcome, write): (&str, &Revision)| {
-                let above = if write.path == conflict.path { "" } else { &write.path };
-                let deed = format!("{} {}", deed(write), plain(above));
-                [format!("  {outcome}"), plain(&write.machine), output::moment(&write.time), deed]
-            };
-            output::table([""; 4], [("won", &conflict.winner), ("lost", &conflict.loser)].map(row))?;
-            match &conflict.advice {
-                Some(advice) => output::line(format_args!("  {}", plain(advice))),
-                None => Ok(()),
-            }
-        })
-    }
-}
-
-/// What a write did, cut to fit on a line.
-fn deed(write: &Revision) -> String {
-    let value = write.value.as_deref().map_or("", |value| value.get());
-    let shown: String = value.chars().take(VALUE_WIDTH).collect();
-    let cut = if shown.len() < value.len() { "..." } else { "" };
-    format!("{} {}{cut}", write.op, plain(&shown)).trim_end().to_owned()
 }

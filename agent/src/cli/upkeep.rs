@@ -146,6 +146,12 @@ impl Compact {
                 size(done.bytes_freed)
             ))?;
         }
+        if done.conflicts_kept > 0 {
+            output::line(format_args!(
+                "Kept the losing write of {}; `agent conflicts` lists them, and `agent resolve` gives them up.",
+                count(done.conflicts_kept, "open conflict")
+            ))?;
+        }
         output::line(format_args!("This machine has {}.", status::space(&done.space)))
     }
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::session::open_input;
 use super::{Session, output};
-use crate::calls::write::{self, Change, Commit, Guards};
+use crate::calls::write::{Change, Commit, Guards};
 use crate::error::{Error, IoContext, Result};
 
 /// The conditions of a write.
 #[derive(clap::Args)]
-struct Conditions {
+pub(super) struct Conditions {
     /// Only if the path still has this tag, from `get --etag`, on this machine
     #[arg(long, value_name = "TAG")]
     if_match: Option<String>,
@@ -20,7 +20,7 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn guards(self) -> Guards {
+    pub fn guards(self) -> Guards {
         let if_match = self.if_match.map(|tag| tag.trim_matches('"').to_owned());
         Guards { if_match, force: self.force, ..Guards::default() }
     }
@@ -28,10 +28,10 @@ impl Conditions {
 
 /// How the JSON of a write is read.
 #[derive(clap::Args)]
-struct Reading {
+pub(super) struct Reading {
     /// Take the JSON as it is: "$link", "$file" and "$literal" are keys like any other
     #[arg(long)]
-    literal: bool,
+    pub literal: bool,
 }
 
 fn read_text(file: &Path) -> Result<String> {
@@ -46,7 +46,7 @@ fn read_text(file: &Path) -> Result<String> {
 }
 
 /// The argument itself, or stdin for `-`.
-fn argument(text: String) -> Result<String> {
+pub(super) fn argument(text: String) -> Result<String> {
     if text == "-" { read_text(text.as_ref()) } else { Ok(text) }
 }
 
@@ -206,37 +206,5 @@ impl Batch {
         let guards = Guards { force: self.force, literal: self.reading.literal, ..Guards::default() };
         let committed = session.call(Commit { change: Change::Lines(read_text(&self.file)?), guards })?;
         if self.json { output::json(&committed) } else { committed.added.iter().try_for_each(output::line) }
-    }
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "What was not there at that time is removed.
-Deleted entries come back under new names, which are printed after the old ones.
-
-Example:
-  agent restore /tasks --at 2h")]
-pub(super) struct Restore {
-    /// A JSON Pointer, such as /tasks
-    path: String,
-    /// RFC 3339, a date, an age such as 2h, or a version from `history`
-    #[arg(long, value_name = "TIME")]
-    at: String,
-    /// Allow the root to be replaced
-    #[arg(long)]
-    force: bool,
-    /// Print the renamed entries as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl Restore {
-    pub fn run(self, session: &Session) -> Result<()> {
-        let renamed = session.call(write::Restore { path: self.path, at: self.at, force: self.force })?;
-        if self.json {
-            return output::json(&renamed);
-        }
-        renamed
-            .iter()
-            .try_for_each(|entry| output::line(output::plain(&format!("{} -> {}", entry.from, entry.to))))
     }
 }

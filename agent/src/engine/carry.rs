@@ -62,6 +62,11 @@ impl<'a> Carrier<'a> {
         Ok(())
     }
 
+    /// The records so far whose content no machine has, each with why.
+    pub fn lost(&self) -> &[(NodePath, String)] {
+        &self.lost
+    }
+
     pub fn commit_if_full(&mut self, commit: impl FnOnce(&Facts) -> Result<()>) -> Result<()> {
         let is_full = self.facts.len() >= BATCH_RECORDS || self.facts.payload_bytes() >= BATCH_BYTES;
         if is_full { self.commit(commit) } else { Ok(()) }

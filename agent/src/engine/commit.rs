@@ -123,16 +123,28 @@ impl Engine {
         let [Op::Put(Target::Path(path), Doc::Value(text))] = &batch.ops[..] else { return None };
         let meets = |other: Fact| other.payload.path.overlaps(path.as_ref());
         if batch.idempotency_key.is_some()
+            || batch.summary.is_some()
             || text.len() > MAX_INLINE_BYTES
             || draft.gathered.iter().any(meets)
         {
             return None;
         }
+        // A batch that fails here is applied in the ordinary way, which meets the same error and reports it.
         let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self)).ok()?;
-        let facts = plan.finish(&mut Vec::new()).ok().filter(|facts| facts.len() == 1)?;
+        let mut facts = plan.finish(&mut Vec::new()).ok()?;
+        self.add_awareness(&draft.cached, &mut facts, draft.now).ok()?;
+        if facts.len() != 1 {
+            return None;
+        }
         let version = facts.iter().next().map(|fact| fact.record.version.to_string());
         draft.gathered.append(facts);
         Some(Committed { version, records: 1, ..Committed::default() })
+    }
+
+    /// Has a batch say how far this machine had read the others, if it needs to.
+    fn add_awareness(&self, cached: &Cached, facts: &mut Facts, now: Time) -> Result<()> {
+        let latest_times = self.progress.machines.iter().map(|(&id, known)| (id, known.latest_time));
+        cached.state_awareness(self.me(), facts, now, latest_times)
     }
 
     fn merge_gathered(&mut self, draft: &mut Draft) -> Result<()> {
@@ -178,13 +190,16 @@ impl Engine {
         }
         let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self))?;
         let mut large = Vec::new();
-        let facts = plan.finish(&mut large)?;
+        let mut facts = plan.finish(&mut large)?;
         large.iter().try_for_each(|value| self.shared.objects.keep_new_text(draft.open.day, value))?;
         let version = facts.iter().next().map(|fact| fact.record.version.to_string());
         let added = plan.added.iter().map(ToString::to_string).collect();
-        let (committed, stamp) =
-            (Committed { version, records: facts.len(), added, queued: None }, plan.author.stamp);
+        let records = facts.len() + batch.marks.len();
+        let committed = Committed { version, records, added, queued: None, summary: plan.summary(batch)? };
+        let stamp = plan.author.stamp;
         drop(plan);
+        self.add_awareness(&draft.cached, &mut facts, draft.now)?;
+        facts.append(batch.marks.clone());
         draft.stamp = stamp;
         let answer = key.map(|key| Answer {
             key: Hash::of(key.as_bytes()),

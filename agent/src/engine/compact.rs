@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rewrite::{Judge, Verdict, rewrite_day};
 use super::space;
+use crate::cached::suspects::Suspect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Space, Store};
 
@@ -34,6 +35,9 @@ pub struct Compaction {
     pub files_deleted: u64,
     /// Their length.
     pub bytes_freed: u64,
+    /// Conflicts that are still open. Their losers are kept until they are settled.
+    #[serde(default)]
+    pub conflicts_kept: u64,
     /// What is left, and what holds it.
     pub space: Space,
 }
@@ -91,6 +95,7 @@ pub(crate) fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     while round(store, effort, &mut done)? {}
     (done.files_deleted, done.bytes_freed) = store.with_engine(|engine| engine.let_go())?;
     if effort != Effort::Due {
+        done.conflicts_kept = store.count_conflicts()?;
         done.space = store.with_published(space)?;
     }
     Ok(done)
@@ -126,8 +131,23 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
         }
     }
     let (rewritten, (me, days)) = (done.logs_rewritten, chosen()?);
+    if days.is_empty() {
+        return Ok(false);
+    }
+    let judged = match store.keep_conflicts() {
+        kept if effort == Effort::Due => {
+            match store.note_attempt("keep the losers of conflicts, and so to compact", kept) {
+                Some(judged) => judged,
+                None => return Ok(false),
+            }
+        }
+        kept => kept.map_err(|error| error.within("nothing is dropped until the conflicts are known"))?,
+    };
     for (day, chosen) in days {
-        rewrite_day(store, (me, day), &chosen, ripe, done)?;
+        match rewrite_day(store, &judged, (me, day), &chosen, ripe, done) {
+            Err(error) if error.kind() == ErrorKind::Cache => return store.rebuilt(&judged).map(|_| true),
+            rewritten => rewritten?,
+        }
     }
     Ok(done.logs_rewritten > rewritten)
 }
@@ -178,6 +198,11 @@ impl super::Engine {
                 "nothing is compacted until all of this machine's own logs are read",
             )),
         }
+    }
+
+    /// Forgets suspects of conflicts that have been looked at.
+    pub fn clear_suspects(&mut self, suspects: &[Suspect]) -> Result<()> {
+        self.edit(|edit| suspects.iter().try_for_each(|suspect| edit.clear_suspect(suspect)))
     }
 
     /// The engine, unless it has taken a new id since the work on the files of `machine` began.

@@ -10,7 +10,6 @@ use crate::json::Doc;
 impl Batch {
     /// Has `digest` stand for the request, in place of the operations. It is for a request that comes to other
     /// operations when it is made again, such as a restore.
-    #[allow(dead_code)]
     pub(crate) fn state_digest(&mut self, digest: Hash) -> &mut Self {
         self.stated_digest = Some(digest);
         self

@@ -91,8 +91,7 @@ impl Engine {
     /// Whether a record of `machine` is passed over when its large value is not here. A twin's id is given up too,
     /// but its files are often only late, and its successors log their records again.
     pub(super) fn passes_over_values_of(&mut self, machine: MachineId) -> bool {
-        let known = self.known(machine);
-        known.is_given_up() && known.retired.as_ref().is_some_and(|retired| !retired.twin)
+        self.known(machine).passes_over_lost_values()
     }
 
     /// Takes the records of `machine` that were passed over, and whose large values have come since.

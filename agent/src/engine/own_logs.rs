@@ -10,14 +10,15 @@ use leaflog_format::{
 
 use super::Engine;
 use super::ancestor::Sign;
-use super::journal::Frame;
+use super::journal::{Frame, Journal};
 use super::progress::log_bytes;
 use super::state::OpenLog;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::host::{File, Stat};
+use crate::host::{File, Stat, if_present};
 use crate::objects::Staged;
 use crate::problem::{Problem, Reason};
 use crate::reading::LOG_PARTS;
+use crate::store::Shared;
 
 /// The length of its two files at which a log is full, unless the settings say less.
 pub(crate) const FULL_LOG_BYTES: u64 = 1 << 20;
@@ -263,4 +264,15 @@ impl Engine {
 pub(super) fn has_other_records(log: &LogId, found: &LogBytes, mine: &LogBytes) -> bool {
     let valid = LogCursor::start(log).valid_records(&found.records);
     !mine.records.starts_with(&found.records[..valid * RECORD_BYTES])
+}
+
+impl Shared {
+    /// One of this machine's logs up to `end`, if the journal of its day is still kept and holds it whole.
+    pub(crate) fn journaled_log(&self, log: &LogId, end: LogCursor) -> Result<Option<LogBytes>> {
+        let path = Journal::path(self, log.day);
+        match if_present(self.host.fs.stat(&path)).at("examine", &path)? {
+            Some(_) => Journal::open_kept(self, log.day)?.log(log, 0, end),
+            None => Ok(None),
+        }
+    }
 }

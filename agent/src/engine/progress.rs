@@ -154,6 +154,11 @@ impl Known {
         claim
     }
 
+    /// Whether its batches show without those of their large values that never came.
+    pub fn passes_over_lost_values(&self) -> bool {
+        self.is_given_up() && self.retired.as_ref().is_some_and(|retired| !retired.twin)
+    }
+
     /// Whether a user has given it up, and with it whatever only it says that others have written.
     /// That is the way out if its receipts are wrong.
     pub fn is_disbelieved(&self) -> bool {
@@ -211,7 +216,7 @@ impl Known {
     }
 
     /// All that has been read of it, even from a root that is only partly verified.
-    pub(super) fn seen(&self) -> Position {
+    pub fn seen(&self) -> Position {
         let mut seen = self.verified.clone();
         self.root.iter().for_each(|root| seen.include(&root.position));
         seen

@@ -10,6 +10,7 @@ use super::index::build_day;
 use super::kept::Draft;
 use super::publish::NewDay;
 use super::state::Spare;
+use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::reading::LOG_PARTS;
 use crate::store::{Published, Shared, Store};
@@ -24,8 +25,8 @@ pub(super) enum Verdict {
     Stays,
     /// It is live, and this later log has a copy.
     Copied(Origin),
-    /// It can never matter again, and has been so since this time.
-    Garbage(Time),
+    /// It can never matter again.
+    Garbage(Death),
 }
 
 /// Judges the records of one log by the merge itself. The counts that chose the log prove nothing.
@@ -53,8 +54,9 @@ impl<'a> Judge<'a> {
         let winner = node.register(cell.kind).take();
         let is_beaten = winner.as_ref().is_some_and(|winner| winner.rank() > cell.rank());
         if is_beaten || spot.makes_garbage(cell.kind, cell.version) || self.log.is_collected(fact.record) {
-            let since = self.now.cached.garbage_since(&cell)?;
-            return Ok(Verdict::Garbage(since.unwrap_or_else(|| self.now.shared.host.clock.now())));
+            let clock = self.now.shared.host.clock.now();
+            let unnoted = Death { seen: clock, needed_until: clock.max(cell.version.time()) };
+            return Ok(Verdict::Garbage(self.now.cached.death_of(&cell)?.unwrap_or(unnoted)));
         }
         Ok(
             match winner
@@ -102,10 +104,13 @@ fn sift(now: &Published, log: &LogEntry, read: &LogRead, rewrite: bool, ripe: Ti
             Verdict::Copied(copy) if rewrite && Some(copy.day) <= now.written.sealed.sealed => {
                 sifted.copies.insert(copy);
             }
-            Verdict::Garbage(since)
-                if since <= ripe && (rewrite || fact.record.kind.blob(fact.payload.value).is_some()) =>
+            Verdict::Garbage(death)
+                if death.seen <= ripe && (rewrite || fact.record.kind.blob(fact.payload.value).is_some()) =>
             {
-                sifted.horizon = sifted.horizon.max(since);
+                // Nobody reads the past of the reserved tree by time.
+                if !fact.payload.path.is_reserved() {
+                    sifted.horizon = sifted.horizon.max(death.needed_until);
+                }
                 if rewrite {
                     sifted.dropped += 1;
                 } else {
@@ -129,6 +134,7 @@ impl Revision {
     fn log(
         &mut self,
         store: &Store,
+        judged: &Published,
         log: &LogEntry,
         chosen: &Chosen,
         ripe: Time,
@@ -137,9 +143,9 @@ impl Revision {
         if !rewrite && !chosen.to_mark.contains(&log.id.number) {
             return Ok((log.clone(), read));
         }
-        let (sifted, evidence) = store.with_published(|now| {
-            Ok((sift(now, log, &read, rewrite, ripe)?, now.survey.evidence(log.id.machine)))
-        })?;
+        let sifted = sift(judged, log, &read, rewrite, ripe)?;
+        judged.cached.0.release();
+        let evidence = judged.survey.evidence(log.id.machine);
         evidence.iter().for_each(|(machine, seen)| self.evidence.entry(*machine).or_default().include(seen));
         self.horizon = self.horizon.max(sifted.horizon);
         self.new_marks |= sifted.marks != log.collected;
@@ -185,8 +191,10 @@ pub(super) fn next_revision(
     Ok((log, read))
 }
 
+/// Drops from a day's chosen logs what is garbage in the state `judged`, whose conflicts have been kept.
 pub(super) fn rewrite_day(
     store: &Store,
+    judged: &Published,
     (me, day): (MachineId, Day),
     chosen: &Chosen,
     ripe: Time,
@@ -194,8 +202,11 @@ pub(super) fn rewrite_day(
 ) -> Result<()> {
     let (shared, (was, old), mut revision) = (store.shared(), own_meta(store, me, day)?, Revision::default());
     let meta = DayMeta { wide: shared.settings.wide_index, ..next_meta(&old, &was) };
-    let (index, part) =
-        build_day(&shared, meta, &mut old.logs.iter().map(|log| revision.log(store, log, chosen, ripe)))?;
+    let (index, part) = build_day(
+        &shared,
+        meta,
+        &mut old.logs.iter().map(|log| revision.log(store, judged, log, chosen, ripe)),
+    )?;
     let Revision { mut files, spares, copies, horizon, logs_rewritten, records_dropped, new_marks, evidence } =
         revision;
     if logs_rewritten == 0 && !new_marks {
@@ -210,12 +221,7 @@ pub(super) fn rewrite_day(
             .try_for_each(|log| own_log(store, log).map(drop))?;
     }
     files.extend(index);
-    let mut new = Some(NewDay {
-        spares,
-        horizon: horizon.min(shared.host.clock.now()),
-        evidence,
-        ..NewDay::of(part, files)
-    });
+    let mut new = Some(NewDay { spares, horizon, evidence, ..NewDay::of(part, files) });
     store.with_engine(|engine| {
         if new.is_some() {
             engine.while_still(me)?.deliver()?;

@@ -8,7 +8,7 @@ use crate::store::{Published, Space};
 
 impl Published {
     /// Garbage that was first seen by this time has outlived the history window.
-    pub(super) fn ripe(&self) -> Time {
+    pub(crate) fn ripe(&self) -> Time {
         let window = u64::try_from(self.shared.settings.history_window.as_micros()).unwrap_or(u64::MAX);
         Time(self.shared.host.clock.now().0.saturating_sub(window))
     }

@@ -274,6 +274,15 @@ impl Written {
         position
     }
 
+    /// The end of each log of `day`, if that is the open day or the next.
+    pub fn ends_of(&self, day: Day) -> &[LogCursor] {
+        match &self.next {
+            _ if self.day == Some(day) => &self.logs,
+            Some((next, ends)) if *next == day => ends,
+            _ => &[],
+        }
+    }
+
     /// Its root, and each log that is not sealed.
     pub fn position(&self) -> Position {
         self.with_days(&self.sealed, 2)

@@ -6,6 +6,7 @@
 mod conflicts;
 mod moment;
 mod orphans;
+mod past;
 mod rebirth;
 mod restore;
 mod stranded;
@@ -17,13 +18,16 @@ use leaflog_format::{Kind, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub use self::conflicts::Conflict;
+pub use self::conflicts::{Conflict, Resolved};
+use self::past::Past;
 pub use self::rebirth::Renamed;
+pub use self::restore::{RestoreOptions, Restored};
 pub(crate) use self::stranded::stranded;
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};
-use crate::uncached::{Archive, Found, Tree};
+use crate::tree::View;
+use crate::uncached::{Archive, Found};
 
 /// One write to one path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +38,7 @@ pub struct Revision {
     /// `put`, `rm`, `add` for the birth of an entry, or `push` for a git ref, which has no version.
     pub op: String,
     /// What it put there; `{}` for an object, whose keys are writes of their own. `None` for a removal, and
-    /// for a large value that is no longer kept.
+    /// for a value that is no longer kept or is not JSON.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_null")]
     pub value: Option<Box<RawValue>>,
     /// The name of the machine that wrote it.
@@ -55,67 +59,65 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Refused`](ErrorKind::Refused) if compaction has dropped records that were live at that time.
+    /// Here or from a read of the snapshot, [`Refused`](ErrorKind::Refused) if compaction has dropped records that
+    /// were live at that time, and [`Pending`](ErrorKind::Pending) if files that this machine has read are not in the
+    /// folder just now.
     pub fn snapshot_at(&self, time: &str) -> Result<Snapshot> {
-        tree_at(&self.published(), time).map(Tree::snapshot)
+        self.look_back(|now, archive| {
+            Ok(Snapshot::detached(Arc::new(Past::at(now, archive, time)?), now.shared.clone()))
+        })
     }
 
     /// The writes at and beneath `path` that are still kept, and the removals above it, newest first.
+    ///
+    /// # Errors
+    ///
+    /// [`Pending`](ErrorKind::Pending) if files that this machine has read are not in the folder just now.
     pub fn history(&self, path: &str) -> Result<Vec<Revision>> {
-        let (path, now) = (parse_read_path(path)?, self.published());
-        let archive = archive(&now)?;
-        let mut records = removals(&archive, path.as_ref())?;
-        records.extend(archive.register(path.as_ref(), Kind::Value)?);
-        let mut parents = vec![path];
-        while let Some(parent) = parents.pop() {
-            let mut children = BTreeSet::<NodePath>::new();
-            archive.beneath(parent.as_ref(), &mut |child, found| {
-                children.insert(child.to_path());
-                records.extend(Some(found).filter(|found| found.path.as_ref() == child));
-            })?;
-            parents.extend(children);
-        }
-        Found::sort_distinct(&mut records);
-        let is_clear = |found: &Found| found.cell.kind == Kind::Clear;
-        records.sort_by(|a, b| {
-            let by_path = || a.path.keys().cmp(b.path.keys()).then(is_clear(a).cmp(&is_clear(b)));
-            b.cell.version.cmp(&a.cell.version).then_with(by_path)
-        });
-        // Replacing an object takes a clear too, which is no removal in its writer's eyes.
-        records.dedup_by(|clear, put| {
-            is_clear(clear) && (clear.cell.version, &clear.path) == (put.cell.version, &put.path)
-        });
-        let revisions = records.iter().map(|found| revision(&now, &archive, found)).collect::<Result<_>>()?;
-        must_match_status(&now, &archive).map(|()| revisions)
+        let path = parse_read_path(path)?;
+        self.look_back(|now, archive| {
+            must_not_be_in_array(&now.view(), &path)?;
+            let mut records = removals(archive, path.as_ref())?;
+            records.extend(archive.register(path.as_ref(), Kind::Value)?);
+            records.extend(records_beneath(archive, path.as_ref())?);
+            let is_clear = |found: &Found| found.cell.kind == Kind::Clear;
+            Found::sort_distinct(&mut records);
+            records.sort_by(|a, b| {
+                let by_path = || a.path.keys().cmp(b.path.keys()).then(is_clear(a).cmp(&is_clear(b)));
+                b.cell.version.cmp(&a.cell.version).then_with(by_path)
+            });
+            // Replacing an object takes a clear too, which is no removal in its writer's eyes.
+            records.dedup_by(|clear, put| {
+                is_clear(clear) && (clear.cell.version, &clear.path) == (put.cell.version, &put.path)
+            });
+            records.iter().map(|found| revision(now, found)).collect()
+        })
     }
 }
 
-fn archive(now: &Published) -> Result<Arc<Archive>> {
-    if now.shared.folder.is_present() { Archive::open(now) } else { Err(now.shared.folder.absent()) }
-}
-
-fn tree_at(now: &Published, time: &str) -> Result<Tree> {
-    let (moment, archive) = (moment::parse(time, now.shared.host.clock.now())?, archive(now)?);
-    let horizon = archive.horizon();
-    if moment.time() < horizon {
-        return Err(Error::refused(format_args!(
-            "history is whole only from {horizon}, since compaction has dropped what is older; ask for a later time"
-        )));
+/// A read can reach into an array, but only the whole array is ever written.
+fn must_not_be_in_array(view: &View, path: &NodePath) -> Result<()> {
+    if view.part_of_array(path.as_ref())?.is_none() {
+        return Ok(());
     }
-    Ok(archive.tree(Some(moment)))
+    Err(Error::refused(format_args!(
+        "{path} is part of an array, which is one value; ask for the whole array"
+    )))
 }
 
-/// Callers tell from the status whether an answer is whole, so it must not lack what the status vouches for.
-fn must_match_status(now: &Published, archive: &Arc<Archive>) -> Result<()> {
-    if now.survey.complete && archive.has_met_gap() { Err(files_are_late()) } else { Ok(()) }
-}
-
-fn files_are_late() -> Error {
-    let advice = "`agent verify` names them, and `agent wait` returns once they are here";
-    Error::new(
-        ErrorKind::Pending,
-        format_args!("files that hold part of this history are not in the folder; {advice}"),
-    )
+/// Every record of every path beneath `path`, some perhaps twice.
+fn records_beneath(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
+    let mut records = Vec::new();
+    let mut parents = vec![path.to_path()];
+    while let Some(parent) = parents.pop() {
+        let mut children = BTreeSet::<NodePath>::new();
+        archive.beneath(parent.as_ref(), &mut |child, found| {
+            children.insert(child.to_path());
+            records.extend(Some(found).filter(|found| found.path.as_ref() == child));
+        })?;
+        parents.extend(children);
+    }
+    Ok(records)
 }
 
 /// Every clear and tombstone at or above `path`.
@@ -128,12 +130,13 @@ fn removals(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
     Ok(all)
 }
 
-fn revision(now: &Published, archive: &Archive, found: &Found) -> Result<Revision> {
+fn revision(now: &Published, found: &Found) -> Result<Revision> {
     let (op, text) = match found.cell.kind {
         Kind::Clear | Kind::Tombstone => ("rm", None),
         Kind::Entry => ("add", Some("{}".into())),
         Kind::Object => ("put", Some("{}".into())),
         Kind::Large if found.collected => ("put", None),
+        _ if now.view().flaw(&found.cell)?.is_some() => ("put", None),
         _ => ("put", Some(now.view().leaf_doc(&found.cell)?.to_json().into_owned())),
     };
     let not_json = |error| {
@@ -143,7 +146,7 @@ fn revision(now: &Published, archive: &Archive, found: &Found) -> Result<Revisio
         path: found.path.to_string(),
         op: op.into(),
         value: text.map(RawValue::from_string).transpose().map_err(not_json)?,
-        machine: archive.name(found.cell.origin.machine),
+        machine: now.name_of(found.cell.origin.machine),
         time: found.cell.wall.to_string(),
         version: found.cell.version.to_string(),
     })

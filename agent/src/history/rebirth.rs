@@ -6,9 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, Committed, Target};
-use crate::error::Result;
-use crate::store::Store;
+use crate::batch::{Committed, Target};
 
 /// An entry that has come back under another name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,11 +65,6 @@ impl Rebirth {
     /// Where the successor of `entry` is added.
     pub fn place_above(&self, entry: &NodePath) -> Target {
         self.place(entry.as_ref().parent().unwrap_or(entry.as_ref()))
-    }
-
-    /// Commits a batch that adds the entries in their order.
-    pub fn commit(self, store: &Store, batch: Batch) -> Result<Vec<Renamed>> {
-        store.commit(batch).map(|committed| self.renamed(committed))
     }
 
     /// The new names that such a batch has given.

@@ -5,15 +5,41 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{Hash, Kind, NodePath, PathRef};
+use serde::{Deserialize, Serialize};
 
+use super::must_not_be_in_array;
+use super::past::Past;
 use super::rebirth::{Rebirth, Renamed};
-use super::{files_are_late, tree_at};
-use crate::batch::{Batch, Op, parse_path};
-use crate::error::{Error, Result};
+use crate::batch::{Batch, Committed, Op, Summary, parse_path};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::store::{Store, absent};
-use crate::tree::{Cell, Fate, KeyRange, Shown, Spot, View};
+use crate::tree::{Cell, Fate, KeyRange, Shown, Spot, View, plan};
+
+/// How [`Store::restore_with`] works.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RestoreOptions {
+    /// Says what would change, and writes nothing.
+    pub dry_run: bool,
+    /// As [`Batch::idempotency_key`].
+    pub idempotency_key: Option<String>,
+}
+
+/// What a restore changed, or in a dry run would change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Restored {
+    /// Each path at which it wrote a value or an empty object.
+    pub wrote: Vec<String>,
+    /// Each path that it removed, with all that was beneath it.
+    pub removed: Vec<String>,
+    /// The deleted entries that came back. A dry run gives no new names: `to` is empty, and `wrote` has the old ones.
+    pub renamed: Vec<Renamed>,
+    /// The version of the write, unless there was none.
+    pub version: Option<String>,
+}
 
 impl Store {
     /// Makes `path` what it was at `time` (see [`Store::snapshot_at`]), as one new write. If nothing was
@@ -26,20 +52,68 @@ impl Store {
     /// # Errors
     ///
     /// [`Refused`](crate::ErrorKind::Refused) if `path` lies inside a deleted entry, and
-    /// [`Pending`](crate::ErrorKind::Pending) if files that hold part of that state have not arrived.
+    /// [`Pending`](crate::ErrorKind::Pending) if files that may hold part of that state are not in the folder.
     pub fn restore(&self, path: &str, time: &str) -> Result<Vec<Renamed>> {
-        let (path, published) = (parse_path(path)?, self.published());
-        let tree = tree_at(&published, time)?;
-        let (batch, rebirth) = self.with_published(|now| {
-            let (then, now) = (View::new(&tree, &now.shared.objects), now.view());
-            Restoration { then, now, dead: BTreeMap::new(), links: Vec::new() }
-                .plan(&path, published.survey.complete)
-        })?;
-        if tree.archive.has_met_gap() {
-            return Err(files_are_late());
-        }
-        rebirth.commit(self, batch)
+        Ok(self.restore_with(path, time, &RestoreOptions::default())?.renamed)
     }
+
+    /// As [`restore`](Self::restore), and says what it wrote and removed.
+    pub fn restore_with(&self, path: &str, time: &str, options: &RestoreOptions) -> Result<Restored> {
+        let path = parse_path(path)?;
+        let mut request = Batch { allow_root: true, ..Batch::default() };
+        request.idempotency_key = options.idempotency_key.clone().filter(|_| !options.dry_run);
+        // A retry would plan other operations, since the first attempt has changed the present.
+        request.state_digest(Hash::of(format!("restore {time:?} {path}").as_bytes()));
+        if let Some(answer) = self.earlier_answer(&request)? {
+            return Ok(Restored::of(answer));
+        }
+        let batch = self.look_back(|now, archive| {
+            let past = Past::at(now, archive, time)?;
+            let then = View::new(&past, &now.shared.objects);
+            let restoration = Restoration { then, now: now.view(), dead: BTreeMap::new(), links: Vec::new() };
+            let planned = restoration.plan(request.clone(), &path, now.survey.complete);
+            // A read may do without what has not arrived yet. A restore would remove it.
+            if archive.lacks_announced() { Err(files_are_late()) } else { planned }
+        })?;
+        if options.dry_run { self.rehearse_restore(&batch) } else { self.commit(batch).map(Restored::of) }
+    }
+
+    fn rehearse_restore(&self, batch: &Batch) -> Result<Restored> {
+        self.with_published(|now| {
+            let plan = plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?;
+            let Summary { wrote, removed, reborn, .. } = plan.summary(batch)?.unwrap_or_default();
+            // The new names are chosen again at the real commit, so they would mislead.
+            let old_names: BTreeMap<_, _> = plan.added.iter().map(ToString::to_string).zip(&reborn).collect();
+            let under_old_name = |path: String| {
+                let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+                let innermost = ends.filter_map(|end| Some((old_names.get(&path[..end])?, end))).next_back();
+                innermost.map(|(old, end)| format!("{old}{}", &path[end..])).unwrap_or(path)
+            };
+            let wrote = wrote.into_iter().map(under_old_name).collect();
+            let renamed =
+                reborn.iter().map(|from| Renamed { from: from.clone(), to: String::new() }).collect();
+            Ok(Restored { wrote, removed, renamed, version: None })
+        })
+    }
+}
+
+impl Restored {
+    fn of(committed: Committed) -> Self {
+        let Summary { wrote, removed, reborn, .. } = committed.summary.unwrap_or_default();
+        let renamed =
+            reborn.into_iter().zip(committed.added).map(|(from, to)| Renamed { from, to }).collect();
+        Self { wrote, removed, renamed, version: committed.version }
+    }
+}
+
+fn files_are_late() -> Error {
+    let advice = "`agent status` names them, and `agent wait` returns once they are here";
+    Error::new(
+        ErrorKind::Pending,
+        format_args!(
+            "files that may hold part of that state have not arrived, so nothing was changed; {advice}"
+        ),
+    )
 }
 
 struct Restoration<'a> {
@@ -52,11 +126,12 @@ struct Restoration<'a> {
 }
 
 impl Restoration<'_> {
-    /// The batch that makes `path` what it was then, and the entries that it brings back.
-    fn plan(mut self, path: &NodePath, complete: bool) -> Result<(Batch, Rebirth)> {
+    /// Adds to `batch` the operations that make `path` what it was then.
+    fn plan(mut self, mut batch: Batch, path: &NodePath, complete: bool) -> Result<Batch> {
         let (spot, shown) = self.then.read(path.as_ref())?;
-        let mut batch = Batch { allow_root: true, ..Batch::default() };
         if shown == Shown::Absent {
+            must_not_be_in_array(&self.then, path)?;
+            must_not_be_in_array(&self.now, path)?;
             if self.now.read(path.as_ref())?.1 == Shown::Absent {
                 return Err(absent(path.as_ref(), complete).within("neither then nor now"));
             }
@@ -71,14 +146,20 @@ impl Restoration<'_> {
             }
         }
         if let Some(doc) = self.copy(path.as_ref(), &spot, shown)? {
-            batch.push(Op::Put(path.clone().into(), doc));
+            // A `put` would write a lone value even if that is there already.
+            let write = if matches!(doc, Doc::Object(_)) { Op::Put } else { Op::Merge };
+            batch.push(write(path.clone().into(), doc));
         }
         self.follow_references(path.as_ref())?;
         self.add_dead(batch)
     }
 
     fn shows(&self, entry: PathRef) -> Result<bool> {
-        Ok(self.now.locate(entry)?.0.fate == Fate::Shows)
+        match self.now.locate(entry)?.0.fate {
+            // The folder has it, and the cache has not read it yet. Bringing it back would make two of it.
+            Fate::Pending => Err(files_are_late()),
+            fate => Ok(fate == Fate::Shows),
+        }
     }
 
     /// What was at `path`, without the dead entries and the links to them, which it sets aside.
@@ -144,7 +225,7 @@ impl Restoration<'_> {
     }
 
     /// Adds the dead entries, and then the links to them.
-    fn add_dead(self, mut batch: Batch) -> Result<(Batch, Rebirth)> {
+    fn add_dead(self, mut batch: Batch) -> Result<Batch> {
         let rebirth =
             Rebirth::of(&self.dead.iter().map(|(path, (_, owner))| (path.clone(), owner.clone())).collect());
         for entry in &rebirth.order {
@@ -162,6 +243,8 @@ impl Restoration<'_> {
                 batch.push(Op::Put(rebirth.place(link.as_ref()), Doc::Link(target)));
             }
         }
-        Ok((batch, rebirth))
+        let reborn = rebirth.order.iter().map(ToString::to_string).collect();
+        batch.summary = Some(Summary { reborn, ..Summary::default() });
+        Ok(batch)
     }
 }

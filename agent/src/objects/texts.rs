@@ -49,7 +49,6 @@ impl Objects {
 
     /// Whether the text of a large value that `writer` has logged is at hand, privately or in the folder.
     /// It checks no hash.
-    #[allow(dead_code)]
     pub fn has_text(&self, writer: MachineId, blob: &BlobRef) -> bool {
         self.has_private_copy(blob) || self.has_arrived(writer, blob)
     }

@@ -137,6 +137,16 @@ struct CalendarDay {
     state: &'static str,
 }
 
+impl Published {
+    /// What people call a machine.
+    pub(crate) fn name_of(&self, machine: MachineId) -> String {
+        if machine == self.shared.folder.me() {
+            return self.survey.name.clone();
+        }
+        self.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
+    }
+}
+
 impl Store {
     /// What has arrived, as of the last [`Store::catch_up`]. It does not touch the folder.
     pub fn status(&self) -> Result<Status> {

@@ -1,9 +1,12 @@
 //! The records that a planned batch comes to: those that are still live at its end.
 
+use std::collections::BTreeSet;
+
 use leaflog_format::{Addresses, BlobRef, Facts, Kind, MAX_INLINE_BYTES, PathRef, Payload, Version};
 
 use super::plan::{Author, Plan};
 use super::{Cell, Members, Spot};
+use crate::batch::{Batch, Summary};
 use crate::cached::keys;
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
@@ -47,6 +50,24 @@ impl Plan<'_> {
     /// The content of each file that the batch writes.
     pub fn files(&self) -> Result<Vec<BlobRef>> {
         Ok(self.net()?.cells.iter().filter_map(|(_, cell)| cell.kind.blob(&cell.value)).collect())
+    }
+
+    /// The summary that `batch` asks for, if it does, with the paths that it writes and removes.
+    pub fn summary(&self, batch: &Batch) -> Result<Option<Summary>> {
+        let Some(known) = &batch.summary else { return Ok(None) };
+        let is_removal = |cell: &Cell| matches!(cell.kind, Kind::Clear | Kind::Tombstone);
+        let (removals, writes): (Vec<_>, Vec<_>) =
+            self.net()?.cells.into_iter().partition(|(_, cell)| is_removal(cell));
+        let written: BTreeSet<PathRef> = writes.iter().map(|(path, _)| *path).collect();
+        let parents: BTreeSet<PathRef> = written.iter().filter_map(|path| path.parent()).collect();
+        // An object is told by what is written in it, and a clear that makes way for a write by that write.
+        let wrote = written.difference(&parents).copied().collect();
+        let removed = removals.iter().map(|(path, _)| *path).filter(|path| !written.contains(path)).collect();
+        let in_order = |mut paths: Vec<PathRef>| {
+            paths.sort_by(|a, b| a.keys().cmp(b.keys()));
+            paths.iter().map(ToString::to_string).collect()
+        };
+        Ok(Some(Summary { wrote: in_order(wrote), removed: in_order(removed), ..known.clone() }))
     }
 
     /// How many records the batch takes.

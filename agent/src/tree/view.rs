@@ -31,6 +31,8 @@ pub(crate) struct Spot {
     pub fate: Fate,
     /// The highest version that whoever removed this place knew of in it.
     pub remover_saw: Option<Version>,
+    /// The highest tombstone or clear known to have killed the nearest entry, its owner or one that encloses it.
+    killed_by: Version,
     /// Whether the path is an entry that is gone.
     pub gone: bool,
     inside_dead: bool,
@@ -45,6 +47,22 @@ impl Spot {
         let dead =
             if kind == Kind::Tombstone { self.gone || self.inside_dead } else { self.fate == Fate::Dead };
         dead || version < self.cleared
+    }
+
+    /// The version of a removal that makes garbage of a record with `version` here. It is zero if that removal
+    /// has been compacted away, as for an entry that is gone.
+    pub fn removed_by(&self, version: Version) -> Version {
+        if version < self.cleared { self.cleared } else { self.killed_by }
+    }
+
+    /// Whether a live leaf at or above this path hides all that lies beneath it.
+    pub fn hides_children(&self) -> bool {
+        self.hidden || self.is_leaf
+    }
+
+    /// Whether a live leaf above this path hides it.
+    pub fn is_hidden(&self) -> bool {
+        self.hidden
     }
 
     /// The live content of the node at this path.
@@ -72,7 +90,7 @@ pub(crate) struct ShownChild<'a> {
 pub(crate) struct View<'a> {
     pub source: &'a dyn Source,
     pub objects: &'a Objects,
-    owners: RefCell<HashMap<NodePath, Fate>>,
+    owners: RefCell<HashMap<NodePath, Spot>>,
 }
 
 impl<'a> View<'a> {
@@ -83,7 +101,7 @@ impl<'a> View<'a> {
     /// Goes down from a parent's spot to that of its child at `path`.
     #[inline]
     pub fn step(&self, parent: &Spot, path: PathRef, node: &Node) -> Result<Spot> {
-        self.step_with(parent, path, node, &mut |owner| self.owner_fate(owner))
+        self.step_with(parent, path, node, &mut |owner| self.owner_spot(owner))
     }
 
     #[inline]
@@ -92,7 +110,7 @@ impl<'a> View<'a> {
         parent: &Spot,
         path: PathRef,
         node: &Node,
-        owner_fate: &mut dyn FnMut(PathRef) -> Result<Fate>,
+        owner_spot: &mut dyn FnMut(PathRef) -> Result<Spot>,
     ) -> Result<Spot> {
         let (hidden, inside_dead) = (parent.hidden || parent.is_leaf, parent.fate == Fate::Dead);
         let mut spot = Spot { hidden, inside_dead, gone: false, ..*parent };
@@ -108,13 +126,21 @@ impl<'a> View<'a> {
             let own = match &node.content {
                 Some(cell) if cell.kind == Kind::Tombstone => {
                     spot.remover_saw = Some(cell.replaced);
+                    spot.killed_by = spot.killed_by.max(cell.version);
                     Fate::Dead
                 }
                 _ if spot.gone => Fate::Dead,
                 None => Fate::Pending,
-                Some(container) if container.version < spot.cleared => Fate::Dead,
+                Some(container) if container.version < spot.cleared => {
+                    spot.killed_by = spot.killed_by.max(spot.cleared);
+                    Fate::Dead
+                }
                 Some(container) => match container.target() {
-                    Some(owner) if !owner.contains(path) => owner_fate(owner)?,
+                    Some(owner) if !owner.contains(path) => {
+                        let owner = owner_spot(owner)?;
+                        spot.killed_by = spot.killed_by.max(owner.killed_by);
+                        owner.fate
+                    }
                     _ => Fate::Shows,
                 },
             };
@@ -127,47 +153,48 @@ impl<'a> View<'a> {
 
     /// Goes down from the root.
     pub fn locate(&self, path: PathRef) -> Result<(Spot, Node<'a>)> {
-        self.locate_with(path, &mut |owner| self.owner_fate(owner))
+        self.locate_with(path, &mut |owner| self.owner_spot(owner))
     }
 
     fn locate_with(
         &self,
         path: PathRef,
-        owner_fate: &mut dyn FnMut(PathRef) -> Result<Fate>,
+        owner_spot: &mut dyn FnMut(PathRef) -> Result<Spot>,
     ) -> Result<(Spot, Node<'a>)> {
         let mut spot = Spot::default();
         let mut step =
-            |at: PathRef, node: &Node| self.step_with(&spot, at, node, owner_fate).map(|next| spot = next);
+            |at: PathRef, node: &Node| self.step_with(&spot, at, node, owner_spot).map(|next| spot = next);
         let node = self.source.descend(path, &mut step)?;
         Ok((spot, node))
     }
 
     /// Chains of owners may be of any length, so they are followed with a list and not by recursion.
-    fn owner_fate(&self, owner: PathRef) -> Result<Fate> {
+    fn owner_spot(&self, owner: PathRef) -> Result<Spot> {
         let (mut known, owner) = (self.owners.borrow_mut(), owner.to_path());
-        if let Some(&fate) = known.get(&owner) {
-            return Ok(fate);
+        if let Some(&spot) = known.get(&owner) {
+            return Ok(spot);
         }
         if known.len() > REMEMBERED_OWNERS {
             known.clear();
         }
-        let (mut waiting, mut fate) = (vec![owner], Fate::Pending);
+        let pending = Spot { fate: Fate::Pending, ..Spot::default() };
+        let (mut waiting, mut spot) = (vec![owner], pending);
         while let Some(entry) = waiting.pop() {
             // No writer makes a circle of owners. If there is one, it ends here and stays pending.
-            known.insert(entry.clone(), Fate::Pending);
+            known.insert(entry.clone(), pending);
             let mut unknown = None;
             let mut look_up = |owner: PathRef| {
                 let found = known.get(&owner.to_path()).copied();
                 unknown = unknown.take().or_else(|| found.is_none().then(|| owner.to_path()));
-                Ok(found.unwrap_or(Fate::Pending))
+                Ok(found.unwrap_or(pending))
             };
-            fate = self.locate_with(entry.as_ref(), &mut look_up)?.0.fate;
+            spot = self.locate_with(entry.as_ref(), &mut look_up)?.0;
             match unknown {
                 Some(first) => waiting.extend([entry, first]),
-                None => drop(known.insert(entry, fate)),
+                None => drop(known.insert(entry, spot)),
             }
         }
-        Ok(fate)
+        Ok(spot)
     }
 
     /// What a reader sees at `path`, which has this spot and node.
@@ -177,7 +204,7 @@ impl<'a> View<'a> {
         }
         Ok(match node.content.filter(|cell| cell.version >= spot.cleared) {
             Some(cell) if cell.kind.is_leaf() => match cell.target() {
-                Some(entry) if self.owner_fate(entry)? != Fate::Shows => Shown::Absent,
+                Some(entry) if self.owner_spot(entry)?.fate != Fate::Shows => Shown::Absent,
                 _ => Shown::Leaf(cell),
             },
             None if !path.is_root()

@@ -1,11 +1,14 @@
 //! A bounded number of open files and decompressed blocks, however many indexes are in use.
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use leaflog_format::bytes::Reader;
 use leaflog_format::index::Bytes;
-use leaflog_format::{BLOCK_HEAD_BYTES, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record};
+use leaflog_format::{
+    BLOCK_HEAD_BYTES, LogBytes, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record,
+};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -27,6 +30,8 @@ type Recent<T> = Mutex<LruCache<(LogId, u32), Arc<T>>>;
 struct Kept {
     folder: Folder,
     open: Mutex<LruCache<String, Arc<FolderFile>>>,
+    /// Logs that are read from memory, because only this machine's journal has all of them.
+    journaled: Mutex<HashMap<LogId, LogBytes>>,
     /// By log and offset in its data file.
     blocks: Recent<Vec<u8>>,
     records: Recent<BlockRecords>,
@@ -38,7 +43,22 @@ pub(super) type BlockRecords = Vec<(Record, u32)>;
 impl Files {
     pub fn new(folder: Folder) -> Self {
         let (blocks, records) = (LruCache::new(KEPT_BLOCKS).into(), LruCache::new(KEPT_BLOCKS).into());
-        Self(Arc::new(Kept { folder, open: LruCache::new(OPEN_FILES).into(), blocks, records }))
+        let open = LruCache::new(OPEN_FILES).into();
+        Self(Arc::new(Kept { folder, open, journaled: Mutex::default(), blocks, records }))
+    }
+
+    /// Has later reads of `log` use these bytes, whatever the folder holds under its name.
+    pub fn use_journaled(&self, log: LogId, bytes: LogBytes) {
+        self.0.journaled.lock().insert(log, bytes);
+    }
+
+    /// Exactly `len` bytes at `offset` in one of a log's two files.
+    fn read(&self, log: &LogId, part: LogPart, offset: u64, len: usize) -> Result<Vec<u8>, Problem> {
+        if let Some(bytes) = self.0.journaled.lock().get(log) {
+            return Bytes::read(&bytes.part(part), offset, len)
+                .map_err(|why| Problem::malformed(log.file(part), why));
+        }
+        self.file(&log.file(part))?.read(offset, len)
     }
 
     fn file(&self, name: &str) -> Result<Arc<FolderFile>, Problem> {
@@ -60,19 +80,18 @@ impl Files {
         if number == 0 {
             return Ok(LogCursor::start(log).crc);
         }
-        let file = self.file(&log.file(LogPart::Records))?;
-        let bytes = file.read(u64::from(number) * RECORD_BYTES as u64 - 4, 4)?;
-        Reader(&bytes).u32().map_err(|why| file.blame(why))
+        let bytes = self.read(log, LogPart::Records, u64::from(number) * RECORD_BYTES as u64 - 4, 4)?;
+        Reader(&bytes).u32().map_err(|why| Problem::malformed(log.file(LogPart::Records), why))
     }
 
     /// The payloads of the block at `offset`.
     pub fn block(&self, log: &LogId, offset: u32) -> Result<Arc<Vec<u8>>, Problem> {
         let read = || {
-            let file = self.file(&log.file(LogPart::Data))?;
-            let mismatched = |_| file.problem(Reason::Mismatched);
-            let len = leaflog_format::block_len(&file.read(offset.into(), BLOCK_HEAD_BYTES)?)
-                .map_err(mismatched)?;
-            let (stored, mut raw) = (file.read(offset.into(), len)?, Vec::new());
+            let mismatched = |_| Problem::new(log.file(LogPart::Data), Reason::Mismatched);
+            let head = self.read(log, LogPart::Data, offset.into(), BLOCK_HEAD_BYTES)?;
+            let len = leaflog_format::block_len(&head).map_err(mismatched)?;
+            let stored = self.read(log, LogPart::Data, offset.into(), len)?;
+            let mut raw = Vec::new();
             leaflog_format::decode_block(&mut Reader(&stored), &mut raw).map_err(mismatched)?;
             Ok(Arc::new(raw))
         };
@@ -89,13 +108,13 @@ impl Files {
     ) -> Result<Arc<BlockRecords>, Problem> {
         let read = || {
             let mut cursor = LogCursor { records: first, data_bytes: 0, crc: self.crc_before(log, first)? };
-            let file = self.file(&log.file(LogPart::Records))?;
+            let mismatched = |_| Problem::new(log.file(LogPart::Records), Reason::Mismatched);
             let count = (end.saturating_sub(first) as usize).min(block_bytes / MIN_PAYLOAD_BYTES);
-            let bytes = file.read(cursor.offset(LogPart::Records), count * RECORD_BYTES)?;
+            let bytes =
+                self.read(log, LogPart::Records, cursor.offset(LogPart::Records), count * RECORD_BYTES)?;
             let (mut from, mut records, mut offset) = (Reader(&bytes), Vec::new(), 0);
             while (offset as usize) < block_bytes {
-                let (record, _) =
-                    cursor.decode_record(&mut from).map_err(|_| file.problem(Reason::Mismatched))?;
+                let (record, _) = cursor.decode_record(&mut from).map_err(mismatched)?;
                 records.push((record, offset));
                 offset += record.payload_bytes;
             }

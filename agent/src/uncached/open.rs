@@ -7,38 +7,57 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use leaflog_format::index::{DayIndex, DayMeta, DayRows, EDGE_ROW_BYTES, LogEntry, NARROW_ROW_BYTES};
-use leaflog_format::{BlobRef, Day, Kind, LogCursor, LogId, LogRead, MachineId, Period};
+use leaflog_format::{Day, Fact, LogCursor, LogId, LogRead, MachineId, Period};
 
+use super::Archive;
 use super::day::Indexed;
 use super::files::{Held, IndexBytes};
+use super::large::{Lack, LargeValues};
 use crate::error::{IoContext, Result};
 use crate::host::{File, Fs};
 use crate::sorter::Sorter;
 use crate::store::Shared;
+use crate::tree::Cell;
 
 /// A longer index goes to a scratch file.
 const INDEX_BYTES_IN_MEMORY: usize = 4 << 20;
 
 /// Indexes the whole batches of a day that is not sealed, unless it has no logs. Also says whether its logs
 /// agree with the `ends` that its head gives, and no batch waits for a large value.
+///
+/// For looking back, this machine's own logs are completed from its journal.
 pub(super) fn open_day(
-    shared: &Shared,
+    archive: &Archive,
     machine: MachineId,
     day: Day,
     ends: &[LogCursor],
 ) -> Result<Option<(Indexed, bool)>> {
-    let numbers = shared.folder.first_logs(machine, day).unwrap_or_default();
+    let Archive { shared, present, files, large, .. } = archive;
+    let own = present.as_ref().filter(|_| machine == shared.folder.me());
+    let own_ends = own.map(|now| now.written.ends_of(day)).unwrap_or_default();
+    // A directory that cannot be listed gives no logs, and the caller then finds that they are lacking.
+    let listed = shared.folder.first_logs(machine, day).unwrap_or_default();
+    let numbers: BTreeSet<u32> = listed.into_iter().chain(1..=own_ends.len() as u32).collect();
     if numbers.is_empty() {
         return Ok(None);
     }
-    let (mut indexer, mut sound) = (Indexer::new(shared, machine, day), true);
+    let mut indexer = Indexer::new(shared, large, machine, day);
+    let mut sound = true;
     for number in numbers {
         let id = LogId::first(machine, day, number);
-        let mut end = LogCursor::start(&id);
-        let Ok(bytes) = shared.folder.log_tail(&id, end) else { continue };
-        let read = end.decode_batches(&bytes);
+        let start = LogCursor::start(&id);
+        let in_folder = shared.folder.log_tail(&id, start).unwrap_or_default();
+        let mut read = { start }.decode_batches(&in_folder);
+        if let Some(&end) = own_ends.get(number as usize - 1)
+            && !read.batch_ends.contains(&end)
+            && let Some(bytes) = shared.journaled_log(&id, end)?
+        {
+            read = { start }.decode_batches(&bytes);
+            files.use_journaled(id, bytes);
+        }
         sound &=
             ends.get(number as usize - 1).is_none_or(|end| end.records == 0 || read.batch_ends.contains(end));
+        let end = read.batch_ends.last().copied().unwrap_or(start);
         let (records_hash, data_hash, copied_into, collected) = Default::default();
         sound &= indexer.add(
             LogEntry { id, end, first_end: end, records_hash, data_hash, copied_into, collected },
@@ -51,6 +70,7 @@ pub(super) fn open_day(
 /// Takes logs of one day, in the order of their numbers.
 pub(super) struct Indexer<'a> {
     shared: &'a Shared,
+    large: &'a LargeValues,
     meta: DayMeta,
     rows: DayRows<NARROW_ROW_BYTES>,
     ids: Sorter<NARROW_ROW_BYTES>,
@@ -58,12 +78,13 @@ pub(super) struct Indexer<'a> {
 }
 
 impl<'a> Indexer<'a> {
-    pub fn new(shared: &'a Shared, machine: MachineId, day: Day) -> Self {
+    pub fn new(shared: &'a Shared, large: &'a LargeValues, machine: MachineId, day: Day) -> Self {
         let (first_hash, sealed_at, logs, rows) = Default::default();
         let meta = DayMeta { machine, day, revision: 1, first_hash, sealed_at, wide: false, logs };
         let (fs, scratch) = (&shared.host.fs, shared.scratch());
         Self {
             shared,
+            large,
             meta,
             rows,
             ids: Sorter::new(fs.clone(), &scratch),
@@ -73,15 +94,19 @@ impl<'a> Indexer<'a> {
 
     /// Leaves out each batch that waits for a large value, and says whether there was none.
     pub fn add(&mut self, log: LogEntry, read: &LogRead) -> Result<bool> {
-        let large = read
-            .facts
-            .iter()
-            .filter(|fact| fact.record.kind == Kind::Large && !log.is_collected(fact.record));
-        let is_late = |blob: BlobRef| !self.shared.objects.has_arrived(self.meta.machine, &blob);
-        let late = large.filter(|fact| Kind::Large.blob(fact.payload.value).is_some_and(is_late));
-        let waiting: BTreeSet<_> = late.map(|fact| fact.record.version).collect();
-        let (ids, others) =
-            self.rows.add_log(log.id.number, read, &|fact| !waiting.contains(&fact.record.version));
+        let mut waiting = BTreeSet::new();
+        let mut passed_over = BTreeSet::new();
+        for (number, fact) in (0..).zip(read.facts.iter()).filter(|(_, fact)| !log.is_collected(fact.record))
+        {
+            match self.large.lack_of(&Cell::of(&fact, log.id.into()), number) {
+                Lack::Nothing => {}
+                Lack::OnlyItself => _ = passed_over.insert(fact.record.hash),
+                Lack::WholeBatch => _ = waiting.insert(fact.record.version),
+            }
+        }
+        let counts =
+            |fact: &Fact| !waiting.contains(&fact.record.version) && !passed_over.contains(&fact.record.hash);
+        let (ids, others) = self.rows.add_log(log.id.number, read, &counts);
         ids.into_iter().try_for_each(|row| self.ids.push(row))?;
         others.into_iter().try_for_each(|row| self.others.push(row))?;
         self.meta.logs.push(log);
@@ -89,7 +114,7 @@ impl<'a> Indexer<'a> {
     }
 
     pub fn finish(self) -> Result<Indexed> {
-        let Self { shared, meta, rows, ids, others } = self;
+        let Self { shared, meta, rows, ids, others, .. } = self;
         let (mut output, dir) = (Output { shared, buffer: Vec::new(), spilled: None }, shared.scratch());
         let mut writer = rows.writer(&mut output);
         ids.finish()?.try_for_each(|row| writer.id_row(&row?).at("write in", &dir))?;

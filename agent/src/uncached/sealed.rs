@@ -1,16 +1,17 @@
 //! The sealed part of each machine's tree: opening its indexes on demand, and deciding which logs may be used.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use leaflog_format::index::{Branch, DayIndex, LogEntry, MergedTable, Part};
-use leaflog_format::{Day, Kind, MachineId, Period};
+use leaflog_format::{Day, MachineId, Period};
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::Archive;
 use super::day::Indexed;
 use super::files::IndexBytes;
+use super::large::Lack;
 use super::open::Indexer;
 use crate::error::Result;
 use crate::problem::Problem;
@@ -34,7 +35,8 @@ struct Learnt {
     in_effect: HashSet<(MachineId, Day)>,
     /// For each day that has been read from: nothing if it is whole, or else an index of its usable logs.
     vetted: HashMap<(MachineId, Day), Option<Arc<Indexed>>>,
-    gaps: BTreeSet<MachineId>,
+    /// The periods of which a lookup has had to leave out all or part.
+    gaps: HashSet<(MachineId, Period)>,
 }
 
 impl Default for Sealed {
@@ -57,11 +59,15 @@ impl Default for Sealed {
 
 impl Sealed {
     pub fn has_gap(&self, machine: MachineId) -> bool {
-        self.0.lock().gaps.contains(&machine)
+        self.0.lock().gaps.iter().any(|gap| gap.0 == machine)
     }
 
-    pub fn note_gap(&self, machine: MachineId) {
-        self.0.lock().gaps.insert(machine);
+    pub fn gaps(&self) -> Vec<(MachineId, Period)> {
+        self.0.lock().gaps.iter().copied().collect()
+    }
+
+    pub fn note_gap(&self, machine: MachineId, period: Period) {
+        self.0.lock().gaps.insert((machine, period));
     }
 }
 
@@ -76,7 +82,7 @@ impl Archive {
         let open = || Branch::decode(self.files.index(part.period.index_file(machine))?, machine, part);
         let branch =
             learnt.branches.entry((machine, part.period)).or_insert_with(|| open().ok().map(Arc::new));
-        learnt.gaps.extend(branch.is_none().then_some(machine));
+        learnt.gaps.extend(branch.is_none().then_some((machine, part.period)));
         branch.clone()
     }
 
@@ -109,7 +115,7 @@ impl Archive {
         }
         let opened = self.files.index(part.period.index_file(machine));
         let opened = opened.and_then(|bytes| DayIndex::open(bytes, machine, key.1, part.index));
-        learnt.gaps.extend(opened.is_err().then_some(machine));
+        learnt.gaps.extend(opened.is_err().then_some((machine, part.period)));
         if !*learnt.had_index.entry(key).or_insert(opened.is_ok()) {
             return Ok(None);
         }
@@ -137,8 +143,8 @@ impl Archive {
             |log: &&LogEntry| log.copied_into.iter().all(|&later| self.is_in_effect(machine, later));
         let mut verdict = None;
         if self.arrived(machine, meta.day).is_none() || !logs().all(|log| takes_effect(&log)) {
-            self.sealed.note_gap(machine);
-            let mut indexer = Indexer::new(&self.shared, machine, meta.day);
+            self.sealed.note_gap(machine, Period::Day(meta.day));
+            let mut indexer = Indexer::new(&self.shared, &self.large, machine, meta.day);
             for log in logs().filter(takes_effect) {
                 self.shared
                     .folder
@@ -191,8 +197,7 @@ impl Archive {
         }
         for place in day.index.large_values()? {
             let large = day.read(&self.files, place)?;
-            let blob = Kind::Large.blob(&large.cell.value).filter(|_| !large.collected);
-            if blob.is_some_and(|blob| !self.shared.objects.has_arrived(day.index.meta.machine, &blob)) {
+            if !large.collected && self.large.lack_of(&large.cell, place.record) != Lack::Nothing {
                 return Ok(false);
             }
         }

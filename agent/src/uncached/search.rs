@@ -11,6 +11,7 @@ use super::files::IndexBytes;
 use super::{Archive, Moment};
 use crate::error::Result;
 use crate::problem::Problem;
+use crate::tree;
 
 type Rows<T> = Result<Vec<T>, Problem>;
 type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
@@ -27,7 +28,7 @@ struct Search<'a, T> {
 
 impl Archive {
     fn search<T>(&self, mut search: Search<T>) -> Result<()> {
-        let blame = |machine| move |_: &_| self.sealed.note_gap(machine);
+        let blame = |machine| move |_: &_| self.sealed.note_gap(machine, Period::All);
         for (&id, machine) in &self.machines {
             for day in machine.open.iter().rev().filter(|day| day.max_version >= search.floor.get()) {
                 let rows = (search.rows)(&day.index).map_err(Into::into);
@@ -122,6 +123,7 @@ impl Archive {
                 Ok(())
             },
         })?;
+        all.extend(self.cached_winner(path, kind)?);
         Found::sort_distinct(&mut all);
         Ok(all)
     }
@@ -146,7 +148,8 @@ impl Archive {
                 }
                 Ok(())
             },
-        })
+        })?;
+        self.cached_children(parent, visit)
     }
 
     /// Every link to `entry`, and every container that it owns, live or not.
@@ -168,10 +171,14 @@ impl Archive {
 
     /// Whether a rewritten index of the entry's birth day does not list it.
     pub(super) fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        if self.is_cached_entry(entry, name)? {
+            return Ok(false);
+        }
         for (machine, _) in self.roots().filter(|(id, _)| id.creator() == name.creator()) {
             let Some(part) = self.part_of(machine, name.born()) else { continue };
             let Some(day) = self.day(machine, &part)? else { continue };
-            if day.index.proves_gone(entry.address().id()).inspect_err(|_| self.sealed.note_gap(machine))? {
+            let is_gone = day.index.proves_gone(entry.address().id());
+            if is_gone.inspect_err(|_| self.sealed.note_gap(machine, part.period))? {
                 return Ok(true);
             }
         }
@@ -180,8 +187,19 @@ impl Archive {
 }
 
 impl Found {
+    /// A record that comes from the cache.
+    pub fn cached(path: PathRef, cell: &tree::Cell) -> Self {
+        let cell = tree::Cell { value: cell.value.to_vec().into(), ..*cell };
+        Self { path: path.to_path(), cell, collected: false }
+    }
+
+    /// Whether it is a clear or a tombstone.
+    pub fn is_removal(&self) -> bool {
+        matches!(self.cell.kind, Kind::Clear | Kind::Tombstone)
+    }
+
     /// Whether it takes part in the merge at that moment.
-    pub(super) fn counts_at(&self, at: Option<Moment>) -> bool {
+    pub fn counts_at(&self, at: Option<Moment>) -> bool {
         !self.collected && at.is_none_or(|at| at.includes(self))
     }
 

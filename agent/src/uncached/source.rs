@@ -106,7 +106,13 @@ impl Source for Tree {
         let address = path.address();
         let content = if path.is_root() { None } else { winner(address.id())? };
         let clear = if path.entry_name().is_some() { None } else { winner(address.clear_id())? };
-        Ok(Some(Node { content, clear }))
+        let mut node = Node { content, clear };
+        for found in self.archive.cached_winners(path)? {
+            if found.counts_at(self.at) {
+                node.offer(found.cell);
+            }
+        }
+        Ok(Some(node))
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
@@ -128,7 +134,8 @@ impl Source for Tree {
     }
 
     fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
-        Ok(self.archive.pointing_at(entry)?.into_iter().map(|found| found.path).collect())
+        let in_folder = self.archive.pointing_at(entry)?.into_iter().map(|found| found.path);
+        Ok(in_folder.chain(self.archive.cached_referrers(entry)?).collect())
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::moment;
 
-fn listed(machine: &Machine) -> Vec<String> {
+pub fn listed(machine: &Machine) -> Vec<String> {
     let side =
         |it: &Revision| format!("{} {}", it.machine, it.value.as_ref().map_or("rm", |value| value.get()));
     let line = |it: &Conflict| format!("{}: {} lost to {}", it.path, side(&it.loser), side(&it.winner));
@@ -15,7 +15,7 @@ fn listed(machine: &Machine) -> Vec<String> {
 
 /// Delivers everything, and returns the conflicts that every machine and a new one agree on.
 #[track_caller]
-fn agreed(world: &mut World) -> Vec<String> {
+pub fn agreed(world: &mut World) -> Vec<String> {
     world.settle();
     let newcomer = world.stranger("newcomer");
     difference(&Default::default(), &world[A].files_in("machines"))
@@ -27,7 +27,7 @@ fn agreed(world: &mut World) -> Vec<String> {
 }
 
 /// Writes in turn, with nothing delivered. `null` removes.
-fn apart(world: &mut World, writes: &[(usize, &str, Value)]) {
+pub fn apart(world: &mut World, writes: &[(usize, &str, Value)]) {
     for (machine, path, value) in writes {
         moment(world);
         if value.is_null() { world[*machine].remove(path) } else { world[*machine].put(path, value) }

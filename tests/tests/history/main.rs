@@ -2,10 +2,12 @@
 
 mod conflicts;
 mod events;
+mod lasting_conflicts;
 mod past;
 mod restore;
 mod uncached;
 mod verify;
+mod whole;
 
 use std::time::Duration;
 

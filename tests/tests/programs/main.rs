@@ -13,6 +13,7 @@ mod install;
 mod kills;
 mod links;
 mod older_copies;
+mod past;
 mod placeholders;
 mod requests;
 mod service;

@@ -45,5 +45,5 @@ export function ago(time) {
   const units = [["year", 31557600], ["month", 2629800], ["day", 86400], ["hour", 3600], ["minute", 60]];
   const [unit, length] = units.find(([, length]) => Math.abs(seconds) >= length) ?? [];
   const text = unit ? new Intl.RelativeTimeFormat("en").format(Math.trunc(seconds / length), unit) : "just now";
-  return set(el("time", text), { dateTime: time, title: new Date(time).toLocaleString() });
+  return set(el("time", text), { dateTime: time, title: time });
 }

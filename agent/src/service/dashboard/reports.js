@@ -18,7 +18,7 @@ export function written({ op, value }) {
   return letters.slice(0, VALUE_LETTERS).join("") + (letters.length > VALUE_LETTERS ? "…" : "");
 }
 
-export const byline = ({ machine, time }) => el("p.quiet", machine, " · ", ago(time));
+export const byline = ({ machine, time }) => el("p.quiet", machine, time && [" · ", ago(time)]);
 
 const revision = (write) => [el("p.mono", written(write)), byline(write)];
 
@@ -31,7 +31,7 @@ export async function showConflicts() {
   show("conflicts",
     table(["Where", "Kept", "Lost"], rows),
     el("p.quiet", hidden > 0 && [`${count(hidden, "more conflict")}: see `, el("code", "agent conflicts"), ". "],
-      "To keep a value that lost, write it again."));
+      "To keep a value that lost, write it again. To give it up, run ", el("code", "agent resolve PATH"), "."));
 }
 
 export async function showRepositories() {

@@ -10,6 +10,7 @@ mod events;
 mod files;
 mod guard;
 mod metrics;
+mod past;
 mod reply;
 mod reports;
 mod request;
@@ -136,7 +137,9 @@ impl Listener {
                 accepted = self.accept() => accepted,
                 () = app.stop.wait() => break,
             };
-            let Ok(stream) = accepted else {
+            let Ok(stream) =
+                accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+            else {
                 // Out of descriptors, most likely: give the open connections time to end.
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
@@ -161,6 +164,7 @@ async fn converse(stream: Box<dyn Stream>, router: Router, seat: Seat, app: App)
     http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_header_size(MAX_HEAD_BYTES);
     let service = TowerToHyperService::new(Extension(seat).layer(router));
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    // An error here is the client's, which has hung up or sent no HTTP. A request's own error is in its response.
     tokio::select! {
         _ = connection.as_mut() => return,
         () = app.stop.wait() => connection.as_mut().graceful_shutdown(),

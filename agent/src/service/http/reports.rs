@@ -1,4 +1,4 @@
-//! The routes that report on the store, wait for it, or bring back its past.
+//! The routes that report on the store, or wait for it.
 
 use std::time::{Duration, Instant};
 
@@ -13,12 +13,11 @@ use crate::Store;
 use crate::calls::incomplete;
 use crate::calls::upkeep::Report;
 use crate::calls::wait::{Goal, Poll, Seconds};
-use crate::calls::write::Restore;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::service::{App, blocking};
 
 /// Answers with the JSON of what `read` gives.
-async fn report<T: Serialize + Send + 'static>(
+pub(super) async fn report<T: Serialize + Send + 'static>(
     app: App,
     mut query: Query,
     read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
@@ -56,13 +55,6 @@ pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, 
 
 pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
     report(app, query, move |store| store.with_snapshot(|now| now.refs(&path))).await
-}
-
-pub(super) async fn restore(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
-    let at: String =
-        query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
-    let restore = Restore { path, at, force: query.flag("force")? };
-    report(app, query, move |store| restore.apply(store)).await
 }
 
 pub(super) async fn wait(State(app): State<App>, mut query: Query) -> Reply {

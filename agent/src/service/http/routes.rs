@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 use super::reply::{Failure, Reply};
 use super::request::Query;
 use super::understood::{self, Content, Takes};
-use super::{dashboard, data, events, files, metrics, reports};
+use super::{dashboard, data, events, files, metrics, past, reports};
 use crate::service::App;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -56,7 +56,9 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/history/{path}", reports::history),
         route(Method::GET, "/v1/conflicts/{path}", reports::conflicts),
         route(Method::GET, "/v1/refs/{path}", reports::refs),
-        route(Method::POST, "/v1/restore/{path}", reports::restore),
+        route(Method::POST, "/v1/restore/{path}", past::restore)
+            .taking(Takes { idempotency_key: true, ..Takes::NOTHING }),
+        route(Method::POST, "/v1/resolve/{path}", past::resolve).taking(Takes::write(Content::Json)),
         route(Method::GET, "/v1/openapi.json", describe),
         route(Method::GET, "/metrics", metrics::get),
     ]

@@ -1,0 +1,146 @@
+//! Says in the log how far this machine had read the others when it replaced or removed something.
+//!
+//! A record names only the highest version that it replaced. That cannot tell these two histories apart:
+//!
+//! 1. A puts `/users/ann`. B reads that, puts `/users/bob`, and removes `/users`.
+//! 2. The same, but B has not yet received Ann.
+//!
+//! B's removal names Bob's version in both. So B also writes `read/<its id>` in the reserved tree, in the same batch,
+//! whenever that has changed. Only in the first history does it reach the time at which A wrote.
+
+use std::collections::BTreeMap;
+
+use leaflog_format::{Addresses, Fact, Facts, Kind, MachineId, NodePath, Payload, Time, Version};
+use serde::{Deserialize, Serialize};
+
+use super::keys::Space;
+use super::{Cached, Edit};
+use crate::error::Result;
+use crate::tree::{Cell, Origin, Source};
+
+/// For each writer, the latest wall time among its writes that have been read.
+///
+/// A writer is named by the last byte of its id. Each version ends in that byte, so it still names the first writer
+/// after a repair or a twin has copied the record into another machine's log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReadUpTo(BTreeMap<u8, Time>);
+
+impl ReadUpTo {
+    /// Whether the write with this version and wall time may be among those that have been read.
+    pub fn covers(&self, version: Version, wall: Time) -> bool {
+        self.0.get(&version.writer()).is_some_and(|&latest| latest >= wall)
+    }
+
+    pub fn raise(&mut self, writer: u8, wall: Time) {
+        let latest = self.0.entry(writer).or_insert(wall);
+        *latest = wall.max(*latest);
+    }
+
+    pub fn include(&mut self, other: &ReadUpTo) {
+        other.0.iter().for_each(|(&writer, &wall)| self.raise(writer, wall));
+    }
+}
+
+/// The cache's own count, which is ahead of what the machine has said.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Awareness {
+    /// The machine whose own writes are not counted.
+    reader: MachineId,
+    read: ReadUpTo,
+    /// Whether the cache already held records when counting began, as one of release 1 does.
+    began_late: bool,
+}
+
+impl Cached {
+    /// What the machine `me` has read.
+    fn awareness(&self, me: MachineId, now: Time) -> Result<Awareness> {
+        self.awareness_from(self.json(&Space::Awareness.key(&[]))?, me, now)
+    }
+
+    fn awareness_from(&self, saved: Option<Awareness>, me: MachineId, now: Time) -> Result<Awareness> {
+        let Some(mut awareness) = saved else {
+            let began_late = self.node(NodePath::root().as_ref())?.is_some();
+            return Ok(Awareness { reader: me, read: ReadUpTo::default(), began_late });
+        };
+        // A machine that has taken a new id knows all that it wrote under the old one.
+        if awareness.reader != me {
+            awareness.read.raise(awareness.reader.last_byte(), now);
+            awareness.reader = me;
+        }
+        Ok(awareness)
+    }
+}
+
+impl Edit<'_> {
+    /// Counts records that are about to be merged.
+    pub(super) fn note_reading(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
+        let key = Space::Awareness.key(&[]);
+        let saved: Option<Awareness> = self.cached.json(&key)?;
+        let mut awareness = self.cached.awareness_from(saved.clone(), self.me, self.now)?;
+        for fact in facts {
+            let writer = fact.record.version.writer();
+            let is_mine = origin.machine == self.me && writer == self.me.last_byte();
+            if !is_mine && !fact.payload.path.is_reserved() {
+                awareness.read.raise(writer, fact.payload.wall);
+            }
+        }
+        if saved.as_ref() != Some(&awareness) {
+            self.set_json(&key, &awareness);
+        }
+        Ok(())
+    }
+}
+
+/// Where a machine says what it has read.
+pub(crate) fn awareness_path(machine: MachineId) -> NodePath {
+    NodePath::reserved().child("read").child(&machine.to_string())
+}
+
+/// What a record at [`awareness_path`] says, if it is well formed.
+pub(crate) fn stated_awareness(cell: &Cell) -> Option<ReadUpTo> {
+    let [read]: [ReadUpTo; 1] = serde_json::from_slice(&cell.value).ok()?;
+    Some(read)
+}
+
+impl Cached {
+    /// Adds that record to a batch that `me` has planned against this cache, if the batch needs it.
+    /// `latest_times` has the latest that each machine's clock has been seen to read.
+    pub fn state_awareness(
+        &self,
+        me: MachineId,
+        facts: &mut Facts,
+        now: Time,
+        latest_times: impl Iterator<Item = (MachineId, Time)>,
+    ) -> Result<()> {
+        let replacing =
+            facts.iter().find(|fact| fact.payload.replaced != Version(0) && !fact.payload.path.is_reserved());
+        let Some(wall) = replacing.map(|fact| fact.payload.wall) else { return Ok(()) };
+        let path = awareness_path(me);
+        let last = self.node(path.as_ref())?.and_then(|node| node.content);
+        let stated = last.as_ref().and_then(stated_awareness);
+        let awareness = self.awareness(me, now)?;
+        let mut read = awareness.read;
+        match &stated {
+            // A cache that has been rebuilt may hold less than this machine once read.
+            Some(stated) => read.include(stated),
+            None if awareness.began_late => {
+                for (id, latest) in latest_times.filter(|(id, _)| *id != me) {
+                    read.raise(id.last_byte(), latest);
+                }
+            }
+            None => {}
+        }
+        // Readers match writes to these records by wall time, so a clock that has gone back needs a new one.
+        if stated.as_ref() == Some(&read) && last.as_ref().is_some_and(|last| last.wall <= wall) {
+            return Ok(());
+        }
+        let replaced = last.map_or(Version(0), |last| last.version);
+        // Only a record of another writer can be at the last version. It must not stop the user's write.
+        let Some(version) = Version::next(wall, replaced, me) else { return Ok(()) };
+        // In an array, so that it is one value.
+        let value = serde_json::to_vec(&[read]).expect("plain data is always JSON");
+        let payload = Payload { kind: Kind::Value, wall, replaced, path: path.as_ref(), value: &value };
+        facts.write(&mut Addresses::default(), version, payload);
+        Ok(())
+    }
+}

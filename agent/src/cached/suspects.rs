@@ -1,0 +1,49 @@
+//! The paths at which a write may have lost to a concurrent one. The cache keeps only winners, so it cannot be sure;
+//! `history::conflicts` looks closer. A path that is no suspect has no conflict, unless a loser has been kept for it.
+
+use leaflog_format::{NodePath, PathRef};
+
+use super::keys::Space;
+use super::{Cached, Edit};
+use crate::error::Result;
+use crate::tree::Cell;
+
+/// A suspect path, as one state of the cache has it.
+pub(crate) struct Suspect {
+    pub path: NodePath,
+    /// Names the write that last made it one.
+    cause: Vec<u8>,
+}
+
+impl Cached {
+    /// The suspects at and beneath `path`.
+    pub fn suspects<'a>(&'a self, path: PathRef<'a>) -> impl Iterator<Item = Result<Suspect>> + 'a {
+        let rows = self.scan(&Space::Conflict.key(&[path.bytes()]));
+        let suspects = rows.map(|row| {
+            let (key, cause) = row?;
+            Ok(Suspect { path: PathRef::trusted(&key[1..]).to_path(), cause: cause.to_vec() })
+        });
+        // The keys of `/ab` start as those of `/a` do.
+        suspects.filter(move |found: &Result<Suspect>| {
+            found.as_ref().map_or(true, |it| path.contains(it.path.as_ref()))
+        })
+    }
+}
+
+impl Edit<'_> {
+    /// Notes that `loser` does not show at `path`, and may not have been known to whoever replaced it.
+    pub(super) fn suspect(&mut self, path: PathRef, loser: &Cell) {
+        if !path.is_reserved() {
+            self.set(&Space::Conflict.key(&[path.bytes()]), &loser.hash.0);
+        }
+    }
+
+    /// Forgets a suspect that has been looked at, unless another write has lost there since.
+    pub fn clear_suspect(&mut self, suspect: &Suspect) -> Result<()> {
+        let key = Space::Conflict.key(&[suspect.path.as_ref().bytes()]);
+        if self.cached.get(&key)? == Some(&suspect.cause) {
+            self.delete(&key);
+        }
+        self.flush_if_full()
+    }
+}

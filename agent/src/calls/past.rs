@@ -1,0 +1,76 @@
+//! Calls that write on the strength of the past: bringing a state back, and settling conflicts.
+
+use serde::{Deserialize, Serialize};
+
+use super::write::{Change, Commit, Guards};
+use super::{Call, Io, warn_if_queued};
+use crate::batch::parse_path;
+use crate::error::{Error, Result};
+use crate::{Resolved, RestoreOptions, Restored, Store};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Restore {
+    pub path: String,
+    pub at: String,
+    /// Allows the root to be replaced.
+    pub force: bool,
+    pub options: RestoreOptions,
+}
+
+impl Restore {
+    pub fn apply(&self, store: &Store) -> Result<Restored> {
+        if !self.force && !self.options.dry_run && parse_path(&self.path)?.as_ref().is_root() {
+            return Err(Error::refused("this would replace the whole tree; if you mean that, add --force"));
+        }
+        store.restore_with(&self.path, &self.at, &self.options)
+    }
+}
+
+impl Call for Restore {
+    // A service of release 1 would take a dry run under the name `restore` for a real one.
+    const NAME: &str = "restore-and-report";
+    type Reply = Restored;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Restored> {
+        let restored = self.apply(store)?;
+        if restored.version.is_some() {
+            warn_if_queued(store, io);
+        }
+        Ok(restored)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Resolve {
+    pub path: String,
+    /// The merged value. Without one, the winners stand.
+    pub json: Option<String>,
+    pub guards: Guards,
+}
+
+impl Resolve {
+    pub fn apply(self, store: &Store) -> Result<Resolved> {
+        let path = parse_path(&self.path)?;
+        if !self.guards.force && path.as_ref().is_root() {
+            return Err(Error::refused(
+                "this would settle every conflict in the store; if you mean that, add --force",
+            ));
+        }
+        let change = match self.json {
+            Some(json) => Change::Put { path: self.path, json },
+            None => Change::Nothing { path: self.path },
+        };
+        store.resolve_in(&path, Commit { change, guards: self.guards }.batch()?)
+    }
+}
+
+impl Call for Resolve {
+    const NAME: &str = "resolve";
+    type Reply = Resolved;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Resolved> {
+        let resolved = self.apply(store)?;
+        warn_if_queued(store, io);
+        Ok(resolved)
+    }
+}

@@ -1,0 +1,90 @@
+//! What compaction does before it drops anything: it writes down each conflict that the records now show.
+//!
+//! A loser is garbage to the merge, and so may be the records that prove it to be a loser, or that settle it. They lie
+//! in the logs of several machines, each of which compacts when it likes. So whichever machine compacts first keeps
+//! every open conflict's loser in the reserved tree, and marks every settled one.
+
+use std::sync::Arc;
+
+use leaflog_format::{Facts, NodePath};
+
+use super::contest::Contest;
+use super::losers::{self, Kept};
+use super::{Findings, examine};
+use crate::engine::Carrier;
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Published, Store};
+
+impl Store {
+    /// Keeps the conflicts, and returns the state that it found them in. Compaction may drop what is garbage in that
+    /// state, but nothing that has become so since.
+    pub(crate) fn keep_conflicts(&self) -> Result<Arc<Published>> {
+        let root = NodePath::root();
+        let (now, findings) =
+            self.examine_conflicts(&root, |now, archive| Ok((now.clone(), examine(now, archive, &root)?)))?;
+        let Findings { contests, kept, suspects } = findings;
+        let me = now.shared.folder.me();
+        let commit = |facts: &Facts| self.with_engine(|engine| engine.carry(me, facts));
+        let mut carrier = Carrier::new(&now.shared, now.survey.machines.keys().copied().collect());
+        let mut marks = Facts::default();
+        for contest in &contests {
+            let Contest { loser, writer, rival, .. } = contest;
+            let earlier = kept.get(&loser.path).into_iter().flatten().find(|kept| kept.writer == *writer);
+            if contest.is_settled {
+                losers::settle(loser, *writer, &mut marks);
+            } else if !earlier.is_some_and(|kept| is_all_kept(kept, contest)) {
+                let replaces_older = earlier.is_some_and(|kept| kept.write.cell.version < loser.cell.version);
+                let lost_before = carrier.lost().len();
+                for record in losers::keep(loser, *writer, rival.as_ref(), replaces_older) {
+                    carrier.add_cell(record.path.as_ref(), &record.cell)?;
+                }
+                // Another machine's content may merely be late, and that machine keeps it in its turn.
+                if carrier.lost().len() > lost_before && loser.cell.origin.machine == me {
+                    return Err(unreadable(&loser.path));
+                }
+            }
+            carrier.commit_if_full(commit)?;
+            if marks.len() >= MARKS_IN_A_BATCH {
+                commit(&std::mem::take(&mut marks))?;
+            }
+        }
+        carrier.finish(commit)?;
+        if !marks.is_empty() {
+            commit(&marks)?;
+        }
+        // While files are on their way, a suspect may yet turn out to be a conflict.
+        if now.survey.complete && !suspects.is_empty() {
+            self.with_engine(|engine| engine.clear_suspects(&suspects))?;
+        }
+        Ok(now)
+    }
+
+    /// How many conflicts are open. If the folder lacks files that would tell, it counts the kept losers instead.
+    pub(crate) fn count_conflicts(&self) -> Result<u64> {
+        let root = NodePath::root();
+        let count = match self.examine_conflicts(&root, |now, archive| examine(now, archive, &root)) {
+            Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+                self.read(|view| Ok(losers::kept(view, root.as_ref())?.values().flatten().count()))?
+            }
+            findings => findings?.listed().len(),
+        };
+        Ok(count as u64)
+    }
+}
+
+const MARKS_IN_A_BATCH: usize = 8192;
+
+fn is_all_kept(kept: &Kept, contest: &Contest) -> bool {
+    kept.write.cell.version == contest.loser.cell.version
+        && (!kept.write.collected || contest.loser.collected)
+}
+
+fn unreadable(path: &NodePath) -> Error {
+    Error::new(
+        ErrorKind::Damaged,
+        format_args!(
+            "the content of the write that lost at {path} cannot be read, so it cannot be kept; run `agent doctor`, or \
+             give it up with `agent resolve`"
+        ),
+    )
+}

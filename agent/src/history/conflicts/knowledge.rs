@@ -1,0 +1,139 @@
+//! What each machine had read when it made a write, from the records that `cached::awareness` describes.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use leaflog_format::{Kind, MachineId, Time, Version};
+
+use crate::cached::awareness::{ReadUpTo, awareness_path, stated_awareness};
+use crate::error::Result;
+use crate::store::Published;
+use crate::tree::Cell;
+use crate::uncached::{Archive, Found};
+
+/// How to answer where compaction has dropped some of a machine's statements.
+#[derive(Clone, Copy)]
+pub(super) enum Doubt {
+    /// Say that it had read the write if it may have.
+    MayHave,
+    /// Say so only if a statement that is still kept proves it.
+    SurelyHad,
+}
+
+pub(super) struct Knowledge<'a> {
+    now: &'a Published,
+    archive: &'a Archive,
+    timelines: RefCell<HashMap<MachineId, Rc<Timelines>>>,
+}
+
+/// What one machine had read, by each [`Doubt`].
+struct Timelines {
+    at_most: Timeline,
+    at_least: Timeline,
+}
+
+/// From each time on, by the machine's own clock, what it had read. Both only rise.
+struct Timeline(Vec<(Time, ReadUpTo)>);
+
+impl Timeline {
+    fn of(mut steps: Vec<(Time, ReadUpTo)>) -> Self {
+        steps.sort_by_key(|(from, _)| *from);
+        let mut so_far = ReadUpTo::default();
+        for (_, read) in &mut steps {
+            so_far.include(read);
+            read.clone_from(&so_far);
+        }
+        Self(steps)
+    }
+
+    /// A machine that has never said what it read, as release 1 never does, may have read anything.
+    fn covers(&self, time: Time, write: &Cell) -> bool {
+        let steps = &self.0[..self.0.partition_point(|(from, _)| *from <= time)];
+        self.0.is_empty() || steps.last().is_some_and(|(_, read)| read.covers(write.version, write.wall))
+    }
+}
+
+impl Timelines {
+    /// `statements` are the kept records of one machine's register, oldest first.
+    fn of(statements: &[Found]) -> Self {
+        let (mut at_most, mut at_least) = (Vec::new(), Vec::new());
+        let mut previous: Option<&Cell> = None;
+        for Found { cell, .. } in statements {
+            let Some(read) = stated_awareness(cell) else { continue };
+            // The first statement also stands for all that the machine wrote before it, with an older release.
+            let is_first = cell.replaced == Version(0);
+            let surely_from = if is_first { Time(0) } else { cell.wall };
+            // The statements that were dropped before this one said no more than it does.
+            let perhaps_from = match previous {
+                Some(previous) if previous.version == cell.replaced => surely_from,
+                Some(previous) => surely_from.min(previous.wall),
+                None => Time(0),
+            };
+            at_most.push((perhaps_from, read.clone()));
+            at_least.push((surely_from, read));
+            previous = Some(cell);
+        }
+        Self { at_most: Timeline::of(at_most), at_least: Timeline::of(at_least) }
+    }
+}
+
+impl<'a> Knowledge<'a> {
+    pub fn new(now: &'a Published, archive: &'a Archive) -> Self {
+        Self { now, archive, timelines: RefCell::default() }
+    }
+
+    /// The machine that first wrote a record, which a twin or a repair may since have copied.
+    pub fn writer(&self, cell: &Cell) -> MachineId {
+        let is_writer = |machine: &MachineId| machine.last_byte() == cell.version.writer();
+        let known = self.now.survey.machines.keys().copied();
+        [cell.origin.machine].into_iter().chain(known).find(is_writer).unwrap_or(cell.origin.machine)
+    }
+
+    /// Whether the writer of `later` had read `write` by then.
+    pub fn knew(&self, later: &Cell, write: &Cell, doubt: Doubt) -> Result<bool> {
+        let machine = self.writer(later);
+        if machine == self.writer(write) {
+            return Ok(true);
+        }
+        let timelines = self.timelines(machine)?;
+        let timeline = match doubt {
+            Doubt::MayHave => &timelines.at_most,
+            Doubt::SurelyHad => &timelines.at_least,
+        };
+        Ok(timeline.covers(later.wall, write))
+    }
+
+    /// Whether a machine says what it has read.
+    pub fn is_stated_by(&self, machine: MachineId) -> Result<bool> {
+        Ok(!self.timelines(machine)?.at_most.0.is_empty())
+    }
+
+    /// Whether a machine that `is_meant` may have replaced or removed `write` knowingly, with a record that it has
+    /// since compacted away.
+    pub fn may_have_dropped_an_answer(
+        &self,
+        is_meant: impl Fn(MachineId) -> bool,
+        write: &Cell,
+    ) -> Result<bool> {
+        for (machine, horizon) in self.archive.horizons() {
+            let has_dropped_since = is_meant(machine) && horizon >= write.version.time();
+            if has_dropped_since
+                && (machine == self.writer(write) || self.timelines(machine)?.at_most.covers(horizon, write))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn timelines(&self, machine: MachineId) -> Result<Rc<Timelines>> {
+        if let Some(timelines) = self.timelines.borrow().get(&machine) {
+            return Ok(timelines.clone());
+        }
+        let statements = self.archive.register(awareness_path(machine).as_ref(), Kind::Value)?;
+        let timelines = Rc::new(Timelines::of(&statements));
+        self.timelines.borrow_mut().insert(machine, timelines.clone());
+        Ok(timelines)
+    }
+}

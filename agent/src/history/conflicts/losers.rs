@@ -1,0 +1,152 @@
+//! Losers that are kept in the reserved tree, and the marks that settle them.
+//!
+//! A path has one *place* for each machine, `losers/<ID of the path>/<machine>`. The records there have the loser's
+//! own version, so the ordinary merge does the rest: two machines that keep one loser write the same thing, a
+//! machine's later loser replaces its earlier one, and a clear just above a version settles that loser and no later one.
+
+use std::collections::BTreeMap;
+
+use data_encoding::BASE64;
+use leaflog_format::{Addresses, Facts, Hash, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::tree::{Cell, KeyRange, View};
+use crate::uncached::Found;
+
+/// The keys within a place. Each path has a record of its own, since two long ones would not fit in one value.
+const PATH: &str = "path";
+const VALUE: &str = "value";
+const LINK: &str = "link";
+const RIVAL: &str = "rival";
+
+/// The write that first beat a loser.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Rival {
+    #[serde(with = "as_base64")]
+    pub path: NodePath,
+    pub removal: bool,
+    pub machine: MachineId,
+    pub time: Time,
+    pub version: Version,
+}
+
+/// A loser that has been kept.
+pub(super) struct Kept {
+    /// Its record, but in the log of the machine that kept it. If `collected`, its content is not kept.
+    pub write: Found,
+    pub writer: MachineId,
+    pub rival: Option<Rival>,
+}
+
+fn places() -> NodePath {
+    NodePath::reserved().child("losers")
+}
+
+fn place(path: PathRef, writer: MachineId) -> NodePath {
+    places().child(&path.address().id().to_string()).child(&writer.to_string())
+}
+
+/// Whether a mark has settled this write of `writer`.
+pub(super) fn is_settled(view: &View, write: &Found, writer: MachineId) -> Result<bool> {
+    Ok(view.locate(place(write.path.as_ref(), writer).as_ref())?.0.cleared > write.cell.version)
+}
+
+/// Adds the mark that settles this write of `writer`, and all its earlier ones at that path.
+pub(super) fn settle(write: &Found, writer: MachineId, facts: &mut Facts) {
+    let version = Version(write.cell.version.0 + 1);
+    // No writer reaches the last version, and a mark above it could not be read.
+    if version < Version::LIMIT {
+        let place = place(write.path.as_ref(), writer);
+        let Cell { wall, version: replaced, .. } = write.cell;
+        let payload = Payload { kind: Kind::Clear, wall, replaced, path: place.as_ref(), value: &[] };
+        facts.write(&mut Addresses::default(), version, payload);
+    }
+}
+
+/// The records that keep a loser. `replaces_older` also drops what its place holds of an earlier one.
+pub(super) fn keep(
+    write: &Found,
+    writer: MachineId,
+    rival: Option<&Rival>,
+    replaces_older: bool,
+) -> Vec<Found> {
+    let place = place(write.path.as_ref(), writer);
+    let record = |path: NodePath, kind: Kind, value: Vec<u8>| {
+        let cell = Cell { kind, value: value.into(), hash: Hash::default(), ..write.cell };
+        Found { path, cell, collected: false }
+    };
+    let json_path = |path: &[u8]| format!("\"{}\"", BASE64.encode(path)).into_bytes();
+    let mut records = vec![record(place.child(PATH), Kind::Value, json_path(write.path.as_ref().bytes()))];
+    records.extend(match write.cell.kind {
+        _ if write.collected => None,
+        // A link record would count among the links to its entry.
+        Kind::Link => Some(record(place.child(LINK), Kind::Value, json_path(&write.cell.value))),
+        kind => Some(record(place.child(VALUE), kind, write.cell.value.to_vec())),
+    });
+    // In an array, so that it is one value.
+    let rival = rival.map(|rival| serde_json::to_vec(&[rival]).expect("plain data is always JSON"));
+    records.extend(rival.map(|rival| record(place.child(RIVAL), Kind::Value, rival)));
+    records.extend(replaces_older.then(|| record(place, Kind::Clear, Vec::new())));
+    records
+}
+
+/// The losers that are kept at and beneath `within`, by path.
+pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Vec<Kept>>> {
+    let mut all = BTreeMap::<_, Vec<_>>::new();
+    for of_path in view.source.children(places().as_ref(), KeyRange::ALL)? {
+        let of_path = places().child(&of_path?.0);
+        for of_writer in view.source.children(of_path.as_ref(), KeyRange::ALL)? {
+            let key = of_writer?.0;
+            let Ok(writer) = key.parse() else { continue };
+            let kept = read_place(view, &of_path.child(&key), writer)?;
+            if let Some(kept) = kept.filter(|kept| within.contains(kept.write.path.as_ref())) {
+                all.entry(kept.write.path.clone()).or_default().push(kept);
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// What one place holds. Records that are not as [`keep`] writes them name no write, and count for nothing.
+fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Kept>> {
+    let live = |key: &str| -> Result<Option<Found>> {
+        let path = at.child(key);
+        let (spot, node) = view.locate(path.as_ref())?;
+        Ok(spot.live(&node).map(|cell| Found::cached(path.as_ref(), cell)))
+    };
+    let path_in = |record: &Found| {
+        as_base64::deserialize(&mut serde_json::Deserializer::from_slice(&record.cell.value)).ok()
+    };
+    let Some(first) = live(PATH)? else { return Ok(None) };
+    let is_its_path = |path: &NodePath| !path.as_ref().is_reserved() && place(path.as_ref(), writer) == *at;
+    let Some(path) = path_in(&first).filter(is_its_path) else { return Ok(None) };
+    let part = |key: &str| live(key).map(|record| record.filter(|it| it.cell.version == first.cell.version));
+    let rival = part(RIVAL)?.and_then(|record| serde_json::from_slice::<[Rival; 1]>(&record.cell.value).ok());
+    let write = match (part(VALUE)?, part(LINK)?.as_ref().and_then(path_in)) {
+        (Some(value), _) => Found { path, ..value },
+        (None, Some(target)) => {
+            let value = target.as_ref().bytes().to_vec().into();
+            Found { path, cell: Cell { kind: Kind::Link, value, ..first.cell }, collected: false }
+        }
+        (None, None) => Found { path, cell: Cell { kind: Kind::Large, ..first.cell }, collected: true },
+    };
+    Ok(Some(Kept { write, writer, rival: rival.map(|[rival]| rival) }))
+}
+
+/// A path's bytes in base 64. Unlike its text with JSON's escapes, that always fits in one value.
+mod as_base64 {
+    use data_encoding::BASE64;
+    use leaflog_format::{NodePath, PathRef};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &NodePath, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64.encode(path.as_ref().bytes()))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<NodePath, D::Error> {
+        let bytes = BASE64.decode(String::deserialize(from)?.as_bytes()).map_err(D::Error::custom)?;
+        PathRef::decode(&bytes).map(PathRef::to_path).map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,80 @@
+//! Settling conflicts on request.
+
+use leaflog_format::{Hash, NodePath};
+use serde::{Deserialize, Serialize};
+
+use super::{examine, losers};
+use crate::batch::{Batch, Committed, Summary, parse_path};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::Store;
+
+/// What [`Store::resolve`] did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resolved {
+    /// Each path whose conflicts it settled.
+    pub settled: Vec<String>,
+    /// The version of the merged value, if one was written.
+    pub version: Option<String>,
+}
+
+impl Resolved {
+    fn of(committed: Committed) -> Self {
+        Self { settled: committed.summary.unwrap_or_default().settled, version: committed.version }
+    }
+}
+
+impl Store {
+    /// Settles every conflict at and beneath `path` by accepting its winner. It works on any machine, and changes no
+    /// value. A loser that has not arrived here yet stays a conflict.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](ErrorKind::NotFound) if there is no such conflict, or [`Pending`](ErrorKind::Pending) if there is
+    /// none so far but files are on their way.
+    pub fn resolve(&self, path: &str) -> Result<Resolved> {
+        self.resolve_in(&parse_path(path)?, Batch::new())
+    }
+
+    /// As [`resolve`](Self::resolve), and in the same batch makes `path` equal to `merged`.
+    pub fn resolve_with<T: Serialize + ?Sized>(&self, path: &str, merged: &T) -> Result<Resolved> {
+        let mut batch = Batch::new();
+        batch.put(path, merged)?;
+        self.resolve_in(&parse_path(path)?, batch)
+    }
+
+    /// Commits `batch` together with a mark for each conflict that is open at and beneath `path`.
+    pub(crate) fn resolve_in(&self, path: &NodePath, mut batch: Batch) -> Result<Resolved> {
+        // A retry finds no conflict left, and must still get its first answer.
+        batch.state_digest(Hash::of(format!("resolve {} {path}", batch.digest()).as_bytes()));
+        if let Some(answer) = self.earlier_answer(&batch)? {
+            return Ok(Resolved::of(answer));
+        }
+        let (is_complete, findings) = self.examine_conflicts(path, |now, archive| {
+            Ok((now.survey.complete, examine(now, archive, path)?))
+        })?;
+        let mut settled = Vec::new();
+        for contest in findings.open() {
+            settled.push(contest.loser.path.to_string());
+            losers::settle(&contest.loser, contest.writer, &mut batch.marks);
+        }
+        if !batch.marks.is_empty() {
+            settled.sort();
+            settled.dedup();
+            batch.summary = Some(Summary { settled, ..Summary::default() });
+            return self.commit(batch).map(Resolved::of);
+        }
+        let none = format!("no conflict is open at or beneath {path}");
+        Err(if is_complete {
+            Error::new(
+                ErrorKind::NotFound,
+                format_args!("{none}, so nothing was written; `agent conflicts` lists them"),
+            )
+        } else {
+            Error::new(
+                ErrorKind::Pending,
+                format_args!("{none} so far, but files are still on their way; run `agent wait`"),
+            )
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! The tree at a moment of the past. Each read of it is whole, or fails.
+//!
+//! Each root states a *horizon*: states of the tree before that time need records that compaction has dropped. A
+//! machine whose clock was far ahead leaves a horizon in the future, which says nothing of what is really missing.
+//! Refusing all of history until then would help nobody, so each path is then checked by itself: every later write
+//! names the version that it replaced, and the state is known if that record is still there.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
+use parking_lot::Mutex;
+
+use super::{moment, records_beneath};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{Detached, Published, Store};
+use crate::tree::{Children, KeyRange, Node, Source};
+use crate::uncached::{Archive, Found, Moment, Tree};
+
+/// How often a look back starts again because this machine has sealed or compacted beneath it.
+const ATTEMPTS: usize = 8;
+/// A horizon that is no further ahead than this is waited out. A wrong time zone explains that much.
+const CLOCK_ERROR: Duration = Duration::from_secs(2 * 86_400);
+
+impl Store {
+    /// Calls `look` with the present state and the archive behind it, and fails if that archive lacked any write
+    /// that the present has.
+    pub(super) fn look_back<T>(
+        &self,
+        mut look: impl FnMut(&Arc<Published>, &Arc<Archive>) -> Result<T>,
+    ) -> Result<T> {
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            let now = self.published();
+            let answer = Archive::behind(&now).and_then(|archive| {
+                let answer = look(&now, &archive);
+                // A missing file explains any other error, such as a path that seems absent.
+                archive.check_has_present().and(answer)
+            });
+            match &answer {
+                Err(error) if attempts.next().is_some() && self.has_moved_on(&now, error)? => {}
+                _ => return answer,
+            }
+        }
+    }
+
+    /// Whether an error that a reader of the state `seen` has met may be gone in the present state.
+    fn has_moved_on(&self, seen: &Published, error: &Error) -> Result<bool> {
+        match error.kind() {
+            ErrorKind::Cache => self.rebuilt(seen).map(|_| true),
+            ErrorKind::Pending | ErrorKind::Damaged => {
+                // A step that is replacing this machine's indexes has finished once the engine is free.
+                self.with_engine(|_| Ok(()))?;
+                Ok(self.published().written.sealed != seen.written.sealed)
+            }
+            _ => Ok(false),
+        }
+    }
+}
+
+/// The tree at one moment.
+pub(super) struct Past {
+    tree: Tree,
+    moment: Moment,
+    /// Whether a horizon lies in the future, so that each path has to be checked.
+    checks_paths: bool,
+    /// This machine's clock.
+    clock: Time,
+    /// The paths that have passed that check.
+    checked: Mutex<BTreeSet<NodePath>>,
+}
+
+impl Past {
+    /// The tree at the moment that a user has named.
+    pub fn at(now: &Published, archive: &Arc<Archive>, time: &str) -> Result<Self> {
+        let clock = now.shared.host.clock.now();
+        let moment = moment::parse(time, clock)?;
+        let mut whole_from = Time(0);
+        let mut checks_paths = false;
+        for (_, horizon) in archive.horizons() {
+            checks_paths |= horizon > clock.max(moment.time());
+            // A horizon far in the future hides the real one, which the history window stands in for.
+            let is_believable = horizon.since(clock) <= CLOCK_ERROR;
+            whole_from = whole_from.max(if is_believable { horizon.min(clock) } else { now.ripe() });
+        }
+        if moment.time() < whole_from {
+            return Err(Error::refused(format_args!(
+                "history is whole only from {whole_from}, since compaction has dropped what is older; ask for a later time"
+            )));
+        }
+        Ok(Self { tree: archive.tree(Some(moment)), moment, checks_paths, clock, checked: Mutex::default() })
+    }
+
+    /// Fails if a write at `path` after the moment has replaced a record that is no longer kept. `node` is what the
+    /// kept records give for the moment.
+    fn check_path(&self, path: PathRef, node: &Node) -> Result<()> {
+        if !self.checks_paths || self.checked.lock().contains(&path.to_path()) {
+            return Ok(());
+        }
+        let archive = &self.tree.archive;
+        let mut records = archive.register(path, Kind::Value)?;
+        records.extend(archive.register(path, Kind::Clear)?);
+        let then = node.cells().map(|cell| cell.version).max().unwrap_or_default();
+        let later: Vec<_> = records.iter().filter(|found| !self.moment.includes(found)).collect();
+        let replaced = later.iter().map(|found| found.cell.replaced).filter(|&version| version > then);
+        let mut missing = BTreeSet::<Version>::from_iter(replaced);
+        for found in records.iter().filter(|found| !found.collected) {
+            missing.remove(&found.cell.version);
+        }
+        // A removal names the highest version at or beneath its path.
+        if !missing.is_empty() && later.iter().any(|found| found.is_removal()) {
+            for found in records_beneath(archive, path)?.iter().filter(|found| !found.collected) {
+                missing.remove(&found.cell.version);
+            }
+        }
+        let is_collected =
+            |found: &Found| found.collected && self.moment.includes(found) && found.cell.version > then;
+        // Writes under the wrong clock are what has put the horizon there, so what they replaced is the first to go.
+        let is_misdated = |found: &&Found| found.cell.wall.since(self.clock) > CLOCK_ERROR;
+        if !missing.is_empty() || later.iter().any(is_misdated) || records.iter().any(is_collected) {
+            return Err(Error::refused(format_args!(
+                "the history of {path} is not whole at that time, since compaction has dropped part of it; ask for a \
+                 later time"
+            )));
+        }
+        self.checked.lock().insert(path.to_path());
+        Ok(())
+    }
+
+    /// Passes on the result of a lookup, unless a file was missing from it.
+    fn if_whole<T>(&self, found: Result<T>) -> Result<T> {
+        self.tree.archive.check_has_present().and(found)
+    }
+}
+
+impl Source for Past {
+    fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
+        let node = self.if_whole(self.tree.node(path))?.unwrap_or_default();
+        self.if_whole(self.check_path(path, &node))?;
+        Ok(Some(node))
+    }
+
+    fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
+        let mut children = self.tree.children(parent, range)?;
+        let parent = parent.to_path();
+        // The folder is read as the iterator moves, so even its end may come from a missing file.
+        Ok(Box::new(std::iter::from_fn(move || {
+            let next = children.next().transpose().and_then(|child| match child {
+                Some((key, node)) if self.checks_paths => {
+                    self.check_path(parent.child(&key).as_ref(), &node).map(|()| Some((key, node)))
+                }
+                child => Ok(child),
+            });
+            self.if_whole(next).transpose()
+        })))
+    }
+
+    fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        self.if_whole(self.tree.is_gone(entry, name))
+    }
+
+    fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        self.if_whole(self.tree.referrers(entry))
+    }
+}
+
+impl Detached for Past {
+    fn is_complete(&self) -> bool {
+        self.tree.archive.is_complete()
+    }
+}

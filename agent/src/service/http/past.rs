@@ -1,0 +1,53 @@
+//! The routes that bring a state back, and that settle conflicts.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+
+use super::data::guards;
+use super::reply::Reply;
+use super::reports::report;
+use super::request::{self, Query, TreePath};
+use crate::calls::past::{Resolve, Restore};
+use crate::calls::write::Guards;
+use crate::error::Error;
+use crate::service::{App, blocking};
+use crate::{Resolved, RestoreOptions};
+
+pub(super) async fn restore(
+    State(app): State<App>,
+    TreePath(path): TreePath,
+    mut query: Query,
+    headers: HeaderMap,
+) -> Reply {
+    let at: String =
+        query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
+    let dry_run = query.flag("dry_run")?;
+    let wants_report = query.flag("report")? || dry_run;
+    let options = RestoreOptions { dry_run, idempotency_key: guards(&headers)?.idempotency_key };
+    let restore = Restore { path, at, force: query.flag("force")?, options };
+    if wants_report {
+        report(app, query, move |store| restore.apply(store)).await
+    } else {
+        report(app, query, move |store| Ok(restore.apply(store)?.renamed)).await
+    }
+}
+
+pub(super) async fn resolve(
+    State(app): State<App>,
+    TreePath(path): TreePath,
+    mut query: Query,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Json<Resolved>> {
+    let guards = Guards { force: query.flag("force")?, literal: query.flag("literal")?, ..guards(&headers)? };
+    query.finish()?;
+    let (text, turn) = request::text(body, &headers, &app).await?;
+    let resolve = Resolve { path, json: Some(text).filter(|text| !text.is_empty()), guards };
+    let resolved = blocking(move || {
+        let _turn = turn;
+        resolve.apply(&app.store)
+    });
+    Ok(Json(resolved.await?))
+}

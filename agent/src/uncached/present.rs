@@ -1,0 +1,158 @@
+//! An archive for looking back must see every write that the present has, wherever that write is just now.
+//!
+//! The folder alone is not enough. This machine's own writes may be queued in its journal, and a sync tool may have
+//! taken away a file that the cache has already read. So such an archive also reads the journal and the cache. The
+//! cache holds only winners, however. If the folder lacks a log that the cache has read, the overwritten records of
+//! that log are out of reach, and [`Archive::check_has_present`] fails.
+
+use std::sync::Arc;
+
+use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
+
+use super::{Archive, Found};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::Published;
+use crate::tree::{KeyRange, Source};
+
+impl Archive {
+    /// Opens the folder for looking back from the state `now`.
+    pub fn behind(now: &Arc<Published>) -> Result<Arc<Archive>> {
+        if !now.shared.folder.is_present() {
+            let absent = now.shared.folder.absent();
+            return Err(Error::new(
+                ErrorKind::Pending,
+                format_args!("history is in the folder, and {absent}"),
+            ));
+        }
+        let archive = Self::open_with(now, Some(now.clone()))?;
+        for (&id, known) in now.survey.machines.iter().filter(|(_, known)| !known.is_given_up()) {
+            let mut in_cache =
+                if id == now.shared.folder.me() { now.written.position() } else { known.seen() };
+            for (&day, logs) in &known.open {
+                logs.iter().for_each(|(&number, end)| in_cache.include_log(day, number, end.records));
+            }
+            let nothing = Position::default();
+            let held = archive.machines.get(&id).map_or(&nothing, |machine| &machine.held);
+            if !held.covers(&in_cache) {
+                return Err(files_have_left(now, id));
+            }
+        }
+        Ok(archive)
+    }
+
+    /// Fails if a lookup so far has had to leave out sealed files of which the cache has read anything.
+    pub fn check_has_present(&self) -> Result<()> {
+        let Some(now) = &self.present else { return Ok(()) };
+        for (machine, period) in self.gaps_that_count() {
+            if has_read_any(now, machine, period)? {
+                return Err(files_have_left(now, machine));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an announced open log or root has not arrived, or a lookup so far has had to leave out any file.
+    pub fn lacks_announced(&self) -> bool {
+        let lacks = |(&id, machine): (&MachineId, &super::Machine)| {
+            !machine.held.covers(&machine.announced) && !self.is_written_off(id)
+        };
+        self.machines.iter().any(lacks) || self.gaps_that_count().next().is_some()
+    }
+
+    fn gaps_that_count(&self) -> impl Iterator<Item = (MachineId, Period)> {
+        self.sealed.gaps().into_iter().filter(|&(machine, _)| !self.is_written_off(machine))
+    }
+
+    /// Whether the present has given up on a machine's missing files.
+    fn is_written_off(&self, machine: MachineId) -> bool {
+        let known = self.present.as_ref().and_then(|now| now.survey.machines.get(&machine));
+        known.is_some_and(|known| known.is_given_up())
+    }
+
+    /// The records that the cache has at `path`.
+    pub(super) fn cached_winners(&self, path: PathRef) -> Result<Vec<Found>> {
+        let Some(now) = &self.present else { return Ok(Vec::new()) };
+        let node = now.cached.node(path)?.unwrap_or_default();
+        Ok(node.cells().map(|cell| Found::cached(path, cell)).collect())
+    }
+
+    /// The record that the cache has in the register for which records of `kind` compete.
+    pub(super) fn cached_winner(&self, path: PathRef, kind: Kind) -> Result<Option<Found>> {
+        let is_in_register = |found: &Found| (found.cell.kind == Kind::Clear) == (kind == Kind::Clear);
+        Ok(self.cached_winners(path)?.into_iter().find(is_in_register))
+    }
+
+    /// Visits what the cache has beneath `parent`, as [`Archive::beneath`] does for the folder.
+    pub(super) fn cached_children(
+        &self,
+        parent: PathRef,
+        visit: &mut dyn FnMut(PathRef, Found),
+    ) -> Result<()> {
+        let Some(now) = &self.present else { return Ok(()) };
+        for child in now.cached.children(parent, KeyRange::ALL)? {
+            let (key, node) = child?;
+            let child = parent.child(&key);
+            node.cells().for_each(|cell| visit(child.as_ref(), Found::cached(child.as_ref(), cell)));
+            if node.cells().next().is_none()
+                && let Some(found) = first_beneath(now, child.as_ref())?
+            {
+                visit(child.as_ref(), found);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the cache holds the entry, and does not take it as gone. Among twins, the folder may say otherwise.
+    pub(super) fn is_cached_entry(&self, entry: PathRef, name: EntryName) -> Result<bool> {
+        let Some(now) = &self.present else { return Ok(false) };
+        let has_container =
+            self.cached_winner(entry, Kind::Entry)?.is_some_and(|it| it.cell.kind == Kind::Entry);
+        Ok(has_container && !now.cached.is_gone(entry, name)?)
+    }
+
+    pub(super) fn cached_referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
+        self.present.as_ref().map_or(Ok(Vec::new()), |now| now.cached.referrers(entry))
+    }
+}
+
+/// Any one record that the cache has beneath `parent`.
+fn first_beneath(now: &Published, parent: PathRef) -> Result<Option<Found>> {
+    for child in now.cached.children(parent, KeyRange::ALL)? {
+        let (key, node) = child?;
+        let child = parent.child(&key);
+        let found = match node.cells().next() {
+            Some(cell) => Some(Found::cached(child.as_ref(), cell)),
+            None => first_beneath(now, child.as_ref())?,
+        };
+        if found.is_some() {
+            return Ok(found);
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the cache has taken in any log that `machine` wrote in `period`.
+fn has_read_any(now: &Published, machine: MachineId, period: Period) -> Result<bool> {
+    let known = now.survey.machines.get(&machine);
+    if known.is_some_and(|known| known.open.keys().any(|&day| period.contains(day))) {
+        return Ok(true);
+    }
+    for row in now.cached.days_of(machine) {
+        let (day, taken) = row?;
+        if period.contains(day) && !taken.logs.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn files_have_left(now: &Published, machine: MachineId) -> Error {
+    let name = now.name_of(machine);
+    Error::new(
+        ErrorKind::Pending,
+        format_args!(
+            "files of {name} that hold part of this history are not in the folder just now; `agent verify` names them, \
+             and the sync tool should bring them back"
+        ),
+    )
+}
