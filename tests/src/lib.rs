@@ -11,5 +11,6 @@ pub mod programs;
 pub mod sim;
 pub mod sweep;
 pub mod syncthing;
+pub mod threads;
 pub mod tool;
 pub mod world;

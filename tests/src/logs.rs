@@ -1,7 +1,9 @@
 //! What the logs in a folder hold, as records of the plain model.
 
+use leaflog_format::index::{DayIndex, identify};
 use leaflog_format::{
-    Day, FileRef, Kind, LogBytes, LogCursor, LogId, LogPart, MAX_INLINE_BYTES, PathRef, Sha256,
+    Day, FileRef, Kind, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_INLINE_BYTES, PathRef, Period,
+    Sha256, Time, names,
 };
 use serde_json::{Value, json};
 
@@ -17,17 +19,34 @@ pub fn log_of(name: &str) -> Option<LogId> {
     Some(LogId::parse(machine.parse().ok()?, day, file)?.0)
 }
 
+/// If a file of the folder is a day's index, the logs that it lists without any record.
+pub fn emptied_logs(name: &str, bytes: &[u8]) -> Vec<LogId> {
+    let Some((machine, Period::Day(day), "index")) = names::place_of(name) else { return Vec::new() };
+    let index = identify(bytes).and_then(|file| DayIndex::open(bytes, machine, day, file));
+    let logs = index.map(|index| index.meta.logs).unwrap_or_default();
+    logs.iter().filter(|log| log.end.records == 0).map(|log| log.id).collect()
+}
+
 /// The records of one log's whole batches, in order, each after the number of its batch. `None` stands for one
 /// in the reserved tree.
 pub fn read_log(files: &Files, log: &LogId) -> Vec<Option<(usize, Record)>> {
-    let part = |part| files.get(&log.file(part)).map(|bytes| bytes.to_vec()).unwrap_or_default();
-    let bytes = LogBytes { records: part(LogPart::Records), data: part(LogPart::Data) };
-    let read = LogCursor::start(log).decode_batches(&bytes);
+    let read = decode(files, log);
     let batch = |number: u32| read.batch_ends.partition_point(|end| end.records <= number);
     let facts = (0..).zip(read.facts.iter());
     facts
         .map(|(number, fact)| (!fact.payload.path.is_reserved()).then(|| (batch(number), record(&fact))))
         .collect()
+}
+
+/// The writer's clock in each record that [`read_log`] gives.
+pub fn wall_times(files: &Files, log: &LogId) -> Vec<Time> {
+    decode(files, log).facts.iter().map(|fact| fact.payload.wall).collect()
+}
+
+fn decode(files: &Files, log: &LogId) -> LogRead {
+    let part = |part| files.get(&log.file(part)).map(|bytes| bytes.to_vec()).unwrap_or_default();
+    let bytes = LogBytes { records: part(LogPart::Records), data: part(LogPart::Data) };
+    LogCursor::start(log).decode_batches(&bytes)
 }
 
 /// The users' records in all logs among `files`, whether an index names them or not.
@@ -45,6 +64,14 @@ pub fn abridge(value: &mut Value) {
         }
         _ => {}
     }
+}
+
+/// The value of some JSON text that holds no object, abridged.
+pub fn abridged(text: &str) -> Value {
+    if text.len() > MAX_INLINE_BYTES {
+        return large(Sha256::of(text.as_bytes()));
+    }
+    serde_json::from_str(text).expect("it is JSON")
 }
 
 fn large(text: Sha256) -> Value {

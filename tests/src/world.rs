@@ -92,6 +92,11 @@ impl Machine {
         Setup { host, folder: FOLDER.into(), state: STATE.into(), cache: CACHE.into(), settings }
     }
 
+    /// Whether its store is open.
+    pub fn is_running(&self) -> bool {
+        self.store.is_some()
+    }
+
     /// Stops cleanly, if it is running.
     pub fn stop(&mut self) {
         self.store = None;

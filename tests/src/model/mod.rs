@@ -51,6 +51,11 @@ impl Record {
     pub fn rank(&self) -> (u64, (u8, [u8; 16])) {
         (self.version, self.tie)
     }
+
+    /// Whether it stands for a file or a large value. The simulator's users write no other strings.
+    pub fn names_content(&self) -> bool {
+        matches!(&self.fact, Fact::Value(value) if value.is_object() || value.is_string())
+    }
 }
 
 /// All that is known of one path.
@@ -138,6 +143,11 @@ impl<'a> Model<'a> {
             .get(path)?
             .content
             .filter(|winner| !self.is_cleared(winner) && !self.is_in_dead_entry(path))
+    }
+
+    /// Whether a record of a value has been replaced, removed or hidden beneath another value.
+    pub fn has_put_out_of_sight(&self, record: &Record) -> bool {
+        self.live(&record.path) != Some(record) || ancestors(&record.path).any(|above| self.is_leaf(above))
     }
 
     /// Whether a path names an entry, known or not.

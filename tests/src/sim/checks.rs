@@ -40,7 +40,7 @@ impl Memory {
 }
 
 /// Calls `visit` with each leaf of a tree, and each entry.
-fn each_fact(value: &Value, path: &mut Path, visit: &mut dyn FnMut(&Path, &Value)) {
+pub(super) fn each_fact(value: &Value, path: &mut Path, visit: &mut dyn FnMut(&Path, &Value)) {
     let fields = value.as_object().filter(|fields| !fields.keys().any(|key| key.starts_with('$')));
     if fields.is_none() || path.last().is_some_and(|key| is_entry_name(key)) {
         visit(path, value);
@@ -52,7 +52,7 @@ fn each_fact(value: &Value, path: &mut Path, visit: &mut dyn FnMut(&Path, &Value
     }
 }
 
-fn says(record: &Record, value: &Value) -> bool {
+pub(super) fn says(record: &Record, value: &Value) -> bool {
     match &record.fact {
         Fact::Value(written) => written == value,
         Fact::Link(target) => json!({"$link": pointer(target)}) == *value,
@@ -62,7 +62,7 @@ fn says(record: &Record, value: &Value) -> bool {
 }
 
 /// Whether anyone ever wrote a leaf above the path.
-fn may_be_hidden(all: &[Record], path: &Path) -> bool {
+pub(super) fn may_be_hidden(all: &[Record], path: &Path) -> bool {
     let is_leaf = |record: &Record| matches!(record.fact, Fact::Value(_) | Fact::Link(_));
     all.iter().any(|above| above.path.len() < path.len() && path.starts_with(&above.path) && is_leaf(above))
 }
@@ -123,8 +123,10 @@ impl Sim {
         self.check_entries_whole(&tree);
         // Now and then the watcher falls some steps behind.
         if !self.chance(3) {
-            self.check_watcher(machine, tree);
+            self.check_watcher(machine, tree.clone());
         }
+        self.check_looking_back(machine, &tree);
+        self.check_conflicts(machine, &tree);
     }
 
     fn check_watcher(&mut self, machine: usize, tree: Value) {
@@ -256,18 +258,22 @@ impl Sim {
         }
         self.check_agreement();
         self.check_tombstones();
+        let losers = self.agreed_losers();
         if !self.chance(3) {
             return;
         }
+        self.has_compacted = true;
         self.until_quiet(|sim, machine| {
             sim.say(machine, "compacts, discarding history");
             sim.world[machine].compact(true).expect("compact");
         });
         self.check_agreement();
+        let kept = self.agreed_losers();
         // Nobody compacts the files of a former id.
         if self.has_former_ids {
             return;
         }
+        assert_eq!(kept, losers, "compaction has changed the conflicts");
         let (model, mut seen) = (self.truth.model(), BTreeSet::new());
         for record in records(&self.tool.held[&A]) {
             let is_needed = match record.fact {

@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use fastrand::Rng;
-use leaflog::{Committed, ErrorKind};
+use leaflog::{Committed, ErrorKind, Revision};
 use leaflog_format::Sha256;
 use serde_json::Value;
 
 use super::{Sim, carry, upkeep};
 use crate::logs::records;
-use crate::model::{Fact, Path, pointer};
+use crate::model::{Path, Record, pointer};
 
 /// Files are made of a few pieces, so that they share chunks with each other and with deleted ones. A twin's
 /// share none: nothing protects a chunk that the other twin collects meanwhile.
@@ -123,9 +123,11 @@ pub fn check_all_read(sim: &mut Sim, machine: usize) {
 /// After a full collection, no object store has anything that a record does not need.
 pub fn check_collected(sim: &mut Sim, machine: usize) {
     let files = sim.world[machine].files_in(&sim.world[machine].dir());
-    let names_bytes =
-        |fact: &Fact| matches!(fact, Fact::Value(value) if value.is_object() || value.is_string());
-    if !records(&files).iter().any(|record| names_bytes(&record.fact)) {
+    let is_content = |loser: Revision| loser.value.is_none_or(|value| value.get().starts_with(['"', '{']));
+    let conflicts = sim.world[machine].conflicts("/").expect("conflicts");
+    // Any machine may be the one that keeps a loser's content, even of one inside an object that has lost.
+    let may_keep_a_loser = conflicts.into_iter().any(|conflict| is_content(conflict.loser));
+    if !may_keep_a_loser && !records(&files).iter().any(Record::names_content) {
         let is_litter = |name: &&String| name.contains("conflict");
         let left = files.keys().filter(|name| name.ends_with(".pack") || name.contains("/loose/"));
         assert_eq!(

@@ -14,8 +14,9 @@ const FAULTS: [Fault; 4] = [Fault::Kill, Fault::Kill, Fault::Once(ErrorKind::Oth
 
 /// One file call of some work fails, and the process or the power may go too.
 pub fn fault(sim: &mut Sim, machine: usize) {
-    let work: [(Action, u64); 8] = [
+    let work: [(Action, u64); 9] = [
         (users::write, 25),
+        (users::write_large, 60),
         (upkeep::seal, 120),
         (upkeep::compact, 500),
         (upkeep::sync, 100),
@@ -85,7 +86,9 @@ pub fn folder_away(sim: &mut Sim, machine: usize) {
     }
     sim.faulty = true;
     for _ in 0..sim.rng.usize(1..4) {
-        sim.pick(&[users::write as Action, users::write, upkeep::sync, upkeep::maintain])(sim, machine);
+        sim.pick(&[users::write as Action, users::write, users::write_large, upkeep::sync, upkeep::maintain])(
+            sim, machine,
+        );
     }
     sim.faulty = false;
     assert_eq!(disk.files(FOLDER).len(), 0, "files were created in the folder's place");

@@ -6,8 +6,10 @@
 
 mod carry;
 mod checks;
+mod conflicts;
 mod files;
 mod mishaps;
+mod past;
 mod truth;
 mod twins;
 mod upkeep;
@@ -21,12 +23,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leaflog::internals::{Clock, ObjectSizes, Settings, Tuning};
-use leaflog_format::{LogId, MachineId};
+use leaflog_format::MachineId;
 
 use self::checks::Memory;
+use self::conflicts::Causes;
 use self::truth::Truth;
+pub(crate) use self::watch::Watcher;
 use crate::host::{DAY, HOUR, ManualClock};
-use crate::logs::log_of;
+use crate::logs::{emptied_logs, log_of};
 use crate::memfs::Bytes;
 use crate::model::Path;
 use crate::tool::Tool;
@@ -37,7 +41,10 @@ type Action = fn(&mut Sim, usize);
 /// What a step can do, and how often. Each seed leaves out some of the rarer ones and favours others.
 const ACTIONS: &[(u32, Action)] = &[
     (30, users::write),
+    (2, users::write_large),
     (3, users::read),
+    (4, past::restore),
+    (3, conflicts::resolve),
     (14, carry::everything),
     (8, carry::one_machine),
     (12, carry::some_files),
@@ -79,7 +86,7 @@ const MAX_MACHINES: usize = 5;
 pub struct Counts(pub BTreeMap<&'static str, u64>);
 
 impl Counts {
-    fn add(&mut self, case: &'static str) {
+    pub(crate) fn add(&mut self, case: &'static str) {
         *self.0.entry(case).or_default() += 1;
     }
 
@@ -129,6 +136,7 @@ struct Sim {
     world: World,
     tool: Tool,
     truth: Truth,
+    causes: Causes,
     /// What the checks remember of each machine.
     memories: Vec<Memory>,
     /// The last bytes that a writer gave each file that may only grow.
@@ -149,6 +157,8 @@ struct Sim {
     shared_ids: BTreeSet<MachineId>,
     /// Whether any machine has been cloned or restored.
     has_former_ids: bool,
+    /// Whether any machine has compacted, or has had the chance to.
+    has_compacted: bool,
     /// Whether a disk has been told to fail, so that calls may.
     faulty: bool,
     step: usize,
@@ -168,6 +178,7 @@ impl Sim {
             rng,
             tool: Tool::default(),
             truth: Truth::default(),
+            causes: Causes::default(),
             memories: Vec::new(),
             grown: BTreeMap::new(),
             owed: Vec::new(),
@@ -179,6 +190,7 @@ impl Sim {
             backups: BTreeMap::new(),
             shared_ids: BTreeSet::new(),
             has_former_ids: false,
+            has_compacted: false,
             faulty: false,
             step: 0,
             values: 0,
@@ -267,19 +279,21 @@ impl Sim {
     /// Lets the sync tool and the model see what a machine has written.
     fn observe(&mut self, machine: usize) {
         if !self.world[machine].assert_wrote_only_its_own() {
-            return;
+            return self.note_delivered(machine);
         }
         let changes = self.tool.scan(machine, &self.world[machine]);
         self.writers.extend(self.world[machine].ids().iter().map(|id| (format!("machines/{id}"), machine)));
         changes.iter().for_each(|change| self.check_growth(change));
-        // A log that is rewritten to nothing has no new files: its old ones are just deleted.
-        let log = |(name, bytes): &Delivery| {
-            log_of(name).map(|log| LogId { revision: log.revision + u32::from(bytes.is_none()), ..log })
+        // A log that is rewritten to nothing has no new files, and only its day's index tells of it.
+        let logs_in = |(name, bytes): &Delivery| match bytes {
+            Some(bytes) => log_of(name).into_iter().chain(emptied_logs(name, bytes)).collect(),
+            None => Vec::new(),
         };
-        let mut logs: Vec<_> = changes.iter().filter_map(log).collect();
+        let mut logs: Vec<_> = changes.iter().flat_map(logs_in).collect();
         // Copies before the rewrites that rest on them.
         logs.sort_by_key(|log| (log.revision, *log));
         logs.dedup();
         logs.into_iter().for_each(|log| self.truth.read(&self.tool.held[&machine], log, &mut self.counts));
+        self.note_causes(machine);
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{LogId, MachineId, Position};
+use leaflog_format::{LogId, MachineId, Position, Time};
 
 use super::Counts;
-use crate::logs::read_log;
+use crate::logs::{read_log, wall_times};
 use crate::model::{Fact, Model, Record};
 use crate::world::Files;
 
@@ -14,9 +14,19 @@ pub fn is_entry_name(key: &str) -> bool {
     key.starts_with('@')
 }
 
+/// Who first logged a record, and when by that machine's clock.
+pub struct Write {
+    pub machine: MachineId,
+    pub wall: Time,
+}
+
 #[derive(Default)]
 pub struct Truth {
     pub records: Vec<Record>,
+    /// One for each record.
+    pub writes: Vec<Write>,
+    /// The machines that have rewritten a log.
+    pub compacted: BTreeSet<MachineId>,
     /// For each record, the first revision of each log that it was written or copied to, and its number there.
     places: Vec<Vec<(LogId, u32)>>,
     /// For each record, the log that it was first written to, and the number of its batch there.
@@ -33,12 +43,28 @@ impl Truth {
 
     /// The records that a machine holds, or holds the reason for dropping, at these positions.
     pub fn covered_by(&self, positions: &BTreeMap<MachineId, Position>) -> Vec<&Record> {
-        let is_covered = |(log, number): &(LogId, u32)| {
-            positions.get(&log.machine).is_some_and(|at| at.records(log.day, log.number) > *number)
-        };
-        let covered =
-            self.records.iter().zip(&self.places).filter(|(_, places)| places.iter().any(is_covered));
-        covered.map(|(record, _)| record).collect()
+        self.numbers_covered_by(positions).map(|number| &self.records[number]).collect()
+    }
+
+    /// The same, by their numbers among the records.
+    pub fn numbers_covered_by(
+        &self,
+        positions: &BTreeMap<MachineId, Position>,
+    ) -> impl Iterator<Item = usize> {
+        self.numbers_where(|log, number| {
+            positions.get(&log.machine).is_some_and(|at| at.records(log.day, log.number) > number)
+        })
+    }
+
+    /// The records that were written or copied to a place, in the first revision of a log, that `is_meant`.
+    pub fn numbers_where(&self, is_meant: impl Fn(&LogId, u32) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.records.len())
+            .filter(move |&at| self.places[at].iter().any(|(log, number)| is_meant(log, *number)))
+    }
+
+    /// Whether the latest revision of some log still holds a record.
+    pub fn is_kept(&self, number: usize) -> bool {
+        self.places[number].iter().any(|(log, _)| self.contents[log].1.contains(&number))
     }
 
     /// Each value that was written in one batch with the entry that holds it, after that entry's path.
@@ -57,12 +83,13 @@ impl Truth {
     /// Takes in a log that its writer has just changed.
     pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
-        for (number, record) in (0..).zip(read_log(files, &log)) {
+        for ((number, record), wall) in (0..).zip(read_log(files, &log)).zip(wall_times(files, &log)) {
             let Some((batch, record)) = record else { continue };
             let index = *self.by_rank.entry(record.rank()).or_insert(self.records.len());
             if index == self.records.len() {
                 assert_eq!(log, first, "a rewritten log holds a new record: {record:?}");
                 self.records.push(record);
+                self.writes.push(Write { machine: log.machine, wall });
                 self.places.push(Vec::new());
                 self.batches.push((log, batch));
             }
@@ -78,6 +105,7 @@ impl Truth {
         if log.revision <= *revision {
             return;
         }
+        self.compacted.insert(log.machine);
         for &left_out in before.difference(&held) {
             let places = &self.places[left_out];
             let (is_original, is_last) = (places[0].0 == first, places[places.len() - 1].0 == first);

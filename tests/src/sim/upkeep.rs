@@ -37,6 +37,7 @@ pub fn seal_amid_work(sim: &mut Sim, machine: usize) {
 pub fn compact(sim: &mut Sim, machine: usize) {
     let discard_history = !sim.chance(3);
     sim.say(machine, if discard_history { "compacts, discarding history" } else { "compacts" });
+    sim.has_compacted = true;
     let result = sim.world[machine].compact(discard_history);
     if let Some(done) = sim.expect_unless_damaged(machine, result) {
         let (copied, dropped, logs) = (done.records_copied, done.records_dropped, done.logs_rewritten);
@@ -46,6 +47,7 @@ pub fn compact(sim: &mut Sim, machine: usize) {
 
 pub fn maintain(sim: &mut Sim, machine: usize) {
     sim.say(machine, "takes the steps that are due");
+    sim.has_compacted = true;
     let result = sim.world[machine].maintain();
     sim.expect_unless_damaged(machine, result);
 }
@@ -80,7 +82,7 @@ pub fn join(sim: &mut Sim, _: usize) {
 
 impl Sim {
     /// As [`Sim::expect`], but a machine may also refuse to build on files of its own that are not right, or
-    /// that are its twin's.
+    /// that are its twin's. Nor does it compact while other machines' files that decide a conflict are away.
     #[track_caller]
     pub(super) fn expect_unless_damaged<T>(
         &mut self,
@@ -97,6 +99,10 @@ impl Sim {
                 self.counts.add("work refused over damage");
                 self.say(machine, format!("  refuses: {error}"));
                 None
+            }
+            Err(error) if error.to_string().contains("until the conflicts are known") => {
+                self.say(machine, format!("  refuses: {error}"));
+                self.looked_back(machine, Err(error))
             }
             result => self.expect(machine, result),
         }

@@ -16,6 +16,19 @@ pub fn write(sim: &mut Sim, machine: usize) {
     for _ in 0..sim.pick(&[1, 1, 1, 2, 3]) {
         edits.push(sim.edit(machine, &edits));
     }
+    commit(sim, machine, edits);
+}
+
+/// Puts a value that is too long for a log, alone or beside a small one.
+pub fn write_large(sim: &mut Sim, machine: usize) {
+    let large = sim.large_value();
+    let value = if sim.rng.bool() { large } else { json!({"x": large, "y": sim.value(1)}) };
+    let path = sim.path(machine);
+    sim.counts.add("a large value written");
+    commit(sim, machine, vec![(path, Edit::Put(value))]);
+}
+
+fn commit(sim: &mut Sim, machine: usize, mut edits: Vec<(Path, Edit)>) {
     let batch = batch(&edits).expect("the edits are well formed");
     for (path, edit) in &mut edits {
         if let Edit::Put(value) | Edit::Patch(value) | Edit::Add(value, _) = edit {
@@ -115,9 +128,14 @@ impl Sim {
             0..80 if depth < 2 => self.object(depth),
             80..95 => Value::Null,
             95..105 => json!([true]),
-            105 => format!("{:-<64}", self.values).repeat(MAX_INLINE_BYTES / 64 + 1).into(),
+            105 => self.large_value(),
             _ => self.values.into(),
         }
+    }
+
+    fn large_value(&mut self) -> Value {
+        self.values += 1;
+        format!("{:-<64}", self.values).repeat(MAX_INLINE_BYTES / 64 + 1).into()
     }
 
     fn object(&mut self, depth: usize) -> Value {
@@ -153,7 +171,7 @@ impl Sim {
     }
 }
 
-fn keys(pointer: &str) -> Path {
+pub(super) fn keys(pointer: &str) -> Path {
     pointer.split('/').skip(1).map(String::from).collect()
 }
 

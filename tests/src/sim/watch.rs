@@ -49,6 +49,11 @@ impl Watcher {
         Some(count)
     }
 
+    /// What its events add up to.
+    pub fn shown(&self) -> Option<&Value> {
+        self.value.as_ref()
+    }
+
     pub fn assert_shows(&self, tree: &Value) {
         let expected = self.key.map_or(Some(tree), |key| tree.get(key));
         assert_eq!(self.value.as_ref(), expected, "the events of {:?} do not add up to its value", self.key);

@@ -26,7 +26,16 @@ fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
     ];
     let of_files =
         ["a file stored", "a file whose bytes are not there", "a generation built", "loose objects retired"];
-    for case in of_deletion.into_iter().chain(mishaps).chain(of_files) {
+    let of_the_past = [
+        "a large value written",
+        "a restore held against the model",
+        "a past state that equals the model",
+        "a past state held within bounds",
+        "a look back that is pending",
+        "a conflict resolved",
+        "a loser that has outlived its log",
+    ];
+    for case in of_deletion.into_iter().chain(mishaps).chain(of_files).chain(of_the_past) {
         assert!(counts.0.contains_key(case), "no seed reached {case}");
     }
 }

@@ -1,0 +1,260 @@
+//! People who resolve conflicts, and the checks of which are listed.
+//!
+//! The engine infers from records who had read what. The simulator knows it, since it carried the files. From that
+//! it finds the losers that must be listed, because nobody can have settled them, and refutes those that must not be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog::internals::verified_positions;
+use leaflog::{Conflict, ErrorKind};
+use leaflog_format::{MachineId, Time};
+use serde_json::Value;
+
+use super::Sim;
+use super::truth::is_entry_name;
+use super::users::keys;
+use crate::logs::log_of;
+use crate::model::{Fact, Model, Path, Record, pointer};
+use crate::world::Machine;
+
+/// Who had read what. Records go by their numbers in the truth.
+#[derive(Default)]
+pub struct Causes {
+    /// For each record, what its writer had read.
+    writers: Vec<Reading>,
+    /// For each machine, the records that have ever been in its folder.
+    delivered: BTreeMap<usize, BTreeSet<usize>>,
+    /// Records that a machine wrote or compacted past: it had read a later write of their writer, but not them.
+    passed_over: BTreeSet<usize>,
+    /// Each path that has been resolved, with how many records there were by then.
+    resolved: Vec<(Path, usize)>,
+}
+
+#[derive(Clone, Default)]
+struct Reading {
+    /// The records that it had surely read.
+    verified: BTreeSet<usize>,
+    /// For each last byte of an id, the latest time among the records that it may have read.
+    at_most: BTreeMap<u8, Time>,
+}
+
+/// Settles one of the conflicts that a machine lists, with or without a merged value.
+pub fn resolve(sim: &mut Sim, machine: usize) {
+    let listed = sim.world[machine].conflicts("/");
+    let Some(conflict) = sim.looked_back(machine, listed).and_then(|listed| sim.rng.choice(listed)) else {
+        return;
+    };
+    sim.values += 1;
+    let merged = sim.rng.bool().then_some(sim.values);
+    sim.say(machine, format!("resolves {} with {merged:?}", conflict.path));
+    let path = keys(&conflict.path);
+    let before = sim.get(machine, &[]);
+    let store = &sim.world[machine];
+    let resolved = merged
+        .map_or_else(|| store.resolve(&conflict.path), |value| store.resolve_with(&conflict.path, &value));
+    sim.causes.resolved.push((path.clone(), sim.truth.records.len()));
+    sim.removed.insert(path.clone());
+    if sim.has_twin(machine) || sim.memories[machine].has_bad_cache {
+        return super::upkeep::sync(sim, machine);
+    }
+    let resolved = match resolved {
+        // A value cannot be written into a deleted entry, or beneath another value.
+        Err(error) if error.kind() == ErrorKind::Refused && merged.is_some() => {
+            return sim.say(machine, "  is refused");
+        }
+        resolved => resolved.expect("resolve"),
+    };
+    assert!(resolved.settled.contains(&conflict.path), "{resolved:?}");
+    let left = sim.world[machine].conflicts(&conflict.path);
+    if let Some(left) = sim.looked_back(machine, left) {
+        assert!(left.is_empty(), "a conflict outlives its resolution: {left:?}");
+    }
+    match merged {
+        Some(value) => assert_eq!(sim.get(machine, &path), Some(value.into())),
+        None => assert_eq!(sim.get(machine, &[]), before, "accepting a winner has changed the tree"),
+    }
+    sim.counts.add("a conflict resolved");
+}
+
+/// Whether `other` could replace, remove or hide `write`, or settle its conflict.
+fn bears_on(other: &Record, write: &Record) -> bool {
+    let is_removal = matches!(other.fact, Fact::Clear | Fact::Tombstone);
+    // Any removal may be that of an owner.
+    let may_cascade = is_removal && write.path.iter().any(|key| is_entry_name(key));
+    let is_above = write.path.starts_with(&other.path) && !matches!(other.fact, Fact::Entry(_));
+    other != write && (may_cascade || is_above)
+}
+
+impl Sim {
+    /// Notes which records are in a machine's folder now.
+    pub(super) fn note_delivered(&mut self, machine: usize) {
+        let mut logs = BTreeMap::new();
+        for (name, bytes) in self.tool.held.get(&machine).into_iter().flatten() {
+            if let Some(log) = log_of(name).filter(|_| name.ends_with(".log")) {
+                // A later revision may hold any of the first one's records.
+                let records = if log.revision == 1 { (bytes.len() / 64) as u32 } else { u32::MAX };
+                let most = logs.entry((log.machine, log.day, log.number)).or_insert(0);
+                *most = records.max(*most);
+            }
+        }
+        let here = self
+            .truth
+            .numbers_where(|log, number| logs.get(&(log.machine, log.day, log.number)) > Some(&number));
+        self.causes.delivered.entry(machine).or_default().extend(here);
+    }
+
+    /// Notes what a machine that has just written to its folder had read.
+    pub(super) fn note_causes(&mut self, machine: usize) {
+        self.note_delivered(machine);
+        let mut reading = Reading::default();
+        if self.world[machine].is_running() {
+            reading.verified.extend(self.truth.numbers_covered_by(&verified_positions(&self.world[machine])));
+        }
+        for &number in &self.causes.delivered[&machine] {
+            let write = &self.truth.writes[number];
+            // A machine's own writes count only where another machine's id ends in the same byte.
+            if write.machine != self.world[machine].id {
+                let latest = reading.at_most.entry(write.machine.last_byte()).or_default();
+                *latest = write.wall.max(*latest);
+            }
+        }
+        let passed = (0..self.truth.records.len()).filter(|number| !reading.verified.contains(number));
+        let passed: Vec<_> = passed.filter(|&number| self.may_have_read(&reading, number)).collect();
+        self.causes.passed_over.extend(passed);
+        self.causes.writers.resize(self.truth.records.len(), reading);
+    }
+
+    fn may_have_read(&self, reading: &Reading, number: usize) -> bool {
+        let write = &self.truth.writes[number];
+        reading.at_most.get(&write.machine.last_byte()) >= Some(&write.wall)
+    }
+
+    pub(super) fn check_conflicts(&mut self, machine: usize, present: &Value) {
+        let listed = self.world[machine].conflicts("/");
+        self.observe(machine);
+        let Some(listed) = self.looked_back(machine, listed) else { return };
+        let mut places = BTreeSet::<(&str, MachineId)>::new();
+        let mut losers = BTreeSet::new();
+        for conflict in &listed {
+            let Some(number) = self.truth.told_by(&conflict.loser).pop() else {
+                // Only the kept copy is left of a write that a twin's file has replaced.
+                assert!(self.has_former_ids, "nobody wrote the loser of {conflict:?}");
+                continue;
+            };
+            let is_first = places.insert((&conflict.path, self.truth.writes[number].machine));
+            assert!(is_first || self.has_former_ids, "one machine has two losers at {}", conflict.path);
+            losers.insert(number);
+        }
+        if self.has_former_ids || self.memories[machine].has_bad_cache {
+            return;
+        }
+        let verified = self.verified_by(machine);
+        let known = Model::new(verified.iter().map(|&number| &self.truth.records[number]), is_entry_name);
+        for &number in verified.difference(&losers) {
+            let record = &self.truth.records[number];
+            let is_lost = known.has_put_out_of_sight(record)
+                && present
+                    .pointer(&pointer(&record.path))
+                    .is_none_or(|shown| !super::checks::says(record, shown));
+            let is_its_object = |&loser: &usize| {
+                let object = &self.truth.records[loser];
+                object.fact == Fact::Object && record.path.starts_with(&object.path)
+            };
+            let is_lost = is_lost && !losers.iter().any(is_its_object);
+            assert!(
+                !(is_lost && self.cannot_be_settled(number)),
+                "a write has lost in silence: {record:?}\nlisted: {listed:?}"
+            );
+        }
+        if self.known_to(machine).is_some() {
+            for &number in &losers {
+                assert!(
+                    self.has_unaware_opponent(number),
+                    "an overwrite is called a conflict: {:?}",
+                    self.truth.records[number]
+                );
+            }
+        }
+        if losers.iter().any(|&number| !self.truth.is_kept(number)) {
+            self.counts.add("a loser that has outlived its log");
+        }
+        self.counts.add(if listed.is_empty() {
+            "no conflicts, held against the model"
+        } else {
+            "conflicts held against the model"
+        });
+    }
+
+    /// Whether a leaf is its machine's last word on its path, and no other machine that touched the path had read it.
+    fn cannot_be_settled(&self, number: usize) -> bool {
+        let (record, write) = (&self.truth.records[number], &self.truth.writes[number]);
+        let is_resolved = |(path, count): &(Path, usize)| record.path.starts_with(path) && number < *count;
+        if !matches!(record.fact, Fact::Value(_) | Fact::Link(_))
+            || self.causes.passed_over.contains(&number)
+            || self.causes.resolved.iter().any(is_resolved)
+        {
+            return false;
+        }
+        // Once a tombstone is gone, it may have been that of any machine which has compacted.
+        let is_lost_tombstone = |(at, other): (usize, &Record)| {
+            let remover = self.truth.writes[at].machine;
+            let others_have_compacted = self.truth.compacted.iter().any(|&machine| machine != remover);
+            other.fact == Fact::Tombstone
+                && bears_on(other, record)
+                && !self.truth.is_kept(at)
+                && others_have_compacted
+        };
+        if self.truth.records.iter().enumerate().any(is_lost_tombstone) {
+            return false;
+        }
+        let mut others = self.truth.records.iter().enumerate().filter(|(_, other)| bears_on(other, record));
+        others.all(|(at, other)| {
+            let is_its_equal = other.path == record.path && other.fact == record.fact;
+            let is_unaware = match self.truth.writes[at].machine == write.machine {
+                true => at < number && other.version <= record.version,
+                false => !self.may_have_read(&self.causes.writers[at], number),
+            };
+            is_unaware && !is_its_equal
+        })
+    }
+
+    /// Whether some record that bears on a write came from a machine that may not have read it.
+    fn has_unaware_opponent(&self, number: usize) -> bool {
+        let record = &self.truth.records[number];
+        self.truth.records.iter().enumerate().any(|(at, other)| {
+            let may_beat_it = other.version >= record.version || other.path != record.path;
+            let is_opponent = bears_on(other, record)
+                && may_beat_it
+                && (other.fact != Fact::Object || other.path == record.path);
+            is_opponent && (at < number || !self.causes.writers[at].verified.contains(&number))
+        })
+    }
+
+    /// Each loser's path and version. It leaves out those whose value another machine wrote there too: that is no
+    /// conflict, but a machine that meets the loser only after the other write has been dropped cannot tell.
+    fn losers(&self, machine: &Machine) -> BTreeSet<(String, String)> {
+        let all = &self.truth.records;
+        let has_an_equal = |&number: &usize| {
+            all.iter().any(|other| {
+                other.path == all[number].path && other.fact == all[number].fact && *other != all[number]
+            })
+        };
+        let listed = machine.conflicts("/").expect("conflicts").into_iter();
+        let listed = listed.filter(|conflict| !self.truth.told_by(&conflict.loser).iter().any(has_an_equal));
+        listed.map(|Conflict { path, loser, .. }| (path, loser.version)).collect()
+    }
+
+    /// The losers that every machine, and a new one, lists once everything is delivered.
+    pub(super) fn agreed_losers(&self) -> BTreeSet<(String, String)> {
+        let agreed = self.losers(&self.world.machines[0].newcomer());
+        for machine in self.world.machines.iter().filter(|_| !self.has_former_ids) {
+            assert_eq!(
+                self.losers(machine),
+                agreed,
+                "{} lists other conflicts than a new machine",
+                machine.computer.name
+            );
+        }
+        agreed
+    }
+}
