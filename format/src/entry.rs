@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use data_encoding::{Encoding, Specification};
 
-use crate::{Day, Hash, MachineId};
+use crate::{Day, Hash, MachineId, Time};
 
 /// Base 32 whose letters sort as the bytes do.
 static BASE32: LazyLock<Encoding> = LazyLock::new(|| {
@@ -38,6 +38,11 @@ impl EntryName {
         name[8..11].copy_from_slice(&born.number().to_be_bytes()[1..]);
         name[11..].copy_from_slice(&creator.creator());
         Self(name)
+    }
+
+    /// About when it was made, by its creator's clock.
+    pub fn stamp(&self) -> Time {
+        Time(u64::from_be_bytes(std::array::from_fn(|i| self.0[i])))
     }
 
     /// The day whose index lists the container for as long as the entry is not gone.

@@ -16,6 +16,10 @@ pub(crate) struct Suspect {
 }
 
 impl Cached {
+    pub fn is_suspect(&self, path: PathRef) -> Result<bool> {
+        Ok(self.get(&Space::Conflict.key(&[path.bytes()]))?.is_some())
+    }
+
     /// The suspects at and beneath `path`.
     pub fn suspects<'a>(&'a self, path: PathRef<'a>) -> impl Iterator<Item = Result<Suspect>> + 'a {
         let rows = self.scan(&Space::Conflict.key(&[path.bytes()]));

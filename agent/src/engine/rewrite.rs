@@ -21,7 +21,7 @@ use crate::tree::{Cell, Origin, Source, Spot, View};
 pub(super) enum Verdict {
     /// It is live, and may be copied.
     Live,
-    /// It stays in its log: a container, or a record of which the cache proves nothing.
+    /// It stays in its log: a container, a record of which the cache proves nothing, or a possible loser.
     Stays,
     /// It is live, and this later log has a copy.
     Copied(Origin),
@@ -54,6 +54,10 @@ impl<'a> Judge<'a> {
         let winner = node.register(cell.kind).take();
         let is_beaten = winner.as_ref().is_some_and(|winner| winner.rank() > cell.rank());
         if is_beaten || spot.makes_garbage(cell.kind, cell.version) || self.log.is_collected(fact.record) {
+            // Whether it has lost a conflict may depend on records that are still on their way.
+            if !self.now.survey.complete && cell.kind.is_leaf() && self.now.cached.is_suspect(path)? {
+                return Ok(Verdict::Stays);
+            }
             let clock = self.now.shared.host.clock.now();
             let unnoted = Death { seen: clock, needed_until: clock.max(cell.version.time()) };
             return Ok(Verdict::Garbage(self.now.cached.death_of(&cell)?.unwrap_or(unnoted)));

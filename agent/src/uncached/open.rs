@@ -94,18 +94,27 @@ impl<'a> Indexer<'a> {
 
     /// Leaves out each batch that waits for a large value, and says whether there was none.
     pub fn add(&mut self, log: LogEntry, read: &LogRead) -> Result<bool> {
+        // A compacted log is one batch to its readers, so within a batch only the records of that version wait.
+        let batch_of = |number: u32, fact: &Fact| {
+            (read.batch_ends.partition_point(|end| end.records <= number), fact.record.version)
+        };
         let mut waiting = BTreeSet::new();
-        let mut passed_over = BTreeSet::new();
+        let mut left_out = BTreeSet::new();
         for (number, fact) in (0..).zip(read.facts.iter()).filter(|(_, fact)| !log.is_collected(fact.record))
         {
             match self.large.lack_of(&Cell::of(&fact, log.id.into()), number) {
                 Lack::Nothing => {}
-                Lack::OnlyItself => _ = passed_over.insert(fact.record.hash),
-                Lack::WholeBatch => _ = waiting.insert(fact.record.version),
+                Lack::OnlyItself => _ = left_out.insert((fact.record.version, fact.record.hash)),
+                Lack::WholeBatch => _ = waiting.insert(batch_of(number, &fact)),
             }
         }
-        let counts =
-            |fact: &Fact| !waiting.contains(&fact.record.version) && !passed_over.contains(&fact.record.hash);
+        if !waiting.is_empty() {
+            let records = (0..)
+                .zip(read.facts.iter())
+                .filter(|(number, fact)| waiting.contains(&batch_of(*number, fact)));
+            left_out.extend(records.map(|(_, fact)| (fact.record.version, fact.record.hash)));
+        }
+        let counts = |fact: &Fact| !left_out.contains(&(fact.record.version, fact.record.hash));
         let (ids, others) = self.rows.add_log(log.id.number, read, &counts);
         ids.into_iter().try_for_each(|row| self.ids.push(row))?;
         others.into_iter().try_for_each(|row| self.others.push(row))?;

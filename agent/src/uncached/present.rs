@@ -10,6 +10,7 @@ use std::sync::Arc;
 use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
 
 use super::{Archive, Found};
+use crate::engine::Known;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Published;
 use crate::tree::{KeyRange, Source};
@@ -36,8 +37,29 @@ impl Archive {
             if !held.covers(&in_cache) {
                 return Err(files_have_left(now, id));
             }
+            if held.root != known.verified.root {
+                archive.vet_changed_days(now, id, known)?;
+            }
         }
+        archive.check_has_present()?;
         Ok(archive)
+    }
+
+    /// Notes a gap for each day that the cache has read, and whose newer index cannot be used yet. No lookup would
+    /// meet it if a rewrite has moved all that the lookup wants into a later day that has not arrived.
+    fn vet_changed_days(&self, now: &Published, machine: MachineId, known: &Known) -> Result<()> {
+        let read_while_open = known.open.keys().map(|&day| Ok((day, None)));
+        let read_as_sealed =
+            now.cached.days_of(machine).map(|row| row.map(|(day, taken)| (day, taken.index)));
+        for row in read_while_open.chain(read_as_sealed) {
+            let (day, index) = row?;
+            if let Some(part) = self.part_of(machine, day).filter(|part| Some(part.index) != index)
+                && let Some(indexed) = self.day(machine, &part)?
+            {
+                self.vet(&indexed)?;
+            }
+        }
+        Ok(())
     }
 
     /// Fails if a lookup so far has had to leave out sealed files of which the cache has read anything.

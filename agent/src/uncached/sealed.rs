@@ -142,7 +142,8 @@ impl Archive {
         let takes_effect =
             |log: &&LogEntry| log.copied_into.iter().all(|&later| self.is_in_effect(machine, later));
         let mut verdict = None;
-        if self.arrived(machine, meta.day).is_none() || !logs().all(|log| takes_effect(&log)) {
+        // A log that was rewritten to nothing waits for its copies too.
+        if self.arrived(machine, meta.day).is_none() || !meta.logs.iter().all(|log| takes_effect(&log)) {
             self.sealed.note_gap(machine, Period::Day(meta.day));
             let mut indexer = Indexer::new(&self.shared, &self.large, machine, meta.day);
             for log in logs().filter(takes_effect) {

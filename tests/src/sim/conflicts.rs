@@ -26,6 +26,8 @@ pub struct Causes {
     delivered: BTreeMap<usize, BTreeSet<usize>>,
     /// Records that a machine wrote or compacted past: it had read a later write of their writer, but not them.
     passed_over: BTreeSet<usize>,
+    /// What the machine that takes this step had verified before it. The step may write first, and read later.
+    verified_before: BTreeSet<usize>,
     /// Each path that has been resolved, with how many records there were by then.
     resolved: Vec<(Path, usize)>,
 }
@@ -67,7 +69,7 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
     assert!(resolved.settled.contains(&conflict.path), "{resolved:?}");
     let left = sim.world[machine].conflicts(&conflict.path);
     if let Some(left) = sim.looked_back(machine, left) {
-        assert!(left.is_empty(), "a conflict outlives its resolution: {left:?}");
+        assert!(left.is_empty(), "{left:?} outlives the resolution of {conflict:?}");
     }
     match merged {
         Some(value) => assert_eq!(sim.get(machine, &path), Some(value.into())),
@@ -103,6 +105,10 @@ impl Sim {
         self.causes.delivered.entry(machine).or_default().extend(here);
     }
 
+    pub(super) fn note_start_of_step(&mut self, machine: usize) {
+        self.causes.verified_before = self.verified_by(machine);
+    }
+
     /// Notes what a machine that has just written to its folder had read.
     pub(super) fn note_causes(&mut self, machine: usize) {
         self.note_delivered(machine);
@@ -121,6 +127,7 @@ impl Sim {
         let passed = (0..self.truth.records.len()).filter(|number| !reading.verified.contains(number));
         let passed: Vec<_> = passed.filter(|&number| self.may_have_read(&reading, number)).collect();
         self.causes.passed_over.extend(passed);
+        reading.verified.retain(|number| self.causes.verified_before.contains(number));
         self.causes.writers.resize(self.truth.records.len(), reading);
     }
 
@@ -150,7 +157,11 @@ impl Sim {
         }
         let verified = self.verified_by(machine);
         let known = Model::new(verified.iter().map(|&number| &self.truth.records[number]), is_entry_name);
-        for &number in verified.difference(&losers) {
+        // The record that keeps a dropped loser may be among the files that are still on their way.
+        let is_complete = self.world[machine].is_complete();
+        for &number in
+            verified.difference(&losers).filter(|&&number| is_complete || self.truth.is_kept(number))
+        {
             let record = &self.truth.records[number];
             let is_lost = known.has_put_out_of_sight(record)
                 && present
@@ -160,18 +171,27 @@ impl Sim {
                 let object = &self.truth.records[loser];
                 object.fact == Fact::Object && record.path.starts_with(&object.path)
             };
-            let is_lost = is_lost && !losers.iter().any(is_its_object);
+            // A machine says what it has read in an earlier batch, which may arrive after the one that it is for.
+            let is_early = |&other: &usize| {
+                let is_unread = |earlier: usize| {
+                    self.truth.writes[earlier].machine == self.truth.writes[other].machine
+                        && !verified.contains(&earlier)
+                };
+                bears_on(&self.truth.records[other], record) && (0..other).any(is_unread)
+            };
+            let is_lost = is_lost && !losers.iter().any(is_its_object) && !verified.iter().any(is_early);
             assert!(
                 !(is_lost && self.cannot_be_settled(number)),
-                "a write has lost in silence: {record:?}\nlisted: {listed:?}"
+                "a write has lost in silence: {}",
+                self.account_of(number)
             );
         }
         if self.known_to(machine).is_some() {
             for &number in &losers {
                 assert!(
                     self.has_unaware_opponent(number),
-                    "an overwrite is called a conflict: {:?}",
-                    self.truth.records[number]
+                    "an overwrite is called a conflict: {}",
+                    self.account_of(number)
                 );
             }
         }
@@ -183,6 +203,19 @@ impl Sim {
         } else {
             "conflicts held against the model"
         });
+    }
+
+    /// A record, and all that bear on it, for the message of a failure.
+    fn account_of(&self, number: usize) -> String {
+        let line = |at: usize| {
+            let (Record { path, fact, version, .. }, write) =
+                (&self.truth.records[at], &self.truth.writes[at]);
+            let fate = if self.truth.is_kept(at) { "kept" } else { "dropped" };
+            format!("{} {fact:?} at {version}, by {} at {}, {fate}", pointer(path), write.machine, write.wall)
+        };
+        let others = (0..self.truth.records.len())
+            .filter(|&at| bears_on(&self.truth.records[at], &self.truth.records[number]));
+        [number].into_iter().chain(others).map(line).collect::<Vec<_>>().join("\n    ")
     }
 
     /// Whether a leaf is its machine's last word on its path, and no other machine that touched the path had read it.

@@ -215,6 +215,7 @@ impl Sim {
             let pause = Duration::from_millis(self.pick(&[0, 1, 700, 5_000, 60_000]));
             self.world.advance(pause);
             let (machine, action) = (self.rng.usize(..self.world.machines.len()), self.pick(&lots));
+            self.note_start_of_step(machine);
             action(self, machine);
             self.observe(machine);
             self.check(machine);

@@ -298,7 +298,11 @@ impl Sim {
         let known = records(&mut by_then.iter().filter(|number| verified.contains(number)));
         // Where a horizon lies in the future, what has been dropped may be missing without a word.
         let clock = self.world[machine].computer.clock.now();
-        let is_ahead = |version: u64| Version(version).time() > clock.max(moment.time());
+        // A horizon is a time, so it cannot part two machines' versions of one microsecond either.
+        let is_ahead = |version: u64| match moment {
+            Moment::Version(asked) if Version(version).time() == asked.time() => version > asked.0,
+            _ => Version(version).time() > clock.max(moment.time()),
+        };
         let may_lack_dropped =
             self.has_compacted && truth.records.iter().any(|record| is_ahead(record.version));
         let is_dropped = |number: &usize| !truth.is_kept(*number) || truth.records[*number].names_content();

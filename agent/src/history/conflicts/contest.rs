@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Kind, MachineId, NodePath, PathRef, Version};
+use leaflog_format::{Kind, MachineId, NodePath, PathRef};
 
 use super::knowledge::{Doubt, Knowledge};
 use super::losers::{self, Kept, Rival};
@@ -138,15 +138,20 @@ impl<'a> Referee<'a> {
         let mut met = BTreeSet::<NodePath>::new();
         let mut waiting = vec![path.to_path()];
         while let Some(inside) = waiting.pop() {
-            for entry in inside.as_ref().descent().filter(|above| above.entry_name().is_some()) {
+            for entry in inside.as_ref().descent() {
+                let Some(name) = entry.entry_name() else { continue };
                 if !met.insert(entry.to_path()) {
                     continue;
                 }
                 let records = self.archive.register(entry, Kind::Entry)?;
                 let container = records.iter().map(|it| &it.cell).find(|cell| cell.kind == Kind::Entry);
                 waiting.extend(container.and_then(Cell::target).map(PathRef::to_path));
-                let born = container.map_or(Version::LIMIT, |container| container.version);
-                let kills = |it: &Found| it.cell.kind == Kind::Tombstone || it.cell.version > born;
+                // Once the container has been dropped, the entry's name still tells when it was made.
+                let is_younger = |it: &Found| match container {
+                    Some(container) => it.cell.version > container.version,
+                    None => it.cell.version.time() >= name.stamp(),
+                };
+                let kills = |it: &Found| it.cell.kind == Kind::Tombstone || is_younger(it);
                 killers.extend(removals(self.archive, entry)?.into_iter().filter(kills));
             }
         }
@@ -180,17 +185,19 @@ impl<'a> Referee<'a> {
         let is_removed = evidence.spot.makes_garbage(last.cell.kind, last.cell.version);
         let is_hidden = later.is_empty() && !is_removed && !evidence.hiders.is_empty();
         let clears = evidence.removals.iter().filter(|removal| removal.cell.version > write.cell.version);
+        // Objects that two machines have made at one path are one object.
+        let merged =
+            later.iter().take_while(|it| [it.cell.kind, write.cell.kind] == [Kind::Object; 2]).count();
         let opposition = Opposition {
-            writes: if is_hidden { &evidence.hiders } else { later },
+            writes: if is_hidden { &evidence.hiders } else { &later[merged..] },
             removals: clears.chain(&evidence.entry_killers).collect(),
         };
         // An object holds nothing itself. It is listed only to explain a value that stands in its place.
-        let gave_way_to_values = !is_removed
+        let is_object_under_value = write.cell.kind == Kind::Object
+            && last.cell.kind.is_leaf()
             && opposition.removals.is_empty()
-            && !later.is_empty()
-            && later.iter().all(|it| it.cell.kind.is_leaf());
-        let is_worth_listing =
-            write.cell.kind.is_leaf() || write.cell.kind == Kind::Object && gave_way_to_values;
+            && !is_removed;
+        let is_worth_listing = write.cell.kind.is_leaf() || is_object_under_value;
         let shows = later.is_empty() && !is_removed && !is_hidden;
         if shows || kept.is_none() && (write.collected || !is_worth_listing) {
             return Ok(None);

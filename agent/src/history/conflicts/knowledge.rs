@@ -47,10 +47,9 @@ impl Timeline {
         Self(steps)
     }
 
-    /// A machine that has never said what it read, as release 1 never does, may have read anything.
     fn covers(&self, time: Time, write: &Cell) -> bool {
         let steps = &self.0[..self.0.partition_point(|(from, _)| *from <= time)];
-        self.0.is_empty() || steps.last().is_some_and(|(_, read)| read.covers(write.version, write.wall))
+        steps.last().is_some_and(|(_, read)| read.covers(write.version, write.wall))
     }
 }
 
@@ -96,12 +95,23 @@ impl<'a> Knowledge<'a> {
         if machine == self.writer(write) {
             return Ok(true);
         }
+        self.had_read(machine, later.wall, write, doubt)
+    }
+
+    /// Whether `machine` had read `write` by `time`.
+    fn had_read(&self, machine: MachineId, time: Time, write: &Cell, doubt: Doubt) -> Result<bool> {
+        // Release 1 never says what it has read, so it may have read anything. But if files of the machine are still
+        // on their way, its first statement may be among them.
+        if !self.is_stated_by(machine)? {
+            let is_given_up = self.now.survey.machines.get(&machine).is_some_and(|known| known.is_given_up());
+            return Ok(self.now.survey.has_all_of(machine) || is_given_up);
+        }
         let timelines = self.timelines(machine)?;
         let timeline = match doubt {
             Doubt::MayHave => &timelines.at_most,
             Doubt::SurelyHad => &timelines.at_least,
         };
-        Ok(timeline.covers(later.wall, write))
+        Ok(timeline.covers(time, write))
     }
 
     /// Whether a machine says what it has read.
@@ -119,7 +129,8 @@ impl<'a> Knowledge<'a> {
         for (machine, horizon) in self.archive.horizons() {
             let has_dropped_since = is_meant(machine) && horizon >= write.version.time();
             if has_dropped_since
-                && (machine == self.writer(write) || self.timelines(machine)?.at_most.covers(horizon, write))
+                && (machine == self.writer(write)
+                    || self.had_read(machine, horizon, write, Doubt::MayHave)?)
             {
                 return Ok(true);
             }

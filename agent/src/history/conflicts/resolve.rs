@@ -53,12 +53,12 @@ impl Store {
         let (is_complete, findings) = self.examine_conflicts(path, |now, archive| {
             Ok((now.survey.complete, examine(now, archive, path)?))
         })?;
-        let mut settled = Vec::new();
-        for contest in findings.open() {
-            settled.push(contest.loser.path.to_string());
+        let mut settled: Vec<_> = findings.open().map(|contest| contest.loser.path.to_string()).collect();
+        // Those that count as settled are marked too, since that may rest on a kept loser that goes now.
+        for contest in &findings.contests {
             losers::settle(&contest.loser, contest.writer, &mut batch.marks);
         }
-        if !batch.marks.is_empty() {
+        if !settled.is_empty() {
             settled.sort();
             settled.dedup();
             batch.summary = Some(Summary { settled, ..Summary::default() });
