@@ -23,8 +23,19 @@ pub(crate) struct Client(BufReader<Stream>);
 struct Announcement {
     /// A copy of the home has this file too, and must not send its commands to the original's service.
     state: String,
+    /// See [`wire::REVISION`].
+    #[serde(default)]
+    revision: u32,
     #[serde(flatten)]
     running: Running,
+}
+
+impl Announcement {
+    fn read(state: &Path) -> Option<Self> {
+        // Without an announcement the command opens the store itself, and is told if a service has it.
+        let found: Self = wire::decode(&std::fs::read(Running::file(state)).ok()?).ok()?;
+        (found.state == state.to_string_lossy()).then_some(found)
+    }
 }
 
 impl Running {
@@ -34,28 +45,35 @@ impl Running {
     }
 
     pub fn announce(&self, state: &Path) -> Result<()> {
-        let announcement = Announcement { state: state.to_string_lossy().into(), running: self.clone() };
+        let announcement = Announcement {
+            state: state.to_string_lossy().into(),
+            revision: wire::REVISION,
+            running: self.clone(),
+        };
         write_private(&Self::file(state), &wire::encode(&announcement)?)
     }
 
     /// The service that was last announced for the store in `state`.
     pub fn announced(state: &Path) -> Option<Self> {
-        // Without an announcement the command opens the store itself, and is told if a service has it.
-        let found: Announcement = wire::decode(&std::fs::read(Self::file(state)).ok()?).ok()?;
-        (found.state == state.to_string_lossy()).then_some(found.running)
+        Announcement::read(state).map(|found| found.running)
     }
 }
 
 impl Client {
     /// `None` unless a service of the store in `state` takes the connection.
     pub fn connect(state: &Path) -> Result<Option<Self>> {
-        let Some(running) = Running::announced(state) else { return Ok(None) };
+        let Some(Announcement { running, revision, .. }) = Announcement::read(state) else { return Ok(None) };
         let Ok(client) = open(Path::new(&running.socket), state).and_then(upgrade) else { return Ok(None) };
         if running.version != wire::VERSION {
             let (theirs, ours) = (running.version, wire::VERSION);
             return Err(Error::refused(format_args!(
                 "the service is version {theirs} and this command is {ours}; restart the service"
             )));
+        }
+        if revision != wire::REVISION {
+            return Err(Error::refused(
+                "the service is of another release than this command; restart the service",
+            ));
         }
         Ok(Some(client))
     }

@@ -27,8 +27,7 @@ impl Restore {
 }
 
 impl Call for Restore {
-    // A service of release 1 would take a dry run under the name `restore` for a real one.
-    const NAME: &str = "restore-and-report";
+    const NAME: &str = "restore";
     type Reply = Restored;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Restored> {

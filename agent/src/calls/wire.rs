@@ -16,6 +16,9 @@ pub(crate) const ROUTE: &str = "/command";
 pub(crate) const PROTOCOL: &str = "leaflog";
 /// Both sides must be of this version: calls are no stable interface.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// They must be of this revision too. Raise it whenever a call gains an argument or changes its meaning, since a
+/// service ignores the arguments that it does not know. Release 1 states none, which counts as 0.
+pub(crate) const REVISION: u32 = 1;
 /// How much of a stream travels in one frame.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 

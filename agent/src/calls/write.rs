@@ -110,6 +110,18 @@ fn value(json: &str, markers: Markers) -> Result<Cow<'_, RawValue>> {
     RawValue::from_string(wrapped).map(Cow::Owned).map_err(Error::invalid)
 }
 
+/// For a patch that is not stated to be a merge patch. `[]` is how a JSON Patch says "no change", but as a merge
+/// patch it would replace the whole value.
+pub(crate) fn refuse_empty_json_patch(json: &str) -> Result<()> {
+    if serde_json::from_str::<[(); 0]>(json.trim_start_matches('\u{feff}')).is_ok() {
+        return Err(Error::invalid(
+            "[] is an empty JSON Patch (RFC 6902), but a patch here is a JSON Merge Patch (RFC 7396), in which {} \
+             changes nothing; to store an empty array, use put",
+        ));
+    }
+    Ok(())
+}
+
 fn checked(json: &str) -> Result<&RawValue> {
     // Editors on Windows start a file with a byte-order mark.
     let json = json.trim_start_matches('\u{feff}');

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::session::open_input;
 use super::{Session, output};
-use crate::calls::write::{Change, Commit, Guards};
+use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::error::{Error, IoContext, Result};
 
 /// The conditions of a write.
@@ -106,7 +106,9 @@ pub(super) struct Patch {
 
 impl Patch {
     pub fn run(self, session: &Session) -> Result<()> {
-        let change = Change::Patch { path: self.path, json: argument(self.json)? };
+        let json = argument(self.json)?;
+        refuse_empty_json_patch(&json)?;
+        let change = Change::Patch { path: self.path, json };
         let guards = Guards { literal: self.reading.literal, ..self.conditions.guards() };
         session.call(Commit { change, guards }).map(drop)
     }

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use leaflog_tests::programs::{Service, World, finish};
+use leaflog_tests::programs::{Service, World, files_in, finish};
 use serde_json::json;
 
 use crate::commands::{both_ways, machine_with_a_late_file};
@@ -224,4 +224,43 @@ fn a_write_that_requires_a_complete_store_is_not_made_without_one() {
     agent.fails(&["status", "--require-complete"], 4, "not complete");
     agent.fails(&["get", "/late"], 4, "on their way");
     both_ways(|_, agent| drop(agent.ok(&["put", "/x", "1", "--require-complete"])));
+}
+
+#[test]
+fn an_empty_json_patch_is_refused_unless_it_is_stated_to_be_a_merge_patch() {
+    writes_nothing(|service| {
+        assert_refused(service, ("PATCH", "/v1/data/doc", "[ ]\n"), &[], 400, "use put");
+    });
+    let world = World::new();
+    let agent = world.machine("a");
+    agent.fails(&["patch", "/doc", "[]"], 1, "use put");
+    let service = listen(&agent);
+    let stated = [("Content-Type", "application/merge-patch+json")];
+    assert_eq!(service.request("PATCH", "/v1/data/doc", &stated, "[]").status, 200);
+    assert_eq!(service.get("/v1/data/doc").json(), json!([]));
+}
+
+#[test]
+fn a_refused_upload_gets_its_answer_however_large_it_is() {
+    writes_nothing(|service| {
+        let rest = format!("Content-Length: {}\r\n\r\n{}", 30 << 20, "x".repeat(30 << 20));
+        let response = send_raw(service, "PUT /v1/files/large?unknown", &rest);
+        assert!(response.starts_with("HTTP/1.1 400"), "{response}");
+        let response = send_raw(service, "PUT /v1/files/large", &format!("If-Match: *\r\n{rest}"));
+        assert!(response.starts_with("HTTP/1.1 412"), "{response}");
+    });
+}
+
+#[test]
+fn a_command_refuses_a_service_of_release_1() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let service = listen(&agent);
+    let files = files_in(&agent.home.join("state"));
+    let file = files.iter().find(|file| file.ends_with("service.json")).unwrap();
+    let mut announcement: serde_json::Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    announcement.as_object_mut().unwrap().remove("revision").unwrap();
+    fs::write(file, announcement.to_string()).unwrap();
+    agent.fails(&["put", "/doc", "--literal", r#"{"$link": 1}"#], 1, "restart the service");
+    assert_eq!(service.get("/v1/data/doc").status, 404);
 }

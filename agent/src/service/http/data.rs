@@ -14,9 +14,9 @@ use serde::Serialize;
 
 use super::reply::{COMPLETE, Reply};
 use super::request::{self, Query, TreePath, Turn};
-use super::stream;
+use super::{stream, understood};
 use crate::calls::read::{Selection, Source};
-use crate::calls::write::{Change, Commit, Guards};
+use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{incomplete, output_failed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{App, blocking};
@@ -200,6 +200,9 @@ pub(super) async fn patch(
     body: Body,
 ) -> Reply<Json<Committed>> {
     let (json, turn) = request::text(body, &headers, &app).await?;
+    if understood::media_type(&headers)? != understood::MERGE_PATCH {
+        refuse_empty_json_patch(&json)?;
+    }
     let change = (Change::Patch { path, json }, turn);
     Ok(Json(commit(app, change, query, headers).await?))
 }

@@ -3,16 +3,18 @@
 //! HTTP lets a server ignore a header that it does not know. These are the ones whose sender would then be
 //! told that something was done which was not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{CONNECTION, EXPECT};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::reply::{Failure, Reply};
@@ -54,7 +56,7 @@ const UNSTATED_TYPES: [&str; 3] =
     ["application/x-www-form-urlencoded", "text/plain", "application/octet-stream"];
 const JSON_TYPES: [&str; 2] = ["application/json", "text/json"];
 const JSON_LINES_SUBTYPES: [&str; 5] = ["jsonl", "jsonlines", "json-lines", "ndjson", "ldjson"];
-const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// Headers that no write acts on, each with the next step.
 const NOT_FOR_WRITES: [(&str, &str); 7] = [
@@ -75,7 +77,10 @@ pub(super) async fn admit(
 ) -> Response {
     let (parts, body) = request.into_parts();
     if let Err(refusal) = check_headers(takes, &parts) {
-        return refuse(refusal, &parts, body.into_data_stream(), patience).await;
+        return refuse(refusal, &parts.headers, body.into_data_stream(), patience).await;
+    }
+    if takes.content == Content::Bytes {
+        return run_upload(parts, body, next, patience).await;
     }
     if takes.content != Content::None {
         return next.run(Request::from_parts(parts, body)).await;
@@ -84,15 +89,35 @@ pub(super) async fn admit(
     let mut chunks = body.into_data_stream();
     if !matches!(timeout(patience, chunks.next()).await, Ok(None)) {
         let refusal = Error::invalid("this route takes no body; its parameters go in the query");
-        return refuse(refusal.into(), &parts, chunks, patience).await;
+        return refuse(Failure::from(refusal), &parts.headers, chunks, patience).await;
     }
     next.run(Request::from_parts(parts, Body::empty())).await
 }
 
+/// Runs a handler that streams its body, and so may fail with most of it unread.
+async fn run_upload(parts: Parts, body: Body, next: Next, patience: Duration) -> Response {
+    let headers = parts.headers.clone();
+    let chunks = Arc::new(Mutex::new(body.into_data_stream().fuse()));
+    let unread = || {
+        let chunks = chunks.clone();
+        stream::poll_fn(move |context| chunks.lock().poll_next_unpin(context))
+    };
+    let response = next.run(Request::from_parts(parts, Body::from_stream(unread()))).await;
+    if response.status().is_success() {
+        return response;
+    }
+    refuse(response, &headers, unread(), patience).await
+}
+
 /// Most clients send all of a body before they read the answer, and would see only a broken connection if it
 /// were left unread. So it is read and dropped, for a while, unless the client waits for leave to send it.
-async fn refuse(refusal: Failure, parts: &Parts, mut body: BodyDataStream, patience: Duration) -> Response {
-    if !parts.headers.contains_key(EXPECT) {
+async fn refuse(
+    refusal: impl IntoResponse,
+    headers: &HeaderMap,
+    mut body: impl Stream<Item = Result<Bytes, axum::Error>> + Unpin,
+    patience: Duration,
+) -> Response {
+    if !headers.contains_key(EXPECT) {
         let discard = async { while let Some(Ok(_)) = body.next().await {} };
         // A client that takes longer is refused all the same.
         let _ = timeout(patience, discard).await;
@@ -149,9 +174,14 @@ fn check_conditions(takes: Takes, is_read: bool, headers: &HeaderMap) -> Reply<(
     NOT_FOR_WRITES.iter().try_for_each(|(name, advice)| refuse(name, advice))
 }
 
-fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
+/// The stated type of the body, in lower case and without parameters. It is empty if none is stated.
+pub(super) fn media_type(headers: &HeaderMap) -> Reply<String> {
     let header = request::header(headers, "content-type")?.unwrap_or_default();
-    let given = header.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    Ok(header.split(';').next().unwrap_or_default().trim().to_ascii_lowercase())
+}
+
+fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
+    let given = media_type(headers)?;
     let given = given.as_str();
     let is_json = given.is_empty() || UNSTATED_TYPES.contains(&given) || JSON_TYPES.contains(&given);
     let (is_understood, wanted) = match content {
