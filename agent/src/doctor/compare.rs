@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use leaflog_format::{Kind, NodePath, PathRef};
 
-use super::EXAMPLES;
+use super::{EXAMPLES, shown};
 use crate::error::{ErrorKind, Result};
 use crate::files;
 use crate::store::Published;
@@ -127,7 +127,11 @@ pub(super) fn count(now: &Published) -> Result<Difference> {
             Held::OnlyCache(_) | Held::Orphan => &mut difference.only_in_cache,
             Held::OnlyFolder(_) => &mut difference.only_in_folder,
         };
-        paths.extend((paths.len() < EXAMPLES).then(|| format!("{path:?}")));
+        let name = shown(path);
+        if path.is_reserved() && paths.contains(&name) {
+            return Ok(());
+        }
+        paths.extend((paths.len() < EXAMPLES).then_some(name));
         *count += 1;
         Ok(())
     })?;

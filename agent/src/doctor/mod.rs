@@ -10,6 +10,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
 use self::litter::Litter;
@@ -171,6 +172,18 @@ impl Diagnosis {
 }
 
 /// The first few of `all`, and how many more there are.
+/// How a finding names a path. Those of the reserved tree mean nothing to a user, so they share one name.
+fn shown(path: PathRef) -> String {
+    if path.is_reserved() { "Leaflog's own records".into() } else { format!("{path:?}") }
+}
+
+/// Each of the paths as it is [`shown`], with no name twice in a row.
+fn all_shown<'a>(paths: impl IntoIterator<Item = &'a NodePath>) -> Vec<String> {
+    let mut names: Vec<_> = paths.into_iter().map(|path| shown(path.as_ref())).collect();
+    names.dedup();
+    names
+}
+
 fn some(all: &[impl Display]) -> String {
     some_of(all, all.len() as u64)
 }
@@ -221,7 +234,7 @@ impl Store {
         found.explain_problems(&self.published(), &problems);
         let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
         if !unreadable.is_empty() {
-            let paths: Vec<_> = unreadable.iter().map(|(path, _)| format!("{path:?}")).collect();
+            let paths = all_shown(unreadable.iter().map(|(path, _)| path));
             let advice =
                 "`agent doctor --repair` lists each that it cannot mend. Store those again, or remove them.";
             found.find(

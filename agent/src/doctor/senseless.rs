@@ -2,7 +2,7 @@
 
 use leaflog_format::{MachineId, NodePath, Time};
 
-use super::{Diagnosis, Severity, sentence, some};
+use super::{Diagnosis, Severity, sentence, shown, some};
 use crate::engine::Known;
 use crate::error::{ErrorKind, Result};
 use crate::reserved::{self, Large};
@@ -44,7 +44,7 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
     view.each_live(&mut |path, cell| {
         let writer = || name_of(now, cell.origin.machine);
         if cell.version.time() >= END_OF_TIME {
-            last_versions.push(format!("{path:?} (by {})", writer()));
+            last_versions.push(format!("{} (by {})", shown(path), writer()));
         }
         if !path.is_reserved()
             && let Some(flaw) = unless_unreadable(view.flaw(cell))?
@@ -54,6 +54,7 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
         }
         Ok(())
     })?;
+    last_versions.dedup();
     if !last_versions.is_empty() {
         found.find(
             Severity::Warning,

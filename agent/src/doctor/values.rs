@@ -1,6 +1,6 @@
 //! Large values whose record is in the folder, and whose text is not.
 
-use super::{Diagnosis, Severity, some};
+use super::{Diagnosis, Severity, all_shown, some};
 use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
 use crate::store::{Published, Store};
@@ -9,7 +9,7 @@ impl Diagnosis {
     /// Names the values that are missing from the tree because their writer has been given up.
     pub(super) fn explain_values_given_up(&mut self, now: &Published) -> Result<()> {
         for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.is_given_up()) {
-            let paths: Vec<_> = now.values_passed_over(id)?.iter().map(|path| format!("{path:?}")).collect();
+            let paths = all_shown(&now.values_passed_over(id)?);
             if !paths.is_empty() {
                 self.find(
                     Severity::Warning,

@@ -8,6 +8,10 @@ use super::frame::{Frame, JournalCursor};
 use super::journal::Next;
 use crate::error::{Error, ErrorKind, Result};
 
+/// The frames of release 1 do not say which of them shared a sync, so a torn group of commits looks like damage.
+const TORN_GROUP_ADVICE: &str = "if release 1 was stopped by a power cut, open this home once with release 1, which \
+    drops the commits from that byte on; if it was not, keep them";
+
 fn with_advice(error: Error) -> Error {
     if error.kind() == ErrorKind::Damaged { error.and(Engine::JOURNAL_ADVICE) } else { error }
 }
@@ -31,12 +35,16 @@ impl Engine {
         let now = self.now();
         let mut stamp = self.state.stamp;
         let mut answers = Vec::new();
+        let is_of_release_1 = self.state.is_of_release_1;
         let journal = self.journal(open.day)?;
         loop {
             let offset = open.journal.offset;
             let frame = match journal.next(&mut open.journal, 0)? {
                 Next::Frame(frame) => frame,
-                Next::Damage => return Err(journal.damaged(offset, "later commits follow it")),
+                Next::Damage => {
+                    let damage = journal.damaged(offset, "later commits follow it");
+                    return Err(if is_of_release_1 { damage.and(TORN_GROUP_ADVICE) } else { damage });
+                }
                 Next::End => break,
             };
             let place = frame.log as usize - 1;

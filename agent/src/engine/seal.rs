@@ -10,9 +10,11 @@ use leaflog_format::{Day, Hash, LogCursor, LogId, LogPart, LogRead};
 
 use super::Engine;
 use super::index::build_day;
+use super::journal::Journal;
 use super::publish::NewDay;
 use super::state::Spare;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::host::if_present;
 use crate::problem::{Problem, Reason};
 use crate::store::Shared;
 
@@ -96,6 +98,9 @@ impl Engine {
             // Its first write failed. A day without writes has no files.
             self.save_state(|state| state.open = None)?;
             self.journal = None;
+            let journal = Journal::path(&self.shared, day);
+            if_present(self.setup.host.fs.remove_file(&journal)).at("remove", &journal)?;
+            self.tidy_journal_values()?;
             return Ok(None);
         }
         self.deliver()?;

@@ -59,7 +59,7 @@ pub(super) struct State {
     pub machine: MachineFile,
     /// Whether it was read in version 1, and has yet to be migrated.
     #[serde(skip)]
-    is_of_release_1: bool,
+    pub is_of_release_1: bool,
     /// The id of a file that lies beside it, which a copy does not share.
     pub anchor: u64,
     /// The computer that it is on. Release 1 did not save this, so read it through [`State::computer`].
@@ -317,6 +317,7 @@ impl Engine {
     pub(super) fn migrate_state(&mut self) -> Result<()> {
         if std::mem::take(&mut self.state.is_of_release_1) {
             self.gather_answers()?;
+            self.make_first_copies();
             self.durability = Durability::InDoubt;
         }
         Ok(())

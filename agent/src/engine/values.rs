@@ -13,7 +13,7 @@ use super::state::Spare;
 use crate::cached::keys::Space;
 use crate::cached::large::{PRINTS, large_blob, print_name};
 use crate::error::{IoContext, Result};
-use crate::host::if_present;
+use crate::host::{Hurry, if_present};
 use crate::store::Shared;
 use crate::tree::View;
 
@@ -104,6 +104,38 @@ impl Engine {
             replaced.iter().for_each(|&path| edit.forget_large(path));
             Ok(())
         })
+    }
+
+    /// Release 1 kept no private copies, so they are made from the folder when its state is migrated.
+    /// A failure leaves a value as safe as it was, and the next scrub tries the cache's copy again.
+    pub(super) fn make_first_copies(&mut self) {
+        // A placeholder whose read hangs must not keep the store from opening.
+        let _hurry = Hurry::begin();
+        for copied in [self.copy_journaled_values(), self.copy_live_values()] {
+            if let Err(error) = copied {
+                tracing::warn!("some large values have no private copy: {error}");
+            }
+        }
+    }
+
+    fn copy_journaled_values(&self) -> Result<()> {
+        for batch in Journal::batches_of(&self.setup, self.me()) {
+            let (log, facts) = batch?;
+            for blob in facts.iter().filter_map(|fact| large_blob(fact.record.kind, fact.payload.value)) {
+                self.shared.objects.keep_text_again(log.day, &blob)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_live_values(&mut self) -> Result<()> {
+        self.find_large_values()?;
+        for path in self.cached.large_paths() {
+            if let Some((cell, blob)) = self.cached.large_at(path?)? {
+                self.shared.objects.cache_text(cell.origin.machine, &blob)?;
+            }
+        }
+        Ok(())
     }
 
     /// A cache that release 1 has built does not say where its large values are.

@@ -90,7 +90,7 @@ impl Store {
 }
 
 impl Known {
-    /// Raises the receipt as far as nothing is wanted.
+    /// Raises the receipt as far as nothing is wanted, and nothing has been passed over.
     pub(super) fn weigh_wants(&mut self, machine: MachineId, cached: &Cached) -> Result<()> {
         let mut held = self.verified.clone();
         self.has_bytes = true;
@@ -105,6 +105,17 @@ impl Known {
                 *records = want.number.min(*records);
             }
         }
+        // Nothing waits for a value that was passed over, but its writer must not be told that it is held.
+        for record in cached.passed_over(machine) {
+            let origin = record?.origin;
+            if Some(origin.day) <= held.sealed {
+                return Ok(());
+            }
+            if let Some(logs) = held.open.get_mut(&origin.day) {
+                logs.remove(&origin.log);
+            }
+        }
+        held.open.retain(|_, logs| !logs.is_empty());
         self.receipt.include(&held);
         Ok(())
     }

@@ -131,16 +131,18 @@ impl Store {
     ///
     /// To count copies, count those with [`Holder::is_copy`].
     pub fn holders(&self, mark: &Mark) -> Result<Vec<Holder>> {
-        let now = self.published();
-        let me = now.shared.folder.me();
-        let machines = &now.survey.machines;
-        let holding = machines.iter().filter(|(id, known)| now.has_confirmed(**id, known, mark));
-        let copies = Locator::new(&now.survey, me).copies(holding.map(|(&id, _)| id));
-        let others = machines
-            .iter()
-            .filter(|(id, known)| **id != me && !known.retired.as_ref().is_some_and(|how| how.twin));
-        let holder = |(&id, known)| Holder { is_copy: copies.contains(&id), ..now.holder(id, known, mark) };
-        Ok(others.map(holder).collect())
+        self.with_published(|now| {
+            let me = now.shared.folder.me();
+            let machines = &now.survey.machines;
+            let holding = machines.iter().filter(|(id, known)| now.has_confirmed(**id, known, mark));
+            let copies = Locator::new(&now.survey, me).copies(holding.map(|(&id, _)| id));
+            let others = machines
+                .iter()
+                .filter(|(id, known)| **id != me && !known.retired.as_ref().is_some_and(|how| how.twin));
+            let holder =
+                |(&id, known)| Holder { is_copy: copies.contains(&id), ..now.holder(id, known, mark) };
+            Ok(others.map(holder).collect())
+        })
     }
 
     /// Changes what other machines call this one.

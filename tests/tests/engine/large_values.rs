@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use leaflog::internals::seal_around;
 use leaflog::{Batch, Diagnosis, ErrorKind, Severity};
+use leaflog_format::{decode_checked, encode_checked};
 use leaflog_tests::memfs::Fault;
 use leaflog_tests::sweep::sweep;
 use leaflog_tests::world::{A, B, C, CACHE, FOLDER, Files, Machine, STATE, World, difference};
@@ -384,4 +385,93 @@ fn an_acknowledged_large_value_survives_every_fault_and_then_a_rollback() {
         machine.sync().unwrap();
         machine.newcomer().assert_shows(&tree);
     });
+}
+
+#[test]
+fn a_peer_that_has_passed_over_a_large_value_is_not_said_to_hold_it() {
+    for sealed in [false, true] {
+        let world = World::new(2);
+        world[A].put("/big", &large(1)).unwrap();
+        let mark = world[A].mark();
+        if sealed {
+            world[A].seal().unwrap();
+        }
+        world[A].sync().unwrap();
+        let deliveries = world.undelivered(A, B);
+        deliveries
+            .iter()
+            .filter(|file| !file.0.contains("/objects/"))
+            .for_each(|file| world[B].receive(file));
+        world[B].sync().unwrap();
+        world[B].retire_accepting_loss("a").unwrap();
+        world[B].sync().unwrap();
+        assert!(world[B].is_complete());
+        world.deliver(B, A);
+        assert!(!world[A].holders(&mark).unwrap()[0].holds);
+
+        world.deliver(A, B);
+        world[B].sync().unwrap();
+        world.deliver(B, A);
+        assert!(world[A].holders(&mark).unwrap()[0].holds);
+    }
+}
+
+#[test]
+fn large_values_get_their_private_copies_when_a_state_of_release_1_is_opened() {
+    let mut world = World::new(2);
+    world[A].put("/doc", &large(1)).unwrap();
+    world.settle();
+    for machine in &mut world.machines {
+        machine.stop();
+        destroy_private_copies(machine);
+        let path = format!("{STATE}/state.json");
+        let mut state: Value = decode_checked(&machine.disk().get(&path).unwrap()).unwrap();
+        state.as_object_mut().unwrap().remove("checksum");
+        state["machine"]["format"] = json!(1);
+        machine.disk().put(path, encode_checked(&state));
+        machine.start().unwrap();
+    }
+    assert_eq!([A, B].map(|it| private_copies(&world[it])), [[1, 1], [0, 1]]);
+    destroy_objects(&world, A);
+    assert!(world.converged() == json!({"doc": large(1)}));
+}
+
+#[test]
+fn a_failed_first_write_of_a_day_leaves_no_journal_and_no_copy() {
+    let mut world = World::new(1);
+    world[A].stop();
+    let started = || {
+        let mut copy = world[A].fork(1);
+        copy.start().unwrap();
+        copy
+    };
+    let rehearsal = started();
+    let (_, calls) = rehearsal.disk().trace(|| rehearsal.put("/doc", &large(1)).unwrap());
+    let in_journal = |path: &std::path::Path| path.parent().is_some_and(|dir| dir.ends_with("journal"));
+    let last_write = calls.iter().rposition(|call| call.op.writes() && in_journal(&call.path)).unwrap();
+
+    let machine = started();
+    machine.disk().fail_after(last_write as u64, Fault::Once(std::io::ErrorKind::StorageFull));
+    machine.put("/doc", &large(1)).unwrap_err();
+    assert_eq!(private_copies(&machine)[0], 1);
+    machine.seal().unwrap();
+    assert_eq!(private_copies(&machine)[0], 0);
+    assert!(machine.disk().files(STATE).keys().all(|name| !name.contains("/journal/")));
+    machine.put("/doc", &large(2)).unwrap();
+    machine.sync().unwrap();
+    machine.newcomer().assert_shows(&json!({"doc": large(2)}));
+}
+
+#[test]
+fn doctor_names_no_path_of_the_reserved_tree() {
+    let world = World::new(2);
+    world[A].put("/doc", &1).unwrap();
+    world.settle();
+    world[B].put("/doc", &2).unwrap();
+    world[B].retire("a").unwrap();
+    world[B].sync().unwrap();
+    world.deliver(B, A);
+    world[A].disk().remove(format!("{FOLDER}/{}", world[B].dir()));
+    let found = format!("{:?}", world[A].doctor().unwrap());
+    assert!(found.contains("/doc, Leaflog's own records.") && !found.contains("reserved:"), "{found}");
 }

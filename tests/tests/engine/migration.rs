@@ -121,5 +121,6 @@ fn damage_in_the_middle_of_a_journal_of_release_1_is_an_error() {
     let mut machine = old_machine();
     let (path, frames) = frames(&machine);
     machine.disk().rot(&path, |bytes| bytes[frames[2].end - 1] ^= 1);
-    assert!(refusal(&mut machine, ErrorKind::Damaged).contains(&path));
+    let message = refusal(&mut machine, ErrorKind::Damaged);
+    assert!(message.contains(&path) && message.contains("open this home once with release 1"), "{message}");
 }

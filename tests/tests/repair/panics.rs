@@ -69,6 +69,7 @@ fn a_panic_at_any_step_loses_no_acknowledged_write_and_saves_nothing_half_change
             assert!(
                 is_halt(machine.get::<u8>("/before")) && is_halt(machine.snapshot().get::<u8>("/before"))
             );
+            assert!(is_halt(machine.holders(&machine.mark())));
             machine.stop();
             assert_eq!(machine.disk().take_written(), [].into());
         } else {
