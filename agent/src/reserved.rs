@@ -57,7 +57,7 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["births", _, _] => holds::<[BirthNote; 1]>(view, cell),
         ["disowned", _] => Ok(holds::<Option<Hash>>(view, cell)? || holds::<bool>(view, cell)?),
         ["outbid", _] => holds::<bool>(view, cell),
-        ["read", _] => holds::<[ReadUpTo; 1]>(view, cell),
+        ["read" | "examined", _] => holds::<[ReadUpTo; 1]>(view, cell),
         ["git", _, "head"] => holds::<[String; 1]>(view, cell),
         ["git", _, "floors", _] => holds::<[u32; 1]>(view, cell),
         ["git", _, "refs", _, _] => holds::<[RefRecord; 1]>(view, cell),

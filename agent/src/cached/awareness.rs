@@ -8,7 +8,7 @@
 //! B's removal names Bob's version in both. So B also writes `read/<its id>` in the reserved tree, in the same batch,
 //! whenever that has changed. Only in the first history does it reach the time at which A wrote.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::{Addresses, Fact, Facts, Kind, MachineId, NodePath, Payload, Time, Version};
 use serde::{Deserialize, Serialize};
@@ -18,27 +18,55 @@ use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Cell, Origin, Source};
 
+/// A statement has to fit in one value.
+const MOST_EXCEPTIONS: usize = 1024;
+
 /// For each writer, the latest wall time among its writes that have been read.
 ///
 /// A writer is named by the last byte of its id. Each version ends in that byte, so it still names the first writer
 /// after a repair or a twin has copied the record into another machine's log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ReadUpTo(BTreeMap<u8, Time>);
+pub(crate) struct ReadUpTo {
+    times: BTreeMap<u8, Time>,
+    /// The versions of batches that are known not to have been read, since they wait for a large value.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    except: BTreeSet<Version>,
+}
 
 impl ReadUpTo {
     /// Whether the write with this version and wall time may be among those that have been read.
     pub fn covers(&self, version: Version, wall: Time) -> bool {
-        self.0.get(&version.writer()).is_some_and(|&latest| latest >= wall)
+        self.times.get(&version.writer()).is_some_and(|&latest| latest >= wall)
+            && !self.except.contains(&version)
     }
 
-    pub fn raise(&mut self, writer: u8, wall: Time) {
-        let latest = self.0.entry(writer).or_insert(wall);
+    fn raise(&mut self, writer: u8, wall: Time) {
+        let latest = self.times.entry(writer).or_insert(wall);
         *latest = wall.max(*latest);
     }
 
-    pub fn include(&mut self, other: &ReadUpTo) {
-        other.0.iter().for_each(|(&writer, &wall)| self.raise(writer, wall));
+    /// Raises its times to those of an `earlier` statement.
+    pub fn include(&mut self, earlier: &ReadUpTo) {
+        earlier.times.iter().for_each(|(&writer, &wall)| self.raise(writer, wall));
     }
+}
+
+/// What the passes over the folder know of another machine.
+pub(crate) struct Peer<'a> {
+    pub id: MachineId,
+    /// The latest that its clock has been seen to read.
+    pub latest_time: Time,
+    /// The versions of its batches that wait for a large value.
+    pub waiting: &'a BTreeSet<Version>,
+}
+
+/// The two things that a machine says of what it has read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Statement {
+    /// What its writes from now on are made with knowledge of.
+    Read,
+    /// What it had read when it last looked for conflicts, before it compacted.
+    Examined,
 }
 
 /// The cache's own count, which is ahead of what the machine has said.
@@ -91,47 +119,49 @@ impl Edit<'_> {
     }
 }
 
-/// Where a machine says what it has read.
-pub(crate) fn awareness_path(machine: MachineId) -> NodePath {
-    NodePath::reserved().child("read").child(&machine.to_string())
+impl Statement {
+    pub fn path(self, machine: MachineId) -> NodePath {
+        let section = match self {
+            Statement::Read => "read",
+            Statement::Examined => "examined",
+        };
+        NodePath::reserved().child(section).child(&machine.to_string())
+    }
 }
 
-/// What a record at [`awareness_path`] says, if it is well formed.
+/// What the record of a [`Statement`] says, if it is well formed.
 pub(crate) fn stated_awareness(cell: &Cell) -> Option<ReadUpTo> {
     let [read]: [ReadUpTo; 1] = serde_json::from_slice(&cell.value).ok()?;
     Some(read)
 }
 
 impl Cached {
-    /// Adds that record to a batch that `me` has planned against this cache, if the batch needs it.
-    /// `latest_times` has the latest that each machine's clock has been seen to read.
-    pub fn state_awareness(
+    /// Adds to `facts` the record by which `me` says what this cache has read, unless it has said just that already.
+    /// `wall` is the time of the writes that it is for.
+    pub fn state_awareness<'p>(
         &self,
-        me: MachineId,
+        statement: Statement,
+        (me, wall): (MachineId, Time),
+        peers: impl Iterator<Item = Peer<'p>>,
         facts: &mut Facts,
-        now: Time,
-        latest_times: impl Iterator<Item = (MachineId, Time)>,
     ) -> Result<()> {
-        let replacing =
-            facts.iter().find(|fact| fact.payload.replaced != Version(0) && !fact.payload.path.is_reserved());
-        let Some(wall) = replacing.map(|fact| fact.payload.wall) else { return Ok(()) };
-        let path = awareness_path(me);
+        let path = statement.path(me);
         let last = self.node(path.as_ref())?.and_then(|node| node.content);
         let stated = last.as_ref().and_then(stated_awareness);
-        let awareness = self.awareness(me, now)?;
+        let awareness = self.awareness(me, wall)?;
         let mut read = awareness.read;
-        match &stated {
-            // A cache that has been rebuilt may hold less than this machine once read.
-            Some(stated) => read.include(stated),
-            None if awareness.began_late => {
-                for (id, latest) in latest_times.filter(|(id, _)| *id != me) {
-                    read.raise(id.last_byte(), latest);
-                }
+        // A cache that has been rebuilt may hold less than this machine once read.
+        stated.iter().for_each(|stated| read.include(stated));
+        for peer in peers.filter(|peer| peer.id != me) {
+            if awareness.began_late && stated.is_none() {
+                read.raise(peer.id.last_byte(), peer.latest_time);
             }
-            None => {}
+            read.except.extend(peer.waiting.iter().take(MOST_EXCEPTIONS - read.except.len()));
         }
         // Readers match writes to these records by wall time, so a clock that has gone back needs a new one.
-        if stated.as_ref() == Some(&read) && last.as_ref().is_some_and(|last| last.wall <= wall) {
+        let is_dated_right =
+            statement == Statement::Examined || last.as_ref().is_some_and(|last| last.wall <= wall);
+        if stated.as_ref() == Some(&read) && is_dated_right {
             return Ok(());
         }
         let replaced = last.map_or(Version(0), |last| last.version);

@@ -15,6 +15,15 @@ pub(crate) struct Suspect {
     cause: Vec<u8>,
 }
 
+/// Takes the place of the cause once a suspect has been looked at.
+const REVIEWED: &[u8] = b"reviewed";
+
+impl Suspect {
+    pub fn is_reviewed(&self) -> bool {
+        self.cause == REVIEWED
+    }
+}
+
 impl Cached {
     pub fn is_suspect(&self, path: PathRef) -> Result<bool> {
         Ok(self.get(&Space::Conflict.key(&[path.bytes()]))?.is_some())
@@ -42,11 +51,12 @@ impl Edit<'_> {
         }
     }
 
-    /// Forgets a suspect that has been looked at, unless another write has lost there since.
-    pub fn clear_suspect(&mut self, suspect: &Suspect) -> Result<()> {
+    /// Notes that a suspect has been looked at, and forgets it unless it `stays`. If another write has lost there
+    /// since, it stays as a new one.
+    pub fn review_suspect(&mut self, suspect: &Suspect, stays: bool) -> Result<()> {
         let key = Space::Conflict.key(&[suspect.path.as_ref().bytes()]);
         if self.cached.get(&key)? == Some(&suspect.cause) {
-            self.delete(&key);
+            if stays { self.set(&key, REVIEWED) } else { self.delete(&key) }
         }
         self.flush_if_full()
     }

@@ -5,14 +5,14 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use leaflog_format::{EntryName, Kind, NodePath, PathRef};
+use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Version};
 
 use super::changes::{Dirty, Reach};
 use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
-use crate::tree::{Fate, KeyRange, Node, Source, Spot, View};
+use crate::tree::{Cell, Fate, KeyRange, Node, Source, Spot, View};
 
 struct Sweep<'s, 'e> {
     edit: &'s mut Edit<'e>,
@@ -71,6 +71,17 @@ impl Edit<'_> {
     }
 }
 
+/// Whether it is plain that `remover`, whose removal names the version `saw`, had read `write`. It is if that is a
+/// later version of the same writer, unless `write` is a large value, which may have been waiting for its text.
+fn had_read(remover: MachineId, saw: Version, write: &Cell) -> bool {
+    if saw == write.version || remover == write.origin.machine {
+        return saw >= write.version;
+    }
+    // Two machines' ids may end in the same byte, and then the later version may be the remover's own.
+    let is_same_writer = saw.writer() == write.version.writer() && saw.writer() != remover.last_byte();
+    saw > write.version && is_same_writer && write.kind != Kind::Large
+}
+
 impl Sweep<'_, '_> {
     /// Returns whether `path` still has a row.
     fn visit(&mut self, path: &mut NodePath, spot: &Spot, mut node: Node) -> Result<bool> {
@@ -97,10 +108,7 @@ impl Sweep<'_, '_> {
                 continue;
             };
             self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
-            // A remover that names a later write of the same machine had read this one too.
-            let was_read = spot
-                .remover_saw
-                .is_some_and(|saw| saw >= cell.version && saw.writer() == cell.version.writer());
+            let was_read = spot.remover_saw.is_some_and(|(remover, saw)| had_read(remover, saw, cell));
             if cell.kind.is_leaf() && !was_read {
                 self.edit.suspect(path, cell);
             }

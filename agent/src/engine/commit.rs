@@ -10,10 +10,11 @@ use super::state::{OpenDay, OpenLog, State, next_day};
 use crate::batch::{Batch, Committed, Op, Target};
 use crate::both::both;
 use crate::cached::Cached;
+use crate::cached::awareness::Statement;
 use crate::cached::large::large_blob;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
-use crate::tree::{Author, plan};
+use crate::tree::{Author, Plan, plan};
 
 /// Batches that have applied in memory, and are not yet durable.
 struct Draft {
@@ -132,7 +133,7 @@ impl Engine {
         // A batch that fails here is applied in the ordinary way, which meets the same error and reports it.
         let plan = plan(&draft.cached, &self.shared.objects, batch, draft.author(self)).ok()?;
         let mut facts = plan.finish(&mut Vec::new()).ok()?;
-        self.add_awareness(&draft.cached, &mut facts, draft.now).ok()?;
+        self.add_awareness(&draft.cached, &plan, &mut facts).ok()?;
         if facts.len() != 1 {
             return None;
         }
@@ -141,10 +142,12 @@ impl Engine {
         Some(Committed { version, records: 1, ..Committed::default() })
     }
 
-    /// Has a batch say how far this machine had read the others, if it needs to.
-    fn add_awareness(&self, cached: &Cached, facts: &mut Facts, now: Time) -> Result<()> {
-        let latest_times = self.progress.machines.iter().map(|(&id, known)| (id, known.latest_time));
-        cached.state_awareness(self.me(), facts, now, latest_times)
+    /// Has a batch that follows other writes say how far this machine had read the others.
+    fn add_awareness(&self, cached: &Cached, plan: &Plan, facts: &mut Facts) -> Result<()> {
+        let wall = facts.iter().next().map(|fact| fact.payload.wall).filter(|_| plan.follows_other_writes());
+        let Some(wall) = wall else { return Ok(()) };
+        let peers = self.progress.machines.iter().map(|(&id, known)| known.as_peer(id));
+        cached.state_awareness(Statement::Read, (self.me(), wall), peers, facts)
     }
 
     fn merge_gathered(&mut self, draft: &mut Draft) -> Result<()> {
@@ -197,8 +200,8 @@ impl Engine {
         let records = facts.len() + batch.marks.len();
         let committed = Committed { version, records, added, queued: None, summary: plan.summary(batch)? };
         let stamp = plan.author.stamp;
+        self.add_awareness(&draft.cached, &plan, &mut facts)?;
         drop(plan);
-        self.add_awareness(&draft.cached, &mut facts, draft.now)?;
         facts.append(batch.marks.clone());
         draft.stamp = stamp;
         let answer = key.map(|key| Answer {

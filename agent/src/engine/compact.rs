@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use leaflog_format::index::{DayMeta, LogEntry, Part};
-use leaflog_format::{Day, Facts, LogRead, MachineId, Time};
+use leaflog_format::{Day, Facts, LogRead, MachineId, NodePath, Time};
 use serde::{Deserialize, Serialize};
 
 use super::rewrite::{Judge, Verdict, rewrite_day};
@@ -94,6 +94,7 @@ pub(crate) fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     // A rewrite makes entries gone, and so makes garbage of their tombstones.
     while round(store, effort, &mut done)? {}
     (done.files_deleted, done.bytes_freed) = store.with_engine(|engine| engine.let_go())?;
+    store.note_attempt("look for conflicts", store.dismiss_suspects());
     if effort != Effort::Due {
         done.conflicts_kept = store.count_conflicts()?;
         done.space = store.with_published(space)?;
@@ -200,9 +201,11 @@ impl super::Engine {
         }
     }
 
-    /// Forgets suspects of conflicts that have been looked at.
-    pub fn clear_suspects(&mut self, suspects: &[Suspect]) -> Result<()> {
-        self.edit(|edit| suspects.iter().try_for_each(|suspect| edit.clear_suspect(suspect)))
+    /// Notes that suspects of conflicts have been looked at, and forgets each one unless it `stays`.
+    pub fn review_suspects(&mut self, suspects: &[Suspect], stays: impl Fn(&NodePath) -> bool) -> Result<()> {
+        self.edit(|edit| {
+            suspects.iter().try_for_each(|suspect| edit.review_suspect(suspect, stays(&suspect.path)))
+        })
     }
 
     /// The engine, unless it has taken a new id since the work on the files of `machine` began.

@@ -141,6 +141,7 @@ impl Engine {
         let (folder, now) = (self.shared.folder.clone(), self.now());
         let known = self.known(machine);
         known.problems.clear();
+        known.waiting.clear();
         for top in Top::ALL {
             let read = folder.stat(&top.file(machine)).and_then(|stat| {
                 // A cache that release 1 made has the print of `machine.json`, but not its content.

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use leaflog_format::index::{FileId, LogEntry, Root};
-use leaflog_format::{Day, Hash, Head, LogCursor, LogPart, MachineFile, MachineId, NodePath, Position, Time};
+use leaflog_format::{
+    Day, Hash, Head, LogCursor, LogPart, MachineFile, MachineId, NodePath, Position, Time, Version,
+};
 use serde::{Deserialize, Serialize};
 
 use super::journal::JournalCursor;
 use crate::batch::{Batch, Op};
+use crate::cached::awareness::Peer;
 use crate::cached::keys::Space;
 use crate::cached::{Cached, bad_row};
 use crate::error::Result;
@@ -83,6 +86,9 @@ pub(crate) struct Known {
     pub announced: Position,
     #[serde(skip)]
     pub problems: Vec<Problem>,
+    /// The versions of its batches that the last pass left waiting for a large value.
+    #[serde(skip)]
+    pub(super) waiting: BTreeSet<Version>,
     #[serde(skip)]
     pub pending_days: BTreeSet<Day>,
     #[serde(skip)]
@@ -152,6 +158,10 @@ impl Known {
         let mut claim = self.seen();
         self.head.iter().for_each(|head| claim.include(&head.position()));
         claim
+    }
+
+    pub fn as_peer(&self, id: MachineId) -> Peer<'_> {
+        Peer { id, latest_time: self.latest_time, waiting: &self.waiting }
     }
 
     /// Whether its batches show without those of their large values that never came.
@@ -291,6 +301,7 @@ impl Survey {
                 Known {
                     announced,
                     problems,
+                    waiting: BTreeSet::new(),
                     pending_days,
                     days,
                     has_records,

@@ -1,6 +1,7 @@
 //! The last step of compaction: new revisions of a day's logs, and a new index that names them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use leaflog_format::index::{DayMeta, LogEntry, Part};
 use leaflog_format::{Day, Fact, Facts, Hash, Kind, LogCursor, LogRead, MachineId, NodePath, Position, Time};
@@ -15,6 +16,9 @@ use crate::error::Result;
 use crate::reading::LOG_PARTS;
 use crate::store::{Published, Shared, Store};
 use crate::tree::{Cell, Origin, Source, Spot, View};
+
+/// No time zone explains a clock that is ahead by more than this.
+const WRONG_CLOCK: Duration = Duration::from_secs(2 * 86_400);
 
 /// What a record of this machine's is worth.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +105,16 @@ struct Sifted {
     horizon: Time,
 }
 
+/// From when history is whole without a dropped record.
+///
+/// If it was replaced under a clock that was years ahead, that is years away, and such a horizon would hide the real
+/// one. Readers check the paths of such writes by themselves. This machine's own clock is believed over that one
+/// unless it is behind the record, which the same clock once dated.
+fn horizon_for(dropped: &Fact, death: Death, clock: Time) -> Time {
+    let is_misdated = death.needed_until.since(clock) > WRONG_CLOCK && dropped.payload.wall <= clock;
+    if is_misdated { death.seen.min(clock).max(dropped.payload.wall) } else { death.needed_until }
+}
+
 fn sift(now: &Published, log: &LogEntry, read: &LogRead, rewrite: bool, ripe: Time) -> Result<Sifted> {
     let (mut judge, mut sifted) = (Judge::new(now, log), Sifted::default());
     for fact in read.facts.iter() {
@@ -113,7 +127,8 @@ fn sift(now: &Published, log: &LogEntry, read: &LogRead, rewrite: bool, ripe: Ti
             {
                 // Nobody reads the past of the reserved tree by time.
                 if !fact.payload.path.is_reserved() {
-                    sifted.horizon = sifted.horizon.max(death.needed_until);
+                    sifted.horizon =
+                        sifted.horizon.max(horizon_for(&fact, death, now.shared.host.clock.now()));
                 }
                 if rewrite {
                     sifted.dropped += 1;

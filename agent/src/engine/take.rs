@@ -45,6 +45,8 @@ impl Engine {
         let reached = read.batch_ends.iter().rfind(is_clear).copied().unwrap_or(start);
         if let Some((_, problem)) = blocked {
             self.or_note::<()>(log.machine, Err(problem));
+            let waiting = facts().filter(|(number, _)| *number >= reached.records);
+            self.known(log.machine).waiting.extend(waiting.map(|(_, fact)| fact.record.version));
             if reached.records <= first.records {
                 return Ok(first);
             }

@@ -26,7 +26,7 @@ pub(crate) use self::stranded::stranded;
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};
-use crate::tree::View;
+use crate::tree::{Shown, View};
 use crate::uncached::{Archive, Found};
 
 /// One write to one path.
@@ -97,7 +97,7 @@ impl Store {
 
 /// A read can reach into an array, but only the whole array is ever written.
 fn must_not_be_in_array(view: &View, path: &NodePath) -> Result<()> {
-    if view.part_of_array(path.as_ref())?.is_none() {
+    if view.read(path.as_ref())?.1 != Shown::Absent || view.part_of_array(path.as_ref())?.is_none() {
         return Ok(());
     }
     Err(Error::refused(format_args!(

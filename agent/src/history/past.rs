@@ -20,8 +20,8 @@ use crate::uncached::{Archive, Found, Moment, Tree};
 
 /// How often a look back starts again because this machine has sealed or compacted beneath it.
 const ATTEMPTS: usize = 8;
-/// A horizon that is no further ahead than this is waited out. A wrong time zone explains that much.
-const CLOCK_ERROR: Duration = Duration::from_secs(2 * 86_400);
+/// A horizon that is no further ahead than this is waited out.
+const CLOCK_ERROR: Duration = Duration::from_secs(60);
 
 impl Store {
     /// Calls `look` with the present state and the archive behind it, and fails if that archive lacked any write
@@ -65,6 +65,8 @@ pub(super) struct Past {
     moment: Moment,
     /// Whether a horizon lies in the future, so that each path has to be checked.
     checks_paths: bool,
+    /// Whether any machine has dropped anything.
+    is_compacted: bool,
     /// This machine's clock.
     clock: Time,
     /// The paths that have passed that check.
@@ -89,16 +91,29 @@ impl Past {
                 "history is whole only from {whole_from}, since compaction has dropped what is older; ask for a later time"
             )));
         }
-        Ok(Self { tree: archive.tree(Some(moment)), moment, checks_paths, clock, checked: Mutex::default() })
+        let is_compacted = archive.horizons().any(|(_, horizon)| horizon > Time(0));
+        Ok(Self {
+            tree: archive.tree(Some(moment)),
+            moment,
+            checks_paths,
+            is_compacted,
+            clock,
+            checked: Mutex::default(),
+        })
     }
 
     /// Fails if a write at `path` after the moment has replaced a record that is no longer kept. `node` is what the
     /// kept records give for the moment.
     fn check_path(&self, path: PathRef, node: &Node) -> Result<()> {
-        if !self.checks_paths || self.checked.lock().contains(&path.to_path()) {
+        if !self.is_compacted || self.checked.lock().contains(&path.to_path()) {
             return Ok(());
         }
         let archive = &self.tree.archive;
+        // A machine with a right clock leaves writes from the far future out of its horizon.
+        let is_in_future = |found: &Found| found.cell.version.time().since(self.clock) > CLOCK_ERROR;
+        if !self.checks_paths && !archive.cached_winners(path)?.iter().any(is_in_future) {
+            return Ok(());
+        }
         let mut records = archive.register(path, Kind::Value)?;
         records.extend(archive.register(path, Kind::Clear)?);
         let then = node.cells().map(|cell| cell.version).max().unwrap_or_default();
@@ -116,7 +131,7 @@ impl Past {
         }
         let is_collected =
             |found: &Found| found.collected && self.moment.includes(found) && found.cell.version > then;
-        // Writes under the wrong clock are what has put the horizon there, so what they replaced is the first to go.
+        // Writes under the wrong clock are what a horizon cannot account for, and they may have replaced anything.
         let is_misdated = |found: &&Found| found.cell.wall.since(self.clock) > CLOCK_ERROR;
         if !missing.is_empty() || later.iter().any(is_misdated) || records.iter().any(is_collected) {
             return Err(Error::refused(format_args!(
@@ -147,7 +162,7 @@ impl Source for Past {
         // The folder is read as the iterator moves, so even its end may come from a missing file.
         Ok(Box::new(std::iter::from_fn(move || {
             let next = children.next().transpose().and_then(|child| match child {
-                Some((key, node)) if self.checks_paths => {
+                Some((key, node)) if self.is_compacted => {
                     self.check_path(parent.child(&key).as_ref(), &node).map(|()| Some((key, node)))
                 }
                 child => Ok(child),

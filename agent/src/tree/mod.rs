@@ -23,7 +23,7 @@ use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePat
 pub use self::list::{Child, ListOptions};
 pub(crate) use self::members::Members;
 pub(crate) use self::plain::Plain;
-pub(crate) use self::plan::{Author, plan};
+pub(crate) use self::plan::{Author, Plan, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
 use crate::error::Result;
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{Addresses, BlobRef, Facts, Kind, MAX_INLINE_BYTES, PathRef, Payload, Version};
+use leaflog_format::{
+    Addresses, BlobRef, Facts, Kind, MAX_INLINE_BYTES, NodePath, PathRef, Payload, Version,
+};
 
 use super::plan::{Author, Plan};
-use super::{Cell, Members, Spot};
+use super::{Cell, Members, Shown, Spot, View};
 use crate::batch::{Batch, Summary};
 use crate::cached::keys;
 use crate::error::{Error, Result};
@@ -62,12 +64,48 @@ impl Plan<'_> {
         let parents: BTreeSet<PathRef> = written.iter().filter_map(|path| path.parent()).collect();
         // An object is told by what is written in it, and a clear that makes way for a write by that write.
         let wrote = written.difference(&parents).copied().collect();
-        let removed = removals.iter().map(|(path, _)| *path).filter(|path| !written.contains(path)).collect();
+        let mut removed: Vec<_> =
+            removals.iter().map(|(path, _)| *path).filter(|path| !written.contains(path)).collect();
+        let taken_along = self.taken_along(&removed)?;
+        removed.extend(taken_along.iter().map(NodePath::as_ref));
         let in_order = |mut paths: Vec<PathRef>| {
             paths.sort_by(|a, b| a.keys().cmp(b.keys()));
             paths.iter().map(ToString::to_string).collect()
         };
         Ok(Some(Summary { wrote: in_order(wrote), removed: in_order(removed), ..known.clone() }))
+    }
+
+    /// The links and owned entries elsewhere that stop showing with the entries at and beneath `removed`.
+    fn taken_along(&self, removed: &[PathRef]) -> Result<BTreeSet<NodePath>> {
+        let before = View::new(self.staged.base, self.objects);
+        let mut found = BTreeSet::<NodePath>::new();
+        let mut waiting: Vec<NodePath> = removed.iter().map(|path| path.to_path()).collect();
+        let removed: BTreeSet<_> = waiting.iter().cloned().collect();
+        while let Some(mut top) = waiting.pop() {
+            let node = before.source.node(top.as_ref())?.unwrap_or_default();
+            before.walk(&mut top, &node, &mut |path, _| {
+                let referrers = if path.entry_name().is_some() { before.refs(path)? } else { Vec::new() };
+                for referrer in referrers {
+                    let is_told = referrer.as_ref().descent().any(|above| removed.contains(&above.to_path()));
+                    if !is_told
+                        && self.view().read(referrer.as_ref())?.1 == Shown::Absent
+                        && found.insert(referrer.clone())
+                    {
+                        waiting.push(referrer);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// Whether the batch replaces or removes anything of the users', or writes where something has been removed.
+    pub fn follows_other_writes(&self) -> bool {
+        self.staged
+            .touched
+            .iter()
+            .any(|(key, touched)| touched.floor != Version(0) && !keys::path(key).is_reserved())
     }
 
     /// How many records the batch takes.

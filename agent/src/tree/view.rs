@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use leaflog_format::{Kind, NodePath, PathRef, Version};
+use leaflog_format::{Kind, MachineId, NodePath, PathRef, Version};
 
 use super::{Cell, KeyRange, Node, Source};
 use crate::error::Result;
@@ -29,8 +29,8 @@ pub(crate) struct Spot {
     pub cleared: Version,
     /// That of the nearest entry at or above the path.
     pub fate: Fate,
-    /// The highest version that whoever removed this place knew of in it.
-    pub remover_saw: Option<Version>,
+    /// The machine that removed this place, and the highest version that it knew of in it.
+    pub remover_saw: Option<(MachineId, Version)>,
     /// The highest tombstone or clear known to have killed the nearest entry, its owner or one that encloses it.
     killed_by: Version,
     /// Whether the path is an entry that is gone.
@@ -119,13 +119,14 @@ impl<'a> View<'a> {
             && !path.is_reserved_top()
         {
             spot.cleared = clear.version;
-            spot.remover_saw = if inside_dead { spot.remover_saw } else { Some(clear.replaced) };
+            spot.remover_saw =
+                if inside_dead { spot.remover_saw } else { Some((clear.origin.machine, clear.replaced)) };
         }
         if let Some(name) = path.entry_name() {
             spot.gone = self.source.is_gone(path, name)?;
             let own = match &node.content {
                 Some(cell) if cell.kind == Kind::Tombstone => {
-                    spot.remover_saw = Some(cell.replaced);
+                    spot.remover_saw = Some((cell.origin.machine, cell.replaced));
                     spot.killed_by = spot.killed_by.max(cell.version);
                     Fate::Dead
                 }

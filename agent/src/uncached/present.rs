@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
 
-use super::{Archive, Found};
+use super::{Archive, Found, Machine};
 use crate::engine::Known;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Published;
@@ -73,11 +73,11 @@ impl Archive {
         Ok(())
     }
 
-    /// Whether an announced open log or root has not arrived, or a lookup so far has had to leave out any file.
+    /// Whether a head, a root, an open log or one of its large values has not arrived, or a lookup so far has had to
+    /// leave out any file.
     pub fn lacks_announced(&self) -> bool {
-        let lacks = |(&id, machine): (&MachineId, &super::Machine)| {
-            !machine.held.covers(&machine.announced) && !self.is_written_off(id)
-        };
+        let lacks =
+            |(&id, machine): (&MachineId, &Machine)| !machine.has_announced && !self.is_written_off(id);
         self.machines.iter().any(lacks) || self.gaps_that_count().next().is_some()
     }
 
@@ -92,7 +92,7 @@ impl Archive {
     }
 
     /// The records that the cache has at `path`.
-    pub(super) fn cached_winners(&self, path: PathRef) -> Result<Vec<Found>> {
+    pub fn cached_winners(&self, path: PathRef) -> Result<Vec<Found>> {
         let Some(now) = &self.present else { return Ok(Vec::new()) };
         let node = now.cached.node(path)?.unwrap_or_default();
         Ok(node.cells().map(|cell| Found::cached(path, cell)).collect())

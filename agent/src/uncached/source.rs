@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use leaflog_format::{EntryName, NodePath, PathRef, Time, Version};
 
@@ -14,6 +15,9 @@ use crate::tree::{Children, KeyRange, Node, Source};
 const LISTING_BYTES: usize = 32 << 20;
 /// About what a child takes in a listing besides its key and value.
 const CHILD_BYTES: usize = 256;
+
+/// Each write on top of one from a faster clock raises the version by a microsecond, and so stays within this of it.
+const RAISED_JUST_PAST: Duration = Duration::from_millis(1);
 
 /// Which records count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +38,13 @@ impl Moment {
 
     pub fn includes(self, found: &Found) -> bool {
         match self {
-            Moment::Time(time) => found.cell.wall <= time,
+            Moment::Time(time) => {
+                // A machine whose clock is slow raises its version just past the write that it replaces. The time
+                // printed for that earlier write must still give the state before it was replaced.
+                let past_it = found.cell.version.time().since(time);
+                let follows_it = found.cell.wall < time && !past_it.is_zero() && past_it < RAISED_JUST_PAST;
+                found.cell.wall <= time && !follows_it
+            }
             Moment::Version(version) => found.cell.version <= version,
         }
     }

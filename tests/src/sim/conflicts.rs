@@ -244,7 +244,11 @@ impl Sim {
         others.all(|(at, other)| {
             let is_its_equal = other.path == record.path && other.fact == record.fact;
             let is_unaware = match self.truth.writes[at].machine == write.machine {
-                true => at < number && other.version <= record.version,
+                true => {
+                    at < number
+                        && (other.version < record.version
+                            || other.fact == Fact::Object && other.version == record.version)
+                }
                 false => !self.may_have_read(&self.causes.writers[at], number),
             };
             is_unaware && !is_its_equal

@@ -105,6 +105,7 @@ pub fn wrong_clock(sim: &mut Sim, machine: usize) {
     let clock = sim.world[machine].computer.clock.clone();
     sim.say(machine, format!("has its clock set from {} to {wrong}", clock.now()));
     clock.set(wrong);
+    sim.has_had_a_wrong_date |= wrong.0.abs_diff(right) > DAY.as_micros() as u64;
     sim.counts.add("a clock set");
 }
 

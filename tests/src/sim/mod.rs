@@ -159,6 +159,8 @@ struct Sim {
     has_former_ids: bool,
     /// Whether any machine has compacted, or has had the chance to.
     has_compacted: bool,
+    /// Whether any clock has been wrong by years.
+    has_had_a_wrong_date: bool,
     /// Whether a disk has been told to fail, so that calls may.
     faulty: bool,
     step: usize,
@@ -191,6 +193,7 @@ impl Sim {
             shared_ids: BTreeSet::new(),
             has_former_ids: false,
             has_compacted: false,
+            has_had_a_wrong_date: false,
             faulty: false,
             step: 0,
             values: 0,

@@ -273,7 +273,12 @@ impl Sim {
         abridge(&mut past);
         let truth = &self.truth;
         let is_by_then = |&number: &usize| match moment {
-            Moment::Time(time) => truth.writes[number].wall <= time,
+            Moment::Time(time) => {
+                // A write whose version was raised to just past that time came after a write of that time.
+                let wall = truth.writes[number].wall;
+                let raised = Version(truth.records[number].version).time().0;
+                wall == time || wall < time && !(time.0 + 1..time.0 + 1000).contains(&raised)
+            }
             Moment::Version(version) => truth.records[number].version <= version.0,
         };
         let by_then: Vec<usize> = (0..truth.records.len()).filter(is_by_then).collect();
@@ -303,8 +308,9 @@ impl Sim {
             Moment::Version(asked) if Version(version).time() == asked.time() => version > asked.0,
             _ => Version(version).time() > clock.max(moment.time()),
         };
-        let may_lack_dropped =
-            self.has_compacted && truth.records.iter().any(|record| is_ahead(record.version));
+        let has_future =
+            self.has_had_a_wrong_date || truth.records.iter().any(|record| is_ahead(record.version));
+        let may_lack_dropped = self.has_compacted && has_future;
         let is_dropped = |number: &usize| !truth.is_kept(*number) || truth.records[*number].names_content();
         if may_lack_dropped && by_then.iter().any(is_dropped) {
             return None;

@@ -2,7 +2,7 @@
 //!
 //! A write that does not show is *contested* if whoever first beat it had not read it. The contest is *settled* once
 //! a machine that had read it removes it, replaces it directly, writes one of the two values again, or writes
-//! anything from another machine than the rival's. A new value from the rival's machine settles nothing: it usually
+//! anything from another machine than the winner's. A new value from the winner's machine settles nothing: it usually
 //! comes from an app that has never looked at the loser.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -226,7 +226,19 @@ impl<'a> Referee<'a> {
             opposition.removals.iter().max_by_key(|it| (it.cell.kind == Kind::Tombstone, it.cell.version));
         let winner = if is_removed { removal.copied() } else { opposition.writes.last() };
         let base = self.base(evidence, write, opposition.first().into_iter().chain(winner), doubt)?;
-        Ok(Some(Contest { loser: write.clone(), writer, rival, winner: winner.cloned(), base, is_settled }))
+        let winner = winner.map(|winner| self.as_its_writer_meant(winner)).transpose()?;
+        Ok(Some(Contest { loser: write.clone(), writer, rival, winner, base, is_settled }))
+    }
+
+    /// A clear that only makes way for a value is told as that value.
+    fn as_its_writer_meant(&self, record: &Found) -> Result<Found> {
+        let is_clear = record.cell.kind == Kind::Clear;
+        let at_its_path =
+            if is_clear { self.archive.register(record.path.as_ref(), Kind::Value)? } else { Vec::new() };
+        Ok(at_its_path
+            .into_iter()
+            .find(|it| it.cell.version == record.cell.version)
+            .unwrap_or_else(|| record.clone()))
     }
 
     fn defeat(&self, write: &Found, opposition: &Opposition) -> Result<Defeat> {
@@ -308,8 +320,16 @@ impl<'a> Referee<'a> {
                 return Ok(true);
             }
             let machine = self.knowledge.writer(&next.cell);
-            let is_deliberate = rival.is_some_and(|rival| rival.machine != machine)
-                || at > 0 && is_same_value(next, &opposition.writes[at - 1]);
+            let before = opposition.writes[..at].iter().rfind(|it| it.cell.version == next.cell.replaced);
+            let is_from_winners_machine = match before {
+                Some(before) => self.knowledge.writer(&before.cell) == machine,
+                None if next.cell.replaced > write.cell.version => {
+                    next.cell.replaced.writer() == machine.last_byte()
+                }
+                None => rival.is_none_or(|rival| rival.machine == machine),
+            };
+            let is_deliberate =
+                !is_from_winners_machine || before.is_some_and(|before| is_same_value(next, before));
             let follows_it = if next.path != write.path {
                 at > 0
             } else if opposition.is_cleared_before(&next.cell) {

@@ -4,6 +4,7 @@
 //! in the logs of several machines, each of which compacts when it likes. So whichever machine compacts first keeps
 //! every open conflict's loser in the reserved tree, and marks every settled one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::{Facts, NodePath};
@@ -11,6 +12,8 @@ use leaflog_format::{Facts, NodePath};
 use super::contest::Contest;
 use super::losers::{self, Kept};
 use super::{Findings, examine};
+use crate::cached::awareness::Statement;
+use crate::cached::suspects::Suspect;
 use crate::engine::Carrier;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Store};
@@ -49,14 +52,44 @@ impl Store {
             }
         }
         carrier.finish(commit)?;
+        // It comes last: once it is there, others rely on this machine to have kept what it covers.
+        if now.survey.machines.len() > 1 {
+            let peers = now.survey.machines.iter().map(|(&id, known)| known.as_peer(id));
+            now.cached.state_awareness(
+                Statement::Examined,
+                (me, now.shared.host.clock.now()),
+                peers,
+                &mut marks,
+            )?;
+        }
         if !marks.is_empty() {
             commit(&marks)?;
         }
         // While files are on their way, a suspect may yet turn out to be a conflict.
         if now.survey.complete && !suspects.is_empty() {
-            self.with_engine(|engine| engine.clear_suspects(&suspects))?;
+            self.with_engine(|engine| engine.review_suspects(&suspects, |_| false))?;
         }
         Ok(now)
+    }
+
+    /// Forgets the new suspects that are no conflict, so that listing conflicts does not cost more with every
+    /// deletion. It writes nothing to the folder.
+    pub(crate) fn dismiss_suspects(&self) -> Result<()> {
+        let root = NodePath::root();
+        let has_new = self.with_published(|now| {
+            let mut suspects = now.cached.suspects(root.as_ref());
+            let new = suspects.find(|suspect| !suspect.as_ref().is_ok_and(Suspect::is_reviewed));
+            Ok(now.survey.complete && new.transpose()?.is_some())
+        })?;
+        if !has_new {
+            return Ok(());
+        }
+        let findings = self.examine_conflicts(&root, |now, archive| {
+            now.survey.complete.then(|| examine(now, archive, &root)).transpose()
+        })?;
+        let Some(Findings { contests, suspects, .. }) = findings else { return Ok(()) };
+        let contested: BTreeSet<_> = contests.iter().map(|contest| &contest.loser.path).collect();
+        self.with_engine(|engine| engine.review_suspects(&suspects, |path| contested.contains(path)))
     }
 
     /// How many conflicts are open. If the folder lacks files that would tell, it counts the kept losers instead.

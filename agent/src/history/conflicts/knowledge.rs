@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use leaflog_format::{Kind, MachineId, Time, Version};
 
-use crate::cached::awareness::{ReadUpTo, awareness_path, stated_awareness};
+use crate::cached::awareness::{ReadUpTo, Statement, stated_awareness};
 use crate::error::Result;
 use crate::store::Published;
-use crate::tree::Cell;
+use crate::tree::{Cell, Source};
 use crate::uncached::{Archive, Found};
 
 /// How to answer where compaction has dropped some of a machine's statements.
@@ -41,8 +41,8 @@ impl Timeline {
         steps.sort_by_key(|(from, _)| *from);
         let mut so_far = ReadUpTo::default();
         for (_, read) in &mut steps {
-            so_far.include(read);
-            read.clone_from(&so_far);
+            read.include(&so_far);
+            so_far.clone_from(read);
         }
         Self(steps)
     }
@@ -95,11 +95,6 @@ impl<'a> Knowledge<'a> {
         if machine == self.writer(write) {
             return Ok(true);
         }
-        self.had_read(machine, later.wall, write, doubt)
-    }
-
-    /// Whether `machine` had read `write` by `time`.
-    fn had_read(&self, machine: MachineId, time: Time, write: &Cell, doubt: Doubt) -> Result<bool> {
         // Release 1 never says what it has read, so it may have read anything. But if files of the machine are still
         // on their way, its first statement may be among them.
         if !self.is_stated_by(machine)? {
@@ -111,7 +106,7 @@ impl<'a> Knowledge<'a> {
             Doubt::MayHave => &timelines.at_most,
             Doubt::SurelyHad => &timelines.at_least,
         };
-        Ok(timeline.covers(time, write))
+        Ok(timeline.covers(later.wall, write))
     }
 
     /// Whether a machine says what it has read.
@@ -127,10 +122,18 @@ impl<'a> Knowledge<'a> {
         write: &Cell,
     ) -> Result<bool> {
         for (machine, horizon) in self.archive.horizons() {
-            let has_dropped_since = is_meant(machine) && horizon >= write.version.time();
-            if has_dropped_since
-                && (machine == self.writer(write)
-                    || self.had_read(machine, horizon, write, Doubt::MayHave)?)
+            if !is_meant(machine) || horizon < write.version.time() {
+                continue;
+            }
+            // A machine that had examined the write has kept it if it lost. Release 1 does not say what it examined.
+            let statement = self
+                .now
+                .cached
+                .node(Statement::Examined.path(machine).as_ref())?
+                .and_then(|node| node.content);
+            let examined = statement.as_ref().and_then(stated_awareness);
+            if machine == self.writer(write)
+                || examined.is_none_or(|read| read.covers(write.version, write.wall))
             {
                 return Ok(true);
             }
@@ -142,7 +145,7 @@ impl<'a> Knowledge<'a> {
         if let Some(timelines) = self.timelines.borrow().get(&machine) {
             return Ok(timelines.clone());
         }
-        let statements = self.archive.register(awareness_path(machine).as_ref(), Kind::Value)?;
+        let statements = self.archive.register(Statement::Read.path(machine).as_ref(), Kind::Value)?;
         let timelines = Rc::new(Timelines::of(&statements));
         self.timelines.borrow_mut().insert(machine, timelines.clone());
         Ok(timelines)
