@@ -158,7 +158,7 @@ impl Sim {
         let verified = self.verified_by(machine);
         let known = Model::new(verified.iter().map(|&number| &self.truth.records[number]), is_entry_name);
         // The record that keeps a dropped loser may be among the files that are still on their way.
-        let is_complete = self.world[machine].is_complete();
+        let is_complete = self.world[machine].is_complete() && self.tool.due(machine, "").is_empty();
         for &number in
             verified.difference(&losers).filter(|&&number| is_complete || self.truth.is_kept(number))
         {

@@ -241,9 +241,10 @@ impl Sim {
             };
             assert!(told.iter().any(is_its_write), "history lacks the present value of {}", pointer(path));
         });
-        for number in
-            self.verified_by(machine).difference(&told).filter(|&&number| self.truth.is_kept(number))
-        {
+        // A record that has been replaced may be left only as a copy, in a log that has not arrived.
+        let positions = verified_positions(&self.world[machine]);
+        let is_here = |number: &&usize| self.truth.is_kept_within(**number, &positions);
+        for number in self.verified_by(machine).difference(&told).filter(is_here) {
             let record = &self.truth.records[*number];
             // The clear that lets a value replace an object is told as that value.
             let is_told_as = |&other: &usize| {

@@ -67,6 +67,15 @@ impl Truth {
         self.places[number].iter().any(|(log, _)| self.contents[log].1.contains(&number))
     }
 
+    /// Whether it is still held at a place that lies within these positions.
+    pub fn is_kept_within(&self, number: usize, positions: &BTreeMap<MachineId, Position>) -> bool {
+        self.places[number].iter().any(|(log, at)| {
+            let is_within =
+                positions.get(&log.machine).is_some_and(|it| it.records(log.day, log.number) > *at);
+            is_within && self.contents[log].1.contains(&number)
+        })
+    }
+
     /// Each value that was written in one batch with the entry that holds it, after that entry's path.
     pub fn first_fields(&self) -> impl Iterator<Item = (&[String], &Record)> {
         let all = || self.records.iter().zip(&self.batches);

@@ -331,10 +331,13 @@ impl<'a> Referee<'a> {
             let is_deliberate =
                 !is_from_winners_machine || before.is_some_and(|before| is_same_value(next, before));
             let follows_it = if next.path != write.path {
-                at > 0
+                // Of the values that hide it, only one that replaces another can be an answer.
+                let replaces_a_hider = at > 0 && next.cell.replaced >= opposition.writes[0].cell.version;
+                let is_own = machine == self.knowledge.writer(&write.cell);
+                replaces_a_hider && (!is_own || self.is_own_and_later(next, write))
             } else if opposition.is_cleared_before(&next.cell) {
                 // It names nothing as replaced, so only its writer's own word can show that it knew.
-                self.is_own_and_later(next, write) || self.knowledge.is_stated_by(machine)?
+                self.is_own_and_later(next, write) || self.knowledge.has_statement_for(&next.cell)?
             } else {
                 next.cell.replaced > write.cell.version
             };

@@ -31,6 +31,8 @@ pub(super) struct Knowledge<'a> {
 struct Timelines {
     at_most: Timeline,
     at_least: Timeline,
+    /// When it made its first statement, if that one is still kept.
+    began: Option<Time>,
 }
 
 /// From each time on, by the machine's own clock, what it had read. Both only rise.
@@ -73,7 +75,9 @@ impl Timelines {
             at_least.push((surely_from, read));
             previous = Some(cell);
         }
-        Self { at_most: Timeline::of(at_most), at_least: Timeline::of(at_least) }
+        let first = statements.first().filter(|first| first.cell.replaced == Version(0));
+        let began = first.map(|first| first.cell.wall);
+        Self { at_most: Timeline::of(at_most), at_least: Timeline::of(at_least), began }
     }
 }
 
@@ -109,8 +113,15 @@ impl<'a> Knowledge<'a> {
         Ok(timeline.covers(later.wall, write))
     }
 
+    /// Whether the writer of `write` had by then begun to say what it has read.
+    pub fn has_statement_for(&self, write: &Cell) -> Result<bool> {
+        let machine = self.writer(write);
+        let began = self.timelines(machine)?.began;
+        Ok(self.is_stated_by(machine)? && began.is_none_or(|began| began <= write.wall))
+    }
+
     /// Whether a machine says what it has read.
-    pub fn is_stated_by(&self, machine: MachineId) -> Result<bool> {
+    fn is_stated_by(&self, machine: MachineId) -> Result<bool> {
         Ok(!self.timelines(machine)?.at_most.0.is_empty())
     }
 
