@@ -62,11 +62,12 @@ impl Archive {
         Ok(())
     }
 
-    /// Fails if a lookup so far has had to leave out sealed files of which the cache has read anything.
+    /// Fails if a lookup so far has had to leave out sealed files that are this machine's own, or of which the cache
+    /// has read anything.
     pub fn check_has_present(&self) -> Result<()> {
         let Some(now) = &self.present else { return Ok(()) };
         for (machine, period) in self.gaps_that_count() {
-            if has_read_any(now, machine, period)? {
+            if machine == now.shared.folder.me() || has_read_any(now, machine, period)? {
                 return Err(files_have_left(now, machine));
             }
         }

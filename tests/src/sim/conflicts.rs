@@ -267,17 +267,34 @@ impl Sim {
         })
     }
 
-    /// Each loser's path and version. It leaves out those whose value another machine wrote there too: that is no
-    /// conflict, but a machine that meets the loser only after the other write has been dropped cannot tell.
+    /// Each loser's path and version. It leaves out two kinds that are no conflict, but may be listed once the record
+    /// that shows it has been dropped: a value that another machine wrote there too, and one that was cleared
+    /// knowingly inside an entry that has since been deleted.
     fn losers(&self, machine: &Machine) -> BTreeSet<(String, String)> {
-        let all = &self.truth.records;
+        let (all, model) = (&self.truth.records, self.truth.model());
         let has_an_equal = |&number: &usize| {
             all.iter().any(|other| {
                 other.path == all[number].path && other.fact == all[number].fact && *other != all[number]
             })
         };
         let listed = machine.conflicts("/").expect("conflicts").into_iter();
-        let listed = listed.filter(|conflict| !self.truth.told_by(&conflict.loser).iter().any(has_an_equal));
+        let is_cleared_in_dead_entry = |&number: &usize| {
+            let clears_knowingly = |(at, other): (usize, &Record)| {
+                let is_own = self.truth.writes[at].machine == self.truth.writes[number].machine;
+                other.fact == Fact::Clear
+                    && all[number].path.starts_with(&other.path)
+                    && other.version > all[number].version
+                    && (is_own || self.may_have_read(&self.causes.writers[at], number))
+            };
+            let is_dead = |entry: &Record| {
+                matches!(entry.fact, Fact::Entry(_))
+                    && all[number].path.starts_with(&entry.path)
+                    && model.is_dead(&entry.path)
+            };
+            all.iter().enumerate().any(clears_knowingly) && all.iter().any(is_dead)
+        };
+        let is_doubtful = |number: &usize| has_an_equal(number) || is_cleared_in_dead_entry(number);
+        let listed = listed.filter(|conflict| !self.truth.told_by(&conflict.loser).iter().any(is_doubtful));
         listed.map(|Conflict { path, loser, .. }| (path, loser.version)).collect()
     }
 
