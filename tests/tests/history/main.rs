@@ -5,6 +5,7 @@ mod events;
 mod lasting_conflicts;
 mod past;
 mod restore;
+mod unaware_writes;
 mod uncached;
 mod verify;
 mod whole;

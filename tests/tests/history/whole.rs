@@ -1,8 +1,9 @@
 //! Whatever reads the past sees every write that the present has, or says that it cannot.
 
 use leaflog::internals::{Clock, seal_around};
-use leaflog::{ErrorKind, RestoreOptions};
+use leaflog::{Batch, ErrorKind, RestoreOptions};
 use leaflog_format::Time;
+use leaflog_tests::host::HOUR;
 use leaflog_tests::world::{A, B, FOLDER, Machine, World, tree};
 use serde_json::json;
 
@@ -218,4 +219,78 @@ fn a_part_of_an_array_can_be_read_in_the_past_and_is_restored_only_with_the_whol
     let refusals =
         [world[A].restore("/list/1", &then).unwrap_err(), world[A].history("/list/0").unwrap_err()];
     assert!(refusals.iter().all(|error| error.to_string().contains("part of an array")), "{refusals:?}");
+}
+
+#[test]
+fn a_whole_array_and_a_large_value_have_a_history() {
+    let mut world = World::new(1);
+    let large = |letter: &str| json!(letter.repeat(70_000));
+    world[A].put("/doc", &json!({"list": [1], "large": large("a")})).unwrap();
+    let then = moment(&mut world);
+    world[A].put("/doc", &json!({"list": [2], "large": large("b")})).unwrap();
+    for path in ["/doc/list", "/doc/large"] {
+        assert_eq!(world[A].history(path).unwrap().len(), 2, "{path}");
+        world[A].restore(path, &then).unwrap();
+    }
+    assert_eq!(world.converged(), json!({"doc": {"list": [1], "large": large("a")}}));
+}
+
+#[test]
+fn a_restore_waits_for_a_large_value_and_for_a_machine_file_that_have_never_arrived() {
+    for withheld in ["/objects/", "machine.json"] {
+        let mut world = World::new(1);
+        world[A].put("/doc/title", &"by a").unwrap();
+        world.join();
+        world[B].put("/doc/body", &"x".repeat(70_000)).unwrap();
+        world[B].flush().unwrap();
+        let arriving = world.undelivered(B, A).into_iter().filter(|(name, _)| !name.contains(withheld));
+        arriving.for_each(|delivery| world[A].receive(&delivery));
+        world[A].catch_up().unwrap();
+        let then = moment(&mut world);
+        world[A].put("/doc/title", &"changed").unwrap();
+        assert_eq!(world[A].restore("/doc", &then).unwrap_err().kind(), ErrorKind::Pending, "{withheld}");
+    }
+}
+
+#[test]
+fn the_past_is_never_short_of_this_machines_own_damaged_day() {
+    let mut world = World::new(1);
+    world[A].put("/doc/body", &"first").unwrap();
+    world[A].put("/doc/body", &"second").unwrap();
+    world[A].seal().unwrap();
+    let then = moment(&mut world);
+    world[A].stop();
+    world[A].receive(&(world[A].own_file(".log").0, None));
+    world[A].lose_cache();
+    let errors = [world[A].history("/doc").err(), world[A].restore("/doc", &then).err()];
+    assert_eq!(errors.map(|error| error.map(|error| error.kind())), [Some(ErrorKind::Pending); 2]);
+}
+
+#[test]
+fn a_restore_reports_the_links_and_owned_entries_that_go_with_an_entry() {
+    let mut world = World::new(1);
+    world[A].put("/projects", &json!({})).unwrap();
+    let then = moment(&mut world);
+    let project = world[A].add("/projects", &json!({})).unwrap();
+    let mut batch = Batch::new();
+    batch.add_owned("/tasks", &json!({"n": 1}), &project).unwrap();
+    batch.link("/current", &project).unwrap();
+    let task = world[A].commit(batch).unwrap().added.remove(0);
+    let mut removed = world[A].restore_with("/projects", &then, &RestoreOptions::default()).unwrap().removed;
+    removed.sort();
+    assert_eq!(removed, ["/current".to_owned(), project, task]);
+}
+
+#[test]
+fn a_printed_time_gives_its_own_value_though_a_slower_clock_has_replaced_it() {
+    let mut world = World::new(2);
+    moment(&mut world);
+    world[A].computer.clock.advance(HOUR);
+    world[A].put("/x", &"first").unwrap();
+    world.settle();
+    world[B].put("/x", &"second").unwrap();
+    world.settle();
+    let history = world[A].history("/x").unwrap();
+    let first = history.iter().find(|write| write.machine == "a").unwrap();
+    assert_eq!(world[A].snapshot_at(&first.time).unwrap().get("/x").unwrap(), Some(json!("first")));
 }
