@@ -84,6 +84,13 @@ impl From<Problem> for Error {
     }
 }
 
+impl From<leaflog_cache::Error> for Error {
+    fn from(error: leaflog_cache::Error) -> Self {
+        let damaged = matches!(error, leaflog_cache::Error::Damaged { .. });
+        Self::new(if damaged { ErrorKind::Cache } else { ErrorKind::Io }, error)
+    }
+}
+
 /// Names the action and the file in an operating-system error.
 pub(crate) trait IoContext<T> {
     /// `action` is a verb, such as "write".

@@ -3,12 +3,12 @@
 #![cfg_attr(not(feature = "service"), allow(dead_code, unused_imports))]
 
 mod batch;
-mod both;
 mod cached;
 #[cfg(feature = "service")]
 mod calls;
 #[cfg(feature = "service")]
 mod cli;
+mod compaction;
 mod doctor;
 mod engine;
 mod error;
@@ -18,14 +18,20 @@ mod git;
 mod history;
 mod home;
 mod host;
+mod identity;
 mod json;
 mod limits;
 mod objects;
+mod open;
+mod packlog;
+mod parallel;
 mod problem;
-mod reading;
+mod replica;
 mod reserved;
 #[cfg(feature = "service")]
 mod service;
+mod settings;
+mod shared;
 mod sorter;
 mod store;
 mod transfer;
@@ -33,19 +39,20 @@ mod tree;
 mod uncached;
 mod verify;
 mod watch;
+mod writer;
 
 pub use batch::{Batch, Committed};
+pub use compaction::Compaction;
 pub use doctor::{Diagnosis, Finding, Severity};
-pub use engine::Compaction;
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
+pub use folder::Mark;
 pub use history::{Conflict, Renamed, Resolved, RestoreOptions, Restored, Revision};
 pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};
-pub use store::{
-    Days, Holder, Location, Machine, MachineState, MachineStatus, Mark, Snapshot, Space, Status, Store,
-};
+pub use replica::{Days, MachineState};
+pub use store::{Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use verify::{Level, Verification};
@@ -69,11 +76,11 @@ pub mod internals {
 
     #[cfg(feature = "service")]
     pub use crate::cli::main_on as agent_on;
+    pub use crate::engine::Joined;
     pub use crate::files::range::ByteRange;
     pub use crate::git::internals as git;
     pub use crate::host::*;
-    pub use crate::objects::ObjectSizes;
-    pub use crate::store::{Joined, Settings, Setup};
+    pub use crate::settings::{ObjectSizes, Settings, Setup};
 
     /// Seals, and calls `meanwhile` at the point where other threads would have their turn.
     pub fn seal_around(store: &crate::Store, meanwhile: impl FnOnce()) -> crate::Result<Option<String>> {
@@ -104,7 +111,17 @@ pub mod internals {
     /// How much of each machine's logs, its own included, is in a store's cache.
     pub fn verified_positions(store: &crate::Store) -> BTreeMap<MachineId, Position> {
         let now = store.published();
-        let others = now.survey.machines.iter().map(|(&id, known)| (id, known.verified.clone()));
-        others.chain([(now.shared.folder.me(), now.written.position())]).collect()
+        let mut positions: BTreeMap<_, _> =
+            now.survey.machines.iter().map(|(&id, known)| (id, known.verified.clone())).collect();
+        let me = now.shared.folder.me();
+        let written = now.written.position();
+        // A new cache has this machine's open logs from the journal, but its sealed days only after a pass.
+        let own = if now.survey.has_all_of(me) {
+            written
+        } else {
+            Position { open: written.open, ..Position::default() }
+        };
+        positions.entry(me).or_default().include(&own);
+        positions
     }
 }

@@ -2,9 +2,7 @@
 
 use leaflog_format::{MAX_DATA_BYTES, MAX_INLINE_BYTES, MAX_LOG_RECORDS};
 
-use crate::batch::{Batch, Op, Target};
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::Doc;
 
 /// The longest string or array, as JSON text. It is also the most JSON that is read into memory at once.
 pub(crate) const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -44,25 +42,4 @@ impl Allowance {
         *self = Self { fields, bytes };
         Ok(())
     }
-
-    fn take_doc(&mut self, path_bytes: usize, doc: &Doc) -> Result<()> {
-        self.take(path_bytes, if let Doc::Value(text) = doc { text.len() } else { 0 })?;
-        let Doc::Object(fields) = doc else { return Ok(()) };
-        fields.iter().try_for_each(|(key, value)| self.take_doc(path_bytes + 1 + key.len(), value))
-    }
-}
-
-/// Refuses a batch that names too much, before planning spends time and memory on it.
-pub(crate) fn check_batch(batch: &Batch) -> Result<()> {
-    let mut left = Allowance::WHOLE;
-    batch.ops.iter().try_for_each(|op| match op {
-        Op::Put(at, doc) | Op::Patch(at, doc) | Op::Merge(at, doc) | Op::Add { under: at, doc, .. } => {
-            match at {
-                Target::Path(path) => left.take_doc(path.as_ref().bytes().len(), doc),
-                Target::Added(_, rest) => left.take_doc(rest.len(), doc),
-            }
-        }
-        // An import cuts its own batches.
-        Op::Row { .. } | Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) => Ok(()),
-    })
 }

@@ -9,9 +9,23 @@ use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
 use crate::cached::awareness::ReadUpTo;
-use crate::engine::{BirthNote, Retirement, Survey};
+use crate::engine::Survey;
 use crate::error::Result;
+use crate::identity::Retirement;
+use crate::identity::SurvivorNote;
+use crate::store::{Feature, Published, Status};
 use crate::tree::{Cell, View};
+
+/// Names misfits in the status.
+pub(crate) struct Misfits;
+
+impl Feature for Misfits {
+    fn add_to_status(&self, now: &Published, status: &mut Status) -> Result<()> {
+        let found = misfits(&now.view(), &now.survey, &NodePath::reserved(), Large::Skip)?;
+        status.warnings.extend(warnings(&now.survey, &found));
+        Ok(())
+    }
+}
 
 pub(crate) struct Misfit {
     path: NodePath,
@@ -54,7 +68,7 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
     match path.keys().collect::<Vec<_>>()[..] {
         ["retired", _] => holds::<[Retirement; 1]>(view, cell),
         ["objects", _] => holds::<u64>(view, cell),
-        ["births", _, _] => holds::<[BirthNote; 1]>(view, cell),
+        ["births", _, _] => holds::<[SurvivorNote; 1]>(view, cell),
         ["disowned", _] => Ok(holds::<Option<Hash>>(view, cell)? || holds::<bool>(view, cell)?),
         ["outbid", _] => holds::<bool>(view, cell),
         ["read" | "examined", _] => holds::<[ReadUpTo; 1]>(view, cell),
@@ -65,8 +79,9 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["git", _, "epochs", _, _, "moves", _, _] => holds::<[Move; 1]>(view, cell),
         ["git", name, "epochs", _, _, "packs", _] => {
             let bookmark = view.parse::<[Bookmark; 1]>(cell)?;
-            Ok(bookmark
-                .is_some_and(|[bookmark]| crate::git::bookmark_path(name, bookmark.pack).as_ref() == path))
+            Ok(bookmark.is_some_and(|[bookmark]| {
+                crate::packlog::paths::bookmark_path(name, bookmark.pack).as_ref() == path
+            }))
         }
         // The places above those.
         ["retired" | "objects" | "births" | "disowned" | "outbid" | "git"]

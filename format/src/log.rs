@@ -136,6 +136,11 @@ impl LogCursor {
         }
     }
 
+    /// How long the two files are together up to here.
+    pub fn bytes(&self) -> u64 {
+        self.offset(LogPart::Records) + self.offset(LogPart::Data)
+    }
+
     /// Writes twelve bytes.
     pub fn write(&self, to: &mut Vec<u8>) {
         [self.records, self.data_bytes, self.crc].into_iter().for_each(|field| to.put_u32(field));

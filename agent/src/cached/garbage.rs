@@ -147,7 +147,7 @@ impl Edit<'_> {
             let (key, death) = row?;
             self.earlier.insert(key.to_vec(), Death::read(death)?);
         }
-        for space in [Space::Garbage, Space::Tally, Space::Want, Space::Blob] {
+        for space in [Space::Garbage, Space::Tally, Space::AwaitedBytes, Space::Blob] {
             self.delete_all(&space.of_log(origin, &[]))?;
         }
         self.flush()

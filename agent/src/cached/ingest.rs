@@ -264,7 +264,7 @@ impl Edit<'_> {
     }
 
     /// Takes in a rewritten day index: of the entries born that day, all but `listed` are gone.
-    pub fn set_births(
+    pub fn set_survivors(
         &mut self,
         machine: MachineId,
         day: Day,
@@ -272,11 +272,11 @@ impl Edit<'_> {
     ) -> Result<()> {
         self.flush()?;
         let (before, creator): (_, Creator) = (self.cached.clone(), machine.creator());
-        let marker = Space::Births.of_birth(&creator, day, &[]);
+        let marker = Space::Survivors.of_birth(&creator, day, &[]);
         self.delete_all(&marker)?;
         self.set(&marker, &[]);
         for id in listed {
-            self.set(&Space::Births.of_birth(&creator, day, &id?.0), &[]);
+            self.set(&Space::Survivors.of_birth(&creator, day, &id?.0), &[]);
             self.flush_if_full()?;
         }
         self.flush()?;
@@ -285,7 +285,7 @@ impl Edit<'_> {
         dirty.mix(Hash::of(&marker));
         for row in before.scan(&Space::Entry.of_birth(&creator, day, &[])) {
             let (key, path) = row?;
-            if self.cached.get(&Space::Births.key(&[&key[1..]]))?.is_none() {
+            if self.cached.get(&Space::Survivors.key(&[&key[1..]]))?.is_none() {
                 roots.push(PathRef::trusted(path).to_path());
             }
         }

@@ -1,9 +1,11 @@
-//! The keys of the cache. A node's key is its depth and then its path, so an object's children lie
-//! together in the order of their keys. Every other key starts with a [`Space`], which no depth reaches.
+//! The keys of the cache. Nodes have those of [`tree::keys`](crate::tree::keys), and every other key starts with a
+//! [`Space`].
 
-use leaflog_format::{Day, EntryName, Hash, MachineId, PathRef, Period};
+use leaflog_format::{Day, EntryName, Hash, MachineId, Period};
 
-use crate::tree::{KeyRange, Origin};
+use crate::tree::Origin;
+use crate::tree::keys::FIRST_FREE_BYTE;
+pub use crate::tree::keys::{children, with_node};
 
 /// Changes when anything in the cache changes its meaning; an older cache is then rebuilt.
 pub const SCHEMA: u32 = 3;
@@ -12,21 +14,21 @@ pub const SCHEMA: u32 = 3;
 #[repr(u8)]
 pub enum Space {
     /// Alone: how far each machine has been read.
-    Progress = 0xE0,
+    Progress = FIRST_FREE_BYTE,
     /// Machine, period: the hash of a month or year index beneath which all is verified.
     Branch,
     /// Machine, day: what has been taken from a sealed day.
     Day,
-    /// File name: what one version of that file hashed to.
-    Hashed,
+    /// The rows of [`Verified`](crate::folder::Verified).
+    Verified,
     /// Target's ID, referrer's path: a link or an owner.
     Target,
     /// Creator, birth day, ID: the path of an entry that has a node here.
     Entry,
-    /// Creator, birth day: that day's index is rewritten. With an ID after it: and lists that entry.
-    Births,
+    /// Creator, birth day: a rewritten index of that day says which entries survive. With an ID after it: this one does.
+    Survivors,
     /// Origin, record number: a record whose bytes outside the logs are not verified yet.
-    Want,
+    AwaitedBytes,
     /// Own origin, payload hash: content that a record names in this machine's object store.
     Blob,
     /// Own origin, version, payload hash: when that record was first seen to be garbage.
@@ -92,37 +94,6 @@ pub fn origin(key: &[u8]) -> Option<(Origin, &[u8])> {
 pub fn branch(machine: MachineId, period: Period) -> Vec<u8> {
     let is_year = matches!(period, Period::Year(_));
     Space::Branch.key(&[&machine.0, &period.first_day().number().to_be_bytes(), &[is_year.into()]])
-}
-
-fn depth_byte(depth: usize) -> u8 {
-    depth.min(Space::Progress as usize - 1) as u8
-}
-
-pub fn node(path: PathRef) -> Vec<u8> {
-    [&[depth_byte(path.depth())], path.bytes()].concat()
-}
-
-/// Calls `with` on a node's key, which for a short path is not allocated.
-#[inline]
-pub fn with_node<T>(path: PathRef, with: impl FnOnce(&[u8]) -> T) -> T {
-    let mut buffer = [0; 128];
-    let Some(key) = buffer.get_mut(..=path.bytes().len()) else { return with(&node(path)) };
-    key[0] = depth_byte(path.depth());
-    key[1..].copy_from_slice(path.bytes());
-    with(key)
-}
-
-/// The path in a node's key.
-#[inline]
-pub fn path(key: &[u8]) -> PathRef<'_> {
-    PathRef::trusted(key.get(1..).unwrap_or_default())
-}
-
-/// The first key of a range of children, and the one that ends it.
-pub fn children(parent: PathRef, range: &KeyRange) -> (Vec<u8>, Vec<u8>) {
-    let depth = [depth_byte(parent.depth() + 1)];
-    let bound = |key: &[u8]| [&depth, parent.bytes(), b"\xff", key].concat();
-    (bound(&range.from), bound(range.until.as_deref().unwrap_or(b"\xff").max(&range.from)))
 }
 
 /// The first key that does not start with `prefix`, which opens with a [`Space`].

@@ -13,12 +13,10 @@ pub(crate) fn large_blob(kind: Kind, value: &[u8]) -> Option<BlobRef> {
     kind.blob(value).filter(|_| kind == Kind::Large)
 }
 
-/// The name under which the print of a large value's files is noted, as that of a single file is.
-pub(crate) fn print_name(blob: &BlobRef) -> String {
-    format!("{PRINTS}{}", blob.manifest)
+/// What the large values among these records name.
+pub(crate) fn large_values(facts: &Facts) -> impl Iterator<Item = BlobRef> {
+    facts.iter().filter_map(|fact| large_blob(fact.record.kind, fact.payload.value))
 }
-
-pub(crate) const PRINTS: &str = "values/";
 
 /// A record of this machine that names a large value which has not been collected.
 pub(crate) struct OwnLarge {

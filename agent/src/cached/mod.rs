@@ -5,6 +5,7 @@
 
 pub(crate) mod awareness;
 pub(crate) mod changes;
+pub(crate) mod days;
 mod edit;
 mod families;
 pub(crate) mod garbage;
@@ -25,17 +26,11 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::edit::Edit;
 use self::keys::Space;
+pub(crate) use self::notes::AwaitingBytes;
 use self::row::{Below, Encoded, Row};
 pub(crate) use self::storage::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::{Children, KeyRange, Node, Plain, Source};
-
-impl From<leaflog_cache::Error> for Error {
-    fn from(error: leaflog_cache::Error) -> Self {
-        let damaged = matches!(error, leaflog_cache::Error::Damaged { .. });
-        Self::new(if damaged { ErrorKind::Cache } else { ErrorKind::Io }, error)
-    }
-}
 
 pub(crate) fn bad_row<E>(_: E) -> Error {
     Error::new(ErrorKind::Cache, "the cache holds a row that is not well formed")
@@ -148,8 +143,8 @@ impl Source for Cached {
     }
 
     fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
-        let rewritten = self.get(&Space::Births.of_birth(&name.creator(), name.born(), &[]))?.is_some();
-        Ok(rewritten && self.get(&Space::Births.of_entry(name, entry.address().id()))?.is_none())
+        let rewritten = self.get(&Space::Survivors.of_birth(&name.creator(), name.born(), &[]))?.is_some();
+        Ok(rewritten && self.get(&Space::Survivors.of_entry(name, entry.address().id()))?.is_none())
     }
 
     fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {

@@ -1,17 +1,17 @@
 //! Notes beside the tree: hashes of files, and bytes that are wanted or kept.
 
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Fact, Facts, Hash, MachineId, PathRef};
+use leaflog_format::{Fact, Facts, MachineId, PathRef};
 
 use super::keys::{self, Space};
-use super::large::{large_blob, print_name};
+use super::large::large_blob;
 use super::row::{Encoded, encode_node};
 use super::{Cached, Edit, bad_row};
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin, Source};
 
 /// Another machine's record whose bytes outside the logs are not verified yet.
-pub(crate) struct Want<'a> {
+pub(crate) struct AwaitingBytes<'a> {
     pub key: &'a [u8],
     /// Its number in its log.
     pub number: u32,
@@ -20,53 +20,47 @@ pub(crate) struct Want<'a> {
 }
 
 impl Cached {
-    /// The print of the version of a file that was last hashed, and its hash.
-    pub fn hashed(&self, name: &str) -> Result<Option<(u64, Hash)>> {
-        let read =
-            |mut from: Reader| from.u64().and_then(|print| Ok((print, Hash(from.array()?)))).map_err(bad_row);
-        self.get(&Space::Hashed.key(&[name.as_bytes()]))?.map(Reader).map(read).transpose()
-    }
-
-    /// The wants of one machine or of all, oldest first.
-    pub fn wants(&self, machine: Option<MachineId>) -> impl Iterator<Item = Result<Want<'_>>> {
-        self.scan(&Space::Want.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)])).map(|row| {
-            let (key, row) = row?;
-            let (mut from, number) =
-                (Reader(row), keys::origin(key).and_then(|(_, rest)| Reader(rest).u32().ok()));
-            let path = PathRef::trusted(from.sized().map_err(bad_row)?);
-            let (number, record) =
-                number.zip(Encoded::whole(from.0).decode()?.content).ok_or_else(|| bad_row(()))?;
-            Ok(Want { key, number, path, record })
-        })
+    /// The records, of one machine or of all, whose bytes outside the logs are not verified yet. The oldest comes first.
+    pub fn awaiting_bytes(
+        &self,
+        machine: Option<MachineId>,
+    ) -> impl Iterator<Item = Result<AwaitingBytes<'_>>> {
+        self.scan(&Space::AwaitedBytes.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)])).map(
+            |row| {
+                let (key, row) = row?;
+                let (mut from, number) =
+                    (Reader(row), keys::origin(key).and_then(|(_, rest)| Reader(rest).u32().ok()));
+                let path = PathRef::trusted(from.sized().map_err(bad_row)?);
+                let (number, record) =
+                    number.zip(Encoded::whole(from.0).decode()?.content).ok_or_else(|| bad_row(()))?;
+                Ok(AwaitingBytes { key, number, path, record })
+            },
+        )
     }
 }
 
 impl Edit<'_> {
-    pub fn set_hashed(&mut self, name: &str, print: u64, hash: Hash) {
-        self.set(&Space::Hashed.key(&[name.as_bytes()]), &[&print.to_be_bytes()[..], &hash.0].concat());
-    }
-
-    pub fn forget_hashed(&mut self, name: &str) {
-        self.delete(&Space::Hashed.key(&[name.as_bytes()]));
-    }
-
     /// Notes that the record with this number in its log names bytes that have to be verified.
-    pub fn want(&mut self, origin: Origin, number: u32, fact: &Fact) {
+    pub fn await_bytes(&mut self, origin: Origin, number: u32, fact: &Fact) {
         let cell = Cell::of(fact, origin);
         if cell.kind != leaflog_format::Kind::Clear {
-            self.set_want(&Space::Want.of_log(origin, &number.to_be_bytes()), fact.payload.path, cell);
+            self.set_awaited(
+                &Space::AwaitedBytes.of_log(origin, &number.to_be_bytes()),
+                fact.payload.path,
+                cell,
+            );
         }
     }
 
-    /// Wants the bytes of the record at `path` again, as if it were the first of its log. Says if that is news.
-    pub fn want_again(&mut self, path: PathRef) -> Result<bool> {
+    /// Awaits the bytes of the record at `path` again, as if it were the first of its log. Says if that is news.
+    pub fn await_bytes_again(&mut self, path: PathRef) -> Result<bool> {
         let cached = self.cached.clone();
         let Some(cell) = cached.node(path)?.and_then(|node| node.content) else { return Ok(false) };
-        let key = Space::Want.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
-        Ok(cached.get(&key)?.is_none().then(|| self.set_want(&key, path, cell)).is_some())
+        let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
+        Ok(cached.get(&key)?.is_none().then(|| self.set_awaited(&key, path, cell)).is_some())
     }
 
-    fn set_want(&mut self, key: &[u8], path: PathRef, cell: Cell) {
+    fn set_awaited(&mut self, key: &[u8], path: PathRef, cell: Cell) {
         let mut row = Vec::new();
         row.put_sized(path.bytes());
         encode_node(&Node { content: Some(cell), clear: None }, &mut row);
@@ -89,7 +83,7 @@ impl Edit<'_> {
             if let Some(blob) = large_blob(fact.record.kind, fact.payload.value) {
                 self.note_large(fact.payload.path);
                 // The same text may be in the folder as garbage, about to be collected.
-                self.forget_hashed(&print_name(&blob));
+                self.objects.forget_published(&blob);
             }
         }
         Ok(())

@@ -276,7 +276,8 @@ mod tests {
                     packed += usize::from(cached.row(at).unwrap().is_none());
                     spread += usize::from(cached.row(at).unwrap().is_some_and(|row| row.below.is_spread()));
                 }
-                let mut stored = cached.0.range(&[], &[0xff], false).map(|row| keys::path(row.unwrap().0));
+                let mut stored =
+                    cached.0.range(&[], &[0xff], false).map(|row| crate::tree::keys::path(row.unwrap().0));
                 assert!(stored.all(|path| model.contains_key(&path.to_path())), "a row was left behind");
             }
         }

@@ -20,8 +20,8 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::Store;
 
 macro_rules! calls {
     ($($call:ty),* $(,)?) => {

@@ -6,7 +6,8 @@ use super::write::{Change, Commit, Guards};
 use super::{Call, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
-use crate::{Resolved, RestoreOptions, Restored, Store};
+use crate::store::Store;
+use crate::{Resolved, RestoreOptions, Restored};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Restore {

@@ -9,7 +9,10 @@ use serde_json::value::RawValue;
 use super::resumable::{self, Resumable};
 use super::{Call, Caller, Io, check_complete, output_failed, tell_if_incomplete};
 use crate::error::{Error, Result};
-use crate::{Conflict, ListOptions, Revision, Snapshot, Store};
+use crate::store::Snapshot;
+use crate::store::Store;
+use crate::tree::ListOptions;
+use crate::{Conflict, Revision};
 
 /// How often a watch that has nothing to say looks whether its reader is still there.
 pub(crate) const WATCH_PATIENCE: Duration = Duration::from_millis(500);

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, check_complete};
-use crate::Store;
 use crate::error::Result;
 use crate::git::{self, Request, Summary};
+use crate::store::Store;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ListRepositories {

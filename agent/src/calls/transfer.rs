@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Caller, Io, warn_if_queued};
 use crate::error::Result;
+use crate::store::Store;
 use crate::transfer::{self, Input};
-use crate::{ExportOptions, Exported, ImportOptions, Imported, LoadOptions, Loaded, Store};
+use crate::{ExportOptions, Exported, ImportOptions, Imported, LoadOptions, Loaded};
 
 /// Shows progress, and stops the work once the command is gone.
 fn progress_of(caller: &dyn Caller) -> impl Fn(&str, u64, Option<u64>) -> Result<()> {

@@ -5,7 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::wait::is_called;
 use super::{Call, Io, Running, warn_if_queued};
 use crate::error::Result;
-use crate::{Compaction, Diagnosis, Holder, Level, Problem, Status, Store, Verification};
+use crate::problem::Problem;
+use crate::store::Status;
+use crate::store::Store;
+use crate::verify::Level;
+use crate::{Compaction, Diagnosis, Holder, Verification};
 
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]

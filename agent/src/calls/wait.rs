@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Io};
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Mark;
 use crate::home::config::parse_duration;
 use crate::host::COMPUTER_VARIABLE;
-use crate::{Holder, Location, Mark, Store};
+use crate::store::Store;
+use crate::{Holder, Location};
 
 /// What is waited for. With neither, that this machine is complete.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -149,7 +151,8 @@ fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
 /// A line for each machine that is not complete, and never none.
 fn not_complete(store: &Store) -> Result<Vec<String>> {
     let status = store.status()?;
-    let behind = status.machines.iter().filter(|machine| machine.state != crate::MachineState::Complete);
+    let behind =
+        status.machines.iter().filter(|machine| machine.state != crate::replica::MachineState::Complete);
     let mut lines: Vec<_> = behind
         .map(|machine| match machine.problems.as_slice() {
             [] => format!("{} is {}", machine.name, machine.state),

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
+use crate::batch::Batch;
+use crate::batch::Committed;
 use crate::error::{Error, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
-use crate::{Batch, Committed, Store};
+use crate::store::Store;
 
 /// One write, with its values as JSON text.
 #[derive(Serialize, Deserialize)]

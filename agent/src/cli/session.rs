@@ -13,7 +13,6 @@ use clap::Parser;
 
 use super::output;
 use super::progress::Progress;
-use crate::Store;
 use crate::calls::client::Client;
 use crate::calls::read::Subject;
 use crate::calls::{Call, Caller, Io, Running, output_failed};
@@ -21,6 +20,7 @@ use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::home::{Home, Place};
 use crate::host::Host;
 use crate::service::syncthing::Rescanner;
+use crate::store::Store;
 
 /// A command that has waited this long for its turn says so.
 const LONG_WAIT: Duration = Duration::from_secs(2);

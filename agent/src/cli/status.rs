@@ -8,7 +8,9 @@ use super::stores::shown;
 use crate::calls::upkeep::{GetStatus, Rename, Report, Retire};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
-use crate::{Holder, Location, MachineState, MachineStatus, Space, Status};
+use crate::replica::MachineState;
+use crate::store::Status;
+use crate::{Holder, Location, MachineStatus, Space};
 
 pub(super) const DAMAGE_ADVICE: &str = "`agent doctor` says what can be done";
 /// Files that are named for each machine, unless all are asked for.

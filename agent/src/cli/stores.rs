@@ -8,10 +8,10 @@ use super::Session;
 use super::output::{self, plain};
 use crate::calls::client::Client;
 use crate::calls::upkeep::SyncNow;
+use crate::engine::Joined;
 use crate::error::{Error, Result};
 use crate::home::{Joining, Place};
 use crate::service::Claim;
-use crate::store::Joined;
 
 #[derive(clap::Args)]
 #[command(

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::output::{self, count, plain, size};
 use super::{Session, status};
-use crate::Level;
 use crate::calls::upkeep;
 use crate::calls::wait::{Goal, Poll, Polled, Seconds};
 use crate::error::{Error, ErrorKind, Result};
+use crate::verify::Level;
 
 #[derive(clap::Args)]
 #[command(after_help = "It moves no files: that is the sync tool's job. The service does this by itself.

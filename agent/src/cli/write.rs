@@ -39,7 +39,7 @@ fn read_text(file: &Path) -> Result<String> {
     if open_input(file)?.take(limit as u64 + 1).read_to_end(&mut bytes).at("read", file)? > limit {
         let message =
             format!("the input is over {} MiB; use `agent import`, or `agent file put`", limit >> 20);
-        return Err(Error::new(crate::ErrorKind::TooLarge, message));
+        return Err(Error::new(crate::error::ErrorKind::TooLarge, message));
     }
     String::from_utf8(bytes)
         .map_err(|_| Error::invalid("the input is not UTF-8; convert it, or store it with `agent file put`"))

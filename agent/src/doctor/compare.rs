@@ -6,7 +6,7 @@ use leaflog_format::{Kind, NodePath, PathRef};
 
 use super::{EXAMPLES, shown};
 use crate::error::{ErrorKind, Result};
-use crate::files;
+use crate::objects::is_announcement;
 use crate::store::Published;
 use crate::tree::{Cell, Fate, KeyRange, Node, Source, Spot, View};
 use crate::uncached::Archive;
@@ -56,9 +56,8 @@ impl Walk<'_> {
                 a.rank() > b.rank() && (a.version, a.kind, &a.value) != (b.version, b.kind, &b.value)
             })
         };
-        let is_live = |cell: &&Cell| {
-            !spot.makes_garbage(cell.kind, cell.version) && !files::is_announcement(cell.kind, at)
-        };
+        let is_live =
+            |cell: &&Cell| !spot.makes_garbage(cell.kind, cell.version) && !is_announcement(cell.kind, at);
         for (mine, theirs) in [(&cached.content, &stored.content), (&cached.clear, &stored.clear)] {
             if let Some(cell) = theirs.as_ref().filter(is_live).filter(|cell| beats(cell, mine)) {
                 (self.visit)(at, Held::OnlyFolder(cell))?;

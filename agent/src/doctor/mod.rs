@@ -2,6 +2,8 @@
 
 mod compare;
 mod litter;
+mod lost_logs;
+mod lost_values;
 mod repair;
 mod salvage;
 mod senseless;
@@ -14,13 +16,13 @@ use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
 use self::litter::Litter;
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::files;
 use crate::history::{Renamed, stranded};
 use crate::problem::{Problem, Reason};
 use crate::store::{Published, Store};
 use crate::verify::Level;
+use crate::writer::{JOURNAL_ADVICE, Journal};
 
 /// How many names a finding gives as examples.
 const EXAMPLES: usize = 3;
@@ -202,11 +204,8 @@ impl Store {
     pub fn doctor(&self) -> Result<Diagnosis> {
         self.catch_up()?;
         let (mut found, folder) = (Diagnosis::default(), self.shared().folder.clone());
-        for dir in self
-            .with_engine(|engine| Ok(engine.private_dirs()))?
-            .iter()
-            .filter(|dir| dir.starts_with(folder.root()))
-        {
+        let setup = self.setup();
+        for dir in [&setup.state, &setup.cache].into_iter().filter(|dir| dir.starts_with(folder.root())) {
             let advice = "Move the home out of the synced folder: a state that is synced makes twins.";
             found.find(
                 Severity::Warning,
@@ -214,10 +213,11 @@ impl Store {
                 advice,
             );
         }
-        for damage in self.with_engine(|engine| engine.journal_damage())? {
+        for damage in
+            Journal::ids(&setup)?.into_iter().flat_map(|machine| Journal::damage_of(&setup, machine))
+        {
             let advice = format!(
-                "That commit cannot be published from it again. If this machine's writes stay queued, {}.",
-                Engine::JOURNAL_ADVICE
+                "That commit cannot be published from it again. If this machine's writes stay queued, {JOURNAL_ADVICE}."
             );
             found.find(Severity::Warning, format_args!("{damage}."), advice);
         }

@@ -9,13 +9,14 @@ use leaflog_format::{Day, Facts, Kind, LogId, LogPart, MachineId, NodePath, Peri
 use super::compare::{self, Held};
 use super::litter::Litter;
 use super::{Diagnosis, salvage};
-use crate::engine::Carrier;
 use crate::error::{ErrorKind, Result};
 use crate::files::{self, Packing};
+use crate::identity::Carrier;
 use crate::problem::Problem;
 use crate::store::{Published, Store};
 use crate::tree::{Cell, Origin};
 use crate::verify::Level;
+use crate::writer::Journal;
 
 impl Store {
     /// Brings back all that a journal, the cache or a conflict copy here still holds and the folder lacks,
@@ -33,7 +34,10 @@ impl Store {
 
     fn repair_with(&self, accept_loss: bool) -> Result<Diagnosis> {
         let _no_compaction = self.hold_compaction();
-        self.with_engine(|engine| engine.rejoin_emptied_folder())?;
+        let folder = &self.shared().folder;
+        if folder.has_been_emptied() {
+            folder.create_own_dir()?;
+        }
         if !self.shared().folder.is_present() {
             return self.doctor();
         }
@@ -51,7 +55,11 @@ impl Store {
                 .into_iter()
                 .map(move |facts| Ok((log, facts)))
         });
-        self.publish_news(self.with_engine(|engine| Ok(engine.journaled()))?.chain(copies), &mut done)?;
+        // Among the journals may be those of an id whose `state.json` was given up.
+        let setup = self.setup();
+        let journaled =
+            Journal::ids(&setup)?.into_iter().flat_map(|machine| Journal::batches_of(&setup, machine));
+        self.publish_news(journaled.chain(copies), &mut done)?;
         done.lost.extend(unread.iter().map(|problem| format!("{problem}, so nothing was taken from it")));
 
         let damaged = self.damaged_logs()?;
@@ -64,7 +72,7 @@ impl Store {
             self.seal()?;
         }
         for (day, logs) in &healable {
-            self.with_engine(|engine| engine.replace_logs(*day, logs))?;
+            self.replace_logs(*day, logs)?;
         }
         done.recovered += crate::git::repair(self)?;
         self.sync()?;
@@ -152,7 +160,9 @@ impl Store {
         for logs in own.chunk_by(|a, b| a.day == b.day) {
             let mut unread = Vec::new();
             for log in logs {
-                unread.extend((!self.with_engine(|engine| engine.has_taken(log))?).then_some(log));
+                if !self.with_published(|now| now.cached.has_taken(log))? {
+                    unread.push(log);
+                }
             }
             if unread.is_empty() || accept_loss {
                 let given_up = |log: &&&LogId| {
@@ -198,7 +208,7 @@ impl Store {
     /// What is lost with a file that is still damaged, unless all that it held is in the cache.
     fn describe_loss(&self, problem: &Problem) -> Result<Option<String>> {
         let is_safe =
-            log_of(problem).map(|log| self.with_engine(|engine| engine.has_taken(&log))).transpose()?;
+            log_of(problem).map(|log| self.with_published(|now| now.cached.has_taken(&log))).transpose()?;
         let holds_data =
             is_safe.is_some() || ["/objects/", "/git/"].iter().any(|dir| problem.file.contains(dir));
         let loss = format!(

@@ -3,8 +3,8 @@
 use leaflog_format::{MachineId, NodePath, Time};
 
 use super::{Diagnosis, Severity, sentence, shown, some};
-use crate::engine::Known;
 use crate::error::{ErrorKind, Result};
+use crate::replica::Known;
 use crate::reserved::{self, Large};
 use crate::store::Published;
 

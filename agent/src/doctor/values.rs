@@ -1,5 +1,6 @@
 //! Large values whose record is in the folder, and whose text is not.
 
+use super::lost_values::values_passed_over;
 use super::{Diagnosis, Severity, all_shown, some};
 use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
@@ -9,7 +10,7 @@ impl Diagnosis {
     /// Names the values that are missing from the tree because their writer has been given up.
     pub(super) fn explain_values_given_up(&mut self, now: &Published) -> Result<()> {
         for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.is_given_up()) {
-            let paths = all_shown(&now.values_passed_over(id)?);
+            let paths = all_shown(&values_passed_over(now, id)?);
             if !paths.is_empty() {
                 self.find(
                     Severity::Warning,

@@ -1,81 +1,75 @@
-//! Publishing `head.json`: how far this machine has written, and its receipts.
-
-use leaflog_format::{Head, Position, encode_checked, names};
+//! Tells the other machines how far this one has written, and what it holds of them.
 
 use super::Engine;
-use super::join::check_name;
-use super::mend::Top;
 use crate::error::Result;
+use crate::writer::{NewDay, Receipts};
+
+/// What is reason enough for a new head. Whatever the reason, a new head carries the latest receipts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum News {
+    Writes,
+    WritesOrReceipts,
+}
 
 impl Engine {
-    /// The head as it would be now, with the counter and the time of the last one.
-    fn next_head(&self, receipts: bool) -> Head {
-        let (written, last) = (self.written(), &self.state.head);
-        let mut verified = last.verified.clone();
-        if receipts && self.surveyed && self.present {
-            // A machine that took over from another is named even before it has written. That tells readers
-            // that this one has run since, and so is not the id that was left behind.
-            let others = self.progress.machines.iter().filter(|(id, known)| {
-                **id != self.me() && (known.receipt != Position::default() || known.predecessor().is_some())
-            });
-            verified = others.map(|(&id, known)| (id, known.receipt.clone())).collect();
-        }
-        let name = self.state.name.clone();
-        Head {
-            name,
-            host: self.state.computer().hash().unwrap_or_default(),
-            root: written.sealed.root,
-            day: written.day,
-            logs: written.logs,
-            verified,
-            ..last.clone()
-        }
+    /// Publishes all that the folder lacks, and then a head if there are writes that the last one does not cover.
+    pub fn announce_writes(&mut self) -> Result<()> {
+        self.announce(News::Writes)
     }
 
-    /// Whether the last head is out of date.
-    pub(super) fn has_news(&self, receipts: bool) -> bool {
-        self.next_head(receipts) != self.state.head
+    /// The same, but a new receipt alone is worth a head too.
+    pub fn announce_all(&mut self) -> Result<()> {
+        self.announce(News::WritesOrReceipts)
     }
 
-    /// Publishes all that the folder lacks, and then a head if there is news. With `receipts`, a new receipt
-    /// alone is news.
-    pub fn announce(&mut self, receipts: bool) -> Result<()> {
-        if self.is_seal_cut_off() {
-            self.seal()?;
+    fn announce(&mut self, news: News) -> Result<()> {
+        if self.writer.is_seal_cut_off() || self.has(news) {
+            self.take_new_id_if_needed()?;
         }
-        if self.has_news(receipts) {
-            self.leave_if_twin()?;
+        if self.writer.is_seal_cut_off() {
+            self.seal_at_once()?;
         }
-        self.deliver()?;
-        if !self.has_news(receipts) {
+        self.publish(news)
+    }
+
+    /// What this machine holds of the others. Until the folder has been read, that is not known.
+    fn receipts(&self) -> Option<Receipts> {
+        self.has_read_folder().then(|| self.replica.receipts())
+    }
+
+    pub(super) fn has(&self, news: News) -> bool {
+        self.writer.has_news(if news == News::WritesOrReceipts { self.receipts() } else { None })
+    }
+
+    /// Announces within a step.
+    pub(super) fn publish(&mut self, news: News) -> Result<()> {
+        self.writer.deliver()?;
+        if !self.has(news) {
             return Ok(());
         }
-        let head = Head {
-            counter: self.state.head.counter.saturating_add(1),
-            time: self.now(),
-            ..self.next_head(true)
-        };
-        // The counter is durable first: two heads with one counter would mean a twin.
-        self.save_state(|state| state.head = head)?;
-        self.schedule.head_published(self.setup.host.clock.elapsed());
-        self.publish_head().inspect_err(|error| self.queued = Some(error.to_string()))?;
-        self.make_survey()
+        let published = self.writer.publish_head(self.receipts());
+        self.schedule.note_head(self.elapsed());
+        published?;
+        self.replica.note_own_head(self.writer.head().clone());
+        self.update_survey()
     }
 
-    pub(super) fn publish_head(&mut self) -> Result<()> {
-        let (me, head) = (self.me(), self.state.head.clone());
-        self.known(me).prints[Top::Head as usize] = None;
-        self.shared.folder.replace(&names::head_file(me), &encode_checked(&head))?;
-        self.known(me).head = Some(head);
-        self.cache_is_behind = true;
-        Ok(())
+    /// Makes a new revision of a sealed day part of this machine's tree, and publishes it.
+    pub(super) fn publish_day(&mut self, new: NewDay) -> Result<()> {
+        self.writer.add_day(new, self.survey.evidence(self.me()))?;
+        self.publish_root()
+    }
+
+    /// Copies a new root and all beneath it into the folder, announces it, and reads it back.
+    pub(super) fn publish_root(&mut self) -> Result<()> {
+        let published = self.publish(News::Writes);
+        self.read_own_tree().and(published)
     }
 
     pub fn rename(&mut self, name: &str) -> Result<()> {
-        check_name(name)?;
-        self.save_state(|state| state.name = name.into())?;
+        self.writer.rename(name)?;
         // The name is safe, and the status says so if it has to wait for the folder.
-        let _ = self.announce(false);
-        self.make_survey()
+        let _ = self.announce_writes();
+        self.update_survey()
     }
 }

@@ -1,109 +1,53 @@
-//! The engine: everything that changes this machine's files or its cache. It is synchronous, keeps no thread
-//! of its own, and touches only the [`Host`](crate::host::Host) that it is given.
+//! The engine has the [`Writer`] and the [`Replica`], and passes to each what it needs of the other.
 //!
-//! Bytes move one way: journal or kept file, then the state, then the folder. So whatever the folder shows
-//! of this machine can be published again, and whatever else it shows under this id is a twin's.
+//! It is synchronous, keeps no thread of its own, and touches only the [`Host`](crate::host::Host) that it is given.
+//! The store calls it in *steps*, one at a time: a group of commits, a pass over the folder, the start or the end of a
+//! seal. Only the start of a step may give the machine a new id or seal a day that is over. So the work within a step
+//! can count on both staying as they are.
 
-mod ancestor;
 mod announce;
-mod answers;
-mod births;
-mod carry;
 mod commit;
-mod compact;
-mod digest;
-mod disowned;
-mod frame;
-mod heal;
-mod index;
+mod expiry;
 mod join;
-mod journal;
-mod kept;
-mod lost_values;
 mod maintain;
-mod mend;
-mod open_days;
-mod own_logs;
-mod parting;
+mod new_id;
 mod pass;
-mod progress;
-mod publish;
-mod recovery;
-mod rewrite;
+mod published;
+mod revise;
+mod schedule;
+mod scrub;
 mod seal;
-mod sealed_days;
-mod space;
-mod state;
-mod take;
-mod twin;
-mod values;
-mod wants;
-mod whereabouts;
+mod survey;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
 
-use leaflog_cache::{Cache, Merging};
-use leaflog_format::{Day, MachineId, NodePath, Time};
+use leaflog_format::{MachineId, Time};
 
-pub(crate) use self::births::BirthNote;
-pub(crate) use self::carry::Carrier;
-pub use self::compact::Compaction;
-pub(crate) use self::compact::{Effort, compact};
-pub(crate) use self::disowned::Disowned;
+pub use self::join::Joined;
 pub(crate) use self::join::{join, joined_as};
-use self::journal::Journal;
-pub(crate) use self::own_logs::FULL_LOG_BYTES;
-pub(crate) use self::pass::Pass;
-use self::progress::Progress;
-pub(crate) use self::progress::{Known, Retirement, Survey};
-pub(crate) use self::space::space;
-pub(crate) use self::state::Written;
-use self::state::{Durability, State};
-pub(crate) use self::wants::check_wants;
+pub(crate) use self::published::Published;
+use self::schedule::Schedule;
+pub(crate) use self::survey::Survey;
+use crate::cached::Edit;
 use crate::cached::keys::Space;
-use crate::cached::{Cached, Edit};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::Lock;
-use crate::store::{Published, Setup, Shared};
+use crate::host::{Hurry, Lock};
+use crate::replica::Replica;
+use crate::settings::Setup;
+use crate::shared::Shared;
+use crate::writer::{Answer, State, Writer};
 
 pub(crate) struct Engine {
-    setup: Setup,
-    shared: Arc<Shared>,
-
-    state: State,
-    durability: Durability,
-    /// Whether the journal has frames that the saved state does not count.
-    state_is_behind: bool,
-    /// The one that this process has last needed.
-    journal: Option<(Day, Journal)>,
-    answers: answers::Answers,
-    /// Is held by the seal that is under way.
-    sealing: Weak<()>,
-    logs: own_logs::Appending,
-    /// Why the folder lacks something that this machine has written.
-    queued: Option<String>,
-    twin: Option<ancestor::Sign>,
-    /// Entries that need new names before a twin's index can be believed.
-    orphans: Vec<NodePath>,
-
-    cache: Cache,
-    cached: Cached,
-    /// Goes with `cached`, and is saved in it at each checkpoint.
-    progress: Progress,
-    /// Whether either has changed since the last checkpoint.
-    cache_is_behind: bool,
-    rebuilds: u64,
-
+    writer: Writer,
+    replica: Replica,
+    /// What the last pass found, as readers of the store are told.
     survey: Arc<Survey>,
-    /// Whether this process has looked at every machine, and whether the folder was there at the last look.
-    surveyed: bool,
-    present: bool,
-    /// What was wrong at the last check of the bytes that records name.
-    want_problems: BTreeMap<MachineId, wants::Problems>,
-    schedule: maintain::Schedule,
-    /// Whether the start has ended well. One that failed may not count every commit, and must save nothing.
-    has_started: bool,
+    /// Whether the folder was there at the last pass.
+    has_folder: bool,
+    schedule: Schedule,
+    /// Whether closing saves what is unsaved. After a failed start it must not, as some commits may not be counted.
+    saves_at_close: bool,
     _lock: Lock,
 }
 
@@ -117,168 +61,126 @@ impl Engine {
         };
         setup.host.fs.stat(&setup.state).map_err(|_| not_joined())?;
         let lock = join::lock(&setup)?;
-        let state = State::load(&*setup.host.fs, &setup.state)?.ok_or_else(not_joined)?;
+        let state = State::load(&setup)?.ok_or_else(not_joined)?;
         Self::start(setup, state, lock)
     }
 
     fn start(setup: Setup, state: State, lock: Lock) -> Result<Self> {
-        let shared = Arc::new(Shared::new(&setup, state.machine.id));
-        let (cache, cached) = shared.cache_dir().open(setup.settings.cache)?;
+        let writer = Writer::start(setup, state)?;
+        let replica = Replica::open(writer.shared().clone(), writer.predecessor())?;
         let mut engine = Self {
-            progress: Progress::new(state.machine.id),
-            answers: answers::Answers::new(&setup),
-            setup,
-            shared,
-            state,
-            durability: Durability::Read,
-            state_is_behind: false,
-            journal: None,
-            sealing: Weak::new(),
-            logs: Default::default(),
-            queued: None,
-            twin: None,
-            orphans: Vec::new(),
-            cache,
-            cached,
-            cache_is_behind: false,
-            rebuilds: 0,
+            writer,
+            replica,
             survey: Arc::default(),
-            surveyed: false,
-            present: true,
-            want_problems: BTreeMap::new(),
-            schedule: Default::default(),
-            has_started: false,
+            has_folder: true,
+            schedule: Schedule::default(),
+            saves_at_close: false,
             _lock: lock,
         };
-        engine.clear_scratch();
-        engine.recover_journal()?;
-        engine.check_whereabouts()?;
-        match engine.load_cache() {
+        match engine.replay_journal() {
             Err(error) if error.kind() == ErrorKind::Cache => engine.empty_cache()?,
-            loaded => loaded?,
+            replayed => replayed?,
         }
-        engine.migrate_state()?;
-        engine.has_started = true;
+        if engine.writer.is_of_release_1() {
+            engine.migrate()?;
+        }
+        engine.saves_at_close = true;
         Ok(engine)
     }
 
-    fn load_cache(&mut self) -> Result<()> {
-        match self.cached.json::<Progress>(&Space::Progress.key(&[]))? {
-            Some(progress) if progress.me == self.me() => self.progress = progress,
-            // It may hold writes of a former id that nothing else does.
-            Some(progress)
-                if Some(progress.me) == self.state.machine.predecessor
-                    || self.shared.folder.machine_file(progress.me).is_ok() =>
-            {
-                self.progress = progress.for_successor(self.me())
+    /// Gives the cache those of this machine's commits that it lacks.
+    fn replay_journal(&mut self) -> Result<()> {
+        let replica = &mut self.replica;
+        self.writer.replay(replica.journal_position(), |batch, facts| {
+            replica.edit(|edit| edit.take_own(batch.log.into(), facts))?;
+            replica.note_own_batch(batch.log, batch.start, batch.end, batch.journal);
+            Ok(())
+        })?;
+        self.update_survey()
+    }
+
+    /// Takes over the state and the cache that release 1 has left.
+    fn migrate(&mut self) -> Result<()> {
+        // A damaged cache gives what answers it can, and is rebuilt by whatever reads it next.
+        let rows = self.replica.cached().scan(&Space::Answer.key(&[])).map_while(Result::ok);
+        self.writer.migrate(rows.filter_map(|(_, row)| Answer::decode(row).ok()).collect())?;
+        // Release 1 kept no private copies of large values. Failing to make one leaves its value as safe as it was.
+        // A placeholder whose read hangs must not keep the store from opening.
+        let _hurry = Hurry::begin();
+        for copied in [self.writer.copy_journaled_values(), self.replica.copy_large_values()] {
+            if let Err(error) = copied {
+                tracing::warn!("some large values have no private copy: {error}");
             }
-            _ => return self.empty_cache(),
         }
-        self.replay_journal()?;
-        self.make_survey()
+        Ok(())
     }
 
     fn empty_cache(&mut self) -> Result<()> {
-        (self.cached, self.progress) = (Cached(self.cache.empty()), Progress::new(self.me()));
-        (self.surveyed, self.rebuilds) = (false, self.rebuilds + 1);
-        self.want_problems.clear();
-        self.replay_journal()?;
-        self.make_survey()
+        self.replica.empty();
+        self.replay_journal()
     }
 
     /// Drops a damaged cache, and reads everything again.
     pub fn rebuild_cache(&mut self) -> Result<()> {
         tracing::warn!("the cache is damaged, and is being rebuilt from the folder");
         self.empty_cache()?;
-        self.cache_is_behind = true;
-        while self.pass()?.unfinished {}
+        self.replica.mark_unsaved();
+        while self.pass()?.is_unfinished {}
         Ok(())
     }
 
-    /// Keeps it from saving anything when it is dropped.
-    pub fn halt(&self) {
-        self.shared.halt();
+    /// How often this process has begun with an empty cache.
+    pub fn rebuilds(&self) -> u64 {
+        self.replica.rebuilds()
     }
 
-    pub fn rebuilds(&self) -> u64 {
-        self.rebuilds
+    /// Changes the notes that a feature keeps in the cache. The tree itself changes only through commits and passes.
+    pub fn edit_cache(&mut self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<()> {
+        self.replica.edit(change)
+    }
+
+    /// Keeps the engine from saving anything when it is dropped.
+    pub fn halt(&self) {
+        self.shared().halt();
+    }
+
+    pub fn setup(&self) -> &Setup {
+        self.writer.setup()
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        self.writer.shared()
     }
 
     fn me(&self) -> MachineId {
-        self.state.machine.id
+        self.writer.me()
     }
 
     fn now(&self) -> Time {
-        self.setup.host.clock.now()
+        self.shared().host.clock.now()
     }
 
-    fn known(&mut self, machine: MachineId) -> &mut Known {
-        self.progress.machines.entry(machine).or_default()
-    }
-
-    fn written(&self) -> Written {
-        self.state.written(&self.queued)
-    }
-
-    pub fn published(&self) -> Published {
-        Published {
-            shared: self.shared.clone(),
-            cached: self.cached.clone(),
-            survey: self.survey.clone(),
-            written: self.written(),
-        }
-    }
-
-    /// The cache as `change` leaves `base`.
-    fn edited(&mut self, base: &Cached, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<Cached> {
-        let (me, now) = (self.me(), self.now());
-        let mut edit = Edit::new(&mut self.cache, base, &self.shared.objects, me, now);
-        change(&mut edit)?;
-        edit.finish()
-    }
-
-    /// Changes the cache, or after an error leaves it as it was.
-    fn edit(&mut self, change: impl FnOnce(&mut Edit) -> Result<()>) -> Result<()> {
-        self.cached = self.edited(&self.cached.clone(), change)?;
-        (self.cache_is_behind, self.schedule.edits) = (true, self.schedule.edits + 1);
-        Ok(())
-    }
-
-    /// Makes the cache durable, with the progress that it stands for.
-    fn checkpoint(&mut self) -> Result<()> {
-        self.checkpoint_merging(Merging::Eager)
-    }
-
-    fn checkpoint_merging(&mut self, merging: Merging) -> Result<()> {
-        if self.cache_is_behind {
-            let (mut cached, progress) =
-                (self.cached.clone(), serde_json::to_vec(&self.progress).expect("plain data is always JSON"));
-            cached.0.apply(&[(&Space::Progress.key(&[]), Some(&progress))]);
-            self.cache.checkpoint(&mut cached.0, merging)?;
-            (self.cached, self.cache_is_behind) = (cached, false);
-        }
-        Ok(())
+    /// The host's steady time, which no change of the clock moves.
+    fn elapsed(&self) -> Duration {
+        self.shared().host.clock.elapsed()
     }
 }
 
 impl Drop for Engine {
     /// Nothing here is needed for safety: the next start does whatever fails.
     fn drop(&mut self) {
-        if !self.has_started || std::thread::panicking() || self.shared.has_halted() {
+        let shared = self.shared().clone();
+        if !self.saves_at_close || std::thread::panicking() || shared.has_halted() {
             return;
         }
-        if self.twin.is_none() && (self.has_news(false) || self.is_seal_cut_off()) {
-            let announced = self.announce(false);
-            self.shared.setbacks.note("announce its writes", announced);
+        if self.writer.sign().is_none() && (self.writer.has_news(None) || self.writer.is_seal_cut_off()) {
+            shared.setbacks.note("announce its writes", self.announce_writes());
         }
-        if self.state_is_behind || self.durability == Durability::InDoubt {
-            let saved = self.save_state(|_| ());
-            self.shared.setbacks.note("save its state", saved);
-        }
-        let saved = self.checkpoint();
+        shared.setbacks.note("save its state", self.writer.save_if_changed());
+        let saved = self.replica.checkpoint();
         if saved.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cache) {
-            self.shared.cache_dir().mark_damaged();
+            shared.cache_dir().mark_damaged();
         }
-        self.shared.setbacks.note("save its cache", saved);
+        shared.setbacks.note("save its cache", saved);
     }
 }

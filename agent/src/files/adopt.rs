@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use leaflog_format::BlobRef;
 
-use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::{Adoption, Staged};
 use crate::store::Published;
+use crate::store::Store;
 use crate::tree::plan;
 
 fn files_in(doc: &Doc, visit: &mut impl FnMut(&BlobRef)) {

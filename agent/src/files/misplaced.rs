@@ -6,11 +6,11 @@
 use leaflog_format::FileRef;
 use serde::Deserialize;
 
-use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::error::{Error, Result};
 use crate::json::Doc;
 use crate::objects::Adoption;
+use crate::store::Store;
 
 /// How a file starts in the text of an array, which has no white space.
 const FILE_START: &str = "{\"$file\":";

@@ -1,6 +1,7 @@
 //! Files in the tree: storing and reading them, and what ties the object store to the engine.
 
 mod adopt;
+mod feature;
 mod misplaced;
 mod packing;
 #[cfg(any(feature = "service", feature = "internals"))]
@@ -14,19 +15,19 @@ use leaflog_format::objects::names;
 use leaflog_format::{FileRef, Kind, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::adopt::secure;
-pub(crate) use self::misplaced::refuse_files_in_arrays;
-pub(crate) use self::packing::{Packing, add_findings, announced_generation, is_announcement};
+pub(crate) use self::feature::Files;
+pub(crate) use self::packing::Packing;
 pub use self::reader::FileReader;
 pub use self::writer::{FileWriter, StagedFile};
 use crate::batch::parse_read_path;
-use crate::engine::Known;
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::BlobReader;
 use crate::problem::Problem;
+use crate::replica::Known;
 use crate::store::Published;
-use crate::tree::{Cell, Shown, View};
-use crate::{Snapshot, Store};
+use crate::store::Snapshot;
+use crate::store::Store;
+use crate::tree::{Cell, Shown};
 
 /// What the tree says of a stored file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,7 +54,7 @@ impl Store {
     ///
     /// As [`Store::commit`], and [`Refused`](ErrorKind::Refused) while the folder is missing.
     pub fn put_file(&self, path: &str, mut from: impl Read) -> Result<FileInfo> {
-        self.rehearse(crate::Batch::new().put(path, &())?)?;
+        self.rehearse(crate::batch::Batch::new().put(path, &())?)?;
         let mut writer = self.create_file()?;
         writer.read_from(&mut from)?;
         let file = writer.finish()?;
@@ -98,8 +99,8 @@ impl Snapshot {
     /// [`Refused`](ErrorKind::Refused) if something else is.
     pub fn open_file(&self, path: &str) -> Result<FileReader> {
         let path = parse_read_path(path)?;
-        self.read_at(&path, |view, _, shown| match shown {
-            Shown::Leaf(cell) if cell.kind == Kind::File => open(view, path.clone(), &cell),
+        self.read_at(&path, |_, _, shown| match shown {
+            Shown::Leaf(cell) if cell.kind == Kind::File => self.open_record(path.clone(), &cell),
             Shown::Leaf(_) => {
                 Err(Error::refused(format_args!("{path} is a value, not a file; `get` prints it")))
             }
@@ -108,15 +109,15 @@ impl Snapshot {
             ))),
         })
     }
-}
 
-/// Opens the file of a record.
-pub(crate) fn open(view: &View, path: NodePath, cell: &Cell) -> Result<FileReader> {
-    let file = FileRef::decode(&cell.value);
-    let file = file.map_err(|why| {
-        Error::new(ErrorKind::Damaged, format_args!("the record of {path} is wrong: {why}"))
-    })?;
-    Ok(FileReader::new(view.objects, path, cell.origin.machine, file))
+    /// Opens the file that a record names.
+    pub(crate) fn open_record(&self, path: NodePath, cell: &Cell) -> Result<FileReader> {
+        let file = FileRef::decode(&cell.value);
+        let file = file.map_err(|why| {
+            Error::new(ErrorKind::Damaged, format_args!("the record of {path} is wrong: {why}"))
+        })?;
+        Ok(FileReader::new(&self.shared().objects, path, cell.origin.machine, file))
+    }
 }
 
 /// Each path whose bytes cannot be read whole, with why. Only machines that have one of these `problems` in their

@@ -3,33 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leaflog_format::{BlobRef, Kind, MachineId, NodePath, PathRef, Time};
+use leaflog_format::{BlobRef, Time};
 
 use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Mark;
 use crate::json::Doc;
 use crate::objects::{
     Depth, Effort, Engine, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
-    UNWATCHED,
+    UNWATCHED, announcement_path,
 };
-use crate::store::{Published, Shared};
-use crate::tree::Cell;
-use crate::{MachineState, Mark, Status, Store};
-
-/// Beneath this key of the reserved tree, each machine's id has the number of its generation.
-const ANNOUNCEMENTS: &str = "objects";
-
-/// Whether a record announces a generation.
-pub(crate) fn is_announcement(kind: Kind, path: PathRef) -> bool {
-    kind == Kind::Value && path.is_reserved() && path.keys().next() == Some(ANNOUNCEMENTS)
-}
-
-/// The generation that such a record announces, unless a successor has carried it over from another machine.
-pub(crate) fn announced_generation(path: PathRef, record: &Cell) -> Option<u64> {
-    let is_own = path.key().parse::<MachineId>().is_ok_and(|machine| machine == record.origin.machine);
-    // A value that is no number announces nothing, and the status names it as a misfit.
-    serde_json::from_slice(&record.value).ok().filter(|_| is_own)
-}
+use crate::replica::MachineState;
+use crate::shared::Shared;
+use crate::store::Published;
+use crate::store::Status;
+use crate::store::Store;
 
 /// Has the status name the object files that a closer look has found to be bad.
 pub(crate) fn add_findings(now: &Published, status: &mut Status) {
@@ -128,7 +116,7 @@ impl Engine for Packing<'_> {
 
     fn announce(&self, generation: u64) -> Result<Mark> {
         if generation > 0 {
-            let path = NodePath::reserved().child(ANNOUNCEMENTS).child(&self.shared.folder.me().to_string());
+            let path = announcement_path(self.shared.folder.me());
             let mut batch = Batch::new();
             batch.push(Op::Merge(path.into(), Doc::Value(generation.to_string())));
             self.store.commit(batch)?;

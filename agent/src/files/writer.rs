@@ -6,9 +6,9 @@ use leaflog_format::FileRef;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::FileInfo;
-use crate::Store;
 use crate::error::{Error, Result};
 use crate::objects::{Staged, Writer};
+use crate::store::Store;
 
 /// A file that is being stored, from [`Store::create_file`]. Dropping it unfinished stores nothing.
 pub struct FileWriter {

@@ -11,9 +11,9 @@ use leaflog_format::packlog::{HEADER_BYTES, LogId, PackId};
 use serde::{Deserialize, Serialize};
 
 use super::PackLogs;
-use super::logs::Logs;
 use super::records::Records;
 use crate::host::Stat;
+use crate::packlog::logs::Logs;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 

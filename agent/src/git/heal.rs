@@ -7,11 +7,11 @@ use leaflog_format::packlog::{
     Bookmark, Kind, LogId, ObjectId, PackId, Place, Tip, parse_file_name, repository_dir,
 };
 
-use super::append::remove_logs;
-use super::logs::{Extent, find_copy};
 use super::packs::Packs;
 use super::requests::NewPack;
 use crate::error::Result;
+use crate::packlog::append::remove_logs;
+use crate::packlog::logs::{Extent, find_copy};
 use crate::problem::Reason;
 
 /// Appends again each of these packs that a spare log or, if `salvaging`, a conflict copy holds, and makes

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::client::{self, Remote, Transport};
 use super::{Request, pipe_failed};
-use crate::Store;
 use crate::error::{Error, Result};
+use crate::store::Store;
 
 /// One request as the store gets it.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ impl Client<'_> {
     }
 
     /// The problems that hashing every pack finds.
-    pub fn inspect(mut self: &Self) -> Result<Vec<crate::Problem>> {
+    pub fn inspect(mut self: &Self) -> Result<Vec<crate::problem::Problem>> {
         let found: super::report::Inspection =
             Remote { name: self.name, transport: &mut self }.ask(Request::Inspect)?;
         Ok(found.problems.into_iter().collect())

@@ -11,13 +11,14 @@ use leaflog_format::packlog::{Bookmark, HEADER_BYTES, LogId, ObjectId, PackId, P
 use parking_lot::MutexGuard;
 
 use super::checked::{Checked, Prefix};
-use super::logs::Logs;
-use super::records::{Records, Writes, bookmark_path};
+use super::records::{Records, Writes};
 use super::requests::Link;
 use super::{PackLogs, Repository};
-use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
+use crate::packlog::logs::Logs;
+use crate::packlog::paths::bookmark_path;
 use crate::problem::Problem;
+use crate::store::Store;
 
 /// How many times in a row a lost pack's place may have been taken by another that was lost.
 const MAX_GENERATIONS: usize = 8;
@@ -214,7 +215,7 @@ impl<'a> Packs<'a> {
     pub fn report(&mut self) -> Result<()> {
         let paths =
             Vec::from_iter(self.failed()?.iter().map(|lost| bookmark_path(self.records.name, lost.pack)));
-        if paths.is_empty() { Ok(()) } else { self.store.want_again(&paths) }
+        if paths.is_empty() { Ok(()) } else { self.store.await_bytes_again(&paths) }
     }
 
     /// Gives `visit` the packs `from` and all that they build on, nearest first, until it returns false.

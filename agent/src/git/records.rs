@@ -10,45 +10,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::refs::Ref;
-use crate::Store;
 use crate::batch::{Batch, Op};
 use crate::cached::Cached;
 use crate::engine::Survey;
 use crate::error::Result;
 use crate::json::Doc;
+use crate::packlog::paths::{bookmark_path, part, path, place_key, top};
 use crate::reserved::{self, Large};
-use crate::store::{Published, Shared};
+use crate::shared::Shared;
+use crate::store::Published;
+use crate::store::Store;
 use crate::tree::{KeyRange, Shown, View};
-
-fn top() -> NodePath {
-    NodePath::reserved().child("git")
-}
-
-fn path(name: &str, keys: &[&str]) -> NodePath {
-    keys.iter().fold(top().child(name), |path, key| path.child(key))
-}
-
-/// A path within one machine's part of an epoch.
-fn part(name: &str, epoch: u32, machine: MachineId, keys: &[&str]) -> NodePath {
-    path(name, &[&["epochs", &epoch.to_string(), &machine.to_string()], keys].concat())
-}
-
-/// What the keys of the bookmarks at one place start with. They sort as the places do.
-fn place_key(log: u64, offset: u64) -> String {
-    format!("{log:010}-{offset:015}")
-}
-
-pub(crate) fn bookmark_path(name: &str, PackId { log, offset, tag }: PackId) -> NodePath {
-    part(name, log.epoch, log.machine, &["packs", &format!("{}-{tag:08x}", place_key(log.number, offset))])
-}
-
-/// The repository's name, if this is the path of a bookmark.
-pub(super) fn bookmark_repository(path: PathRef<'_>) -> Option<&str> {
-    match path.is_reserved().then(|| path.keys().collect::<Vec<_>>())?[..] {
-        ["git", name, "epochs", _, _, "packs", _] => Some(name),
-        _ => None,
-    }
-}
 
 pub(super) fn repository_names(now: &Published) -> Result<Vec<String>> {
     keys(&now.view(), &top())

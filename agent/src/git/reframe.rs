@@ -13,9 +13,9 @@ use leaflog_format::packlog::{
 };
 use sha2::digest::DynDigest;
 
-use super::logs::{CHUNK_BYTES, Extent, Logs, MAX_OPEN_LOGS};
 use super::pipe_failed;
 use crate::error::{Error, ErrorKind, Result};
+use crate::packlog::logs::{CHUNK_BYTES, Extent, Logs, MAX_OPEN_LOGS};
 use crate::problem::{Problem, Reason};
 
 struct Record {

@@ -11,11 +11,11 @@ use super::packs::Packs;
 use super::records::{Records, repository_names};
 use super::refs::{Named, Role, assign_names};
 use super::split_warning::split_warning;
-use crate::Store;
 use crate::error::Result;
 use crate::objects::Depth;
 use crate::problem::Problem;
 use crate::store::Published;
+use crate::store::Store;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -136,7 +136,7 @@ pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection
     let Repository { local, name, .. } = repository;
     if depth == Depth::Rehash {
         local.forget_checks(name);
-        local.mismatched.lock().clear();
+        local.forget_mismatches();
     }
     let (mut packs, mut inspection) = (Packs::open(repository)?, Inspection::default());
     for (epoch, writer) in packs.records.parts(0)? {

@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::listing::Listing;
-use super::logs::Logs;
 use super::packs::{Lack, Packs};
 use super::records::Records;
 use super::upkeep::{open_healed, tidy};
 use super::{Repository, check_name, epochs, reframe, report, update};
-use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::Depth;
+pub(super) use crate::packlog::NewPack;
+use crate::packlog::logs::Logs;
+use crate::store::Store;
 
 /// Each says what it is answered with. A request that brings a pack has its run, then its records, as input.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,12 +60,6 @@ pub(crate) struct Push {
     pub heads: Vec<String>,
     pub atomic: bool,
     pub dry_run: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct NewPack {
-    pub info: PackInfo,
-    pub bases: Vec<Place>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,24 +3,20 @@
 use std::time::Duration;
 
 use leaflog_format::PathRef;
-use leaflog_format::packlog::Bookmark;
 
 use super::checked::Checked;
-use super::logs::Logs;
 use super::packs::Packs;
-use super::records::{Records, bookmark_repository, repository_names};
-use super::{PackLogs, Repository, Tidied, epochs, heal};
-use crate::Store;
+use super::records::{Records, repository_names};
+use super::{Repository, Tidied, epochs, heal};
 use crate::error::{ErrorKind, Result};
 use crate::host::Hurry;
-use crate::problem::{Problem, Reason};
+use crate::packlog::logs::Logs;
+use crate::packlog::paths::bookmark_repository;
+use crate::problem::Problem;
 use crate::store::Published;
+use crate::store::Store;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
-
-pub(crate) fn is_bookmark(path: PathRef) -> bool {
-    bookmark_repository(path).is_some()
-}
 
 /// What is wrong with the pack of the bookmark at `path`, if that pack is still expected.
 pub(crate) fn check_pack(now: &Published, path: PathRef) -> Result<Option<Problem>> {
@@ -29,22 +25,6 @@ pub(crate) fn check_pack(now: &Published, path: PathRef) -> Result<Option<Proble
     let Some(bookmark) = expected else { return Ok(None) };
     let problem = local.check(&mut Logs::new(&local.folder, name), &bookmark).err();
     Ok(problem.inspect(|_| Checked::contradict(local, name, bookmark.pack)))
-}
-
-impl PackLogs {
-    /// Whether the bytes that a bookmark describes are here and right.
-    pub(super) fn check(&self, logs: &mut Logs, bookmark: &Bookmark) -> Result<(), Problem> {
-        let stats = logs.steady(bookmark.pack.log);
-        let known =
-            self.mismatched.lock().get(&bookmark.pack).filter(|(seen, _)| Some(*seen) == stats).cloned();
-        let Some(problem) = known.map(|(_, problem)| problem).or_else(|| logs.check(bookmark).err()) else {
-            return Ok(());
-        };
-        if let (Reason::Mismatched, Some(stats)) = (problem.reason, stats) {
-            self.mismatched.lock().insert(bookmark.pack, (stats, problem.clone()));
-        }
-        Err(self.folder.judge(bookmark.pack.log.machine, problem, self.host.clock.now()))
-    }
 }
 
 /// Takes the steps that are due, unless that was done a moment ago, and says how soon to call it again.

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::conflicts::{Conflict, Resolved};
+pub(crate) use self::orphans::Orphans;
 use self::past::Past;
 pub use self::rebirth::Renamed;
 pub use self::restore::{RestoreOptions, Restored};

@@ -9,8 +9,22 @@ use super::rebirth::{Rebirth, Renamed};
 use crate::batch::{Batch, Op};
 use crate::error::Result;
 use crate::json::Doc;
-use crate::store::Store;
+use crate::store::{Feature, Store};
 use crate::tree::{Cell, KeyRange, Node, Spot, View};
+
+/// Renames the orphans that a catch-up finds.
+pub(crate) struct Orphans;
+
+impl Feature for Orphans {
+    fn after_passes(&self, store: &Store, orphans: &[NodePath]) -> bool {
+        // The next catch-up finds again those that keep their names now.
+        let renamed = store.note_attempt(
+            "give new names to entries that its twin lacks",
+            store.rename_orphans(orphans.to_vec()),
+        );
+        renamed.is_some_and(|renamed| !renamed.is_empty())
+    }
+}
 
 impl Store {
     /// Replaces each of the entries that is not dead by a copy, with all that it holds and owns. Links follow.

@@ -84,7 +84,7 @@ impl Past {
             checks_paths |= horizon > clock.max(moment.time());
             // A horizon far in the future hides the real one, which the history window stands in for.
             let is_believable = horizon.since(clock) <= CLOCK_ERROR;
-            whole_from = whole_from.max(if is_believable { horizon.min(clock) } else { now.ripe() });
+            whole_from = whole_from.max(if is_believable { horizon.min(clock) } else { now.window_start() });
         }
         if moment.time() < whole_from {
             return Err(Error::refused(format_args!(

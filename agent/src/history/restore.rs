@@ -51,8 +51,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Refused`](crate::ErrorKind::Refused) if `path` lies inside a deleted entry, and
-    /// [`Pending`](crate::ErrorKind::Pending) if files that may hold part of that state are not in the folder.
+    /// [`Refused`](crate::error::ErrorKind::Refused) if `path` lies inside a deleted entry, and
+    /// [`Pending`](crate::error::ErrorKind::Pending) if files that may hold part of that state are not in the folder.
     pub fn restore(&self, path: &str, time: &str) -> Result<Vec<Renamed>> {
         Ok(self.restore_with(path, time, &RestoreOptions::default())?.renamed)
     }

@@ -8,8 +8,9 @@ use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef};
 
 use super::Renamed;
 use super::orphans::Estate;
-use crate::engine::{Disowned, Known};
 use crate::error::Result;
+use crate::identity::Disowned;
+use crate::replica::Known;
 use crate::store::{Published, Store};
 use crate::tree::{Children, KeyRange, Node, Origin, Source, View};
 use crate::uncached::{Archive, Tree};

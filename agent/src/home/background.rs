@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::Store;
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::Store;
 use crate::store::catching_panics;
-use crate::store::setbacks::{CATCHING_UP, MAINTAINING};
+use crate::store::{CATCHING_UP, MAINTAINING};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Home, Joining, background};
-use crate::Store;
 use crate::error::Result;
 use crate::host::Host;
+use crate::store::Store;
 
 /// Choices for opening a store, from [`Store::options`].
 ///
@@ -37,8 +37,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Busy`](crate::ErrorKind::Busy) while another handle or process has the same store of `home` open;
-    /// [`Refused`](crate::ErrorKind::Refused) if `home` is inside `folder`.
+    /// [`Busy`](crate::error::ErrorKind::Busy) while another handle or process has the same store of `home` open;
+    /// [`Refused`](crate::error::ErrorKind::Refused) if `home` is inside `folder`.
     ///
     /// ```
     /// # let dir = tempfile::tempdir().unwrap();

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::config::Config;
 use super::{Home, random_hex, resolve, write_private};
-use crate::Store;
+use crate::engine::Joined;
 use crate::error::{Error, IoContext, Result};
 use crate::host::{OnWrite, Patient, if_present};
-use crate::store::{Joined, Settings, Setup};
+use crate::settings::Settings;
+use crate::settings::Setup;
+use crate::store::Store;
 
 const RECORD_FILE: &str = "joined.json";
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use crate::both::POOL;
+use crate::parallel::POOL;
 
 /// Handing less than this to another thread costs more than it saves.
 const SMALL_BYTES: usize = 16 << 10;

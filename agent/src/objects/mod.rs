@@ -9,6 +9,7 @@
 //! - Building only adds files. Only a sweep removes any, after proving that no reference needs them.
 //! - The disk is touched only from the caller's thread, in an order that other threads cannot change.
 
+mod announcement;
 mod arrival;
 mod authorship;
 mod build;
@@ -42,6 +43,7 @@ use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 use parking_lot::Mutex;
 
+pub(crate) use self::announcement::{announced_generation, announcement_path, is_announcement};
 pub(crate) use self::arrival::Checker;
 pub(crate) use self::build::Effort;
 pub use self::build::PackBuild;
@@ -56,60 +58,14 @@ pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
 pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
-pub(crate) use self::texts::Stored;
 pub(crate) use self::upkeep::Engine;
 pub(crate) use self::writer::Writer;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::host::Host;
 use crate::problem::Problem;
+use crate::settings::{ObjectSizes, Setup};
 use crate::sorter::Sorter;
-use crate::store::Setup;
-
-/// The sizes that the writer chooses. Readers do not depend on them.
-#[derive(Clone, Copy, Debug)]
-pub struct ObjectSizes {
-    /// The usual length of a chunk. The shortest is a quarter of it, and the longest four times it.
-    pub chunk_bytes: u32,
-    /// The usual number of parts in a manifest.
-    pub manifest_parts: usize,
-    /// The most raw bytes in a block.
-    pub block_bytes: u32,
-    /// A pack is full at this length,
-    pub pack_bytes: u64,
-    /// or with this many objects.
-    pub pack_objects: usize,
-    /// A write of up to this many new objects leaves them loose.
-    pub loose_objects: usize,
-}
-
-impl Default for ObjectSizes {
-    fn default() -> Self {
-        Self {
-            chunk_bytes: 128 << 10,
-            manifest_parts: 512,
-            block_bytes: 512 << 10,
-            pack_bytes: 64 << 20,
-            pack_objects: 1 << 16,
-            loose_objects: 4,
-        }
-    }
-}
-
-#[cfg(any(test, feature = "internals"))]
-impl ObjectSizes {
-    /// Sizes at which a few kilobytes make several blocks, levels of manifests and packs.
-    pub fn tiny() -> Self {
-        Self {
-            chunk_bytes: 1024,
-            manifest_parts: 8,
-            block_bytes: 1024,
-            pack_bytes: 32 << 10,
-            pack_objects: 64,
-            loose_objects: 4,
-        }
-    }
-}
 
 /// Every machine's objects for reading, and this machine's for writing.
 #[derive(Clone)]

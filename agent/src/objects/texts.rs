@@ -11,22 +11,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use leaflog_format::{BlobRef, Day, MachineId, Sha256};
+use leaflog_format::{BlobRef, Day, Hash, MachineId, Sha256};
 
 use super::chunker::Chunker;
 use super::reader::Walk;
 use super::resolver::Resolver;
 use super::{Objects, Staged, Writer};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::folder::{Check, Fingerprint};
 use crate::host::if_present;
 use crate::limits::MAX_VALUE_BYTES;
 use crate::problem::Problem;
-
-/// A new large value, which the cache has a copy of.
-pub(crate) struct Stored {
-    /// What its record is to name.
-    pub blob: BlobRef,
-}
+use crate::tree::LargeTexts;
 
 /// The two directories.
 #[derive(Default)]
@@ -38,6 +34,12 @@ pub(super) struct Places {
 impl Places {
     pub fn new(state: &Path, cache: &Path) -> Self {
         Self { of_journals: state.join("values"), of_cache: cache.join("values") }
+    }
+}
+
+impl LargeTexts for Objects {
+    fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>> {
+        Ok(Objects::text(self, writer, blob)?)
     }
 }
 
@@ -99,19 +101,19 @@ impl Objects {
     }
 
     /// Takes the text of a large value that is about to be committed. The folder is not touched.
-    pub fn store(&self, text: &mut &[u8]) -> Result<Stored> {
-        let whole = *text;
+    pub fn take_new_text(&self, whole: &[u8]) -> Result<BlobRef> {
+        let mut unread = whole;
         let mut chunker = Chunker::new(self.sizes);
-        while chunker.fill(text).expect("reading memory cannot fail") {
+        while chunker.fill(&mut unread).expect("reading memory cannot fail") {
             chunker.cut(&mut |_, _| Ok(()))?;
         }
         let blob = chunker.end(&mut |_, _| Ok(()))?;
         self.write_copy(&self.shared.texts.of_cache, &blob, whole)?;
-        Ok(Stored { blob })
+        Ok(blob)
     }
 
     /// Gives the journal of `day` its durable copy of a new value.
-    pub fn keep_new_text(&self, day: Day, Stored { blob }: &Stored) -> Result<()> {
+    pub fn keep_new_text(&self, day: Day, blob: &BlobRef) -> Result<()> {
         let vanished = || {
             let path = self.cached_copy(blob);
             Error::new(ErrorKind::Io, format_args!("cannot read back {}; try again", path.display()))
@@ -189,20 +191,50 @@ impl Objects {
         if writer.end_blob()? != *blob {
             return Ok(None);
         }
-        writer.finish().map(Some)
+        let staged = writer.finish()?;
+        if let Some(fingerprint) = self.fingerprint_of(blob) {
+            self.folder.verified().remember(
+                Check::LargeValue,
+                &blob.manifest.to_string(),
+                fingerprint,
+                Hash::default(),
+            );
+        }
+        Ok(Some(staged))
+    }
+
+    /// Whether the files that hold one of this machine's large values are as they were when it was published.
+    pub fn is_as_published(&self, blob: &BlobRef) -> bool {
+        let remembered = self.folder.verified().recall(Check::LargeValue, &blob.manifest.to_string());
+        remembered.is_some_and(|(fingerprint, _)| Some(fingerprint) == self.fingerprint_of(blob))
+    }
+
+    /// Has the next attempt to publish a large value look at all its objects.
+    pub fn forget_published(&self, blob: &BlobRef) {
+        self.folder.verified().forget(Check::LargeValue, &blob.manifest.to_string());
+    }
+
+    /// The same for every large value but these.
+    pub fn forget_published_except(&self, blobs: &[BlobRef]) -> Result<()> {
+        let names: BTreeSet<_> = blobs.iter().map(|blob| blob.manifest.to_string()).collect();
+        let verified = self.folder.verified();
+        for name in verified.all(Check::LargeValue, "")?.into_keys().filter(|name| !names.contains(name)) {
+            verified.forget(Check::LargeValue, &name);
+        }
+        Ok(())
     }
 
     /// Stands for how the files that hold a blob of this machine look now; `None` if one is missing.
-    pub fn print_of(&self, blob: &BlobRef) -> Option<u64> {
+    fn fingerprint_of(&self, blob: &BlobRef) -> Option<Fingerprint> {
         let mut resolver = Resolver::new(self, self.me(), self.catalog(self.me()));
-        let mut print = 0u64;
+        let mut fingerprint = Fingerprint::NO_FILES;
         let walked = Walk::each(blob, &mut resolver, |resolver, digest| {
             let stat = resolver.search_afresh(digest, |resolver, place| {
                 self.folder.stat(&resolver.file_name(digest, &place))
             })?;
-            print = print.rotate_left(1).wrapping_add(stat.print());
+            fingerprint = fingerprint.and(stat.fingerprint());
             Ok::<_, Problem>(())
         });
-        walked.ok().map(|()| print)
+        walked.ok().map(|()| fingerprint)
     }
 }

@@ -17,8 +17,8 @@ use super::plan::GATHERED_PACKS;
 use super::sweep::{Retirement, Scope};
 use super::table::check_len;
 use super::{Objects, References, UNWATCHED};
-use crate::Mark;
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Mark;
 
 /// How often this machine's object files are looked over while nothing is written.
 const LOOK_INTERVAL: Duration = Duration::from_secs(60);

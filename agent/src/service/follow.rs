@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::{App, blocking};
 use crate::error::{Error, Result};
-use crate::store::setbacks::{CATCHING_UP, MAINTAINING};
+use crate::store::{CATCHING_UP, MAINTAINING};
 
 /// The least pause between two steps, in which a burst of events becomes one.
 const MIN_REST: Duration = Duration::from_millis(5);

@@ -12,7 +12,8 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
 use super::{App, blocking};
 use crate::error::{IoContext, Result};
-use crate::{MachineState, Status};
+use crate::replica::MachineState;
+use crate::store::Status;
 
 /// Files are always on their way for a moment. Only what lasts about this long is told.
 const SETTLING_TIME: Duration = Duration::from_secs(5);

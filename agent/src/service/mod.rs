@@ -19,11 +19,11 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use self::log::start_log;
 use self::syncthing::Rescanner;
-use crate::Store;
 use crate::calls::Running;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::home::Place;
 use crate::host::{OnWrite, if_present};
+use crate::store::Store;
 
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(10);
 const DEFAULT_CLIENT_TIMEOUT: Duration = Duration::from_secs(30);

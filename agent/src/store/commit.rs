@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::Serialize;
 
-use super::{Store, hooks};
+use super::Store;
 use crate::batch::{Batch, Committed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tree::plan;
@@ -44,7 +44,8 @@ impl Drop for Leading<'_> {
         let lost = std::iter::repeat_with(|| Err(Error::halted()));
         let mut line = self.queue.line.lock();
         line.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(lost)));
-        (line.has_leader, line.last_group) = (false, self.tickets.len());
+        line.has_leader = false;
+        line.last_group = self.tickets.len();
         self.queue.group_done.notify_all();
     }
 }
@@ -57,7 +58,7 @@ impl Store {
     /// [`Condition`](ErrorKind::Condition) if one of its conditions does not hold, [`Refused`](ErrorKind::Refused)
     /// for a write beneath a value or into a deleted entry, and [`Io`](ErrorKind::Io) if the disk fails.
     pub fn commit(&self, mut batch: Batch) -> Result<Committed> {
-        let _files = hooks::secure_files(self, &mut batch)?;
+        let _files = self.prepare_batch(&mut batch)?;
         let Some(holder) = batch.files_held_by else { return self.commit_in_turn(batch) };
         match self.commit_in_turn(batch.clone()) {
             // It has met a twin, and the new id needs its own copy of the files.
@@ -84,7 +85,8 @@ impl Store {
             }
             let mut group = std::mem::take(&mut line.waiting);
             let tickets = line.taken..line.taken + group.len();
-            (line.taken, line.has_leader) = (tickets.end, true);
+            line.taken = tickets.end;
+            line.has_leader = true;
             MutexGuard::unlocked(&mut line, || {
                 let mut leading = Leading { queue, tickets, answers: Vec::new() };
                 let mut latecomers = |group: &mut Vec<Batch>| {
@@ -107,6 +109,24 @@ impl Store {
         self.with_published(|now| {
             plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?.records()
         })
+    }
+
+    /// What an earlier batch with the idempotency key of `batch` was told; `None` if there was none, or `batch`
+    /// has no key. It fails if that was another request.
+    ///
+    /// A request whose operations depend on the tree asks with an empty batch that has its key and its
+    /// [stated digest](Batch::state_digest), before it works them out.
+    pub(crate) fn earlier_answer(&self, batch: &Batch) -> Result<Option<Committed>> {
+        let Some(key) = &batch.idempotency_key else { return Ok(None) };
+        let Some(answer) = self.with_engine(|engine| engine.answer_to(key))? else { return Ok(None) };
+        let queued = self.published().written.queued.clone();
+        Ok(Some(Committed { queued, ..answer.repeat_for(batch)? }))
+    }
+
+    /// Whether some request with this key has been answered.
+    #[cfg(feature = "service")]
+    pub(crate) fn has_answered(&self, key: &str) -> Result<bool> {
+        Ok(self.with_engine(|engine| engine.answer_to(key))?.is_some())
     }
 
     fn commit_one(&self, op: impl FnOnce(&mut Batch) -> Result<&mut Batch>) -> Result<Committed> {

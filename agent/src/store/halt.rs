@@ -7,38 +7,10 @@
 //! no data, or guards data that is changed in one step, after the work that can fail.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::Ordering;
 
-use super::{Shared, Store};
+use super::Store;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
-
-impl Error {
-    /// What a store answers once it has halted.
-    pub(crate) fn halted() -> Self {
-        Self::new(
-            ErrorKind::Io,
-            "the store has stopped after an error in Leaflog itself; every acknowledged write is safe, and one that \
-             was under way may have been made; close the store and open it again, and please report this",
-        )
-    }
-}
-
-impl Shared {
-    pub fn halt(&self) {
-        self.halted.store(true, Ordering::SeqCst);
-    }
-
-    #[inline]
-    pub fn has_halted(&self) -> bool {
-        self.halted.load(Ordering::SeqCst)
-    }
-
-    #[inline]
-    pub fn must_be_running(&self) -> Result<()> {
-        if self.has_halted() { Err(Error::halted()) } else { Ok(()) }
-    }
-}
 
 impl Store {
     /// Does `work` unless the store has halted. If it panics, the store halts before the panic goes on.

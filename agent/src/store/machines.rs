@@ -5,19 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::copies::Locator;
 use super::{Location, Published, Store};
-use crate::engine::{Known, Retirement};
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Mark;
+use crate::identity::Retirement;
 use crate::json::quote;
+use crate::replica::Known;
 
 /// The fewest letters of an id that can stand for it.
 const ID_PREFIX_LETTERS: usize = 6;
-
-/// All that this machine had written at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    machine: MachineId,
-    position: Position,
-}
 
 /// What another machine has said that it holds of this one's writes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

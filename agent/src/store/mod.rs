@@ -3,20 +3,18 @@
 //! The engine, behind one lock, does all writing and publishes each new state as an immutable value. Reads
 //! and the status use only that value, so they take no lock and never wait for a sync or a compaction.
 
+mod awaited_bytes;
 mod commit;
 mod copies;
+mod feature;
 mod halt;
-pub(crate) mod hooks;
 mod machines;
 mod planned;
-pub(crate) mod setbacks;
-mod setup;
 mod snapshot;
+mod space;
 mod status;
 mod upkeep;
 
-use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -25,20 +23,19 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 
 pub use self::copies::Location;
+pub(crate) use self::feature::Feature;
 pub(crate) use self::halt::catching_panics;
-pub use self::machines::{Holder, Mark};
-use self::setbacks::Setbacks;
-pub use self::setup::{Joined, Settings, Setup};
+pub use self::machines::Holder;
 pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Detached, absent};
-pub use self::status::{Days, Machine, MachineState, MachineStatus, Space, Status};
-use crate::cached::{CacheDir, Cached};
-use crate::engine::{Engine, Survey, Written};
+pub use self::space::Space;
+pub use self::status::{Machine, MachineStatus, Status};
+pub(crate) use self::upkeep::{CATCHING_UP, MAINTAINING};
+use crate::engine::Engine;
+pub(crate) use crate::engine::Published;
 use crate::error::{ErrorKind, Result};
-use crate::folder::Folder;
-use crate::git::PackLogs;
-use crate::host::Host;
-use crate::objects::Objects;
+use crate::settings::Setup;
+use crate::shared::Shared;
 use crate::tree::View;
 
 /// One machine's handle on a store. It is cheap to clone, and may be shared between threads.
@@ -58,6 +55,7 @@ pub struct Store {
 struct Inner {
     engine: Mutex<Engine>,
     published: ArcSwap<Published>,
+    features: &'static [&'static dyn Feature],
     queue: commit::Queue,
     /// Held through a compaction, whose long steps run outside the engine's lock.
     compacting: Mutex<()>,
@@ -68,85 +66,19 @@ struct Inner {
     on_halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-const SCRATCH: &str = "scratch";
-
-/// What stays the same for as long as the machine keeps its id.
-pub(crate) struct Shared {
-    pub host: Host,
-    pub folder: Folder,
-    pub objects: Objects,
-    pub pack_logs: PackLogs,
-    /// The private directory of this id, within the store's `state`.
-    pub state: PathBuf,
-    /// The store's disposable directory.
-    pub cache: PathBuf,
-    pub settings: Settings,
-    pub setbacks: Setbacks,
-    /// Whether the engine has panicked.
-    halted: AtomicBool,
-}
-
-impl Shared {
-    pub fn new(setup: &Setup, me: leaflog_format::MachineId) -> Self {
-        let Setup { host, folder, state, cache, settings } = setup.clone();
-        let (folder, state) = (Folder::new(host.fs.clone(), &folder, me), state.join(me.to_string()));
-        let objects = Objects::new(setup, folder.clone(), state.join("objects"), state.join(SCRATCH));
-        let pack_logs = PackLogs::new(host.clone(), folder.clone(), &setup.state, &cache);
-        Self {
-            host,
-            folder,
-            objects,
-            pack_logs,
-            state,
-            cache,
-            settings,
-            setbacks: Setbacks::default(),
-            halted: AtomicBool::new(false),
-        }
-    }
-
-    pub fn cache_dir(&self) -> CacheDir {
-        CacheDir::new(self.host.fs.clone(), &self.cache)
-    }
-
-    /// A private directory for temporary files. It may not exist yet, and is emptied at each start.
-    pub fn scratch(&self) -> PathBuf {
-        self.state.join(SCRATCH)
-    }
-}
-
-/// One state of the store.
-pub(crate) struct Published {
-    pub shared: Arc<Shared>,
-    pub cached: Cached,
-    /// What the last pass found in the folder.
-    pub survey: Arc<Survey>,
-    /// How far this machine's own files go.
-    pub written: Written,
-}
-
-impl Published {
-    pub fn view(&self) -> View<'_> {
-        View::new(&self.cached, &self.shared.objects)
-    }
-}
-
 impl Store {
-    fn new(engine: Engine) -> Self {
-        let published = ArcSwap::from_pointee(engine.published());
-        let (queue, compacting, sealing, changed) = Default::default();
-        Self {
-            keeper: None,
-            inner: Arc::new(Inner {
-                engine: Mutex::new(engine),
-                published,
-                queue,
-                compacting,
-                sealing,
-                changed,
-                on_halt: OnceLock::new(),
-            }),
-        }
+    pub(crate) fn new(engine: Engine, features: &'static [&'static dyn Feature]) -> Self {
+        let inner = Inner {
+            published: ArcSwap::from_pointee(engine.published()),
+            engine: Mutex::new(engine),
+            features,
+            queue: commit::Queue::default(),
+            compacting: Mutex::new(()),
+            sealing: Mutex::new(()),
+            changed: (Mutex::new(()), Condvar::new()),
+            on_halt: OnceLock::new(),
+        };
+        Self { keeper: None, inner: Arc::new(inner) }
     }
 
     /// This handle and its clones hold `keeper`, and drop it before the store closes.
@@ -225,6 +157,11 @@ impl Store {
     /// Reads the tree as it is now, the reserved part too.
     pub(crate) fn read<T>(&self, mut read: impl FnMut(&View) -> Result<T>) -> Result<T> {
         self.with_published(|published| read(&published.view()))
+    }
+
+    /// Where this store's files are, and how it runs.
+    pub(crate) fn setup(&self) -> Setup {
+        self.inner.engine.lock().setup().clone()
     }
 
     /// Whether everything that any machine has announced is verified here, as of the last [`Store::catch_up`].

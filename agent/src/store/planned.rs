@@ -1,6 +1,6 @@
 //! Commits a batch that is made from what the tree holds, with no other write in between.
 
-use super::{Published, Store, hooks};
+use super::{Published, Store};
 use crate::batch::{Batch, Committed};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,7 +17,7 @@ impl Store {
         for _ in 0..MAX_ATTEMPTS {
             // Copying a file can take minutes, so a draft says which are needed before the engine is locked.
             let (mut draft, _) = self.with_published(&plan)?;
-            let _files = hooks::secure_files(self, &mut draft)?;
+            let _files = self.prepare_batch(&mut draft)?;
             let done = self.with_engine(|engine| {
                 let (mut batch, rest) = plan(&engine.published())?;
                 if !batch.files_named().is_subset(&draft.files_named()) {

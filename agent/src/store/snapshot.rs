@@ -6,9 +6,10 @@ use std::sync::{Arc, Weak};
 use leaflog_format::{NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
-use super::{Inner, Published, Shared, Store};
+use super::{Inner, Published, Store};
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
+use crate::shared::Shared;
 use crate::tree::{Child, Fate, ListOptions, Shown, Source, Spot, View};
 
 const BUFFER_BYTES: usize = 32 << 10;
@@ -92,6 +93,13 @@ impl Snapshot {
         Self(Of::Folder(source, shared))
     }
 
+    pub(crate) fn shared(&self) -> &Shared {
+        match &self.0 {
+            Of::Cache(published, _) => &published.shared,
+            Of::Folder(_, shared) => shared,
+        }
+    }
+
     /// Lends the tree.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let (published, store) = match &self.0 {
@@ -166,7 +174,7 @@ impl Snapshot {
         to.write_all(&rest.unwrap_or_default()).map_err(Error::output)
     }
 
-    /// A tag for the value at `path`, for [`Batch::if_match`](crate::Batch::if_match). Equal values have equal tags.
+    /// A tag for the value at `path`, for [`Batch::if_match`](crate::batch::Batch::if_match). Equal values have equal tags.
     pub fn etag(&self, path: &str) -> Result<String> {
         let path = parse_read_path(path)?;
         self.read(|view| view.etag(path.as_ref()))?.ok_or_else(|| absent(path.as_ref(), self.is_complete()))

@@ -1,17 +1,17 @@
 //! What has arrived, what has not and why, and who holds this machine's writes.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use leaflog_format::{Day, MachineId, Period};
 use serde::{Deserialize, Serialize};
 
-use super::{Mark, Published, Store, hooks};
-use crate::engine::{Known, space};
+use super::{Published, Space, Store};
 use crate::error::Result;
+use crate::folder::Mark;
 use crate::problem::Problem;
+use crate::replica::{Days, Known, MachineState};
 
 /// A clock that is ahead by more than this is named.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(3600);
@@ -68,62 +68,6 @@ pub struct MachineStatus {
     pub problems: Vec<Problem>,
 }
 
-/// How a machine's files stand here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum MachineState {
-    /// All that has been announced of it is verified.
-    Complete,
-    /// Some of its files are on their way.
-    Pending,
-    /// One of its files is wrong, and waiting is not expected to mend it.
-    Damaged,
-    /// It needs a newer Leaflog, and is not read.
-    Unsupported,
-}
-
-impl fmt::Display for MachineState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            MachineState::Complete => "complete",
-            MachineState::Pending => "pending",
-            MachineState::Damaged => "damaged",
-            MachineState::Unsupported => "unsupported",
-        })
-    }
-}
-
-/// Counts of a machine's days.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Days {
-    /// Those whose files are all verified.
-    pub verified: u32,
-    /// The others.
-    pub pending: u32,
-}
-
-/// The bytes of this machine's files. Within a log they are shared out by the count of records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Space {
-    /// Those that are needed.
-    pub live_bytes: u64,
-    /// Those that are garbage: the sum of the four below.
-    pub reclaimable_bytes: u64,
-    /// Garbage that the history window still holds.
-    pub history_bytes: u64,
-    /// Garbage that waits for the open day to be sealed.
-    pub awaiting_seal_bytes: u64,
-    /// Replaced files that wait for another machine to acknowledge their successors.
-    pub awaiting_peers_bytes: u64,
-    /// Garbage that nothing holds. It goes once its log has enough of it.
-    pub due_bytes: u64,
-    /// Besides all those, the packs of its stored files and large values, with their history.
-    pub pack_bytes: u64,
-}
-
 /// One machine's days, for a calendar.
 #[derive(Serialize)]
 pub(crate) struct Calendar {
@@ -162,10 +106,11 @@ impl Store {
                     .iter()
                     .map(|(&id, known)| machine_status(now, id, known, &mark))
                     .collect(),
-                space: space(now)?,
+                space: Space::of(now)?,
                 warnings: warnings(now),
             };
-            hooks::add_to_status(now, &mut status).map(|()| status)
+            self.features().try_for_each(|feature| feature.add_to_status(now, &mut status))?;
+            Ok(status)
         })
     }
 

@@ -2,38 +2,35 @@
 
 use std::time::Duration;
 
-use super::{Store, hooks};
-use crate::engine::{Compaction, Effort, Pass, check_wants, compact};
+use super::Store;
 use crate::error::Result;
 use crate::host::Hurry;
 use crate::problem::Problem;
 
 impl Store {
-    /// Reads and verifies what has arrived, and says whether anything had. It writes to the folder only to
-    /// publish again one of this machine's own files that has been removed or changed.
+    /// Reads and verifies what has arrived, and says whether anything had.
+    ///
+    /// It may write too: it publishes queued writes, and any of this machine's own files that has been removed or
+    /// changed. If it finds a twin, it takes a new id and carries this machine's writes over.
     pub fn catch_up(&self) -> Result<bool> {
         // A placeholder whose read hangs is unreadable for now, and is tried again at the next pass.
         let _hurry = Hurry::begin();
-        let mut changed = false;
+        let mut has_news = false;
         loop {
             // A long catch-up goes in steps, between which commits have their turn.
-            let Pass { news, unfinished } = self.with_engine(|engine| engine.pass())?;
-            changed |= news;
-            let orphans = self.inner.engine.lock().take_orphans();
-            if unfinished {
-                continue;
-            }
-            // The next pass finds again those that keep their names now.
-            let renamed = self
-                .note_attempt("give new names to entries that its twin lacks", self.rename_orphans(orphans));
-            if renamed.is_none_or(|renamed| renamed.is_empty()) {
+            let pass = self.with_engine(|engine| engine.pass())?;
+            has_news |= pass.has_news;
+            if !pass.is_unfinished
+                && !self.features().any(|feature| feature.after_passes(self, &pass.orphans))
+            {
                 break;
             }
         }
-        if let Some(checked) = self.with_published(check_wants)? {
-            changed |= self.with_engine(|engine| engine.settle_wants(&checked))?;
+        has_news |= self.check_awaited_bytes()?;
+        for feature in self.features() {
+            has_news |= feature.after_catch_up(self)?;
         }
-        Ok(hooks::review(self)? || changed)
+        Ok(has_news)
     }
 
     /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.
@@ -53,8 +50,13 @@ impl Store {
             }
             self.catch_up()?;
         }
-        let upkeep = hooks::before_announcing(self);
-        self.with_engine(|engine| engine.announce(true).and_then(|()| engine.let_go())).map(drop).and(upkeep)
+        // One feature's failure keeps neither the others from their turn, nor the writes from being announced.
+        let upkeep: Vec<_> = self.features().map(|feature| feature.before_announcing(self)).collect();
+        self.with_engine(|engine| {
+            engine.announce_all()?;
+            engine.remove_expired_files()
+        })?;
+        upkeep.into_iter().collect()
     }
 
     /// Announces this machine's writes now, and not at the next [`Store::maintain`] or when the store closes.
@@ -64,21 +66,20 @@ impl Store {
     /// If the folder is missing or cannot be written. The writes are still safe here.
     pub fn flush(&self) -> Result<()> {
         let _writes_reach_the_folder = self.hold_seal();
-        self.with_engine(|engine| engine.announce(false))
+        self.with_engine(|engine| engine.announce_writes())
     }
 
     /// Takes the steps that are due (announcing, sealing, compacting, packing), and says how soon to call it
     /// again. Call it also after a write, and after a catch-up that found something.
     pub fn maintain(&self) -> Result<Duration> {
         let is_seal_due = self.inner.engine.lock().is_seal_due();
-        let sealed = (is_seal_due && self.shared().folder.is_present()).then(|| self.seal()).transpose();
-        let mut next = sealed.and(self.with_engine(|engine| engine.maintain()))?;
-        if self.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
-            let _one_at_a_time = self.hold_compaction();
-            compact(self, Effort::Due)?;
-            next = self.with_engine(|engine| engine.maintain())?;
-        }
-        Ok(next.min(hooks::maintain(self)?))
+        // Writes are announced even if the seal fails, and each feature has its turn even if another fails.
+        let sealed = if is_seal_due && self.shared().folder.is_present() { self.seal() } else { Ok(None) };
+        let maintained = self.with_engine(|engine| engine.maintain());
+        sealed?;
+        let next = maintained?;
+        let waits: Vec<_> = self.features().map(|feature| feature.maintain(self)).collect();
+        waits.into_iter().try_fold(next, |next, wait| Ok(next.min(wait?)))
     }
 
     /// Seals the open day, and returns its date; `None` if no day is open. Other threads can write meanwhile.
@@ -91,27 +92,13 @@ impl Store {
         let _one_at_a_time = self.hold_seal();
         let Some(mut sealing) = self.with_engine(|engine| engine.begin_seal())? else { return Ok(None) };
         meanwhile();
-        sealing.build(|log| self.with_engine(|engine| engine.mend_for_seal(log)))?;
+        sealing.build(|log| self.with_engine(|engine| engine.republish_for_seal(log)))?;
         Ok(Some(self.with_engine(|engine| engine.finish_seal(&mut sealing))?.to_string()))
     }
 
     /// Waits for a seal that is under way, and keeps another from starting for as long as the guard lives.
     pub(crate) fn hold_seal(&self) -> impl Drop {
         self.inner.sealing.lock()
-    }
-
-    /// Takes every step of compaction that is due. With `discard_history` it ignores the history window and
-    /// the size thresholds, and seals as needed. It never skips a safety rule.
-    ///
-    /// # Errors
-    ///
-    /// [`Damaged`](crate::ErrorKind::Damaged) if one of this machine's own files is: nothing is compacted over damage.
-    pub fn compact(&self, discard_history: bool) -> Result<Compaction> {
-        let _one_at_a_time = self.hold_compaction();
-        self.sync()?;
-        let done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
-        let bytes_freed = done.bytes_freed + hooks::after_compaction(self)?;
-        Ok(Compaction { bytes_freed, ..done })
     }
 
     /// Keeps compactions from running for as long as the guard lives.
@@ -124,4 +111,14 @@ impl Store {
         self.with_engine(|engine| engine.distrust(problems))?;
         self.catch_up().map(drop)
     }
+
+    /// Notes how a piece of upkeep ended, for the status, and returns its result if it has one.
+    pub(crate) fn note_attempt<T>(&self, task: &str, outcome: Result<T>) -> Option<T> {
+        self.shared().setbacks.note(task, outcome)
+    }
 }
+
+/// The task of a loop that calls [`Store::catch_up`].
+pub(crate) const CATCHING_UP: &str = "read what has arrived";
+/// The task of a loop that calls [`Store::maintain`].
+pub(crate) const MAINTAINING: &str = "do its upkeep";

@@ -8,12 +8,12 @@ use super::piece::{Piece, twice};
 use super::reader::{PIECE_BYTES, Reader};
 use super::rows::{FlatRow, FlatRows};
 use super::steps::{Action, Steps, Weight, lead_up_to};
-use crate::Store;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::fault::found;
 use crate::json::markers::not_a_link;
 use crate::json::{Doc, Markers, needs_wrapping, quote};
+use crate::store::Store;
 use crate::tree::KeyRange;
 
 /// Without a stated format, a value that is longer than this is taken for a document, and is streamed.

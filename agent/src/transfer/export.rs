@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Progress;
 use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Repository};
-use crate::Store;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
 use crate::host::Host;
 use crate::json::{Doc, quote};
 use crate::objects::BlobReader;
+use crate::store::Store;
 use crate::tree::{Cell, KeyRange, Shown, Spot, View};
 
 /// An object that is longer than this is written member by member.

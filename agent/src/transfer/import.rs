@@ -8,9 +8,9 @@ use super::check::Check;
 use super::reader::Reader;
 use super::steps::lead_up_to;
 use super::{Counted, Progress};
-use crate::Store;
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
+use crate::store::Store;
 
 /// How many JSON values an input holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](crate::ErrorKind::Invalid), naming the line, for broken JSON or a missing or repeated key; then
+    /// [`Invalid`](crate::error::ErrorKind::Invalid), naming the line, for broken JSON or a missing or repeated key; then
     /// nothing was written. If a write fails, as on a full disk, the message says how far the import came.
     ///
     /// ```

@@ -3,10 +3,10 @@
 use leaflog_format::{Hash, PathRef};
 
 use super::spool::Spool;
-use crate::Store;
 use crate::error::{Error, Result};
 use crate::json::quote;
 use crate::sorter::Sorter;
+use crate::store::Store;
 
 /// Lines count from 1, so this stands for a key of the store.
 const STORED: u64 = 0;

@@ -16,14 +16,15 @@ use super::renames::Renames;
 use super::spool::Spool;
 use super::steps::{Action, Steps, Weight};
 use super::{Counted, Progress};
+use crate::Renamed;
 use crate::batch::{Batch, Op, parse_path};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
 use crate::json::Doc;
 use crate::limits::{Allowance, MAX_VALUE_BYTES};
 use crate::objects::{Staged, Writer};
+use crate::store::Store;
 use crate::tree::Shown;
-use crate::{Renamed, Store};
 
 /// The longest value, with room for its path.
 const MAX_LINE_BYTES: usize = MAX_VALUE_BYTES + (1 << 20);

@@ -6,10 +6,11 @@ use leaflog_format::{NodePath, PathRef};
 
 use super::Progress;
 use super::steps::{BATCH_BYTES, BATCH_FIELDS, lead_up_to};
+use crate::Renamed;
 use crate::batch::{Batch, Op, Target, parse_path};
 use crate::error::{Error, Result};
 use crate::json::Doc;
-use crate::{Renamed, Store};
+use crate::store::Store;
 
 struct Entry {
     path: NodePath,

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use leaflog_format::{MAX_DEPTH, MAX_PATH_BYTES, NodePath};
 
 use super::reader::{PIECE_BYTES, Reader};
-use crate::both::both;
 use crate::json::flat::Flat;
+use crate::parallel::side_by_side;
 
 /// About what a field takes in a line.
 const FIELD_BYTES: usize = 32;
@@ -61,7 +61,7 @@ impl<'a> FlatRows<'a> {
             Vec::from_iter(lines.iter().map(|line| row(line)))
         };
         let (early, late) = lines.split_at(lines.len() / 2);
-        let (early, late) = both(start / FIELD_BYTES, || parse(early), || parse(late));
+        let (early, late) = side_by_side(start / FIELD_BYTES, || parse(early), || parse(late));
         let rows = lines.iter().zip(early.into_iter().chain(late));
         self.ahead.extend((first..).zip(rows).map(|(number, (line, row))| (number, line.len(), row)));
     }

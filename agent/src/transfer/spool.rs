@@ -1,8 +1,8 @@
 //! Records that are written once and then read once, in order. All but the last few wait in a scratch file.
 
-use crate::Store;
 use crate::error::Result;
 use crate::sorter::Spill;
+use crate::store::Store;
 
 const BUFFER_BYTES: usize = 1 << 20;
 

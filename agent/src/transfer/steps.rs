@@ -5,13 +5,13 @@ use std::sync::{Arc, mpsc};
 use leaflog_format::{EntryName, NodePath, PathRef};
 
 use super::spool::Spool;
-use crate::Store;
+use crate::batch::Members;
 use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Clock;
 use crate::json::Doc;
 use crate::json::flat::Flat;
-use crate::tree::Members;
+use crate::store::Store;
 
 /// A batch is full at either of these.
 pub(super) const BATCH_FIELDS: u64 = 16_000;

@@ -53,7 +53,7 @@ impl View<'_> {
         let text = match cell.kind.blob(&cell.value) {
             None => Cow::Borrowed(&*cell.value),
             Some(_) if cell.is_oversized() => return Ok(Err("is longer than any value may be")),
-            Some(blob) => Cow::Owned(self.objects.text(cell.origin.machine, &blob)?),
+            Some(blob) => Cow::Owned(self.texts.text(cell.origin.machine, &blob)?),
         };
         Ok(check_value(&text).map(|()| text))
     }

@@ -4,9 +4,9 @@
 //! planned are each a [`Source`], so one set of rules serves them all.
 
 mod arrays;
+pub(crate) mod keys;
 mod leaf;
 mod list;
-mod members;
 mod net;
 mod plain;
 mod plan;
@@ -18,10 +18,11 @@ mod write;
 
 use std::borrow::Cow;
 
-use leaflog_format::{Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Time, Version};
+use leaflog_format::{
+    BlobRef, Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Payload, Time, Version,
+};
 
 pub use self::list::{Child, ListOptions};
-pub(crate) use self::members::Members;
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, Plan, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
@@ -67,6 +68,11 @@ impl<'a> Cell<'a> {
             origin,
             value: payload.value.into(),
         }
+    }
+
+    /// The payload that this record has in a log.
+    pub fn payload<'p>(&'p self, path: PathRef<'p>) -> Payload<'p> {
+        Payload { kind: self.kind, wall: self.wall, replaced: self.replaced, path, value: &self.value }
     }
 
     /// The highest rank wins the register.
@@ -137,6 +143,12 @@ impl KeyRange {
 
 /// Children with their keys, in the order asked for.
 pub(crate) type Children<'a> = Box<dyn Iterator<Item = Result<(Cow<'a, str>, Node<'a>)>> + 'a>;
+
+/// Gives the text of large values, whose records only name it.
+pub(crate) trait LargeTexts {
+    /// The JSON text that `writer` has logged as `blob`.
+    fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>>;
+}
 
 /// A set of records, by path.
 pub(crate) trait Source {

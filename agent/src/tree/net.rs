@@ -7,13 +7,11 @@ use leaflog_format::{
 };
 
 use super::plan::{Author, Plan};
-use super::{Cell, Members, Shown, Spot, View};
-use crate::batch::{Batch, Summary};
-use crate::cached::keys;
+use super::{Cell, Shown, Spot, View, keys};
+use crate::batch::{Batch, Members, Summary};
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
 use crate::limits::Allowance;
-use crate::objects::Stored;
 
 #[derive(Default)]
 struct Net<'p> {
@@ -77,7 +75,7 @@ impl Plan<'_> {
 
     /// The links and owned entries elsewhere that stop showing with the entries at and beneath `removed`.
     fn taken_along(&self, removed: &[PathRef]) -> Result<BTreeSet<NodePath>> {
-        let before = View::new(self.staged.base, self.objects);
+        let before = View::new(self.staged.base, self.texts);
         let mut found = BTreeSet::<NodePath>::new();
         let mut waiting: Vec<NodePath> = removed.iter().map(|path| path.to_path()).collect();
         let removed: BTreeSet<_> = waiting.iter().cloned().collect();
@@ -113,8 +111,8 @@ impl Plan<'_> {
         self.net().map(|net| net.cells.len() + net.rows.iter().map(|(_, row)| row.len()).sum::<usize>())
     }
 
-    /// The batch's records. Its large values are stored first, and stay for as long as `stored` holds them.
-    pub fn finish(&self, stored: &mut Vec<Stored>) -> Result<Facts> {
+    /// The batch's records. `store_large` is given the text of each large value, and returns what its record names.
+    pub fn finish(&self, mut store_large: impl FnMut(&[u8]) -> Result<BlobRef>) -> Result<Facts> {
         let (net, Author { machine, now, .. }) = (self.net()?, self.author);
         let exhausted = || {
             let mut touched = self.staged.touched.iter();
@@ -143,9 +141,7 @@ impl Plan<'_> {
             };
             let mut reference = Vec::new();
             if cell.value.len() > MAX_INLINE_BYTES {
-                let large = self.objects.store(&mut &*cell.value)?;
-                large.blob.write(&mut reference);
-                stored.push(large);
+                store_large(&cell.value)?.write(&mut reference);
                 payload = Payload { kind: Kind::Large, value: &reference, ..payload };
             }
             facts.write(&mut addresses, version, payload);

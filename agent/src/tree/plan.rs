@@ -4,13 +4,11 @@ use leaflog_format::{Day, MachineId, NodePath, PathRef, Time};
 
 use super::staged::Staged;
 use super::write::Mode;
-use super::{Members, Shown, Source, Spot, View};
-use crate::batch::{Batch, Op, Target};
+use super::{LargeTexts, Shown, Source, Spot, View};
+use crate::batch::{Batch, Members, Op, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::json::flat::Flat;
-use crate::limits::check_batch;
-use crate::objects::Objects;
 
 /// Who writes a batch, and when.
 #[derive(Clone, Copy)]
@@ -26,7 +24,7 @@ pub(crate) struct Author {
 /// A batch whose operations have all applied.
 pub(crate) struct Plan<'a> {
     pub(super) staged: Staged<'a>,
-    pub(super) objects: &'a Objects,
+    pub(super) texts: &'a dyn LargeTexts,
     pub author: Author,
     pub added: Vec<NodePath>,
     pub(super) removes: bool,
@@ -41,17 +39,17 @@ pub(crate) struct Plan<'a> {
 /// Applies `batch` to the tree that `base` gives, in memory. `base` must know a node for every ancestor of a record.
 pub(crate) fn plan<'a>(
     base: &'a dyn Source,
-    objects: &'a Objects,
+    texts: &'a dyn LargeTexts,
     batch: &'a Batch,
     author: Author,
 ) -> Result<Plan<'a>> {
-    check_batch(batch)?;
+    batch.check_size()?;
     if batch.files_held_by.is_some_and(|holder| holder != author.machine) {
         return Err(Error::new(ErrorKind::Busy, "this machine has just taken a new id; try again"));
     }
     let mut plan = Plan {
         staged: Staged::new(base),
-        objects,
+        texts,
         author,
         added: Vec::new(),
         removes: false,
@@ -77,7 +75,7 @@ pub(crate) fn plan<'a>(
 
 impl<'a> Plan<'a> {
     pub(super) fn view(&self) -> View<'_> {
-        View::new(&self.staged, self.objects)
+        View::new(&self.staged, self.texts)
     }
 
     pub(super) fn resolve(&self, target: &Target) -> Result<NodePath> {

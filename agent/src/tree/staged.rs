@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use leaflog_format::{EntryName, Kind, NodePath, PathRef, Version};
 
+use super::keys;
 use super::{Cell, Children, KeyRange, Node, Source};
-use crate::cached::keys;
 use crate::error::Result;
 
 /// A node that the batch has touched.

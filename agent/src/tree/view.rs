@@ -6,9 +6,9 @@ use std::collections::HashMap;
 
 use leaflog_format::{Kind, MachineId, NodePath, PathRef, Version};
 
+use super::LargeTexts;
 use super::{Cell, KeyRange, Node, Source};
 use crate::error::Result;
-use crate::objects::Objects;
 
 const REMEMBERED_OWNERS: usize = 1 << 16;
 
@@ -89,13 +89,13 @@ pub(crate) struct ShownChild<'a> {
 /// The tree that a [`Source`] gives.
 pub(crate) struct View<'a> {
     pub source: &'a dyn Source,
-    pub objects: &'a Objects,
+    pub(super) texts: &'a dyn LargeTexts,
     owners: RefCell<HashMap<NodePath, Spot>>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(source: &'a dyn Source, objects: &'a Objects) -> Self {
-        Self { source, objects, owners: RefCell::default() }
+    pub fn new(source: &'a dyn Source, texts: &'a dyn LargeTexts) -> Self {
+        Self { source, texts, owners: RefCell::default() }
     }
 
     /// Goes down from a parent's spot to that of its child at `path`.

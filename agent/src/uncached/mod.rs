@@ -29,9 +29,10 @@ use self::files::Files;
 use self::large::LargeValues;
 use self::sealed::Sealed;
 pub(crate) use self::source::{Moment, Tree};
-use crate::engine::Retirement;
 use crate::error::Result;
-use crate::store::{Published, Shared, Snapshot, Store};
+use crate::identity::Retirement;
+use crate::shared::Shared;
+use crate::store::{Published, Snapshot, Store};
 use crate::tree::View;
 
 /// Every record that the folder holds, as its heads and roots stood when this was opened.

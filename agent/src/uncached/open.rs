@@ -15,9 +15,10 @@ use super::files::{Held, IndexBytes};
 use super::large::{Lack, LargeValues};
 use crate::error::{IoContext, Result};
 use crate::host::{File, Fs};
+use crate::shared::Shared;
 use crate::sorter::Sorter;
-use crate::store::Shared;
 use crate::tree::Cell;
+use crate::writer::Journal;
 
 /// A longer index goes to a scratch file.
 const INDEX_BYTES_IN_MEMORY: usize = 4 << 20;
@@ -50,7 +51,7 @@ pub(super) fn open_day(
         let mut read = { start }.decode_batches(&in_folder);
         if let Some(&end) = own_ends.get(number as usize - 1)
             && !read.batch_ends.contains(&end)
-            && let Some(bytes) = shared.journaled_log(&id, end)?
+            && let Some(bytes) = Journal::kept_log(shared, &id, end)?
         {
             read = { start }.decode_batches(&bytes);
             files.use_journaled(id, bytes);

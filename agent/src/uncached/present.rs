@@ -10,8 +10,8 @@ use std::sync::Arc;
 use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
 
 use super::{Archive, Found, Machine};
-use crate::engine::Known;
 use crate::error::{Error, ErrorKind, Result};
+use crate::replica::Known;
 use crate::store::Published;
 use crate::tree::{KeyRange, Source};
 

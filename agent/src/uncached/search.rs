@@ -10,6 +10,7 @@ use super::day::{Found, Indexed};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
 use crate::error::Result;
+use crate::identity::gone;
 use crate::problem::Problem;
 use crate::tree;
 
@@ -177,7 +178,7 @@ impl Archive {
         for (machine, _) in self.roots().filter(|(id, _)| id.creator() == name.creator()) {
             let Some(part) = self.part_of(machine, name.born()) else { continue };
             let Some(day) = self.day(machine, &part)? else { continue };
-            let is_gone = day.index.proves_gone(entry.address().id());
+            let is_gone = gone::is_gone_by(&day.index, entry);
             if is_gone.inspect_err(|_| self.sealed.note_gap(machine, part.period))? {
                 return Ok(true);
             }

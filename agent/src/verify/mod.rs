@@ -11,13 +11,13 @@ use leaflog_format::{
 use serde::{Deserialize, Serialize};
 
 use self::remembered::{Passed, Remembered};
-use crate::both::shared_out;
 use crate::error::Result;
 use crate::folder::Folder;
+use crate::folder::LOG_PARTS;
 use crate::git;
 use crate::objects::{Blobs, Depth};
+use crate::parallel::shared_out;
 use crate::problem::{Problem, Reason};
-use crate::reading::LOG_PARTS;
 use crate::store::{Published, Store};
 use crate::uncached::{Found, records_of};
 

@@ -7,7 +7,7 @@ use leaflog_format::Hash;
 
 use crate::folder::Folder;
 use crate::problem::Problem;
-use crate::store::Shared;
+use crate::shared::Shared;
 
 const FILE: &str = "verified";
 const MAX_BYTES: u64 = 64 << 20;
@@ -44,8 +44,9 @@ impl Remembered {
         (hash, bytes): (Hash, u64),
         check: impl FnOnce() -> Result<bool, Problem>,
     ) -> Result<Passed, Problem> {
-        let token =
-            Hash::of(&[&folder.stat(name)?.print().to_be_bytes()[..], &hash.0, name.as_bytes()].concat());
+        let fingerprint =
+            serde_json::to_vec(&folder.stat(name)?.fingerprint()).expect("a number is always JSON");
+        let token = Hash::of(&[&fingerprint[..], &hash.0, name.as_bytes()].concat());
         let known = self.trusted && self.earlier.contains(&token);
         Ok(Passed { token: (known || check()?).then_some(token), bytes, hashed: !known })
     }

@@ -179,7 +179,18 @@ impl Sim {
                 };
                 bears_on(&self.truth.records[other], record) && (0..other).any(is_unread)
             };
-            let is_lost = is_lost && !losers.iter().any(is_its_object) && !verified.iter().any(is_early);
+            // Conflicts are read from the folder. There the value that hides it may have been replaced by a record
+            // that the cache has yet to take.
+            let may_uncover_it = |other: usize| {
+                let other = &self.truth.records[other];
+                other.path.len() < record.path.len() && record.path.starts_with(&other.path)
+            };
+            let is_only_hidden = known.live(&record.path) == Some(record);
+            let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
+            let is_lost = is_lost
+                && !losers.iter().any(is_its_object)
+                && !verified.iter().any(is_early)
+                && !(is_only_hidden && unread.any(may_uncover_it));
             assert!(
                 !(is_lost && self.cannot_be_settled(number)),
                 "a write has lost in silence: {}",

@@ -7,14 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::stale::{self, Incoming};
 use super::stream::{Item, Receiver, Sender};
+use crate::batch::Batch;
 use crate::batch::{Op, parse_path, parse_read_path};
 use crate::calls::read::{Source, Subject};
 use crate::calls::{Call, Caller, Io, output_failed, warn_if_queued};
 use crate::error::{Error, ErrorKind, Result};
+use crate::files::FileReader;
 use crate::json::Doc;
 use crate::objects::Writer;
+use crate::store::Snapshot;
+use crate::store::Store;
 use crate::tree::{KeyRange, Shown, Spot, View};
-use crate::{Batch, FileReader, Store, files};
 
 /// A batch is committed once its records take about this much memory, or its files have this many bytes.
 const BATCH_MEMORY: usize = 16 << 20;
@@ -172,7 +175,8 @@ impl Call for GetDirectory {
         let path = parse_read_path(&self.subject.path)?;
         let begin = |complete| self.subject.check(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
-            let mut walk = Walk { to: Sender(to), caller: io.caller, tally: Tally::default(), last: None };
+            let mut walk =
+                Walk { snapshot, to: Sender(to), caller: io.caller, tally: Tally::default(), last: None };
             snapshot.read_at(&path, |view, spot, shown| match shown {
                 Shown::Object => walk.directory(view, &path, spot),
                 _ => Err(Error::refused(format_args!(
@@ -189,6 +193,7 @@ impl Call for GetDirectory {
 }
 
 struct Walk<'a, W> {
+    snapshot: &'a Snapshot,
     to: Sender<W>,
     caller: &'a dyn Caller,
     tally: Tally,
@@ -202,7 +207,7 @@ impl<W: Write> Walk<'_, W> {
             let (path, name) = (dir.child(&child.key), child.key.into_owned());
             match child.shown {
                 Shown::Leaf(cell) if cell.kind == Kind::File => {
-                    let reader = files::open(view, path, &cell)?.after(self.last.take());
+                    let reader = self.snapshot.open_record(path, &cell)?.after(self.last.take());
                     let reader = self.last.insert(reader);
                     let info = reader.info();
                     let item = Item::File { name, executable: info.executable, modified: None };

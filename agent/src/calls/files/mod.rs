@@ -13,14 +13,17 @@ use self::stale::Incoming;
 use super::read::{Source, Subject};
 use super::write::Guards;
 use super::{Call, Caller, Io, warn_if_queued};
+use crate::FileInfo;
+use crate::batch::Batch;
+use crate::batch::Committed;
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
 use crate::files::Packing;
 use crate::files::range::ByteRange;
 use crate::objects::Depth;
 use crate::objects::{PackBuild, PackHealth, Retirement};
+use crate::store::Store;
 use crate::tree::{KeyRange, Shown};
-use crate::{Batch, Committed, FileInfo, Store};
 
 /// How much is read out between two reports of progress.
 const STEP_BYTES: u64 = 4 << 20;

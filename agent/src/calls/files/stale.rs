@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use leaflog_format::{BlobRef, Kind, NodePath, PathRef, Time};
 
-use crate::Store;
 use crate::error::Result;
 use crate::store::Published;
+use crate::store::Store;
 use crate::tree::{Cell, KeyRange, Shown};
 use crate::uncached::Archive;
 

@@ -16,11 +16,11 @@ use super::fetch::FetchOptions;
 use super::pack::Range;
 use super::program::{Git, lines, parse_id, text, unexpected};
 use super::push::{PushOptions, Refspec};
-use crate::Store;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git::listing::Listing;
 use crate::git::report::Inspection;
 use crate::git::{Request, Tidied};
+use crate::store::Store;
 
 /// What `repo verify` found.
 #[derive(Serialize)]

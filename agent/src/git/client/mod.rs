@@ -19,8 +19,8 @@ pub(crate) use helper::converse;
 
 use super::listing::Listing;
 use super::{Request, serve};
-use crate::Store;
 use crate::error::{Error, Result};
+use crate::store::Store;
 
 /// A way to the store: directly, or through the service.
 pub(crate) trait Transport {

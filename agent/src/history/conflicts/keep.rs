@@ -14,8 +14,8 @@ use super::losers::{self, Kept};
 use super::{Findings, examine};
 use crate::cached::awareness::Statement;
 use crate::cached::suspects::Suspect;
-use crate::engine::Carrier;
 use crate::error::{Error, ErrorKind, Result};
+use crate::identity::Carrier;
 use crate::store::{Published, Store};
 
 impl Store {
@@ -67,7 +67,7 @@ impl Store {
         }
         // While files are on their way, a suspect may yet turn out to be a conflict.
         if now.survey.complete && !suspects.is_empty() {
-            self.with_engine(|engine| engine.review_suspects(&suspects, |_| false))?;
+            self.review_suspects(&suspects, |_| false)?;
         }
         Ok(now)
     }
@@ -89,7 +89,16 @@ impl Store {
         })?;
         let Some(Findings { contests, suspects, .. }) = findings else { return Ok(()) };
         let contested: BTreeSet<_> = contests.iter().map(|contest| &contest.loser.path).collect();
-        self.with_engine(|engine| engine.review_suspects(&suspects, |path| contested.contains(path)))
+        self.review_suspects(&suspects, |path| contested.contains(path))
+    }
+
+    /// Notes that suspects of conflicts have been looked at, and forgets each one unless it `stays`.
+    fn review_suspects(&self, suspects: &[Suspect], stays: impl Fn(&NodePath) -> bool) -> Result<()> {
+        self.with_engine(|engine| {
+            engine.edit_cache(|edit| {
+                suspects.iter().try_for_each(|suspect| edit.review_suspect(suspect, stays(&suspect.path)))
+            })
+        })
     }
 
     /// How many conflicts are open. If the folder lacks files that would tell, it counts the kept losers instead.

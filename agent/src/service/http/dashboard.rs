@@ -11,11 +11,11 @@ use serde::Serialize;
 
 use super::reply::Reply;
 use super::request::{Query, TreePath};
-use crate::ListOptions;
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::service::{App, blocking};
+use crate::tree::ListOptions;
 use crate::tree::{self, Shown, Spot, View};
 
 const PAGE_KEYS: usize = 25;

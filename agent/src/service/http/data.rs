@@ -15,12 +15,15 @@ use serde::Serialize;
 use super::reply::{COMPLETE, Reply};
 use super::request::{self, Query, TreePath, Turn};
 use super::{stream, understood};
+use crate::batch::Committed;
 use crate::calls::read::{Selection, Source};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{incomplete, output_failed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{App, blocking};
-use crate::{Committed, ListOptions, Snapshot, Store};
+use crate::store::Snapshot;
+use crate::store::Store;
+use crate::tree::ListOptions;
 
 const JSON: &str = "application/json";
 

@@ -13,10 +13,10 @@ use axum::response::IntoResponse;
 use super::reply::Reply;
 use super::request::{self, Query, TreePath};
 use super::stream::{self, Sink};
-use crate::Event;
 use crate::calls::output_failed;
 use crate::calls::read::WATCH_PATIENCE;
 use crate::service::App;
+use crate::watch::Event;
 
 const EVENT_STREAM: &str = "text/event-stream";
 /// A comment is sent after this much silence, so that a client can tell quiet from gone.

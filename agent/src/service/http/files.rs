@@ -13,13 +13,13 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::reply::{COMPLETE, Failure, Reply};
 use super::request::{self, Query, TreePath};
 use super::{data, stream};
-use crate::Snapshot;
 use crate::batch::parse_read_path;
 use crate::calls::files::{PutFile, Stored, past_the_end};
 use crate::calls::write::Guards;
 use crate::error::Result;
 use crate::files::range::ByteRange;
 use crate::service::{App, blocking};
+use crate::store::Snapshot;
 
 /// The one range that is asked for. Anything else in `Range` is ignored, as HTTP allows.
 fn wanted_range(headers: &HeaderMap, etag: &str) -> Result<Option<ByteRange>> {

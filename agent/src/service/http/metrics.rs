@@ -11,8 +11,10 @@ use axum::response::IntoResponse;
 
 use super::reply::Reply;
 use super::request::Query;
+use crate::MachineStatus;
+use crate::replica::MachineState;
 use crate::service::{App, blocking};
-use crate::{MachineState, MachineStatus, Status};
+use crate::store::Status;
 
 /// What the service has done since it started.
 #[derive(Default)]

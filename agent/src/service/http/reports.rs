@@ -9,12 +9,12 @@ use serde::Serialize;
 
 use super::reply::{COMPLETE, Reply};
 use super::request::{Query, TreePath};
-use crate::Store;
 use crate::calls::incomplete;
 use crate::calls::upkeep::Report;
 use crate::calls::wait::{Goal, Poll, Seconds};
 use crate::error::Result;
 use crate::service::{App, blocking};
+use crate::store::Store;
 
 /// Answers with the JSON of what `read` gives.
 pub(super) async fn report<T: Serialize + Send + 'static>(

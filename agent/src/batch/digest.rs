@@ -1,0 +1,86 @@
+//! The digest of a batch, which tells a retry from another request with the same idempotency key.
+//!
+//! Answers keep it across upgrades, so the bytes that an operation is hashed as must never change.
+
+use leaflog_format::Hash;
+
+use super::{Batch, Op, Target};
+use crate::json::Doc;
+
+impl Batch {
+    /// Has `digest` stand for the request, in place of the operations. It is for a request that comes to other
+    /// operations when it is made again, such as a restore.
+    pub(crate) fn state_digest(&mut self, digest: Hash) -> &mut Self {
+        self.stated_digest = Some(digest);
+        self
+    }
+
+    /// Stands for the request.
+    pub(crate) fn digest(&self) -> Hash {
+        self.stated_digest.unwrap_or_else(|| {
+            let mut digest = Digest(blake3::Hasher::new());
+            self.ops.iter().for_each(|op| digest.op(op));
+            digest.0.finalize().into()
+        })
+    }
+
+    /// What release 1 took for the digest. Only the answers that it gave are compared with this.
+    pub(crate) fn digest_of_release_1(&self) -> Hash {
+        Hash::of(format!("{:?}", self.ops).as_bytes())
+    }
+}
+
+/// Each part is hashed with its length, so that no two sequences of parts give the same bytes.
+struct Digest(blake3::Hasher);
+
+impl Digest {
+    fn part(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.number(bytes.as_ref().len()).0.update(bytes.as_ref());
+        self
+    }
+
+    fn number(&mut self, number: usize) -> &mut Self {
+        self.0.update(&(number as u64).to_be_bytes());
+        self
+    }
+
+    fn op(&mut self, op: &Op) {
+        match op {
+            Op::Put(at, doc) => self.part("put").target(at).doc(doc),
+            Op::Patch(at, doc) => self.part("patch").target(at).doc(doc),
+            Op::Merge(at, doc) => self.part("merge").target(at).doc(doc),
+            Op::Row { at, row, replace: true } => self.part("put").target(at).doc(row.doc()),
+            Op::Row { at, row, replace: false } => self.part("merge").target(at).doc(row.doc()),
+            Op::Remove(at) => self.part("remove").target(at),
+            Op::Add { under, doc, owner: None } => self.part("add").target(under).doc(doc),
+            Op::Add { under, doc, owner: Some(owner) } => {
+                self.part("add owned").target(under).doc(doc).target(owner)
+            }
+            Op::Test(at, Some(doc)) => self.part("test").target(at).doc(doc),
+            Op::Test(at, None) => self.part("if absent").target(at),
+            Op::IfMatch(at, tag) => self.part("if match").target(at).part(tag),
+        };
+    }
+
+    fn target(&mut self, target: &Target) -> &mut Self {
+        match target {
+            Target::Path(path) => self.part("path").part(path.as_ref().bytes()),
+            Target::Added(number, pointer) => self.part("added").number(*number).part(pointer),
+        }
+    }
+
+    fn doc(&mut self, doc: &Doc) -> &mut Self {
+        match doc {
+            Doc::Value(text) => self.part("value").part(text),
+            Doc::Link(entry) => self.part("link").part(entry),
+            Doc::File(file) => self.part("file").part(file.encode()),
+            Doc::Object(fields) => {
+                self.part("object").number(fields.len());
+                for (key, field) in fields {
+                    self.part(key).doc(field);
+                }
+                self
+            }
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! A batch: operations that apply in order, and show as a whole or not at all.
+
+mod digest;
+mod members;
+mod size;
+
+use std::collections::BTreeSet;
+
+use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub(crate) use self::members::Members;
+use crate::error::{Error, Result};
+use crate::json::fault::{cause, located};
+use crate::json::flat::Flat;
+use crate::json::{Doc, Markers, quote};
+
+/// Reads the path of a write.
+pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
+    NodePath::parse(pointer)
+        .map_err(|why| Error::invalid(format_args!("{} is not a path: {why}", quote(pointer))))
+}
+
+/// Reads the path of a read, which forgives a trailing slash.
+pub(crate) fn parse_read_path(pointer: &str) -> Result<NodePath> {
+    parse_path(pointer.strip_suffix('/').filter(|rest| rest.len() > 1).unwrap_or(pointer))
+}
+
+/// Where an operation applies.
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Path(NodePath),
+    /// A pointer, perhaps empty, below the entry that this `add` of the batch makes.
+    Added(usize, String),
+}
+
+impl From<NodePath> for Target {
+    fn from(path: NodePath) -> Self {
+        Target::Path(path)
+    }
+}
+
+impl Target {
+    pub fn parse(text: &str) -> Result<Target> {
+        let (first, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+        match first.strip_prefix('$').and_then(|number| number.parse().ok()) {
+            Some(number) => Ok(Target::Added(number, rest.into())),
+            None => parse_path(text).map(Target::Path),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Put(Target, Doc),
+    Patch(Target, Doc),
+    /// A `put` that keeps the keys that the document lacks, and writes even a lone value only if it differs.
+    Merge(Target, Doc),
+    /// A row of an import: a `Put` if it is to `replace`, and otherwise a `Merge`. Later operations of its
+    /// batch may not see its members.
+    Row {
+        at: Target,
+        row: Flat,
+        replace: bool,
+    },
+    Remove(Target),
+    Add {
+        under: Target,
+        doc: Doc,
+        owner: Option<Target>,
+    },
+    /// Holds if the value is this one or, for `None`, if there is none.
+    Test(Target, Option<Doc>),
+    /// Holds if the value has one of these tags, which commas separate.
+    IfMatch(Target, String),
+}
+
+impl Op {
+    /// As a merge patch, the operations of a JSON Patch would be an array that replaces the whole value.
+    fn patch(target: Target, doc: Doc) -> Result<Op> {
+        if is_json_patch(&doc) {
+            return Err(Error::invalid(
+                "this is a JSON Patch (RFC 6902), but a patch here is a JSON Merge Patch (RFC 7396), such as \
+                 {\"size\": 16, \"theme\": null}; to store the array itself, use put",
+            ));
+        }
+        Ok(Op::Patch(target, doc))
+    }
+}
+
+fn is_json_patch(doc: &Doc) -> bool {
+    #[derive(Deserialize)]
+    struct Operation {
+        op: String,
+        #[serde(rename = "path")]
+        _path: String,
+    }
+    const OPS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
+
+    let Doc::Value(text) = doc else { return false };
+    text.starts_with("[{")
+        && serde_json::from_str::<Vec<Operation>>(text)
+            .is_ok_and(|operations| operations.iter().all(|operation| OPS.contains(&operation.op.as_str())))
+}
+
+/// Operations for [`Store::commit`](crate::store::Store::commit).
+///
+/// A path that starts with `$0` lies in the entry that the batch's first `add` makes, `$1` in the second's,
+/// and so on. Conditions hold on this machine only: another may write before it has seen this batch.
+/// Each method fails with [`ErrorKind::Invalid`](crate::error::ErrorKind::Invalid) for a bad path or value.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) ops: Vec<Op>,
+    pub(crate) allow_root: bool,
+    /// Whether each operation stands for exactly one record.
+    pub(crate) is_verbatim: bool,
+    /// The records of its rows, if they have been made ahead.
+    pub(crate) members: Option<Members>,
+    pub(crate) idempotency_key: Option<String>,
+    /// What stands for the request under that key, if its operations do not.
+    pub(crate) stated_digest: Option<Hash>,
+    /// Records that settle conflicts. They have their own versions, and are logged with it.
+    pub(crate) marks: Facts,
+    /// If its answer is to say what it changed: what is known of that beforehand.
+    pub(crate) summary: Option<Summary>,
+    /// Files that it names and must not write, since this machine may not have their bytes.
+    pub(crate) unheld_files: BTreeSet<BlobRef>,
+    /// The id whose objects hold the other files that it names. No other id may write it.
+    pub(crate) files_held_by: Option<MachineId>,
+}
+
+/// What a batch wrote.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Committed {
+    /// Its version, unless it changed nothing.
+    pub version: Option<String>,
+    /// How many records it took.
+    pub records: usize,
+    /// The path of each entry that it added.
+    pub added: Vec<String>,
+    /// Why it is not in the folder yet, if it is not. It is durable here, and is published when it can be.
+    pub queued: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) summary: Option<Summary>,
+}
+
+/// What a restore or a resolution changed. It is part of the batch's answer, so that a retry gets it too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub wrote: Vec<String>,
+    pub removed: Vec<String>,
+    /// The old path of each entry that the batch adds.
+    pub reborn: Vec<String>,
+    /// The paths of the conflicts that its marks settle.
+    pub settled: Vec<String>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn verbatim() -> Self {
+        Self { is_verbatim: true, ..Self::default() }
+    }
+
+    pub(crate) fn push(&mut self, op: Op) -> &mut Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// Makes `path` equal to `value`. Of an object, only what differs is written.
+    pub fn put<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Put(Target::parse(path)?, Doc::of(value)?)))
+    }
+
+    /// Applies a JSON Merge Patch: objects merge, and `null` removes a key.
+    pub fn patch<T: Serialize + ?Sized>(&mut self, path: &str, patch: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::patch(Target::parse(path)?, Doc::of(patch)?)?))
+    }
+
+    /// Deletes `path` and all beneath it. For an entry that is final.
+    pub fn remove(&mut self, path: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Remove(Target::parse(path)?)))
+    }
+
+    /// Creates an entry under `path`, with a generated name.
+    pub fn add<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Add { under: Target::parse(path)?, doc: Doc::of(value)?, owner: None }))
+    }
+
+    /// Creates an entry that is deleted when the entry `owner` is.
+    pub fn add_owned<T: Serialize + ?Sized>(
+        &mut self,
+        path: &str,
+        value: &T,
+        owner: &str,
+    ) -> Result<&mut Self> {
+        let owner = Some(Target::parse(owner)?);
+        Ok(self.push(Op::Add { under: Target::parse(path)?, doc: Doc::of(value)?, owner }))
+    }
+
+    /// Makes `path` a link, which shows for as long as `entry` does.
+    pub fn link(&mut self, path: &str, entry: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Put(Target::parse(path)?, Doc::Link(entry.into()))))
+    }
+
+    /// Fails the batch unless `path` equals `value` at this point.
+    pub fn test<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
+        Ok(self.push(Op::Test(Target::parse(path)?, Some(Doc::of(value)?))))
+    }
+
+    /// Fails the batch unless `path` has this [`etag`](crate::store::Snapshot::etag); `*` matches any value.
+    pub fn if_match(&mut self, path: &str, etag: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::IfMatch(Target::parse(path)?, etag.trim_matches('"').into())))
+    }
+
+    /// Fails the batch if `path` has a value.
+    pub fn if_absent(&mut self, path: &str) -> Result<&mut Self> {
+        Ok(self.push(Op::Test(Target::parse(path)?, None)))
+    }
+
+    /// Lets the batch remove or replace the root.
+    pub fn allow_root(&mut self) -> &mut Self {
+        self.allow_root = true;
+        self
+    }
+
+    /// For a day, committing the same operations again under this key repeats the answer and writes nothing.
+    pub fn idempotency_key(&mut self, key: &str) -> &mut Self {
+        self.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Reads one `{"op", "path", "value"}` after another, or an array of them, as `agent batch` does.
+    /// An error names its line.
+    pub fn from_json_lines(text: &str) -> Result<Batch> {
+        Self::from_json_lines_with(text, Markers::Interpreted)
+    }
+
+    pub(crate) fn from_json_lines_with(text: &str, markers: Markers) -> Result<Batch> {
+        let text = text.trim_start_matches('\u{feff}');
+        let broken = |error| Error::invalid(format_args!("not valid JSON: {}", located(&error, text)));
+        let mut batch = Batch::new();
+        for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let value = value.map_err(broken)?;
+            let is_list = value.get().starts_with('[');
+            for item in if is_list { serde_json::from_str(value.get()).map_err(broken)? } else { vec![value] }
+            {
+                let before = &text[..item.get().as_ptr().addr() - text.as_ptr().addr()];
+                let line = || format!("line {}", before.split('\n').count());
+                let op = Line::read(item).and_then(|given| given.op(markers));
+                batch.push(op.map_err(|error| error.within(line()))?);
+            }
+        }
+        Ok(batch)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line<'a> {
+    op: String,
+    path: String,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    value: Option<&'a RawValue>,
+    owner: Option<String>,
+}
+
+fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl<'a> Line<'a> {
+    fn read(item: &'a RawValue) -> Result<Self> {
+        let refuse = |why: &str| Error::invalid(format_args!("not an operation: {why}"));
+        if !item.get().starts_with('{') {
+            return Err(refuse(r#"write {"op": ..., "path": ..., "value": ...}"#));
+        }
+        serde_json::from_str(item.get()).map_err(|error| refuse(&cause(&error)))
+    }
+
+    fn op(self, markers: Markers) -> Result<Op> {
+        let target = Target::parse(&self.path)?;
+        let doc = self.value.map(|value| Doc::from_raw_with(value, markers)).transpose()?;
+        let owner = self.owner.as_deref().map(Target::parse).transpose()?;
+        match (self.op.as_str(), doc, owner) {
+            ("add", Some(doc), owner) => Ok(Op::Add { under: target, doc, owner }),
+            ("put", Some(doc), None) => Ok(Op::Put(target, doc)),
+            ("patch", Some(doc), None) => Op::patch(target, doc),
+            ("rm", None, None) => Ok(Op::Remove(target)),
+            ("test", doc, None) => Ok(Op::Test(target, doc)),
+            (op @ ("add" | "put" | "patch"), None, _) => {
+                Err(Error::invalid(format_args!("{op} needs a \"value\"")))
+            }
+            ("put" | "patch" | "rm" | "test", _, Some(_)) => {
+                Err(Error::invalid("only add takes an \"owner\""))
+            }
+            ("rm", ..) => {
+                Err(Error::invalid("rm takes no \"value\"; put a test before it to make it conditional"))
+            }
+            (op, ..) => {
+                Err(Error::invalid(format_args!("{} is no op; use put, patch, rm, add or test", quote(op))))
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Compaction: choose logs by their garbage, copy what is live, and once the copies are sealed, rewrite them.
+//!
+//! Reading and indexing run outside the engine's lock, on a state that may be a moment old. That is safe because garbage
+//! stays garbage, and copying a record that has just died only wastes a little space.
+
+mod choose;
+mod judge;
+mod rewrite;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use leaflog_format::index::LogEntry;
+use leaflog_format::{Day, Facts, LogRead, MachineId, Time};
+use serde::{Deserialize, Serialize};
+
+use self::choose::{Chosen, choose, has_garbage_that_waits_for_a_seal};
+use self::judge::{Judge, Verdict};
+use self::rewrite::Rewriter;
+use crate::error::{ErrorKind, Result};
+use crate::files::Packing;
+use crate::store::{Feature, Space, Store};
+
+/// What a compaction did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Compaction {
+    /// Live records that were copied into the open day.
+    pub records_copied: u64,
+    /// Records of garbage that were left out of new revisions.
+    pub records_dropped: u64,
+    /// Logs that have a new revision.
+    pub logs_rewritten: u64,
+    /// Replaced files that were deleted from the folder.
+    pub files_deleted: u64,
+    /// Their length.
+    pub bytes_freed: u64,
+    /// Conflicts that are still open. Their losers are kept until they are settled.
+    #[serde(default)]
+    pub conflicts_kept: u64,
+    /// What is left, and what holds it.
+    pub space: Space,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    /// What is due, if nothing stands in the way.
+    Due,
+    /// What is due, or an error that says why not.
+    Asked,
+    /// All garbage, however young or little, sealing as needed.
+    All,
+}
+
+/// Compacts as part of the store's upkeep.
+pub(crate) struct Compactor;
+
+impl Feature for Compactor {
+    fn maintain(&self, store: &Store) -> Result<Duration> {
+        if !store.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
+            return Ok(Duration::MAX);
+        }
+        let _one_at_a_time = store.hold_compaction();
+        compact(store, Effort::Due)?;
+        // The copies that it has written have to be announced.
+        store.with_engine(|engine| engine.maintain())
+    }
+}
+
+impl Store {
+    /// Takes every step of compaction that is due. With `discard_history` it ignores the history window and
+    /// the size thresholds, and seals as needed. It never skips a safety rule.
+    ///
+    /// # Errors
+    ///
+    /// [`Damaged`](crate::error::ErrorKind::Damaged) if one of this machine's own files is: nothing is compacted over damage.
+    pub fn compact(&self, discard_history: bool) -> Result<Compaction> {
+        let _one_at_a_time = self.hold_compaction();
+        self.sync()?;
+        let mut done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
+        done.bytes_freed += Packing::new(self).collect()?.bytes_freed;
+        Ok(done)
+    }
+}
+
+fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
+    let mut done = Compaction::default();
+    // A rewrite makes entries gone, and so makes garbage of their tombstones.
+    while round(store, effort, &mut done)? {}
+    let freed = store.with_engine(|engine| engine.remove_expired_files())?;
+    done.files_deleted = freed.files;
+    done.bytes_freed = freed.bytes;
+    store.note_attempt("look for conflicts", store.dismiss_suspects());
+    if effort != Effort::Due {
+        done.conflicts_kept = store.count_conflicts()?;
+        done.space = store.with_published(Space::of)?;
+    }
+    Ok(done)
+}
+
+/// Takes each step once, and says whether another round may get further.
+fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
+    let window_start = if effort == Effort::All { Time(u64::MAX) } else { store.published().window_start() };
+    let (me, days) = seal_and_choose(store, effort, window_start)?;
+    if days.is_empty() && effort == Effort::Due {
+        return Ok(false);
+    }
+    match store.with_engine(|engine| engine.must_be_undamaged()) {
+        Err(_) if effort == Effort::Due => return Ok(false),
+        checked => checked?,
+    }
+    for (&day, chosen) in days.iter().filter(|(_, chosen)| !chosen.to_copy.is_empty()) {
+        let (_, meta) = store.with_engine(|engine| engine.sealed_day(me, day))?;
+        for log in meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
+            done.records_copied += copy_live(store, log)?;
+        }
+    }
+
+    // The logs that have just been copied drop out of the choice until their copies are sealed.
+    let (me, days) = seal_and_choose(store, effort, window_start)?;
+    if days.is_empty() {
+        return Ok(false);
+    }
+    let kept = store.keep_conflicts();
+    let judged = if effort == Effort::Due {
+        let Some(judged) = store.note_attempt("keep the losers of conflicts, and so to compact", kept) else {
+            return Ok(false);
+        };
+        judged
+    } else {
+        kept.map_err(|error| error.within("nothing is dropped until the conflicts are known"))?
+    };
+    let rewriter = Rewriter { store, judged: &judged, me, window_start };
+    let rewritten_before = done.logs_rewritten;
+    for (day, chosen) in days {
+        match rewriter.rewrite_day(day, &chosen, done) {
+            Err(error) if error.kind() == ErrorKind::Cache => return store.rebuilt(&judged).map(|_| true),
+            rewritten => rewritten?,
+        }
+    }
+    Ok(done.logs_rewritten > rewritten_before)
+}
+
+/// This machine's id, and the logs of it that need work.
+fn seal_and_choose(
+    store: &Store,
+    effort: Effort,
+    window_start: Time,
+) -> Result<(MachineId, BTreeMap<Day, Chosen>)> {
+    if effort == Effort::All && store.with_published(has_garbage_that_waits_for_a_seal)? {
+        store.seal()?;
+    }
+    store.with_published(|now| Ok((now.shared.folder.me(), choose(now, window_start, effort)?)))
+}
+
+/// Copies a log's live records, other than containers, into the open day.
+fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
+    let read = read_own_log(store, log)?;
+    let live = store.with_published(|now| {
+        let mut judge = Judge::new(now, log);
+        let mut live = Facts::default();
+        for fact in read.facts.iter() {
+            if judge.verdict(&fact)? == Verdict::Live {
+                live.copy(&fact);
+            }
+        }
+        Ok(live)
+    })?;
+    store.with_engine(|engine| engine.carry(log.id.machine, &live))?;
+    Ok(live.len() as u64)
+}
+
+/// One of this machine's sealed logs. If it is wrong, the status says so from now on.
+fn read_own_log(store: &Store, log: &LogEntry) -> Result<LogRead> {
+    store.published().cached.0.release();
+    let shared = store.shared();
+    shared.folder.sealed_log(log).or_else(|problem| {
+        // This also publishes the log again, if there is a private copy of it.
+        store.distrust(&[problem])?;
+        shared.folder.sealed_log(log).map_err(|problem| shared.own_files.error(problem))
+    })
+}

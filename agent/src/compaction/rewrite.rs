@@ -1,0 +1,177 @@
+//! The last step of compaction: new revisions of a day's logs, and a new index that names them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use leaflog_format::index::{DayMeta, LogEntry};
+use leaflog_format::{Day, Fact, Facts, Hash, LogRead, MachineId, Time};
+
+use super::choose::Chosen;
+use super::judge::{Judge, Verdict};
+use super::{Compaction, read_own_log};
+use crate::cached::garbage::Death;
+use crate::error::Result;
+use crate::folder::{LOG_PARTS, NewFile};
+use crate::store::{Published, Store};
+use crate::tree::Origin;
+use crate::writer::{NewDay, Spare, build_day, next_meta, next_revision};
+
+/// No time zone explains a clock that is ahead by more than this.
+const WRONG_CLOCK: Duration = Duration::from_secs(2 * 86_400);
+
+pub(super) struct Rewriter<'a> {
+    pub store: &'a Store,
+    /// The state by which records are judged. The losers of its conflicts have been kept.
+    pub judged: &'a Published,
+    pub me: MachineId,
+    /// Only garbage that was first seen by this time may go.
+    pub window_start: Time,
+}
+
+/// What is to become of a log's garbage.
+#[derive(Clone, Copy, PartialEq)]
+enum Treatment {
+    /// It is left out of a new revision of the log.
+    Drop,
+    /// It stays. If it names content in the object store, the index marks it as collected, so that the content can go.
+    Mark,
+}
+
+/// What a day's new revision changes.
+#[derive(Default)]
+struct Revision {
+    files: Vec<NewFile>,
+    spares: Vec<Spare>,
+    /// The logs that hold copies of records that it leaves out.
+    copies: BTreeSet<Origin>,
+    horizon: Time,
+    logs_rewritten: u64,
+    records_dropped: u64,
+    has_new_marks: bool,
+}
+
+/// One log, sorted out.
+#[derive(Default)]
+struct Sifted {
+    kept: Facts,
+    marks: BTreeSet<Hash>,
+    copies: BTreeSet<Origin>,
+    dropped: u64,
+    horizon: Time,
+}
+
+/// From when history is whole without a dropped record.
+///
+/// If it was replaced under a clock that was years ahead, that is years away, and such a horizon would hide the real
+/// one. Readers check the paths of such writes by themselves. This machine's own clock is believed over that one
+/// unless it is behind the record, which the same clock once dated.
+fn horizon_for(dropped: &Fact, death: Death, clock: Time) -> Time {
+    let is_misdated = death.needed_until.since(clock) > WRONG_CLOCK && dropped.payload.wall <= clock;
+    if is_misdated { death.seen.min(clock).max(dropped.payload.wall) } else { death.needed_until }
+}
+
+impl Rewriter<'_> {
+    /// Drops the garbage from a day's chosen logs, and publishes the result.
+    pub fn rewrite_day(&self, day: Day, chosen: &Chosen, done: &mut Compaction) -> Result<()> {
+        let shared = self.store.shared();
+        let (old_part, old) = self.store.with_engine(|engine| engine.sealed_day(self.me, day))?;
+        let meta = DayMeta { wide: shared.settings.wide_index, ..next_meta(&old, &old_part) };
+        let mut revision = Revision::default();
+        let mut logs = old.logs.iter().map(|log| self.revise_log(log, chosen, &mut revision));
+        let (index, part) = build_day(&shared, meta, &mut logs)?;
+        if revision.logs_rewritten == 0 && !revision.has_new_marks {
+            return Ok(());
+        }
+        self.read_copies_again(&revision.copies)?;
+        revision.files.extend(index);
+        let mut new = Some(NewDay {
+            spares: revision.spares,
+            horizon: revision.horizon,
+            evidence: self.judged.survey.evidence(self.me),
+            ..NewDay::of(part, revision.files)
+        });
+        self.store.with_engine(|engine| engine.revise_day(self.me, &mut new))?;
+        done.logs_rewritten += revision.logs_rewritten;
+        done.records_dropped += revision.records_dropped;
+        Ok(())
+    }
+
+    /// The copies in these logs are about to be the only ones, so their bytes are checked once more.
+    fn read_copies_again(&self, logs: &BTreeSet<Origin>) -> Result<()> {
+        for same_day in Vec::from_iter(logs).chunk_by(|a, b| a.day == b.day) {
+            let (_, meta) = self.store.with_engine(|engine| engine.sealed_day(self.me, same_day[0].day))?;
+            for log in same_day.iter().filter_map(|copy| meta.log(copy.log)) {
+                read_own_log(self.store, log)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A log as the new index lists it.
+    fn revise_log(
+        &self,
+        log: &LogEntry,
+        chosen: &Chosen,
+        revision: &mut Revision,
+    ) -> Result<(LogEntry, LogRead)> {
+        let read = read_own_log(self.store, log)?;
+        let treatment = if chosen.to_rewrite.contains(&log.id.number) {
+            Treatment::Drop
+        } else if chosen.to_mark.contains(&log.id.number) {
+            Treatment::Mark
+        } else {
+            return Ok((log.clone(), read));
+        };
+        let sifted = self.sift(log, &read, treatment)?;
+        self.judged.cached.0.release();
+        let marked = LogEntry { collected: sifted.marks.into_iter().collect(), ..log.clone() };
+        revision.horizon = revision.horizon.max(sifted.horizon);
+        revision.has_new_marks |= marked.collected != log.collected;
+        if sifted.kept.len() == read.facts.len() {
+            return Ok((marked, read));
+        }
+
+        revision
+            .spares
+            .extend(LOG_PARTS.map(|part| Spare::Replaced(log.id.file(part), log.end.offset(part))));
+        revision.copies.extend(&sifted.copies);
+        revision.logs_rewritten += 1;
+        revision.records_dropped += sifted.dropped;
+        let copied_into = sifted.copies.iter().map(|copy| copy.day);
+        next_revision(&self.store.shared(), marked, &sifted.kept, copied_into, &mut revision.files)
+    }
+
+    fn sift(&self, log: &LogEntry, read: &LogRead, treatment: Treatment) -> Result<Sifted> {
+        let drops = treatment == Treatment::Drop;
+        let mut judge = Judge::new(self.judged, log);
+        let mut sifted = Sifted::default();
+        for fact in read.facts.iter() {
+            let names_content = || fact.record.kind.blob(fact.payload.value).is_some();
+            match judge.verdict(&fact)? {
+                Verdict::Copied(copy) if drops && Some(copy.day) <= self.judged.written.sealed.sealed => {
+                    sifted.copies.insert(copy);
+                }
+                Verdict::Garbage(death) if death.seen <= self.window_start && (drops || names_content()) => {
+                    // Nobody reads the past of the reserved tree by time.
+                    if !fact.payload.path.is_reserved() {
+                        let clock = self.judged.shared.host.clock.now();
+                        sifted.horizon = sifted.horizon.max(horizon_for(&fact, death, clock));
+                    }
+                    if drops {
+                        sifted.dropped += 1;
+                    } else {
+                        sifted.marks.insert(fact.record.hash);
+                        sifted.kept.copy(&fact);
+                    }
+                }
+                _ => {
+                    if log.is_collected(fact.record) {
+                        sifted.marks.insert(fact.record.hash);
+                    }
+                    sifted.kept.copy(&fact);
+                }
+            }
+        }
+        Ok(sifted)
+    }
+}

@@ -1,0 +1,78 @@
+//! What stored files do at each turn that the store gives them.
+
+use std::time::Duration;
+
+use leaflog_format::PathRef;
+
+use super::adopt::secure;
+use super::misplaced::refuse_files_in_arrays;
+use super::packing::{Packing, add_findings};
+use crate::batch::Batch;
+use crate::error::{ErrorKind, Result};
+use crate::objects::{Checker, Staged, announced_generation, is_announcement};
+use crate::problem::Problem;
+use crate::store::{Feature, Published, Status, Store};
+use crate::tree::Cell;
+
+pub(crate) struct Files;
+
+impl Feature for Files {
+    /// Makes each file that the batch names one of this machine's own.
+    fn before_commit(&self, store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
+        refuse_files_in_arrays(store, batch)?;
+        secure(store, batch)
+    }
+
+    fn check_bytes(
+        &self,
+        now: &Published,
+        path: PathRef,
+        record: &Cell,
+        blobs: &mut Checker,
+    ) -> Result<Option<Problem>> {
+        let objects = &now.shared.objects;
+        let machine = record.origin.machine;
+        if let Some(blob) = record.kind.blob(&record.value) {
+            return Ok(blobs.check(objects, machine, &blob).err());
+        }
+        if !is_announcement(record.kind, path) {
+            return Ok(None);
+        }
+        Ok(announced_generation(path, record)
+            .and_then(|number| objects.check_generation(machine, number).err()))
+    }
+
+    /// Looks again at the files that were found to be bad.
+    fn after_catch_up(&self, store: &Store) -> Result<bool> {
+        store.shared().objects.review_findings()
+    }
+
+    fn before_announcing(&self, store: &Store) -> Result<()> {
+        store.shared().objects.look_over()?;
+        replace_lost_generation(store)
+    }
+
+    fn maintain(&self, store: &Store) -> Result<Duration> {
+        Packing::new(store).maintain()
+    }
+
+    fn add_to_status(&self, now: &Published, status: &mut Status) -> Result<()> {
+        add_findings(now, status);
+        Ok(())
+    }
+}
+
+/// A rollback of the folder may take a generation that peers wait for. Once the large values in it have been
+/// published again, the next one can be built.
+fn replace_lost_generation(store: &Store) -> Result<()> {
+    let shared = store.shared();
+    let is_of_generation = |problem: &Problem| problem.damaged && problem.file.contains("/objects/gen-");
+    if !shared.objects.findings(shared.folder.me()).iter().any(is_of_generation) {
+        return Ok(());
+    }
+    match Packing::new(store).build(true) {
+        // The status goes on naming what is lost.
+        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => Ok(()),
+        built => built.map(drop),
+    }
+}

@@ -1,0 +1,162 @@
+//! The one memory of what has been verified, so that no version of a file is checked twice.
+//!
+//! A file's version is told by its [`Fingerprint`]. What is remembered of a file holds only while it has the same one.
+//! The memory is part of the cache, and is saved at each of the cache's checkpoints. To lose it costs only time.
+
+use std::collections::BTreeMap;
+
+use leaflog_cache::Snapshot;
+use leaflog_format::Hash;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::host::Stat;
+
+/// Stands for one version of a file, or of several files: their lengths, times and inodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Fingerprint(u64);
+
+impl Fingerprint {
+    /// That of files which are all missing.
+    pub const NO_FILES: Self = Self(0);
+
+    /// The fingerprint of these files and one more.
+    pub fn and(self, next: Self) -> Self {
+        Self(self.0.rotate_left(1).wrapping_add(next.0))
+    }
+}
+
+impl Stat {
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let numbers = [self.len, self.modified_ns, self.changed_ns, self.inode];
+        Fingerprint(Hash::of(numbers.map(u64::to_be_bytes).as_flattened()).prefix())
+    }
+}
+
+/// What a file has been checked for. Each kind is remembered apart from the others.
+#[derive(Clone, Copy)]
+pub(crate) enum Check {
+    /// A sealed log, an index or a merged table was hashed. The hash is the one that came out.
+    Content,
+    /// This machine's `machine.json`, head or root was the one that it had published. The hash stands for that one.
+    Published,
+    /// The objects of one of this machine's large values were whole. The name is that of the value's manifest.
+    LargeValue,
+}
+
+impl Check {
+    fn key(self, name: &str) -> String {
+        let prefix = match self {
+            Check::Content => "",
+            Check::Published => "published/",
+            Check::LargeValue => "values/",
+        };
+        format!("{prefix}{name}")
+    }
+}
+
+/// Rows by their keys. `None` stands for one that has been forgotten.
+pub(crate) type Changes = BTreeMap<String, Option<Vec<u8>>>;
+
+#[derive(Default)]
+pub(crate) struct Verified(Mutex<Rows>);
+
+#[derive(Default)]
+struct Rows {
+    /// The cache as it was last saved, and the byte with which these rows' keys start in it.
+    saved: Option<(Snapshot, u8)>,
+    unsaved: Changes,
+}
+
+fn encode(fingerprint: Fingerprint, hash: Hash) -> Vec<u8> {
+    [&fingerprint.0.to_be_bytes()[..], &hash.0].concat()
+}
+
+fn decode(row: &[u8]) -> Option<(Fingerprint, Hash)> {
+    let (fingerprint, hash) = row.split_first_chunk()?;
+    Some((Fingerprint(u64::from_be_bytes(*fingerprint)), Hash(hash.try_into().ok()?)))
+}
+
+impl Rows {
+    fn get(&self, key: &str) -> Option<&[u8]> {
+        if let Some(row) = self.unsaved.get(key) {
+            return row.as_deref();
+        }
+        let (snapshot, space) = self.saved.as_ref()?;
+        // If the cache is damaged here, the file is only checked again.
+        snapshot.get(&[&[*space], key.as_bytes()].concat()).ok()?
+    }
+}
+
+impl Verified {
+    /// The version of a file that was last checked, and the hash that goes with it.
+    pub fn recall(&self, check: Check, name: &str) -> Option<(Fingerprint, Hash)> {
+        self.0.lock().get(&check.key(name)).and_then(decode)
+    }
+
+    /// Whether this very version of a file has been checked, with this hash.
+    pub fn has_passed(&self, check: Check, name: &str, fingerprint: Fingerprint, hash: Hash) -> bool {
+        self.recall(check, name) == Some((fingerprint, hash))
+    }
+
+    pub fn remember(&self, check: Check, name: &str, fingerprint: Fingerprint, hash: Hash) {
+        self.change(check.key(name), Some(encode(fingerprint, hash)));
+    }
+
+    pub fn forget(&self, check: Check, name: &str) {
+        self.change(check.key(name), None);
+    }
+
+    fn change(&self, key: String, row: Option<Vec<u8>>) {
+        let mut rows = self.0.lock();
+        // A row that cannot be read now must still be forgotten, so only a known one is compared.
+        let is_as_it_was = match &row {
+            Some(row) => rows.get(&key) == Some(row),
+            None => false,
+        };
+        if !is_as_it_was {
+            rows.unsaved.insert(key, row);
+        }
+    }
+
+    /// Each file whose name starts with `prefix`, with the version of it that was last checked.
+    pub fn all(&self, check: Check, prefix: &str) -> Result<BTreeMap<String, Fingerprint>> {
+        let rows = self.0.lock();
+        let first = check.key(prefix);
+        let mut found = Changes::new();
+        if let Some((snapshot, space)) = &rows.saved {
+            let from = [&[*space], first.as_bytes()].concat();
+            // No text contains this byte.
+            let until = [&from[..], &[0xFF]].concat();
+            for row in snapshot.range(&from, &until, false) {
+                let (key, row) = row?;
+                found.insert(String::from_utf8_lossy(&key[1..]).into_owned(), Some(row.to_vec()));
+            }
+        }
+        let unsaved = rows.unsaved.range(first.clone()..).take_while(|(key, _)| key.starts_with(&first));
+        found.extend(unsaved.map(|(key, row)| (key.clone(), row.clone())));
+        let name_start = check.key("").len();
+        let version =
+            |(key, row): (String, Option<Vec<u8>>)| Some((key[name_start..].to_owned(), decode(&row?)?.0));
+        Ok(found.into_iter().filter_map(version).collect())
+    }
+
+    /// Starts again from the rows that `cache` has under keys which begin with the byte `space`.
+    pub fn load(&self, cache: Snapshot, space: u8) {
+        *self.0.lock() = Rows { saved: Some((cache, space)), unsaved: Changes::new() };
+    }
+
+    /// What the cache lacks.
+    pub fn unsaved(&self) -> Changes {
+        self.0.lock().unsaved.clone()
+    }
+
+    /// Notes that `cache` now holds `changes`, which [`Verified::unsaved`] gave.
+    pub fn saved_in(&self, cache: Snapshot, space: u8, changes: &Changes) {
+        let mut rows = self.0.lock();
+        rows.unsaved.retain(|key, row| changes.get(key) != Some(row));
+        rows.saved = Some((cache, space));
+    }
+}

@@ -1,0 +1,35 @@
+//! Puts a store together: the engine, and the features that are built on it.
+
+use leaflog_format::MachineId;
+
+use crate::compaction::Compactor;
+use crate::engine::{self, Engine, Joined};
+use crate::error::Result;
+use crate::files::Files;
+use crate::git::Repositories;
+use crate::history::Orphans;
+use crate::reserved::Misfits;
+use crate::settings::Setup;
+use crate::store::{Feature, Store};
+
+/// The order counts. Compaction makes the garbage that packing collects. And a repository's bookmark may be a large
+/// value, whose objects must be checked before git reads it.
+const FEATURES: &[&dyn Feature] = &[&Orphans, &Compactor, &Files, &Repositories, &Misfits];
+
+impl Setup {
+    /// Makes this machine a member of the store in the folder. `name` defaults to the computer's.
+    pub fn init(&self, name: Option<&str>, join_only: bool) -> Result<Joined> {
+        engine::join(self, name, join_only)
+    }
+
+    /// This machine's id, if it has joined. It takes no lock.
+    pub fn machine(&self) -> Result<Option<MachineId>> {
+        engine::joined_as(self)
+    }
+
+    /// Opens the store with this machine's own writes, but does not catch up.
+    /// It fails at once with [`Busy`](crate::error::ErrorKind::Busy) while another process has it open.
+    pub fn open(self) -> Result<Store> {
+        Ok(Store::new(Engine::open(self)?, FEATURES))
+    }
+}

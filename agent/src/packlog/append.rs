@@ -1,0 +1,198 @@
+//! Writing this machine's pack logs, and putting back what a sync tool took from them.
+//!
+//! A log that grows has older versions, and one of those may come back over it. So such logs are also kept
+//! in `state`, under the same names. A large pack has a log to itself, which appears whole and has no spare.
+
+use std::io::{self, Read};
+
+use leaflog_format::names::machine_dir;
+use leaflog_format::packlog::{
+    Bookmark, HEADER_BYTES, INDEX_HEADER, LOG_HEADER, LogId, PackId, parse_file_name, repository_dir,
+};
+use leaflog_format::{Hash, MachineId};
+
+use super::NewPack;
+use super::logs::{CHUNK_BYTES, Logs};
+use super::{PackLogs, pipe_failed};
+use crate::error::{Error, IoContext, Result};
+use crate::folder::Folder;
+use crate::host::{File, TEMPORARY_PREFIX, if_present};
+use crate::problem::Reason;
+
+/// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
+const FULL_LOG_BYTES: u64 = 4 << 20;
+
+impl PackLogs {
+    /// The spare copies of what this machine wrote while it had this id.
+    pub(crate) fn spares(&self, id: MachineId) -> Folder {
+        Folder::new(self.host.fs.clone(), &self.state, id)
+    }
+
+    /// Adds a pack durably. `last` is this machine's last bookmark in the epoch.
+    pub(crate) fn append(
+        &self,
+        name: &str,
+        epoch: u32,
+        last: Option<&Bookmark>,
+        NewPack { info, bases }: NewPack,
+        run: &[u8],
+        records: &mut dyn Read,
+    ) -> Result<Bookmark> {
+        let is_small = info.bytes < FULL_LOG_BYTES;
+        // After a crash or a rollback the files are not as the last bookmark left them. Whatever they hold
+        // now may have been seen elsewhere, so it is never written over.
+        let last = last.filter(|last| {
+            let lengths =
+                last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len));
+            is_small
+                && last.heirs.is_empty()
+                && last.ends()[0] < FULL_LOG_BYTES
+                && lengths == last.ends().map(Ok)
+        });
+        let (log, [offset, run_offset]) = match last {
+            Some(last) => (last.pack.log, last.ends()),
+            None => (self.new_log(name, epoch, is_small)?, [HEADER_BYTES; 2]),
+        };
+        let pack = PackId::new(log, offset, info.hash);
+        let bookmark = Bookmark { pack, run_offset, info, bases, heirs: Vec::new() };
+
+        let append = if is_small { Self::append_small } else { Self::write_large };
+        let written = append(self, name, &bookmark, run, records);
+        if written.is_err() && last.is_none() {
+            // A full disk gets its space back; the first error is the one to report.
+            for folder in [&self.folder, &self.spares(log.machine)] {
+                log.files(name).iter().for_each(|file| _ = folder.remove(file));
+            }
+        }
+        written.map(|()| bookmark)
+    }
+
+    fn append_small(
+        &self,
+        name: &str,
+        bookmark: &Bookmark,
+        run: &[u8],
+        records: &mut dyn Read,
+    ) -> Result<()> {
+        let mut bytes = Vec::new();
+        records.take(bookmark.info.bytes).read_to_end(&mut bytes).map_err(pipe_failed)?;
+        if Hash::of(&bytes) != bookmark.info.hash {
+            return Err(Error::invalid(CHANGED));
+        }
+        let (spares, pack) = (self.spares(self.folder.me()), [bytes, run.to_vec()]);
+        let own = spares.path(&machine_dir(spares.me()));
+        self.host.fs.create_private_dirs(&own).at("create", &own)?;
+        [&spares, &self.folder].into_iter().try_for_each(|to| write_in_place(to, name, bookmark, &pack))
+    }
+
+    fn write_large(&self, name: &str, bookmark: &Bookmark, run: &[u8], records: &mut dyn Read) -> Result<()> {
+        let [log, index] = bookmark.pack.log.files(name);
+        self.folder.replace_with(&log, |file| {
+            fill(file, &mut records.take(bookmark.info.bytes), bookmark.info.hash)
+        })?;
+        self.folder.replace_with(&index, |file| {
+            file.write_at(&INDEX_HEADER, 0).and_then(|()| file.write_at(run, HEADER_BYTES))
+        })
+    }
+
+    /// Takes the next number, durably, so that no name is ever used for other bytes.
+    fn new_log(&self, name: &str, epoch: u32, has_spare: bool) -> Result<LogId> {
+        let (fs, machine, counter) = (&self.host.fs, self.folder.me(), self.state.join("last-log"));
+        let remembered = if_present(fs.read(&counter, 8)).at("read", &counter)?;
+        let mut number = remembered.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
+        let dir = repository_dir(machine, name, epoch);
+        for file in self.folder.list(&dir)? {
+            number = number.max(parse_file_name(&file).unwrap_or(0));
+            if file.starts_with(TEMPORARY_PREFIX) {
+                self.folder.remove(&format!("{dir}/{file}"))?;
+            }
+        }
+        // A log without a spare must not get the name of a twin's, so it skips some numbers, at random.
+        let mut skip = [0; 2];
+        if !has_spare {
+            self.host.random.fill(&mut skip).at("choose a number for", &counter)?;
+        }
+        number = number.saturating_add(1 + u64::from(u16::from_be_bytes(skip)));
+        fs.create_private_dirs(&self.state).at("create", &self.state)?;
+        fs.replace(&counter, &number.to_be_bytes()).at("write", &counter)?;
+        Ok(LogId { epoch, machine, number })
+    }
+
+    /// Writes again those of this machine's packs that the folder has lost and `state` still has.
+    pub(crate) fn mend(&self, name: &str, bookmarks: &[Bookmark]) -> Result<()> {
+        let spares = self.spares(self.folder.me());
+        let (mut live, mut spare) = (Logs::new(&self.folder, name), Logs::new(&spares, name));
+        for bookmark in bookmarks {
+            // A placeholder has lost nothing: its bytes are only elsewhere.
+            if let Ok(pack) = spare.read(bookmark)
+                && live.check(bookmark).is_err_and(|problem| problem.reason != Reason::Unreadable)
+            {
+                write_in_place(&self.folder, name, bookmark, &pack)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes this machine's logs of an epoch, and returns their length in the folder.
+    pub(crate) fn remove_epoch(&self, name: &str, epoch: u32) -> Result<u64> {
+        remove_logs(&self.spares(self.folder.me()), name, epoch)?;
+        remove_logs(&self.folder, name, epoch)
+    }
+}
+
+const CHANGED: &str = "the pack changed on its way to the store; push again";
+
+/// Removes the logs that the writer of `folder` has of an epoch, and returns their length. Litter stays.
+pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64> {
+    let (dir, mut bytes) = (repository_dir(folder.me(), name, epoch), 0);
+    for file in folder.list(&dir)? {
+        if parse_file_name(&file).is_some() || file.starts_with(TEMPORARY_PREFIX) {
+            let file = format!("{dir}/{file}");
+            bytes += folder.stat(&file).map_or(0, |found| found.len);
+            folder.remove(&file)?;
+        }
+    }
+    // An empty directory that stays costs nothing.
+    if folder.stat(&dir).is_ok() {
+        folder.remove_dir(&dir)?;
+    }
+    Ok(bytes)
+}
+
+/// Durably puts a pack's records and its run where `bookmark` says that they are.
+fn write_in_place(
+    folder: &Folder,
+    name: &str,
+    bookmark: &Bookmark,
+    [records, run]: &[Vec<u8>; 2],
+) -> Result<()> {
+    let [log, index] = bookmark.pack.log.files(name);
+    let mut is_new = false;
+    for (file, header, bytes, offset) in
+        [(&log, LOG_HEADER, records, bookmark.pack.offset), (&index, INDEX_HEADER, run, bookmark.run_offset)]
+    {
+        let open = folder.open_write(file)?;
+        let mut write = || {
+            if open.read_vec(0, header.len())? != header {
+                is_new = true;
+                open.write_at(&header, 0)?;
+            }
+            open.write_at(bytes, offset)?;
+            open.sync()
+        };
+        write().at("write", &folder.path(file))?;
+    }
+    if is_new { folder.sync_name(&log) } else { Ok(()) }
+}
+
+/// Writes a log of one pack.
+fn fill(log: &dyn File, records: &mut dyn Read, expected: Hash) -> io::Result<()> {
+    let (mut hasher, mut chunk) = (blake3::Hasher::new(), Vec::new());
+    log.write_at(&LOG_HEADER, 0)?;
+    while records.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? > 0 {
+        log.write_at(&chunk, HEADER_BYTES + hasher.count())?;
+        hasher.update(&chunk);
+        chunk.clear();
+    }
+    if Hash::from(hasher.finalize()) == expected { Ok(()) } else { Err(io::Error::other(CHANGED)) }
+}

@@ -1,0 +1,58 @@
+//! Other cores, for the work that a large batch or a large day needs.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+/// With fewer records than this, handing work over costs more than it saves.
+const RECORDS_WORTH_A_THREAD: usize = 4096;
+
+/// Not rayon's global pool: an application that called from there would wait on its own threads.
+/// If its threads cannot be started there is none, and callers do the work themselves.
+pub(crate) static POOL: LazyLock<Option<ThreadPool>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-work-{n}")).build().ok());
+
+/// Runs both, side by side if they are about many `records`. `aside` must not touch the host.
+pub(crate) fn side_by_side<A, B: Send>(
+    records: usize,
+    here: impl FnOnce() -> A,
+    aside: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    let Some(pool) = (records >= RECORDS_WORTH_A_THREAD).then(|| POOL.as_ref()).flatten() else {
+        return (here(), aside());
+    };
+    let mut second = None;
+    let first = pool.in_place_scope(|scope| {
+        scope.spawn(|_| second = Some(aside()));
+        here()
+    });
+    (first, second.expect("a scope ends after its work"))
+}
+
+/// The outcome of `work` for each item, in order. If they are about many `records`, a second thread takes some.
+/// It is not one of the pool's, so `work` may wait for a file.
+pub(crate) fn shared_out<T: Sync, R: Send>(
+    records: usize,
+    items: &[T],
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let take_turns = || {
+        for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)) {
+            let Some(outcome) = items.get(number).map(&work) else { break };
+            done.lock().push((number, outcome));
+        }
+    };
+    std::thread::scope(|scope| {
+        if records >= RECORDS_WORTH_A_THREAD {
+            // Without it, this thread does everything.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, take_turns);
+        }
+        take_turns();
+    });
+    let mut done = done.into_inner();
+    done.sort_unstable_by_key(|(number, _)| *number);
+    done.into_iter().map(|(_, outcome)| outcome).collect()
+}

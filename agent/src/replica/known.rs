@@ -1,0 +1,311 @@
+//! What is known of one machine, and the state that the status gives it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use leaflog_format::index::{FileId, Root};
+use leaflog_format::{Day, Hash, Head, LogCursor, LogId, MachineFile, MachineId, Position, Time, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::cached::awareness::Peer;
+use crate::folder::Fingerprint;
+use crate::identity::Retirement;
+use crate::identity::forks::LogEnds;
+use crate::problem::Problem;
+
+/// How a machine's files stand here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MachineState {
+    /// All that has been announced of it is verified.
+    Complete,
+    /// Some of its files are on their way.
+    Pending,
+    /// One of its files is wrong, and waiting is not expected to mend it.
+    Damaged,
+    /// It needs a newer Leaflog, and is not read.
+    Unsupported,
+}
+
+impl fmt::Display for MachineState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            MachineState::Complete => "complete",
+            MachineState::Pending => "pending",
+            MachineState::Damaged => "damaged",
+            MachineState::Unsupported => "unsupported",
+        })
+    }
+}
+
+/// Counts of a machine's days.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Days {
+    /// Those whose files are all verified.
+    pub verified: u32,
+    /// The others.
+    pub pending: u32,
+}
+
+/// What is known of one machine. The fields that are not saved are worked out again by each pass.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Known {
+    /// The fingerprints that `machine.json`, the head and the root had when each was last read.
+    #[serde(rename = "prints")]
+    pub(super) fingerprints: [Option<Fingerprint>; 3],
+    /// Whether its `machine.json` asks for a newer reader.
+    pub unsupported: bool,
+    /// Another machine's `machine.json`, unless it needs a newer reader.
+    #[serde(default)]
+    pub(super) machine_file: Option<MachineFile>,
+    /// The newest head that has been seen.
+    pub head: Option<Head>,
+    /// The newest root that has been seen.
+    pub root: Option<KnownRoot>,
+    /// The hash of the root beneath which everything is verified.
+    #[serde(rename = "walked")]
+    pub(super) verified_root: Option<Hash>,
+    /// How far each log has been read, for the days that are not verified as sealed.
+    pub open: BTreeMap<Day, LogEnds>,
+    /// The records that are verified.
+    pub verified: Position,
+    /// Those of them whose bytes outside the logs are verified too. This is what the head tells other machines.
+    pub receipt: Position,
+    /// The time of the last head that was seen while nothing of this machine was missing.
+    pub complete_up_to: Option<Time>,
+    /// The latest time that its clock has been seen to read.
+    pub latest_time: Time,
+    /// Whether two histories of it have been seen.
+    pub forked: bool,
+    /// How many survivor notes on its days have been applied since the cache last took a record.
+    #[serde(rename = "heeded_notes")]
+    pub(super) applied_notes: usize,
+    /// All that it or anyone else has announced of it.
+    #[serde(skip)]
+    pub announced: Position,
+    #[serde(skip)]
+    pub problems: Vec<Problem>,
+    /// The versions of its batches that the last pass left waiting for a large value.
+    #[serde(skip)]
+    pub(super) waiting: BTreeSet<Version>,
+    #[serde(skip)]
+    pub pending_days: BTreeSet<Day>,
+    #[serde(skip)]
+    pub days: Days,
+    /// Whether the last pass took in all its announced records.
+    #[serde(skip)]
+    pub(super) has_records: bool,
+    /// Whether all the bytes that those records name are verified.
+    #[serde(skip)]
+    pub(super) has_bytes: bool,
+    #[serde(skip)]
+    pub retired: Option<Retirement>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KnownRoot {
+    pub file: FileId,
+    pub position: Position,
+    pub horizon: Time,
+    pub evidence: BTreeMap<MachineId, Position>,
+    pub days: u32,
+}
+
+impl KnownRoot {
+    pub(super) fn of(root: &Root, file: FileId) -> Self {
+        Self {
+            file,
+            position: root.position(file),
+            horizon: root.horizon,
+            evidence: root.evidence.clone(),
+            days: root.years.as_part(file).days,
+        }
+    }
+}
+
+impl Known {
+    /// The one rule for what the status calls a machine. Whether a single problem counts as damage is decided by
+    /// [`Folder::judge`](crate::folder::Folder::judge).
+    pub fn state(&self) -> MachineState {
+        if self.is_given_up() {
+            MachineState::Complete
+        } else if self.unsupported {
+            MachineState::Unsupported
+        } else if self.problems.iter().any(|problem| problem.damaged) {
+            MachineState::Damaged
+        } else if self.has_records && self.has_bytes && self.problems.is_empty() {
+            MachineState::Complete
+        } else {
+            MachineState::Pending
+        }
+    }
+
+    /// Whether the cache holds every record that has been announced of it.
+    pub fn has_all_records(&self) -> bool {
+        self.has_records
+    }
+
+    /// Whether the two differ in anything that a checkpoint saves.
+    pub fn saves_differently(&self, other: &Self) -> bool {
+        serde_json::to_vec(self).ok() != serde_json::to_vec(other).ok()
+    }
+
+    /// Keeps a head unless a newer one has been seen.
+    pub(super) fn offer_head(&mut self, head: Head) {
+        self.latest_time = self.latest_time.max(head.time);
+        match &self.head {
+            Some(old) if old.counter > head.counter => return,
+            Some(old) if old.counter == head.counter && *old != head => self.forked = true,
+            _ => {}
+        }
+        self.head = Some(head);
+    }
+
+    /// Keeps a root unless a newer one has been seen.
+    pub(super) fn offer_root(&mut self, root: KnownRoot) {
+        match &self.root {
+            Some(old) if old.position.root > root.position.root => return,
+            Some(old) if old.position.root == root.position.root && old.file != root.file => {
+                self.forked = true
+            }
+            _ => {}
+        }
+        self.root = Some(root);
+    }
+
+    /// Whether its `machine.json` has come, and names a format that this code reads.
+    pub(super) fn is_readable(&self) -> bool {
+        self.fingerprints[0].is_some() && !self.unsupported
+    }
+
+    /// The last day that its root names.
+    pub(super) fn last_sealed_day(&self) -> Option<Day> {
+        self.root.as_ref()?.position.sealed
+    }
+
+    /// The days after its root's that it has, or may just have begun.
+    pub fn open_days(&self, now: Time) -> BTreeSet<Day> {
+        let sealed = self.last_sealed_day();
+        let named = self.announced.open.keys().chain(self.open.keys()).copied();
+        let likely = sealed.and_then(Day::next).into_iter().chain([now.day()]);
+        named.chain(likely).filter(|&day| Some(day) > sealed).collect()
+    }
+
+    /// How far each log of a day was read while that day was open.
+    pub(super) fn read_while_open(&self, day: Day) -> LogEnds {
+        self.open.get(&day).cloned().unwrap_or_default()
+    }
+
+    /// How far a log was read while its day was open, if it was.
+    pub(super) fn place_in(&self, log: &LogId) -> Option<LogCursor> {
+        self.open.get(&log.day)?.get(&log.number).copied()
+    }
+
+    /// All that has been read of it, even from a root that is only partly verified.
+    pub fn seen(&self) -> Position {
+        let mut seen = self.verified.clone();
+        if let Some(root) = &self.root {
+            seen.include(&root.position);
+        }
+        seen
+    }
+
+    /// How far its files go by its own word.
+    pub fn own_claim(&self) -> Position {
+        let mut claim = self.seen();
+        if let Some(head) = &self.head {
+            claim.include(&head.position());
+        }
+        claim
+    }
+
+    pub fn as_peer(&self, id: MachineId) -> Peer<'_> {
+        Peer { id, latest_time: self.latest_time, waiting: &self.waiting }
+    }
+
+    /// What it says that other machines have written, as far as that is believed.
+    pub fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
+        let is_believed = !self.is_disbelieved();
+        self.all_mentions().filter(move |_| is_believed)
+    }
+
+    /// The positions in its head and its root.
+    pub(super) fn all_mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
+        let receipts = self.head.iter().flat_map(|head| &head.verified);
+        let evidence = self.root.iter().flat_map(|root| &root.evidence);
+        receipts.chain(evidence).map(|(&machine, position)| (machine, position))
+    }
+
+    pub fn name(&self, id: MachineId) -> String {
+        self.head.as_ref().map_or_else(|| id.to_string(), |head| head.name.clone())
+    }
+
+    /// What it has said that it holds of another machine.
+    pub fn receipt_for(&self, machine: MachineId) -> Position {
+        self.head.as_ref().and_then(|head| head.verified.get(&machine)).cloned().unwrap_or_default()
+    }
+
+    /// The id that its home had before this one.
+    pub fn predecessor(&self) -> Option<MachineId> {
+        self.machine_file.as_ref()?.predecessor
+    }
+
+    /// Whether two computers wrote under this id, and have left it.
+    pub fn is_left_by_twins(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| retired.twin)
+    }
+
+    pub fn has_written_since_retiring(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| !retired.twin && !retired.at.covers(&self.announced))
+    }
+
+    /// Whether its missing files no longer count.
+    pub fn is_given_up(&self) -> bool {
+        self.retired.as_ref().is_some_and(|retired| retired.accept_loss) && !self.has_written_since_retiring()
+    }
+
+    /// Whether its batches show without those of their large values that never came. An id that twins have left is given
+    /// up too, but its files are often only late, and its successors log their records again.
+    pub fn passes_over_lost_values(&self) -> bool {
+        self.is_given_up() && !self.is_left_by_twins()
+    }
+
+    /// Whether a user has given it up, and with it whatever only it says that others have written.
+    /// That is the way out if its receipts are wrong.
+    pub fn is_disbelieved(&self) -> bool {
+        self.retired
+            .as_ref()
+            .is_some_and(|how| how.accept_loss && !how.twin && how.at.covers(&self.own_claim()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::problem::Reason;
+
+    fn complete() -> Known {
+        Known { has_records: true, has_bytes: true, ..Known::default() }
+    }
+
+    #[test]
+    fn a_machine_is_as_bad_as_its_worst_file_unless_it_is_given_up() {
+        let mut known = complete();
+        assert_eq!(known.state(), MachineState::Complete);
+        known.problems.push(Problem::new("a", Reason::Missing));
+        assert_eq!(known.state(), MachineState::Pending);
+        known.problems.push(Problem { damaged: true, ..Problem::new("b", Reason::Mismatched) });
+        assert_eq!(known.state(), MachineState::Damaged);
+        known.retired = Some(Retirement { at: Position::default(), accept_loss: true, twin: false });
+        assert_eq!(known.state(), MachineState::Complete);
+        known.announced.root = 1;
+        assert_eq!(known.state(), MachineState::Damaged, "it has written since it was retired");
+    }
+
+    #[test]
+    fn a_machine_whose_records_name_missing_bytes_is_pending() {
+        assert_eq!(Known { has_bytes: false, ..complete() }.state(), MachineState::Pending);
+    }
+}

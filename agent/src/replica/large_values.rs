@@ -1,0 +1,72 @@
+//! The cache holds the text of each live large value, so that a value is as safe as a small one if the folder loses it.
+
+use std::collections::BTreeSet;
+
+use super::Replica;
+use crate::cached::large::large_blob;
+use crate::error::Result;
+use crate::tree::View;
+
+impl Replica {
+    /// Has the cache hold the text of each live large value, and of no other.
+    pub fn tidy_large_values(&mut self) -> Result<()> {
+        // Until the folder has been read, a new cache does not know which of the texts are live.
+        if !self.has_read_all_machines {
+            return Ok(());
+        }
+        self.list_large_values()?;
+        let cached = self.cached.clone();
+        let mut live = BTreeSet::new();
+        let mut replaced = Vec::new();
+        for path in cached.large_paths() {
+            let path = path?;
+            let Some((cell, blob)) = cached.large_at(path)? else {
+                replaced.push(path);
+                continue;
+            };
+            // A full disk must not stop the upkeep that frees it. The next look tries again.
+            if let Err(error) = self.shared.objects.cache_text(cell.origin.machine, &blob) {
+                tracing::warn!("the cache has no copy of the large value at {path:?}: {error}");
+            }
+            live.insert(blob.sha256);
+        }
+        self.shared.objects.forget_cached_texts(&live)?;
+        if replaced.is_empty() {
+            return Ok(());
+        }
+        self.edit(|edit| {
+            replaced.iter().for_each(|&path| edit.forget_large(path));
+            Ok(())
+        })
+    }
+
+    /// Gives a cache that release 1 has built the text of each live large value.
+    pub fn copy_large_values(&mut self) -> Result<()> {
+        self.list_large_values()?;
+        for path in self.cached.large_paths() {
+            if let Some((cell, blob)) = self.cached.large_at(path?)? {
+                self.shared.objects.cache_text(cell.origin.machine, &blob)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A cache that release 1 has built does not say where its large values are.
+    fn list_large_values(&mut self) -> Result<()> {
+        if self.progress.lists_large_values {
+            return Ok(());
+        }
+        let cached = self.cached.clone();
+        let shared = self.shared.clone();
+        self.edit(|edit| {
+            View::new(&cached, &shared.objects).each_live(&mut |path, cell| {
+                if large_blob(cell.kind, &cell.value).is_some() {
+                    edit.note_large(path);
+                }
+                Ok(())
+            })
+        })?;
+        self.progress.lists_large_values = true;
+        Ok(())
+    }
+}

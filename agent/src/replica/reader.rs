@@ -1,0 +1,93 @@
+//! What one reading of the folder carries along, from machine to machine.
+
+use leaflog_format::index::{LogEntry, Part};
+use leaflog_format::{Hash, MachineId, NodePath};
+
+use super::{Known, Replica};
+use crate::folder::Folder;
+use crate::identity::OwnIds;
+use crate::problem::{Problem, Reason};
+
+/// A pass stops after taking about so many records, so that commits need not wait for a long catch-up.
+const RECORDS_PER_PASS: usize = 1 << 19;
+
+/// One of this machine's own sealed files that is missing or wrong in the folder.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Flaw {
+    /// A year's or a month's index, or a merged table.
+    Table {
+        name: String,
+        hash: Hash,
+    },
+    DayIndex(Part),
+    Log(LogEntry),
+}
+
+/// One reading of the folder: how much more it may take, and what it has found for the engine to act on.
+pub(crate) struct Reading {
+    records_left: usize,
+    pub flaws: Vec<Flaw>,
+    /// This machine's entries that need new names before a twin's index can be believed.
+    pub orphans: Vec<NodePath>,
+}
+
+impl Reading {
+    /// A reading that may stop early, and leave the rest to the next.
+    pub fn of_one_pass() -> Self {
+        Self { records_left: RECORDS_PER_PASS, flaws: Vec::new(), orphans: Vec::new() }
+    }
+
+    pub fn unlimited() -> Self {
+        Self { records_left: usize::MAX, ..Self::of_one_pass() }
+    }
+
+    pub(super) fn spend(&mut self, records: usize) {
+        self.records_left = self.records_left.saturating_sub(records);
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.records_left == 0
+    }
+}
+
+/// Reads one machine's files into the replica.
+pub(super) struct MachineReader<'a> {
+    pub replica: &'a mut Replica,
+    pub machine: MachineId,
+    pub ids: OwnIds<'a>,
+    pub reading: &'a mut Reading,
+}
+
+impl MachineReader<'_> {
+    pub fn folder(&self) -> &Folder {
+        &self.replica.shared.folder
+    }
+
+    pub fn known(&mut self) -> &mut Known {
+        self.replica.known(self.machine)
+    }
+
+    pub fn is_mine(&self) -> bool {
+        self.machine == self.ids.me
+    }
+
+    /// Adds a problem to those that the status shows for this machine.
+    pub fn note(&mut self, problem: Problem) {
+        let judged = self.folder().judge(self.machine, problem, self.replica.shared.host.clock.now());
+        self.known().problems.push(judged);
+    }
+
+    /// The result, if there is one. A problem is noted.
+    pub fn or_note<T>(&mut self, outcome: Result<T, Problem>) -> Option<T> {
+        outcome.map_err(|problem| self.note(problem)).ok()
+    }
+
+    /// Like [`or_note`](Self::or_note), and reports `flaw` if the file is this machine's. A file that merely cannot be
+    /// read may be whole, so it is not published again.
+    pub fn or_report<T>(&mut self, outcome: Result<T, Problem>, flaw: impl FnOnce() -> Flaw) -> Option<T> {
+        if self.is_mine() && outcome.as_ref().is_err_and(|problem| problem.reason != Reason::Unreadable) {
+            self.reading.flaws.push(flaw());
+        }
+        self.or_note(outcome)
+    }
+}

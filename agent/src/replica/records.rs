@@ -1,0 +1,142 @@
+//! Takes the verified batches of a log into the cache.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::{Fact, Hash, Kind, LogCursor, LogId, LogRead};
+
+use super::awaited_bytes::names_bytes;
+use super::reader::MachineReader;
+use crate::cached::keys::Space;
+use crate::cached::large::large_values;
+use crate::error::Result;
+use crate::problem::Problem;
+use crate::tree::{Cell, Origin};
+
+/// Whole batches of one log.
+pub(super) struct Batches<'a> {
+    pub log: LogId,
+    pub read: &'a LogRead,
+    /// The place in the log at which they start.
+    pub start: LogCursor,
+    /// Up to where the cache has this log already. `None` has the log replace any earlier revision of itself.
+    pub cached_up_to: Option<LogCursor>,
+    /// The sorted hashes of the records that the day's index marks as collected.
+    pub collected: &'a [Hash],
+}
+
+impl Batches<'_> {
+    fn first_new(&self) -> LogCursor {
+        self.cached_up_to.unwrap_or(self.start)
+    }
+
+    /// Each record that the cache lacks, with its number in the log.
+    fn new_records(&self) -> impl Iterator<Item = (u32, Fact<'_>)> {
+        let cached = self.first_new().records - self.start.records;
+        (self.start.records..).zip(self.read.facts.iter()).skip(cached as usize)
+    }
+
+    fn is_collected(&self, fact: &Fact) -> bool {
+        self.collected.binary_search(&fact.record.hash).is_ok()
+    }
+
+    /// The end of the last batch that has only records before the one with this number.
+    fn end_before(&self, number: u32) -> LogCursor {
+        self.read.batch_ends.iter().rfind(|end| end.records <= number).copied().unwrap_or(self.start)
+    }
+}
+
+impl MachineReader<'_> {
+    /// Takes batches, and returns the place after the last one that the cache now has.
+    ///
+    /// A batch waits, and those after it too, while one of its large values cannot be read. If its writer has been given
+    /// up, only the record of that value is left out.
+    pub fn take_records(&mut self, batches: Batches) -> Result<LogCursor> {
+        let mut reached = batches.end_before(u32::MAX);
+        let mut passed_over = BTreeSet::new();
+        if self.known().passes_over_lost_values() {
+            passed_over.extend(self.missing_values(&batches).map(|(number, _)| number));
+        } else if let Some((number, problem)) = { self.missing_values(&batches).next() } {
+            reached = batches.end_before(number);
+            self.note(problem);
+            let waiting = batches.new_records().filter(|(number, _)| *number >= reached.records);
+            self.known().waiting.extend(waiting.map(|(_, fact)| fact.record.version));
+            if reached.records <= batches.first_new().records {
+                return Ok(batches.first_new());
+            }
+        }
+
+        let origin = Origin::from(batches.log);
+        let is_mine = self.is_mine();
+        let mut latest_time = self.known().latest_time;
+        self.replica.edit(|edit| {
+            if batches.cached_up_to.is_none() {
+                edit.delete_all(&Space::PassedOver.of_log(origin, &[]))?;
+                edit.forget_log(origin)?;
+            }
+            let mut merged = Vec::with_capacity(batches.read.facts.len());
+            for (number, fact) in batches.new_records().take_while(|(number, _)| *number < reached.records) {
+                if batches.is_collected(&fact) {
+                    edit.skip_collected(origin, &fact)?;
+                    continue;
+                }
+                if passed_over.contains(&number) {
+                    edit.pass_over(origin, &fact);
+                    continue;
+                }
+                if is_mine {
+                    edit.note_blob(origin, &fact);
+                } else if names_bytes(fact.record.kind, fact.payload.path) {
+                    edit.await_bytes(origin, number, &fact);
+                }
+                latest_time = latest_time.max(fact.payload.wall);
+                merged.push(fact);
+            }
+            edit.merge(origin, &merged)?;
+            edit.keep_large_values(origin, &merged)
+        })?;
+        self.known().latest_time = latest_time;
+        // These may be a twin's records, under its old id or its new one, so the notes on twins are applied again.
+        for known in self.replica.progress.machines.values_mut() {
+            known.applied_notes = 0;
+        }
+        self.reading.spend(batches.read.facts.len());
+        Ok(reached)
+    }
+
+    /// The number of each new record of another machine whose large value cannot be read, and why it cannot.
+    fn missing_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, Problem)> {
+        batches.new_records().filter_map(move |(number, fact)| {
+            if fact.record.kind != Kind::Large || self.is_mine() || batches.is_collected(&fact) {
+                return None;
+            }
+            // One that is longer than any value may be is never read, so nothing waits for it.
+            if Cell::of(&fact, batches.log.into()).is_oversized() {
+                return None;
+            }
+            let blob = Kind::Large.blob(fact.payload.value)?;
+            Some((number, self.replica.shared.objects.check(self.machine, &blob).err()?))
+        })
+    }
+
+    /// Takes the records that were passed over, and whose large values have come since.
+    pub fn take_late_values(&mut self) -> Result<()> {
+        let cached = self.replica.cached.clone();
+        for record in cached.passed_over(self.machine) {
+            let record = record?;
+            let objects = &self.replica.shared.objects;
+            let checked = large_values(&record.facts).try_for_each(|blob| objects.check(self.machine, &blob));
+            match checked {
+                Ok(()) => self.replica.edit(|edit| {
+                    let facts: Vec<_> = record.facts.iter().collect();
+                    edit.delete(record.key);
+                    edit.merge(record.origin, &facts)?;
+                    edit.keep_large_values(record.origin, &facts)
+                })?,
+                // Its writer has written again, so it is awaited again.
+                Err(problem) if !self.known().is_given_up() => self.note(problem),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! What all threads of a store share, apart from its tree.
+
+mod journal_cursor;
+mod setbacks;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use leaflog_format::MachineId;
+
+pub(crate) use self::journal_cursor::JournalCursor;
+use self::setbacks::Setbacks;
+use crate::cached::CacheDir;
+use crate::error::{Error, ErrorKind, Result};
+use crate::folder::{Folder, OwnFiles};
+use crate::host::Host;
+use crate::objects::Objects;
+use crate::packlog::PackLogs;
+use crate::settings::{Settings, Setup};
+
+const SCRATCH: &str = "scratch";
+
+/// What stays the same for as long as the machine keeps its id.
+pub(crate) struct Shared {
+    pub host: Host,
+    pub folder: Folder,
+    pub own_files: OwnFiles,
+    pub objects: Objects,
+    pub pack_logs: PackLogs,
+    /// The private directory of this id, within the store's `state`.
+    pub state: PathBuf,
+    /// The store's disposable directory.
+    pub cache: PathBuf,
+    pub settings: Settings,
+    pub setbacks: Setbacks,
+    /// Whether the engine has panicked.
+    halted: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(setup: &Setup, me: MachineId) -> Self {
+        Self::with_folder(setup, Folder::new(setup.host.fs.clone(), &setup.folder, me))
+    }
+
+    /// The same store under another id. What has been verified in the folder stays known.
+    pub fn under_id(&self, setup: &Setup, me: MachineId) -> Self {
+        Self::with_folder(setup, self.folder.written_by(me))
+    }
+
+    fn with_folder(setup: &Setup, folder: Folder) -> Self {
+        let state = setup.state.join(folder.me().to_string());
+        Self {
+            host: setup.host.clone(),
+            own_files: OwnFiles::new(setup.host.clone(), folder.clone(), &state, state.join(SCRATCH)),
+            objects: Objects::new(setup, folder.clone(), state.join("objects"), state.join(SCRATCH)),
+            pack_logs: PackLogs::new(setup.host.clone(), folder.clone(), &setup.state, &setup.cache),
+            folder,
+            state,
+            cache: setup.cache.clone(),
+            settings: setup.settings.clone(),
+            setbacks: Setbacks::default(),
+            halted: AtomicBool::new(false),
+        }
+    }
+
+    pub fn cache_dir(&self) -> CacheDir {
+        CacheDir::new(self.host.fs.clone(), &self.cache)
+    }
+
+    /// A private directory for temporary files. It may not exist yet, and is emptied at each start.
+    pub fn scratch(&self) -> PathBuf {
+        self.state.join(SCRATCH)
+    }
+
+    pub fn halt(&self) {
+        self.halted.store(true, Ordering::SeqCst);
+    }
+
+    #[inline]
+    pub fn has_halted(&self) -> bool {
+        self.halted.load(Ordering::SeqCst)
+    }
+
+    #[inline]
+    pub fn must_be_running(&self) -> Result<()> {
+        if self.has_halted() { Err(Error::halted()) } else { Ok(()) }
+    }
+}
+
+impl Error {
+    /// What a store answers once it has halted.
+    pub(crate) fn halted() -> Self {
+        Self::new(
+            ErrorKind::Io,
+            "the store has stopped after an error in Leaflog itself; every acknowledged write is safe, and one that \
+             was under way may have been made; close the store and open it again, and please report this",
+        )
+    }
+}

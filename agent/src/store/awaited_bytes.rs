@@ -1,0 +1,80 @@
+//! Has the features check the bytes outside the logs that records name. That may read gigabytes, so it takes no lock.
+
+use leaflog_format::NodePath;
+
+use super::{Published, Store};
+use crate::cached::AwaitingBytes;
+use crate::error::Result;
+use crate::objects::Checker;
+use crate::problem::Problem;
+use crate::replica::CheckedBytes;
+
+impl Store {
+    /// Checks all bytes that are awaited, and says whether the result is news.
+    pub(super) fn check_awaited_bytes(&self) -> Result<bool> {
+        match self.with_published(|now| self.check_all(now))? {
+            Some(checked) => self.with_engine(|engine| engine.note_checked_bytes(&checked)),
+            None => Ok(false),
+        }
+    }
+
+    /// Awaits the bytes of the records at these paths again, so that the status names them until they pass. This is for
+    /// bytes that went bad after they were verified, and for this machine's own.
+    pub(crate) fn await_bytes_again(&self, records: &[NodePath]) -> Result<()> {
+        let mut is_any_new = false;
+        self.with_engine(|engine| {
+            engine.edit_cache(|edit| {
+                for path in records {
+                    is_any_new |= edit.await_bytes_again(path.as_ref())?;
+                }
+                Ok(())
+            })
+        })?;
+        if is_any_new {
+            self.check_awaited_bytes()?;
+        }
+        Ok(())
+    }
+
+    /// `None` if nothing is awaited, or the folder has not been read.
+    fn check_all(&self, now: &Published) -> Result<Option<CheckedBytes>> {
+        if !now.survey.surveyed {
+            return Ok(None);
+        }
+        let mut blobs = Checker::default();
+        let mut checked = None::<CheckedBytes>;
+        for awaited in now.cached.awaiting_bytes(None) {
+            let awaited = awaited?;
+            let origin = awaited.record.origin;
+            let checked = checked.get_or_insert_default();
+            match self.check_one(now, &awaited, &mut blobs)? {
+                None => checked.pass(awaited.key),
+                Some(problem) if problem.damaged => checked.fail(origin, problem),
+                Some(problem) => {
+                    let judged =
+                        now.shared.folder.judge(origin.machine, problem, now.shared.host.clock.now());
+                    checked.fail(origin, judged);
+                }
+            }
+        }
+        Ok(checked)
+    }
+
+    fn check_one(
+        &self,
+        now: &Published,
+        awaited: &AwaitingBytes,
+        blobs: &mut Checker,
+    ) -> Result<Option<Problem>> {
+        // What is longer than any value may be is never read, so it names nothing.
+        if awaited.record.is_oversized() {
+            return Ok(None);
+        }
+        for feature in self.features() {
+            if let Some(problem) = feature.check_bytes(now, awaited.path, &awaited.record, blobs)? {
+                return Ok(Some(problem));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,78 @@
+//! Removes the private copies, journals and replaced files of the folder that no peer is awaited for any more.
+
+use leaflog_format::{Day, Time};
+
+use super::Writer;
+use super::journal::Journal;
+use super::state::{Expiring, Spare};
+use crate::error::Result;
+use crate::shared::Shared;
+
+/// What has been deleted from the folder.
+#[derive(Default)]
+pub(crate) struct Freed {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Writer {
+    /// The sealed days whose journals are still kept.
+    pub(super) fn sealed_journals(&self) -> impl Iterator<Item = Day> {
+        self.state.expiring.iter().filter_map(|spare| match spare.file {
+            Spare::Journal(day) => Some(day),
+            _ => None,
+        })
+    }
+
+    /// The days that can be published again from their journals.
+    pub fn journaled_days(&self) -> Vec<Day> {
+        self.sealed_journals().chain(self.state.open.iter().map(|open| open.day)).collect()
+    }
+
+    /// The length of the files in the folder that wait only to be deleted.
+    pub fn obsolete_bytes(&self) -> u64 {
+        let length = |spare: &Expiring| if let Spare::Replaced(_, len) = spare.file { len } else { 0 };
+        self.state.expiring.iter().map(length).sum()
+    }
+
+    /// Whether a file of the folder that the latest root does not name has to stay, for now or for good.
+    pub fn keeps_replaced_file(&self, name: &str) -> bool {
+        let is_it = |spare: &Expiring| matches!(&spare.file, Spare::Replaced(old, _) if old == name);
+        self.state.spared.iter().any(|spared| spared == name) || self.state.expiring.iter().any(is_it)
+    }
+
+    /// Whether anything can go. `is_awaited` says whether a peer has yet to acknowledge the root with a sequence number,
+    /// which was published at a time.
+    pub fn has_expired_files(&self, is_awaited: impl Fn(u64, Time) -> bool) -> bool {
+        self.state.expiring.iter().any(|spare| !is_awaited(spare.root, spare.since))
+    }
+
+    pub fn remove_expired_files(&mut self, is_awaited: impl Fn(u64, Time) -> bool) -> Result<Freed> {
+        // The saved outbox must not name a copy that is gone.
+        self.save_state(|_| ())?;
+        let (waiting, expired): (Vec<_>, Vec<_>) =
+            self.state.expiring.iter().cloned().partition(|spare| is_awaited(spare.root, spare.since));
+        let mut freed = Freed::default();
+        for spare in expired {
+            match spare.file {
+                Spare::PrivateCopy(name) => self.shared.own_files.remove_copy(&name)?,
+                Spare::Journal(day) => Journal::remove(&self.shared, day)?,
+                Spare::Replaced(name, len) => {
+                    self.shared.folder.remove(&name)?;
+                    freed.files += 1;
+                    freed.bytes += len;
+                }
+            }
+        }
+        self.remove_values_without_journal()?;
+        self.save_state(|state| state.expiring = waiting)?;
+        Ok(freed)
+    }
+
+    /// Removes the private copies of large values whose journals have gone.
+    pub(super) fn remove_values_without_journal(&self) -> Result<()> {
+        self.shared
+            .objects
+            .forget_journal_texts(|machine, day| Journal::is_kept(&Shared::new(&self.setup, machine), day))
+    }
+}
