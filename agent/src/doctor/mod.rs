@@ -1,7 +1,6 @@
 //! Finds trouble and explains it, and on request brings back what only this machine still holds.
 
 mod compare;
-mod litter;
 mod lost_logs;
 mod lost_values;
 mod repair;
@@ -15,9 +14,9 @@ use std::fmt::Display;
 use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
-use self::litter::Litter;
 use crate::error::Result;
 use crate::files;
+use crate::folder::{Litter, Role};
 use crate::history::{Renamed, stranded};
 use crate::problem::{Problem, Reason};
 use crate::store::{Published, Store};
@@ -97,7 +96,7 @@ impl Diagnosis {
                 self.find(
                     Severity::Damage,
                     format_args!("{}, which {name} wrote, is {}.", problem.file, problem.reason),
-                    advice + if problem.file.contains("/git/") { push } else { "" },
+                    advice + if Role::of(&problem.file) == Role::Repository { push } else { "" },
                 );
             }
             let unreadable = of_kind(|problem| !problem.damaged && problem.reason == Reason::Unreadable);

@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Day, Facts, Kind, LogId, LogPart, MachineId, NodePath, Period, names};
+use leaflog_format::{Day, Facts, Kind, LogId, LogPart, MachineId, NodePath};
 
 use super::compare::{self, Held};
-use super::litter::Litter;
 use super::{Diagnosis, salvage};
 use crate::error::{ErrorKind, Result};
 use crate::files::{self, Packing};
+use crate::folder::{Litter, Role};
 use crate::identity::Carrier;
 use crate::problem::Problem;
 use crate::store::{Published, Store};
@@ -209,8 +209,8 @@ impl Store {
     fn describe_loss(&self, problem: &Problem) -> Result<Option<String>> {
         let is_safe =
             log_of(problem).map(|log| self.with_published(|now| now.cached.has_taken(&log))).transpose()?;
-        let holds_data =
-            is_safe.is_some() || ["/objects/", "/git/"].iter().any(|dir| problem.file.contains(dir));
+        let role = Role::of(&problem.file);
+        let holds_data = is_safe.is_some() || role.is_in_object_store() || role == Role::Repository;
         let loss = format!(
             "{}: it is {}, and this machine has no other copy of what it held",
             problem.file, problem.reason
@@ -220,8 +220,8 @@ impl Store {
 }
 
 fn log_of(problem: &Problem) -> Option<LogId> {
-    match names::place_of(&problem.file)? {
-        (machine, Period::Day(day), name) => LogId::parse(machine, day, name).map(|(log, _)| log),
+    match Role::of(&problem.file) {
+        Role::Log(log, _) => Some(log),
         _ => None,
     }
 }

@@ -1,7 +1,11 @@
 //! The rule for when an old file may be deleted: once no other machine can still need it.
 //!
-//! A file that has been replaced, whether it is a log, a generation of packs or an epoch of a repository, stays until
-//! every other machine has acknowledged what replaces it. [`Survey::is_awaited`] decides that for all of them.
+//! A log, a pack or a generation that has been replaced stays until every other machine's receipt covers its
+//! replacement, or for 30 days at most. So does a journal or a private copy, from which a file could be published again.
+//! [`Survey::is_awaited`] decides that for all of them.
+//!
+//! A repository's pack logs wait for the same machines, [`Survey::awaitable`]. But another machine's push may build on
+//! them, so a receipt is not enough and there is no time limit: `git/epochs.rs` waits for each machine's *floor*.
 
 use std::time::Duration;
 
@@ -16,14 +20,18 @@ use crate::writer::Freed;
 const PATIENCE: Duration = Duration::from_secs(30 * 86_400);
 
 impl Survey {
+    /// The machines whose acknowledgement counts: all that are not retired, or have written again since.
+    pub fn awaitable(&self) -> impl Iterator<Item = (MachineId, &Known)> {
+        let machines = self.machines.iter().map(|(&id, known)| (id, known));
+        machines.filter(|(_, known)| known.retired.is_none() || known.has_written_since_retiring())
+    }
+
     /// Whether another machine has yet to acknowledge the `position` that `writer` published `age` ago.
     pub fn is_awaited(&self, writer: MachineId, position: &Position, age: Duration) -> bool {
-        let lacks_it = |(&id, known): (&MachineId, &Known)| {
-            let is_active = known.retired.is_none() || known.has_written_since_retiring();
-            id != writer && is_active && !known.receipt_for(writer).covers(position)
-        };
+        let lacks_it =
+            |(id, known): (MachineId, &Known)| id != writer && !known.receipt_for(writer).covers(position);
         // Before the first pass it is not known who the others are.
-        age < PATIENCE && (!self.surveyed || self.machines.iter().any(lacks_it))
+        age < PATIENCE && (!self.surveyed || self.awaitable().any(lacks_it))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Looks over all of this machine's own files in the folder, for any that a sync tool or a user has changed.
 
-use leaflog_format::{LogId, Period, names};
+use leaflog_format::{LogId, Period};
 
 use super::Engine;
 use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Role;
 use crate::writer::NewDay;
 
 impl Engine {
@@ -60,10 +61,8 @@ impl Engine {
         let Some(own) = self.replica.machines().get(&me) else { return Ok(false) };
         let mut broken = Vec::new();
         for problem in &own.problems {
-            match names::place_of(&problem.file) {
-                Some((_, period, name)) if problem.damaged && names::parse_merged(name).is_some() => {
-                    broken.push(period)
-                }
+            match Role::of(&problem.file) {
+                Role::MergedTable(period) if problem.damaged => broken.push(period),
                 // A table is built from the days' indexes, so it waits until nothing else is wrong.
                 _ => return Ok(false),
             }

@@ -6,12 +6,13 @@ use leaflog_format::PathRef;
 
 use super::adopt::secure;
 use super::misplaced::refuse_files_in_arrays;
-use super::packing::{Packing, add_findings};
+use super::packing::Packing;
 use crate::batch::Batch;
 use crate::error::{ErrorKind, Result};
+use crate::folder::Role;
 use crate::objects::{Checker, Staged, announced_generation, is_announcement};
 use crate::problem::Problem;
-use crate::store::{Feature, Published, Status, Store};
+use crate::store::{Feature, Published, Store};
 use crate::tree::Cell;
 
 pub(crate) struct Files;
@@ -55,19 +56,14 @@ impl Feature for Files {
     fn maintain(&self, store: &Store) -> Result<Duration> {
         Packing::new(store).maintain()
     }
-
-    fn add_to_status(&self, now: &Published, status: &mut Status) -> Result<()> {
-        add_findings(now, status);
-        Ok(())
-    }
 }
 
 /// A rollback of the folder may take a generation that peers wait for. Once the large values in it have been
 /// published again, the next one can be built.
 fn replace_lost_generation(store: &Store) -> Result<()> {
     let shared = store.shared();
-    let is_of_generation = |problem: &Problem| problem.damaged && problem.file.contains("/objects/gen-");
-    if !shared.objects.findings(shared.folder.me()).iter().any(is_of_generation) {
+    let is_of_generation = |problem: &Problem| problem.damaged && Role::of(&problem.file) == Role::Generation;
+    if !shared.findings.of(shared.folder.me()).iter().any(is_of_generation) {
         return Ok(());
     }
     match Packing::new(store).build(true) {

@@ -10,31 +10,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
 use crate::json::Doc;
 use crate::objects::{
-    Depth, Effort, Engine, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
+    Announcer, Depth, Effort, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
     UNWATCHED, announcement_path,
 };
-use crate::replica::MachineState;
 use crate::shared::Shared;
-use crate::store::Published;
-use crate::store::Status;
 use crate::store::Store;
-
-/// Has the status name the object files that a closer look has found to be bad.
-pub(crate) fn add_findings(now: &Published, status: &mut Status) {
-    for ((id, known), machine) in now.survey.machines.iter().zip(&mut status.machines) {
-        let findings = if known.is_given_up() { Vec::new() } else { now.shared.objects.findings(*id) };
-        for problem in findings {
-            machine.state = match machine.state {
-                MachineState::Complete | MachineState::Pending if problem.damaged => MachineState::Damaged,
-                MachineState::Complete => MachineState::Pending,
-                other => other,
-            };
-            machine.problems.retain(|other| other.file != problem.file);
-            machine.problems.push(problem);
-            status.complete = false;
-        }
-    }
-}
 
 /// The object store of the id that this machine has when the work begins.
 pub(crate) struct Packing<'a> {
@@ -109,7 +89,7 @@ impl<'a> Packing<'a> {
     }
 }
 
-impl Engine for Packing<'_> {
+impl Announcer for Packing<'_> {
     fn revision(&self) -> u64 {
         self.store.published().written.position().root
     }
@@ -126,16 +106,7 @@ impl Engine for Packing<'_> {
     }
 
     fn awaited(&self, mark: Option<(&Mark, Time)>) -> Vec<String> {
-        let now = self.store.published();
-        if mark.is_some_and(|(mark, since)| !now.is_awaited(mark, since)) {
-            return Vec::new();
-        }
-        let peers = now.survey.machines.iter().filter(|(id, known)| {
-            **id != now.shared.folder.me() && (known.retired.is_none() || known.has_written_since_retiring())
-        });
-        let behind =
-            peers.filter(|(id, known)| mark.is_none_or(|(mark, _)| !now.has_confirmed(**id, known, mark)));
-        behind.map(|(id, known)| known.name(*id)).collect()
+        self.store.published().awaited_for(mark)
     }
 }
 

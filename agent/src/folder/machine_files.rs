@@ -1,24 +1,14 @@
 //! Opens the files of a machine's tree, and checks each against whatever names it.
 
-use std::time::Duration;
-
-use leaflog_format::index::{
-    Branch, Bytes, DayIndex, FileId, LogEntry, MergedRef, MergedTable, Part, Root, identify,
-};
+use leaflog_format::index::{Branch, Bytes, DayIndex, FileId, LogEntry, MergedRef, MergedTable, Part, Root};
 use leaflog_format::{
     Day, Hash, Head, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_DATA_BYTES, MAX_JSON_BYTES,
-    MAX_LOG_RECORDS, MachineFile, MachineId, Malformed, Period, Time, decode_checked, names,
+    MAX_LOG_RECORDS, MachineFile, MachineId, Malformed, Period, decode_checked, names,
 };
 
 use super::{Check, Folder, FolderFile};
 use crate::error::Result;
-use crate::host::Stat;
 use crate::problem::{Problem, Reason};
-
-/// A file that has been left alone for this long has stopped changing.
-const SETTLED: Duration = Duration::from_secs(10);
-/// It stays in the processor's cache between reading and hashing.
-const HASH_READ_BYTES: u64 = 256 << 10;
 
 /// A log's two files, in the order in which they are written: a record never comes before its payload.
 pub(crate) const LOG_PARTS: [LogPart; 2] = [LogPart::Data, LogPart::Records];
@@ -47,7 +37,7 @@ impl Bytes for FolderFile {
     type Error = Problem;
 
     fn size(&self) -> u64 {
-        self.stat.len
+        self.len()
     }
 
     fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Problem> {
@@ -56,25 +46,6 @@ impl Bytes for FolderFile {
 
     fn blame(&self, why: Malformed) -> Problem {
         Problem::malformed(&self.name, why)
-    }
-}
-
-impl FolderFile {
-    /// The hash of its first `len` bytes.
-    pub fn hash(&self, len: u64) -> Result<Hash, Problem> {
-        self.hash_while(len, |_| ())
-    }
-
-    /// As [`hash`](Self::hash), and shows `inspect` those bytes in pieces that cut no record.
-    pub fn hash_while(&self, len: u64, mut inspect: impl FnMut(&[u8])) -> Result<Hash, Problem> {
-        let (mut hasher, mut buffer) = (blake3::Hasher::new(), vec![0; HASH_READ_BYTES.min(len) as usize]);
-        for offset in (0..len).step_by(HASH_READ_BYTES as usize) {
-            let bytes = &mut buffer[..HASH_READ_BYTES.min(len - offset) as usize];
-            self.read_into(offset, bytes)?;
-            hasher.update(bytes);
-            inspect(bytes);
-        }
-        Ok(hasher.finalize().into())
     }
 }
 
@@ -139,14 +110,8 @@ impl Folder {
 
     /// Whether both files of a sealed log are there and long enough.
     pub fn check_presence(&self, log: &LogEntry) -> Result<(), Problem> {
-        LOG_PARTS.into_iter().filter(|_| log.end.records > 0).try_for_each(|part| {
-            let name = log.id.file(part);
-            if self.stat(&name)?.len < log.end.offset(part) {
-                Err(Problem::new(name, Reason::Short))
-            } else {
-                Ok(())
-            }
-        })
+        let mut parts = LOG_PARTS.into_iter().filter(|_| log.end.records > 0);
+        parts.try_for_each(|part| self.check_min_len(&log.id.file(part), log.end.offset(part)))
     }
 
     /// Whether both files of a sealed log hash as its index says. Each version of a file is hashed only once.
@@ -155,10 +120,10 @@ impl Folder {
         for part in LOG_PARTS.into_iter().filter(|_| log.end.records > 0) {
             let file = self.open(&log.id.file(part))?;
             let hash = match self.verified.recall(Check::Content, &file.name) {
-                Some((fingerprint, hash)) if fingerprint == file.stat.fingerprint() => hash,
+                Some((fingerprint, hash)) if fingerprint == file.version.fingerprint() => hash,
                 _ => file.hash(log.end.offset(part))?,
             };
-            self.verified.remember(Check::Content, &file.name, file.stat.fingerprint(), hash);
+            self.verified.remember(Check::Content, &file.name, file.version.fingerprint(), hash);
             if hash != log.hash(part) {
                 return Err(file.problem(Reason::Mismatched));
             }
@@ -176,7 +141,7 @@ impl Folder {
         verify: impl FnOnce(&T) -> Result<(), Problem>,
     ) -> Result<T, Problem> {
         let file = self.open(name)?;
-        let fingerprint = file.stat.fingerprint();
+        let fingerprint = file.version.fingerprint();
         let opened = open(file)?;
         if !self.verified.has_passed(Check::Content, name, fingerprint, hash) {
             verify(&opened)?;
@@ -229,28 +194,9 @@ impl Folder {
         let limit = LogCursor { records: MAX_LOG_RECORDS, data_bytes: MAX_DATA_BYTES, crc: 0 };
         let read = |part| {
             let (file, start) = (self.open(&log.file(part))?, from.offset(part));
-            file.read(start, file.stat.len.min(limit.offset(part)).saturating_sub(start) as usize)
+            file.read(start, file.len().min(limit.offset(part)).saturating_sub(start) as usize)
         };
         // Records first: their payloads were written before them.
         Ok(LogBytes { records: read(LogPart::Records)?, data: read(LogPart::Data)? })
-    }
-
-    /// Decides whether waiting can mend a problem with a file of `machine` that its current root vouches for.
-    pub fn judge(&self, machine: MachineId, problem: Problem, now: Time) -> Problem {
-        let has_settled = |stat: Stat| {
-            let changed_ns = if stat.changed_ns > 0 { stat.changed_ns } else { stat.modified_ns };
-            now.since(Time(changed_ns / 1000)) >= SETTLED
-        };
-        let damaged = match problem.reason {
-            Reason::Unreadable => false,
-            _ if machine == self.me() => self.is_present(),
-            // The problem is reported either way. A file that cannot be opened now is only not called damaged yet.
-            Reason::Mismatched => self.open(&problem.file).is_ok_and(|file| {
-                // An index that is whole in itself is another version, and the right one may yet come.
-                has_settled(file.stat) && !(problem.file.ends_with("/index") && identify(file).is_ok())
-            }),
-            _ => false,
-        };
-        Problem { damaged, ..problem }
     }
 }

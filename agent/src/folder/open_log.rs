@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leaflog_format::{LogBytes, LogCursor, LogId, LogPart};
 
-use super::{Fingerprint, Folder, LOG_PARTS};
+use super::{FileVersion, Fingerprint, Folder, LOG_PARTS};
 use crate::error::{IoContext, Result};
 use crate::host::File;
 
@@ -59,7 +59,7 @@ impl AppendedLog {
             if !is_in_burst {
                 let stat = open.file.stat().at("write", &open.path)?;
                 open.inode = stat.inode;
-                fingerprint = fingerprint.and(stat.fingerprint());
+                fingerprint = fingerprint.and(FileVersion(stat).fingerprint());
             }
         }
         if is_in_burst {

@@ -1,10 +1,12 @@
 //! Reads this machine's own index tree as its state knows it, from the private copies where there are any.
 
+use std::sync::Arc;
+
 use leaflog_format::bytes::Reader;
 use leaflog_format::index::{Branch, DayIndex, DayMeta, FileId, Part, Root};
-use leaflog_format::{Day, Hash, Period};
+use leaflog_format::{Day, Hash, MachineId};
 
-use super::{FolderFile, NewFile, OwnFiles, TopFile};
+use super::{FolderFile, NewFile, OwnFiles, TopFile, Visit, Visitor, find_day, walk};
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 
@@ -37,23 +39,15 @@ impl OwnFiles {
 
     /// How a sealed day is listed beneath a root.
     pub fn part_of(&self, root: &Root, day: Day) -> Result<Option<Part>> {
-        let [_, year, month, day] = Period::down_to(day);
-        let Some(year) = root.years.part(year) else { return Ok(None) };
-        let year = self.branch(year)?;
-        let Some(month) = year.part(month) else { return Ok(None) };
-        Ok(self.branch(month)?.part(day).copied())
+        find_day(&root.years, day, |part| self.branch(part).map(Arc::new))
     }
 
     /// Each sealed day beneath a branch, oldest first.
     pub fn days(&self, branch: &Branch) -> Result<Vec<Part>> {
-        if matches!(branch.period, Period::Month(..)) {
-            return Ok(branch.parts.clone());
-        }
-        let mut days = Vec::new();
-        for part in &branch.parts {
-            days.extend(self.days(&self.branch(part)?)?);
-        }
-        Ok(days)
+        let mut list = DayList { own_files: self, days: Vec::new() };
+        walk(branch, &mut list)?;
+        list.days.reverse();
+        Ok(list.days)
     }
 
     /// Writes the private list of the logs that `index` names.
@@ -70,11 +64,27 @@ impl OwnFiles {
             DayMeta::read(&mut Reader(list), me, part.period.first_day()).ok()
         };
         let name = part.period.index_file(me) + LOG_LIST;
-        let private = self.read(&name, part.index.hash, |file| file.read(0, file.stat.len as usize));
+        let private = self.read(&name, part.index.hash, |file| file.read(0, file.len() as usize));
         // The index holds the same list, and its error is the one that counts.
         match private.ok().and_then(decode) {
             Some(meta) => Ok(meta),
             None => Ok(self.day_index(part)?.meta),
         }
+    }
+}
+
+struct DayList<'a> {
+    own_files: &'a OwnFiles,
+    days: Vec<Part>,
+}
+
+impl Visitor for DayList<'_> {
+    fn branch(&mut self, _: MachineId, part: &Part) -> Result<Visit> {
+        Ok(Visit::Enter(Arc::new(self.own_files.branch(part)?)))
+    }
+
+    fn day(&mut self, _: MachineId, part: &Part) -> Result<bool> {
+        self.days.push(*part);
+        Ok(true)
     }
 }

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use leaflog_format::Hash;
 use leaflog_format::index::identify;
 
-use super::{Folder, FolderFile};
+use super::{Folder, FolderFile, Role};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{Appender, Fs, Host, if_present};
 use crate::problem::Problem;
@@ -131,9 +131,9 @@ impl OwnFiles {
 
     /// Publishes a file from its private copy, once that has matched its hash.
     pub fn publish(&self, name: &str, hash: Hash) -> Result<()> {
-        let is_log = name.ends_with(".log") || name.ends_with(".data");
-        let hash_of = |file: FolderFile| {
-            if is_log { file.hash(file.stat.len) } else { identify(file).map(|id| id.hash) }
+        let hash_of = |file: FolderFile| match Role::of(name) {
+            Role::Log(..) => file.hash(file.len()),
+            _ => identify(file).map(|id| id.hash),
         };
         if self.open_copy(name, hash).and_then(hash_of) != Ok(hash) {
             return Err(Error::new(
@@ -154,7 +154,7 @@ impl OwnFiles {
         self.folder.replace_with(name, |to| {
             let len = from.stat()?.len;
             for offset in (0..len).step_by(COPY_BYTES as usize) {
-                to.write_at(&from.read_vec(offset, COPY_BYTES.min(len - offset) as usize)?, offset)?;
+                to.write_all(&from.read_vec(offset, COPY_BYTES.min(len - offset) as usize)?)?;
             }
             Ok(())
         })

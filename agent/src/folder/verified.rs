@@ -8,32 +8,11 @@ use std::collections::BTreeMap;
 use leaflog_cache::Snapshot;
 use leaflog_format::Hash;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::Fingerprint;
 use crate::error::Result;
-use crate::host::Stat;
-
-/// Stands for one version of a file, or of several files: their lengths, times and inodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Fingerprint(u64);
-
-impl Fingerprint {
-    /// That of files which are all missing.
-    pub const NO_FILES: Self = Self(0);
-
-    /// The fingerprint of these files and one more.
-    pub fn and(self, next: Self) -> Self {
-        Self(self.0.rotate_left(1).wrapping_add(next.0))
-    }
-}
-
-impl Stat {
-    pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let numbers = [self.len, self.modified_ns, self.changed_ns, self.inode];
-        Fingerprint(Hash::of(numbers.map(u64::to_be_bytes).as_flattened()).prefix())
-    }
-}
 
 /// What a file has been checked for. Each kind is remembered apart from the others.
 #[derive(Clone, Copy)]
@@ -44,6 +23,13 @@ pub(crate) enum Check {
     Published,
     /// The objects of one of this machine's large values were whole. The name is that of the value's manifest.
     LargeValue,
+    /// A pack of an object store matched the hash in its name.
+    Pack,
+    /// A repository's pack logs were right up to some place. The name is that of the repository, and it has a
+    /// [note](Verified::note) in place of a fingerprint and a hash.
+    PackLogs,
+    /// `verify` has passed a file. It does not take the word of a pass, so it has a memory of its own.
+    Verify,
 }
 
 impl Check {
@@ -52,6 +38,9 @@ impl Check {
             Check::Content => "",
             Check::Published => "published/",
             Check::LargeValue => "values/",
+            Check::Pack => "packs/",
+            Check::PackLogs => "pack-logs/",
+            Check::Verify => "verify/",
         };
         format!("{prefix}{name}")
     }
@@ -103,6 +92,23 @@ impl Verified {
 
     pub fn remember(&self, check: Check, name: &str, fingerprint: Fingerprint, hash: Hash) {
         self.change(check.key(name), Some(encode(fingerprint, hash)));
+    }
+
+    /// What was [noted](Self::set_note) of a check whose result is more than a hash.
+    pub fn note<T: DeserializeOwned>(&self, check: Check, name: &str) -> Option<T> {
+        serde_json::from_slice(self.0.lock().get(&check.key(name))?).ok()
+    }
+
+    pub fn set_note(&self, check: Check, name: &str, note: &impl Serialize) {
+        self.change(check.key(name), Some(serde_json::to_vec(note).expect("plain data is always JSON")));
+    }
+
+    /// Forgets each file whose name starts with `prefix`, unless it `stays`.
+    pub fn retain(&self, check: Check, prefix: &str, stays: impl Fn(&str) -> bool) -> Result<()> {
+        for name in self.all(check, prefix)?.into_keys().filter(|name| !stays(name)) {
+            self.forget(check, &name);
+        }
+        Ok(())
     }
 
     pub fn forget(&self, check: Check, name: &str) {

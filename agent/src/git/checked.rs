@@ -1,4 +1,5 @@
-//! How far each log of a repository is known to be right, and to be complete. It is kept in the cache.
+//! How far each log of a repository is known to be right, and to be complete. The folder's
+//! [memory of what is verified](crate::folder::Verified) keeps it.
 //!
 //! What is known of a log holds while its files are unchanged or have only grown, so a push or fetch looks
 //! at each log once, and at no pack but the new ones. Every pack that a complete one builds on is listed as
@@ -12,17 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::PackLogs;
 use super::records::Records;
-use crate::host::Stat;
+use crate::folder::{Check, FileVersion};
 use crate::packlog::logs::Logs;
-
-const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The part of a log whose packs hashed right. Each pair is for the log and its index file.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Prefix {
     pub ends: [u64; 2],
     pub hashes: [Hash; 2],
-    pub stats: [Stat; 2],
+    pub stats: [FileVersion; 2],
     /// The packs before this offset are complete.
     pub complete: u64,
 }
@@ -36,9 +35,7 @@ pub(super) struct Checked {
 }
 
 fn saved(local: &PackLogs, name: &str) -> Vec<(LogId, Prefix)> {
-    // If this cannot be read, the packs are only hashed once more.
-    let bytes = local.host.fs.read(&local.checks_file(name), MAX_FILE_BYTES).unwrap_or_default();
-    serde_json::from_slice(&bytes).unwrap_or_default()
+    local.folder.verified().note(Check::PackLogs, name).unwrap_or_default()
 }
 
 impl Checked {
@@ -84,14 +81,9 @@ impl Checked {
         self.changed |= self.logs.insert(log, prefix) != Some(prefix);
     }
 
-    /// Nothing is synced: a file that is torn does not parse, and its loss costs only time.
-    pub fn save(&mut self, local: &PackLogs, name: &str) -> std::io::Result<()> {
+    pub fn save(&mut self, local: &PackLogs, name: &str) {
         if std::mem::take(&mut self.changed) {
-            local.host.fs.create_private_dirs(&local.cache)?;
-            let file = local.host.fs.open_write(&local.checks_file(name))?;
-            file.set_len(0)?;
-            file.write_at(&serde_json::to_vec(&Vec::from_iter(&self.logs))?, 0)?;
+            local.folder.verified().set_note(Check::PackLogs, name, &Vec::from_iter(&self.logs));
         }
-        Ok(())
     }
 }

@@ -117,7 +117,8 @@ pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
         }
     }
     needed = needed.min(floor.max(promised));
-    for machine in packs.records.awaited_machines().into_iter().filter(|&machine| machine != me) {
+    // Any of these machines may have a push on its way, however long it has been silent.
+    for (machine, _) in packs.records.survey.awaitable().filter(|(machine, _)| *machine != me) {
         let theirs = packs.records.floor(machine)?;
         if theirs < latest {
             let machine = packs.records.machine_name(machine);

@@ -287,9 +287,7 @@ impl<'a> Packs<'a> {
             let complete = if closed { prefix.complete } else { self.checked.complete_end(log) };
             self.checked.set(log, Prefix { complete, ..prefix });
         }
-        if let Err(error) = self.checked.save(self.local, self.records.name) {
-            tracing::debug!("cannot note which packs were checked: {error}");
-        }
+        self.checked.save(self.local, self.records.name);
         Ok(())
     }
 

@@ -218,15 +218,6 @@ impl<'a> Records<'a> {
             None => machine.to_string(),
         }
     }
-
-    /// The machines whose pushes may still come. No length of silence takes one off this list.
-    pub fn awaited_machines(&self) -> Vec<MachineId> {
-        let machines = self.survey.machines.iter();
-        machines
-            .filter(|(_, known)| known.retired.is_none() || known.has_written_since_retiring())
-            .map(|(&id, _)| id)
-            .collect()
-    }
 }
 
 /// Changes to one repository, which become one batch.

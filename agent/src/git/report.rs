@@ -77,8 +77,10 @@ fn bytes(packs: &Packs) -> Result<u64> {
         // Only a figure depends on this. Files that a ref needs are named by the listing.
         let files =
             folder.list(&dir).unwrap_or_default().into_iter().filter(|file| parse_file_name(file).is_some());
-        bytes +=
-            files.flat_map(|file| folder.stat(&format!("{dir}/{file}"))).map(|found| found.len).sum::<u64>();
+        bytes += files
+            .flat_map(|file| folder.stat(&format!("{dir}/{file}")))
+            .map(|found| found.len())
+            .sum::<u64>();
     }
     Ok(bytes)
 }
@@ -149,7 +151,7 @@ pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection
             inspection.packs += 1;
             inspection.objects += u64::from(bookmark.info.objects);
             inspection.bytes = inspection.bytes.saturating_add(bookmark.info.bytes);
-            let lengths = packs.logs.steady(bookmark.pack.log).map(|stats| stats.map(|stat| stat.len));
+            let lengths = packs.logs.steady(bookmark.pack.log).map(|stats| stats.map(|stat| stat.len()));
             let is_present = lengths
                 .is_some_and(|lengths| lengths.iter().zip(bookmark.ends()).all(|(&len, end)| len >= end));
             if depth != Depth::Presence || !is_present {

@@ -6,10 +6,10 @@ use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 
 use super::Objects;
-use super::operation::Hashed;
+use super::operation::PackHashes;
 use super::reader::CopyReader;
 use super::resolver::Resolver;
-use super::table::{Table, check_len};
+use super::table::Table;
 use crate::problem::{Problem, Reason};
 
 /// After so many of a machine's blobs have failed in one pass, its others wait for the next.
@@ -101,13 +101,12 @@ impl Objects {
             return Err(problem.unwrap_or_else(|| Problem::new(dir, Reason::Missing)));
         };
         for pack in &table.rules.packs {
-            let name = names::pack(machine, pack.hash);
-            check_len(&name, self.folder.stat(&name)?.len, pack.bytes)?;
+            self.folder.check_len(&names::pack(machine, pack.hash), pack.bytes)?;
         }
-        let mut hashed = Hashed::load(self, machine, false);
+        let mut hashed = PackHashes::new(self, machine, false);
         let checked: Vec<_> = table.rules.packs.iter().map(|pack| hashed.check(pack)).collect();
-        // If that cannot be remembered, the packs are only hashed once more.
-        let _ = hashed.save();
+        // If this fails, the cache only keeps some rows that it no longer needs.
+        let _ = hashed.forget_others();
         checked.into_iter().collect()
     }
 }

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::catalog::Catalog;
 use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
-use super::operation::{Hashed, Operation};
-use super::pack::{Output, PackWriter, write_rows};
+use super::operation::{Operation, PackHashes};
+use super::pack::{PackWriter, write_rows};
 use super::plan::{GATHERED_PACKS, Plan};
 use super::resolver::Resolver;
 use super::table::Table;
 use crate::error::{Error, Result};
+use crate::folder::StreamedFile;
 use crate::problem::{Problem, Reason};
 
 /// How much a build does.
@@ -77,7 +78,7 @@ impl Operation<'_> {
         if let Some(problem) = catalog.problems.iter().find(|problem| may_wait(problem)) {
             return Err(problem.clone().into());
         }
-        let mut hashed = Hashed::load(objects, me, effort != Effort::IfDue);
+        let mut hashed = PackHashes::new(objects, me, effort != Effort::IfDue);
         if effort != Effort::Rewrite {
             plan.keep_sound_packs(self, &mut hashed, may_wait)?;
         }
@@ -122,7 +123,7 @@ impl Operation<'_> {
             unindexed.extend(later);
             ledger.current.packs = unindexed.into_iter().collect();
         })?;
-        hashed.save()?;
+        hashed.forget_others()?;
         objects.fresh_catalog(me);
         let needed_loose = if report.published { 0 } else { plan.loose };
         let leftovers = report.packs_replaced > 0
@@ -143,7 +144,7 @@ impl Operation<'_> {
         &self,
         plan: &mut Plan,
         effort: Effort,
-        hashed: &mut Hashed,
+        hashed: &mut PackHashes,
         report: &mut PackBuild,
     ) -> Result<()> {
         let (objects, me) = (self.objects, self.objects.me());
@@ -226,7 +227,7 @@ impl Operation<'_> {
             })?;
             packs.push(table.rules.packs[0]);
         }
-        let create = |name| Output::create(folder, format!("{dir}/{name}"));
+        let create = |name| StreamedFile::create(folder, format!("{dir}/{name}"));
         let (mut objects, mut blocks) = (create(names::OBJECTS)?, create(names::BLOCKS)?);
         let (mut object_count, mut block_count, mut records) = (0, 0, Vec::new());
         let mut rows = rows.finish()?.peekable();

@@ -7,13 +7,13 @@ use leaflog_format::objects::{Current, Meta, PackInfo, names};
 use leaflog_format::{Hash, MachineId};
 
 use super::Objects;
-use super::table::{Table, check_len};
+use super::table::Table;
+use crate::folder::FileVersion;
 use crate::folder::Folder;
-use crate::host::Stat;
 use crate::problem::{Problem, Reason};
 
 /// The outcome of checking a table, which holds while its files look the same.
-type Checked = (Vec<Stat>, Result<Arc<Table>, Problem>);
+type Checked = (Vec<FileVersion>, Result<Arc<Table>, Problem>);
 
 #[derive(Clone, Default)]
 pub(super) struct Catalog {
@@ -148,9 +148,10 @@ pub(super) fn read_current(folder: &Folder, machine: MachineId) -> Result<Curren
 /// A pack without a footer looks short, but is not if it has the length that was announced.
 fn with_known_len(folder: &Folder, problem: Problem, announced: u64) -> Problem {
     match folder.stat(&problem.file) {
-        Ok(found) if problem.reason != Reason::Unreadable => check_len(&problem.file, found.len, announced)
-            .err()
-            .unwrap_or(Problem { reason: Reason::Mismatched, ..problem }),
+        Ok(found) if problem.reason != Reason::Unreadable => Problem {
+            reason: if found.len() < announced { Reason::Short } else { Reason::Mismatched },
+            ..problem
+        },
         _ => problem,
     }
 }

@@ -12,10 +12,10 @@ use sha2::Digest;
 
 use super::Objects;
 use super::catalog::{Catalog, read_current};
-use super::operation::{Hashed, Progress, References, UNWATCHED};
+use super::operation::{PackHashes, Progress, References, UNWATCHED};
 use super::reader::{Chunks, Walk};
 use super::resolver::{Place, Resolver};
-use super::table::{Table, check_len};
+use super::table::Table;
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 use crate::sorter::Sorter;
@@ -275,7 +275,7 @@ impl<'a> Examiner<'a> {
             .map(|pack| (pack.hash, *pack))
             .collect();
         let mut hashed = (self.depth >= Depth::Content)
-            .then(|| Hashed::load(objects, machine, self.depth >= Depth::Rehash));
+            .then(|| PackHashes::new(objects, machine, self.depth >= Depth::Rehash));
         for pack in packs.values() {
             progress("packs checked", self.health.packs)?;
             self.health.packs += 1;
@@ -283,7 +283,7 @@ impl<'a> Examiner<'a> {
             let name = names::pack(machine, pack.hash);
             let checked = match &mut hashed {
                 Some(hashed) => hashed.check(pack),
-                None => objects.folder.stat(&name).and_then(|found| check_len(&name, found.len, pack.bytes)),
+                None => objects.folder.check_len(&name, pack.bytes).map(drop),
             };
             if let Err(problem) = checked {
                 if self.depth == Depth::Rebuild && problem.reason == Reason::Mismatched {
@@ -292,7 +292,7 @@ impl<'a> Examiner<'a> {
                 self.note(problem);
             }
         }
-        hashed.map_or(Ok(()), Hashed::save)
+        hashed.map_or(Ok(()), PackHashes::forget_others)
     }
 
     /// Finds the blocks that make a pack differ from its name. There are none if its own tables do.

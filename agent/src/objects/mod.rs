@@ -58,10 +58,10 @@ pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
 pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
-pub(crate) use self::upkeep::Engine;
+pub(crate) use self::upkeep::Announcer;
 pub(crate) use self::writer::Writer;
 use crate::error::Result;
-use crate::folder::Folder;
+use crate::folder::{Findings, Folder};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::settings::{ObjectSizes, Setup};
@@ -72,6 +72,7 @@ use crate::sorter::Sorter;
 pub(crate) struct Objects {
     host: Host,
     folder: Folder,
+    findings: Arc<Findings>,
     sizes: ObjectSizes,
     shared: Arc<Shared>,
 }
@@ -96,8 +97,6 @@ struct Shared {
     /// Directories whose own names this process has made durable.
     durable_dirs: Mutex<BTreeSet<String>>,
     temporaries: AtomicU64,
-    /// Read when they are first needed.
-    findings: Mutex<Option<findings::Findings>>,
     snags: Mutex<arrival::Snags>,
     schedule: Mutex<upkeep::Schedule>,
     /// How many writers have ended.
@@ -110,10 +109,16 @@ struct Shared {
 
 impl Objects {
     /// Touches no file.
-    pub fn new(setup: &Setup, folder: Folder, state: PathBuf, scratch: PathBuf) -> Self {
+    pub fn new(
+        setup: &Setup,
+        folder: Folder,
+        findings: Arc<Findings>,
+        state: PathBuf,
+        scratch: PathBuf,
+    ) -> Self {
         let texts = texts::Places::new(&setup.state, &setup.cache);
         let shared = Arc::new(Shared { state, scratch, texts, ..Shared::default() });
-        Self { host: setup.host.clone(), folder, sizes: setup.settings.objects, shared }
+        Self { host: setup.host.clone(), folder, findings, sizes: setup.settings.objects, shared }
     }
 
     /// A whole blob of `machine`, checked.

@@ -1,18 +1,15 @@
 //! What building, examining and sweeping share: the operation lock, the references, and remembered hashes.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use leaflog_format::objects::{Meta, PackInfo, names};
-use leaflog_format::{BlobRef, Hash, MachineId, Sha256};
+use leaflog_format::objects::{PackInfo, names};
+use leaflog_format::{BlobRef, MachineId, Sha256};
 use parking_lot::MutexGuard;
 
 use super::Objects;
-use super::table::check_len;
 use crate::error::{Error, Result};
-use crate::host::Stat;
+use crate::folder::{Check, Folder};
 use crate::problem::{Problem, Reason};
-
-const HASH_READ_BYTES: u64 = 1 << 20;
 
 /// Visits the blob of every record that still needs its bytes, as of the moment of the call.
 pub(crate) type References<'a> = &'a dyn Fn(&mut dyn FnMut(&BlobRef) -> Result<()>) -> Result<()>;
@@ -73,53 +70,50 @@ impl Objects {
     }
 }
 
-/// The packs of one machine that have matched their names, and how they looked then.
-pub(super) struct Hashed<'a> {
-    objects: &'a Objects,
+/// Checks packs of one machine against the hashes in their names. Each version of a pack is hashed only once.
+pub(super) struct PackHashes<'a> {
+    folder: &'a Folder,
     machine: MachineId,
-    before: BTreeMap<Hash, Stat>,
-    now: BTreeMap<Hash, Stat>,
+    /// Whether a pack is hashed even if it has passed before this began.
     rehash: bool,
+    /// The names of the packs that have passed since this began.
+    passed: BTreeSet<String>,
 }
 
-impl<'a> Hashed<'a> {
-    /// With `rehash`, what is remembered is not believed.
-    pub fn load(objects: &'a Objects, machine: MachineId, rehash: bool) -> Self {
-        let mut hashed = Self { objects, machine, before: BTreeMap::new(), now: BTreeMap::new(), rehash };
-        // If this cannot be read, the packs are only hashed once more.
-        let bytes = objects.host.fs.read(&hashed.path(), Meta::MAX_BYTES).unwrap_or_default();
-        hashed.before = serde_json::from_slice(&bytes).unwrap_or_default();
-        hashed
-    }
-
-    fn path(&self) -> std::path::PathBuf {
-        self.objects.shared.state.join(format!("hashed-{}.json", self.machine))
+impl<'a> PackHashes<'a> {
+    pub fn new(objects: &'a Objects, machine: MachineId, rehash: bool) -> Self {
+        Self { folder: &objects.folder, machine, rehash, passed: BTreeSet::new() }
     }
 
     /// Whether every byte of the pack is as it was written.
     pub fn check(&mut self, pack: &PackInfo) -> Result<(), Problem> {
-        let file = self.objects.folder.open(&names::pack(self.machine, pack.hash))?;
-        check_len(&file.name, file.stat.len, pack.bytes)?;
-        let known = self.now.get(&pack.hash).or(self.before.get(&pack.hash).filter(|_| !self.rehash));
-        if known != Some(&file.stat) {
-            let mut hasher = blake3::Hasher::new();
-            for offset in (0..pack.bytes).step_by(HASH_READ_BYTES as usize) {
-                hasher.update(&file.read(offset, HASH_READ_BYTES.min(pack.bytes - offset) as usize)?);
-            }
-            if Hash::from(hasher.finalize()) != pack.hash {
+        let name = names::pack(self.machine, pack.hash);
+        let file = self.folder.open(&name)?;
+        if file.len() != pack.bytes {
+            return Err(file.problem(if file.len() < pack.bytes {
+                Reason::Short
+            } else {
+                Reason::Mismatched
+            }));
+        }
+        let verified = self.folder.verified();
+        let fingerprint = file.version.fingerprint();
+        let may_recall = !self.rehash || self.passed.contains(&name);
+        if !(may_recall && verified.has_passed(Check::Pack, &name, fingerprint, pack.hash)) {
+            if file.hash(pack.bytes)? != pack.hash {
+                verified.forget(Check::Pack, &name);
                 return Err(file.problem(Reason::Mismatched));
             }
+            verified.remember(Check::Pack, &name, fingerprint, pack.hash);
         }
-        self.now.insert(pack.hash, file.stat);
+        self.passed.insert(name);
         Ok(())
     }
 
-    /// Remembers the packs that have passed since [`load`](Self::load), and no others.
-    pub fn save(self) -> Result<()> {
-        if self.now == self.before {
-            return Ok(());
-        }
-        let _one_at_a_time = self.objects.shared.ledger.lock();
-        self.objects.save_state(&self.path(), &self.now)
+    /// Forgets each pack of this machine that has not passed since this began.
+    pub fn forget_others(self) -> Result<()> {
+        self.folder
+            .verified()
+            .retain(Check::Pack, &names::packs_dir(self.machine), |name| self.passed.contains(name))
     }
 }

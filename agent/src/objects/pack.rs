@@ -7,78 +7,19 @@ use leaflog_format::{Hash, Sha256};
 
 use super::Objects;
 use super::leases::Lease;
-use crate::error::{IoContext, Result};
-use crate::folder::Folder;
-use crate::host::File;
-
-const BUFFER_BYTES: usize = 1 << 20;
-
-/// A new file, written from its start and hashed on the way. It is removed if it is dropped unfinished.
-pub(super) struct Output {
-    folder: Folder,
-    name: String,
-    file: Option<Box<dyn File>>,
-    /// What is appended here is written by [`spill`](Self::spill) or [`finish`](Self::finish).
-    pub buffer: Vec<u8>,
-    written: u64,
-    hasher: blake3::Hasher,
-}
-
-impl Output {
-    pub fn create(folder: &Folder, name: String) -> Result<Self> {
-        // Whatever has the name is not written through: it may be a hard link to a file elsewhere.
-        folder.remove(&name)?;
-        let file = folder.open_write(&name)?;
-        let (folder, hasher) = (folder.clone(), blake3::Hasher::new());
-        Ok(Self { folder, name, file: Some(file), buffer: Vec::new(), written: 0, hasher })
-    }
-
-    fn len(&self) -> u64 {
-        self.written + self.buffer.len() as u64
-    }
-
-    /// Writes the buffer if it is large.
-    pub fn spill(&mut self) -> Result<()> {
-        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.write(|_| Ok(())) }
-    }
-
-    fn write(&mut self, then: impl FnOnce(&dyn File) -> std::io::Result<()>) -> Result<()> {
-        let file = self.file.as_deref().expect("it is open until it is finished");
-        let written = file.write_at(&self.buffer, self.written).and_then(|()| then(file));
-        written.at("write", &self.folder.path(&self.name))?;
-        self.hasher.update(&self.buffer);
-        self.written = self.len();
-        self.buffer.clear();
-        Ok(())
-    }
-
-    /// Syncs the bytes, but not the name, and returns their hash.
-    pub fn finish(&mut self) -> Result<Hash> {
-        self.write(|file| file.sync())?;
-        self.file = None;
-        Ok(self.hasher.finalize().into())
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        if self.file.take().is_some() {
-            // A full disk gets its space back. If this fails too, the next sweep removes the file.
-            let _ = self.folder.remove(&self.name);
-        }
-    }
-}
+use crate::error::Result;
+use crate::folder::StreamedFile;
 
 /// A pack that is being written.
 pub(super) struct PackWriter {
     objects: Objects,
-    output: Output,
+    output: StreamedFile,
     index: BTreeMap<Sha256, Vec<BlockRecord>>,
 }
 
 impl PackWriter {
     pub fn create(objects: &Objects, lease: &mut Lease) -> Result<Self> {
-        let output = Output::create(&objects.folder, objects.temporary(lease))?;
+        let output = StreamedFile::create(&objects.folder, objects.temporary(lease))?;
         Ok(Self { objects: objects.clone(), output, index: BTreeMap::new() })
     }
 
@@ -131,7 +72,7 @@ impl PackWriter {
         let name = names::pack(self.objects.me(), pack.hash);
         lease.hold(&name);
         self.objects.claim([&pack.hash.0[..]])?;
-        self.objects.folder.rename(&self.output.name, &name)?;
+        self.objects.folder.rename(self.output.name(), &name)?;
         Ok(pack)
     }
 }

@@ -7,7 +7,7 @@ use leaflog_format::objects::{PackInfo, TableRules};
 use leaflog_format::{Hash, Sha256};
 
 use super::catalog::Catalog;
-use super::operation::{Hashed, Operation};
+use super::operation::{Operation, PackHashes};
 use super::reader::Walk;
 use super::resolver::{Place, Resolver};
 use super::table::Table;
@@ -94,7 +94,7 @@ impl Plan {
     pub fn keep_sound_packs(
         &mut self,
         operation: &Operation,
-        hashed: &mut Hashed,
+        hashed: &mut PackHashes,
         may_wait: impl Fn(&Problem) -> bool,
     ) -> Result<()> {
         let objects = operation.objects;

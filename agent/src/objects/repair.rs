@@ -7,24 +7,21 @@ use leaflog_format::{Hash, MachineId, Sha256};
 
 use super::examine::{Depth, Examiner};
 use super::operation::Operation;
-use super::pack::Output;
-use super::{Adoption, Effort, Engine};
-use crate::error::Result;
-
-const COPY_BYTES: u64 = 1 << 20;
+use super::{Adoption, Announcer, Effort};
+use crate::error::{ErrorKind, Result};
+use crate::folder::{FolderFile, Role, StreamedFile};
 
 impl Operation<'_> {
     /// Puts good conflict copies in the place of bad files, and then takes the blobs that are still broken
     /// from whichever of `peers` stored the same. Returns how many references that made whole.
-    pub fn repair(&self, peers: &[MachineId], engine: &dyn Engine) -> Result<u64> {
+    pub fn repair(&self, peers: &[MachineId], engine: &dyn Announcer) -> Result<u64> {
         let (objects, me) = (self.objects, self.objects.me());
         let examine = || Examiner::new(objects, me, Depth::Rebuild).run(self.references, self.progress);
         let before = examine()?;
         if before.problems.is_empty() {
             return Ok(0);
         }
-        self.restore_packs()?;
-        self.restore_loose()?;
+        self.restore_from_conflict_copies()?;
         let (mut adoption, mut tried) = (Adoption::new(objects), BTreeSet::new());
         (self.references)(&mut |blob| {
             if objects.check(me, blob).is_err() && tried.insert(*blob) {
@@ -42,60 +39,51 @@ impl Operation<'_> {
         Ok(before.broken_references.saturating_sub(after.broken_references))
     }
 
-    /// Sync tools keep the start of a file's name in that of its conflict copy.
-    fn restore_packs(&self) -> Result<()> {
-        let (folder, me) = (&self.objects.folder, self.objects.me());
-        let dir = names::packs_dir(me);
-        for name in folder.list(&dir)?.into_iter().filter(|name| names::parse_pack(name).is_none()) {
-            let hash = name.strip_prefix("pack-").and_then(|rest| rest.get(..32)?.parse::<Hash>().ok());
-            let (Some(hash), Ok(copy)) = (hash, folder.open(&format!("{dir}/{name}"))) else { continue };
-            let pieces = (0..copy.stat.len).step_by(COPY_BYTES as usize);
-            let pieces =
-                pieces.map(|offset| copy.read(offset, COPY_BYTES.min(copy.stat.len - offset) as usize));
-            self.restore(&names::pack(me, hash), pieces.map_while(Result::ok), |written| written == hash)?;
-        }
-        Ok(())
-    }
-
-    fn restore_loose(&self) -> Result<()> {
-        let (folder, me) = (&self.objects.folder, self.objects.me());
-        // A file that cannot be read is no good copy. The repair ends by listing what is still lost.
-        let good_file = |name: &str, digest| {
-            let file = folder.read(name, Encoded::MAX_LOOSE_BYTES).ok()?;
-            Encoded::from_loose(digest, &file).and_then(|object| object.decode()).is_ok().then_some(file)
-        };
-        for (_, dir) in self.objects.loose_dirs()? {
-            for name in folder.list(&dir)?.into_iter().filter(|name| name.len() > 64) {
-                let Some(digest) = name.get(..64).and_then(|start| start.parse::<Sha256>().ok()) else {
-                    continue;
+    /// Puts each conflict copy that is a right pack or loose object in the place of its original.
+    fn restore_from_conflict_copies(&self) -> Result<()> {
+        let folder = &self.objects.folder;
+        let loose_dirs = self.objects.loose_dirs()?.into_iter().map(|(_, dir)| dir);
+        for dir in [names::packs_dir(self.objects.me())].into_iter().chain(loose_dirs) {
+            for (copy, original) in folder.conflict_copies_in(&dir)? {
+                // A file that cannot be read is no good copy. The repair ends by listing what is still lost.
+                let Ok(copy) = folder.open(&copy) else { continue };
+                let hash = match Role::of(&original) {
+                    Role::Pack(hash) => Some(hash),
+                    Role::LooseObject(digest) if self.read_loose(&original, digest).is_none() => {
+                        self.read_loose(&copy.name, digest).map(|bytes| Hash::of(&bytes))
+                    }
+                    _ => None,
                 };
-                let target = names::loose(me, &digest);
-                if good_file(&target, digest).is_none()
-                    && let Some(file) = good_file(&format!("{dir}/{name}"), digest)
-                {
-                    self.restore(&target, [file].into_iter(), |_| true)?;
+                if let Some(hash) = hash {
+                    self.restore(&original, &copy, hash)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Gives `name` these bytes, if their hash is right.
-    fn restore(
-        &self,
-        name: &str,
-        pieces: impl Iterator<Item = Vec<u8>>,
-        is_right: impl FnOnce(Hash) -> bool,
-    ) -> Result<()> {
+    /// The bytes of a file, if it is the loose object with this digest.
+    fn read_loose(&self, name: &str, digest: Sha256) -> Option<Vec<u8>> {
+        let bytes = self.objects.folder.read(name, Encoded::MAX_LOOSE_BYTES).ok()?;
+        Encoded::from_loose(digest, &bytes).and_then(|object| object.decode()).is_ok().then_some(bytes)
+    }
+
+    /// Gives `name` the bytes of `copy`, if they have this `hash`.
+    fn restore(&self, name: &str, copy: &FolderFile, hash: Hash) -> Result<()> {
         let objects = self.objects;
         let mut lease = objects.shared.leases.lease(None);
         let temporary = objects.temporary(&mut lease);
-        let mut output = Output::create(&objects.folder, temporary.clone())?;
-        for piece in pieces {
+        let mut output = StreamedFile::create(&objects.folder, temporary.clone())?;
+        let copied = copy.read_pieces(copy.len(), |piece| {
             output.buffer.extend(piece);
-            output.spill()?;
+            output.spill()
+        });
+        match copied {
+            // The copy cannot be read to its end, so the hash will not match.
+            Err(error) if error.kind() == ErrorKind::Pending => {}
+            copied => copied?,
         }
-        if !is_right(output.finish()?) {
+        if output.finish()? != hash {
             return objects.folder.remove(&temporary);
         }
         objects.folder.rename(&temporary, name)?;

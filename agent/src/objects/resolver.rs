@@ -129,7 +129,7 @@ impl Resolver {
     pub fn probe(&mut self, digest: &Sha256, place: &Place) -> Result<(), Problem> {
         let Place::Packed(packed) = place else { return self.fetch(digest, place).map(drop) };
         let file = self.files.get(&self.file_name(digest, place))?;
-        let whole = packed.blocks.iter().all(|block| block.offset + block.stored_len <= file.stat.len);
+        let whole = packed.blocks.iter().all(|block| block.offset + block.stored_len <= file.len());
         if whole { Ok(()) } else { Err(file.problem(Reason::Short)) }
     }
 

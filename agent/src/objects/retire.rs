@@ -10,7 +10,7 @@ use super::Objects;
 use super::resolver::Resolver;
 use super::sweep::Sweep;
 use crate::error::Result;
-use crate::host::Stat;
+use crate::folder::FileVersion;
 use crate::problem::Problem;
 
 /// The most workers that can be asked for.
@@ -22,7 +22,7 @@ const SAMPLES: u64 = 64;
 const LARGE_OBJECT_BYTES: u64 = 256 << 10;
 
 /// A loose file as it looked when it was checked, and whether the generation holds a good copy.
-type Checked = (Sha256, Stat, bool);
+type Checked = (Sha256, FileVersion, bool);
 
 fn check(objects: &Objects, confined: &mut Resolver, digest: &Sha256) -> Result<Option<Checked>, Problem> {
     // A file that cannot be looked at is not removed.
@@ -97,11 +97,11 @@ impl Sweep<'_> {
         Ok(())
     }
 
-    fn retire(&mut self, digest: &Sha256, seen: Stat) -> Result<Option<u64>> {
+    fn retire(&mut self, digest: &Sha256, seen: FileVersion) -> Result<Option<u64>> {
         let name = names::loose(self.operation.objects.me(), digest);
         let removed = self.watch.unless_held(&name, || match self.report.applied {
             true => self.operation.remove_file(&name, Some(seen)),
-            false => Ok(Some(seen.allocated)),
+            false => Ok(Some(seen.disk_bytes())),
         })?;
         self.deferred |= removed.flatten().is_none();
         Ok(removed.flatten())

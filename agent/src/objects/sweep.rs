@@ -15,7 +15,8 @@ use super::leases::Watch;
 use super::operation::Operation;
 use super::table::read_meta;
 use crate::error::{Error, IoContext, Result};
-use crate::host::{FileKind, Stat, if_present};
+use crate::folder::FileVersion;
+use crate::host::if_present;
 
 /// How many audit records are kept.
 const AUDIT_RECORDS: usize = 100;
@@ -133,12 +134,8 @@ impl Operation<'_> {
     }
 
     /// Removes a regular file, if it still looks as `seen` says, and returns the bytes freed.
-    pub(super) fn remove_file(&self, name: &str, seen: Option<Stat>) -> Result<Option<u64>> {
-        let path = self.objects.folder.path(name);
-        let found = if_present(self.objects.host.fs.stat(&path)).at("examine", &path)?;
-        let found =
-            found.filter(|found| found.kind == FileKind::File && seen.is_none_or(|seen| seen == *found));
-        found.map(|found| self.objects.folder.remove(name).map(|()| found.allocated)).transpose()
+    pub(super) fn remove_file(&self, name: &str, seen: Option<FileVersion>) -> Result<Option<u64>> {
+        self.objects.folder.remove_if(name, |found| seen.is_none_or(|seen| seen == found))
     }
 }
 

@@ -120,9 +120,9 @@ impl Table {
     pub fn of_pack(folder: &Folder, machine: MachineId, hash: Hash) -> Result<Self, Problem> {
         let file = folder.open(&names::pack(machine, hash))?;
         let malformed = |why| Problem::malformed(&file.name, why);
-        let last = file.read(file.stat.len.saturating_sub(Footer::BYTES as u64), Footer::BYTES)?;
+        let last = file.read(file.len().saturating_sub(Footer::BYTES as u64), Footer::BYTES)?;
         let footer = Footer::read(&last).map_err(malformed)?;
-        let (rules, start) = footer.rules(hash, file.stat.len).map_err(malformed)?;
+        let (rules, start) = footer.rules(hash, file.len()).map_err(malformed)?;
         let region = |start, len, hash| Region { file: file.name.clone(), start, len, hash };
         let objects = region(start, rules.objects_len(), footer.objects_hash);
         let blocks = region(start + objects.len, rules.blocks_len(), footer.blocks_hash);
@@ -135,7 +135,8 @@ impl Table {
         let rules = meta.rules();
         let region = |name, len, hash| {
             let file = format!("{dir}/{name}");
-            check_len(&file, folder.stat(&file)?.len, len).map(|()| Region { file, start: 0, len, hash })
+            folder.check_len(&file, len)?;
+            Ok::<_, Problem>(Region { file, start: 0, len, hash })
         };
         let objects = region(names::OBJECTS, rules.objects_len(), meta.objects_hash)?;
         let blocks = region(names::BLOCKS, rules.blocks_len(), meta.blocks_hash)?;
@@ -249,13 +250,4 @@ impl Table {
 pub(super) fn read_meta(folder: &Folder, dir: &str, number: u64) -> Result<Meta, Problem> {
     let name = format!("{dir}/{}", names::META);
     Meta::decode(&folder.read(&name, Meta::MAX_BYTES)?, number).map_err(|why| Problem::malformed(&name, why))
-}
-
-/// Whether a file that never changes has the length that it was announced with.
-pub(super) fn check_len(file: &str, found: u64, announced: u64) -> Result<(), Problem> {
-    match found.cmp(&announced) {
-        std::cmp::Ordering::Less => Err(Problem::new(file, Reason::Short)),
-        std::cmp::Ordering::Equal => Ok(()),
-        std::cmp::Ordering::Greater => Err(Problem::new(file, Reason::Mismatched)),
-    }
 }

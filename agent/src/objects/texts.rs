@@ -217,11 +217,7 @@ impl Objects {
     /// The same for every large value but these.
     pub fn forget_published_except(&self, blobs: &[BlobRef]) -> Result<()> {
         let names: BTreeSet<_> = blobs.iter().map(|blob| blob.manifest.to_string()).collect();
-        let verified = self.folder.verified();
-        for name in verified.all(Check::LargeValue, "")?.into_keys().filter(|name| !names.contains(name)) {
-            verified.forget(Check::LargeValue, &name);
-        }
-        Ok(())
+        self.folder.verified().retain(Check::LargeValue, "", |name| names.contains(name))
     }
 
     /// Stands for how the files that hold a blob of this machine look now; `None` if one is missing.

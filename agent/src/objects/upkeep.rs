@@ -15,7 +15,6 @@ use super::examine::{Depth, Examiner};
 use super::operation::Operation;
 use super::plan::GATHERED_PACKS;
 use super::sweep::{Retirement, Scope};
-use super::table::check_len;
 use super::{Objects, References, UNWATCHED};
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
@@ -29,7 +28,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 
 /// What upkeep needs of the engine.
-pub(crate) trait Engine {
+pub(crate) trait Announcer {
     /// Changes whenever a reference may have been dropped.
     fn revision(&self) -> u64;
     /// Has receipts depend on this generation, and returns what peers must acknowledge.
@@ -50,7 +49,7 @@ pub(super) struct Awaiting {
 }
 
 impl Awaiting {
-    fn awaited(&self, engine: &dyn Engine) -> Vec<String> {
+    fn awaited(&self, engine: &dyn Announcer) -> Vec<String> {
         engine.awaited(Some((&self.mark, self.since)))
     }
 }
@@ -66,7 +65,7 @@ pub(super) struct Schedule {
 
 impl Objects {
     /// Takes the steps that are due, and says how soon more may be.
-    pub fn maintain(&self, references: References, engine: &dyn Engine) -> Result<Duration> {
+    pub fn maintain(&self, references: References, engine: &dyn Announcer) -> Result<Duration> {
         let Some(mut schedule) = self.shared.schedule.try_lock() else { return Ok(FIRST_RETRY) };
         let started = self.host.clock.elapsed();
         if started < schedule.not_before && !self.shared.untidy.load(Ordering::Relaxed) {
@@ -98,7 +97,7 @@ impl Objects {
         &self,
         schedule: &mut Schedule,
         references: References,
-        engine: &dyn Engine,
+        engine: &dyn Announcer,
     ) -> Result<Steps> {
         let now = (self.host.clock.elapsed(), self.shared.writers.load(Ordering::Relaxed), engine.revision());
         let untidy = self.shared.untidy.swap(false, Ordering::Relaxed);
@@ -124,7 +123,11 @@ impl Objects {
         }
         let in_use =
             operation.sweep_if_acknowledged(Scope::Everything, engine)?.is_some_and(|(_, in_use)| in_use);
-        Ok(if in_use || !self.findings(self.me()).is_empty() { Steps::Unfinished } else { Steps::Finished })
+        Ok(if in_use || !self.findings.of(self.me()).is_empty() {
+            Steps::Unfinished
+        } else {
+            Steps::Finished
+        })
     }
 
     /// Publishes `CURRENT` again if need be, and says whether another of this machine's files is known or
@@ -139,11 +142,11 @@ impl Objects {
         let mut seen: Vec<_> = catalog.index_problem.iter().cloned().collect();
         seen.extend(indexed.chain(&current.packs).filter_map(|pack| {
             let name = names::pack(self.me(), pack.hash);
-            self.folder.stat(&name).and_then(|found| check_len(&name, found.len, pack.bytes)).err()
+            self.folder.check_len(&name, pack.bytes).map(drop).err()
         }));
         let seen: Vec<_> = seen.into_iter().map(|problem| self.judge(self.me(), problem)).collect();
         self.record(self.me(), &seen, false)?;
-        Ok(self.findings(self.me()).iter().any(|problem| problem.damaged))
+        Ok(self.findings.of(self.me()).iter().any(|problem| problem.damaged))
     }
 
     /// Whether a build may find work. If `untidy`, a writer or a build may have been cut off.
@@ -168,7 +171,7 @@ enum Steps {
 }
 
 impl Operation<'_> {
-    pub(super) fn build_and_announce(&self, effort: Effort, engine: &dyn Engine) -> Result<PackBuild> {
+    pub(super) fn build_and_announce(&self, effort: Effort, engine: &dyn Announcer) -> Result<PackBuild> {
         let revision = engine.revision();
         let built = self.build(effort)?;
         if built.leftovers {
@@ -179,14 +182,14 @@ impl Operation<'_> {
             ledger.awaiting.take_if(|_| !built.leftovers);
         })?;
         self.objects.review_findings()?;
-        if !self.objects.findings(self.objects.me()).is_empty() {
+        if !self.objects.findings.of(self.objects.me()).is_empty() {
             Examiner::new(self.objects, self.objects.me(), Depth::Content)
                 .run(self.references, self.progress)?;
         }
         Ok(built.report)
     }
 
-    fn announce(&self, generation: u64, engine: &dyn Engine) -> Result<Awaiting> {
+    fn announce(&self, generation: u64, engine: &dyn Announcer) -> Result<Awaiting> {
         let (mark, now) = (engine.announce(generation)?, self.objects.host.clock.now());
         self.objects.update_ledger(|ledger| {
             let since = ledger.awaiting.take().filter(|old| !old.swept).map_or(now, |old| old.since.min(now));
@@ -195,13 +198,17 @@ impl Operation<'_> {
     }
 
     /// What the last build left, which is announced now if that was cut off.
-    fn awaiting(&self, engine: &dyn Engine) -> Result<Awaiting> {
+    fn awaiting(&self, engine: &dyn Announcer) -> Result<Awaiting> {
         let ledger = self.objects.ledger()?;
         let known = ledger.awaiting.filter(|awaiting| awaiting.generation == ledger.current.generation);
         known.map_or_else(|| self.announce(ledger.current.generation, engine), Ok)
     }
 
-    fn sweep_if_acknowledged(&self, scope: Scope, engine: &dyn Engine) -> Result<Option<(Retirement, bool)>> {
+    fn sweep_if_acknowledged(
+        &self,
+        scope: Scope,
+        engine: &dyn Announcer,
+    ) -> Result<Option<(Retirement, bool)>> {
         if self.objects.ledger()?.awaiting.is_none() || !self.awaiting(engine)?.awaited(engine).is_empty() {
             return Ok(None);
         }
@@ -218,7 +225,7 @@ impl Operation<'_> {
     }
 
     /// Builds, and removes the files of `scope` unless a peer is awaited.
-    pub fn pack(&self, effort: Effort, scope: Scope, engine: &dyn Engine) -> Result<PackBuild> {
+    pub fn pack(&self, effort: Effort, scope: Scope, engine: &dyn Announcer) -> Result<PackBuild> {
         let report = self.build_and_announce(effort, engine)?;
         let bytes_freed =
             self.sweep_if_acknowledged(scope, engine)?.map_or(0, |(swept, _)| swept.bytes_freed);
@@ -228,7 +235,7 @@ impl Operation<'_> {
     }
 
     /// Removes the loose objects that the generation holds, or without `apply` counts them.
-    pub fn retire_loose(&self, apply: bool, workers: usize, engine: &dyn Engine) -> Result<Retirement> {
+    pub fn retire_loose(&self, apply: bool, workers: usize, engine: &dyn Announcer) -> Result<Retirement> {
         let ledger = self.objects.ledger()?;
         let awaited =
             match ledger.awaiting.filter(|awaiting| awaiting.generation == ledger.current.generation) {

@@ -13,13 +13,13 @@ use super::Objects;
 use super::chunker::Chunker;
 use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
-use super::pack::{Output, PackWriter};
+use super::pack::PackWriter;
 use super::reader::Walk;
 use super::resolver::{Bytes, Place, Resolver};
 use super::staged::Staged;
 use super::table::{OpenFiles, Table};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::FileKind;
+use crate::folder::StreamedFile;
 use crate::problem::Problem;
 
 /// Writes any number of blobs, one after another. None is durable before [`finish`](Self::finish), and
@@ -178,7 +178,7 @@ impl Sink {
                 }
                 self.lease.hold(&name);
                 // A link would not travel to other machines.
-                if !self.objects.folder.stat(&name).is_ok_and(|found| found.kind == FileKind::File) {
+                if !self.objects.folder.stat(&name).is_ok_and(|found| found.is_file()) {
                     copies.push(None);
                     continue;
                 }
@@ -269,7 +269,7 @@ impl Objects {
     /// each has a temporary name of its own.
     fn write_loose(&self, name: &str, object: Encoded, lease: &mut Lease) -> Result<()> {
         let temporary = self.temporary(lease);
-        let mut output = Output::create(&self.folder, temporary.clone())?;
+        let mut output = StreamedFile::create(&self.folder, temporary.clone())?;
         output.buffer = object.into_loose().expect("it has just been encoded");
         output.finish()?;
         self.folder.rename(&temporary, name)

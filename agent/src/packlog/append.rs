@@ -3,7 +3,7 @@
 //! A log that grows has older versions, and one of those may come back over it. So such logs are also kept
 //! in `state`, under the same names. A large pack has a log to itself, which appears whole and has no spare.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use leaflog_format::names::machine_dir;
 use leaflog_format::packlog::{
@@ -16,7 +16,7 @@ use super::logs::{CHUNK_BYTES, Logs};
 use super::{PackLogs, pipe_failed};
 use crate::error::{Error, IoContext, Result};
 use crate::folder::Folder;
-use crate::host::{File, TEMPORARY_PREFIX, if_present};
+use crate::host::{TEMPORARY_PREFIX, if_present};
 use crate::problem::Reason;
 
 /// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
@@ -25,7 +25,7 @@ const FULL_LOG_BYTES: u64 = 4 << 20;
 impl PackLogs {
     /// The spare copies of what this machine wrote while it had this id.
     pub(crate) fn spares(&self, id: MachineId) -> Folder {
-        Folder::new(self.host.fs.clone(), &self.state, id)
+        self.folder.mirror(&self.state, id)
     }
 
     /// Adds a pack durably. `last` is this machine's last bookmark in the epoch.
@@ -43,7 +43,7 @@ impl PackLogs {
         // now may have been seen elsewhere, so it is never written over.
         let last = last.filter(|last| {
             let lengths =
-                last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len));
+                last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len()));
             is_small
                 && last.heirs.is_empty()
                 && last.ends()[0] < FULL_LOG_BYTES
@@ -91,7 +91,8 @@ impl PackLogs {
             fill(file, &mut records.take(bookmark.info.bytes), bookmark.info.hash)
         })?;
         self.folder.replace_with(&index, |file| {
-            file.write_at(&INDEX_HEADER, 0).and_then(|()| file.write_at(run, HEADER_BYTES))
+            file.write_all(&INDEX_HEADER)?;
+            file.write_all(run)
         })
     }
 
@@ -148,7 +149,7 @@ pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64
     for file in folder.list(&dir)? {
         if parse_file_name(&file).is_some() || file.starts_with(TEMPORARY_PREFIX) {
             let file = format!("{dir}/{file}");
-            bytes += folder.stat(&file).map_or(0, |found| found.len);
+            bytes += folder.stat(&file).map_or(0, |found| found.len());
             folder.remove(&file)?;
         }
     }
@@ -167,30 +168,17 @@ fn write_in_place(
     [records, run]: &[Vec<u8>; 2],
 ) -> Result<()> {
     let [log, index] = bookmark.pack.log.files(name);
-    let mut is_new = false;
-    for (file, header, bytes, offset) in
-        [(&log, LOG_HEADER, records, bookmark.pack.offset), (&index, INDEX_HEADER, run, bookmark.run_offset)]
-    {
-        let open = folder.open_write(file)?;
-        let mut write = || {
-            if open.read_vec(0, header.len())? != header {
-                is_new = true;
-                open.write_at(&header, 0)?;
-            }
-            open.write_at(bytes, offset)?;
-            open.sync()
-        };
-        write().at("write", &folder.path(file))?;
-    }
-    if is_new { folder.sync_name(&log) } else { Ok(()) }
+    let is_log_new = folder.write_in_place(&log, &LOG_HEADER, bookmark.pack.offset, records)?;
+    let is_index_new = folder.write_in_place(&index, &INDEX_HEADER, bookmark.run_offset, run)?;
+    if is_log_new || is_index_new { folder.sync_name(&log) } else { Ok(()) }
 }
 
 /// Writes a log of one pack.
-fn fill(log: &dyn File, records: &mut dyn Read, expected: Hash) -> io::Result<()> {
+fn fill(log: &mut dyn Write, records: &mut dyn Read, expected: Hash) -> io::Result<()> {
     let (mut hasher, mut chunk) = (blake3::Hasher::new(), Vec::new());
-    log.write_at(&LOG_HEADER, 0)?;
+    log.write_all(&LOG_HEADER)?;
     while records.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? > 0 {
-        log.write_at(&chunk, HEADER_BYTES + hasher.count())?;
+        log.write_all(&chunk)?;
         hasher.update(&chunk);
         chunk.clear();
     }

@@ -10,8 +10,7 @@ use leaflog_format::packlog::{
     Bookmark, Entry, HEADER_BYTES, INDEX_HEADER, LOG_HEADER, LogId, ObjectId, Run,
 };
 
-use crate::folder::{Folder, FolderFile};
-use crate::host::Stat;
+use crate::folder::{FileVersion, Folder, FolderFile};
 use crate::problem::{Problem, Reason};
 
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
@@ -26,7 +25,7 @@ pub(crate) struct Logs<'a> {
     folder: &'a Folder,
     repository: &'a str,
     open: HashMap<LogId, OpenLog>,
-    first_seen: HashMap<LogId, [Stat; 2]>,
+    first_seen: HashMap<LogId, [FileVersion; 2]>,
 }
 
 impl<'a> Logs<'a> {
@@ -40,7 +39,7 @@ impl<'a> Logs<'a> {
         }
         let [records, runs] = log.files(self.repository);
         let files = Rc::new([self.folder.open(&records)?, self.folder.open(&runs)?]);
-        self.first_seen.entry(log).or_insert([files[0].stat, files[1].stat]);
+        self.first_seen.entry(log).or_insert([files[0].version, files[1].version]);
         for (file, header) in files.iter().zip([LOG_HEADER, INDEX_HEADER]) {
             if file.read(0, header.len())? != header {
                 return Err(file.problem(Reason::Mismatched));
@@ -59,7 +58,7 @@ impl<'a> Logs<'a> {
     }
 
     /// What the log's files look like, if that has not changed since they were first looked at.
-    pub fn steady(&mut self, log: LogId) -> Option<[Stat; 2]> {
+    pub fn steady(&mut self, log: LogId) -> Option<[FileVersion; 2]> {
         let [records, runs] = log.files(self.repository);
         // Files that cannot be looked at are not steady, so their packs are checked, which says why.
         let now = [self.folder.stat(&records).ok()?, self.folder.stat(&runs).ok()?];
@@ -138,13 +137,9 @@ impl<'a> Logs<'a> {
 /// that a sync tool gives to conflict copies.
 pub(crate) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) -> Option<[FolderFile; 2]> {
     let find = |file: &str, is_right: &dyn Fn(&FolderFile) -> bool| {
-        let (dir, file) = file.rsplit_once('/')?;
-        let (number, extension) = file.split_once('.')?;
         folders.iter().find_map(|folder| {
             // What cannot be read is no good copy, and the pack stays named as lost.
-            let names = folder.list(dir).ok()?.into_iter();
-            let copies = names.filter(|copy| copy.starts_with(number) && copy.contains(extension));
-            copies.flat_map(|copy| folder.open(&format!("{dir}/{copy}"))).find(is_right)
+            folder.versions_of(file).ok()?.iter().flat_map(|copy| folder.open(copy)).find(is_right)
         })
     };
     let ([log, index], info) = (bookmark.pack.log.files(name), bookmark.info);
@@ -179,7 +174,7 @@ impl<'a> Extent<'a> {
 
     /// The next bytes, at most `max_bytes` of them; none at the end.
     fn next_bytes(&mut self, max_bytes: u64) -> Result<&[u8], Problem> {
-        if self.end > self.file.stat.len {
+        if self.end > self.file.len() {
             return Err(self.file.problem(Reason::Short));
         }
         if self.used == self.chunk.len() && self.next < self.end {

@@ -9,14 +9,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leaflog_format::packlog::{Bookmark, PackId, PackInfo, Place, repository_id};
+use leaflog_format::packlog::{Bookmark, PackId, PackInfo, Place};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::logs::Logs;
 use crate::error::{Error, ErrorKind};
-use crate::folder::Folder;
-use crate::host::{Host, Stat};
+use crate::folder::{Check, FileVersion, Folder};
+use crate::host::Host;
 use crate::problem::{Problem, Reason};
 
 /// A pack that is about to be appended, with the packs that it builds on.
@@ -31,31 +31,31 @@ pub(crate) struct PackLogs {
     pub host: Host,
     pub folder: Folder,
     state: PathBuf,
-    pub cache: PathBuf,
     /// Held while deciding what is complete, and while writing, so that a push never builds on an epoch
     /// that this machine is just giving up.
     pub turn: Mutex<()>,
     /// When the repositories were last tidied, by the host's elapsed time.
     pub tidied: Mutex<Option<Duration>>,
     /// Packs that hashed wrong, and what their files looked like. They are not hashed again until that changes.
-    mismatched: Mutex<HashMap<PackId, ([Stat; 2], Problem)>>,
+    mismatched: Mutex<HashMap<PackId, ([FileVersion; 2], Problem)>>,
 }
 
 impl PackLogs {
-    /// `state` and `cache` are the store's own directories, which outlast the machine's id.
-    pub fn new(host: Host, folder: Folder, state: &Path, cache: &Path) -> Self {
-        let (turn, tidied, mismatched) = Default::default();
-        Self { host, folder, state: state.join("git"), cache: cache.join("git"), turn, tidied, mismatched }
+    /// `state` is the store's own directory, which outlasts the machine's id.
+    pub fn new(host: Host, folder: Folder, state: &Path) -> Self {
+        Self {
+            host,
+            folder,
+            state: state.join("git"),
+            turn: Mutex::default(),
+            tidied: Mutex::default(),
+            mismatched: Mutex::default(),
+        }
     }
 
-    pub fn checks_file(&self, name: &str) -> PathBuf {
-        self.cache.join(format!("{}.json", repository_id(name, 0)))
-    }
-
-    /// For bytes that went bad without any sign on their file.
+    /// Has a repository's packs hashed again. This is for bytes that went bad without any sign on their file.
     pub fn forget_checks(&self, name: &str) {
-        // If this fails, the next fetch meets the same bytes, refuses them too, and tries again.
-        let _ = self.host.fs.remove_file(&self.checks_file(name));
+        self.folder.verified().forget(Check::PackLogs, name);
     }
 
     pub fn forget_mismatches(&self) {

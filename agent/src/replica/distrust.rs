@@ -5,12 +5,12 @@ use leaflog_format::{LogId, Period, names};
 use super::Replica;
 use crate::cached::keys;
 use crate::error::Result;
-use crate::folder::{Check, Fingerprint, TopFile};
+use crate::folder::{Check, Fingerprint, Role, TopFile};
 
 impl Replica {
     /// Distrusts a log or an index by its name in the folder, and returns its id if it is a log.
     pub fn distrust(&mut self, file: &str) -> Result<Option<LogId>> {
-        let Some((machine, period, name)) = names::place_of(file) else { return Ok(None) };
+        let Some((machine, period, _)) = names::place_of(file) else { return Ok(None) };
         let day = period.first_day();
         let mut taken = self.cached.taken_day(machine, day)?;
         self.edit(|edit| {
@@ -37,7 +37,7 @@ impl Replica {
                 *fingerprint = Fingerprint::NO_FILES;
             }
         }
-        Ok(LogId::parse(machine, day, name).map(|(log, _)| log))
+        Ok(if let Role::Log(log, _) = Role::of(file) { Some(log) } else { None })
     }
 
     /// Forgets how far a log was read while its day was open, so that it is read again from its start.

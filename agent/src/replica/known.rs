@@ -126,20 +126,39 @@ impl KnownRoot {
 }
 
 impl Known {
-    /// The one rule for what the status calls a machine. Whether a single problem counts as damage is decided by
-    /// [`Folder::judge`](crate::folder::Folder::judge).
+    /// How its files stand after the last pass.
     pub fn state(&self) -> MachineState {
+        self.state_with(&[])
+    }
+
+    /// The same, given the [`findings`](crate::folder::Findings) of closer looks too. Whether one problem is damage has been
+    /// decided by [`Folder::judge`](crate::folder::Folder::judge).
+    pub fn state_with(&self, findings: &[Problem]) -> MachineState {
+        let problems = || self.problems.iter().chain(findings);
         if self.is_given_up() {
             MachineState::Complete
         } else if self.unsupported {
             MachineState::Unsupported
-        } else if self.problems.iter().any(|problem| problem.damaged) {
+        } else if problems().any(|problem| problem.damaged) {
             MachineState::Damaged
-        } else if self.has_records && self.has_bytes && self.problems.is_empty() {
+        } else if self.has_records && self.has_bytes && problems().next().is_none() {
             MachineState::Complete
         } else {
             MachineState::Pending
         }
+    }
+
+    /// The one list of its problems: those of the last pass, and the `findings`, which know better where both name a file.
+    pub fn problems_with(&self, findings: Vec<Problem>) -> Vec<Problem> {
+        if self.is_given_up() {
+            return Vec::new();
+        }
+        let mut problems = self.problems.clone();
+        for finding in findings {
+            problems.retain(|problem| problem.file != finding.file);
+            problems.push(finding);
+        }
+        problems
     }
 
     /// Whether the cache holds every record that has been announced of it.

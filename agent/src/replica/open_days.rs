@@ -134,7 +134,7 @@ impl MachineReader<'_> {
             && self
                 .folder()
                 .stat(&log.file(LogPart::Records))
-                .is_ok_and(|stat| stat.len > at.offset(LogPart::Records))
+                .is_ok_and(|stat| stat.len() > at.offset(LogPart::Records))
     }
 
     /// The whole log, if it is valid and at least as long as what has been read, but does not pass through `at`. It is

@@ -2,8 +2,10 @@
 //!
 //! Each function that returns a `bool` says whether everything beneath its part of the tree is now verified.
 
+use std::sync::Arc;
+
 use leaflog_format::index::{Branch, DayIndex, FileId, LogEntry, MergedTable, Part, Root};
-use leaflog_format::{Day, LogCursor, LogId, Period};
+use leaflog_format::{Day, LogCursor, LogId, MachineId};
 
 use super::reader::MachineReader;
 use super::records::Batches;
@@ -11,10 +13,52 @@ use super::{Days, Flaw};
 use crate::cached::days::{TakenDay, TakenLog};
 use crate::cached::keys::{self, Space};
 use crate::error::Result;
-use crate::folder::{Check, FolderFile, LOG_PARTS, TopFile};
+use crate::folder::{Check, FolderFile, LOG_PARTS, TopFile, Visit, Visitor, walk};
 use crate::identity::forks;
 use crate::identity::gone::{self, Verdict};
 use crate::problem::{Problem, Reason};
+
+impl Visitor for MachineReader<'_> {
+    fn branch(&mut self, machine: MachineId, part: &Part) -> Result<Visit> {
+        let hash = part.index.hash;
+        if self.replica.cached.get(&keys::branch(machine, part.period))? == Some(&hash.0) {
+            let days = &mut self.known().days;
+            days.verified = days.verified.saturating_add(part.days);
+            return Ok(Visit::Done);
+        }
+        let name = part.period.index_file(machine);
+        let opened =
+            self.folder().open_verified(&name, hash, |file| Branch::decode(file, machine, part), |_| Ok(()));
+        let branch = self.or_report(opened, || Flaw::Table { name, hash });
+        Ok(branch.map_or(Visit::Gap, |branch| Visit::Enter(Arc::new(branch))))
+    }
+
+    fn day(&mut self, _: MachineId, part: &Part) -> Result<bool> {
+        self.read_day(part)
+    }
+
+    /// Checks the period's merged table. If all is whole, the cache notes the period's hash, so later passes skip it.
+    fn leave(&mut self, part: &Part, branch: &Branch, mut is_whole: bool) -> Result<bool> {
+        if let Some(merged) = &branch.merged {
+            let hash = merged.file.hash;
+            let name = part.period.merged_file(branch.machine, hash);
+            let opened = self.folder().open_verified(
+                &name,
+                hash,
+                |file| MergedTable::open(file, merged.file),
+                MergedTable::verify,
+            );
+            is_whole &= self.or_report(opened, || Flaw::Table { name, hash }).is_some();
+        }
+        if is_whole {
+            self.replica.edit(|edit| {
+                edit.set(&keys::branch(branch.machine, part.period), &part.index.hash.0);
+                Ok(())
+            })?;
+        }
+        Ok(is_whole)
+    }
+}
 
 impl MachineReader<'_> {
     /// Takes in all that is new beneath the machine's root.
@@ -28,7 +72,7 @@ impl MachineReader<'_> {
             return Ok(true);
         }
         let is_whole = match self.open_root(root.file) {
-            Some(read) => self.read_parts(&read.years)?,
+            Some(read) => walk(&read.years, self)?,
             None => {
                 let problem = Problem::new(TopFile::Root.file(self.machine), Reason::Mismatched);
                 self.known().problems.push(problem);
@@ -55,53 +99,8 @@ impl MachineReader<'_> {
         (found == file).then_some(root)
     }
 
-    /// The newest part comes first, so that copies are in the cache before the rewritten logs that wait for them.
-    fn read_parts(&mut self, branch: &Branch) -> Result<bool> {
-        let mut is_whole = true;
-        for part in branch.parts.iter().rev() {
-            is_whole &= match part.period {
-                Period::Day(day) => self.read_day(day, part)?,
-                _ => self.read_branch(part)?,
-            };
-        }
-        Ok(is_whole)
-    }
-
-    fn read_branch(&mut self, part: &Part) -> Result<bool> {
-        let machine = self.machine;
-        let hash = part.index.hash;
-        let key = keys::branch(machine, part.period);
-        if self.replica.cached.get(&key)? == Some(&hash.0) {
-            let days = &mut self.known().days;
-            days.verified = days.verified.saturating_add(part.days);
-            return Ok(true);
-        }
-        let name = part.period.index_file(machine);
-        let opened =
-            self.folder().open_verified(&name, hash, |file| Branch::decode(file, machine, part), |_| Ok(()));
-        let Some(branch) = self.or_report(opened, || Flaw::Table { name, hash }) else { return Ok(false) };
-        let mut is_whole = self.read_parts(&branch)?;
-        if let Some(merged) = &branch.merged {
-            let hash = merged.file.hash;
-            let name = part.period.merged_file(machine, hash);
-            let opened = self.folder().open_verified(
-                &name,
-                hash,
-                |file| MergedTable::open(file, merged.file),
-                MergedTable::verify,
-            );
-            is_whole &= self.or_report(opened, || Flaw::Table { name, hash }).is_some();
-        }
-        if is_whole {
-            self.replica.edit(|edit| {
-                edit.set(&key, &hash.0);
-                Ok(())
-            })?;
-        }
-        Ok(is_whole)
-    }
-
-    fn read_day(&mut self, day: Day, part: &Part) -> Result<bool> {
+    fn read_day(&mut self, part: &Part) -> Result<bool> {
+        let day = part.period.first_day();
         let machine = self.machine;
         let mut taken = self.replica.cached.taken_day(machine, day)?;
         if taken.index != Some(part.index) && !self.reading.is_over_budget() {

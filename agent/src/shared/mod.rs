@@ -4,6 +4,7 @@ mod journal_cursor;
 mod setbacks;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use leaflog_format::MachineId;
@@ -12,7 +13,7 @@ pub(crate) use self::journal_cursor::JournalCursor;
 use self::setbacks::Setbacks;
 use crate::cached::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
-use crate::folder::{Folder, OwnFiles};
+use crate::folder::{Findings, Folder, OwnFiles};
 use crate::host::Host;
 use crate::objects::Objects;
 use crate::packlog::PackLogs;
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     pub host: Host,
     pub folder: Folder,
     pub own_files: OwnFiles,
+    pub findings: Arc<Findings>,
     pub objects: Objects,
     pub pack_logs: PackLogs,
     /// The private directory of this id, within the store's `state`.
@@ -49,12 +51,20 @@ impl Shared {
 
     fn with_folder(setup: &Setup, folder: Folder) -> Self {
         let state = setup.state.join(folder.me().to_string());
+        let findings = Arc::new(Findings::new(folder.clone(), state.join("objects").join("findings.json")));
         Self {
             host: setup.host.clone(),
             own_files: OwnFiles::new(setup.host.clone(), folder.clone(), &state, state.join(SCRATCH)),
-            objects: Objects::new(setup, folder.clone(), state.join("objects"), state.join(SCRATCH)),
-            pack_logs: PackLogs::new(setup.host.clone(), folder.clone(), &setup.state, &setup.cache),
+            objects: Objects::new(
+                setup,
+                folder.clone(),
+                findings.clone(),
+                state.join("objects"),
+                state.join(SCRATCH),
+            ),
+            pack_logs: PackLogs::new(setup.host.clone(), folder.clone(), &setup.state),
             folder,
+            findings,
             state,
             cache: setup.cache.clone(),
             settings: setup.settings.clone(),

@@ -47,9 +47,22 @@ impl Published {
         Mark { machine: self.shared.folder.me(), position: self.written.position() }
     }
 
-    /// Whether any machine that is not retired has yet to acknowledge `mark`, and `since` is under 30 days ago.
-    pub(crate) fn is_awaited(&self, mark: &Mark, since: Time) -> bool {
-        self.survey.is_awaited(mark.machine, &mark.position, self.shared.host.clock.now().since(since))
+    /// The names of the machines for which an old file has to stay. `replacement` marks the write that has replaced it,
+    /// and says when that was. Without one, all other machines that count are named.
+    pub(crate) fn awaited_for(&self, replacement: Option<(&Mark, Time)>) -> Vec<String> {
+        if let Some((mark, since)) = replacement
+            && !self.survey.is_awaited(
+                mark.machine,
+                &mark.position,
+                self.shared.host.clock.now().since(since),
+            )
+        {
+            return Vec::new();
+        }
+        let has_confirmed =
+            |id, known| replacement.is_some_and(|(mark, _)| self.has_confirmed(id, known, mark));
+        let others = self.survey.awaitable().filter(|(id, _)| *id != self.shared.folder.me());
+        others.filter(|(id, known)| !has_confirmed(*id, known)).map(|(id, known)| known.name(id)).collect()
     }
 
     /// One machine, taken by itself. Whether it is a copy depends on the others, so [`Store::holders`] adds that.

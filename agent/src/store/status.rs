@@ -95,17 +95,20 @@ impl Store {
     /// What has arrived, as of the last [`Store::catch_up`]. It does not touch the folder.
     pub fn status(&self) -> Result<Status> {
         self.with_published(|now| {
-            let (me, mark) = (now.shared.folder.me(), now.mark());
+            let me = now.shared.folder.me();
+            let mark = now.mark();
+            let machines: Vec<_> = now
+                .survey
+                .machines
+                .iter()
+                .map(|(&id, known)| machine_status(now, id, known, &mark))
+                .collect();
             let mut status = Status {
                 folder: now.shared.folder.root().display().to_string(),
                 machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
-                complete: now.survey.complete,
-                machines: now
-                    .survey
-                    .machines
-                    .iter()
-                    .map(|(&id, known)| machine_status(now, id, known, &mark))
-                    .collect(),
+                complete: now.survey.complete
+                    && machines.iter().all(|machine| machine.state == MachineState::Complete),
+                machines,
                 space: Space::of(now)?,
                 warnings: warnings(now),
             };
@@ -129,35 +132,37 @@ impl Store {
 }
 
 fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) -> MachineStatus {
-    let (is_me, holder, state) = (id == now.shared.folder.me(), now.holder(id, known, mark), known.state());
-    let up_to = if is_me && state == MachineState::Complete {
+    let is_me = id == now.shared.folder.me();
+    let holder = now.holder(id, known, mark);
+    let complete_up_to = if is_me && known.state() == MachineState::Complete {
         Some(now.shared.host.clock.now())
     } else {
         known.complete_up_to
     };
     let mut days = known.days;
-    days.verified += u32::from(is_me && now.written.day.is_some_and(|day| !known.open.contains_key(&day)));
+    // No pass has to read this machine's open day, so it may not be counted yet.
+    if is_me && now.written.day.is_some_and(|day| !known.open.contains_key(&day)) {
+        days.verified += 1;
+    }
+    let findings = now.shared.findings.of(id);
     MachineStatus {
         id: holder.id,
         name: if is_me { now.survey.name.clone() } else { holder.name },
-        state,
-        complete_up_to: up_to.map(|time| time.to_string()),
+        state: known.state_with(&findings),
+        complete_up_to: complete_up_to.map(|time| time.to_string()),
         days,
         holds_my_writes: is_me || holder.holds,
         same_host: is_me || holder.same_host,
         retired: known.retired.is_some(),
-        problems: if known.is_given_up() { Vec::new() } else { known.problems.clone() },
+        problems: known.problems_with(findings),
     }
 }
 
 fn warnings(now: &Published) -> Vec<String> {
-    let (mut warnings, clock) = (now.survey.warnings.clone(), now.shared.host.clock.now());
-    warnings.extend(
-        now.written
-            .queued
-            .as_ref()
-            .map(|why| format!("writes are safe here, but not in the folder yet: {why}")),
-    );
+    let mut warnings = now.survey.warnings.clone();
+    if let Some(why) = &now.written.queued {
+        warnings.push(format!("writes are safe here, but not in the folder yet: {why}"));
+    }
     warnings.extend(now.shared.setbacks.warnings());
     for (&id, known) in &now.survey.machines {
         let name = known.name(id);
@@ -174,21 +179,30 @@ fn warnings(now: &Published) -> Vec<String> {
                 "{name} has two histories, so it has been cloned or restored; run `agent doctor` on each copy"
             ));
         }
-        if let (true, Some(first)) = (
-            known.retired.as_ref().is_some_and(|how| !how.twin) && known.is_given_up(),
-            known.problems.first(),
-        ) {
+        if known.is_given_up()
+            && !known.is_left_by_twins()
+            && let Some(first) = known.problems.first()
+        {
             warnings.push(format!("{name} is retired, and its files that never came are given up ({first})"));
         }
-        let ahead = known.latest_time.since(clock);
-        if ahead > CLOCK_TOLERANCE {
-            let (hours, seen) = (ahead.as_secs() / 3600, known.latest_time);
-            let by = if hours < 48 { format!("{hours} h") } else { format!("{} days", hours / 24) };
-            let whose = if id == now.shared.folder.me() { "its own present one" } else { "this machine's" };
-            warnings.push(format!("the clock of {name} has read {seen}, {by} ahead of {whose}; check the clocks, and no write is lost"));
-        }
+        warnings.extend(clock_warning(now, id, known));
     }
     warnings
+}
+
+fn clock_warning(now: &Published, id: MachineId, known: &Known) -> Option<String> {
+    let seen = known.latest_time;
+    let ahead = seen.since(now.shared.host.clock.now());
+    if ahead <= CLOCK_TOLERANCE {
+        return None;
+    }
+    let name = known.name(id);
+    let hours = ahead.as_secs() / 3600;
+    let by = if hours < 48 { format!("{hours} h") } else { format!("{} days", hours / 24) };
+    let whose = if id == now.shared.folder.me() { "its own present one" } else { "this machine's" };
+    Some(format!(
+        "the clock of {name} has read {seen}, {by} ahead of {whose}; check the clocks, and no write is lost"
+    ))
 }
 
 fn calendar(now: &Published, machine: MachineId, known: &Known) -> Result<Calendar> {

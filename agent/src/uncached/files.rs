@@ -67,7 +67,7 @@ impl Files {
 
     pub fn index(&self, name: String) -> Result<IndexBytes, Problem> {
         let file = self.0.folder.open(&name)?;
-        let size = file.stat.len;
+        let size = file.len();
         if size <= SMALL_INDEX_BYTES {
             return Ok(IndexBytes { size, held: Held::Memory(file.read(0, size as usize)?), name });
         }

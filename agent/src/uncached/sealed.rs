@@ -14,6 +14,7 @@ use super::files::IndexBytes;
 use super::large::Lack;
 use super::open::Indexer;
 use crate::error::Result;
+use crate::folder::{Visit, Visitor, find_day, walk};
 use crate::problem::Problem;
 
 /// About how much memory the open day indexes may take together, and one of them at least and at most.
@@ -98,10 +99,8 @@ impl Archive {
 
     /// How a day is listed beneath its machine's root; `None` if it is not, or an index above it is a gap.
     pub(super) fn part_of(&self, machine: MachineId, day: Day) -> Option<Part> {
-        let [_, year, month, day] = Period::down_to(day);
         let years = &self.machines.get(&machine)?.root.as_ref()?.years;
-        let months = self.branch(machine, years.part(year)?)?;
-        self.branch(machine, months.part(month)?)?.part(day).copied()
+        find_day(years, day, |part| self.branch(machine, part).ok_or(())).ok()?
     }
 
     /// A day's index; `None` if it is a gap.
@@ -208,13 +207,19 @@ impl Archive {
     /// Whether every day beneath a machine's root has arrived.
     pub(super) fn has_every_day(&self, machine: MachineId) -> bool {
         let root = self.machines.get(&machine).and_then(|known| known.root.as_ref());
-        root.is_none_or(|root| self.has_all_beneath(&root.years))
+        root.is_none_or(|root| walk(&root.years, &mut Arrivals(self)).unwrap_or(false))
+    }
+}
+
+/// Asks of each day whether it has arrived.
+struct Arrivals<'a>(&'a Archive);
+
+impl Visitor for Arrivals<'_> {
+    fn branch(&mut self, machine: MachineId, part: &Part) -> Result<Visit> {
+        Ok(self.0.branch(machine, part).map_or(Visit::Gap, Visit::Enter))
     }
 
-    fn has_all_beneath(&self, branch: &Branch) -> bool {
-        branch.parts.iter().all(|part| match part.period {
-            Period::Day(day) => self.arrived(branch.machine, day).is_some(),
-            _ => self.branch(branch.machine, part).is_some_and(|below| self.has_all_beneath(&below)),
-        })
+    fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
+        Ok(self.0.arrived(machine, part.period.first_day()).is_some())
     }
 }

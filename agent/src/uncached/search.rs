@@ -10,6 +10,7 @@ use super::day::{Found, Indexed};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
 use crate::error::Result;
+use crate::folder::{Visit, Visitor, walk};
 use crate::identity::gone;
 use crate::problem::Problem;
 use crate::tree;
@@ -27,6 +28,33 @@ struct Search<'a, T> {
     take: &'a mut dyn FnMut(&Indexed, Vec<T>) -> Result<()>,
 }
 
+impl<T> Search<'_, T> {
+    fn may_skip(&self, part: &Part) -> bool {
+        part.records == 0 || part.max_version < self.floor.get()
+    }
+}
+
+/// Puts a question to the sealed days of one machine.
+struct TreeSearch<'a, 's, T> {
+    archive: &'a Archive,
+    search: &'a mut Search<'s, T>,
+}
+
+impl<T> Visitor for TreeSearch<'_, '_, T> {
+    fn branch(&mut self, machine: MachineId, part: &Part) -> Result<Visit> {
+        if self.search.may_skip(part) {
+            return Ok(Visit::Done);
+        }
+        let Some(branch) = self.archive.branch(machine, part) else { return Ok(Visit::Gap) };
+        let is_settled = self.archive.search_merged(&branch, part, self.search)?;
+        Ok(if is_settled { Visit::Done } else { Visit::Enter(branch) })
+    }
+
+    fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
+        Ok(self.search.may_skip(part) || self.archive.search_day(machine, part, self.search)?)
+    }
+}
+
 impl Archive {
     fn search<T>(&self, mut search: Search<T>) -> Result<()> {
         let blame = |machine| move |_: &_| self.sealed.note_gap(machine, Period::All);
@@ -36,22 +64,9 @@ impl Archive {
                 rows.and_then(|rows| (search.take)(day, rows)).inspect_err(blame(id))?;
             }
         }
-        self.roots()
-            .try_for_each(|(id, root)| self.search_parts(&root.years, &mut search).inspect_err(blame(id)))
-    }
-
-    fn search_parts<T>(&self, branch: &Branch, search: &mut Search<T>) -> Result<()> {
-        for part in branch.parts.iter().rev() {
-            if part.records == 0 || part.max_version < search.floor.get() {
-                continue;
-            }
-            if let Period::Day(_) = part.period {
-                self.search_day(branch.machine, part, search)?;
-            } else if let Some(below) = self.branch(branch.machine, part)
-                && !self.search_merged(&below, part, search)?
-            {
-                self.search_parts(&below, search)?;
-            }
+        for (id, root) in self.roots() {
+            walk(&root.years, &mut TreeSearch { archive: self, search: &mut search })
+                .inspect_err(blame(id))?;
         }
         Ok(())
     }

@@ -1,0 +1,263 @@
+//! Every way in which bytes reach the folder. Nothing outside this layer holds a file of the folder open for writing.
+//!
+//! | Way | For |
+//! |---|---|
+//! | [`Folder::replace_with`] | A file that appears whole: a head, an index, a rewritten log, a large pack log |
+//! | [`StreamedFile`] | A pack, a loose object or a generation, which is written under a temporary name and then renamed |
+//! | [`Folder::write_in_place`] | A pack log that grows |
+//! | [`AppendedLog`](super::AppendedLog) | An open day's log, which grows without a sync |
+//!
+//! All of them get their path from `own_path`, which keeps a machine within its own directory.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use leaflog_format::{Hash, names};
+
+use super::{FileVersion, Folder};
+use crate::error::{Error, IoContext, Result};
+use crate::host::{File, FileKind, Fs, if_present};
+
+/// Sync tools miss new bytes that come with the old size and nearly the old modified time.
+const REPLACEMENT_GAP_NS: u64 = 2_000_000_000;
+const BUFFER_BYTES: usize = 1 << 20;
+
+impl Folder {
+    /// Creates the directory that holds all machines' directories, and the folder itself if need be.
+    pub fn create_machines_dir(&self) -> Result<()> {
+        let dir = self.path(names::MACHINES);
+        create_dirs(&*self.fs, &dir).at("create", &dir)
+    }
+
+    /// Creates this machine's directory. Only a caller who knows that this is the right folder may do so.
+    pub fn create_own_dir(&self) -> Result<()> {
+        // A link in the place of `machines` would lead this machine's writes out of the folder.
+        let machines = self.path(names::MACHINES);
+        let found = if_present(self.fs.stat(&machines)).at("examine", &machines)?;
+        if found.is_some_and(|found| found.kind != FileKind::Dir) {
+            return Err(not_a_directory(&machines));
+        }
+        let dir = self.path(&names::machine_dir(self.me));
+        create_dirs(&*self.fs, &dir).at("create", &dir)
+    }
+
+    /// Where to write one of this machine's files. Directories below the machine's own are created if
+    /// `create`, never that one itself, and none of them may be a link.
+    fn own_path(&self, name: &str, create: bool) -> Result<PathBuf> {
+        let own = names::machine_dir(self.me);
+        let below = name.strip_prefix(&own).and_then(|rest| rest.strip_prefix('/'));
+        let mut parts = below.expect("a machine writes only in its own directory").split('/');
+        let last = parts.next_back().unwrap_or_default();
+        if !self.is_present() {
+            return Err(self.absent());
+        }
+        let mut path = self.path(&own);
+        for part in parts {
+            let parent = path.clone();
+            path.push(part);
+            match if_present(self.fs.stat(&path)).at("examine", &path)? {
+                Some(found) if found.kind == FileKind::Dir => {}
+                Some(_) => return Err(not_a_directory(&path)),
+                None if create => match self.fs.create_dir(&path, false) {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                    made => made.and_then(|()| self.fs.sync_dir(&parent)).at("create", &path)?,
+                },
+                None => {}
+            }
+        }
+        Ok(path.join(last))
+    }
+
+    /// Opens one of this machine's files for writing, creating it and its directories if need be.
+    pub(super) fn open_write(&self, name: &str) -> Result<Box<dyn File>> {
+        let path = self.own_path(name, true)?;
+        self.fs.open_write(&path).at("write", &path)
+    }
+
+    /// Creates one of this machine's directories, and those above it.
+    pub fn create_dir(&self, name: &str) -> Result<()> {
+        self.own_path(&format!("{name}/"), true).map(drop)
+    }
+
+    /// Makes the name of one of this machine's files durable.
+    pub fn sync_name(&self, name: &str) -> Result<()> {
+        let path = self.path(name);
+        let dir = path.parent().unwrap_or(&path);
+        self.fs.sync_dir(dir).at("sync", dir)
+    }
+
+    /// Publishes one of this machine's files whole and durably, with the bytes that `fill` writes.
+    pub fn replace_with(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let path = self.own_path(name, true)?;
+        let earliest =
+            self.fs.stat(&path).map_or(0, |old| old.modified_ns.saturating_add(REPLACEMENT_GAP_NS));
+        let replaced = self.fs.replace_with(&path, |file| {
+            fill(&mut FromStart { file, offset: 0 })?;
+            if file.stat()?.modified_ns < earliest { file.set_modified(earliest) } else { Ok(()) }
+        });
+        replaced.at("write", &path)
+    }
+
+    /// [`replace_with`](Self::replace_with) for bytes in memory.
+    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.replace_with(name, |file| file.write_all(bytes))
+    }
+
+    /// Moves one of this machine's files or directories. It is durable after [`sync_name`](Self::sync_name).
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.own_path(from, false)?;
+        let to = self.own_path(to, true)?;
+        self.fs.rename(&from, &to).at("rename", &from)
+    }
+
+    /// Removes one of this machine's files, if it is there.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let path = self.own_path(name, false)?;
+        if_present(self.fs.remove_file(&path)).map(drop).at("remove", &path)
+    }
+
+    /// Removes one of this machine's regular files if it `is_as_expected`, and returns how much of the disk that has freed.
+    pub fn remove_if(
+        &self,
+        name: &str,
+        is_as_expected: impl FnOnce(FileVersion) -> bool,
+    ) -> Result<Option<u64>> {
+        let path = self.path(name);
+        let found = if_present(self.fs.stat(&path)).at("examine", &path)?.map(FileVersion);
+        let Some(found) = found.filter(|found| found.is_file() && is_as_expected(*found)) else {
+            return Ok(None);
+        };
+        self.remove(name)?;
+        Ok(Some(found.disk_bytes()))
+    }
+
+    /// Removes one of this machine's directories, unless something, such as litter, is still in it.
+    pub fn remove_dir(&self, name: &str) -> Result<()> {
+        let path = self.own_path(name, false)?;
+        match self.fs.remove_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+            removed => if_present(removed).map(drop).at("remove", &path),
+        }
+    }
+    /// Durably puts `bytes` at `offset` in one of this machine's files, which starts with `header`. It says whether the
+    /// header had to be written too, in which case the file is new and its name has yet to be synced.
+    pub fn write_in_place(&self, name: &str, header: &[u8], offset: u64, bytes: &[u8]) -> Result<bool> {
+        let file = self.open_write(name)?;
+        let write = || {
+            let is_new = file.read_vec(0, header.len())? != header;
+            if is_new {
+                file.write_at(header, 0)?;
+            }
+            file.write_at(bytes, offset)?;
+            file.sync()?;
+            Ok(is_new)
+        };
+        write().at("write", &self.path(name))
+    }
+}
+
+/// Writes a file from its start.
+struct FromStart<'a> {
+    file: &'a dyn File,
+    offset: u64,
+}
+
+impl Write for FromStart<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(bytes, self.offset)?;
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A new file, written from its start and hashed on the way. It is removed if it is dropped unfinished.
+pub(crate) struct StreamedFile {
+    folder: Folder,
+    name: String,
+    file: Option<Box<dyn File>>,
+    /// What is appended here is written by [`spill`](Self::spill) or [`finish`](Self::finish).
+    pub buffer: Vec<u8>,
+    written: u64,
+    hasher: blake3::Hasher,
+}
+
+impl StreamedFile {
+    pub fn create(folder: &Folder, name: String) -> Result<Self> {
+        // Whatever has the name is not written through: it may be a hard link to a file elsewhere.
+        folder.remove(&name)?;
+        let file = folder.open_write(&name)?;
+        Ok(Self {
+            folder: folder.clone(),
+            name,
+            file: Some(file),
+            buffer: Vec::new(),
+            written: 0,
+            hasher: blake3::Hasher::new(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn len(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    /// Writes the buffer if it is large.
+    pub fn spill(&mut self) -> Result<()> {
+        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.write(|_| Ok(())) }
+    }
+
+    fn write(&mut self, then: impl FnOnce(&dyn File) -> std::io::Result<()>) -> Result<()> {
+        let file = self.file.as_deref().expect("it is open until it is finished");
+        let written = file.write_at(&self.buffer, self.written).and_then(|()| then(file));
+        written.at("write", &self.folder.path(&self.name))?;
+        self.hasher.update(&self.buffer);
+        self.written = self.len();
+        self.buffer.clear();
+        Ok(())
+    }
+
+    /// Syncs the bytes, but not the name, and returns their hash.
+    pub fn finish(&mut self) -> Result<Hash> {
+        self.write(|file| file.sync())?;
+        self.file = None;
+        Ok(self.hasher.finalize().into())
+    }
+}
+
+impl Drop for StreamedFile {
+    fn drop(&mut self) {
+        if self.file.take().is_some() {
+            // A full disk gets its space back. If this fails too, the next sweep removes the file.
+            let _ = self.folder.remove(&self.name);
+        }
+    }
+}
+
+fn not_a_directory(path: &Path) -> Error {
+    Error::refused(format_args!("{} is not a real directory; move it away", path.display()))
+}
+
+/// Creates a directory of the folder and its missing parents, durably.
+fn create_dirs(fs: &dyn Fs, path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent() else { return Ok(()) };
+    match fs.create_dir(path, false) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create_dirs(fs, parent)?;
+            fs.create_dir(path, false)?;
+        }
+        made => made?,
+    }
+    fs.sync_dir(parent)
+}
