@@ -1,5 +1,7 @@
 //! What the logs in a folder hold, as records of the plain model.
 
+use std::collections::BTreeSet;
+
 use leaflog_format::index::{DayIndex, identify};
 use leaflog_format::{
     Day, FileRef, Kind, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_INLINE_BYTES, PathRef, Period,
@@ -96,4 +98,15 @@ fn record(logged: &leaflog_format::Fact) -> Record {
     };
     let (version, tie) = (logged.record.version.0, (kind as u8, logged.record.hash.0));
     Record { path: keys(logged.payload.path), fact, version, tie }
+}
+
+/// The top keys of the reserved tree under which these files hold any record.
+pub fn reserved_sections(files: &Files) -> BTreeSet<String> {
+    let mut sections = BTreeSet::new();
+    for log in files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name)) {
+        for fact in decode(files, &log).facts.iter().filter(|fact| fact.payload.path.is_reserved()) {
+            sections.extend(fact.payload.path.keys().next().map(String::from));
+        }
+    }
+    sections
 }

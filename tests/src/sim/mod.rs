@@ -155,6 +155,8 @@ struct Sim {
     backups: BTreeMap<usize, Machine>,
     /// The ids that twins have had.
     shared_ids: BTreeSet<MachineId>,
+    /// Each file of such an id, with the machines that have written it since there were twins.
+    twins_files: BTreeMap<String, BTreeSet<usize>>,
     /// Whether any machine has been cloned or restored.
     has_former_ids: bool,
     /// Whether any machine has compacted, or has had the chance to.
@@ -191,6 +193,7 @@ impl Sim {
             writers: BTreeSet::new(),
             backups: BTreeMap::new(),
             shared_ids: BTreeSet::new(),
+            twins_files: BTreeMap::new(),
             has_former_ids: false,
             has_compacted: false,
             has_had_a_wrong_date: false,
@@ -288,6 +291,7 @@ impl Sim {
         let changes = self.tool.scan(machine, &self.world[machine]);
         self.writers.extend(self.world[machine].ids().iter().map(|id| (format!("machines/{id}"), machine)));
         changes.iter().for_each(|change| self.check_growth(change));
+        self.note_twins_files(machine, &changes);
         // A log that is rewritten to nothing has no new files, and only its day's index tells of it.
         let logs_in = |(name, bytes): &Delivery| match bytes {
             Some(bytes) => log_of(name).into_iter().chain(emptied_logs(name, bytes)).collect(),

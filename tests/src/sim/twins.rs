@@ -4,10 +4,12 @@
 //! from an image of the whole disk, and can learn only from the folder that it is not alone.
 
 use leaflog::internals::awaited_carriers;
+use leaflog_format::names;
 
 use super::checks::Memory;
 use super::{Sim, upkeep};
-use crate::world::{A, CACHE, Machine, STATE, difference};
+use crate::logs::reserved_sections;
+use crate::world::{A, CACHE, Delivery, Machine, STATE, difference};
 
 /// The disk goes into another computer, and both go on.
 pub fn copy(sim: &mut Sim, machine: usize) {
@@ -92,6 +94,37 @@ impl Sim {
             self.counts.add("a repair for a twin that is lost");
         }
         !carriers.is_empty()
+    }
+
+    /// Notes which files of an id that twins share a machine has just written.
+    pub(super) fn note_twins_files(&mut self, machine: usize, changes: &[Delivery]) {
+        for (name, _) in changes {
+            if self.shared_ids.iter().any(|&id| name.starts_with(&names::machine_dir(id))) {
+                self.twins_files.entry(name.clone()).or_default().insert(machine);
+            }
+        }
+    }
+
+    /// Counts the hard cases that twins have caused, by what they have left in the folder.
+    pub(super) fn count_histories_of_twins(&mut self) {
+        if self.shared_ids.is_empty() {
+            return;
+        }
+        let both_wrote = |end: &str| {
+            self.twins_files.iter().any(|(name, writers)| name.ends_with(end) && writers.len() > 1)
+        };
+        let notes = reserved_sections(&self.tool.held[&A]);
+        let cases = [
+            (both_wrote(".log"), "twins that both wrote one log"),
+            (both_wrote("/CURRENT"), "twins that both announced packs"),
+            (notes.contains("births"), "a twin's note on a rewritten day"),
+            (notes.contains("births") && both_wrote(".log"), "such a note beside a log with two histories"),
+            (notes.contains("disowned"), "a carried entry that is disowned"),
+            (notes.contains("outbid"), "a carried entry that is deleted again"),
+        ];
+        for (_, case) in cases.into_iter().filter(|(is_reached, _)| *is_reached) {
+            self.counts.add(case);
+        }
     }
 
     fn image(&mut self, machine: usize) -> Option<Machine> {

@@ -52,7 +52,7 @@ fn a_snapshot_whose_cache_is_damaged_fails_and_never_moves_to_the_present() {
         let snapshot = store.snapshot();
         store.put("/round", &"later").unwrap();
 
-        assert_eq!(read(&snapshot).unwrap_err().kind(), ErrorKind::Cache);
+        assert_eq!(read(&snapshot).map_err(|error| error.kind()), Err(ErrorKind::Cache), "round {round}");
         assert_eq!(read(&snapshot).unwrap_err().kind(), ErrorKind::Cache, "the snapshot stays lost");
         assert_eq!(snapshot.get::<Value>("/round").unwrap(), Some(json!(round)));
         let present = store.snapshot().get::<Value>("/").unwrap();
