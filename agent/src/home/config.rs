@@ -13,7 +13,7 @@ use crate::host::if_present;
 
 /// What a new home's `config.toml` holds.
 #[cfg(feature = "service")]
-pub(crate) const TEMPLATE: &str = include_str!("config.toml");
+const TEMPLATE: &str = include_str!("config.toml");
 
 /// The file, or one of its `[stores.ALIAS]` tables.
 #[derive(Clone, Default, Deserialize)]
@@ -48,12 +48,14 @@ impl Config {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             Error::invalid(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
-        match config.stores.iter().find(|(_, own)| own.default_store.is_some() || !own.stores.is_empty()) {
-            Some((alias, _)) => Err(Error::invalid(format_args!(
-                "`default_store` and `stores` belong at the top of the file, not in [stores.{alias}]"
-            ))),
-            None => Ok(config),
+        for (alias, table) in &config.stores {
+            if table.default_store.is_some() || !table.stores.is_empty() {
+                return Err(Error::invalid(format_args!(
+                    "`default_store` and `stores` belong at the top of the file, not in [stores.{alias}]"
+                )));
+            }
         }
+        Ok(config)
     }
 
     /// The settings that hold for one store.
@@ -76,7 +78,7 @@ impl Config {
 }
 
 impl Home {
-    /// The file's text; empty if there is no file.
+    /// The text of `config.toml`, which is empty if there is no such file.
     fn config_text(&self) -> Result<String> {
         let text = if_present(std::fs::read_to_string(&self.config_file)).at("read", &self.config_file)?;
         Ok(text.unwrap_or_default())
@@ -125,6 +127,7 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
     parse_duration(&String::deserialize(from)?).map(Some).map_err(de::Error::custom)
 }
 
+/// Reads a length of time that must not be zero.
 fn interval<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     match duration(from)? {
         Some(Duration::ZERO) => Err(de::Error::custom("it must be longer than zero")),

@@ -10,16 +10,14 @@ mod stores;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub use self::open::OpenOptions;
+pub(crate) use self::stores::Joining;
 #[cfg(feature = "service")]
-pub use open::OpenOptions;
-pub(crate) use stores::Joining;
-#[cfg(feature = "service")]
-pub(crate) use stores::Place;
-
+pub(crate) use self::stores::Place;
 use crate::error::{Error, IoContext, Result};
 use crate::host::Host;
 
-/// Where a machine keeps what is its own.
+/// The private directories and the `config.toml` of one user or app.
 #[derive(Clone)]
 pub(crate) struct Home {
     host: Host,
@@ -32,8 +30,12 @@ impl Home {
     /// The home in `dir`. Nothing is created until a store is joined.
     pub fn at(host: Host, dir: &Path) -> Result<Self> {
         let dir = resolve(dir)?;
-        let (state, cache, config_file) = (dir.join("state"), dir.join("cache"), dir.join("config.toml"));
-        Ok(Self { host, state, cache, config_file })
+        Ok(Self {
+            host,
+            state: dir.join("state"),
+            cache: dir.join("cache"),
+            config_file: dir.join("config.toml"),
+        })
     }
 
     /// The home whose parts lie where the platform expects them.
@@ -55,20 +57,24 @@ impl Home {
         &self.config_file
     }
 
-    /// Synced state would make two computers one machine, and a folder inside the cache would be deleted.
+    /// Refuses a folder that overlaps the home. A state that is synced would make two computers one machine, and a
+    /// folder inside the cache would be deleted with it.
     fn check_apart(&self, folder: &Path) -> Result<()> {
-        for own in [&self.state, &self.cache] {
-            let (shown, folder_shown) = (own.display(), folder.display());
-            if own.starts_with(folder) {
+        for private in [&self.state, &self.cache] {
+            if private.starts_with(folder) {
                 return Err(Error::refused(format_args!(
-                    "the home ({shown}) is inside the folder {folder_shown}, and must never be synced; \
-                     choose a home outside the folder, or a folder that is not above the home"
+                    "the home ({}) is inside the folder {}, and must never be synced; \
+                     choose a home outside the folder, or a folder that is not above the home",
+                    private.display(),
+                    folder.display()
                 )));
             }
-            if folder.starts_with(own) {
+            if folder.starts_with(private) {
                 return Err(Error::refused(format_args!(
-                    "the folder {folder_shown} is inside {shown}, which is private to this machine; \
-                     choose another folder"
+                    "the folder {} is inside {}, which is private to this machine; \
+                     choose another folder",
+                    folder.display(),
+                    private.display()
                 )));
             }
         }

@@ -13,7 +13,8 @@ use crate::store::Store;
 ///
 /// ```
 /// # let dir = tempfile::tempdir().unwrap();
-/// # let (folder, home) = (dir.path().join("synced"), dir.path().join("private"));
+/// # let folder = dir.path().join("synced");
+/// # let home = dir.path().join("private");
 /// let store = leaflog::Store::options().name("laptop").background(true).open(folder, home)?;
 /// assert_eq!(store.status()?.machine.name, "laptop");
 /// # Ok::<(), leaflog::Error>(())
@@ -42,7 +43,8 @@ impl Store {
     ///
     /// ```
     /// # let dir = tempfile::tempdir().unwrap();
-    /// # let (folder, home) = (dir.path().join("synced"), dir.path().join("private"));
+    /// # let folder = dir.path().join("synced");
+    /// # let home = dir.path().join("private");
     /// let store = leaflog::Store::open(folder, home)?;
     /// store.put("/settings/theme", &"dark")?;
     /// assert_eq!(store.get::<String>("/settings/theme")?.as_deref(), Some("dark"));

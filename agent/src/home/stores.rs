@@ -1,7 +1,7 @@
 //! The stores that a home has joined: which folder each is in, and what its user calls it.
 //!
-//! Each has a directory with a random name under `state`, so that neither a new alias nor a moved folder
-//! moves it. A forgotten store only loses its alias: joining it again resumes the same machine.
+//! Each store has a directory with a random name under `state`, which stays where it is when the alias changes or the
+//! folder moves. A forgotten store only loses its alias: joining it again resumes the same machine.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,21 +14,21 @@ use super::{Home, random_hex, resolve, write_private};
 use crate::engine::Joined;
 use crate::error::{Error, IoContext, Result};
 use crate::host::{OnWrite, Patient, if_present};
-use crate::settings::Settings;
-use crate::settings::Setup;
+use crate::settings::{Settings, Setup};
 use crate::store::Store;
 
-const RECORD_FILE: &str = "joined.json";
+const JOINED_FILE: &str = "joined.json";
 
-/// One store of a home.
+/// One store of a home: what the home calls it, and where its folder, state and cache are.
 #[derive(Clone)]
 pub(crate) struct Place {
-    /// Empty once forgotten.
+    /// It is empty if the store has been forgotten.
     pub alias: String,
     pub config: Config,
     pub setup: Setup,
 }
 
+/// The content of `joined.json`, in a store's state.
 #[derive(Serialize, Deserialize)]
 struct Record {
     alias: String,
@@ -38,8 +38,10 @@ struct Record {
 /// What a user may say about a store while joining it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Joining<'a> {
+    /// What other machines are to call this one.
     pub name: Option<&'a str>,
     pub alias: Option<&'a str>,
+    /// Refuses a folder that holds no store yet, and does not create one.
     pub join_only: bool,
 }
 
@@ -59,8 +61,15 @@ impl Place {
     /// Whether the home now knows this store in another folder.
     #[cfg(feature = "service")]
     pub fn has_moved(&self) -> bool {
-        Record::read(&self.setup.state)
-            .is_ok_and(|now| now.is_some_and(|now| now.folder != self.setup.folder))
+        matches!(Record::read(&self.setup.state), Ok(Some(saved)) if saved.folder != self.setup.folder)
+    }
+
+    fn is_forgotten(&self) -> bool {
+        self.alias.is_empty()
+    }
+
+    fn save_as_forgotten(&self) -> Result<()> {
+        Self { alias: String::new(), ..self.clone() }.save()
     }
 
     fn save(&self) -> Result<()> {
@@ -69,13 +78,13 @@ impl Place {
             Error::invalid(format_args!("the path {} is not Unicode; rename it", record.folder.display()))
         })?;
         self.setup.host.fs.create_private_dirs(&self.setup.state).at("create", &self.setup.state)?;
-        write_private(&self.setup.state.join(RECORD_FILE), &bytes)
+        write_private(&self.setup.state.join(JOINED_FILE), &bytes)
     }
 }
 
 impl Record {
     fn read(state: &Path) -> Result<Option<Self>> {
-        let file = state.join(RECORD_FILE);
+        let file = state.join(JOINED_FILE);
         let Some(bytes) = if_present(fs::read(&file)).at("read", &file)? else { return Ok(None) };
         serde_json::from_slice(&bytes).map(Some).map_err(|error| {
             Error::refused(format_args!(
@@ -87,12 +96,13 @@ impl Record {
 }
 
 impl Home {
-    fn place(&self, key: &str, record: Record, config: &Config) -> Place {
+    fn place(&self, dir_name: &str, record: Record, config: &Config) -> Place {
         let config = config.clone().for_store(&record.alias);
         let mut settings = Settings::default();
         settings.history_window = config.history_window.unwrap_or(settings.history_window);
         settings.wide_index = config.wide_index.unwrap_or(settings.wide_index);
-        let (state, cache) = (self.state.join(key), self.cache.join(key));
+        let state = self.state.join(dir_name);
+        let cache = self.cache.join(dir_name);
         let setup = Setup { host: self.host.clone(), folder: record.folder, state, cache, settings };
         Place { alias: record.alias, config, setup }
     }
@@ -101,66 +111,59 @@ impl Home {
     fn all_places(&self) -> Result<Vec<Place>> {
         let config = self.config()?;
         let mut places = Vec::new();
-        for key in if_present(self.host.fs.list(&self.state)).at("list", &self.state)?.unwrap_or_default() {
-            if let Some(record) = Record::read(&self.state.join(&key))? {
-                places.push(self.place(&key, record, &config));
+        for dir_name in
+            if_present(self.host.fs.list(&self.state)).at("list", &self.state)?.unwrap_or_default()
+        {
+            if let Some(record) = Record::read(&self.state.join(&dir_name))? {
+                places.push(self.place(&dir_name, record, &config));
             }
         }
-        places.sort_by(|a, b| (a.alias.is_empty(), &a.alias).cmp(&(b.alias.is_empty(), &b.alias)));
+        places.sort_by(|a, b| (a.is_forgotten(), &a.alias).cmp(&(b.is_forgotten(), &b.alias)));
         Ok(places)
     }
 
-    /// Makes changes to the list of stores take turns.
+    /// Waits until no other process is changing the list of stores. The lock lasts until the file is dropped.
     fn lock(&self) -> Result<fs::File> {
         self.host.fs.create_private_dirs(&self.state).at("create", &self.state)?;
         let path = self.state.join("stores.lock");
         let mut options = fs::File::options();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.write(true).create(true).open(&path);
-        file.and_then(|file| file.lock().map(|()| file)).at("lock", &path)
+        let file = options.write(true).create(true).open(&path).at("lock", &path)?;
+        file.lock().at("lock", &path)?;
+        Ok(file)
     }
 
-    /// The store in `folder`, which is joined unless it already is. Then the folder may be away.
+    /// The store in `folder`, which the home joins if need be. If it has joined already, the folder may be missing.
     pub fn place_for(&self, folder: &Path, joining: Joining) -> Result<Place> {
         let folder = resolve(folder)?;
         self.check_apart(&folder)?;
-        match find(&self.all_places()?, &folder)? {
-            Some(place) if !place.alias.is_empty() && place.setup.folder == folder => Ok(place.clone()),
+        match find_by_folder(&self.all_places()?, &folder)? {
+            Some(place) if !place.is_forgotten() && place.setup.folder == folder => Ok(place.clone()),
             _ => Ok(self.join(&folder, joining)?.0),
         }
     }
 
-    /// Creates or joins the store in `folder`. Safe to repeat.
+    /// Creates or joins the store in `folder`. It is safe to repeat.
     pub fn join(&self, folder: &Path, joining: Joining) -> Result<(Place, Joined)> {
         let folder = resolve(folder)?;
         self.check_apart(&folder)?;
-        joining.alias.map(check_alias).transpose()?;
-        let _turn = self.lock()?;
+        if let Some(alias) = joining.alias {
+            check_alias(alias)?;
+        }
+        let _lock = self.lock()?;
         let places = self.all_places()?;
-        let known = find(&places, &folder)?;
-        let is_taken = |alias: &str| {
-            places.iter().any(|other| other.alias == alias && known.is_none_or(|own| own.alias != alias))
-        };
-        let alias = match (joining.alias, known) {
-            (Some(alias), _) if is_taken(alias) => {
-                return Err(Error::refused(format_args!(
-                    "another store already has the alias {alias}; choose a different one"
-                )));
-            }
-            (Some(alias), _) => alias.to_owned(),
-            (None, Some(known)) if !known.alias.is_empty() => known.alias.clone(),
-            (None, _) => free_alias(&folder, is_taken),
-        };
-        let key = match known.and_then(|known| known.setup.state.file_name()) {
-            Some(key) => key.to_string_lossy().into_owned(),
+        let known = find_by_folder(&places, &folder)?;
+        let alias = choose_alias(joining.alias, &folder, known, &places)?;
+        let dir_name = match known.and_then(|known| known.setup.state.file_name()) {
+            Some(dir_name) => dir_name.to_string_lossy().into_owned(),
             None => random_hex::<4>()?,
         };
-        let place = self.place(&key, Record { alias, folder }, &self.config()?);
+        let place = self.place(&dir_name, Record { alias, folder }, &self.config()?);
         if known.is_none() {
-            // Recorded first, though as forgotten: after a crash, the next try resumes this machine
-            // and does not leave a second one in the folder.
-            Place { alias: String::new(), ..place.clone() }.save()?;
+            // The home notes the store before it writes to the folder. After a crash, the next try then resumes
+            // this machine, and does not leave a second one in the folder.
+            place.save_as_forgotten()?;
         }
         let joined = place.setup.init(joining.name, joining.join_only);
         if joined.is_err() && known.is_none() && !place.is_in(&place.setup.folder)? {
@@ -168,7 +171,7 @@ impl Home {
             let _ = fs::remove_dir_all(&place.setup.state);
         }
         let joined = joined?;
-        if known.is_none_or(|was| was.alias != place.alias || was.setup.folder != place.setup.folder) {
+        if known.is_none_or(|old| old.alias != place.alias || old.setup.folder != place.setup.folder) {
             place.save()?;
         }
         Ok((place, joined))
@@ -177,10 +180,10 @@ impl Home {
 
 #[cfg(feature = "service")]
 impl Home {
-    /// The stores that have an alias, in its order.
+    /// The stores that have not been forgotten, sorted by alias.
     pub fn places(&self) -> Result<Vec<Place>> {
         let mut places = self.all_places()?;
-        places.retain(|place| !place.alias.is_empty());
+        places.retain(|place| !place.is_forgotten());
         Ok(places)
     }
 
@@ -228,7 +231,7 @@ impl Home {
     fn in_folder(&self, places: &[Place], folder: &Path) -> Result<Place> {
         self.check_apart(folder)?;
         let shown = folder.display();
-        match find(places, folder)? {
+        match find_by_folder(places, folder)? {
             Some(place) if place.setup.folder == folder => Ok(place.clone()),
             Some(_) => Ok(self.join(folder, Joining { join_only: true, ..Joining::default() })?.0),
             None if folder.is_dir() => Err(Error::refused(format_args!(
@@ -242,8 +245,8 @@ impl Home {
 
     /// Takes a store off the list and drops its cache. The folder and the journal stay as they are.
     pub fn forget(&self, place: &Place) -> Result<()> {
-        let _turn = self.lock()?;
-        Place { alias: String::new(), ..place.clone() }.save()?;
+        let _lock = self.lock()?;
+        place.save_as_forgotten()?;
         if place.config.default_store.as_ref() == Some(&place.alias) {
             self.set_default_store(None)?;
         }
@@ -251,19 +254,41 @@ impl Home {
     }
 }
 
-/// The store that is in `folder`, perhaps after a move. A copy whose original is still there is no move.
-fn find<'a>(places: &'a [Place], folder: &Path) -> Result<Option<&'a Place>> {
-    let at_this_path = places.iter().find(|place| !place.alias.is_empty() && place.setup.folder == folder);
+/// The store that is in `folder`, perhaps because its user has moved it there. A copy of a folder does not count as a
+/// move while the original is still in its place.
+fn find_by_folder<'a>(places: &'a [Place], folder: &Path) -> Result<Option<&'a Place>> {
+    let at_this_path = places.iter().find(|place| !place.is_forgotten() && place.setup.folder == folder);
     if at_this_path.is_some() {
         return Ok(at_this_path);
     }
     for place in places {
-        let was = &place.setup.folder;
-        if place.is_in(folder)? && (resolve(was)? == folder || !place.is_in(was)?) {
+        let old_folder = &place.setup.folder;
+        if place.is_in(folder)? && (resolve(old_folder)? == folder || !place.is_in(old_folder)?) {
             return Ok(Some(place));
         }
     }
     Ok(None)
+}
+
+/// The alias for the store in `folder`: the one that its user asks for, or else the one that it has, or else a new one.
+/// `known` is that store, if it is among `places` already.
+fn choose_alias(
+    requested: Option<&str>,
+    folder: &Path,
+    known: Option<&Place>,
+    places: &[Place],
+) -> Result<String> {
+    let is_taken = |alias: &str| {
+        places.iter().any(|other| other.alias == alias) && known.is_none_or(|known| known.alias != alias)
+    };
+    match (requested, known) {
+        (Some(alias), _) if is_taken(alias) => Err(Error::refused(format_args!(
+            "another store already has the alias {alias}; choose a different one"
+        ))),
+        (Some(alias), _) => Ok(alias.to_owned()),
+        (None, Some(known)) if !known.is_forgotten() => Ok(known.alias.clone()),
+        (None, _) => Ok(free_alias(folder, is_taken)),
+    }
 }
 
 /// Aliases appear in file names, unit names and git URLs.
@@ -280,12 +305,13 @@ fn check_alias(alias: &str) -> Result<()> {
     )))
 }
 
-/// An alias made from the folder's name.
+/// An alias made from the folder's name. `My Notes` gives `my-notes`, or `my-notes-2` if that is taken.
 fn free_alias(folder: &Path, is_taken: impl Fn(&str) -> bool) -> String {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name: String = name.chars().map(|c| if is_alias_character(c) { c } else { '-' }).take(56).collect();
     let stem = Some(name.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("store");
-    let (mut alias, mut number) = (stem.to_owned(), 1);
+    let mut alias = stem.to_owned();
+    let mut number = 1;
     while is_taken(&alias) {
         number += 1;
         alias = format!("{stem}-{number}");
