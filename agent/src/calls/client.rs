@@ -20,8 +20,9 @@ pub(crate) struct Client(BufReader<Stream>);
 
 /// What a service that is ready writes into its store's state.
 #[derive(Serialize, Deserialize)]
-struct Announcement {
-    /// A copy of the home has this file too, and must not send its commands to the original's service.
+struct ServiceFile {
+    /// The state that the service uses. A copy of the home has this file too, and must not send its commands
+    /// to the original's service.
     state: String,
     /// See [`wire::REVISION`].
     #[serde(default)]
@@ -30,9 +31,9 @@ struct Announcement {
     running: Running,
 }
 
-impl Announcement {
+impl ServiceFile {
     fn read(state: &Path) -> Option<Self> {
-        // Without an announcement the command opens the store itself, and is told if a service has it.
+        // Without this file the command opens the store itself, and is told if a service has it.
         let found: Self = wire::decode(&std::fs::read(Running::file(state)).ok()?).ok()?;
         (found.state == state.to_string_lossy()).then_some(found)
     }
@@ -45,29 +46,30 @@ impl Running {
     }
 
     pub fn announce(&self, state: &Path) -> Result<()> {
-        let announcement = Announcement {
+        let content = ServiceFile {
             state: state.to_string_lossy().into(),
             revision: wire::REVISION,
             running: self.clone(),
         };
-        write_private(&Self::file(state), &wire::encode(&announcement)?)
+        write_private(&Self::file(state), &wire::encode(&content)?)
     }
 
     /// The service that was last announced for the store in `state`.
     pub fn announced(state: &Path) -> Option<Self> {
-        Announcement::read(state).map(|found| found.running)
+        ServiceFile::read(state).map(|found| found.running)
     }
 }
 
 impl Client {
-    /// `None` unless a service of the store in `state` takes the connection.
+    /// Connects to the service of the store in `state`. It gives `None` if no service takes the connection.
     pub fn connect(state: &Path) -> Result<Option<Self>> {
-        let Some(Announcement { running, revision, .. }) = Announcement::read(state) else { return Ok(None) };
+        let Some(ServiceFile { running, revision, .. }) = ServiceFile::read(state) else { return Ok(None) };
         let Ok(client) = open(Path::new(&running.socket), state).and_then(upgrade) else { return Ok(None) };
         if running.version != wire::VERSION {
-            let (theirs, ours) = (running.version, wire::VERSION);
             return Err(Error::refused(format_args!(
-                "the service is version {theirs} and this command is {ours}; restart the service"
+                "the service is version {} and this command is {}; restart the service",
+                running.version,
+                wire::VERSION
             )));
         }
         if revision != wire::REVISION {
@@ -84,7 +86,7 @@ impl Client {
         self.send(Tag::Name, C::NAME.as_bytes())?;
         self.send(Tag::Arguments, &arguments)?;
         loop {
-            let (tag, bytes) = wire::receive(&mut self.0).map_err(lost)?;
+            let (tag, bytes) = wire::receive(&mut self.0).map_err(connection_lost)?;
             match tag {
                 Tag::Read => {
                     let mut chunk = Vec::new();
@@ -107,18 +109,18 @@ impl Client {
                     return Err(Error::new(kind, message));
                 }
                 Tag::Name | Tag::Arguments | Tag::Input => {
-                    return Err(lost(io::ErrorKind::InvalidData.into()));
+                    return Err(connection_lost(io::ErrorKind::InvalidData.into()));
                 }
             }
         }
     }
 
     fn send(&mut self, tag: Tag, bytes: &[u8]) -> Result<()> {
-        wire::send(self.0.get_mut(), tag, bytes).map_err(lost)
+        wire::send(self.0.get_mut(), tag, bytes).map_err(connection_lost)
     }
 }
 
-fn lost(_: io::Error) -> Error {
+fn connection_lost(_: io::Error) -> Error {
     let message =
         "the service stopped before it answered; check whether the command took effect, or repeat it";
     Error::new(ErrorKind::Busy, message)
@@ -137,15 +139,17 @@ fn open(socket: &Path, state: &Path) -> io::Result<Stream> {
 #[cfg(windows)]
 fn open(pipe: &Path, _state: &Path) -> io::Result<Stream> {
     use std::os::windows::fs::OpenOptionsExt;
-    /// The other end may not act as this user.
+    /// Keeps whoever listens on the pipe from acting as this user.
     const SECURITY_IDENTIFICATION: u32 = 1 << 16;
     Stream::options().read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION).open(pipe)
 }
 
+/// Asks the service to switch the connection from HTTP to the frames of [`wire`].
 fn upgrade(mut stream: Stream) -> io::Result<Client> {
-    let (route, protocol) = (wire::ROUTE, wire::PROTOCOL);
     let request = format!(
-        "POST {route} HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: {protocol}\r\n\r\n"
+        "POST {} HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: {}\r\n\r\n",
+        wire::ROUTE,
+        wire::PROTOCOL
     );
     stream.write_all(request.as_bytes())?;
     let mut stream = BufReader::new(stream);

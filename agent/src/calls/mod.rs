@@ -5,6 +5,7 @@
 
 pub(crate) mod client;
 pub(crate) mod files;
+pub(crate) mod pack;
 pub(crate) mod past;
 pub(crate) mod read;
 pub(crate) mod repo;
@@ -27,7 +28,7 @@ macro_rules! calls {
     ($($call:ty),* $(,)?) => {
         /// Runs the call that has this name, from and to JSON.
         pub(crate) fn dispatch(name: &str, arguments: &[u8], store: &Store, io: &mut Io) -> Result<Vec<u8>> {
-            // Two calls with one name are an unreachable pattern.
+            // If two calls have one name, the compiler warns of an unreachable pattern.
             match name {
                 $(<$call>::NAME => wire::encode(&wire::decode::<$call>(arguments)?.run(store, io)?),)*
                 _ => Err(Error::refused("the service is older than this command; restart the service")),
@@ -37,13 +38,13 @@ macro_rules! calls {
 }
 
 calls![
-    files::Build,
-    files::Examine,
     files::GetFile,
     files::PutFile,
-    files::RetireLoose,
     files::directory::GetDirectory,
     files::directory::PutDirectory,
+    pack::BuildPacks,
+    pack::ExaminePacks,
+    pack::RetireLoose,
     past::Resolve,
     past::Restore,
     read::Conflicts,
@@ -88,7 +89,7 @@ pub(crate) trait Call: Serialize + DeserializeOwned {
 
 /// A call's streams, and the command behind them.
 pub(crate) struct Io<'a> {
-    /// Fails, and does not merely end, if the command dies.
+    /// If the command dies, reading this fails. So a cut input is never taken for a whole one.
     pub input: &'a mut dyn Read,
     pub output: &'a mut dyn Write,
     pub caller: &'a dyn Caller,
@@ -96,7 +97,8 @@ pub(crate) struct Io<'a> {
 
 /// The command that made a call.
 pub(crate) trait Caller: Sync {
-    /// Shows how far the work is; cheap enough for an inner loop. A label that ends in "bytes" counts bytes.
+    /// Shows how far the work is. It is cheap enough for an inner loop. If the label ends in "bytes", the numbers
+    /// are shown as sizes.
     fn progress(&self, label: &str, done: u64, total: Option<u64>);
     fn warn(&self, message: &str);
     /// Fails once the command is gone, or the service is stopping.
@@ -116,19 +118,15 @@ pub(crate) struct Running {
     pub version: String,
 }
 
-/// After a write: says so if it has not reached the folder.
+/// Warns the command if what it has just written has not reached the folder.
 pub(crate) fn warn_if_queued(store: &Store, io: &Io) {
     if let Some(why) = &store.published().written.queued {
         io.caller.warn(&format!("the write is safe, but queued on this machine: {why}"));
     }
 }
 
-/// Before a read: warns that more is on its way, or refuses if the command required a complete store.
-pub(crate) fn check_complete(complete: bool, required: bool, io: &Io) -> Result<()> {
-    tell_if_incomplete(complete, required, io.caller)
-}
-
-fn tell_if_incomplete(complete: bool, required: bool, caller: &dyn Caller) -> Result<()> {
+/// Warns a command that is about to read if the store is not complete, or fails if the command requires that it is.
+fn check_complete(complete: bool, required: bool, caller: &dyn Caller) -> Result<()> {
     if !complete && required {
         return Err(incomplete());
     }

@@ -1,4 +1,4 @@
-//! Calls that write on the strength of the past: bringing a state back, and settling conflicts.
+//! Calls that restore an earlier state, and that settle conflicts.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,8 +6,8 @@ use super::write::{Change, Commit, Guards};
 use super::{Call, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
+use crate::history::{Resolved, RestoreOptions, Restored};
 use crate::store::Store;
-use crate::{Resolved, RestoreOptions, Restored};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Restore {

@@ -7,17 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::resumable::{self, Resumable};
-use super::{Call, Caller, Io, check_complete, output_failed, tell_if_incomplete};
+use super::{Call, Caller, Io, check_complete, incomplete, output_failed};
 use crate::error::{Error, Result};
-use crate::store::Snapshot;
-use crate::store::Store;
+use crate::history::{Conflict, Revision};
+use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
-use crate::{Conflict, Revision};
 
 /// How often a watch that has nothing to say looks whether its reader is still there.
 pub(crate) const WATCH_PATIENCE: Duration = Duration::from_millis(500);
 
-/// What every read names.
+/// The path that a command reads, and whether the command was given `--require-complete`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Subject {
     pub path: String,
@@ -36,7 +35,8 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// Lends that state. If the cache is damaged under it, `read` starts over with the present.
+    /// Calls `read` with a snapshot of that state. If `read` meets damage in the cache, it is called once more, with
+    /// a new snapshot.
     pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
         match &self.at {
             Some(time) => read(store.snapshot_at(time)?),
@@ -55,12 +55,12 @@ impl Source {
         mut write: impl FnMut(&Snapshot, &mut dyn Write) -> Result<T>,
     ) -> Result<T> {
         let mut output = Resumable::new(to);
-        let mut announced = None;
+        let mut was_complete = None;
         self.read(store, |snapshot| {
             let complete = snapshot.is_complete();
-            if announced.replace(complete) != Some(complete) {
+            if was_complete.replace(complete) != Some(complete) {
                 if output.has_sent() {
-                    return Err(output_failed(resumable::changed()));
+                    return Err(output_failed(resumable::data_changed()));
                 }
                 begin(complete)?;
             }
@@ -70,9 +70,9 @@ impl Source {
 }
 
 impl Subject {
-    /// Before it is read: warns or refuses if the state that is read is not `complete`.
-    pub fn check(&self, complete: bool, caller: &dyn Caller) -> Result<()> {
-        tell_if_incomplete(complete, self.require_complete, caller)
+    /// Warns the command, or fails, if the state that it is about to read is not `complete`.
+    pub fn check_complete(&self, complete: bool, caller: &dyn Caller) -> Result<()> {
+        check_complete(complete, self.require_complete, caller)
     }
 }
 
@@ -84,8 +84,8 @@ impl Call for RequireComplete {
     const NAME: &str = "require-complete";
     type Reply = ();
 
-    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
-        check_complete(store.is_complete(), true, io)
+    fn run(self, store: &Store, _: &mut Io) -> Result<()> {
+        if store.is_complete() { Ok(()) } else { Err(incomplete()) }
     }
 }
 
@@ -103,7 +103,7 @@ impl Call for Get {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<()> {
         let path = &self.subject.path;
-        let begin = |complete| self.subject.check(complete, io.caller);
+        let begin = |complete| self.subject.check_complete(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
             if self.etag {
                 to.write_all(snapshot.etag(path)?.as_bytes()).map_err(output_failed)
@@ -152,21 +152,28 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub fn options(self) -> Result<ListOptions> {
-        let filter = |text: &String| {
-            let parts =
-                text.split_once('=').filter(|(_, json)| serde_json::from_str::<&RawValue>(json).is_ok());
-            parts.map(|(field, json)| (field.to_owned(), json.to_owned())).ok_or_else(|| {
-                Error::invalid(format_args!(
-                    r#"the filter `{text}` is not FIELD=JSON; write one such as done=true or 'owner="me"'"#
-                ))
-            })
-        };
-        let filters = self.filters.iter().map(filter).collect::<Result<_>>()?;
-        let mut options = ListOptions { filters, ..ListOptions::default() };
-        (options.prefix, options.after, options.before) = (self.prefix, self.after, self.before);
-        (options.reverse, options.limit) = (self.reverse, self.limit);
-        (options.order_by, options.values) = (self.order_by, self.values);
-        Ok(options)
+        Ok(ListOptions {
+            prefix: self.prefix,
+            after: self.after,
+            before: self.before,
+            reverse: self.reverse,
+            limit: self.limit,
+            filters: self.filters.iter().map(|text| parse_filter(text)).collect::<Result<_>>()?,
+            order_by: self.order_by,
+            values: self.values,
+        })
+    }
+}
+
+/// Splits a filter such as `done=true` into the field and the JSON that it must equal.
+fn parse_filter(text: &str) -> Result<(String, String)> {
+    match text.split_once('=') {
+        Some((field, json)) if serde_json::from_str::<&RawValue>(json).is_ok() => {
+            Ok((field.into(), json.into()))
+        }
+        _ => Err(Error::invalid(format_args!(
+            r#"the filter `{text}` is not FIELD=JSON; write one such as done=true or 'owner="me"'"#
+        ))),
     }
 }
 
@@ -184,19 +191,20 @@ impl Call for List {
     type Reply = ();
 
     fn run(self, store: &Store, io: &mut Io) -> Result<()> {
-        let (path, count, json) =
-            (&self.subject.path, self.selection.count, self.json || self.selection.values);
+        let path = &self.subject.path;
+        let only_count = self.selection.count;
+        let as_json = self.json || self.selection.values;
         let options = self.selection.options()?;
-        let begin = |complete| self.subject.check(complete, io.caller);
+        let begin = |complete| self.subject.check_complete(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
-            if count {
+            if only_count {
                 return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(output_failed);
             }
             snapshot.list(path, &options, &mut |child| {
-                if json {
+                if as_json {
                     json_line(to, &child)
                 } else if child.key.contains(char::is_control) {
-                    // Quoted, so that one key stays one line and cannot steer a terminal.
+                    // The key is quoted, so that it stays on one line and cannot steer a terminal.
                     json_line(to, &child.key)
                 } else {
                     writeln!(to, "{}", child.key)
@@ -210,7 +218,7 @@ impl Call for List {
     }
 }
 
-pub(crate) fn json_line(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+fn json_line(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *to, value)?;
     to.write_all(b"\n")
 }
@@ -232,7 +240,8 @@ impl Call for Watch {
     fn run(self, store: &Store, io: &mut Io) -> Result<Option<String>> {
         let served = io.caller.service().is_some();
         let mut cursor = self.since;
-        // A snapshot should hold what has arrived, while a cursor should see it arrive.
+        // A new watch starts with a snapshot, which should hold what has arrived. A watch that resumes from a cursor
+        // should see it arrive as changes, so it subscribes before the folder is read.
         if !served && cursor.is_none() {
             store.catch_up()?;
         }
@@ -241,7 +250,7 @@ impl Call for Watch {
             store.catch_up()?;
         }
         if self.first {
-            check_complete(store.is_complete(), self.subject.require_complete, io)?;
+            self.subject.check_complete(store.is_complete(), io.caller)?;
         }
         while io.caller.check().is_ok() {
             match subscription.next_timeout(if served { WATCH_PATIENCE } else { Duration::ZERO })? {
@@ -272,7 +281,7 @@ macro_rules! report {
             type Reply = $reply;
 
             fn run(self, store: &Store, io: &mut Io) -> Result<$reply> {
-                check_complete(store.is_complete(), self.0.require_complete, io)?;
+                self.0.check_complete(store.is_complete(), io.caller)?;
                 $read(store, &self.0.path)
             }
         }
@@ -281,4 +290,5 @@ macro_rules! report {
 
 report!(History, "history", Vec<Revision>, Store::history);
 report!(Conflicts, "conflicts", Vec<Conflict>, Store::conflicts);
-report!(Refs, "refs", Vec<String>, |store: &Store, entry| store.with_snapshot(|now| now.refs(entry)));
+report!(Refs, "refs", Vec<String>, |store: &Store, entry| store
+    .with_snapshot(|snapshot| snapshot.refs(entry)));

@@ -1,7 +1,7 @@
 //! Output that can be written again from its start, when a damaged cache makes a read start over.
 //!
-//! The reader gets what the last attempt wrote, and nothing else. That is possible if it has had nothing so far,
-//! or if the last attempt begins with exactly what it has had.
+//! The reader gets what the last attempt wrote, and nothing else. That is possible if it has been sent nothing so far,
+//! or if the last attempt begins with exactly what it has been sent. Otherwise the read fails.
 
 use std::io::{self, BufWriter, Write};
 
@@ -12,12 +12,13 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(super) struct Resumable<'a> {
     to: &'a mut dyn Write,
-    /// What the reader has had.
+    /// What the reader has been sent.
     sent: Prefix,
-    /// What this attempt has written. Once it has caught up, it is `sent`.
+    /// What this attempt has written. It equals `sent` once the attempt has repeated all of that.
     written: Prefix,
 }
 
+/// The length and checksum of the start of the output.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Prefix {
     bytes: u64,
@@ -55,13 +56,13 @@ impl<'a> Resumable<'a> {
         let reply = outcome?;
         passed_on.map_err(output_failed)?;
         if self.written != self.sent {
-            return Err(output_failed(changed()));
+            return Err(output_failed(data_changed()));
         }
         Ok(reply)
     }
 }
 
-pub(super) fn changed() -> io::Error {
+pub(super) fn data_changed() -> io::Error {
     io::Error::other("the data changed while a damaged cache was rebuilt; read it again")
 }
 
@@ -74,7 +75,7 @@ impl Write for Resumable<'_> {
             return Ok(repeated);
         }
         if self.written != self.sent {
-            return Err(changed());
+            return Err(data_changed());
         }
         let taken = self.to.write(bytes)?;
         self.written.extend(&bytes[..taken]);

@@ -7,19 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Caller, Io, warn_if_queued};
 use crate::error::Result;
 use crate::store::Store;
-use crate::transfer::{self, Input};
-use crate::{ExportOptions, Exported, ImportOptions, Imported, LoadOptions, Loaded};
+use crate::transfer::{self, ExportOptions, Exported, ImportOptions, Imported, Input, LoadOptions, Loaded};
 
 /// Shows progress, and stops the work once the command is gone.
 fn progress_of(caller: &dyn Caller) -> impl Fn(&str, u64, Option<u64>) -> Result<()> {
     move |label, done, total| {
         caller.progress(label, done, total);
-        // Lines are too quick to ask after each.
+        // Work without a total counts lines, which go by too quickly to check on the command after each.
         if total.is_some() || done.is_multiple_of(1024) { caller.check() } else { Ok(()) }
     }
 }
 
-/// Reads the call's input.
+/// Imports the call's input.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Import {
     pub path: String,
@@ -45,7 +44,7 @@ impl Call for Import {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Export {
-    /// Absolute, since the service has another working directory.
+    /// The path is absolute, since the service has another working directory.
     pub dir: PathBuf,
     pub options: ExportOptions,
 }
@@ -61,7 +60,7 @@ impl Call for Export {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Load {
-    /// Absolute.
+    /// The path is absolute, as for [`Export`].
     pub dir: PathBuf,
     pub options: LoadOptions,
 }

@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::wait::is_called;
 use super::{Call, Io, Running, warn_if_queued};
+use crate::compaction::Compaction;
+use crate::doctor::Diagnosis;
 use crate::error::Result;
+use crate::git;
+use crate::host::Hurry;
 use crate::problem::Problem;
-use crate::store::Status;
-use crate::store::Store;
-use crate::verify::Level;
-use crate::{Compaction, Diagnosis, Holder, Verification};
+use crate::store::{Holder, Status, Store};
+use crate::verify::{Level, Verification};
 
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]
@@ -51,10 +53,12 @@ impl Call for GetStatus {
     type Reply = Report;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
-        // A service does this by itself.
+        // A service looks over the git repositories by itself.
         if io.caller.service().is_none() {
-            let _hurry = crate::host::Hurry::begin();
-            crate::git::look_over(store).unwrap_or_else(|error| io.caller.warn(&error.to_string()));
+            let _hurry = Hurry::begin();
+            if let Err(error) = git::look_over(store) {
+                io.caller.warn(&error.to_string());
+            }
         }
         Report::of(store, io.caller.service())
     }
@@ -137,12 +141,12 @@ impl Call for Doctor {
     type Reply = Diagnosis;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Diagnosis> {
-        io.caller.progress(if self.repair { "Repairing" } else { "Examining the folder" }, 0, None);
-        match (self.repair, self.accept_loss) {
-            (false, _) => store.doctor(),
-            (true, false) => store.repair(),
-            (true, true) => store.repair_accepting_loss(),
+        if !self.repair {
+            io.caller.progress("Examining the folder", 0, None);
+            return store.doctor();
         }
+        io.caller.progress("Repairing", 0, None);
+        if self.accept_loss { store.repair_accepting_loss() } else { store.repair() }
     }
 
     fn catches_up(&self) -> bool {
@@ -164,7 +168,7 @@ impl Call for Rename {
     }
 }
 
-/// It replies with the machine's files that had not been verified.
+/// Retires a machine, and replies with those of its files that had not been verified.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Retire {
     pub machine: String,
@@ -183,12 +187,12 @@ impl Call for Retire {
             store.retire(&self.machine)?
         }
         warn_if_queued(store, io);
-        let mut meant = before.into_iter().filter(|other| is_called(&other.name, &other.id, &self.machine));
-        Ok(meant.next().map(|machine| machine.problems).unwrap_or_default())
+        let retired = before.into_iter().find(|other| is_called(&other.name, &other.id, &self.machine));
+        Ok(retired.map(|machine| machine.problems).unwrap_or_default())
     }
 }
 
-/// The service that answers, if one does.
+/// Replies with the service that runs the call, if one does.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GetService;
 

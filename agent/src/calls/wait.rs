@@ -10,10 +10,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
 use crate::home::config::parse_duration;
 use crate::host::COMPUTER_VARIABLE;
-use crate::store::Store;
-use crate::{Holder, Location};
+use crate::replica::MachineState;
+use crate::store::{Holder, Location, Store};
 
-/// What is waited for. With neither, that this machine is complete.
+/// What a wait is for. A goal that names neither copies nor peers is that this machine is complete.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Goal {
     /// How many other computers must hold the writes.
@@ -22,17 +22,57 @@ pub(crate) struct Goal {
     pub peers: Vec<String>,
 }
 
+impl Goal {
+    /// Whether the wait is for other machines to hold this machine's writes.
+    pub fn is_about_others(&self) -> bool {
+        self.copies.is_some() || !self.peers.is_empty()
+    }
+
+    /// Why the other machines do not meet the goal yet, in a line for each reason.
+    fn unmet_by(&self, holders: &[Holder], store: &Store) -> Result<Vec<String>> {
+        let now = store.published();
+        let known = |holder: &Holder| now.survey.machines.get(&holder.id.parse().ok()?);
+        let is_active = |holder: &&Holder| known(holder).is_some_and(|known| known.retired.is_none());
+        let knows_own_computer = now.survey.host.is_some();
+        let explain = |holder| why_not_counted(holder, knows_own_computer);
+        let mut missing = Vec::new();
+        for peer in &self.peers {
+            // A computer that lost its home comes back as another machine with the same name.
+            let named: Vec<_> =
+                holders.iter().filter(|holder| is_called(&holder.name, &holder.id, peer)).collect();
+            if named.is_empty() && is_called(&now.survey.name, &store.shared().folder.me().to_string(), peer)
+            {
+                return Err(Error::invalid(format_args!("{peer} is this machine; name another one")));
+            } else if named.is_empty() {
+                missing.push(format!("no machine called {peer} is known here yet"));
+            } else if !named.iter().any(|holder| holder.holds) {
+                missing.extend(named.into_iter().map(explain));
+            }
+        }
+        let computers = holders.iter().filter(|holder| holder.is_copy).count();
+        if let Some(wanted) = self.copies
+            && computers < wanted
+        {
+            missing.push(format!("{computers} of {wanted} other computers hold the writes"));
+            let uncounted = holders.iter().filter(is_active).filter(|holder| !holder.is_copy);
+            missing.extend(uncounted.map(explain));
+        }
+        Ok(missing)
+    }
+}
+
+/// Looks once at whether a goal has been met.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Poll {
     pub goal: Goal,
-    /// What had been written when the wait began; `None` the first time.
+    /// What had been written when the wait began. The first poll has none, and its reply supplies it.
     pub mark: Option<Mark>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Polled {
     pub mark: Mark,
-    /// What is still missing; nothing once the wait is over.
+    /// A line for each thing that is still missing. It is empty once the wait is over.
     pub missing: Vec<String>,
     pub holders: Vec<Holder>,
 }
@@ -56,57 +96,35 @@ impl Polled {
 }
 
 impl Poll {
-    /// `followed` says that a service reads the folder and publishes receipts anyway.
-    pub fn look(self, store: &Store, followed: bool) -> Result<Polled> {
+    /// `is_served` says that a service runs, which reads the folder and publishes receipts by itself.
+    pub fn look(self, store: &Store, is_served: bool) -> Result<Polled> {
+        let Self { goal, mark } = self;
         let folder = &store.shared().folder;
-        let mut missing = Vec::new();
+        let mut folder_missing = None;
         if !folder.is_present() {
-            missing.push(folder.absent().to_string());
-        } else if self.mark.is_none() || !followed {
+            folder_missing = Some(folder.absent().to_string());
+        } else if mark.is_none() || !is_served {
             store.sync()?;
         }
-        let mark = self.mark.unwrap_or_else(|| store.mark());
+        let mark = mark.unwrap_or_else(|| store.mark());
         let mut holders = store.holders(&mark)?;
-        if self.goal.copies.is_none() && self.goal.peers.is_empty() {
+        if !goal.is_about_others() {
+            let mut missing = Vec::from_iter(folder_missing);
             if !store.is_complete() {
-                missing.extend(not_complete(store)?);
+                missing.extend(why_not_complete(store)?);
             }
             return Ok(Polled { mark, missing, holders });
         }
-        // Receipts that have been read stay true while the folder is away.
-        let away = std::mem::take(&mut missing);
-        let now = store.published();
-        let known = |holder: &Holder| now.survey.machines.get(&holder.id.parse().ok()?);
-        let is_active = |holder: &&Holder| known(holder).is_some_and(|known| known.retired.is_none());
-        let knows_own_computer = now.survey.host.is_some();
-        let explain = |holder| why_not_counted(holder, knows_own_computer);
-        for peer in &self.goal.peers {
-            // A computer that lost its home comes back as another machine with the same name.
-            let named: Vec<_> =
-                holders.iter().filter(|holder| is_called(&holder.name, &holder.id, peer)).collect();
-            if named.is_empty() && is_called(&now.survey.name, &folder.me().to_string(), peer) {
-                return Err(Error::invalid(format_args!("{peer} is this machine; name another one")));
-            } else if named.is_empty() {
-                missing.push(format!("no machine called {peer} is known here yet"));
-            } else if !named.iter().any(|holder| holder.holds) {
-                missing.extend(named.into_iter().map(explain));
-            }
-        }
-        if let Some(wanted) = self.goal.copies {
-            let computers = holders.iter().filter(|holder| holder.is_copy).count();
-            if computers < wanted {
-                missing.push(format!("{computers} of {wanted} other computers hold the writes"));
-                let uncounted = holders.iter().filter(is_active).filter(|holder| !holder.is_copy);
-                missing.extend(uncounted.map(explain));
-            }
-            // A wait for copies does not report a machine that could not be one, unless it was asked for by name.
-            let peers = &self.goal.peers;
-            holders.retain(|holder| {
-                !holder.same_host || peers.iter().any(|peer| is_called(&holder.name, &holder.id, peer))
-            });
-        }
+        let mut missing = goal.unmet_by(&holders, store)?;
+        // Receipts that have been read stay true while the folder is missing, so that alone does not prolong a wait.
         if !missing.is_empty() {
-            missing.extend(away);
+            missing.extend(folder_missing);
+        }
+        if goal.copies.is_some() {
+            // A wait for copies does not report a machine that could not be one, unless it was asked for by name.
+            holders.retain(|holder| {
+                !holder.same_host || goal.peers.iter().any(|peer| is_called(&holder.name, &holder.id, peer))
+            });
         }
         Ok(Polled { mark, missing, holders })
     }
@@ -117,7 +135,7 @@ pub(super) fn is_called(name: &str, id: &str, word: &str) -> bool {
     name == word || (word.len() >= 6 && id.starts_with(word))
 }
 
-/// Why a machine is no copy, and what to do about it.
+/// Why a machine does not count as a copy, and what to do about it.
 fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
     let name = &holder.name;
     if !holder.holds && holder.location != Location::FormerId {
@@ -148,11 +166,10 @@ fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
     }
 }
 
-/// A line for each machine that is not complete, and never none.
-fn not_complete(store: &Store) -> Result<Vec<String>> {
+/// A line for each machine that is not complete here. There is always at least one line.
+fn why_not_complete(store: &Store) -> Result<Vec<String>> {
     let status = store.status()?;
-    let behind =
-        status.machines.iter().filter(|machine| machine.state != crate::replica::MachineState::Complete);
+    let behind = status.machines.iter().filter(|machine| machine.state != MachineState::Complete);
     let mut lines: Vec<_> = behind
         .map(|machine| match machine.problems.as_slice() {
             [] => format!("{} is {}", machine.name, machine.state),

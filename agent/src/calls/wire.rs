@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 pub(crate) const ROUTE: &str = "/command";
 /// The protocol's name in the `Upgrade` header.
 pub(crate) const PROTOCOL: &str = "leaflog";
-/// Both sides must be of this version: calls are no stable interface.
+/// The command and the service must both be of this version, since calls are not a stable interface.
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// They must be of this revision too. Raise it whenever a call gains an argument or changes its meaning, since a
 /// service ignores the arguments that it does not know. Release 1 states none, which counts as 0.
@@ -26,8 +26,9 @@ pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 pub(crate) enum Tag {
     Name,
     Arguments,
+    /// Asks the command for the next chunk of its input.
     Read,
-    /// Empty at the end of the input.
+    /// Answers a `Read`. It is empty at the end of the input.
     Input,
     Output,
     Progress,
@@ -71,7 +72,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 /// Reads the chunks that a function fetches, until it gives `None`.
 pub(crate) struct Chunks<F> {
     fetch: F,
-    /// `None` after the end.
+    /// The chunk that is being read, or `None` after the last one.
     current: Option<io::Cursor<Vec<u8>>>,
 }
 

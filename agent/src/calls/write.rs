@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
-use crate::batch::Batch;
-use crate::batch::Committed;
+use crate::batch::{Batch, Committed};
 use crate::error::{Error, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
@@ -36,8 +35,9 @@ pub(crate) enum Change {
         path: String,
         entry: String,
     },
+    /// A batch, as JSON Lines of operations.
     Lines(String),
-    /// Only the conditions, which are about this path.
+    /// Writes nothing, and only checks the conditions on this path.
     Nothing {
         path: String,
     },
@@ -56,6 +56,20 @@ pub(crate) struct Guards {
     pub idempotency_key: Option<String>,
 }
 
+impl Guards {
+    /// Starts a batch with the conditions, which are about `path`.
+    pub(super) fn batch_with_conditions(&self, path: &str) -> Result<Batch> {
+        let mut batch = Batch::new();
+        if let Some(tag) = &self.if_match {
+            batch.if_match(path, tag)?;
+        }
+        if self.if_absent {
+            batch.if_absent(path)?;
+        }
+        Ok(batch)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub change: Change,
@@ -64,25 +78,25 @@ pub(crate) struct Commit {
 
 impl Commit {
     pub fn batch(&self) -> Result<Batch> {
-        let mut batch = Batch::new();
         let markers = Markers::plain_if(self.guards.literal);
-        let value = |json| value(json, markers);
+        let value = |json| value_for_batch(json, markers);
+        let mut batch = match &self.change {
+            Change::Put { path, .. }
+            | Change::Patch { path, .. }
+            | Change::Remove { path }
+            | Change::Add { path, .. }
+            | Change::Link { path, .. }
+            | Change::Nothing { path } => self.guards.batch_with_conditions(path)?,
+            Change::Lines(lines) => Batch::from_json_lines_with(lines, markers)?,
+        };
         match &self.change {
-            Change::Put { path, json } => self.guard(&mut batch, path)?.put(path, &value(json)?)?,
-            Change::Patch { path, json } => self.guard(&mut batch, path)?.patch(path, &value(json)?)?,
-            Change::Remove { path } => self.guard(&mut batch, path)?.remove(path)?,
-            Change::Add { path, json, owner: None } => {
-                self.guard(&mut batch, path)?.add(path, &value(json)?)?
-            }
-            Change::Add { path, json, owner: Some(owner) } => {
-                self.guard(&mut batch, path)?.add_owned(path, &value(json)?, owner)?
-            }
-            Change::Link { path, entry } => self.guard(&mut batch, path)?.link(path, entry)?,
-            Change::Nothing { path } => self.guard(&mut batch, path)?,
-            Change::Lines(lines) => {
-                batch = Batch::from_json_lines_with(lines, markers)?;
-                &mut batch
-            }
+            Change::Put { path, json } => batch.put(path, &value(json)?)?,
+            Change::Patch { path, json } => batch.patch(path, &value(json)?)?,
+            Change::Remove { path } => batch.remove(path)?,
+            Change::Add { path, json, owner: None } => batch.add(path, &value(json)?)?,
+            Change::Add { path, json, owner: Some(owner) } => batch.add_owned(path, &value(json)?, owner)?,
+            Change::Link { path, entry } => batch.link(path, entry)?,
+            Change::Nothing { .. } | Change::Lines(_) => &mut batch,
         };
         if self.guards.force {
             batch.allow_root();
@@ -92,19 +106,11 @@ impl Commit {
         }
         Ok(batch)
     }
-
-    /// Adds the conditions, which are about `path`.
-    fn guard<'a>(&self, batch: &'a mut Batch, path: &str) -> Result<&'a mut Batch> {
-        if let Some(tag) = &self.guards.if_match {
-            batch.if_match(path, tag)?;
-        }
-        if self.guards.if_absent { batch.if_absent(path) } else { Ok(batch) }
-    }
 }
 
 /// The value as `get` would print it, which is how a batch takes it.
-fn value(json: &str, markers: Markers) -> Result<Cow<'_, RawValue>> {
-    let given = checked(json)?;
+fn value_for_batch(json: &str, markers: Markers) -> Result<Cow<'_, RawValue>> {
+    let given = parse_json(json)?;
     if markers == Markers::Interpreted {
         return Ok(Cow::Borrowed(given));
     }
@@ -112,8 +118,8 @@ fn value(json: &str, markers: Markers) -> Result<Cow<'_, RawValue>> {
     RawValue::from_string(wrapped).map(Cow::Owned).map_err(Error::invalid)
 }
 
-/// For a patch that is not stated to be a merge patch. `[]` is how a JSON Patch says "no change", but as a merge
-/// patch it would replace the whole value.
+/// Checks a patch whose sender has not said that it is a merge patch. `[]` is how a JSON Patch says "no change", but
+/// as a merge patch it would replace the whole value.
 pub(crate) fn refuse_empty_json_patch(json: &str) -> Result<()> {
     if serde_json::from_str::<[(); 0]>(json.trim_start_matches('\u{feff}')).is_ok() {
         return Err(Error::invalid(
@@ -124,7 +130,7 @@ pub(crate) fn refuse_empty_json_patch(json: &str) -> Result<()> {
     Ok(())
 }
 
-fn checked(json: &str) -> Result<&RawValue> {
+fn parse_json(json: &str) -> Result<&RawValue> {
     // Editors on Windows start a file with a byte-order mark.
     let json = json.trim_start_matches('\u{feff}');
     serde_json::from_str(json).map_err(|error| {

@@ -7,90 +7,91 @@ use crate::error::Result;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Create a store in a synced folder, or join the one that is there
-    Init(stores::Init),
+    Init(stores::InitCommand),
     /// Show what has arrived, what is pending, and who holds this machine's writes
-    Status(status::Show),
+    Status(status::StatusCommand),
 
     /// Print the JSON at a path
-    Get(read::Get),
+    Get(read::GetCommand),
     /// List the children of a path
-    Ls(read::Ls),
+    Ls(read::LsCommand),
     /// Make a path equal to some JSON
-    Put(write::Put),
+    Put(write::PutCommand),
     /// Change only the fields that a JSON Merge Patch names
-    Patch(write::Patch),
+    Patch(write::PatchCommand),
     /// Delete a path and all beneath it; final for an entry
-    Rm(write::Rm),
+    Rm(write::RmCommand),
     /// Add an entry under a generated name, and print its path
-    Add(write::Add),
+    Add(write::AddCommand),
     /// Make a path point at an entry
-    Link(write::Link),
+    Link(write::LinkCommand),
     /// List the links that point at an entry, and the entries that it owns
-    Refs(read::Refs),
+    Refs(read::RefsCommand),
     /// Apply JSON Lines of operations, all or none
-    Batch(write::Batch),
+    Batch(write::BatchCommand),
     /// Print a path's value and then each change to it, as JSON Lines
-    Watch(read::Watch),
+    Watch(read::WatchCommand),
     /// Store or read files and directories, of any size
     #[command(subcommand)]
-    File(files::Files),
+    File(files::FileCommand),
     /// List, verify, recompact or remove git repositories
     #[command(subcommand)]
-    Repo(repo::Repo),
+    Repo(repo::RepoCommand),
 
     /// Read a file of JSON or JSON Lines, of any size
-    Import(transfer::Import),
+    Import(transfer::ImportCommand),
     /// Write everything to a directory, as JSON Lines, files and git bundles
-    Export(transfer::Export),
+    Export(transfer::ExportCommand),
     /// Read an export into this store
-    Load(transfer::Load),
+    Load(transfer::LoadCommand),
 
     /// Show the earlier values of a path, with machine and time
-    History(past::History),
+    History(past::HistoryCommand),
     /// Show writes that lost to a concurrent one
-    Conflicts(past::Conflicts),
+    Conflicts(past::ConflictsCommand),
     /// Settle a conflict, by accepting the winner or with a merged value
-    Resolve(past::Resolve),
+    Resolve(past::ResolveCommand),
     /// Bring back an earlier state, as a new write
-    Restore(past::Restore),
+    Restore(past::RestoreCommand),
 
     /// Read what has arrived, and tell the other machines
-    Sync(upkeep::Sync),
+    Sync(upkeep::SyncCommand),
     /// Wait until this machine is complete, or until others hold its writes
-    Wait(upkeep::Wait),
+    Wait(upkeep::WaitCommand),
     /// Seal the open day now
-    Seal(upkeep::Seal),
+    Seal(upkeep::SealCommand),
     /// Give back the space of deleted and replaced data
-    Compact(upkeep::Compact),
+    Compact(upkeep::CompactCommand),
     /// Check the files in the folder
-    Verify(upkeep::Verify),
+    Verify(upkeep::VerifyCommand),
     /// Find and explain trouble, and on request repair it
-    Doctor(doctor::Doctor),
+    Doctor(doctor::DoctorCommand),
     /// Build, check or tidy the packs that hold the bytes of files
     #[command(subcommand)]
-    Pack(pack::Pack),
+    Pack(pack::PackCommand),
     /// List, rename or retire machines
     #[command(subcommand)]
-    Machine(status::Machine),
+    Machine(status::MachineCommand),
     /// List the stores of this home, choose the default, or forget one
     #[command(subcommand)]
-    Store(stores::Stores),
+    Store(stores::StoreCommand),
 
     /// Run the service in the foreground
-    Run(serve::Run),
+    Run(serve::RunCommand),
     /// Start the service at login, or stop doing so
     #[command(subcommand)]
-    Service(serve::Service),
+    Service(serve::ServiceCommand),
     /// Open the dashboard in a browser
-    Dashboard(serve::Dashboard),
+    Dashboard(serve::DashboardCommand),
     /// Print the token of the HTTP API
-    Token(serve::Token),
+    Token(serve::TokenCommand),
     /// Print a shell's completion script
-    Completions(serve::Completions),
+    Completions(serve::CompletionsCommand),
 }
 
 impl Command {
-    /// Whether `--require-complete` is checked before it runs. A read checks the very state that it reads.
+    /// Whether `--require-complete` is checked before the command runs. Reads are not listed, since each checks the
+    /// very state that it reads.
     fn needs_check_of_completeness(&self) -> bool {
         matches!(
             self,
@@ -101,7 +102,7 @@ impl Command {
                 | Self::Add(_)
                 | Self::Link(_)
                 | Self::Batch(_)
-                | Self::File(files::Files::Put(_))
+                | Self::File(files::FileCommand::Put(_))
                 | Self::Import(_)
                 | Self::Load(_)
                 | Self::Resolve(_)
@@ -110,7 +111,7 @@ impl Command {
     }
 
     pub fn run(self, session: &Session) -> Result<()> {
-        if session.target.require_complete && self.needs_check_of_completeness() {
+        if session.options.require_complete && self.needs_check_of_completeness() {
             session.call(RequireComplete)?;
         }
         match self {

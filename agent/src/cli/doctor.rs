@@ -3,10 +3,10 @@
 use console::style;
 
 use super::Session;
-use super::output::{self, count, plain};
+use super::output::{self, count, printable};
 use crate::calls::upkeep;
+use crate::doctor::{Diagnosis, Finding, Severity};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Diagnosis, Finding, Severity};
 
 #[derive(clap::Args)]
 #[command(
@@ -16,7 +16,7 @@ Examples:
   agent doctor
   agent doctor --repair"
 )]
-pub(super) struct Doctor {
+pub(super) struct DoctorCommand {
     /// Publish again all that this machine holds and the folder lacks. It deletes nothing
     #[arg(long)]
     repair: bool,
@@ -28,19 +28,20 @@ pub(super) struct Doctor {
     json: bool,
 }
 
-impl Doctor {
+impl DoctorCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let found = session.call(upkeep::Doctor { repair: self.repair, accept_loss: self.accept_loss })?;
+        let diagnosis =
+            session.call(upkeep::Doctor { repair: self.repair, accept_loss: self.accept_loss })?;
         if self.json {
-            output::json(&found)?;
+            output::json(&diagnosis)?;
         } else {
             if self.repair {
-                print_repair(&found)?;
+                print_repair(&diagnosis)?;
             }
-            print_findings(&found.findings)?;
+            print_findings(&diagnosis.findings)?;
         }
-        let has = |severity| found.findings.iter().any(|finding| finding.severity == severity);
-        if !found.lost.is_empty() && !self.accept_loss {
+        let has = |severity| diagnosis.findings.iter().any(|finding| finding.severity == severity);
+        if !diagnosis.lost.is_empty() && !self.accept_loss {
             Err(Error::new(ErrorKind::Damaged, "not everything could be brought back"))
         } else if has(Severity::Damage) {
             Err(Error::new(ErrorKind::Damaged, "there is damage"))
@@ -52,16 +53,16 @@ impl Doctor {
     }
 }
 
-fn print_repair(done: &Diagnosis) -> Result<()> {
-    match done.recovered {
+fn print_repair(diagnosis: &Diagnosis) -> Result<()> {
+    match diagnosis.recovered {
         0 => output::line("No record had to be published again.")?,
         records => output::line(format_args!("Published {} again.", count(records, "record")))?,
     }
-    for entry in &done.renamed {
-        output::line(format_args!("Renamed: {} -> {}", plain(&entry.from), plain(&entry.to)))?;
+    for entry in &diagnosis.renamed {
+        output::line(format_args!("Renamed: {} -> {}", printable(&entry.from), printable(&entry.to)))?;
     }
     let lost = style("Lost:").red().bold();
-    done.lost.iter().try_for_each(|what| output::line(format_args!("{lost} {}", plain(what))))
+    diagnosis.lost.iter().try_for_each(|what| output::line(format_args!("{lost} {}", printable(what))))
 }
 
 fn print_findings(findings: &[Finding]) -> Result<()> {
@@ -72,9 +73,9 @@ fn print_findings(findings: &[Finding]) -> Result<()> {
             Severity::Warning => style("Warning:").yellow(),
             Severity::Note => style("Note:"),
         };
-        output::line(format_args!("{} {}", label.bold(), plain(what)))?;
+        output::line(format_args!("{} {}", label.bold(), printable(what)))?;
         if !advice.is_empty() {
-            output::line(format_args!("  {}", plain(advice)))?;
+            output::line(format_args!("  {}", printable(advice)))?;
         }
     }
     if findings.iter().all(|finding| finding.severity == Severity::Note) {

@@ -3,7 +3,8 @@
 mod commands;
 mod doctor;
 mod files;
-pub(crate) mod output;
+mod git_remote;
+mod output;
 mod pack;
 mod past;
 mod progress;
@@ -16,13 +17,14 @@ mod stores;
 mod transfer;
 mod upkeep;
 mod write;
+mod writers;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-pub use self::repo::git_remote;
-pub(crate) use self::session::Session;
+pub use self::git_remote::git_remote;
+use self::session::{GlobalOptions, Session};
 use crate::error::ErrorKind;
 use crate::host::Host;
 
@@ -43,7 +45,7 @@ struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
     #[command(flatten)]
-    target: session::Target,
+    options: GlobalOptions,
 }
 
 /// Runs the `agent` program with this process's arguments.
@@ -53,8 +55,8 @@ pub fn main() -> ExitCode {
 
 /// As [`main`], with this host's files, clock and identity.
 pub fn main_on(host: Host) -> ExitCode {
-    let Arguments { command, target } = Arguments::parse();
-    match Session::new(host, target).and_then(|session| command.run(&session)) {
+    let Arguments { command, options } = Arguments::parse();
+    match Session::new(host, options).and_then(|session| command.run(&session)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(_) if output::reader_left() => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,14 +1,13 @@
 //! `agent pack`: the object store's upkeep, by hand.
 
 use super::Session;
-use super::output::{self, count, plain, size};
-use crate::calls::files::{Build, Examine, RetireLoose};
+use super::output::{self, count, printable, size};
+use crate::calls::pack::{BuildPacks, ExaminePacks, RetireLoose};
 use crate::error::{Error, ErrorKind, Result};
-use crate::objects::MAX_WORKERS;
-use crate::objects::{PackBuild, PackHealth, Retirement};
+use crate::objects::{MAX_WORKERS, PackBuild, PackHealth, Retirement};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Pack {
+pub(super) enum PackCommand {
     /// Pack this machine's objects, and index them in a new generation
     #[command(after_help = "The service does this by itself.\n\nExample:\n  agent pack build")]
     Build {
@@ -43,68 +42,84 @@ pub(super) enum Pack {
     },
 }
 
-impl Pack {
+impl PackCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Build { incremental, json } => print(&session.call(Build { incremental })?, json, built),
-            Self::RetireLoose { apply, workers, json } => {
-                print(&session.call(RetireLoose { apply, workers: workers.into() })?, json, retired)
+            Self::Build { incremental, json } => {
+                print_report(&session.call(BuildPacks { incremental })?, json, describe_build)
             }
+            Self::RetireLoose { apply, workers, json } => print_report(
+                &session.call(RetireLoose { apply, workers: workers.into() })?,
+                json,
+                describe_retirement,
+            ),
             Self::Doctor { json } => {
-                let health = session.call(Examine)?;
-                print(&health, json, examined)?;
-                verdict(&health)
+                let health = session.call(ExaminePacks)?;
+                print_report(&health, json, describe_health)?;
+                check_health(&health)
             }
         }
     }
 }
 
-fn print<R: serde::Serialize>(report: &R, json: bool, lines: fn(&R) -> Vec<String>) -> Result<()> {
+fn print_report<R: serde::Serialize>(report: &R, json: bool, lines: fn(&R) -> Vec<String>) -> Result<()> {
     if json {
         output::json(report)
     } else {
-        lines(report).iter().try_for_each(|line| output::line(plain(line)))
+        lines(report).iter().try_for_each(|line| output::line(printable(line)))
     }
 }
 
-fn built(report: &PackBuild) -> Vec<String> {
-    let (generation, objects) = (report.generation, count(report.objects, "object"));
-    let mut lines = vec![match (report.published, generation) {
-        (false, 0) => "there is nothing to pack".into(),
-        (false, _) => format!("generation {generation} is up to date: {objects}"),
-        (true, _) => format!(
+fn describe_build(report: &PackBuild) -> Vec<String> {
+    let generation = report.generation;
+    let objects = count(report.objects, "object");
+    let summary = if report.published {
+        format!(
             "generation {generation}: {objects}; {} kept, {} written ({}), {} replaced",
             count(report.packs_kept, "pack"),
             report.packs_written,
             size(report.bytes_written),
             report.packs_replaced
-        ),
-    }];
-    lines.extend((report.bytes_freed > 0).then(|| format!("{} freed", size(report.bytes_freed))));
+        )
+    } else if generation == 0 {
+        "there is nothing to pack".into()
+    } else {
+        format!("generation {generation} is up to date: {objects}")
+    };
+    let mut lines = vec![summary];
+    if report.bytes_freed > 0 {
+        lines.push(format!("{} freed", size(report.bytes_freed)));
+    }
     let awaited = report.awaited.join(", ");
-    lines.extend((!awaited.is_empty()).then(|| format!("what it replaces stays until {awaited} has it")));
+    if !awaited.is_empty() {
+        lines.push(format!("what it replaces stays until {awaited} has it"));
+    }
     lines
 }
 
-fn retired(report: &Retirement) -> Vec<String> {
-    let (objects, bytes, retained) =
-        (count(report.retired, "loose object"), size(report.bytes_freed), report.retained);
+fn describe_retirement(report: &Retirement) -> Vec<String> {
+    let objects = count(report.retired, "loose object");
+    let bytes = size(report.bytes_freed);
+    let retained = report.retained;
     if report.applied {
-        let record = report.audit_record.iter().map(|path| format!("recorded in {}", path.display()));
-        return [format!("{objects} removed, {bytes} freed; {retained} retained")]
-            .into_iter()
-            .chain(record)
-            .collect();
+        let mut lines = vec![format!("{objects} removed, {bytes} freed; {retained} retained")];
+        if let Some(path) = &report.audit_record {
+            lines.push(format!("recorded in {}", path.display()));
+        }
+        return lines;
     }
-    let next = match report.awaited.join(", ") {
-        _ if report.retired == 0 => "nothing was removed; `agent pack build` packs loose objects".into(),
-        awaited if awaited.is_empty() => "nothing was removed; add --apply to do so".into(),
-        awaited => format!("nothing was removed; --apply can do so once {awaited} has the packs"),
+    let awaited = report.awaited.join(", ");
+    let advice = if report.retired == 0 {
+        "nothing was removed; `agent pack build` packs loose objects".into()
+    } else if awaited.is_empty() {
+        "nothing was removed; add --apply to do so".into()
+    } else {
+        format!("nothing was removed; --apply can do so once {awaited} has the packs")
     };
-    vec![format!("{objects} can be removed, freeing {bytes}; {retained} would be retained"), next]
+    vec![format!("{objects} can be removed, freeing {bytes}; {retained} would be retained"), advice]
 }
 
-fn examined(health: &PackHealth) -> Vec<String> {
+fn describe_health(health: &PackHealth) -> Vec<String> {
     let summary = format!(
         "generation {}: {} indexed, {} ({}), {} loose; {} of {} whole",
         health.generation,
@@ -115,26 +130,26 @@ fn examined(health: &PackHealth) -> Vec<String> {
         health.references - health.broken_references,
         count(health.references, "reference"),
     );
-    let blocks = health.damaged_blocks.iter();
-    let blocks = blocks
-        .map(|block| format!("{} has a bad block at byte {}, of {}", block.file, block.offset, block.object));
-    [summary].into_iter().chain(health.problems.iter().map(ToString::to_string)).chain(blocks).collect()
+    let mut lines = vec![summary];
+    lines.extend(health.problems.iter().map(ToString::to_string));
+    for block in &health.damaged_blocks {
+        lines.push(format!("{} has a bad block at byte {}, of {}", block.file, block.offset, block.object));
+    }
+    lines
 }
 
-fn verdict(health: &PackHealth) -> Result<()> {
+fn check_health(health: &PackHealth) -> Result<()> {
     if health.problems.is_empty() {
         return Ok(());
     }
-    let (kind, advice) = match (
-        health.problems.iter().any(|problem| problem.damaged),
-        health.broken_references,
-    ) {
-        (false, _) => (ErrorKind::Pending, "have the sync tool keep them on this disk"),
-        (true, 0) => (ErrorKind::Damaged, "no stored file needs them, so `agent pack build` replaces them"),
-        (true, _) => (
-            ErrorKind::Damaged,
-            "copy them from another machine's folder, run `agent doctor --repair`, or store the same content again and run `agent pack build`",
-        ),
+    let (kind, advice) = if !health.problems.iter().any(|problem| problem.damaged) {
+        (ErrorKind::Pending, "have the sync tool keep them on this disk")
+    } else if health.broken_references == 0 {
+        (ErrorKind::Damaged, "no stored file needs them, so `agent pack build` replaces them")
+    } else {
+        let advice = "copy them from another machine's folder, run `agent doctor --repair`, \
+                      or store the same content again and run `agent pack build`";
+        (ErrorKind::Damaged, advice)
     };
     let files = count(health.problems.len() as u64, "file");
     Err(Error::new(kind, format_args!("{files} of the object store cannot be used; {advice}")))

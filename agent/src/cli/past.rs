@@ -1,19 +1,19 @@
-//! Commands that look into the past, or write on the strength of it.
+//! Commands about history and conflicts.
 
 use super::Session;
-use super::output::{self, count, plain};
-use super::write::{Conditions, Reading, argument};
+use super::output::{self, count, printable};
+use super::write::{Conditions, JsonOptions, text_or_stdin};
 use crate::calls::write::Guards;
 use crate::calls::{past, read};
 use crate::error::Result;
-use crate::{Conflict, RestoreOptions, Restored, Revision};
+use crate::history::{Conflict, RestoreOptions, Revision};
 
 /// How much of a value a table shows; `--json` has all of it.
 const VALUE_WIDTH: usize = 60;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  agent history /settings/theme")]
-pub(super) struct History {
+pub(super) struct HistoryCommand {
     /// A JSON Pointer
     path: String,
     /// Print a JSON array
@@ -21,7 +21,7 @@ pub(super) struct History {
     json: bool,
 }
 
-impl History {
+impl HistoryCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let revisions = session.call(read::History(session.subject(self.path)))?;
         if self.json {
@@ -32,8 +32,9 @@ impl History {
             return Ok(());
         }
         let row = |write: &Revision| {
-            let (machine, path) = (plain(&write.machine), plain(&write.path));
-            [output::moment(&write.time), machine, write.version.clone(), path, deed(write)]
+            let machine = printable(&write.machine);
+            let path = printable(&write.path);
+            [output::time_and_age(&write.time), machine, write.version.clone(), path, describe_write(write)]
         };
         output::table(["TIME", "MACHINE", "VERSION", "PATH", "WRITE"], revisions.iter().map(row))
     }
@@ -47,7 +48,7 @@ loser when it removes the path, writes either value again, or is not the winner'
 Example:
   agent conflicts /tasks"
 )]
-pub(super) struct Conflicts {
+pub(super) struct ConflictsCommand {
     /// Only at or beneath this path
     #[arg(default_value = "/")]
     path: String,
@@ -56,7 +57,7 @@ pub(super) struct Conflicts {
     json: bool,
 }
 
-impl Conflicts {
+impl ConflictsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let conflicts = session.call(read::Conflicts(session.subject(self.path)))?;
         if self.json {
@@ -70,27 +71,27 @@ impl Conflicts {
 }
 
 fn print_conflict(conflict: &Conflict) -> Result<()> {
-    output::line(plain(&conflict.path))?;
+    output::line(printable(&conflict.path))?;
     let row = |(outcome, write): (&str, &Revision)| {
         let elsewhere = if write.path == conflict.path { "" } else { &write.path };
-        let deed = format!("{} {}", deed(write), plain(elsewhere));
-        [format!("  {outcome}"), plain(&write.machine), output::moment(&write.time), deed]
+        let description = format!("{} {}", describe_write(write), printable(elsewhere));
+        [format!("  {outcome}"), printable(&write.machine), output::time_and_age(&write.time), description]
     };
     let sides = [("won", &conflict.winner), ("lost", &conflict.loser)];
     let base = conflict.base.as_ref().map(|base| ("base", base));
     output::table([""; 4], sides.into_iter().chain(base).map(row))?;
-    match &conflict.advice {
-        Some(advice) => output::line(format_args!("  {}", plain(advice))),
-        None => Ok(()),
+    if let Some(advice) = &conflict.advice {
+        output::line(format_args!("  {}", printable(advice)))?;
     }
+    Ok(())
 }
 
 /// What a write did, cut to fit on a line.
-fn deed(write: &Revision) -> String {
+fn describe_write(write: &Revision) -> String {
     let value = write.value.as_deref().map_or("", |value| value.get());
     let shown: String = value.chars().take(VALUE_WIDTH).collect();
     let cut = if shown.len() < value.len() { "..." } else { "" };
-    format!("{} {}{cut}", write.op, plain(&shown)).trim_end().to_owned()
+    format!("{} {}{cut}", write.op, printable(&shown)).trim_end().to_owned()
 }
 
 #[derive(clap::Args)]
@@ -100,7 +101,7 @@ Without a value, the winners stand. The losers are then given up.
 Examples:
   agent resolve /notes/today
   agent resolve /notes/today '"both texts, merged"'"#)]
-pub(super) struct Resolve {
+pub(super) struct ResolveCommand {
     /// A JSON Pointer, as `agent conflicts` prints it
     path: String,
     /// A merged value to put there, or - for stdin
@@ -110,7 +111,7 @@ pub(super) struct Resolve {
     #[arg(long, requires = "merged", conflicts_with = "literal")]
     string: bool,
     #[command(flatten)]
-    reading: Reading,
+    json_options: JsonOptions,
     #[command(flatten)]
     conditions: Conditions,
     /// Print what was settled as JSON
@@ -118,16 +119,16 @@ pub(super) struct Resolve {
     json: bool,
 }
 
-impl Resolve {
+impl ResolveCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let as_json = |text| if self.string { serde_json::Value::String(text).to_string() } else { text };
-        let json = self.merged.map(argument).transpose()?.map(as_json);
-        let guards = Guards { literal: self.reading.literal, ..self.conditions.guards() };
+        let json = self.merged.map(text_or_stdin).transpose()?.map(as_json);
+        let guards = Guards { literal: self.json_options.literal, ..self.conditions.guards() };
         let resolved = session.call(past::Resolve { path: self.path, json, guards })?;
         if self.json {
             return output::json(&resolved);
         }
-        resolved.settled.iter().try_for_each(|path| output::line(format_args!("settled {}", plain(path))))
+        print_paths("settled", &resolved.settled)
     }
 }
 
@@ -140,7 +141,7 @@ Examples:
   agent restore /tasks --at 2h --dry-run
   agent restore /tasks --at 2h"
 )]
-pub(super) struct Restore {
+pub(super) struct RestoreCommand {
     /// A JSON Pointer, such as /tasks
     path: String,
     /// RFC 3339, a date, an age such as 2h, or a version from `history`
@@ -160,47 +161,48 @@ pub(super) struct Restore {
     json: bool,
 }
 
-impl Restore {
+impl RestoreCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let options = RestoreOptions { dry_run: self.dry_run, ..RestoreOptions::default() };
         let restored =
             session.call(past::Restore { path: self.path, at: self.at, force: self.force, options })?;
-        let wants_report = self.dry_run || self.report;
-        if wants_report && self.json {
+        if (self.dry_run || self.report) && self.json {
             return output::json(&restored);
         }
         if restored.wrote.is_empty() && restored.removed.is_empty() {
             output::note("it is already as it was then, so there is nothing to write");
-        } else if wants_report {
-            print_changes(&restored, self.dry_run)?;
+        } else if self.dry_run {
+            print_paths("would write", &restored.wrote)?;
+            print_paths("would remove", &restored.removed)?;
+        } else if self.report {
+            print_paths("wrote", &restored.wrote)?;
+            print_paths("removed", &restored.removed)?;
         } else {
-            note_changes("wrote", &restored.wrote);
-            note_changes("removed", &restored.removed);
+            note_paths("wrote", &restored.wrote);
+            note_paths("removed", &restored.removed);
         }
         if self.json {
             return output::json(&restored.renamed);
         }
         for entry in &restored.renamed {
             if self.dry_run {
-                output::line(format_args!("would give a new name to {}", plain(&entry.from)))?;
+                output::line(format_args!("would give a new name to {}", printable(&entry.from)))?;
             } else {
-                output::line(plain(&format!("{} -> {}", entry.from, entry.to)))?;
+                output::line(printable(&format!("{} -> {}", entry.from, entry.to)))?;
             }
         }
         Ok(())
     }
 }
 
-fn print_changes(restored: &Restored, is_dry_run: bool) -> Result<()> {
-    let (wrote, removed) = if is_dry_run { ("would write", "would remove") } else { ("wrote", "removed") };
-    restored.wrote.iter().try_for_each(|path| output::line(format_args!("{wrote} {}", plain(path))))?;
-    restored.removed.iter().try_for_each(|path| output::line(format_args!("{removed} {}", plain(path))))
+fn print_paths(verb: &str, paths: &[String]) -> Result<()> {
+    paths.iter().try_for_each(|path| output::line(format_args!("{verb} {}", printable(path))))
 }
 
 /// Names the first few paths on stderr. Scripts read the renamed entries from stdout.
-fn note_changes(verb: &str, paths: &[String]) {
+fn note_paths(verb: &str, paths: &[String]) {
     const NAMED: usize = 10;
-    paths.iter().take(NAMED).for_each(|path| output::note(format_args!("{verb} {}", plain(path))));
+    paths.iter().take(NAMED).for_each(|path| output::note(format_args!("{verb} {}", printable(path))));
     if paths.len() > NAMED {
         output::note(format_args!("{verb} {} in all", count(paths.len() as u64, "path")));
     }

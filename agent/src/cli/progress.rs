@@ -7,26 +7,28 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 
+use super::output::printable;
+
 const DELAY: Duration = Duration::from_millis(400);
 
-pub(super) struct Progress {
+pub(super) struct ProgressDisplay {
     on_terminal: bool,
-    current: Arc<Mutex<Option<Shown>>>,
+    current: Arc<Mutex<Option<LabelledBar>>>,
 }
 
-struct Shown {
+struct LabelledBar {
     bar: ProgressBar,
     label: String,
     template: &'static str,
 }
 
-impl Default for Progress {
+impl Default for ProgressDisplay {
     fn default() -> Self {
         Self { on_terminal: io::stderr().is_terminal(), current: Arc::default() }
     }
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn show(&self, label: &str, done: u64, total: Option<u64>) {
         if !self.on_terminal {
             return;
@@ -39,23 +41,30 @@ impl Progress {
             (None, false) => "{spinner} {wide_msg}",
         };
         let mut current = self.current.lock();
-        let shown =
-            current.get_or_insert_with(|| Shown { bar: self.start(), label: String::new(), template: "" });
+        let shown = current.get_or_insert_with(|| LabelledBar {
+            bar: self.start(),
+            label: String::new(),
+            template: "",
+        });
         if shown.label != label || shown.template != template {
-            shown
-                .bar
-                .set_style(ProgressStyle::with_template(template).expect("the templates are well formed"));
-            shown.bar.set_message(super::output::plain(label.trim_end_matches("bytes").trim_end()));
+            let style = ProgressStyle::with_template(template).expect("the templates are well formed");
+            shown.bar.set_style(style);
+            shown.bar.set_message(printable(label.trim_end_matches("bytes").trim_end()));
             shown.bar.reset_eta();
-            (shown.label, shown.template) = (label.to_owned(), template);
+            shown.label = label.to_owned();
+            shown.template = template;
         }
-        total.into_iter().for_each(|total| shown.bar.set_length(total));
+        if let Some(total) = total {
+            shown.bar.set_length(total);
+        }
         shown.bar.set_position(done);
     }
 
+    /// Makes a bar that stays hidden for [`DELAY`], and then shows unless it has been cleared.
     fn start(&self) -> ProgressBar {
         let bar = ProgressBar::hidden();
-        let (hidden, current) = (bar.clone(), self.current.clone());
+        let hidden = bar.clone();
+        let current = self.current.clone();
         std::thread::spawn(move || {
             std::thread::sleep(DELAY);
             let _not_cleared_meanwhile = current.lock();
@@ -82,7 +91,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.clear();
     }

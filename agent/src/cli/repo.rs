@@ -1,20 +1,18 @@
-//! `agent repo`, and the `git-remote-leaflog` program.
+//! `agent repo`.
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
 use serde_json::value::RawValue;
 
-use super::output::{self, count, plain, size};
+use super::output::{self, count, printable, size};
 use super::session::{Connection, Session};
 use crate::calls::repo::{AskRepository, ListRepositories};
 use crate::error::{Error, ErrorKind, Result};
-use crate::git::client::{Remote, Transport, converse};
-use crate::git::{Request, Tidied};
+use crate::git::client::{Remote, Transport};
+use crate::git::{Request, Summary, Tidied};
 
-#[derive(Subcommand)]
-pub(super) enum Repo {
+#[derive(clap::Subcommand)]
+pub(super) enum RepoCommand {
     /// List the git repositories; `git push leaflog::NAME` creates one
     #[command(after_help = "Example:\n  git push leaflog::notes main\n  agent repo list")]
     List {
@@ -24,13 +22,13 @@ pub(super) enum Repo {
     },
     /// Hash every pack of a repository, and have git follow every ref to its last object
     #[command(after_help = "Example:\n  agent repo verify notes")]
-    Verify(Named),
+    Verify(RepoArguments),
     /// Copy what the refs reach into one new pack, and free the rest once no machine needs it
     #[command(after_help = "Example:\n  agent repo recompact notes")]
-    Recompact(Named),
+    Recompact(RepoArguments),
     /// Delete all refs of a repository, and free its packs once no machine needs them
     #[command(after_help = "Example:\n  agent repo rm notes")]
-    Rm(Named),
+    Rm(RepoArguments),
     /// Choose the branch that a clone checks out
     #[command(after_help = "Example:\n  agent repo head notes main")]
     Head {
@@ -42,7 +40,7 @@ pub(super) enum Repo {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Named {
+pub(super) struct RepoArguments {
     /// The repository
     name: String,
     /// Print JSON
@@ -50,17 +48,20 @@ pub(super) struct Named {
     json: bool,
 }
 
-impl Repo {
+impl RepoCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let (transport, progress) = (&mut Line::new(session), io::stderr().is_terminal());
+        let transport = &mut LazyConnection::new(session);
+        let show_progress = io::stderr().is_terminal();
         match self {
             Self::List { json } => list(session, json),
-            Self::Verify(Named { name, json }) => verify(Remote { name: &name, transport }, progress, json),
-            Self::Recompact(Named { name, json }) => {
-                let tidied = Remote { name: &name, transport }.recompact(progress)?;
+            Self::Verify(RepoArguments { name, json }) => {
+                verify(Remote { name: &name, transport }, show_progress, json)
+            }
+            Self::Recompact(RepoArguments { name, json }) => {
+                let tidied = Remote { name: &name, transport }.recompact(show_progress)?;
                 print_tidied(&format!("Recompacted {name} into epoch {}", tidied.epoch), &tidied, json)
             }
-            Self::Rm(Named { name, json }) => {
+            Self::Rm(RepoArguments { name, json }) => {
                 let tidied = Remote { name: &name, transport }.ask(Request::Remove)?;
                 print_tidied(&format!("Removed {name}"), &tidied, json)
             }
@@ -73,7 +74,7 @@ impl Repo {
 
 fn list(session: &Session, json: bool) -> Result<()> {
     let repositories =
-        session.call(ListRepositories { require_complete: session.target.require_complete })?;
+        session.call(ListRepositories { require_complete: session.options.require_complete })?;
     if json {
         return output::json(&repositories);
     }
@@ -81,40 +82,38 @@ fn list(session: &Session, json: bool) -> Result<()> {
         output::note("there are no repositories; `git push leaflog::NAME main` creates one");
         return Ok(());
     }
-    let rows = repositories.iter().map(|repository| {
-        let last = repository.refs.iter().max_by_key(|tip| tip.time);
-        [
-            plain(&repository.name),
-            repository
-                .head
-                .as_deref()
-                .map_or("-".into(), |head| plain(head.trim_start_matches("refs/heads/"))),
-            repository.refs.len().to_string(),
-            size(repository.bytes),
-            last.map_or("-".into(), |tip| {
-                format!("{} by {}", output::moment(&tip.time.to_string()), plain(&tip.machine))
-            }),
-        ]
-    });
-    output::table(["NAME", "BRANCH", "REFS", "SIZE", "LAST PUSH"], rows)?;
+    output::table(["NAME", "BRANCH", "REFS", "SIZE", "LAST PUSH"], repositories.iter().map(row))?;
     for repository in &repositories {
-        repository
-            .warnings
-            .iter()
-            .for_each(|warning| output::warn(format_args!("{}: {warning}", repository.name)));
+        for warning in &repository.warnings {
+            output::warn(format_args!("{}: {warning}", repository.name));
+        }
     }
     Ok(())
 }
 
-fn verify(mut remote: Remote, progress: bool, json: bool) -> Result<()> {
-    let verified = remote.verify(progress)?;
-    let (name, found) = (remote.name, &verified.inspection);
+fn row(repository: &Summary) -> [String; 5] {
+    let branch = repository.head.as_deref().map_or("-", |head| head.trim_start_matches("refs/heads/"));
+    let last_push = match repository.refs.iter().max_by_key(|tip| tip.time) {
+        Some(tip) => {
+            format!("{} by {}", output::time_and_age(&tip.time.to_string()), printable(&tip.machine))
+        }
+        None => "-".into(),
+    };
+    let refs = repository.refs.len().to_string();
+    [printable(&repository.name), printable(branch), refs, size(repository.bytes), last_push]
+}
+
+fn verify(mut remote: Remote, show_progress: bool, json: bool) -> Result<()> {
+    let verified = remote.verify(show_progress)?;
+    let name = remote.name;
+    let found = &verified.inspection;
     if json {
         output::json(&verified)?;
     } else {
         verified.warnings.iter().for_each(output::warn);
         found.problems.iter().try_for_each(output::line)?;
-        let (packs, objects) = (count(found.packs, "pack"), count(found.objects, "object"));
+        let packs = count(found.packs, "pack");
+        let objects = count(found.objects, "object");
         let refs = count(verified.refs as u64, "whole ref");
         output::line(format_args!(
             "Checked {packs} with {objects} ({}), and found {refs}",
@@ -142,26 +141,25 @@ fn print_tidied(done: &str, tidied: &Tidied, json: bool) -> Result<()> {
         "{done}, and removed {} of this machine's earlier logs",
         size(tidied.freed_bytes)
     ))?;
-    tidied
-        .waiting_for
-        .iter()
-        .for_each(|reason| output::note(format_args!("earlier logs stay for now: {reason}")));
+    for reason in &tidied.waiting_for {
+        output::note(format_args!("earlier logs stay for now: {reason}"));
+    }
     Ok(())
 }
 
 /// Connects at the first request, and stays connected until it is released.
-struct Line<'a> {
+pub(super) struct LazyConnection<'a> {
     session: &'a Session,
     connection: Option<Connection<'a>>,
 }
 
-impl<'a> Line<'a> {
-    fn new(session: &'a Session) -> Self {
+impl<'a> LazyConnection<'a> {
+    pub fn new(session: &'a Session) -> Self {
         Self { session, connection: None }
     }
 }
 
-impl Transport for Line<'_> {
+impl Transport for LazyConnection<'_> {
     fn request(
         &mut self,
         name: &str,
@@ -179,30 +177,4 @@ impl Transport for Line<'_> {
     fn release(&mut self) {
         self.connection = None;
     }
-}
-
-/// Lets git push to and fetch from leaflog::NAME and leaflog::ALIAS/NAME. Git starts it by itself
-#[derive(Parser)]
-#[command(name = "git-remote-leaflog", bin_name = "git-remote-leaflog", version)]
-#[command(after_help = "Example:\n  git push leaflog::notes main\n  git clone leaflog::notes")]
-struct HelperArguments {
-    /// The remote's name
-    remote: String,
-    /// NAME or ALIAS/NAME
-    address: String,
-}
-
-/// Runs the `git-remote-leaflog` program with this process's arguments.
-pub fn git_remote() -> ExitCode {
-    let HelperArguments { address, .. } = HelperArguments::parse();
-    let address = address.strip_prefix("leaflog://").unwrap_or(&address).trim_end_matches('/');
-    let (alias, name) = address.split_once('/').map_or((None, address), |(alias, name)| (Some(alias), name));
-    let conversed = Session::from_env(alias).and_then(|session| {
-        let remote = Remote { name, transport: &mut Line::new(&session) };
-        let git_dir = std::env::var_os("GIT_DIR").map(std::path::PathBuf::from);
-        converse(remote, git_dir.as_deref(), &mut io::stdin().lock(), &mut io::stdout().lock(), &|warning| {
-            output::warn(warning)
-        })
-    });
-    conversed.inspect_err(|error| output::error(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
-use super::stores::{self, shown};
-use super::{Arguments, Session, output};
+use super::output::{self, printable_path};
+use super::{Arguments, Session, stores};
 use crate::calls::output_failed;
 use crate::calls::upkeep::GetService;
 use crate::error::{Error, IoContext, Result};
@@ -25,7 +25,7 @@ Examples:
   agent run ~/Sync/notes
   agent run --http 127.0.0.1:7171"
 )]
-pub(super) struct Run {
+pub(super) struct RunCommand {
     /// The folder, which is joined if need be [default: the home's store]
     dir: Option<PathBuf>,
     /// Also serve the HTTP API and the dashboard on this loopback address; port 0 takes a free one
@@ -39,39 +39,46 @@ pub(super) struct Run {
     log_level: tracing::Level,
 }
 
-impl Run {
+impl RunCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        self.http.map(service::check_loopback).transpose()?;
+        check_address(self.http)?;
         if let Some(dir) = &self.dir {
             session.check_agrees_with(dir, None)?;
         }
         service::start_log(self.log_file.as_deref(), self.log_level)?;
-        let by_folder = session.target.folder.as_ref().filter(|_| session.target.store.is_none());
+        let by_folder = session.options.folder.as_ref().filter(|_| session.options.store.is_none());
         let mut place = match self.dir.as_ref().or(by_folder) {
-            // A folder that is joined already may be away, as it often is at login.
-            Some(dir) => session
-                .home
-                .choose(Some(dir), None)
-                .or_else(|_| Ok::<_, Error>(stores::join(session, dir, Joining::default())?.0))?,
+            // The home is asked first, since a folder that it has joined may be missing, as it often is at login.
+            Some(dir) => match session.home.choose(Some(dir), None) {
+                Ok(place) => place,
+                Err(_) => stores::join(session, dir, Joining::default())?.0,
+            },
             None => session.place()?.clone(),
         };
         loop {
             let http = self.http.or(place.config.http);
-            http.map(service::check_loopback).transpose()?;
+            check_address(http)?;
             match service::run(&place, http) {
                 Ok(Ending::Signal) => return Ok(()),
                 Ok(Ending::Moved) => place = session.home.reread(&place)?,
-                Err(error) if self.log_file.is_some() => {
-                    return Err(error).inspect_err(|error| tracing::error!("{error}"));
+                Err(error) => {
+                    if self.log_file.is_some() {
+                        tracing::error!("{error}");
+                    }
+                    return Err(error);
                 }
-                Err(error) => return Err(error),
             }
         }
     }
 }
 
+/// Refuses an HTTP address that other computers could reach.
+fn check_address(http: Option<SocketAddr>) -> Result<()> {
+    http.map_or(Ok(()), service::check_loopback)
+}
+
 #[derive(clap::Subcommand)]
-pub(super) enum Service {
+pub(super) enum ServiceCommand {
     /// Start the service now and at each login: a systemd user unit, a launchd agent or a Windows task
     #[command(
         after_help = "Examples:\n  agent service install --http 127.0.0.1:7171\n  agent service install --print"
@@ -81,15 +88,15 @@ pub(super) enum Service {
         #[arg(long, value_name = "ADDR")]
         http: Option<SocketAddr>,
         #[command(flatten)]
-        how: How,
+        options: PlanOptions,
     },
     /// Stop the service, and no longer start it at login. No data is removed
     #[command(after_help = "Example:\n  agent service uninstall")]
-    Uninstall(How),
+    Uninstall(PlanOptions),
 }
 
 #[derive(clap::Args)]
-pub(super) struct How {
+pub(super) struct PlanOptions {
     /// Only show what would be done
     #[arg(long)]
     print: bool,
@@ -98,80 +105,69 @@ pub(super) struct How {
     manager: Option<Manager>,
 }
 
-impl How {
+impl PlanOptions {
     fn plan(&self, session: &Session, http: Option<SocketAddr>) -> Result<Plan> {
         let Place { alias, setup, config } = session.place()?;
         let mut command =
             vec![install::text(&std::env::current_exe().at("find", Path::new("this program"))?)?];
-        if let Some(home) = &session.target.home {
+        if let Some(home) = &session.options.home {
             command.extend(["--home".into(), install::text(&std::path::absolute(home).at("find", home)?)?]);
         }
         command.extend(["--store".into(), alias.clone(), "run".into()]);
-        http.or(config.http).map(service::check_loopback).transpose()?;
+        check_address(http.or(config.http))?;
         if let Some(address) = http {
             command.extend(["--http".into(), address.to_string()]);
         }
         Plan::new(self.manager.unwrap_or(Manager::NATIVE), alias, command, &setup.state)
     }
+
+    fn install(&self, session: &Session, http: Option<SocketAddr>) -> Result<()> {
+        let plan = self.plan(session, http)?;
+        let file = printable_path(&plan.file);
+        if self.print {
+            output::note(format_args!("this would go in {file}, followed by {}", list_commands(&plan.start)));
+            return output::line(plan.text.trim_end());
+        }
+        plan.install()?;
+        output::line(format_args!("Installed {file} and started it.\nIts log: {}", plan.log))
+    }
+
+    fn uninstall(&self, session: &Session) -> Result<()> {
+        let plan = self.plan(session, None)?;
+        let file = printable_path(&plan.file);
+        if self.print {
+            return output::line(format_args!("Would run {}, and remove {file}.", list_commands(&plan.stop)));
+        }
+        let Some(failures) = plan.uninstall()? else { return output::line("The service is not installed.") };
+        failures.iter().for_each(output::warn);
+        output::line(format_args!("Removed {file}."))
+    }
 }
 
-impl Service {
+impl ServiceCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let listed = |commands: &[Vec<String>]| {
-            commands
-                .iter()
-                .map(|command| format!("`{}`", command.join(" ")))
-                .collect::<Vec<_>>()
-                .join(" and ")
-        };
         match self {
-            Self::Install { http, how } => {
-                let plan = how.plan(session, http)?;
-                if how.print {
-                    output::note(format_args!(
-                        "this would go in {}, followed by {}",
-                        shown(&plan.file),
-                        listed(&plan.start)
-                    ));
-                    return output::line(plan.text.trim_end());
-                }
-                plan.install()?;
-                output::line(format_args!(
-                    "Installed {} and started it.\nIts log: {}",
-                    shown(&plan.file),
-                    plan.log
-                ))
-            }
-            Self::Uninstall(how) => {
-                let plan = how.plan(session, None)?;
-                if how.print {
-                    return output::line(format_args!(
-                        "Would run {}, and remove {}.",
-                        listed(&plan.stop),
-                        shown(&plan.file)
-                    ));
-                }
-                let Some(failures) = plan.uninstall()? else {
-                    return output::line("The service is not installed.");
-                };
-                failures.iter().for_each(output::warn);
-                output::line(format_args!("Removed {}.", shown(&plan.file)))
-            }
+            Self::Install { http, options } => options.install(session, http),
+            Self::Uninstall(options) => options.uninstall(session),
         }
     }
 }
 
+fn list_commands(commands: &[Vec<String>]) -> String {
+    commands.iter().map(|command| format!("`{}`", command.join(" "))).collect::<Vec<_>>().join(" and ")
+}
+
 #[derive(clap::Args)]
 #[command(after_help = "The service must be running with --http.\n\nExample:\n  agent dashboard")]
-pub(super) struct Dashboard {
+pub(super) struct DashboardCommand {
     /// Print the address instead. It holds the token, so keep it to yourself
     #[arg(long)]
     print: bool,
 }
 
-impl Dashboard {
+impl DashboardCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        // Asked of the service itself: while none runs, another user may be listening on its port.
+        // The address comes from the service itself. While none runs, another user may be listening on its port.
         let Some(address) = session.call(GetService)?.and_then(|service| service.http) else {
             return Err(Error::refused(format_args!(
                 "no service is listening for browsers; start one with `agent run --http 127.0.0.1:7171`, \
@@ -184,7 +180,7 @@ impl Dashboard {
         if self.print {
             return output::line(url);
         }
-        // Other users can read a program's arguments, so the browser gets a private file that leads on.
+        // Other users can read a program's arguments, so the browser gets a private file that redirects it.
         let page = state.join("dashboard.html");
         let html = format!(
             "<!doctype html><title>Leaflog</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
@@ -201,9 +197,9 @@ impl Dashboard {
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
   echo "Authorization: Bearer $(agent token)" | curl -H @- http://127.0.0.1:7171/v1/status"#)]
-pub(super) struct Token {}
+pub(super) struct TokenCommand {}
 
-impl Token {
+impl TokenCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         output::line(token(&session.place()?.setup.state)?)
     }
@@ -213,15 +209,16 @@ impl Token {
 #[command(
     after_help = "Example:\n  agent completions bash > ~/.local/share/bash-completion/completions/agent"
 )]
-pub(super) struct Completions {
+pub(super) struct CompletionsCommand {
     /// The shell
     shell: clap_complete::Shell,
 }
 
-impl Completions {
+impl CompletionsCommand {
     pub fn run(self) -> Result<()> {
-        // Into memory first, since the generator panics if it cannot write.
-        let (mut script, mut stdout) = (Vec::new(), output::stdout());
+        // The script goes into memory first, since the generator panics if it cannot write.
+        let mut script = Vec::new();
+        let mut stdout = output::stdout();
         clap_complete::generate(self.shell, &mut Arguments::command(), "agent", &mut script);
         stdout.write_all(&script).and_then(|()| stdout.flush()).map_err(output_failed)
     }

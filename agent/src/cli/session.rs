@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::calls::client::Client;
 use crate::calls::read::Subject;
 use crate::calls::{Call, Caller, Io, Running, output_failed};
@@ -29,7 +29,7 @@ const SPOOL_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Parser)]
 #[command(next_help_heading = "Options of every command", about = None)]
-pub(super) struct Target {
+pub(super) struct GlobalOptions {
     /// This machine's private directory: state, cache and config.toml
     #[arg(long, global = true, env = "LEAFLOG_HOME", value_name = "DIR", hide_env_values = true)]
     pub home: Option<PathBuf>,
@@ -48,85 +48,93 @@ pub(super) struct Target {
 }
 
 /// One run of a program.
-pub(crate) struct Session {
-    pub(super) target: Target,
-    pub(super) home: Home,
+pub(super) struct Session {
+    pub options: GlobalOptions,
+    pub home: Home,
     place: OnceLock<Place>,
-    progress: Progress,
+    progress: ProgressDisplay,
 }
 
 /// The store, for several calls. Drop it before waiting for anything else.
-pub(crate) struct Connection<'a> {
+pub(super) struct Connection<'a> {
     session: &'a Session,
-    way: Way,
+    access: Access,
 }
 
-enum Way {
+enum Access {
+    /// The service has the store, and runs the calls.
     Served(Client),
+    /// This process has the store, and runs the calls itself.
     Direct {
         store: Store,
         caught_up: bool,
-        /// After the store, which publishes its head when it is dropped.
+        /// This is dropped after the store, so that it hears of the head that the store publishes as it closes.
         _rescanner: Option<Rescanner>,
     },
 }
 
 impl Session {
-    pub(super) fn new(host: Host, mut target: Target) -> Result<Self> {
+    pub fn new(host: Host, mut options: GlobalOptions) -> Result<Self> {
         // Either option overrules both variables.
-        if target.folder.is_none() && target.store.is_none() {
-            target.is_inherited = true;
+        if options.folder.is_none() && options.store.is_none() {
+            options.is_inherited = true;
             let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-            target.folder = variable("LEAFLOG_FOLDER").map(PathBuf::from);
-            target.store = variable("LEAFLOG_STORE").map(|alias| alias.to_string_lossy().into_owned());
+            options.folder = variable("LEAFLOG_FOLDER").map(PathBuf::from);
+            options.store = variable("LEAFLOG_STORE").map(|alias| alias.to_string_lossy().into_owned());
         }
-        let home = match &target.home {
+        let home = match &options.home {
             Some(dir) => Home::at(host, dir)?,
             None => Home::of_user(host)?,
         };
-        Ok(Self { target, home, place: OnceLock::new(), progress: Progress::default() })
+        Ok(Self { options, home, place: OnceLock::new(), progress: ProgressDisplay::default() })
     }
 
-    /// For a program that has no options of its own.
+    /// A session for a program that has no options of its own. `alias` overrules the environment.
     pub fn from_env(alias: Option<&str>) -> Result<Self> {
-        let mut target = Target::try_parse_from(["agent"]).map_err(Error::invalid)?;
-        target.store = alias.map(str::to_owned).or(target.store);
-        Self::new(Host::real(), target)
+        let mut options = GlobalOptions::try_parse_from(["agent"]).map_err(Error::invalid)?;
+        options.store = alias.map(str::to_owned);
+        Self::new(Host::real(), options)
     }
 
-    /// The same home, and the store with this alias.
-    pub(super) fn with_store(&self, alias: &str) -> Self {
-        let target = Target { store: Some(alias.to_owned()), folder: None, ..self.target.clone() };
-        Self { target, home: self.home.clone(), place: OnceLock::new(), progress: Progress::default() }
+    /// A session in the same home, for the store with this alias.
+    pub fn with_store(&self, alias: &str) -> Self {
+        let options = GlobalOptions { store: Some(alias.to_owned()), folder: None, ..self.options.clone() };
+        Self {
+            options,
+            home: self.home.clone(),
+            place: OnceLock::new(),
+            progress: ProgressDisplay::default(),
+        }
     }
 
+    /// The store that the options choose.
     pub fn place(&self) -> Result<&Place> {
         if let Some(place) = self.place.get() {
             return Ok(place);
         }
-        let place = self.home.choose(self.target.folder.as_deref(), self.target.store.as_deref())?;
-        if let (Some(folder), Some(alias)) = (&self.target.folder, &self.target.store)
+        let place = self.home.choose(self.options.folder.as_deref(), self.options.store.as_deref())?;
+        if let (Some(folder), Some(alias)) = (&self.options.folder, &self.options.store)
             && self.home.choose(Some(folder), None)?.alias != *alias
         {
-            let both = if self.target.is_inherited {
+            let settings = if self.options.is_inherited {
                 "LEAFLOG_STORE and LEAFLOG_FOLDER"
             } else {
                 "--store and --folder"
             };
-            return Err(Error::refused(format_args!("{both} name different stores; keep one of them")));
+            return Err(Error::refused(format_args!("{settings} name different stores; keep one of them")));
         }
         Ok(self.place.get_or_init(|| place))
     }
 
-    /// For a command that is given its folder as `dir`: refuses an option that names another store.
+    /// Refuses an option that names another store than the one in `dir`, which the command has as its argument.
     /// `new_alias` is what the command would call a store that it joins.
-    pub(super) fn check_agrees_with(&self, dir: &Path, new_alias: Option<&str>) -> Result<()> {
-        if self.target.is_inherited {
+    pub fn check_agrees_with(&self, dir: &Path, new_alias: Option<&str>) -> Result<()> {
+        if self.options.is_inherited {
             return Ok(());
         }
         let resolved =
             |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).at("find", path);
-        if let Some(folder) = &self.target.folder
+        if let Some(folder) = &self.options.folder
             && resolved(folder)? != resolved(dir)?
         {
             return Err(Error::refused(format_args!(
@@ -134,7 +142,7 @@ impl Session {
                 dir.display()
             )));
         }
-        let Some(alias) = self.target.store.as_deref() else { return Ok(()) };
+        let Some(alias) = self.options.store.as_deref() else { return Ok(()) };
         let agrees = match (self.home.choose(Some(dir), None), new_alias) {
             (_, Some(new_alias)) => new_alias == alias,
             (Ok(joined), None) => joined.alias == alias,
@@ -152,7 +160,7 @@ impl Session {
 
     /// What a read of `path` asks for.
     pub fn subject(&self, path: String) -> Subject {
-        Subject { path, require_complete: self.target.require_complete }
+        Subject { path, require_complete: self.options.require_complete }
     }
 
     /// Waits for this command's turn, or for a service that is starting.
@@ -162,26 +170,29 @@ impl Session {
 
     /// Fails with [`ErrorKind::Busy`] at the deadline.
     pub fn connect_until(&self, deadline: Option<Instant>) -> Result<Connection<'_>> {
-        let (place, started, mut told) = (self.place()?, Instant::now(), false);
+        let place = self.place()?;
+        let started = Instant::now();
+        let mut has_told_user = false;
         let rescanner = Rescanner::start(place, |message| output::warn(message));
         let on_write = Rescanner::listener(rescanner.as_ref());
         loop {
-            // The lock first: while nobody holds it, an announcement is left over from a service that died.
+            // The store's lock is tried first. If nobody holds it, any `service.json` is from a service that has died.
             let busy = match place.open(on_write.clone()) {
                 Ok(store) => {
-                    let way = Way::Direct { store, caught_up: false, _rescanner: rescanner };
-                    return Ok(Connection { session: self, way });
+                    let access = Access::Direct { store, caught_up: false, _rescanner: rescanner };
+                    return Ok(Connection { session: self, access });
                 }
                 Err(error) if error.kind() == ErrorKind::Busy => error,
                 Err(error) => return Err(error),
             };
             if let Some(client) = Client::connect(&place.setup.state)? {
-                return Ok(Connection { session: self, way: Way::Served(client) });
+                return Ok(Connection { session: self, access: Access::Served(client) });
             }
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Err(busy);
             }
-            if started.elapsed() > LONG_WAIT && !std::mem::replace(&mut told, true) {
+            if started.elapsed() > LONG_WAIT && !has_told_user {
+                has_told_user = true;
                 output::note("waiting for its turn: another command, an app or a busy service has the store");
             }
             std::thread::sleep(
@@ -195,7 +206,7 @@ impl Session {
     }
 
     /// Makes a call whose output is for a reader that may be slow, or may itself be running commands.
-    pub fn print<C: Call>(&self, call: C, to: &mut dyn Write) -> Result<C::Reply> {
+    pub fn call_and_print<C: Call>(&self, call: C, to: &mut dyn Write) -> Result<C::Reply> {
         let mut connection = self.connect()?;
         if connection.is_served() {
             return connection.stream(call, &mut io::empty(), to);
@@ -205,11 +216,9 @@ impl Session {
         let reply = connection.stream(call, &mut io::empty(), &mut spool)?;
         drop(connection);
         let mut spool = spool.into_inner().map_err(|error| output_failed(error.into_error()))?;
-        spool
-            .rewind()
-            .and_then(|()| io::copy(&mut spool, to))
-            .and_then(|_| to.flush())
-            .map_err(output_failed)?;
+        spool.rewind().map_err(output_failed)?;
+        io::copy(&mut spool, to).map_err(output_failed)?;
+        to.flush().map_err(output_failed)?;
         Ok(reply)
     }
 
@@ -217,8 +226,9 @@ impl Session {
         self.connect()?.stream(call, input, output)
     }
 
-    /// A file that can be read at once and again. `-` is stdin; it and other pipes are copied first.
-    pub fn input(&self, path: &Path) -> Result<File> {
+    /// Opens an input that can be read without waiting for another program. Stdin, which is named `-`, and other
+    /// pipes are first copied to a temporary file.
+    pub fn input_as_file(&self, path: &Path) -> Result<File> {
         let state = &self.place()?.setup.state;
         let mut source = open_input(path)?;
         if path.is_file() && path != Path::new("-") {
@@ -228,24 +238,14 @@ impl Session {
         io::copy(&mut source, &mut copy).and_then(|_| copy.rewind()).at("copy", path)?;
         Ok(copy)
     }
-
-    /// Shows how far the command's own work is.
-    pub fn progress(&self, label: &str, done: u64, total: Option<u64>) {
-        self.progress.show(label, done, total);
-    }
-
-    pub fn end_progress(&self) {
-        self.progress.clear();
-    }
 }
 
-/// `-` is stdin.
+/// Opens a file, or stdin for `-`.
 pub(super) fn open_input(path: &Path) -> Result<Box<dyn Read>> {
-    Ok(if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).at("read", path)?)
-    })
+    if path == Path::new("-") {
+        return Ok(Box::new(io::stdin()));
+    }
+    Ok(Box::new(File::open(path).at("read", path)?))
 }
 
 impl Caller for Session {
@@ -268,7 +268,7 @@ impl Caller for Session {
 
 impl Connection<'_> {
     pub fn is_served(&self) -> bool {
-        matches!(self.way, Way::Served(_))
+        matches!(self.access, Access::Served(_))
     }
 
     pub fn call<C: Call>(&mut self, call: C) -> Result<C::Reply> {
@@ -283,19 +283,22 @@ impl Connection<'_> {
     ) -> Result<C::Reply> {
         let session = self.session;
         let mut io = Io { input, output, caller: session };
-        let reply = match &mut self.way {
-            Way::Served(client) => client.call(&call, &mut io),
-            Way::Direct { store, caught_up, .. } => {
-                if call.catches_up() && !std::mem::replace(caught_up, true) {
+        let reply = match &mut self.access {
+            Access::Served(client) => client.call(&call, &mut io),
+            Access::Direct { store, caught_up, .. } => {
+                if call.catches_up() && !*caught_up {
+                    *caught_up = true;
                     session.progress("Reading the folder", 0, None);
                     let outcome = store.catch_up();
-                    session.end_progress();
+                    session.progress.clear();
                     outcome?;
                 }
                 call.run(store, &mut io)
             }
         };
-        session.end_progress();
-        reply.and_then(|reply| output.flush().map(|()| reply).map_err(output_failed))
+        session.progress.clear();
+        let reply = reply?;
+        output.flush().map_err(output_failed)?;
+        Ok(reply)
     }
 }

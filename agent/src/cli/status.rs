@@ -3,19 +3,17 @@
 use console::style;
 
 use super::Session;
-use super::output::{self, count, moment, plain, size};
-use super::stores::shown;
+use super::output::{self, count, printable, printable_path, size, time_and_age};
 use crate::calls::upkeep::{GetStatus, Rename, Report, Retire};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
 use crate::replica::MachineState;
-use crate::store::Status;
-use crate::{Holder, Location, MachineStatus, Space};
+use crate::store::{Holder, Location, MachineStatus, Space, Status};
 
 pub(super) const DAMAGE_ADVICE: &str = "`agent doctor` says what can be done";
-/// Files that are named for each machine, unless all are asked for.
+/// How many unverified files are named for each machine. `--json` lists them all.
 const PROBLEMS_SHOWN: usize = 10;
-/// Enough of an id to stand for it.
+/// How many characters of an id are shown.
 const SHORT_ID: usize = 8;
 
 #[derive(clap::Args)]
@@ -26,7 +24,7 @@ Examples:
   agent status
   agent status --check > /dev/null && echo 'all here'"
 )]
-pub(super) struct Show {
+pub(super) struct StatusCommand {
     /// Exit 4 if something is pending or the folder is missing, and 5 on damage
     #[arg(long)]
     check: bool,
@@ -35,13 +33,13 @@ pub(super) struct Show {
     json: bool,
 }
 
-impl Show {
+impl StatusCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let report = session.call(GetStatus)?;
         if self.json {
             output::json(&report)?
         } else {
-            print(&report)?
+            print_status(&report)?
         }
         let status = &report.status;
         if !self.check {
@@ -58,7 +56,7 @@ impl Show {
     }
 }
 
-fn print(report: &Report) -> Result<()> {
+fn print_status(report: &Report) -> Result<()> {
     let Report { status, holders, folder_present, service } = report;
     let service = match &service.details {
         Some(running) => {
@@ -68,37 +66,45 @@ fn print(report: &Report) -> Result<()> {
         None => "not running".into(),
     };
     let facts = [
-        ("Folder", shown(status.folder.as_ref()) + if *folder_present { "" } else { " (missing)" }),
-        ("Machine", plain(&status.machine.name)),
+        ("Folder", printable_path(status.folder.as_ref()) + if *folder_present { "" } else { " (missing)" }),
+        ("Machine", printable(&status.machine.name)),
         ("Service", service),
-        ("Space", space(&status.space)),
+        ("Space", describe_space(&status.space)),
     ];
     output::table([""; 2], facts.map(|(title, fact)| [style(title).dim().to_string(), fact]))?;
     output::line("")?;
-    machines(report)?;
+    print_machines(report)?;
     output::line("")?;
-    for machine in status.machines.iter().filter(|machine| *folder_present && !machine.problems.is_empty()) {
-        output::line(format_args!("Not verified, of {}:", plain(&machine.name)))?;
-        for problem in machine.problems.iter().take(PROBLEMS_SHOWN) {
-            output::line(format_args!("  {}", plain(&problem.to_string())))?;
-        }
-        if let Some(more @ 1..) = machine.problems.len().checked_sub(PROBLEMS_SHOWN) {
-            output::line(format_args!("  and {more} more, which --json lists"))?;
-        }
+    if *folder_present {
+        status.machines.iter().filter(|machine| !machine.problems.is_empty()).try_for_each(print_problems)?;
     }
     for warning in &status.warnings {
-        output::line(format_args!("{} {}", style("Warning:").yellow().bold(), plain(warning)))?;
+        output::line(format_args!("{} {}", style("Warning:").yellow().bold(), printable(warning)))?;
     }
-    output::line(format_args!("{}\n{}", arrival(report), copies(status, holders)))
+    output::line(format_args!("{}\n{}", describe_arrival(report), describe_copies(status, holders)))
 }
 
-fn machines(Report { status, holders, .. }: &Report) -> Result<()> {
+fn print_problems(machine: &MachineStatus) -> Result<()> {
+    output::line(format_args!("Not verified, of {}:", printable(&machine.name)))?;
+    for problem in machine.problems.iter().take(PROBLEMS_SHOWN) {
+        output::line(format_args!("  {}", printable(&problem.to_string())))?;
+    }
+    let more = machine.problems.len().saturating_sub(PROBLEMS_SHOWN);
+    if more > 0 {
+        output::line(format_args!("  and {more} more, which --json lists"))?;
+    }
+    Ok(())
+}
+
+fn print_machines(Report { status, holders, .. }: &Report) -> Result<()> {
     let row = |machine: &MachineStatus| {
         let is_me = machine.id == status.machine.id;
-        let note = match () {
-            () if is_me => " (this one)",
-            () if machine.retired => " (retired)",
-            () => "",
+        let note = if is_me {
+            " (this one)"
+        } else if machine.retired {
+            " (retired)"
+        } else {
+            ""
         };
         let state = match machine.state {
             MachineState::Complete => style(machine.state).green(),
@@ -118,22 +124,23 @@ fn machines(Report { status, holders, .. }: &Report) -> Result<()> {
             Location::Unknown => "yes, perhaps on this computer",
             Location::OtherComputer => "yes",
         };
-        let up_to = machine.complete_up_to.as_deref().map_or("-".into(), moment);
+        let up_to = machine.complete_up_to.as_deref().map_or("-".into(), time_and_age);
         let id = machine.id.chars().take(SHORT_ID).collect();
-        [plain(&machine.name) + note, id, state.to_string(), up_to, days, holds.into()]
+        [printable(&machine.name) + note, id, state.to_string(), up_to, days, holds.into()]
     };
     let heading = ["MACHINE", "ID", "STATE", "COMPLETE UP TO", "DAYS", "HOLDS MY WRITES"];
     output::table(heading, status.machines.iter().map(row))
 }
 
 fn names<'a>(machines: impl Iterator<Item = &'a MachineStatus>) -> String {
-    machines.map(|machine| plain(&machine.name)).collect::<Vec<_>>().join(", ")
+    machines.map(|machine| printable(&machine.name)).collect::<Vec<_>>().join(", ")
 }
 
 /// One sentence on what has arrived.
-pub(super) fn arrival(Report { status, folder_present, .. }: &Report) -> String {
+pub(super) fn describe_arrival(Report { status, folder_present, .. }: &Report) -> String {
     let in_state = |state| names(status.machines.iter().filter(|machine| machine.state == state));
-    let (damaged, pending) = (in_state(MachineState::Damaged), in_state(MachineState::Pending));
+    let damaged = in_state(MachineState::Damaged);
+    let pending = in_state(MachineState::Pending);
     if !folder_present {
         "Until the folder is back, reads come from the cache and writes are queued.".into()
     } else if !damaged.is_empty() {
@@ -147,7 +154,8 @@ pub(super) fn arrival(Report { status, folder_present, .. }: &Report) -> String 
     }
 }
 
-fn copies(status: &Status, holders: &[Holder]) -> String {
+/// Says which other computers hold this machine's writes.
+fn describe_copies(status: &Status, holders: &[Holder]) -> String {
     let names_of = |is_wanted: fn(&Holder) -> bool| {
         let wanted = holders.iter().filter(|holder| is_wanted(holder));
         let machines =
@@ -168,8 +176,8 @@ fn copies(status: &Status, holders: &[Holder]) -> String {
     text
 }
 
-/// This machine's bytes, and what holds those that are garbage.
-pub(super) fn space(space: &Space) -> String {
+/// Says how many of this machine's bytes are live, and why the others are still there.
+pub(super) fn describe_space(space: &Space) -> String {
     let parts = [
         (space.history_bytes, "kept as history"),
         (space.awaiting_seal_bytes, "to be freed after the next seal"),
@@ -177,14 +185,15 @@ pub(super) fn space(space: &Space) -> String {
         (space.due_bytes, "to be freed by compaction"),
         (space.pack_bytes, "in packs of files"),
     ];
-    let parts = parts.iter().filter(|(bytes, _)| *bytes > 0);
-    parts.fold(format!("{} live", size(space.live_bytes)), |text, (bytes, why)| {
-        format!("{text}, {} {why}", size(*bytes))
-    })
+    let mut text = format!("{} live", size(space.live_bytes));
+    for (bytes, why) in parts.into_iter().filter(|&(bytes, _)| bytes > 0) {
+        text += &format!(", {} {why}", size(bytes));
+    }
+    text
 }
 
 #[derive(clap::Subcommand)]
-pub(super) enum Machine {
+pub(super) enum MachineCommand {
     /// List the machines that have joined the store
     #[command(after_help = "Example:\n  agent machine list")]
     List {
@@ -211,29 +220,30 @@ pub(super) enum Machine {
     },
 }
 
-impl Machine {
+impl MachineCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { json: true } => output::json(&session.call(GetStatus)?.status.machines),
-            Self::List { json: false } => machines(&session.call(GetStatus)?),
+            Self::List { json: false } => print_machines(&session.call(GetStatus)?),
             Self::Rename { name } => session.call(Rename(name)),
-            Self::Retire { name, accept_loss } => {
-                let awaited = session.call(Retire { machine: name.clone(), accept_loss })?;
-                output::line(format_args!("Retired {}. Its data stays.", plain(&name)))?;
-                if accept_loss {
-                    let given_up =
-                        |problem| output::line(format_args!("Given up: {}", plain(&format!("{problem}"))));
-                    return awaited.into_iter().try_for_each(given_up);
-                }
-                if let Some(first) = awaited.first() {
-                    output::note(format_args!(
-                        "the store stays incomplete without {} of it ({first}); \
-                         if they will never come, repeat this with --accept-loss",
-                        count(awaited.len() as u64, "file")
-                    ));
-                }
-                Ok(())
-            }
+            Self::Retire { name, accept_loss } => retire(session, &name, accept_loss),
         }
     }
+}
+
+fn retire(session: &Session, name: &str, accept_loss: bool) -> Result<()> {
+    let unverified = session.call(Retire { machine: name.to_owned(), accept_loss })?;
+    output::line(format_args!("Retired {}. Its data stays.", printable(name)))?;
+    if accept_loss {
+        for problem in &unverified {
+            output::line(format_args!("Given up: {}", printable(&problem.to_string())))?;
+        }
+    } else if let Some(first) = unverified.first() {
+        output::note(format_args!(
+            "the store stays incomplete without {} of it ({first}); \
+             if they will never come, repeat this with --accept-loss",
+            count(unverified.len() as u64, "file")
+        ));
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::Session;
-use super::output::{self, plain};
+use super::output::{self, printable_path};
 use crate::calls::client::Client;
 use crate::calls::upkeep::SyncNow;
 use crate::engine::Joined;
@@ -21,7 +21,7 @@ Examples:
   agent init ~/Sync/notes --name laptop
   agent init ~/Sync/notes --name desktop --join"
 )]
-pub(super) struct Init {
+pub(super) struct InitCommand {
     /// A directory that a sync tool copies between machines
     dir: Option<PathBuf>,
     /// What other machines call this one [default: the computer's name]
@@ -38,9 +38,9 @@ pub(super) struct Init {
     json: bool,
 }
 
-impl Init {
+impl InitCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let dir = self.dir.or_else(|| session.target.folder.clone());
+        let dir = self.dir.or_else(|| session.options.folder.clone());
         let dir = dir.ok_or_else(|| Error::invalid("name the folder: agent init DIR"))?;
         session.check_agrees_with(&dir, self.alias.as_deref())?;
         let joining =
@@ -54,14 +54,15 @@ impl Init {
         if joined == Joined::Already && self.name.is_some() {
             output::note("the machine keeps the name that it has; `agent machine rename` changes it");
         }
-        let (folder, alias) = (&place.setup.folder, &place.alias);
+        let folder = &place.setup.folder;
+        let alias = &place.alias;
         if self.json {
             let machine = place.setup.machine()?.map(|id| id.to_string());
             return output::json(
                 &json!({"outcome": outcome, "folder": folder, "alias": alias, "machine": machine}),
             );
         }
-        output::line(format_args!("{sentence} {} (alias {alias}).", shown(folder)))?;
+        output::line(format_args!("{sentence} {} (alias {alias}).", printable_path(folder)))?;
         if session.home.places()?.len() > 1 && place.config.default_store.as_ref() != Some(alias) {
             output::note(format_args!(
                 "this home has several stores; use `--store {alias}`, or run `agent store default {alias}`"
@@ -71,18 +72,15 @@ impl Init {
     }
 }
 
+/// Creates or joins the store in `dir`, and gives the home a `config.toml` if it has none.
 pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(Place, Joined)> {
     let joined = session.home.join(dir, joining)?;
     session.home.create_config()?;
     Ok(joined)
 }
 
-pub(super) fn shown(path: &Path) -> String {
-    plain(&path.to_string_lossy())
-}
-
 #[derive(clap::Subcommand)]
-pub(super) enum Stores {
+pub(super) enum StoreCommand {
     /// List the stores that this home has joined
     #[command(after_help = "Example:\n  agent store list")]
     List {
@@ -109,7 +107,7 @@ Example:
     },
 }
 
-impl Stores {
+impl StoreCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
             Self::List { json } => list(session, json),
@@ -124,16 +122,19 @@ impl Stores {
 
 fn list(session: &Session, as_json: bool) -> Result<()> {
     let places = session.home.places()?;
-    let (mut objects, mut rows) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut rows = Vec::new();
     for place in &places {
-        let (alias, folder) = (&place.alias, &place.setup.folder);
+        let alias = &place.alias;
+        let folder = &place.setup.folder;
         let default = places.len() == 1 || place.config.default_store.as_ref() == Some(alias);
-        let (present, served) =
-            (place.is_in(folder)?, !matches!(Client::connect(&place.setup.state), Ok(None)));
+        let present = place.is_in(folder)?;
+        // A service that is of another version fails the connection, but runs all the same.
+        let served = !matches!(Client::connect(&place.setup.state), Ok(None));
         objects.push(json!({"alias": alias, "folder": folder, "default": default, "present": present, "service": served}));
         let notes = [(default, "default"), (served, "service running"), (!present, "folder missing")];
         let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
-        rows.push([alias.clone(), shown(folder), notes.join(", ")]);
+        rows.push([alias.clone(), printable_path(folder), notes.join(", ")]);
     }
     if as_json {
         return output::json(&objects);
@@ -146,7 +147,6 @@ fn list(session: &Session, as_json: bool) -> Result<()> {
 
 fn forget(session: &Session) -> Result<()> {
     let place = session.place()?;
-    let (alias, folder) = (&place.alias, shown(&place.setup.folder));
     let _no_service = Claim::take(place)?;
     if let Err(error) = session.call(SyncNow) {
         output::warn(format_args!(
@@ -154,5 +154,9 @@ fn forget(session: &Session) -> Result<()> {
         ));
     }
     session.home.forget(place)?;
-    output::line(format_args!("Forgot {alias}. Its data stays in {folder}."))
+    output::line(format_args!(
+        "Forgot {}. Its data stays in {}.",
+        place.alias,
+        printable_path(&place.setup.folder)
+    ))
 }

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::Session;
-use super::output::{self, count, plain};
+use super::output::{self, count, printable};
 use crate::calls::{output_failed, transfer};
 use crate::error::{Error, IoContext, Result};
-use crate::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
+use crate::transfer::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum FormatOption {
     /// One document; for rows, an array of them
     Json,
     /// A row on each line
@@ -25,7 +25,7 @@ Examples:
   agent import /settings settings.json
   agent import /people people.jsonl --key id
   agent import /notes reply.json --select /data/items --entries")]
-pub(super) struct Import {
+pub(super) struct ImportCommand {
     /// Where the data goes, such as /people
     path: String,
     /// A file of JSON or JSON Lines, or - for stdin
@@ -41,7 +41,7 @@ pub(super) struct Import {
     select: Option<String>,
     /// Override the file's extension
     #[arg(long, ignore_case = true)]
-    format: Option<Format>,
+    format: Option<FormatOption>,
     /// Also remove the keys that the file lacks, at every depth
     #[arg(long)]
     replace: bool,
@@ -59,7 +59,7 @@ pub(super) struct Import {
     json: bool,
 }
 
-impl Import {
+impl ImportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { path, file, key, entries, select, format, replace, force, literal, dry_run, json } = self;
         if file.is_dir() {
@@ -68,16 +68,17 @@ impl Import {
         }
         let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
         // Many programs write their lines to a file that ends in .json, so that extension settles nothing.
-        let format = format.or((extension == "jsonl" || extension == "ndjson").then_some(Format::Jsonl));
-        let format = format.map(|format| match format {
-            Format::Json => ImportFormat::Json,
-            Format::Jsonl => ImportFormat::JsonLines,
-        });
+        let format = match format {
+            Some(FormatOption::Json) => Some(ImportFormat::Json),
+            Some(FormatOption::Jsonl) => Some(ImportFormat::JsonLines),
+            None if extension == "jsonl" || extension == "ndjson" => Some(ImportFormat::JsonLines),
+            None => None,
+        };
         let options =
             ImportOptions { key, entries, select, format, replace, allow_root: force, dry_run, literal };
         let has_rows = options.has_rows();
         let name = if file == Path::new("-") { "stdin".into() } else { file.display().to_string() };
-        let mut input = session.input(&file)?;
+        let mut input = session.input_as_file(&file)?;
         let len = input.metadata().at("read", &file)?.len();
         let call = transfer::Import { path: path.clone(), name, len, options };
         let imported = session.stream(call, &mut input, &mut io::sink())?;
@@ -88,13 +89,13 @@ impl Import {
         let what = if has_rows { count(imported.rows, "row") } else { "a document".into() };
         let change =
             if imported.records == 0 { "no change".into() } else { count(imported.records, "record") };
-        output::line(format_args!("{verb} {what} into {} ({change})", plain(&path)))
+        output::line(format_args!("{verb} {what} into {} ({change})", printable(&path)))
     }
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "History is not exported.\n\nExample:\n  agent export ~/backup/notes")]
-pub(super) struct Export {
+pub(super) struct ExportCommand {
     /// A directory that is new or empty
     dir: PathBuf,
     /// Export what is here even if more is on its way or damaged, and list what cannot be read
@@ -105,10 +106,10 @@ pub(super) struct Export {
     json: bool,
 }
 
-impl Export {
+impl ExportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
-        let allow_incomplete = self.allow_incomplete && !session.target.require_complete;
+        let allow_incomplete = self.allow_incomplete && !session.options.require_complete;
         let exported = session.call(transfer::Export { dir, options: ExportOptions { allow_incomplete } })?;
         exported.skipped.iter().for_each(|why| output::warn(format_args!("left out {why}")));
         if !exported.complete {
@@ -117,7 +118,7 @@ impl Export {
         if self.json {
             return output::json(&exported);
         }
-        let what = listed(count(exported.lines, "line"), exported.files, exported.repositories);
+        let what = list_contents(count(exported.lines, "line"), exported.files, exported.repositories);
         output::line(format_args!("Exported {what} to {}", self.dir.display()))
     }
 }
@@ -130,7 +131,7 @@ Example:
   agent init ~/Sync/fresh
   agent --store fresh load ~/backup/notes"
 )]
-pub(super) struct Load {
+pub(super) struct LoadCommand {
     /// A directory that `agent export` wrote
     dir: PathBuf,
     /// Load even where this store has data: the export's values win, and its entries are added again
@@ -141,7 +142,7 @@ pub(super) struct Load {
     json: bool,
 }
 
-impl Load {
+impl LoadCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
         let loaded = session.call(transfer::Load { dir, options: LoadOptions { merge: self.merge } })?;
@@ -154,17 +155,16 @@ impl Load {
             return output::json(&loaded);
         }
         let mut out = output::stdout();
-        let printed = loaded
-            .renamed
-            .iter()
-            .try_for_each(|it| writeln!(out, "{} -> {}", plain(&it.from), plain(&it.to)));
-        printed.and_then(|()| out.flush()).map_err(output_failed)?;
-        let what = listed(count(loaded.records, "record"), loaded.files, loaded.repositories);
+        for entry in &loaded.renamed {
+            writeln!(out, "{} -> {}", printable(&entry.from), printable(&entry.to)).map_err(output_failed)?;
+        }
+        out.flush().map_err(output_failed)?;
+        let what = list_contents(count(loaded.records, "record"), loaded.files, loaded.repositories);
         output::note(format_args!("loaded {what}"));
         Ok(())
     }
 }
 
-fn listed(tree: String, files: u64, repositories: u64) -> String {
+fn list_contents(tree: String, files: u64, repositories: u64) -> String {
     format!("{tree}, {} and {}", count(files, "file"), count(repositories, "git bundle"))
 }

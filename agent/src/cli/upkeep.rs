@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::output::{self, count, plain, size};
+use super::output::{self, count, printable, size};
 use super::{Session, status};
 use crate::calls::upkeep;
 use crate::calls::wait::{Goal, Poll, Polled, Seconds};
@@ -14,16 +14,16 @@ use crate::verify::Level;
 
 Example:
   agent sync")]
-pub(super) struct Sync {
+pub(super) struct SyncCommand {
     /// Print the status as JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Sync {
+impl SyncCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let report = session.call(upkeep::SyncNow)?;
-        if self.json { output::json(&report) } else { output::line(status::arrival(&report)) }
+        if self.json { output::json(&report) } else { output::line(status::describe_arrival(&report)) }
     }
 }
 
@@ -36,7 +36,7 @@ Examples:
   agent wait --peer desktop
   agent wait --copies 2 && rm original.json"
 )]
-pub(super) struct Wait {
+pub(super) struct WaitCommand {
     /// Until this many other computers hold all that was written here so far
     #[arg(long, value_name = "N")]
     copies: Option<usize>,
@@ -51,28 +51,30 @@ pub(super) struct Wait {
     json: bool,
 }
 
-/// Between two looks. Without a service, other commands have the store meanwhile.
+/// The least time between two polls. Without a service, other commands have the store meanwhile.
 const WAIT_INTERVAL: Duration = Duration::from_millis(100);
 /// A wait that has taken this long says once what it is waiting for.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
-impl Wait {
+impl WaitCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let for_others = self.copies.is_some() || !self.peers.is_empty();
         let goal = Goal { copies: self.copies, peers: self.peers };
-        let waited = wait(session, goal, self.timeout.map(|Seconds(timeout)| timeout))?.waited();
+        let waited = wait(session, &goal, self.timeout.map(|Seconds(timeout)| timeout))?.waited();
         if self.json {
             return output::json(&waited);
         }
-        let mut names = waited.holders.iter().filter(|_| for_others).map(|holder| plain(&holder.name));
-        names.try_for_each(output::line)
+        if goal.is_about_others() {
+            waited.holders.iter().try_for_each(|holder| output::line(printable(&holder.name)))?;
+        }
+        Ok(())
     }
 }
 
-fn wait(session: &Session, goal: Goal, timeout: Option<Duration>) -> Result<Polled> {
+fn wait(session: &Session, goal: &Goal, timeout: Option<Duration>) -> Result<Polled> {
     let started = Instant::now();
     let deadline = timeout.and_then(|timeout| started.checked_add(timeout));
-    let (mut last, mut told) = (None::<Polled>, false);
+    let mut last: Option<Polled> = None;
+    let mut has_told_user = false;
     loop {
         let poll = Poll { goal: goal.clone(), mark: last.as_ref().map(|last| last.mark.clone()) };
         match session.connect_until(deadline).and_then(|mut connection| connection.call(poll)) {
@@ -85,9 +87,12 @@ fn wait(session: &Session, goal: Goal, timeout: Option<Duration>) -> Result<Poll
             let busy = || Error::new(ErrorKind::Pending, "timed out: another command or app has the store");
             return Err(last.map_or_else(busy, |last| last.timed_out()));
         }
-        if let Some(last) = last.as_ref().filter(|_| !told && started.elapsed() > LONG_WAIT) {
+        if let Some(last) = &last
+            && !has_told_user
+            && started.elapsed() > LONG_WAIT
+        {
             output::note(format_args!("still waiting: {}", last.missing.join("; ")));
-            told = true;
+            has_told_user = true;
         }
         std::thread::sleep((started.elapsed() / 20).clamp(WAIT_INTERVAL, 10 * WAIT_INTERVAL));
     }
@@ -98,16 +103,19 @@ fn wait(session: &Session, goal: Goal, timeout: Option<Duration>) -> Result<Poll
 
 Example:
   agent seal")]
-pub(super) struct Seal {
+pub(super) struct SealCommand {
     /// Print {"sealed": DAY or null}
     #[arg(long)]
     json: bool,
 }
 
-impl Seal {
+impl SealCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        match session.call(upkeep::Seal)? {
-            day if self.json => output::json(&serde_json::json!({"sealed": day})),
+        let day = session.call(upkeep::Seal)?;
+        if self.json {
+            return output::json(&serde_json::json!({"sealed": day}));
+        }
+        match day {
             Some(day) => output::line(format_args!("Sealed {day}.")),
             None => output::line("Nothing to seal: no day is open."),
         }
@@ -120,7 +128,7 @@ impl Seal {
 Examples:
   agent compact
   agent compact --discard-history")]
-pub(super) struct Compact {
+pub(super) struct CompactCommand {
     /// Ignore the history window and the size thresholds, and seal as needed
     #[arg(long)]
     discard_history: bool,
@@ -129,7 +137,7 @@ pub(super) struct Compact {
     json: bool,
 }
 
-impl Compact {
+impl CompactCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let done = session.call(upkeep::Compact { discard_history: self.discard_history })?;
         if self.json {
@@ -152,12 +160,12 @@ impl Compact {
                 count(done.conflicts_kept, "open conflict")
             ))?;
         }
-        output::line(format_args!("This machine has {}.", status::space(&done.space)))
+        output::line(format_args!("This machine has {}.", status::describe_space(&done.space)))
     }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Depth {
+enum LevelOption {
     /// Each index matches its checksum
     Integrity,
     /// And every file that it names is there, and long enough
@@ -171,10 +179,10 @@ enum Depth {
 
 Example:
   agent verify --rehash")]
-pub(super) struct Verify {
+pub(super) struct VerifyCommand {
     /// How much to check
     #[arg(long, default_value = "content")]
-    level: Depth,
+    level: LevelOption,
     /// Read every file again, even one that has not changed since it was last hashed
     #[arg(long)]
     rehash: bool,
@@ -183,18 +191,18 @@ pub(super) struct Verify {
     json: bool,
 }
 
-impl Verify {
+impl VerifyCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let level = match self.level {
-            Depth::Integrity => Level::Integrity,
-            Depth::Presence => Level::Presence,
-            Depth::Content => Level::Content,
+            LevelOption::Integrity => Level::Integrity,
+            LevelOption::Presence => Level::Presence,
+            LevelOption::Content => Level::Content,
         };
         let found = session.call(upkeep::Verify { level, rehash: self.rehash })?;
         if self.json {
             output::json(&found)?;
         } else {
-            found.problems.iter().try_for_each(|problem| output::line(plain(&problem.to_string())))?;
+            found.problems.iter().try_for_each(|problem| output::line(printable(&problem.to_string())))?;
             let outcome = if found.problems.is_empty() {
                 "all is well".into()
             } else {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::session::open_input;
 use super::{Session, output};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::limits::MAX_VALUE_BYTES;
 
 /// The conditions of a write.
 #[derive(clap::Args)]
@@ -21,32 +22,32 @@ pub(super) struct Conditions {
 
 impl Conditions {
     pub fn guards(self) -> Guards {
-        let if_match = self.if_match.map(|tag| tag.trim_matches('"').to_owned());
-        Guards { if_match, force: self.force, ..Guards::default() }
+        Guards { if_match: self.if_match, force: self.force, ..Guards::default() }
     }
 }
 
 /// How the JSON of a write is read.
 #[derive(clap::Args)]
-pub(super) struct Reading {
+pub(super) struct JsonOptions {
     /// Take the JSON as it is: "$link", "$file" and "$literal" are keys like any other
     #[arg(long)]
     pub literal: bool,
 }
 
 fn read_text(file: &Path) -> Result<String> {
-    let (mut bytes, limit) = (Vec::new(), crate::limits::MAX_VALUE_BYTES);
-    if open_input(file)?.take(limit as u64 + 1).read_to_end(&mut bytes).at("read", file)? > limit {
-        let message =
-            format!("the input is over {} MiB; use `agent import`, or `agent file put`", limit >> 20);
-        return Err(Error::new(crate::error::ErrorKind::TooLarge, message));
+    let mut bytes = Vec::new();
+    open_input(file)?.take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes).at("read", file)?;
+    if bytes.len() > MAX_VALUE_BYTES {
+        let limit = MAX_VALUE_BYTES >> 20;
+        let message = format!("the input is over {limit} MiB; use `agent import`, or `agent file put`");
+        return Err(Error::new(ErrorKind::TooLarge, message));
     }
     String::from_utf8(bytes)
         .map_err(|_| Error::invalid("the input is not UTF-8; convert it, or store it with `agent file put`"))
 }
 
 /// The argument itself, or stdin for `-`.
-pub(super) fn argument(text: String) -> Result<String> {
+pub(super) fn text_or_stdin(text: String) -> Result<String> {
     if text == "-" { read_text(text.as_ref()) } else { Ok(text) }
 }
 
@@ -59,7 +60,7 @@ Examples:
   agent put /settings/theme --string light
   agent put /settings - < settings.json"#
 )]
-pub(super) struct Put {
+pub(super) struct PutCommand {
     /// A JSON Pointer, such as /settings/theme
     path: String,
     /// The value, or - for stdin
@@ -69,7 +70,7 @@ pub(super) struct Put {
     #[arg(long, conflicts_with = "literal")]
     string: bool,
     #[command(flatten)]
-    reading: Reading,
+    json_options: JsonOptions,
     /// Only if nothing is at the path, on this machine
     #[arg(long, conflicts_with = "if_match")]
     if_absent: bool,
@@ -77,12 +78,12 @@ pub(super) struct Put {
     conditions: Conditions,
 }
 
-impl Put {
+impl PutCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let text = argument(self.json)?;
+        let text = text_or_stdin(self.json)?;
         let json = if self.string { serde_json::Value::String(text).to_string() } else { text };
-        let guards =
-            Guards { if_absent: self.if_absent, literal: self.reading.literal, ..self.conditions.guards() };
+        let literal = self.json_options.literal;
+        let guards = Guards { if_absent: self.if_absent, literal, ..self.conditions.guards() };
         session.call(Commit { change: Change::Put { path: self.path, json }, guards }).map(drop)
     }
 }
@@ -92,38 +93,38 @@ impl Put {
 
 Example:
   agent patch /settings '{"size": 16, "theme": null}'"#)]
-pub(super) struct Patch {
+pub(super) struct PatchCommand {
     /// A JSON Pointer, such as /settings
     path: String,
     /// The patch, or - for stdin
     #[arg(allow_negative_numbers = true)]
     json: String,
     #[command(flatten)]
-    reading: Reading,
+    json_options: JsonOptions,
     #[command(flatten)]
     conditions: Conditions,
 }
 
-impl Patch {
+impl PatchCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let json = argument(self.json)?;
+        let json = text_or_stdin(self.json)?;
         refuse_empty_json_patch(&json)?;
         let change = Change::Patch { path: self.path, json };
-        let guards = Guards { literal: self.reading.literal, ..self.conditions.guards() };
+        let guards = Guards { literal: self.json_options.literal, ..self.conditions.guards() };
         session.call(Commit { change, guards }).map(drop)
     }
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  agent rm /settings/theme")]
-pub(super) struct Rm {
+pub(super) struct RmCommand {
     /// A JSON Pointer, such as /settings/theme
     path: String,
     #[command(flatten)]
     conditions: Conditions,
 }
 
-impl Rm {
+impl RmCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = Change::Remove { path: self.path.clone() };
         if session.call(Commit { change, guards: self.conditions.guards() })?.records == 0 {
@@ -137,7 +138,7 @@ impl Rm {
 #[command(after_help = r#"Example:
   list=$(agent add /lists '{"name": "Shopping"}')
   agent add /tasks '{"title": "Milk"}' --owner "$list""#)]
-pub(super) struct Add {
+pub(super) struct AddCommand {
     /// Where the entry goes, such as /tasks
     path: String,
     /// Its fields as a JSON object, or - for stdin
@@ -146,13 +147,13 @@ pub(super) struct Add {
     #[arg(long, value_name = "ENTRY")]
     owner: Option<String>,
     #[command(flatten)]
-    reading: Reading,
+    json_options: JsonOptions,
 }
 
-impl Add {
+impl AddCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let change = Change::Add { path: self.path, json: argument(self.json)?, owner: self.owner };
-        let guards = Guards { literal: self.reading.literal, ..Guards::default() };
+        let change = Change::Add { path: self.path, json: text_or_stdin(self.json)?, owner: self.owner };
+        let guards = Guards { literal: self.json_options.literal, ..Guards::default() };
         session.call(Commit { change, guards })?.added.iter().try_for_each(output::line)
     }
 }
@@ -162,14 +163,14 @@ impl Add {
 
 Example:
   agent link /current "$(agent add /tasks '{"title": "Milk"}')""#)]
-pub(super) struct Link {
+pub(super) struct LinkCommand {
     /// Where the link goes
     path: String,
     /// The path of the entry
     entry: String,
 }
 
-impl Link {
+impl LinkCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let change = Change::Link { path: self.path, entry: self.entry };
         session.call(Commit { change, guards: Guards::default() }).map(drop)
@@ -189,12 +190,12 @@ Example:
   {"op": "put", "path": "/latest", "value": {"$link": "$0"}}
   END"#
 )]
-pub(super) struct Batch {
+pub(super) struct BatchCommand {
     /// The operations, or - for stdin
     #[arg(default_value = "-")]
     file: PathBuf,
     #[command(flatten)]
-    reading: Reading,
+    json_options: JsonOptions,
     /// Allow the root to be replaced or removed
     #[arg(long)]
     force: bool,
@@ -203,9 +204,9 @@ pub(super) struct Batch {
     json: bool,
 }
 
-impl Batch {
+impl BatchCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let guards = Guards { force: self.force, literal: self.reading.literal, ..Guards::default() };
+        let guards = Guards { force: self.force, literal: self.json_options.literal, ..Guards::default() };
         let committed = session.call(Commit { change: Change::Lines(read_text(&self.file)?), guards })?;
         if self.json { output::json(&committed) } else { committed.added.iter().try_for_each(output::line) }
     }

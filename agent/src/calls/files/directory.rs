@@ -1,22 +1,20 @@
 //! Storing a whole directory, and reading one out, in bounded memory.
 
-use std::io::{self, BufReader, Write};
+use std::io::{BufReader, Write};
 
-use leaflog_format::{FileRef, Kind, NodePath};
+use leaflog_format::{FileRef, Kind, NodePath, Time};
 use serde::{Deserialize, Serialize};
 
 use super::stale::{self, Incoming};
-use super::stream::{Item, Receiver, Sender};
-use crate::batch::Batch;
-use crate::batch::{Op, parse_path, parse_read_path};
+use super::stream::{Item, ItemReceiver, ItemSender, broke_off};
+use crate::batch::{Batch, Op, parse_path, parse_read_path};
 use crate::calls::read::{Source, Subject};
 use crate::calls::{Call, Caller, Io, output_failed, warn_if_queued};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::FileReader;
 use crate::json::Doc;
 use crate::objects::Writer;
-use crate::store::Snapshot;
-use crate::store::Store;
+use crate::store::{Snapshot, Store};
 use crate::tree::{KeyRange, Shown, Spot, View};
 
 /// A batch is committed once its records take about this much memory, or its files have this many bytes.
@@ -31,17 +29,24 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(crate) struct Tally {
     pub files: u64,
     pub bytes: u64,
-    /// Files and directories that could not be, each of which has had its warning.
+    /// How many files and directories were left out. The command has been warned of each.
     pub failed: u64,
-    /// The worst cause of that.
+    /// The kind of the last failure, unless an earlier one was damage.
     pub cause: Option<ErrorKind>,
 }
 
 impl Tally {
+    pub fn add_file(&mut self, bytes: u64) {
+        self.files += 1;
+        self.bytes += bytes;
+    }
+
     fn fail(&mut self, error: &Error, caller: &dyn Caller) {
         caller.warn(&error.to_string());
         self.failed += 1;
-        self.cause = self.cause.filter(|kind| *kind == ErrorKind::Damaged).or(Some(error.kind()));
+        if self.cause != Some(ErrorKind::Damaged) {
+            self.cause = Some(error.kind());
+        }
     }
 }
 
@@ -52,18 +57,19 @@ pub(crate) struct PutDirectory {
 }
 
 /// Files whose bytes go into the same packs, and whose records into the same batch.
-struct Lot {
+struct FileBatch {
     writer: Writer,
     batch: Batch,
     /// Files of the present directory, which become one operation.
     fields: Vec<(String, Doc)>,
-    /// All its files and directories.
+    /// All the files and directories of the batch.
     incoming: Vec<Incoming>,
+    /// About how much memory the records take.
     memory: usize,
-    bytes: u64,
+    file_bytes: u64,
 }
 
-impl Lot {
+impl FileBatch {
     fn new(store: &Store) -> Result<Self> {
         let writer = Writer::new(&store.shared().objects)?;
         Ok(Self {
@@ -72,10 +78,27 @@ impl Lot {
             fields: Vec::new(),
             incoming: Vec::new(),
             memory: 0,
-            bytes: 0,
+            file_bytes: 0,
         })
     }
 
+    fn is_full(&self) -> bool {
+        self.memory >= BATCH_MEMORY || self.file_bytes >= BATCH_FILE_BYTES
+    }
+
+    fn add_directory(&mut self, dir: &NodePath) {
+        self.incoming.push(Incoming { path: dir.clone(), content: None, modified: None });
+    }
+
+    /// Adds a file whose bytes have been written. `dir` is the present directory.
+    fn add_file(&mut self, dir: &NodePath, name: String, file: FileRef, modified: Option<Time>) {
+        self.memory += RECORD_MEMORY + dir.as_ref().bytes().len() + name.len();
+        self.file_bytes += file.blob.size;
+        self.incoming.push(Incoming { path: dir.child(&name), content: Some(file.blob), modified });
+        self.fields.push((name, Doc::File(file)));
+    }
+
+    /// Turns the files that have been added since the last call into one operation on `dir`.
     fn close_directory(&mut self, dir: &NodePath) {
         let mut fields = std::mem::take(&mut self.fields);
         fields.sort_by(|a, b| a.0.cmp(&b.0));
@@ -86,7 +109,8 @@ impl Lot {
 
     fn commit(self, store: &Store, caller: &dyn Caller) -> Result<()> {
         let _staged = self.writer.finish()?;
-        let warnings = stale::warnings(store, &self.incoming, false)?;
+        let forced = false;
+        let warnings = stale::warnings(store, &self.incoming, forced)?;
         store.commit(self.batch)?;
         warnings.iter().for_each(|warning| caller.warn(warning));
         Ok(())
@@ -100,64 +124,59 @@ impl Call for PutDirectory {
     fn run(self, store: &Store, io: &mut Io) -> Result<Tally> {
         let top = parse_path(&self.path)?;
         store.rehearse(Batch::new().push(Op::Merge(top.clone().into(), Doc::Object(Vec::new()))))?;
-        let mut from = Receiver::new(BufReader::with_capacity(BUFFER_BYTES, &mut *io.input));
-        let (mut lot, mut tally, mut dir) = (Lot::new(store)?, Tally::default(), top.clone());
-        lot.incoming.push(Incoming { path: top.clone(), content: None, modified: None });
-        let too_deep = |path: &NodePath| {
-            Error::new(ErrorKind::TooLarge, format_args!("skipped {path}: its path is too deep or too long"))
-        };
+        let mut from = ItemReceiver::new(BufReader::with_capacity(BUFFER_BYTES, &mut *io.input));
+        let mut batch = FileBatch::new(store)?;
+        let mut tally = Tally::default();
+        let mut dir = top.clone();
+        batch.add_directory(&top);
         loop {
-            let fits = dir.as_ref().is_within_limits();
-            match from.item().map_err(|error| Error::refused(format_args!("the files broke off: {error}")))? {
+            let dir_fits = dir.as_ref().is_within_limits();
+            let item = from.next_item().map_err(broke_off)?;
+            if dir_fits && matches!(item, Item::Enter(_) | Item::Leave) {
+                batch.close_directory(&dir);
+            }
+            match item {
                 Item::Enter(name) => {
-                    if fits {
-                        lot.close_directory(&dir);
-                    }
                     dir.push(&name);
                     if dir.as_ref().is_within_limits() {
-                        lot.incoming.push(Incoming { path: dir.clone(), content: None, modified: None });
-                    } else if fits {
+                        batch.add_directory(&dir);
+                    } else if dir_fits {
                         tally.fail(&too_deep(&dir), io.caller);
                     }
                 }
+                Item::Leave if dir == top => break,
                 Item::Leave => {
-                    if fits {
-                        lot.close_directory(&dir);
-                    }
-                    if dir == top {
-                        return lot
-                            .commit(store, io.caller)
-                            .map(|()| tally)
-                            .inspect(|_| warn_if_queued(store, io));
-                    }
                     dir.pop();
                 }
-                Item::File { .. } if !fits => {}
+                // The warning about a directory that does not fit stands for all that is in it.
+                Item::File { .. } if !dir_fits => {}
                 Item::File { name, .. } if !dir.child(&name).as_ref().is_within_limits() => {
                     tally.fail(&too_deep(&dir.child(&name)), io.caller);
                 }
                 Item::File { name, executable, modified } => {
-                    lot.writer.read_from(&mut from)?;
-                    let blob = lot.writer.end_blob()?;
+                    batch.writer.read_from(&mut from)?;
+                    let blob = batch.writer.end_blob()?;
                     if from.was_whole() {
-                        lot.memory += RECORD_MEMORY + dir.as_ref().bytes().len() + name.len();
-                        lot.bytes += blob.size;
-                        lot.incoming.push(Incoming { path: dir.child(&name), content: Some(blob), modified });
-                        lot.fields.push((name, Doc::File(FileRef { blob, executable })));
-                        (tally.files, tally.bytes) = (tally.files + 1, tally.bytes + blob.size);
+                        batch.add_file(&dir, name, FileRef { blob, executable }, modified);
+                        tally.add_file(blob.size);
                         io.caller.progress("Files stored", tally.files, None);
                     }
                 }
             }
-            if (lot.memory >= BATCH_MEMORY || lot.bytes >= BATCH_FILE_BYTES)
-                && dir.as_ref().is_within_limits()
-            {
-                lot.close_directory(&dir);
-                lot.commit(store, io.caller)?;
-                lot = Lot::new(store)?;
+            if batch.is_full() && dir.as_ref().is_within_limits() {
+                batch.close_directory(&dir);
+                batch.commit(store, io.caller)?;
+                batch = FileBatch::new(store)?;
             }
         }
+        batch.commit(store, io.caller)?;
+        warn_if_queued(store, io);
+        Ok(tally)
     }
+}
+
+fn too_deep(path: &NodePath) -> Error {
+    Error::new(ErrorKind::TooLarge, format_args!("skipped {path}: its path is too deep or too long"))
 }
 
 /// Writes out every file beneath a path, going on past those that cannot be read.
@@ -173,12 +192,17 @@ impl Call for GetDirectory {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Tally> {
         let path = parse_read_path(&self.subject.path)?;
-        let begin = |complete| self.subject.check(complete, io.caller);
+        let begin = |complete| self.subject.check_complete(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
-            let mut walk =
-                Walk { snapshot, to: Sender(to), caller: io.caller, tally: Tally::default(), last: None };
+            let mut walk = TreeWalk {
+                snapshot,
+                to: ItemSender(to),
+                caller: io.caller,
+                tally: Tally::default(),
+                last_reader: None,
+            };
             snapshot.read_at(&path, |view, spot, shown| match shown {
-                Shown::Object => walk.directory(view, &path, spot),
+                Shown::Object => walk.send_directory(view, &path, spot),
                 _ => Err(Error::refused(format_args!(
                     "{path} is not an object, so it has no files in it; leave out -r"
                 ))),
@@ -192,44 +216,47 @@ impl Call for GetDirectory {
     }
 }
 
-struct Walk<'a, W> {
+/// Walks the tree, and sends the files in it to the command.
+struct TreeWalk<'a, W> {
     snapshot: &'a Snapshot,
-    to: Sender<W>,
+    to: ItemSender<W>,
     caller: &'a dyn Caller,
     tally: Tally,
-    last: Option<FileReader>,
+    /// The reader of the previous file, from which the next one takes over.
+    last_reader: Option<FileReader>,
 }
 
-impl<W: Write> Walk<'_, W> {
-    fn directory(&mut self, view: &View, dir: &NodePath, spot: &Spot) -> Result<()> {
+impl<W: Write> TreeWalk<'_, W> {
+    fn send_directory(&mut self, view: &View, dir: &NodePath, spot: &Spot) -> Result<()> {
         for child in view.children(dir.as_ref(), spot, KeyRange::ALL)? {
             let child = child?;
-            let (path, name) = (dir.child(&child.key), child.key.into_owned());
+            let path = dir.child(&child.key);
+            let name = child.key.into_owned();
             match child.shown {
                 Shown::Leaf(cell) if cell.kind == Kind::File => {
-                    let reader = self.snapshot.open_record(path, &cell)?.after(self.last.take());
-                    let reader = self.last.insert(reader);
-                    let info = reader.info();
-                    let item = Item::File { name, executable: info.executable, modified: None };
-                    self.to.item(&item).map_err(output_failed)?;
-                    match self.to.bytes(reader).map_err(output_failed)?.map_err(io::Error::downcast::<Error>)
-                    {
-                        Ok(()) => {
-                            (self.tally.files, self.tally.bytes) =
-                                (self.tally.files + 1, self.tally.bytes + info.size)
-                        }
-                        Err(error) => self.tally.fail(&error.unwrap_or_else(output_failed), self.caller),
-                    }
-                    self.caller.progress("Files read", self.tally.files, None);
-                    self.caller.check()?;
+                    self.send_file(name, self.snapshot.open_record(path, &cell)?)?;
                 }
                 Shown::Object => {
-                    self.to.item(&Item::Enter(name)).map_err(output_failed)?;
-                    self.directory(view, &path, &child.spot)?;
+                    self.to.send_item(&Item::Enter(name)).map_err(output_failed)?;
+                    self.send_directory(view, &path, &child.spot)?;
                 }
                 _ => self.caller.warn(&format!("skipped {path}: it is not a file")),
             }
         }
-        self.to.item(&Item::Leave).map_err(output_failed)
+        self.to.send_item(&Item::Leave).map_err(output_failed)
+    }
+
+    fn send_file(&mut self, name: String, reader: FileReader) -> Result<()> {
+        let reader = reader.after(self.last_reader.take());
+        let reader = self.last_reader.insert(reader);
+        let info = reader.info();
+        let item = Item::File { name, executable: info.executable, modified: None };
+        self.to.send_item(&item).map_err(output_failed)?;
+        match self.to.send_bytes(reader).map_err(output_failed)? {
+            Ok(()) => self.tally.add_file(info.size),
+            Err(error) => self.tally.fail(&error.downcast().unwrap_or_else(output_failed), self.caller),
+        }
+        self.caller.progress("Files read", self.tally.files, None);
+        self.caller.check()
     }
 }

@@ -1,4 +1,4 @@
-//! Calls about files and the object store.
+//! Calls that store files and read them out.
 
 pub(crate) mod directory;
 mod stale;
@@ -13,15 +13,10 @@ use self::stale::Incoming;
 use super::read::{Source, Subject};
 use super::write::Guards;
 use super::{Call, Caller, Io, warn_if_queued};
-use crate::FileInfo;
-use crate::batch::Batch;
-use crate::batch::Committed;
-use crate::batch::parse_path;
+use crate::batch::{Batch, Committed, parse_path};
 use crate::error::{Error, Result};
-use crate::files::Packing;
+use crate::files::FileInfo;
 use crate::files::range::ByteRange;
-use crate::objects::Depth;
-use crate::objects::{PackBuild, PackHealth, Retirement};
 use crate::store::Store;
 use crate::tree::{KeyRange, Shown};
 
@@ -55,13 +50,7 @@ pub(crate) struct Stored {
 
 impl PutFile {
     fn batch(&self, value: &impl Serialize) -> Result<Batch> {
-        let mut batch = Batch::new();
-        if let Some(tag) = &self.guards.if_match {
-            batch.if_match(&self.path, tag)?;
-        }
-        if self.guards.if_absent {
-            batch.if_absent(&self.path)?;
-        }
+        let mut batch = self.guards.batch_with_conditions(&self.path)?;
         batch.put(&self.path, value)?;
         if let Some(key) = &self.guards.idempotency_key {
             batch.idempotency_key(key);
@@ -69,7 +58,7 @@ impl PutFile {
         Ok(batch)
     }
 
-    /// Whatever can be refused before the first byte is.
+    /// Refuses whatever can be refused before the first byte of the input is read.
     pub fn check(&self, store: &Store) -> Result<()> {
         let path = parse_path(&self.path)?;
         if path.as_ref().is_root() {
@@ -106,9 +95,9 @@ impl PutFile {
         let warning =
             if names_a_tag { None } else { stale::warnings(store, &[incoming], self.guards.force)?.pop() };
         let committed = store.commit(self.batch(&file)?)?;
-        // A retry under an idempotency key has replaced nothing.
-        let shows = || store.open_file(&self.path).is_ok_and(|now| now.info() == file.info());
-        Ok(Stored { committed, file: file.info(), warning: warning.filter(|_| shows()) })
+        // If the file is not in the tree, this was a retry under an idempotency key, and has replaced nothing.
+        let is_in_tree = || store.open_file(&self.path).is_ok_and(|found| found.info() == file.info());
+        Ok(Stored { committed, file: file.info(), warning: warning.filter(|_| is_in_tree()) })
     }
 }
 
@@ -118,7 +107,7 @@ impl Call for PutFile {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Stored> {
         self.check(store)?;
-        let mut input = Counted { from: io.input, caller: io.caller, done: 0, total: self.size };
+        let mut input = InputWithProgress { from: io.input, caller: io.caller, done: 0, total: self.size };
         let stored = self.store(store, &mut input)?;
         if let Some(warning) = &stored.warning {
             io.caller.warn(warning);
@@ -129,14 +118,14 @@ impl Call for PutFile {
 }
 
 /// Shows how much of the input has been read.
-struct Counted<'a> {
+struct InputWithProgress<'a> {
     from: &'a mut dyn Read,
     caller: &'a dyn Caller,
     done: u64,
     total: Option<u64>,
 }
 
-impl Read for Counted<'_> {
+impl Read for InputWithProgress<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let len = self.from.read(into)?;
         self.done += len as u64;
@@ -159,7 +148,7 @@ impl Call for GetFile {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<FileInfo> {
         let mut reader = self.source.read(store, |snapshot| {
-            self.subject.check(snapshot.is_complete(), io.caller)?;
+            self.subject.check_complete(snapshot.is_complete(), io.caller)?;
             snapshot.open_file(&self.subject.path)
         })?;
         let info = reader.info();
@@ -181,58 +170,4 @@ impl Call for GetFile {
 
 pub(crate) fn past_the_end(size: u64) -> Error {
     Error::invalid(format_args!("the range has none of the file's {size} bytes, which count from 0"))
-}
-
-/// Does work on the object store that shows its progress, and stops when the command is gone.
-fn pack<T>(store: &Store, io: &Io, work: impl FnOnce(Packing) -> Result<T>) -> Result<T> {
-    let told = std::cell::Cell::new(None::<std::time::Instant>);
-    work(Packing::watched(store, &|label, done| {
-        if told.get().is_some_and(|at| at.elapsed().as_millis() < 50) {
-            return Ok(());
-        }
-        told.set(Some(std::time::Instant::now()));
-        io.caller.progress(label, done, None);
-        io.caller.check()
-    }))
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Build {
-    pub incremental: bool,
-}
-
-impl Call for Build {
-    const NAME: &str = "pack-build";
-    type Reply = PackBuild;
-
-    fn run(self, store: &Store, io: &mut Io) -> Result<PackBuild> {
-        pack(store, io, |packing| packing.build(self.incremental))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Examine;
-
-impl Call for Examine {
-    const NAME: &str = "pack-doctor";
-    type Reply = PackHealth;
-
-    fn run(self, store: &Store, io: &mut Io) -> Result<PackHealth> {
-        pack(store, io, |packing| packing.examine(Depth::Rebuild))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct RetireLoose {
-    pub apply: bool,
-    pub workers: usize,
-}
-
-impl Call for RetireLoose {
-    const NAME: &str = "pack-retire-loose";
-    type Reply = Retirement;
-
-    fn run(self, store: &Store, io: &mut Io) -> Result<Retirement> {
-        pack(store, io, |packing| packing.retire_loose(self.apply, self.workers))
-    }
 }

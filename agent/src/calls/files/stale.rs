@@ -10,15 +10,14 @@ use std::sync::Arc;
 use leaflog_format::{BlobRef, Kind, NodePath, PathRef, Time};
 
 use crate::error::Result;
-use crate::store::Published;
-use crate::store::Store;
+use crate::store::{Published, Store};
 use crate::tree::{Cell, KeyRange, Shown};
 use crate::uncached::Archive;
 
 /// A file or a directory that is about to be stored.
 pub(super) struct Incoming {
     pub path: NodePath,
-    /// The file's bytes; `None` for a directory.
+    /// The file's bytes, or `None` for a directory.
     pub content: Option<BlobRef>,
     /// When the file was last changed, if that is known.
     pub modified: Option<Time>,
@@ -28,25 +27,25 @@ pub(super) struct Incoming {
 /// `forced` says that the user means a file to replace an object.
 pub(super) fn warnings(store: &Store, incoming: &[Incoming], forced: bool) -> Result<Vec<String>> {
     store.with_published(|now| {
-        let check = Check { now, archive: OnceCell::new(), forced };
+        let check = StaleCheck { now, archive: OnceCell::new(), forced };
         incoming.iter().filter_map(|incoming| check.warning(incoming).transpose()).collect()
     })
 }
 
-struct Check<'a> {
+struct StaleCheck<'a> {
     now: &'a Published,
-    /// Opened only once another machine's file is replaced.
+    /// The history, which is opened only once another machine's file is replaced.
     archive: OnceCell<Result<Arc<Archive>>>,
     forced: bool,
 }
 
-impl Check<'_> {
+impl StaleCheck<'_> {
     fn warning(&self, incoming: &Incoming) -> Result<Option<String>> {
         let path = incoming.path.as_ref();
         let view = self.now.view();
         match view.read(path)? {
             (_, Shown::Leaf(old)) if old.origin.machine != self.now.shared.folder.me() => {
-                Ok(self.doubt(incoming, &old).map(|doubt| self.describe(path, &old, &doubt)))
+                Ok(self.doubtful_replacement(incoming, &old).map(|what| self.describe(path, &old, &what)))
             }
             (spot, Shown::Object) if incoming.content.is_some() && !self.forced => {
                 let first_child = view.children(path, &spot, KeyRange::ALL)?.next().transpose()?;
@@ -62,8 +61,8 @@ impl Check<'_> {
         }
     }
 
-    /// Why `incoming` may not have been made from `old`.
-    fn doubt(&self, incoming: &Incoming, old: &Cell) -> Option<String> {
+    /// What a warning calls `incoming`, if there is a sign that it was not made from `old`.
+    fn doubtful_replacement(&self, incoming: &Incoming, old: &Cell) -> Option<String> {
         let Some(content) = incoming.content else { return Some("a directory".into()) };
         if old.kind != Kind::File {
             return Some("a file".into());
@@ -79,12 +78,13 @@ impl Check<'_> {
                 return Some(format!("a copy that could not be compared with its history ({error})"));
             }
         };
-        let has = |cell: &Cell, sha256| cell.kind.blob(&cell.value).is_some_and(|blob| blob.sha256 == sha256);
-        if writes.iter().any(|write| has(&write.cell, content.sha256)) {
+        let has_content =
+            |cell: &Cell, sha256| cell.kind.blob(&cell.value).is_some_and(|blob| blob.sha256 == sha256);
+        if writes.iter().any(|write| has_content(&write.cell, content.sha256)) {
             return Some("an earlier version of it".into());
         }
         // Storing the same bytes again does not make them newer.
-        let repeats = writes.iter().rev().take_while(|write| has(&write.cell, old_content));
+        let repeats = writes.iter().rev().take_while(|write| has_content(&write.cell, old_content));
         let first_stored = repeats.map(|write| write.cell.wall).fold(old.wall, Time::min);
         let is_older = incoming.modified.is_some_and(|modified| modified < first_stored);
         is_older.then(|| "a copy that was last changed before then".into())

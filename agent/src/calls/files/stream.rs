@@ -1,13 +1,17 @@
-//! A directory as one stream, between a command and its call: items in the order of a walk, each file's
-//! bytes after it in pieces. A stream that breaks off is an error, never a shorter file.
+//! A directory as one stream, between a command and its call. Items come in the order of a walk, each as a line of
+//! JSON. A file's bytes follow its item in pieces, each after its length. A stream that breaks off is an error, and
+//! never a shorter file.
 
 use std::io::{self, BufRead, Read, Write};
 
 use leaflog_format::Time;
 use serde::{Deserialize, Serialize};
 
-/// In place of a piece's length: the file ends here, whole or not.
+use crate::error::Error;
+
+/// In place of a piece's length, this says that the file ends here.
 const WHOLE: u32 = 0;
+/// In place of a piece's length, this says that the sender could not read the rest of the file.
 const BROKEN: u32 = u32::MAX;
 const MAX_PIECE_BYTES: usize = 1 << 20;
 
@@ -25,22 +29,31 @@ pub(crate) enum Item {
     },
 }
 
-pub(crate) struct Sender<W>(pub W);
+/// The error for a stream whose next item cannot be read.
+pub(crate) fn broke_off(error: io::Error) -> Error {
+    Error::refused(format_args!("the files broke off: {error}"))
+}
 
-impl<W: Write> Sender<W> {
-    pub fn item(&mut self, item: &Item) -> io::Result<()> {
+pub(crate) struct ItemSender<W>(pub W);
+
+impl<W: Write> ItemSender<W> {
+    pub fn send_item(&mut self, item: &Item) -> io::Result<()> {
         serde_json::to_writer(&mut self.0, item)?;
         self.0.write_all(b"\n")
     }
 
-    /// Sends the bytes of the file that was just named. The inner error is that of `from`.
-    pub fn bytes(&mut self, from: &mut dyn BufRead) -> io::Result<io::Result<()>> {
+    /// Sends the bytes of the file that was just named. The outer error is a failure to send, and the inner one a
+    /// failure to read `from`.
+    pub fn send_bytes(&mut self, from: &mut dyn BufRead) -> io::Result<io::Result<()>> {
         loop {
             let piece = match from.fill_buf() {
                 Ok([]) => return self.0.write_all(&WHOLE.to_le_bytes()).map(Ok),
                 Ok(piece) => &piece[..piece.len().min(MAX_PIECE_BYTES)],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Err(error) => return self.0.write_all(&BROKEN.to_le_bytes()).map(|()| Err(error)),
+                Err(error) => {
+                    self.0.write_all(&BROKEN.to_le_bytes())?;
+                    return Ok(Err(error));
+                }
             };
             let len = piece.len();
             self.0.write_all(&(len as u32).to_le_bytes())?;
@@ -51,21 +64,21 @@ impl<W: Write> Sender<W> {
 }
 
 /// Reading it gives the bytes of the last file that was named.
-pub(crate) struct Receiver<R> {
+pub(crate) struct ItemReceiver<R> {
     from: R,
-    /// What is left of the present piece; `None` outside a file.
+    /// How many bytes are left of the present piece, or `None` outside a file.
     left: Option<usize>,
     broken: bool,
     ended: bool,
 }
 
-impl<R: BufRead> Receiver<R> {
+impl<R: BufRead> ItemReceiver<R> {
     pub fn new(from: R) -> Self {
         Self { from, left: None, broken: false, ended: false }
     }
 
-    /// Passes over whatever of the last file has not been read.
-    pub fn item(&mut self) -> io::Result<Item> {
+    /// Reads the next item, and first passes over whatever of the last file has not been read.
+    pub fn next_item(&mut self) -> io::Result<Item> {
         if self.left.is_some() {
             io::copy(self, &mut io::sink())?;
         }
@@ -73,7 +86,8 @@ impl<R: BufRead> Receiver<R> {
         self.from.read_line(&mut line)?;
         self.ended = !line.ends_with('\n');
         let item = serde_json::from_str(&line)?;
-        (self.left, self.broken) = (matches!(item, Item::File { .. }).then_some(0), false);
+        self.left = matches!(item, Item::File { .. }).then_some(0);
+        self.broken = false;
         Ok(item)
     }
 
@@ -88,14 +102,17 @@ impl<R: BufRead> Receiver<R> {
     }
 }
 
-impl<R: BufRead> Read for Receiver<R> {
+impl<R: BufRead> Read for ItemReceiver<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if self.left == Some(0) {
             let mut len = [0; 4];
-            self.from.read_exact(&mut len).inspect_err(|_| self.ended = true)?;
+            if let Err(error) = self.from.read_exact(&mut len) {
+                self.ended = true;
+                return Err(error);
+            }
             let len = u32::from_le_bytes(len);
-            (self.left, self.broken) =
-                ((len != WHOLE && len != BROKEN).then_some(len as usize), len == BROKEN);
+            self.left = (len != WHOLE && len != BROKEN).then_some(len as usize);
+            self.broken = len == BROKEN;
         }
         let Some(left) = self.left.as_mut().filter(|_| !into.is_empty()) else { return Ok(0) };
         let len = into.len().min(*left);
@@ -118,19 +135,18 @@ mod tests {
 
     #[test]
     fn a_stream_that_is_cut_anywhere_is_an_error() {
-        let (mut sender, file) = (
-            Sender(Vec::new()),
-            Item::File { name: "a\nb".into(), executable: true, modified: Some(Time(1)) },
-        );
-        sender.item(&file).unwrap();
-        sender.bytes(&mut b"one".chain(&b"two"[..])).unwrap().unwrap();
-        sender.item(&Item::Leave).unwrap();
+        let mut sender = ItemSender(Vec::new());
+        let file = Item::File { name: "a\nb".into(), executable: true, modified: Some(Time(1)) };
+        sender.send_item(&file).unwrap();
+        sender.send_bytes(&mut b"one".chain(&b"two"[..])).unwrap().unwrap();
+        sender.send_item(&Item::Leave).unwrap();
         let receive = |stream| {
-            let (mut receiver, mut bytes) = (Receiver::new(stream), String::new());
-            assert_eq!(receiver.item()?, file);
+            let mut receiver = ItemReceiver::new(stream);
+            let mut bytes = String::new();
+            assert_eq!(receiver.next_item()?, file);
             receiver.read_to_string(&mut bytes)?;
             assert_eq!(bytes, "onetwo");
-            receiver.item()
+            receiver.next_item()
         };
         assert_eq!(receive(&sender.0[..]).unwrap(), Item::Leave);
         for len in 0..sender.0.len() - 1 {

@@ -1,20 +1,22 @@
 //! `agent file`: storing and reading files and directories.
 
-mod gather;
-mod place;
+mod partial;
+mod read_directory;
+mod write_directory;
 
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use self::gather::{Gatherer, is_executable, modified};
-use self::place::{Partial, Placer, is_file_name, tidy_up_if_interrupted};
+use self::partial::{PartialFile, tidy_up_if_interrupted};
+use self::read_directory::{DirectoryReader, is_executable, modified};
+use self::write_directory::{DirectoryWriter, is_file_name};
 use super::Session;
 use super::output::{self, count, size};
 use super::session::open_input;
 use crate::batch::parse_read_path;
 use crate::calls::files::directory::{GetDirectory, PutDirectory, Tally};
-use crate::calls::files::stream::{Receiver, Sender};
+use crate::calls::files::stream::{ItemReceiver, ItemSender};
 use crate::calls::files::{GetFile, PutFile};
 use crate::calls::read::Source;
 use crate::calls::write::Guards;
@@ -25,20 +27,20 @@ use crate::files::range::ByteRange;
 const BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Files {
+pub(super) enum FileCommand {
     /// Store a file, or with -r a directory
-    Put(Put),
+    Put(FilePutCommand),
     /// Write out a stored file, or with -r all that are beneath a path
-    Get(Get),
+    Get(FileGetCommand),
 }
 
-impl Files {
+impl FileCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Put(command) if command.recursive => command.directory(session),
-            Self::Put(command) => command.file(session),
-            Self::Get(command) if command.recursive => command.directory(session),
-            Self::Get(command) => command.file(session),
+            Self::Put(command) if command.recursive => command.run_on_directory(session),
+            Self::Put(command) => command.run_on_file(session),
+            Self::Get(command) if command.recursive => command.run_on_directory(session),
+            Self::Get(command) => command.run_on_file(session),
         }
     }
 }
@@ -53,7 +55,7 @@ Examples:
   pg_dump shop | agent file put /backups/shop.sql -
   agent file put -r /photos ~/Pictures"
 )]
-pub(super) struct Put {
+pub(super) struct FilePutCommand {
     /// Where in the tree, such as /photos/cat.jpg
     path: String,
     /// The file to store, or - for stdin
@@ -75,23 +77,22 @@ pub(super) struct Put {
     json: bool,
 }
 
-impl Put {
-    fn file(self, session: &Session) -> Result<()> {
-        let found = (self.file != Path::new("-"))
-            .then(|| fs::metadata(&self.file).at("read", &self.file))
-            .transpose()?;
-        if found.as_ref().is_some_and(|found| found.is_dir()) {
+impl FilePutCommand {
+    fn run_on_file(self, session: &Session) -> Result<()> {
+        let is_stdin = self.file == Path::new("-");
+        let metadata = if is_stdin { None } else { Some(fs::metadata(&self.file).at("read", &self.file)?) };
+        if metadata.as_ref().is_some_and(Metadata::is_dir) {
             return Err(Error::refused(format_args!(
                 "{} is a directory; add -r to store it",
                 self.file.display()
             )));
         }
-        let found = found.filter(|found| found.is_file());
+        let metadata = metadata.filter(Metadata::is_file);
         let call = PutFile {
             path: self.path,
-            executable: found.as_ref().is_some_and(is_executable),
-            size: found.as_ref().map(|found| found.len()),
-            modified: found.as_ref().and_then(modified),
+            executable: metadata.as_ref().is_some_and(is_executable),
+            size: metadata.as_ref().map(Metadata::len),
+            modified: metadata.as_ref().and_then(modified),
             guards: Guards {
                 if_match: self.if_match,
                 if_absent: self.if_absent,
@@ -99,20 +100,21 @@ impl Put {
                 ..Guards::default()
             },
         };
-        // Without a service the store is held meanwhile, which the program that feeds a pipe may need.
-        let connection =
-            Some(session.connect()?).filter(|connection| found.is_some() || connection.is_served());
-        let stored = match connection {
-            Some(mut connection) => connection.stream(call, &mut open_input(&self.file)?, &mut io::sink())?,
-            None => {
-                let mut copy = session.input(&self.file)?;
+        let stored = {
+            let mut connection = session.connect()?;
+            if metadata.is_some() || connection.is_served() {
+                connection.stream(call, &mut open_input(&self.file)?, &mut io::sink())?
+            } else {
+                // The program that feeds the pipe may need the store, so this command lets go of it while it reads.
+                drop(connection);
+                let mut copy = session.input_as_file(&self.file)?;
                 session.stream(call, &mut copy, &mut io::sink())?
             }
         };
         if self.json { output::json(&stored) } else { Ok(()) }
     }
 
-    fn directory(self, session: &Session) -> Result<()> {
+    fn run_on_directory(self, session: &Session) -> Result<()> {
         let dir = fs::canonicalize(&self.file).at("read", &self.file)?;
         if !dir.is_dir() {
             return Err(Error::refused(format_args!(
@@ -122,27 +124,28 @@ impl Put {
         }
         fs::read_dir(&dir).at("read", &self.file)?;
         let setup = &session.place()?.setup;
-        let own = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
+        let store_dirs = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
         // A directory that cannot be reached cannot be walked into either.
-        let own: Vec<_> = own.iter().filter_map(|dir| fs::canonicalize(dir).ok()).collect();
-        if own.iter().any(|own| dir.starts_with(own)) {
+        let store_dirs: Vec<_> = store_dirs.iter().filter_map(|dir| fs::canonicalize(dir).ok()).collect();
+        if store_dirs.iter().any(|store_dir| dir.starts_with(store_dir)) {
             return Err(Error::refused(format_args!("{} is part of the store itself", self.file.display())));
         }
         let (mut from, to) = io::pipe().map_err(output_failed)?;
         let (tally, failed) = std::thread::scope(|scope| {
-            let gatherer = scope.spawn(|| {
-                let to = Sender(BufWriter::with_capacity(BUFFER_BYTES, to));
-                let mut gatherer = Gatherer { to, own, warn: &|message| session.warn(message), failed: 0 };
-                // Sending fails only once the call has, which says why.
-                let _ = gatherer.directory(&dir).and_then(|()| gatherer.to.0.flush());
-                gatherer.failed
+            let reading = scope.spawn(|| {
+                let to = ItemSender(BufWriter::with_capacity(BUFFER_BYTES, to));
+                let mut reader =
+                    DirectoryReader { to, store_dirs, warn: &|message| session.warn(message), failed: 0 };
+                // Sending fails only after the call has failed, and the call's error says why.
+                let _ = reader.send_directory(&dir).and_then(|()| reader.to.0.flush());
+                reader.failed
             });
-            let tally =
-                session.stream(PutDirectory { path: self.path }, &mut from as &mut dyn Read, &mut io::sink());
+            let tally = session.stream(PutDirectory { path: self.path }, &mut from, &mut io::sink());
             drop(from);
-            (tally, gatherer.join().expect("reading a directory does not panic"))
+            (tally, reading.join().expect("reading a directory does not panic"))
         });
-        report("stored", tally?, failed, self.json)
+        let tally = tally?;
+        report("stored", Tally { failed: tally.failed + failed, ..tally }, self.json)
     }
 }
 
@@ -156,7 +159,7 @@ Examples:
   agent file get /report.pdf old.pdf --at 2d
   agent file get -r /photos ~/Pictures"
 )]
-pub(super) struct Get {
+pub(super) struct FileGetCommand {
     /// Where in the tree, such as /photos/cat.jpg
     path: String,
     /// The file or directory to write; stdout if it is - or left out
@@ -175,8 +178,8 @@ pub(super) struct Get {
     json: bool,
 }
 
-impl Get {
-    fn file(self, session: &Session) -> Result<()> {
+impl FileGetCommand {
+    fn run_on_file(self, session: &Session) -> Result<()> {
         let name = parse_read_path(&self.path)?.as_ref().key().to_owned();
         let call = GetFile { subject: session.subject(self.path), source: self.source, range: self.range };
         let mut target = match self.file {
@@ -186,7 +189,7 @@ impl Get {
                     "this would print a file to the terminal; name a file to write, or - if you mean it",
                 ));
             }
-            _ => return session.print(call, &mut output::stdout()).map(drop),
+            _ => return session.call_and_print(call, &mut output::stdout()).map(drop),
         };
         if target.is_dir() {
             if !is_file_name(&name) {
@@ -195,48 +198,53 @@ impl Get {
                 )));
             }
             target.push(name);
-        } else if fs::metadata(&target).is_ok_and(|found| !found.is_file()) {
+        } else if fs::metadata(&target).is_ok_and(|metadata| !metadata.is_file()) {
             // A pipe or a device cannot be replaced.
             let mut to = File::options().write(true).open(&target).at("write", &target)?;
-            return session.print(call, &mut to).map(drop);
+            return session.call_and_print(call, &mut to).map(drop);
         } else if let Ok(real) = fs::canonicalize(&target) {
             target = real;
         }
         tidy_up_if_interrupted()?;
-        let mut partial = Partial::create(&target)?;
+        let mut partial = PartialFile::create(&target)?;
         let info = session.stream(call, &mut io::empty(), partial.file.as_file_mut())?;
         partial.finish(info.executable && self.range.is_none())
     }
 
-    fn directory(self, session: &Session) -> Result<()> {
+    fn run_on_directory(self, session: &Session) -> Result<()> {
         let dir = self.file.filter(|dir| dir != Path::new("-"));
         let dir = dir.ok_or_else(|| Error::refused("with -r, name a directory to write the files into"))?;
         tidy_up_if_interrupted()?;
         let call = GetDirectory { subject: session.subject(self.path), source: self.source };
         let (from, mut to) = io::pipe().map_err(output_failed)?;
-        let (tally, (placed, failed, broke_off)) = std::thread::scope(|scope| {
-            let placer = scope.spawn(|| {
-                let from = Receiver::new(BufReader::with_capacity(BUFFER_BYTES, from));
-                let mut placer =
-                    Placer { from, warn: &|message| session.warn(message), failed: 0, written: (0, 0) };
-                (placer.target(&dir).map(|()| placer.written), placer.failed, placer.from.has_ended())
+        let (sent, (written, stream_broke_off)) = std::thread::scope(|scope| {
+            let writing = scope.spawn(|| {
+                let from = ItemReceiver::new(BufReader::with_capacity(BUFFER_BYTES, from));
+                let warn = |message: &str| session.warn(message);
+                let mut writer = DirectoryWriter { from, warn: &warn, tally: Tally::default() };
+                let outcome = writer.write_all(&dir);
+                (outcome.and(Ok(writer.tally)), writer.from.has_ended())
             });
-            let tally = session.stream(call, &mut io::empty(), &mut to);
+            let sent = session.stream(call, &mut io::empty(), &mut to);
             drop(to);
-            (tally, placer.join().expect("writing files does not panic"))
+            (sent, writing.join().expect("writing files does not panic"))
         });
-        // Each side also fails when the other does.
-        let (tally, (files, bytes)) = match (tally, placed) {
-            (Err(_), Err(cause)) if !broke_off => return Err(cause),
-            (tally, placed) => (tally?, placed?),
+        // When the call or the writer fails, so does the other. The call failed first only if its stream broke off.
+        let (sent, written) = match (sent, written) {
+            (Err(_), Err(cause)) if !stream_broke_off => return Err(cause),
+            (sent, written) => (sent?, written?),
         };
-        report("written", Tally { files, bytes, ..tally }, failed, self.json)
+        report(
+            "written",
+            Tally { failed: sent.failed + written.failed, cause: sent.cause, ..written },
+            self.json,
+        )
     }
 }
 
-fn report(verb: &str, tally: Tally, also_failed: u64, json: bool) -> Result<()> {
+/// Prints what a command with -r has done, and fails if it has left anything out.
+fn report(verb: &str, tally: Tally, json: bool) -> Result<()> {
     let Tally { files, bytes, failed, cause } = tally;
-    let failed = failed + also_failed;
     if json {
         output::json(&serde_json::json!({"files": files, "bytes": bytes, "failed": failed}))?;
     } else {
