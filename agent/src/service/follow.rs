@@ -1,7 +1,7 @@
 //! The two loops of the service: one reads what arrives, the other does the upkeep.
 //!
-//! They are apart so that a long compaction does not hold back what others write. File events are only
-//! hints: a slow poll covers those that are lost, and file systems that have none.
+//! They are apart so that a long compaction does not hold back what other machines write. File events are only hints.
+//! A slow poll makes up for events that are lost, and for file systems that raise none.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -22,23 +22,25 @@ use crate::store::{CATCHING_UP, MAINTAINING};
 const MIN_REST: Duration = Duration::from_millis(5);
 const MAX_REST: Duration = Duration::from_millis(250);
 
+/// The loop that makes a pass whenever the folder may have changed.
 pub(super) struct Follower {
     app: App,
     watches: Arc<Mutex<Watches>>,
-    event: Arc<Notify>,
+    folder_changed: Arc<Notify>,
     upkeep_due: Arc<Notify>,
 }
 
 impl Follower {
     pub fn new(app: App, upkeep_due: Arc<Notify>) -> Self {
-        let event = Arc::new(Notify::new());
-        let watches = Arc::new(Mutex::new(Watches::new(event.clone())));
-        Self { app, watches, event, upkeep_due }
+        let folder_changed = Arc::new(Notify::new());
+        let watches = Arc::new(Mutex::new(Watches::new(folder_changed.clone())));
+        Self { app, watches, folder_changed, upkeep_due }
     }
 
     /// Reads what has arrived, and watches where more is expected.
     pub async fn pass(&mut self) {
-        let (store, watches) = (self.app.store.clone(), self.watches.clone());
+        let store = self.app.store.clone();
+        let watches = self.watches.clone();
         let changed = blocking(move || {
             let changed = store.catch_up();
             let mut watches = watches.lock();
@@ -58,7 +60,7 @@ impl Follower {
     pub async fn run(mut self, poll_interval: Duration) {
         loop {
             tokio::select! {
-                () = self.event.notified() => {}
+                () = self.folder_changed.notified() => {}
                 () = sleep(poll_interval) => {}
                 () = self.app.stop.wait() => return,
             }
@@ -69,19 +71,21 @@ impl Follower {
     }
 }
 
+/// The loop that does the upkeep. It runs when the store has asked it to, and whenever `due` is notified.
 pub(super) async fn maintain(app: App, due: Arc<Notify>, poll_interval: Duration) {
     loop {
-        let (store, started) = (app.store.clone(), Instant::now());
-        let next = app.store.note_attempt(MAINTAINING, blocking(move || store.maintain()).await);
+        let store = app.store.clone();
+        let started = Instant::now();
+        let due_in = app.store.note_attempt(MAINTAINING, blocking(move || store.maintain()).await);
         app.pulse.send_replace(());
         // Timers stand still while a laptop sleeps, so a long one cannot be trusted to find midnight.
-        let next = sleep(next.map_or(poll_interval, |next| next.min(poll_interval)));
+        let timer = sleep(due_in.map_or(poll_interval, |due_in| due_in.min(poll_interval)));
         rest(started).await;
         tokio::select! {
             biased;
             () = app.stop.wait() => return,
             () = due.notified() => {}
-            () = next => {}
+            () = timer => {}
         }
     }
 }
@@ -106,42 +110,45 @@ pub(super) async fn release_memory() {
 struct Watches {
     watcher: Result<RecommendedWatcher>,
     watched: BTreeSet<PathBuf>,
-    /// Set when a directory may have been removed or replaced, which silently ends its watch.
-    gone: Arc<Mutex<Gone>>,
-    event: Arc<Notify>,
+    removals: Arc<Mutex<Removals>>,
+    folder_changed: Arc<Notify>,
 }
 
+/// Tracks which directories may have been removed or replaced, since that silently ends their watches.
 #[derive(Default)]
-struct Gone {
-    candidates: BTreeSet<PathBuf>,
-    dirs: BTreeSet<PathBuf>,
+struct Removals {
+    /// The directories that were last asked for. Events about other paths are not tracked.
+    tracked: BTreeSet<PathBuf>,
+    removed: BTreeSet<PathBuf>,
 }
 
 impl Watches {
-    fn new(event: Arc<Notify>) -> Self {
-        let gone = Arc::<Mutex<Gone>>::default();
-        let (wake, noted) = (event.clone(), gone.clone());
+    fn new(folder_changed: Arc<Notify>) -> Self {
+        let removals = Arc::<Mutex<Removals>>::default();
+        let wake = folder_changed.clone();
+        let shared_removals = removals.clone();
         let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             if let Ok(event) = &event {
                 if is_noise(event) {
                     return;
                 }
-                noted.lock().note(event);
+                shared_removals.lock().note(event);
             }
             wake.notify_one();
         });
         let watcher = watcher.map_err(cannot_watch);
-        Self { watcher, watched: BTreeSet::new(), gone, event }
+        Self { watcher, watched: BTreeSet::new(), removals, folder_changed }
     }
 
+    /// Watches exactly the `wanted` directories. One that may have been replaced is watched anew.
     fn set(&mut self, wanted: BTreeSet<PathBuf>) -> Result<()> {
         let watcher = self.watcher.as_mut().map_err(|error| error.clone())?;
-        let gone =
-            std::mem::replace(&mut *self.gone.lock(), Gone { candidates: wanted.clone(), ..Gone::default() });
+        let fresh = Removals { tracked: wanted.clone(), removed: BTreeSet::new() };
+        let removed = std::mem::replace(&mut *self.removals.lock(), fresh).removed;
         self.watched.retain(|dir| {
-            let keep = wanted.contains(dir) && !gone.dirs.iter().any(|gone| dir.starts_with(gone));
+            let keep = wanted.contains(dir) && !removed.iter().any(|removed| dir.starts_with(removed));
             if !keep {
-                // It fails if the directory is gone, which has ended the watch too.
+                // This fails if the directory has been removed, which has ended the watch too.
                 let _ = watcher.unwatch(dir);
             }
             keep
@@ -154,8 +161,8 @@ impl Watches {
             match watcher.watch(&dir, RecursiveMode::NonRecursive) {
                 Ok(()) => {
                     self.watched.insert(dir);
-                    // What came between the reading and the watching raised no event.
-                    self.event.notify_one();
+                    // A file that arrived after the pass but before this watch raised no event, so look again.
+                    self.folder_changed.notify_one();
                 }
                 Err(_) if !dir.is_dir() => {}
                 Err(error) => outcome = Err(cannot_watch(error)),
@@ -165,12 +172,12 @@ impl Watches {
     }
 }
 
-impl Gone {
+impl Removals {
     fn note(&mut self, event: &Event) {
         if event.need_rescan() {
-            self.dirs.clone_from(&self.candidates);
+            self.removed.clone_from(&self.tracked);
         } else if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))) {
-            self.dirs.extend(event.paths.iter().filter(|path| self.candidates.contains(*path)).cloned());
+            self.removed.extend(event.paths.iter().filter(|path| self.tracked.contains(*path)).cloned());
         }
     }
 }
@@ -183,7 +190,7 @@ pub(super) fn is_temporary(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "tmp")
 }
 
-/// Our own reads raise access events, and a file under a temporary name has not arrived yet.
+/// The service's own reads raise access events, and a file under a temporary name has not arrived yet.
 fn is_noise(event: &Event) -> bool {
     event.kind.is_access() || (!event.paths.is_empty() && event.paths.iter().all(|path| is_temporary(path)))
 }

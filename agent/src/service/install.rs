@@ -29,17 +29,17 @@ impl Manager {
 pub(crate) struct Plan {
     pub file: PathBuf,
     pub text: String,
-    /// Run once the file is written.
+    /// The commands to run once the file is written.
     pub start: Vec<Vec<String>>,
-    /// Run before the file is removed, or replaced.
+    /// The commands to run before the file is removed or replaced.
     pub stop: Vec<Vec<String>>,
     /// How to read the log.
     pub log: String,
-    utf16: bool,
+    manager: Manager,
 }
 
 impl Plan {
-    /// `command` is the program and its arguments. `state` takes the log where the manager keeps none.
+    /// `command` is the program and its arguments. Unless the manager keeps a log itself, the log goes in `state`.
     pub fn new(manager: Manager, alias: &str, mut command: Vec<String>, state: &Path) -> Result<Self> {
         let dirs =
             directories::BaseDirs::new().ok_or_else(|| Error::refused("this user has no home directory"))?;
@@ -62,14 +62,14 @@ impl Plan {
                     start: vec![systemctl(&["daemon-reload"]), systemctl(&["enable", "--now", &unit])],
                     stop: vec![systemctl(&["disable", "--now", &unit])],
                     log: format!("journalctl --user -u {unit}"),
-                    utf16: false,
+                    manager,
                 }
             }
             Manager::Launchd => {
                 let file = dirs.home_dir().join("Library").join("LaunchAgents").join(format!("{name}.plist"));
                 let start = vec![words(&["launchctl", "load", "-w", &text(&file)?])];
                 let stop = vec![words(&["launchctl", "unload", &text(&file)?])];
-                Self { file, text: launchd_agent(&name, &command), start, stop, log, utf16: false }
+                Self { file, text: launchd_agent(&name, &command), start, stop, log, manager }
             }
             Manager::Windows => {
                 let file = state.join("task.xml");
@@ -79,21 +79,24 @@ impl Plan {
                 let stop = vec![schtasks("/End", &[]), schtasks("/Delete", &["/F"])];
                 let user = ["USERDOMAIN", "USERNAME"].iter().filter_map(|name| std::env::var(name).ok());
                 let text = windows_task(&user.collect::<Vec<_>>().join("\\"), &command);
-                Self { file, text, start, stop, log, utf16: true }
+                Self { file, text, start, stop, log, manager }
             }
         })
     }
 
     pub fn install(&self) -> Result<()> {
         if self.file.exists() {
-            // It may not be running; if it is, it must start again to take the new settings.
-            self.stop.iter().for_each(|command| drop(run(command)));
+            // A service that is running must start again to take the new settings. Stopping one that is not may fail.
+            for command in &self.stop {
+                let _ = run(command);
+            }
         }
         let dir = self.file.parent().unwrap_or(&self.file);
         fs::create_dir_all(dir).at("create", dir)?;
-        let bytes = match self.utf16 {
-            true => format!("\u{feff}{}", self.text).encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            false => self.text.clone().into_bytes(),
+        let bytes = if self.manager == Manager::Windows {
+            format!("\u{feff}{}", self.text).encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else {
+            self.text.clone().into_bytes()
         };
         fs::write(&self.file, bytes).at("write", &self.file)?;
         self.start.iter().try_for_each(|command| run(command)).map_err(|error| {
@@ -104,7 +107,7 @@ impl Plan {
         })
     }
 
-    /// `None` if it was not installed; otherwise what went wrong while stopping it.
+    /// Returns `None` if the service was not installed, and otherwise whatever went wrong while stopping it.
     pub fn uninstall(&self) -> Result<Option<Vec<Error>>> {
         if !self.file.exists() {
             return Ok(None);
@@ -151,13 +154,13 @@ fn systemd_unit(alias: &str, command: &[String]) -> String {
     )
 }
 
-fn xml(text: &str) -> String {
+fn escape_xml(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn launchd_agent(label: &str, command: &[String]) -> String {
     let arguments: String =
-        command.iter().map(|word| format!("    <string>{}</string>\n", xml(word))).collect();
+        command.iter().map(|word| format!("    <string>{}</string>\n", escape_xml(word))).collect();
     format!(
         r#"<?xml version="1.0" encoding="UTF-8"?>
 <plist version="1.0">
@@ -180,8 +183,9 @@ fn launchd_agent(label: &str, command: &[String]) -> String {
 fn windows_task(user: &str, command: &[String]) -> String {
     // No Windows path holds a quote, and only backslashes before one are special.
     let quote = |word: &String| format!("\"{word}{}\"", &word[word.trim_end_matches('\\').len()..]);
-    let arguments = xml(&command[1..].iter().map(quote).collect::<Vec<_>>().join(" "));
-    let (user, program) = (xml(user), xml(&quote(&command[0])));
+    let arguments = escape_xml(&command[1..].iter().map(quote).collect::<Vec<_>>().join(" "));
+    let user = escape_xml(user);
+    let program = escape_xml(&quote(&command[0]));
     format!(
         r#"<?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">

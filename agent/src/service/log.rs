@@ -15,7 +15,7 @@ use crate::error::{IoContext, Result};
 use crate::replica::MachineState;
 use crate::store::Status;
 
-/// Files are always on their way for a moment. Only what lasts about this long is told.
+/// Some file is always on its way for a moment. Only what stays true for about this long is logged.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// Sends the log to the end of `file`, or to stderr.
@@ -36,31 +36,16 @@ pub(crate) fn start_log(file: Option<&Path>, level: tracing::Level) -> Result<()
 /// Logs what is new in the status.
 pub(super) async fn narrate(app: App) {
     let mut pulse = app.pulse.subscribe();
-    let (mut told, mut seen) = (BTreeSet::new(), None);
+    let mut narrator = Narrator::default();
     let narrate = async {
         loop {
             let store = app.store.clone();
             let status = blocking(move || store.status()).await;
             if let Some(status) = app.store.note_attempt("work out its status", status) {
-                let facts = facts(&status);
-                let lasting = |fact: &&(bool, String)| {
-                    seen.as_ref().is_none_or(|seen: &BTreeSet<_>| seen.contains(*fact))
-                };
-                let lasting: BTreeSet<_> = facts.iter().filter(lasting).cloned().collect();
-                for (trouble, fact) in lasting.difference(&told) {
-                    if *trouble { tracing::warn!("{fact}") } else { tracing::info!("{fact}") }
-                }
-                if lasting == facts {
-                    for (_, fact) in told.difference(&facts).filter(|(trouble, _)| *trouble) {
-                        tracing::info!("no longer so: {fact}");
-                    }
-                    told.clone_from(&facts);
-                }
-                told.extend(lasting);
-                seen = Some(facts);
+                narrator.observe(remarks_on(&status));
             }
             tokio::time::sleep(SETTLING_TIME).await;
-            if seen.as_ref() == Some(&told) {
+            if narrator.has_logged_all() {
                 // It fails only without a sender, and `app` holds one.
                 let _ = pulse.changed().await;
             }
@@ -72,12 +57,50 @@ pub(super) async fn narrate(app: App) {
     }
 }
 
-/// Sentences that are true now, each with whether it is trouble.
-fn facts(status: &Status) -> BTreeSet<(bool, String)> {
+/// A sentence about the store.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Remark {
+    is_trouble: bool,
+    text: String,
+}
+
+#[derive(Default)]
+struct Narrator {
+    logged: BTreeSet<Remark>,
+    /// What was true at the last look, if there has been one.
+    previous: Option<BTreeSet<Remark>>,
+}
+
+impl Narrator {
+    /// Logs each new remark that has lasted since the last look. Once all have lasted, it logs which troubles are over.
+    fn observe(&mut self, current: BTreeSet<Remark>) {
+        let lasting = &current & self.previous.as_ref().unwrap_or(&current);
+        for Remark { is_trouble, text } in lasting.difference(&self.logged) {
+            if *is_trouble { tracing::warn!("{text}") } else { tracing::info!("{text}") }
+        }
+        if lasting == current {
+            for over in self.logged.difference(&current).filter(|remark| remark.is_trouble) {
+                tracing::info!("no longer so: {}", over.text);
+            }
+            self.logged.clear();
+        }
+        self.logged.extend(lasting);
+        self.previous = Some(current);
+    }
+
+    fn has_logged_all(&self) -> bool {
+        self.previous.as_ref() == Some(&self.logged)
+    }
+}
+
+fn remarks_on(status: &Status) -> BTreeSet<Remark> {
     let machines = status.machines.iter().map(|machine| {
-        let trouble = !matches!(machine.state, MachineState::Complete | MachineState::Pending);
+        let is_trouble = !matches!(machine.state, MachineState::Complete | MachineState::Pending);
         let cause = machine.problems.first().map(|problem| format!(": {problem}")).unwrap_or_default();
-        (trouble, format!("machine {} is {}{cause}", machine.name.escape_debug(), machine.state))
+        let text = format!("machine {} is {}{cause}", machine.name.escape_debug(), machine.state);
+        Remark { is_trouble, text }
     });
-    machines.chain(status.warnings.iter().map(|warning| (true, warning.to_string()))).collect()
+    let warnings =
+        status.warnings.iter().map(|warning| Remark { is_trouble: true, text: warning.to_string() });
+    machines.chain(warnings).collect()
 }

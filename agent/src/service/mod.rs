@@ -6,6 +6,7 @@ mod follow;
 mod http;
 pub(crate) mod install;
 mod log;
+mod signals;
 pub(crate) mod syncthing;
 pub(crate) mod token;
 
@@ -16,8 +17,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, watch};
+use tokio::task::{JoinError, JoinSet};
 
 pub(crate) use self::log::start_log;
+use self::signals::Signals;
 use self::syncthing::Rescanner;
 use crate::calls::Running;
 use crate::error::{Error, ErrorKind, IoContext, Result};
@@ -57,6 +60,10 @@ struct App {
 struct Stop(watch::Sender<bool>);
 
 impl Stop {
+    fn set(&self) {
+        self.0.send_replace(true);
+    }
+
     fn is_set(&self) -> bool {
         *self.0.borrow()
     }
@@ -72,7 +79,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + '
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panicked(panic)))
 }
 
-fn panicked(panic: tokio::task::JoinError) -> Error {
+fn panicked(panic: JoinError) -> Error {
     Error::new(ErrorKind::Io, format_args!("an error in Leaflog itself ({panic}); please report it"))
 }
 
@@ -80,7 +87,7 @@ fn system_failed(action: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::new(ErrorKind::Io, format_args!("cannot {action}: {error}"))
 }
 
-/// The right to be the one service of a store. While it is held, commands are told of no other.
+/// The right to be the one service of a store. Taking it removes the announcement that an earlier service has left.
 pub(crate) struct Claim {
     announcement: PathBuf,
     _lock: File,
@@ -88,8 +95,8 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn take(place: &Place) -> Result<Self> {
-        let (path, announcement) =
-            (place.setup.state.join("service.lock"), Running::file(&place.setup.state));
+        let path = place.setup.state.join("service.lock");
+        let announcement = Running::file(&place.setup.state);
         let lock = File::create(&path).at("create", &path)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -142,7 +149,7 @@ pub(crate) fn run(place: &Place, http: Option<SocketAddr>) -> Result<Ending> {
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(threads).build();
     let runtime = runtime.map_err(system_failed("start the service"))?;
     let ending = runtime.block_on(serve(place, http, &claim));
-    // A read of a cloud placeholder may hang for ever.
+    // The wait is bounded, because a thread that reads a cloud placeholder may hang for ever.
     runtime.shutdown_timeout(Duration::from_secs(1));
     ending
 }
@@ -152,7 +159,8 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
     let listeners = http::Listeners::bind(&place.setup.state, http).await?;
     let upkeep_due = Arc::new(Notify::new());
     let rescanner = Rescanner::start(place, |message| tracing::warn!("{message}"));
-    let (due, rescan) = (upkeep_due.clone(), Rescanner::listener(rescanner.as_ref()));
+    let due = upkeep_due.clone();
+    let rescan = Rescanner::listener(rescanner.as_ref());
     let on_write = Arc::new(move |file: &Path| {
         due.notify_one();
         rescan(file);
@@ -174,22 +182,17 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         large_bodies: Arc::new(Semaphore::new(http::MAX_LARGE_BODIES)),
     };
 
-    // Before the first request, so that nothing which has arrived is reported as absent.
+    // One pass comes before the first request, so that nothing which has arrived is reported as absent.
     let mut follower = follow::Follower::new(app.clone(), upkeep_due.clone());
     tokio::select! {
         () = follower.pass() => {}
         () = signals.next() => return Ok(Ending::Signal),
     }
     app.store.shared().must_be_running()?;
-    app.running.announce(&place.setup.state)?;
-    tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
-    tracing::info!("listening on {}", app.running.socket);
-    if let Some(url) = &app.running.http {
-        tracing::info!("listening on {url}; `agent dashboard` opens it in a browser");
-    }
+    announce(&app.running, place)?;
 
     let poll_interval = place.config.poll_interval.unwrap_or(DEFAULT_POLL_INTERVAL);
-    let mut tasks = tokio::task::JoinSet::new();
+    let mut tasks = JoinSet::new();
     tasks.spawn(listeners.serve(app.clone()));
     tasks.spawn(follower.run(poll_interval));
     tasks.spawn(follow::maintain(app.clone(), upkeep_due, poll_interval));
@@ -204,12 +207,31 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         Some(Err(panic)) = tasks.join_next() => Err(panicked(panic)),
     };
 
-    tracing::info!(
-        "{}",
-        if matches!(ending, Ok(Ending::Moved)) { "the folder has moved; restarting" } else { "stopping" }
-    );
+    if matches!(ending, Ok(Ending::Moved)) {
+        tracing::info!("the folder has moved; restarting");
+    } else {
+        tracing::info!("stopping");
+    }
     claim.withdraw();
-    app.stop.0.send_replace(true);
+    shut_down(&app, tasks, &mut signals).await;
+    app.store.shared().must_be_running()?;
+    ending
+}
+
+/// Tells commands, and the log, where the service listens.
+fn announce(running: &Running, place: &Place) -> Result<()> {
+    running.announce(&place.setup.state)?;
+    tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
+    tracing::info!("listening on {}", running.socket);
+    if let Some(url) = &running.http {
+        tracing::info!("listening on {url}; `agent dashboard` opens it in a browser");
+    }
+    Ok(())
+}
+
+/// Lets the tasks end, and then flushes the store. A signal meanwhile ends the process at once.
+async fn shut_down(app: &App, tasks: JoinSet<()>, signals: &mut Signals) {
+    app.stop.set();
     let finish = async {
         if tokio::time::timeout(STOP_GRACE, tasks.join_all()).await.is_err() {
             tracing::debug!("some work has not ended in time, and is cut off");
@@ -218,20 +240,19 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
         blocking(move || store.flush()).await
     };
     tokio::select! {
-        // Every acknowledged write is in the journal, so the next start makes up for this.
+        // Every acknowledged write is in the journal, so the next start makes up for a flush that fails.
         flushed = finish => flushed.unwrap_or_else(|error| tracing::warn!("{error}")),
         () = signals.next() => std::process::exit(1),
     }
     tracing::info!("stopped");
-    app.store.shared().must_be_running()?;
-    ending
 }
 
 /// Opens the store as soon as no command has it.
 async fn open(place: &Place, on_write: OnWrite) -> Result<Store> {
     let mut tries = 0;
     loop {
-        let (place, on_write) = (place.clone(), on_write.clone());
+        let place = place.clone();
+        let on_write = on_write.clone();
         match blocking(move || place.open(on_write)).await {
             Err(error) if error.kind() == ErrorKind::Busy => tries += 1,
             opened => return opened,
@@ -243,49 +264,9 @@ async fn open(place: &Place, on_write: OnWrite) -> Result<Store> {
     }
 }
 
+/// Ends once the home knows the store in another folder.
 async fn moved(place: &Place, interval: Duration) {
     while !place.has_moved() {
         tokio::time::sleep(interval).await;
-    }
-}
-
-/// The signals that ask a program to end.
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(windows::CtrlC, windows::CtrlClose, windows::CtrlShutdown);
-
-#[cfg(windows)]
-use tokio::signal::windows;
-
-#[cfg(windows)]
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self(windows::ctrl_c()?, windows::ctrl_close()?, windows::ctrl_shutdown()?))
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-            _ = self.2.recv() => {}
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Asks Syncthing to rescan what was just published, so that it need not wait for its own watcher.
 //!
-//! It is only speed: a failure is reported once, and nothing waits for Syncthing for long.
+//! This only makes writes travel sooner. So a failure is reported once, and nothing waits for Syncthing for long.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -20,18 +20,23 @@ const MAX_FILES: usize = 32;
 /// A command ends this soon, even if Syncthing has not answered.
 const PARTING_WAIT: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Gathers the files of one commit, and paces steady writing.
+/// The wait before each request. It gathers the files of one commit, and paces the requests under steady writing.
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Owns the thread that talks to Syncthing. Dropping it sends what is left.
-pub(crate) struct Rescanner(Requests);
+pub(crate) struct Rescanner {
+    requests: Arc<Requests>,
+}
 
-/// Where published files are handed in.
-#[derive(Clone)]
-struct Requests(Arc<(Mutex<Queue>, Condvar)>);
+/// Where published files wait for that thread.
+#[derive(Default)]
+struct Requests {
+    queue: Mutex<RescanQueue>,
+    changed: Condvar,
+}
 
 #[derive(Default)]
-struct Queue {
+struct RescanQueue {
     files: BTreeSet<PathBuf>,
     sending: bool,
     closed: bool,
@@ -56,29 +61,30 @@ impl Rescanner {
         // The key must go to that address and no other.
         let agent =
             ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(REQUEST_TIMEOUT));
-        let (folder, folder_id) = (place.setup.folder.clone(), config.folder_id.clone());
+        let folder = place.setup.folder.clone();
+        let folder_id = config.folder_id.clone();
         let api = Api { agent: agent.build().into(), url, api_key, folder, folder_id };
-        let requests = Requests(Arc::default());
-        let own = requests.clone();
-        if let Err(error) =
-            thread::Builder::new().name("syncthing".into()).spawn(move || own.send_all(api, warn))
-        {
+        let requests = Arc::<Requests>::default();
+        let incoming = requests.clone();
+        let builder = thread::Builder::new().name("syncthing".into());
+        if let Err(error) = builder.spawn(move || incoming.send_all(api, warn)) {
             warn(&format!("cannot start a thread ({error}); no rescans are asked of Syncthing"));
             return None;
         }
-        Some(Self(requests))
+        Some(Self { requests })
     }
 
-    /// What hands the written files to `rescanner`, if there is one.
+    /// A listener that hands each written file to `rescanner`, or does nothing if there is none.
     pub fn listener(rescanner: Option<&Self>) -> OnWrite {
-        let requests = rescanner.map(|rescanner| rescanner.0.clone());
-        Arc::new(move |file| requests.iter().for_each(|requests| requests.add(file)))
+        let Some(rescanner) = rescanner else { return Arc::new(|_| ()) };
+        let requests = rescanner.requests.clone();
+        Arc::new(move |file| requests.add(file))
     }
 }
 
 impl Drop for Rescanner {
     fn drop(&mut self) {
-        let (queue, changed) = &*self.0.0;
+        let Requests { queue, changed } = &*self.requests;
         let mut queue = queue.lock();
         queue.closed = true;
         changed.notify_all();
@@ -88,15 +94,14 @@ impl Drop for Rescanner {
 
 impl Requests {
     fn add(&self, file: &Path) {
-        let (queue, changed) = &*self.0;
-        if !is_temporary(file) && queue.lock().files.insert(file.into()) {
-            changed.notify_all();
+        if !is_temporary(file) && self.queue.lock().files.insert(file.into()) {
+            self.changed.notify_all();
         }
     }
 
     fn send_all(&self, mut api: Api, warn: fn(&str)) {
-        let (queue, changed) = &*self.0;
-        let mut failing = false;
+        let Self { queue, changed } = self;
+        let mut was_failing = false;
         loop {
             let mut waiting = queue.lock();
             waiting.sending = false;
@@ -110,14 +115,14 @@ impl Requests {
             waiting.sending = true;
             drop(waiting);
             let outcome = api.rescan(files);
-            if let (Err(cause), false) = (&outcome, failing) {
+            if !was_failing && let Err(cause) = &outcome {
                 let url = &api.url;
                 warn(&format!(
                     "Syncthing at {url} did not rescan ({cause}), so writes travel at its usual pace; \
                      check [syncthing] in config.toml"
                 ));
             }
-            failing = outcome.is_err();
+            was_failing = outcome.is_err();
         }
     }
 }
@@ -130,10 +135,10 @@ struct Api {
     folder_id: Option<String>,
 }
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+type ApiResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 impl Api {
-    fn rescan(&mut self, mut files: BTreeSet<PathBuf>) -> Outcome<()> {
+    fn rescan(&mut self, mut files: BTreeSet<PathBuf>) -> ApiResult<()> {
         if files.len() > MAX_FILES {
             files = files.iter().map(|file| file.iter().take(2).collect()).collect();
         }
@@ -151,7 +156,8 @@ impl Api {
         if answer.status().is_success() { Ok(()) } else { Err(format!("status {}", answer.status()).into()) }
     }
 
-    fn id_of(&self, top: &Path) -> Outcome<String> {
+    /// Asks Syncthing for the id of the folder that it shares at `top`.
+    fn id_of(&self, top: &Path) -> ApiResult<String> {
         #[derive(Deserialize)]
         struct Shared {
             id: String,
@@ -163,8 +169,8 @@ impl Api {
             let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
             dunce::canonicalize(in_home.as_deref().unwrap_or(path)).is_ok_and(|path| path == top)
         };
-        let found =
-            serde_json::from_slice::<Vec<Shared>>(&answer)?.into_iter().find(|shared| is_top(&shared.path));
+        let folders: Vec<Shared> = serde_json::from_slice(&answer)?;
+        let found = folders.into_iter().find(|folder| is_top(&folder.path));
         Ok(found.ok_or_else(|| format!("it shares no folder {}; set `folder_id`", top.display()))?.id)
     }
 }

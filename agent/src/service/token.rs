@@ -15,8 +15,9 @@ pub(crate) fn token(state: &Path) -> Result<String> {
         let created = tempfile::NamedTempFile::new_in(state).and_then(|mut file| {
             file.write_all(new.as_bytes())?;
             file.as_file().sync_all()?;
+            // If another process has made a token meanwhile, that one stands.
             match file.persist_noclobber(&path) {
-                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+                Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => Err(failure.error),
                 _ => Ok(()),
             }
         });
@@ -24,10 +25,8 @@ pub(crate) fn token(state: &Path) -> Result<String> {
     }
     let token = fs::read_to_string(&path).at("read", &path)?.trim().to_owned();
     if token.len() < 32 || !token.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return Err(Error::refused(format_args!(
-            "{} holds no token; delete it to get a new one",
-            path.display()
-        )));
+        let message = format!("{} holds no token; delete it to get a new one", path.display());
+        return Err(Error::refused(message));
     }
     Ok(token)
 }

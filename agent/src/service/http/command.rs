@@ -14,16 +14,16 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 
-use super::{Connection, Seat};
+use super::{ClientConnection, Seat};
 use crate::calls::wire::{self, Chunks, Tag};
 use crate::calls::{self, Caller, Io, Running};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::App;
 
-/// The least time between two frames that only show progress or look for the command.
-const CHATTER_GAP: Duration = Duration::from_millis(100);
-/// A command that has just connected still gets its call served, though the service is stopping.
-const LAST_CALL: Duration = Duration::from_millis(500);
+/// The least time between two frames of progress, and between two pings that look whether the command is still there.
+const NOTICE_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a stopping service still waits for input, so that a command that has just connected gets its call served.
+const LAST_CALL_GRACE: Duration = Duration::from_millis(500);
 
 pub(super) async fn upgrade(
     State(app): State<App>,
@@ -33,17 +33,19 @@ pub(super) async fn upgrade(
     tokio::spawn(async move {
         // The command sees its connection close, and says so.
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
-        let Ok(parts) = upgraded.downcast::<TokioIo<Connection>>() else { return };
+        let Ok(parts) = upgraded.downcast::<TokioIo<ClientConnection>>() else { return };
         let mut connection = parts.io.into_inner();
         // A command's output may be going to a pager, for as long as its user likes.
         connection.as_mut().set_timeout_pinned(None);
-        let socket =
-            Socket { connection, read_ahead: parts.read_buf, runtime: Handle::current(), app: app.clone() };
+        let socket = BlockingSocket {
+            connection,
+            read_ahead: parts.read_buf,
+            runtime: Handle::current(),
+            app: app.clone(),
+        };
         tokio::task::spawn_blocking(move || {
-            let now = Instant::now();
-            let command =
-                Command { socket: Mutex::new(socket), shown: Mutex::new(now), pinged: Mutex::new(now), app };
-            // A call sends its own error. One here means that the command has gone, and nobody is left to tell.
+            let command = RemoteCommand::new(socket, app);
+            // A call that fails sends its own error. An error here means that the command has gone.
             while command.answer().is_ok() {}
             drop(seat);
         });
@@ -52,14 +54,14 @@ pub(super) async fn upgrade(
 }
 
 /// The upgraded connection, for code that blocks.
-struct Socket {
-    connection: Connection,
+struct BlockingSocket {
+    connection: ClientConnection,
     read_ahead: Bytes,
     runtime: Handle,
     app: App,
 }
 
-impl Read for Socket {
+impl Read for BlockingSocket {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         if !self.read_ahead.is_empty() {
             let early = self.read_ahead.split_to(into.len().min(self.read_ahead.len()));
@@ -68,7 +70,7 @@ impl Read for Socket {
         self.runtime.block_on(async {
             tokio::select! {
                 read = self.connection.read(into) => read,
-                () = async { self.app.stop.wait().await; tokio::time::sleep(LAST_CALL).await } => {
+                () = async { self.app.stop.wait().await; tokio::time::sleep(LAST_CALL_GRACE).await } => {
                     Err(io::Error::other(stopping()))
                 }
             }
@@ -76,7 +78,7 @@ impl Read for Socket {
     }
 }
 
-impl Write for Socket {
+impl Write for BlockingSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.runtime.block_on(self.connection.write(bytes))
     }
@@ -90,15 +92,20 @@ fn stopping() -> Error {
     Error::new(ErrorKind::Busy, "the service is stopping; run the command again")
 }
 
-/// The command at the other end.
-struct Command {
-    socket: Mutex<Socket>,
-    shown: Mutex<Instant>,
-    pinged: Mutex<Instant>,
+/// The `agent` command at the other end of the connection.
+struct RemoteCommand {
+    socket: Mutex<BlockingSocket>,
+    last_progress: Mutex<Instant>,
+    last_ping: Mutex<Instant>,
     app: App,
 }
 
-impl Command {
+impl RemoteCommand {
+    fn new(socket: BlockingSocket, app: App) -> Self {
+        let now = Instant::now();
+        Self { socket: Mutex::new(socket), last_progress: Mutex::new(now), last_ping: Mutex::new(now), app }
+    }
+
     fn send(&self, tag: Tag, bytes: &[u8]) -> io::Result<()> {
         wire::send(&mut *self.socket.lock(), tag, bytes)
     }
@@ -129,10 +136,11 @@ impl Command {
     }
 }
 
-impl Write for &Command {
+impl Write for &RemoteCommand {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(wire::CHUNK_BYTES)];
-        self.send(Tag::Output, chunk).map(|()| chunk.len())
+        self.send(Tag::Output, chunk)?;
+        Ok(chunk.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -140,27 +148,28 @@ impl Write for &Command {
     }
 }
 
+/// Whether [`NOTICE_INTERVAL`] has passed since `last`. If it has, the next interval starts now.
 fn is_due(last: &Mutex<Instant>) -> bool {
     let mut last = last.lock();
-    let due = last.elapsed() >= CHATTER_GAP;
+    let due = last.elapsed() >= NOTICE_INTERVAL;
     if due {
         *last = Instant::now();
     }
     due
 }
 
-impl Caller for Command {
+impl Caller for RemoteCommand {
     fn progress(&self, label: &str, done: u64, total: Option<u64>) {
-        if (done == 0 || is_due(&self.shown))
+        if (done == 0 || is_due(&self.last_progress))
             && let Ok(frame) = wire::encode(&(label, done, total))
         {
-            // It fails only if the command has gone, which sending the answer finds too.
+            // This fails only if the command has gone, and sending the answer will then fail too.
             let _ = self.send(Tag::Progress, &frame);
         }
     }
 
     fn warn(&self, message: &str) {
-        // It fails only if the command has gone, which sending the answer finds too.
+        // This fails only if the command has gone, and sending the answer will then fail too.
         let _ = self.send(Tag::Warning, message.as_bytes());
     }
 
@@ -168,7 +177,7 @@ impl Caller for Command {
         if self.app.stop.is_set() {
             return Err(stopping());
         }
-        if is_due(&self.pinged) {
+        if is_due(&self.last_ping) {
             self.send(Tag::Ping, &[]).map_err(|_| Error::refused("the command was interrupted"))?;
         }
         Ok(())

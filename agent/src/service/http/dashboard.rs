@@ -15,24 +15,34 @@ use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::service::{App, blocking};
-use crate::tree::ListOptions;
-use crate::tree::{self, Shown, Spot, View};
+use crate::tree::{ListOptions, Node, Shown, Spot, View};
 
+/// How many children one page shows.
 const PAGE_KEYS: usize = 25;
+/// An object with more nodes than this beneath it counts as vast.
 const HISTORY_NODES: usize = 1000;
-/// How much is shown of a child, and of a value by itself.
+/// How many bytes are shown of a child in a list, and of a value on a page of its own.
 const ROW_BYTES: usize = 200;
 const VALUE_BYTES: usize = 64 << 10;
 
+/// One of the dashboard's own files. They hold no data of the store, so they need no token.
+struct Asset {
+    path: &'static str,
+    media_type: &'static str,
+    text: &'static str,
+}
+
 macro_rules! asset {
     ($file:literal, $media_type:literal) => {
-        (concat!("/dashboard/", $file), $media_type, include_str!(concat!("../dashboard/", $file)))
+        asset!($file, $media_type, concat!("/dashboard/", $file))
+    };
+    ($file:literal, $media_type:literal, $path:expr) => {
+        Asset { path: $path, media_type: $media_type, text: include_str!(concat!("../dashboard/", $file)) }
     };
 }
 
-/// Path, media type and text. They hold no data, so they need no token.
-const ASSETS: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("../dashboard/index.html")),
+const ASSETS: &[Asset] = &[
+    asset!("index.html", "text/html; charset=utf-8", "/"),
     asset!("icon.svg", "image/svg+xml"),
     asset!("style.css", "text/css"),
     asset!("api.js", "text/javascript"),
@@ -45,25 +55,27 @@ const ASSETS: &[(&str, &str, &str)] = &[
 ];
 
 pub(super) fn is_asset(path: &str) -> bool {
-    ASSETS.iter().any(|(own, ..)| *own == path)
+    ASSETS.iter().any(|asset| asset.path == path)
 }
 
 pub(super) fn add_to(router: Router<App>) -> Router<App> {
-    let router = router.route("/dashboard/node/", routing::get(node));
-    ASSETS.iter().fold(router.route("/dashboard/node/{*path}", routing::get(node)), |router, asset| {
-        let &(path, media_type, text) = asset;
-        router.route(path, routing::get(async move || ([(CONTENT_TYPE, media_type)], text)))
-    })
+    let mut router = router.route("/dashboard/node/", routing::get(node));
+    router = router.route("/dashboard/node/{*path}", routing::get(node));
+    for &Asset { path, media_type, text } in ASSETS {
+        router = router.route(path, routing::get(async move || ([(CONTENT_TYPE, media_type)], text)));
+    }
+    router
 }
 
+/// What the dashboard shows for one path.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Node {
+enum NodePage {
     Leaf {
-        value: Glimpse,
+        value: Preview,
     },
     Object {
-        children: Vec<Glimpse>,
+        children: Vec<Preview>,
         more: bool,
         /// Whether so much lies beneath it that the page should not keep asking for its history.
         vast: bool,
@@ -72,7 +84,7 @@ enum Node {
 
 /// The start of a value.
 #[derive(Serialize)]
-struct Glimpse {
+struct Preview {
     key: String,
     path: String,
     text: String,
@@ -82,22 +94,26 @@ struct Glimpse {
 
 /// A page of children with the start of each, at a cost that does not grow with what lies beneath them.
 async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
-    let (prefix, after) = (query.one("prefix")?, query.one("after")?);
+    let prefix = query.one("prefix")?;
+    let after = query.one("after")?;
     let options = ListOptions { prefix, after, limit: Some(PAGE_KEYS + 1), ..ListOptions::default() };
-    let path = query.finish().and_then(|()| parse_read_path(&path))?;
+    query.finish()?;
+    let path = parse_read_path(&path)?;
     let read = move || {
-        app.store.with_snapshot(|now| {
-            now.read_at(&path, |view, spot, shown| {
+        app.store.with_snapshot(|snapshot| {
+            snapshot.read_at(&path, |view, spot, shown| {
                 if shown != Shown::Object {
-                    return Ok(Node::Leaf { value: glimpse(view, &path, spot, &shown, VALUE_BYTES)? });
+                    return Ok(NodePage::Leaf { value: preview(view, &path, spot, &shown, VALUE_BYTES)? });
                 }
                 let mut children = Vec::new();
                 view.select(path.as_ref(), spot, &options, &mut |child| {
-                    glimpse(view, &path.child(&child.key), &child.spot, &child.shown, ROW_BYTES)
-                        .map(|it| children.push(it))
+                    let child_path = path.child(&child.key);
+                    children.push(preview(view, &child_path, &child.spot, &child.shown, ROW_BYTES)?);
+                    Ok(())
                 })?;
-                let more = children.drain(PAGE_KEYS.min(children.len())..).count() > 0;
-                Ok(Node::Object { children, more, vast: is_vast(view, &path)? })
+                let more = children.len() > PAGE_KEYS;
+                children.truncate(PAGE_KEYS);
+                Ok(NodePage::Object { children, more, vast: is_vast(view, &path)? })
             })
         })
     };
@@ -105,18 +121,22 @@ async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query
 }
 
 fn is_vast(view: &View, path: &NodePath) -> Result<bool> {
-    let mut left = 0..HISTORY_NODES;
-    let mut count =
-        |_: PathRef, _: &tree::Node| left.next().map(drop).ok_or_else(|| Error::refused("too many"));
+    let mut nodes = 0;
+    // The error serves only to end the walk early.
+    let mut count = |_: PathRef, _: &Node| {
+        nodes += 1;
+        if nodes > HISTORY_NODES { Err(Error::refused("too many")) } else { Ok(()) }
+    };
     match view.walk(&mut path.clone(), &Default::default(), &mut count) {
+        Ok(()) => Ok(false),
         Err(error) if error.kind() == ErrorKind::Refused => Ok(true),
-        walked => walked.map(|()| false),
+        Err(error) => Err(error),
     }
 }
 
-fn glimpse(view: &View, path: &NodePath, spot: &Spot, shown: &Shown, max_bytes: usize) -> Result<Glimpse> {
+fn preview(view: &View, path: &NodePath, spot: &Spot, shown: &Shown, max_bytes: usize) -> Result<Preview> {
     let mut start = io::Cursor::new(vec![0; max_bytes].into_boxed_slice());
-    let cut = match view.write(path.as_ref(), spot, shown, &mut start) {
+    let ellipsis = match view.write(path.as_ref(), spot, shown, &mut start) {
         Ok(()) => "".into(),
         Err(_) if start.position() == max_bytes as u64 => "…".into(),
         Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
@@ -124,17 +144,17 @@ fn glimpse(view: &View, path: &NodePath, spot: &Spot, shown: &Shown, max_bytes: 
         Err(error) => format!("… ({error})"),
     };
     let bytes = &start.get_ref()[..start.position() as usize];
-    let text = bytes.utf8_chunks().next().map_or("", |whole| whole.valid()).to_owned() + &cut;
-    let mut glimpse =
-        Glimpse { key: path.as_ref().key().into(), path: path.to_string(), text, link: None, file: None };
+    let text = bytes.utf8_chunks().next().map_or("", |whole| whole.valid()).to_owned() + &ellipsis;
+    let mut preview =
+        Preview { key: path.as_ref().key().into(), path: path.to_string(), text, link: None, file: None };
     if let Shown::Leaf(cell) = shown
         && matches!(cell.kind, Kind::Link | Kind::File)
     {
         match view.leaf_doc(cell)? {
-            Doc::Link(entry) => glimpse.link = Some(entry),
-            Doc::File(file) => glimpse.file = Some(file),
+            Doc::Link(entry) => preview.link = Some(entry),
+            Doc::File(file) => preview.file = Some(file),
             _ => {}
         }
     }
-    Ok(glimpse)
+    Ok(preview)
 }

@@ -13,7 +13,7 @@ use axum::response::IntoResponse;
 use serde::Serialize;
 
 use super::reply::{COMPLETE, Reply};
-use super::request::{self, Query, TreePath, Turn};
+use super::request::{self, BodyTurn, Query, TreePath};
 use super::{stream, understood};
 use crate::batch::Committed;
 use crate::calls::read::{Selection, Source};
@@ -21,20 +21,19 @@ use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{incomplete, output_failed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{App, blocking};
-use crate::store::Snapshot;
-use crate::store::Store;
+use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
 
 const JSON: &str = "application/json";
 
 /// The state of the tree that a query asks for.
-pub(super) struct Wanted {
+pub(super) struct WantedState {
     source: Source,
     require_complete: bool,
 }
 
-impl Wanted {
-    /// Takes the last of the query's parameters.
+impl WantedState {
+    /// Takes `at`, `no_cache` and `require_complete` from the query, and refuses any parameter that is then left.
     pub fn of(mut query: Query) -> Result<Self> {
         let source = Source { at: query.one("at")?, no_cache: query.flag("no_cache")? };
         let require_complete = query.flag("require_complete")?;
@@ -49,7 +48,7 @@ impl Wanted {
         if self.require_complete && !complete { Err(incomplete()) } else { Ok(()) }
     }
 
-    /// Lends that state, as [`Source::read`] does.
+    /// Calls `read` with a snapshot of that state, as [`Source::read`] does.
     pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
         self.source.read(store, |snapshot| {
             self.check(snapshot.is_complete())?;
@@ -64,22 +63,22 @@ pub(super) async fn get(
     query: Query,
     headers: HeaderMap,
 ) -> Reply {
-    let wanted = Wanted::of(query)?;
-    // The tag takes reading all of the value, so damage to the cache is met before anything is sent.
+    let wanted = WantedState::of(query)?;
+    // Working out the tag reads all of the value, so any damage to the cache is met before anything is sent.
     let (tag, snapshot, path) = blocking(move || {
         let (tag, snapshot) = wanted.read(&app.store, |snapshot| Ok((snapshot.etag(&path)?, snapshot)))?;
         Ok((tag, snapshot, path))
     })
     .await?;
-    let described = [(ETAG, format!("\"{tag}\"")), (COMPLETE, snapshot.is_complete().to_string())];
+    let tag_headers = [(ETAG, format!("\"{tag}\"")), (COMPLETE, snapshot.is_complete().to_string())];
     if is_unmodified(&headers, &tag)? {
-        return Ok((StatusCode::NOT_MODIFIED, described).into_response());
+        return Ok((StatusCode::NOT_MODIFIED, tag_headers).into_response());
     }
     let body = stream::body(move |out| {
         snapshot.write_json(&path, out)?;
         out.write_all(b"\n").map_err(output_failed)
     });
-    Ok((described, [(CONTENT_TYPE, JSON)], body.await?).into_response())
+    Ok((tag_headers, [(CONTENT_TYPE, JSON)], body.await?).into_response())
 }
 
 pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
@@ -95,12 +94,12 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
         count: query.flag("count")?,
     };
     if selection.count && selection.values {
-        return Err(
-            Error::invalid("`count` answers with a number, so it has no `values`; keep one of them").into()
-        );
+        let message = "`count` answers with a number, so it has no `values`; keep one of them";
+        return Err(Error::invalid(message).into());
     }
-    let (count, options) = (selection.count, selection.options()?);
-    let wanted = Wanted::of(query)?;
+    let count = selection.count;
+    let options = selection.options()?;
+    let wanted = WantedState::of(query)?;
     let is_complete = Arc::new(AtomicBool::new(false));
     let found_complete = is_complete.clone();
     let body = stream::body(move |out| {
@@ -115,7 +114,7 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
             write_children(snapshot, &path, &options, to)
         })
     });
-    // Once the body has begun, it is settled which state it shows.
+    // The header is read only after the body has begun, since until then the read may start again on another state.
     let body = body.await?;
     let headers =
         [(CONTENT_TYPE, JSON.to_owned()), (COMPLETE, is_complete.load(Ordering::SeqCst).to_string())];
@@ -132,25 +131,24 @@ fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &m
     to.write_all(b"]\n").map_err(output_failed)
 }
 
-/// Holds the conditions of a read against the present tag.
+/// Whether `If-None-Match` names the present `tag`. It is an error if there is an `If-Match` that does not name it.
 pub(super) fn is_unmodified(headers: &HeaderMap, tag: &str) -> Result<bool> {
     let names_tag = |name| {
         let header = request::header(headers, name)?;
-        Ok::<_, Error>(header.map(|header| request::tags(header).any(|own| own == "*" || own == tag)))
+        Ok::<_, Error>(header.map(|header| request::tags(header).any(|named| named == "*" || named == tag)))
     };
     if names_tag("if-match")? == Some(false) {
-        return Err(Error::new(
-            ErrorKind::Condition,
-            "the value is not the one that If-Match names; read it again",
-        ));
+        let message = "the value is not the one that If-Match names; read it again";
+        return Err(Error::new(ErrorKind::Condition, message));
     }
     Ok(names_tag("if-none-match")? == Some(true))
 }
 
-/// Commits a change under the conditions in `headers`.
+/// Commits a change under the conditions in `headers`. The body's `turn` is held until the commit ends.
 async fn commit(
     app: App,
-    (change, turn): (Change, Turn),
+    change: Change,
+    turn: BodyTurn,
     mut query: Query,
     headers: HeaderMap,
 ) -> Result<Committed> {
@@ -191,8 +189,7 @@ pub(super) async fn put(
     body: Body,
 ) -> Reply<Json<Committed>> {
     let (json, turn) = request::text(body, &headers, &app).await?;
-    let change = (Change::Put { path, json }, turn);
-    Ok(Json(commit(app, change, query, headers).await?))
+    Ok(Json(commit(app, Change::Put { path, json }, turn, query, headers).await?))
 }
 
 pub(super) async fn patch(
@@ -206,8 +203,7 @@ pub(super) async fn patch(
     if understood::media_type(&headers)? != understood::MERGE_PATCH {
         refuse_empty_json_patch(&json)?;
     }
-    let change = (Change::Patch { path, json }, turn);
-    Ok(Json(commit(app, change, query, headers).await?))
+    Ok(Json(commit(app, Change::Patch { path, json }, turn, query, headers).await?))
 }
 
 pub(super) async fn delete(
@@ -216,7 +212,7 @@ pub(super) async fn delete(
     query: Query,
     headers: HeaderMap,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, (Change::Remove { path }, None), query, headers).await?))
+    Ok(Json(commit(app, Change::Remove { path }, None, query, headers).await?))
 }
 
 pub(super) async fn add(
@@ -233,8 +229,8 @@ pub(super) async fn add(
         committed: Committed,
     }
     let (json, turn) = request::text(body, &headers, &app).await?;
-    let change = (Change::Add { path, owner: query.one("owner")?, json }, turn);
-    let committed = commit(app, change, query, headers).await?;
+    let change = Change::Add { path, owner: query.one("owner")?, json };
+    let committed = commit(app, change, turn, query, headers).await?;
     let path = committed.added.first().cloned().unwrap_or_default();
     Ok((StatusCode::CREATED, [(LOCATION, request::data_url(&path))], Json(Added { path, committed }))
         .into_response())
@@ -247,6 +243,5 @@ pub(super) async fn batch(
     body: Body,
 ) -> Reply<Json<Committed>> {
     let (lines, turn) = request::text(body, &headers, &app).await?;
-    let change = (Change::Lines(lines), turn);
-    Ok(Json(commit(app, change, query, headers).await?))
+    Ok(Json(commit(app, Change::Lines(lines), turn, query, headers).await?))
 }

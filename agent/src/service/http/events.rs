@@ -12,15 +12,16 @@ use axum::response::IntoResponse;
 
 use super::reply::Reply;
 use super::request::{self, Query, TreePath};
-use super::stream::{self, Sink};
+use super::stream::{self, BodyWriter};
 use crate::calls::output_failed;
 use crate::calls::read::WATCH_PATIENCE;
 use crate::service::App;
 use crate::watch::Event;
 
 const EVENT_STREAM: &str = "text/event-stream";
-/// A comment is sent after this much silence, so that a client can tell quiet from gone.
+/// A comment is sent after this much silence, so that a client can tell a quiet service from a lost connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// The least time between two pulses to one client.
 const PULSE_GAP: Duration = Duration::from_millis(250);
 
 pub(super) async fn watch(
@@ -34,13 +35,13 @@ pub(super) async fn watch(
     query.finish()?;
     let body = stream::body(move |out| {
         let mut subscription = app.store.subscribe(&path, since.as_deref())?;
-        comment(out).map_err(output_failed)?;
+        send_keep_alive(out).map_err(output_failed)?;
         let mut last_sent = Instant::now();
         while !out.is_closed() && !app.stop.is_set() {
             match subscription.next_timeout(WATCH_PATIENCE)? {
-                Some(event) => send(out, &event).map_err(output_failed)?,
+                Some(event) => send_event(out, &event).map_err(output_failed)?,
                 None if last_sent.elapsed() < KEEP_ALIVE => continue,
-                None => comment(out).map_err(output_failed)?,
+                None => send_keep_alive(out).map_err(output_failed)?,
             }
             last_sent = Instant::now();
         }
@@ -49,12 +50,12 @@ pub(super) async fn watch(
     Ok(([(CONTENT_TYPE, EVENT_STREAM)], body.await?).into_response())
 }
 
-fn comment(out: &mut Sink) -> io::Result<()> {
+fn send_keep_alive(out: &mut BodyWriter) -> io::Result<()> {
     out.write_all(b":\n\n")?;
     out.flush()
 }
 
-fn send(out: &mut Sink, event: &Event) -> io::Result<()> {
+fn send_event(out: &mut BodyWriter, event: &Event) -> io::Result<()> {
     let name = if matches!(event, Event::Snapshot { .. }) { "snapshot" } else { "change" };
     write!(out, "event: {name}\nid: {}\ndata: ", event.cursor())?;
     serde_json::to_writer(&mut *out, event)?;
@@ -62,13 +63,13 @@ fn send(out: &mut Sink, event: &Event) -> io::Result<()> {
     out.flush()
 }
 
-/// Says only that data or status may have changed: at once, and then at most four times a second.
+/// Streams events that say only that data or status may have changed: one at once, then at most four a second.
 pub(super) async fn pulse(State(app): State<App>, query: Query) -> Reply {
     query.finish()?;
-    let pulses = futures_util::stream::unfold((app.pulse.subscribe(), true), move |(mut pulse, first)| {
+    let pulses = futures_util::stream::unfold((app.pulse.subscribe(), true), move |(mut pulse, is_first)| {
         let stop = app.stop.clone();
         async move {
-            if !first {
+            if !is_first {
                 tokio::time::sleep(PULSE_GAP).await;
                 tokio::select! {
                     biased;

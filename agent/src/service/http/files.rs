@@ -21,7 +21,7 @@ use crate::files::range::ByteRange;
 use crate::service::{App, blocking};
 use crate::store::Snapshot;
 
-/// The one range that is asked for. Anything else in `Range` is ignored, as HTTP allows.
+/// The one range of bytes that the request asks for. Any other kind of `Range` is ignored, as HTTP allows.
 fn wanted_range(headers: &HeaderMap, etag: &str) -> Result<Option<ByteRange>> {
     let unchanged = request::header(headers, "if-range")?.is_none_or(|known| known == etag);
     let range = request::header(headers, "range")?.and_then(|range| range.split_once('='));
@@ -37,23 +37,25 @@ pub(super) async fn get(
     headers: HeaderMap,
 ) -> Reply {
     let name = utf8_percent_encode(parse_read_path(&path)?.as_ref().key(), NON_ALPHANUMERIC).to_string();
-    let wanted = data::Wanted::of(query)?;
+    let wanted = data::WantedState::of(query)?;
     let open = move |snapshot: Snapshot| {
         Ok((snapshot.is_complete(), snapshot.open_file(&path)?, snapshot.etag(&path)?))
     };
     let (complete, mut reader, tag) = blocking(move || wanted.read(&app.store, open)).await?;
-    let (size, etag) = (reader.info().size, format!("\"{tag}\""));
+    let size = reader.info().size;
+    let etag = format!("\"{tag}\"");
     let asked = wanted_range(&headers, &etag)?;
-    let described = [(ETAG, etag), (COMPLETE, complete.to_string()), (ACCEPT_RANGES, "bytes".into())];
+    let tag_headers = [(ETAG, etag), (COMPLETE, complete.to_string()), (ACCEPT_RANGES, "bytes".into())];
     if data::is_unmodified(&headers, &tag)? {
-        return Ok((StatusCode::NOT_MODIFIED, described).into_response());
+        return Ok((StatusCode::NOT_MODIFIED, tag_headers).into_response());
     }
     let Some(range) = asked.map_or(Some(0..size), |asked| asked.within(size)) else {
         let failure = Failure::new(StatusCode::RANGE_NOT_SATISFIABLE, "range", past_the_end(size));
         return Ok(([(CONTENT_RANGE, format!("bytes */{size}"))], failure).into_response());
     };
     let status = if asked.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-    let part = asked.map(|_| [(CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1))]);
+    let content_range =
+        asked.map(|_| [(CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1))]);
     // A stored page must never run with the dashboard's origin, so every file is a download.
     let content = [
         (CONTENT_TYPE, "application/octet-stream".into()),
@@ -64,7 +66,7 @@ pub(super) async fn get(
         reader.check_presence(range.clone())?;
         if method == Method::HEAD { Ok(()) } else { reader.copy_range(range, out) }
     });
-    Ok((status, described, part, content, body.await?).into_response())
+    Ok((status, tag_headers, content_range, content, body.await?).into_response())
 }
 
 pub(super) async fn put(
@@ -74,7 +76,8 @@ pub(super) async fn put(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Stored>> {
-    let (executable, force) = (query.flag("executable")?, query.flag("force")?);
+    let executable = query.flag("executable")?;
+    let force = query.flag("force")?;
     query.finish()?;
     let guards = Guards { force, ..data::guards(&headers)? };
     let mut bytes = stream::reader(body, &app);

@@ -12,15 +12,15 @@ use super::dashboard;
 use super::reply::Failure;
 
 #[derive(Clone)]
-pub(super) struct Guard {
+pub(super) struct LoopbackGuard {
     pub address: SocketAddr,
-    /// Hashes compare in constant time.
-    token: blake3::Hash,
+    /// The token is kept as a hash, because hashes compare in constant time.
+    token_hash: blake3::Hash,
 }
 
-impl Guard {
+impl LoopbackGuard {
     pub fn new(address: SocketAddr, token: &str) -> Self {
-        Self { address, token: blake3::hash(token.as_bytes()) }
+        Self { address, token_hash: blake3::hash(token.as_bytes()) }
     }
 
     fn is_own_name(&self, host: &str) -> bool {
@@ -33,19 +33,18 @@ impl Guard {
         let header =
             |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |detail: String| Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", detail));
-        // A page whose own name was made to resolve to this computer still sends that name.
+        // This stops DNS rebinding: a page whose own host name resolves to this computer still sends that name.
         let Some(host) = header(HOST).filter(|host| self.is_own_name(host)) else {
-            return forbidden(format!(
-                "the Host header does not name this listener; use http://{}",
-                self.address
-            ));
+            let address = self.address;
+            return forbidden(format!("the Host header does not name this listener; use http://{address}"));
         };
         if header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
             return forbidden("pages from other origins may not use this service".into());
         }
         let bearer = header(AUTHORIZATION).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let has_token = bearer.is_some_and(|(_, token)| blake3::hash(token.trim().as_bytes()) == self.token);
+        let has_token =
+            bearer.is_some_and(|(_, token)| blake3::hash(token.trim().as_bytes()) == self.token_hash);
         if has_token || dashboard::is_asset(request.uri().path()) {
             return Ok(());
         }
@@ -55,7 +54,7 @@ impl Guard {
 }
 
 pub(super) async fn admit(
-    State(guard): State<Guard>,
+    State(guard): State<LoopbackGuard>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {

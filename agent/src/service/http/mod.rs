@@ -27,7 +27,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use axum::response::IntoResponse;
 use axum::{Extension, Router, middleware, routing};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -46,25 +45,25 @@ use crate::error::{Error, Result};
 
 /// Connections that one listener serves at once.
 pub(super) const MAX_CONNECTIONS: usize = 96;
-/// Connections beyond those that are told so, rather than closed.
+/// How many further connections are told that the service is busy. Any beyond these are closed without a word.
 const MAX_REFUSALS: usize = 8;
 /// Requests that may have a large body in memory at once. Others wait, unread.
 pub(super) const MAX_LARGE_BODIES: usize = 2;
-/// The request line and the headers together.
+/// The limit on the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// A connection whose writes fail if the client stops reading.
-type Connection = Pin<Box<TimeoutWriter<Box<dyn Stream>>>>;
+type ClientConnection = Pin<Box<TimeoutWriter<Box<dyn Duplex>>>>;
 
 /// A connection's place among the [`MAX_CONNECTIONS`].
 type Seat = Arc<OwnedSemaphorePermit>;
 
 pub(super) struct Listeners {
     socket: socket::Socket,
-    loopback: Option<(TcpListener, guard::Guard)>,
+    loopback: Option<(TcpListener, guard::LoopbackGuard)>,
 }
 
 enum Listener {
@@ -80,7 +79,7 @@ impl Listeners {
             let (address, listener) = bound.map_err(|error| {
                 Error::refused(format_args!("cannot listen on {address}: {error}; choose another port"))
             })?;
-            loopback = Some((listener, guard::Guard::new(address, &token::token(state)?)));
+            loopback = Some((listener, guard::LoopbackGuard::new(address, &token::token(state)?)));
         }
         Ok(Self { socket: socket::Socket::bind(state)?, loopback })
     }
@@ -112,7 +111,7 @@ impl Listeners {
 }
 
 impl Listener {
-    async fn accept(&mut self) -> io::Result<Box<dyn Stream>> {
+    async fn accept(&mut self) -> io::Result<Box<dyn Duplex>> {
         match self {
             Self::Socket(socket) => Ok(Box::new(socket.accept().await?)),
             Self::Loopback(listener) => {
@@ -124,42 +123,43 @@ impl Listener {
     }
 
     async fn serve(mut self, router: Router, app: &App) {
-        let (seats, refusals) =
-            (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let refusal_seats = Arc::new(Semaphore::new(MAX_REFUSALS));
         let refusal = Router::new().fallback(async || {
             let detail =
                 format!("the service already has {MAX_CONNECTIONS} connections; close some, and try again");
             ([("connection", "close")], Failure::new(StatusCode::SERVICE_UNAVAILABLE, "busy", detail))
-                .into_response()
         });
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept() => accepted,
                 () = app.stop.wait() => break,
             };
-            let Ok(stream) =
-                accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
-            else {
-                // Out of descriptors, most likely: give the open connections time to end.
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                continue;
+            let stream = match accepted {
+                Ok(stream) => stream,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    // Most likely the process is out of descriptors, so give the open connections time to end.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
             };
-            let seated = seats.clone().try_acquire_owned().map(|seat| (seat, &router));
-            if let Ok((seat, router)) =
-                seated.or_else(|_| refusals.clone().try_acquire_owned().map(|seat| (seat, &refusal)))
-            {
-                tokio::spawn(converse(stream, router.clone(), Arc::new(seat), app.clone()));
+            if let Ok(seat) = seats.clone().try_acquire_owned() {
+                tokio::spawn(serve_connection(stream, router.clone(), Arc::new(seat), app.clone()));
+            } else if let Ok(seat) = refusal_seats.clone().try_acquire_owned() {
+                tokio::spawn(serve_connection(stream, refusal.clone(), Arc::new(seat), app.clone()));
             }
         }
         drop(self);
+        // Once every seat is free, every connection has ended.
         let _ = seats.acquire_many(MAX_CONNECTIONS as u32).await;
     }
 }
 
-async fn converse(stream: Box<dyn Stream>, router: Router, seat: Seat, app: App) {
+async fn serve_connection(stream: Box<dyn Duplex>, router: Router, seat: Seat, app: App) {
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(app.client_timeout));
-    let stream: Connection = Box::pin(stream);
+    let stream: ClientConnection = Box::pin(stream);
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_header_size(MAX_HEAD_BYTES);
     let service = TowerToHyperService::new(Extension(seat).layer(router));

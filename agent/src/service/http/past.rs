@@ -12,8 +12,8 @@ use super::request::{self, Query, TreePath};
 use crate::calls::past::{Resolve, Restore};
 use crate::calls::write::Guards;
 use crate::error::Error;
+use crate::history::{Resolved, RestoreOptions};
 use crate::service::{App, blocking};
-use crate::{Resolved, RestoreOptions};
 
 pub(super) async fn restore(
     State(app): State<App>,
@@ -24,10 +24,10 @@ pub(super) async fn restore(
     let at: String =
         query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
     let dry_run = query.flag("dry_run")?;
-    let wants_report = query.flag("report")? || dry_run;
+    let gives_full_report = query.flag("report")? || dry_run;
     let options = RestoreOptions { dry_run, idempotency_key: guards(&headers)?.idempotency_key };
     let restore = Restore { path, at, force: query.flag("force")?, options };
-    if wants_report {
+    if gives_full_report {
         report(app, query, move |store| restore.apply(store)).await
     } else {
         report(app, query, move |store| Ok(restore.apply(store)?.renamed)).await

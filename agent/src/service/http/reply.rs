@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::http::header::{self, HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use serde_json::json;
 
 use crate::error::{Error, ErrorKind};
 use crate::service::App;
@@ -70,22 +71,28 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let Self { status, kind, detail, header: accepted } = self;
         let title = status.canonical_reason();
-        let body =
-            serde_json::json!({"title": title, "status": status.as_u16(), "kind": kind, "detail": detail});
-        let advice = match status {
+        let body = json!({"title": title, "status": status.as_u16(), "kind": kind, "detail": detail});
+        let status_header = match status {
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
         let accepted = accepted.map(|header| [header]);
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], advice, accepted, format!("{body}\n"))
+        (
+            status,
+            [(header::CONTENT_TYPE, "application/problem+json")],
+            status_header,
+            accepted,
+            format!("{body}\n"),
+        )
             .into_response()
     }
 }
 
 /// Counts a request, and adds the headers that keep a browser from taking users' data for a page.
 pub(super) async fn finish(State(app): State<App>, request: Request, next: Next) -> Response {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     let mut response = next.run(request).await;
     tracing::debug!("{method} {} {}", uri.path(), response.status());
     app.metrics.count_response(response.status());

@@ -24,11 +24,14 @@ pub(super) async fn report<T: Serialize + Send + 'static>(
 ) -> Reply {
     let require_complete = query.flag("require_complete")?;
     query.finish()?;
-    let (complete, report) = blocking(move || match app.store.is_complete() {
-        false if require_complete => Err(incomplete()),
-        complete => Ok((complete, read(&app.store)?)),
-    })
-    .await?;
+    let read = blocking(move || {
+        let complete = app.store.is_complete();
+        if require_complete && !complete {
+            return Err(incomplete());
+        }
+        Ok((complete, read(&app.store)?))
+    });
+    let (complete, report) = read.await?;
     Ok(([(COMPLETE, complete.to_string())], Json(report)).into_response())
 }
 
@@ -54,18 +57,20 @@ pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, 
 }
 
 pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
-    report(app, query, move |store| store.with_snapshot(|now| now.refs(&path))).await
+    report(app, query, move |store| store.with_snapshot(|snapshot| snapshot.refs(&path))).await
 }
 
 pub(super) async fn wait(State(app): State<App>, mut query: Query) -> Reply {
     let goal = Goal { copies: query.one("copies")?, peers: query.all("peer") };
     let timeout = query.one("timeout")?.map_or(Duration::MAX, |Seconds(timeout)| timeout);
     query.finish()?;
-    let (started, mut pulse) = (Instant::now(), app.pulse.subscribe());
+    let started = Instant::now();
+    let mut pulse = app.pulse.subscribe();
     let mut poll = Poll { goal, mark: None };
     loop {
-        let (store, this) = (app.store.clone(), poll.clone());
-        let polled = blocking(move || this.look(&store, true)).await?;
+        let store = app.store.clone();
+        let current = poll.clone();
+        let polled = blocking(move || current.look(&store, true)).await?;
         if polled.missing.is_empty() {
             return Ok(Json(polled.waited()).into_response());
         }

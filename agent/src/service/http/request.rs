@@ -18,11 +18,11 @@ use crate::service::App;
 
 /// The largest body that is held in memory. Files are streamed, and have no limit.
 const MAX_BODY_BYTES: usize = 64 << 20;
-/// A body longer than this is read on only in its turn.
+/// Once a body is longer than this, the rest of it is read only when the request has a [`BodyTurn`].
 const SMALL_BODY_BYTES: usize = 1 << 20;
 
-/// A large body's turn. Keep it for as long as the body is in memory.
-pub(super) type Turn = Option<OwnedSemaphorePermit>;
+/// Leave to hold a large body in memory; `None` for a small body. Keep it until the body is dropped.
+pub(super) type BodyTurn = Option<OwnedSemaphorePermit>;
 
 /// What follows `/v1/ROUTE`, percent-decoded once; the root if nothing does.
 pub(super) struct TreePath(pub String);
@@ -33,10 +33,8 @@ impl<S: Sync> FromRequestParts<S> for TreePath {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let encoded = parts.uri.path().splitn(4, '/').nth(3).unwrap_or_default();
         let path = percent_decode_str(encoded).decode_utf8();
-        Ok(Self(format!(
-            "/{}",
-            path.map_err(|_| Error::invalid("the path is not UTF-8 once it is decoded"))?
-        )))
+        let path = path.map_err(|_| Error::invalid("the path is not UTF-8 once it is decoded"))?;
+        Ok(Self(format!("/{path}")))
     }
 }
 
@@ -67,7 +65,7 @@ impl<S: Sync> FromRequestParts<S> for Query {
 
 impl Query {
     pub fn all(&mut self, name: &str) -> Vec<String> {
-        self.0.extract_if(.., |(own, _)| own == name).map(|(_, value)| value).collect()
+        self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
     }
 
     pub fn one<T: FromStr<Err: std::fmt::Display>>(&mut self, name: &str) -> Result<Option<T>> {
@@ -89,11 +87,10 @@ impl Query {
         }
     }
 
-    /// A mistyped parameter must not silently change what a request means.
+    /// Refuses any parameter that was not taken, since a mistyped one must not silently change what a request means.
     pub fn finish(self) -> Result<()> {
-        self.0.first().map_or(Ok(()), |(name, _)| {
-            Err(Error::invalid(format_args!("this route has no parameter `{name}`; see /v1/openapi.json")))
-        })
+        let Some((name, _)) = self.0.first() else { return Ok(()) };
+        Err(Error::invalid(format_args!("this route has no parameter `{name}`; see /v1/openapi.json")))
     }
 }
 
@@ -112,18 +109,17 @@ pub(super) fn tags(header: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A whole body, as text.
-pub(super) async fn text(body: Body, headers: &HeaderMap, app: &App) -> Reply<(String, Turn)> {
+pub(super) async fn text(body: Body, headers: &HeaderMap, app: &App) -> Reply<(String, BodyTurn)> {
     let too_large = || {
-        let limit = MAX_BODY_BYTES >> 20;
-        Error::new(
-            ErrorKind::TooLarge,
-            format_args!("the body is over {limit} MiB; use `agent import`, or a file"),
-        )
+        let message = format!("the body is over {} MiB; use `agent import`, or a file", MAX_BODY_BYTES >> 20);
+        Error::new(ErrorKind::TooLarge, message)
     };
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large().into());
     }
-    let (mut chunks, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut turn = None;
     let stalled = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
     while let Some(chunk) = tokio::time::timeout(app.client_timeout, chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(|error| Error::invalid(format_args!("the body was cut off: {error}")))?;

@@ -17,13 +17,13 @@ const OPENAPI: &str = include_str!("openapi.json");
 
 struct Route {
     method: Method,
-    /// As OpenAPI writes it.
+    /// The path as OpenAPI writes it.
     path: &'static str,
     takes: Takes,
     handler: Box<dyn FnOnce(MethodFilter) -> MethodRouter<App>>,
 }
 
-/// A route that refuses a body, conditions and an idempotency key, unless it is then said to take them.
+/// A route that refuses a body, conditions and an idempotency key, unless [`Route::taking`] says otherwise.
 fn route<H: Handler<T, App>, T: 'static>(method: Method, path: &'static str, handler: H) -> Route {
     Route { method, path, takes: Takes::NOTHING, handler: Box::new(|filter| on(filter, handler)) }
 }
@@ -79,18 +79,19 @@ pub(super) fn router(app: &App) -> Router<App> {
             Some(stem) => vec![stem.to_owned(), format!("{stem}/"), format!("{stem}/{{*path}}")],
             None => vec![path.to_owned()],
         };
-        router = patterns.iter().fold(router, |router, pattern| router.route(pattern, handler.clone()));
+        for pattern in patterns {
+            router = router.route(&pattern, handler.clone());
+        }
     }
-    let refusal = |status, kind, what| {
-        async move || Failure::new(status, kind, format_args!("{what}; see /v1/openapi.json"))
+    let no_route = |status, what| {
+        async move || Failure::new(status, "no-route", format_args!("{what}; see /v1/openapi.json"))
     };
     router
-        .method_not_allowed_fallback(refusal(
+        .method_not_allowed_fallback(no_route(
             StatusCode::METHOD_NOT_ALLOWED,
-            "no-route",
             "this route has no such method",
         ))
-        .fallback(refusal(StatusCode::NOT_FOUND, "no-route", "there is no such route"))
+        .fallback(no_route(StatusCode::NOT_FOUND, "there is no such route"))
 }
 
 #[cfg(test)]

@@ -22,29 +22,20 @@ mod unix {
     pub(in crate::service::http) struct Socket {
         listener: UnixListener,
         path: PathBuf,
-        _elsewhere: Option<TempDir>,
+        /// The directory that holds the socket, if the state's path was too long for it.
+        _short_dir: Option<TempDir>,
     }
 
     impl Socket {
-        /// In `state`, unless that makes the path too long for a socket (about 100 bytes). Then it is in a
-        /// new private directory with a short path.
+        /// Listens in `state`, unless that makes the path too long for a socket (about 100 bytes). In that case the
+        /// socket goes in a new private directory with a short path.
         pub fn bind(state: &Path) -> Result<Self> {
-            let fits = |path: &Path| path.to_str().is_some() && SocketAddr::from_pathname(path).is_ok();
-            let (mut path, mut elsewhere) = (state.join("socket"), None);
-            if !fits(&path) {
-                let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-                let mut parents = runtime.into_iter().chain([std::env::temp_dir()]);
-                let parent = parents.find(|dir| dir.is_dir() && fits(&dir.join("leaflog-123456/socket")));
-                let parent = parent.unwrap_or("/tmp".into());
-                let mut builder = tempfile::Builder::new();
-                let dir =
-                    builder.prefix("leaflog-").permissions(Permissions::from_mode(0o700)).tempdir_in(&parent);
-                path = elsewhere.insert(dir.at("create a directory in", &parent)?).path().join("socket");
-            }
+            let short_dir = if fits(&state.join("socket")) { None } else { Some(create_short_dir()?) };
+            let path = short_dir.as_ref().map_or(state, TempDir::path).join("socket");
             if_present(fs::remove_file(&path)).at("remove", &path)?;
             let listener = UnixListener::bind(&path).at("listen on", &path)?;
             fs::set_permissions(&path, Permissions::from_mode(0o600)).at("protect", &path)?;
-            Ok(Self { listener, path, _elsewhere: elsewhere })
+            Ok(Self { listener, path, _short_dir: short_dir })
         }
 
         pub fn name(&self) -> String {
@@ -54,6 +45,20 @@ mod unix {
         pub async fn accept(&mut self) -> io::Result<UnixStream> {
             Ok(self.listener.accept().await?.0)
         }
+    }
+
+    fn fits(path: &Path) -> bool {
+        path.to_str().is_some() && SocketAddr::from_pathname(path).is_ok()
+    }
+
+    fn create_short_dir() -> Result<TempDir> {
+        let runtime_dir = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+        let mut parents = runtime_dir.into_iter().chain([std::env::temp_dir()]);
+        let parent = parents.find(|dir| dir.is_dir() && fits(&dir.join("leaflog-123456/socket")));
+        let parent = parent.unwrap_or("/tmp".into());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("leaflog-").permissions(Permissions::from_mode(0o700));
+        builder.tempdir_in(&parent).at("create a directory in", &parent)
     }
 
     impl Drop for Socket {
@@ -97,7 +102,8 @@ mod windows {
         pub async fn accept(&mut self) -> io::Result<NamedPipeServer> {
             let connected = self.next.connect().await;
             let pipe = std::mem::replace(&mut self.next, ServerOptions::new().create(&self.name)?);
-            connected.map(|()| pipe)
+            connected?;
+            Ok(pipe)
         }
     }
 }

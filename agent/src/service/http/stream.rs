@@ -6,29 +6,30 @@ use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 
+use crate::calls::wire::Chunks;
 use crate::error::Result;
-use crate::service::blocking;
+use crate::service::{App, blocking};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// The blocking end of a response. A write waits while the client is behind, and fails once it is gone.
-pub(super) struct Sink {
+pub(super) struct BodyWriter {
     chunk: Vec<u8>,
-    to: mpsc::Sender<Piece>,
+    sender: mpsc::Sender<BodyPart>,
 }
 
-enum Piece {
+enum BodyPart {
     More(Bytes),
     Last(Result<Bytes>),
 }
 
-impl Sink {
+impl BodyWriter {
     pub fn is_closed(&self) -> bool {
-        self.to.is_closed()
+        self.sender.is_closed()
     }
 }
 
-impl Write for Sink {
+impl Write for BodyWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.chunk.len() >= CHUNK_BYTES {
             self.flush()?;
@@ -40,7 +41,7 @@ impl Write for Sink {
 
     fn flush(&mut self) -> io::Result<()> {
         let chunk = std::mem::take(&mut self.chunk);
-        self.to.blocking_send(Piece::More(chunk.into())).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.sender.blocking_send(BodyPart::More(chunk.into())).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
@@ -48,30 +49,34 @@ impl Write for Sink {
 ///
 /// An error before the first chunk is returned, so that it can be the response's status. A later one cuts
 /// the connection, so that the client cannot take a part for the whole.
-pub(super) async fn body(fill: impl FnOnce(&mut Sink) -> Result<()> + Send + 'static) -> Result<Body> {
-    let (to, mut from) = mpsc::channel(2);
-    let mut sink = Sink { chunk: Vec::new(), to: to.clone() };
+pub(super) async fn body(fill: impl FnOnce(&mut BodyWriter) -> Result<()> + Send + 'static) -> Result<Body> {
+    let (sender, mut receiver) = mpsc::channel(2);
+    let mut writer = BodyWriter { chunk: Vec::new(), sender: sender.clone() };
     tokio::spawn(async move {
-        let last = blocking(move || fill(&mut sink).map(|()| sink.chunk.into())).await;
+        let last = blocking(move || {
+            fill(&mut writer)?;
+            Ok(writer.chunk.into())
+        });
         // Nobody listens if the client has gone.
-        let _ = to.send(Piece::Last(last)).await;
+        let _ = sender.send(BodyPart::Last(last.await)).await;
     });
-    let first = match from.recv().await {
-        Some(Piece::Last(whole)) => return whole.map(Body::from),
+    let first = match receiver.recv().await {
+        Some(BodyPart::Last(whole)) => return whole.map(Body::from),
         first => first,
     };
-    let pieces = stream::iter(first).chain(stream::poll_fn(move |context| from.poll_recv(context)));
-    Ok(Body::from_stream(pieces.map(|piece| match piece {
-        Piece::More(chunk) => Ok(chunk),
-        Piece::Last(last) => last,
+    let parts = stream::iter(first).chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
+    Ok(Body::from_stream(parts.map(|part| match part {
+        BodyPart::More(chunk) => Ok(chunk),
+        BodyPart::Last(last) => last,
     })))
 }
 
 /// A request's body, for code that blocks. It fails, and does not merely end, if the client goes or stalls.
-pub(super) fn reader(body: Body, app: &crate::service::App) -> impl io::Read + Send + use<> {
-    let (runtime, timeout) = (tokio::runtime::Handle::current(), app.client_timeout);
+pub(super) fn reader(body: Body, app: &App) -> impl io::Read + Send + use<> {
+    let runtime = tokio::runtime::Handle::current();
+    let timeout = app.client_timeout;
     let mut chunks = body.into_data_stream();
-    crate::calls::wire::Chunks::new(move || {
+    Chunks::new(move || {
         let next = runtime.block_on(async { tokio::time::timeout(timeout, chunks.next()).await })?;
         next.map(|chunk| chunk.map(Vec::from).map_err(io::Error::other)).transpose()
     })

@@ -1,7 +1,7 @@
 //! Refuses a request that says more than its route would act on, before any work is done.
 //!
-//! HTTP lets a server ignore a header that it does not know. These are the ones whose sender would then be
-//! told that something was done which was not.
+//! HTTP lets a server ignore a header that it does not know. The headers that are refused here are those that
+//! cannot safely be ignored. With `Content-Range`, for example, the client would believe that it wrote only a part.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +58,7 @@ const JSON_TYPES: [&str; 2] = ["application/json", "text/json"];
 const JSON_LINES_SUBTYPES: [&str; 5] = ["jsonl", "jsonlines", "json-lines", "ndjson", "ldjson"];
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 
-/// Headers that no write acts on, each with the next step.
+/// Headers that no write acts on, each with the advice that its refusal gives.
 const NOT_FOR_WRITES: [(&str, &str); 7] = [
     ("Content-Range", "a value or a file is written whole"),
     ("Range", "a value or a file is written whole"),
@@ -109,8 +109,10 @@ async fn run_upload(parts: Parts, body: Body, next: Next, patience: Duration) ->
     refuse(response, &headers, unread(), patience).await
 }
 
-/// Most clients send all of a body before they read the answer, and would see only a broken connection if it
-/// were left unread. So it is read and dropped, for a while, unless the client waits for leave to send it.
+/// Answers with `refusal`, and closes the connection.
+///
+/// Most clients send all of a body before they read the answer, and would see only a broken connection if the body were
+/// left unread. So it is read and dropped for a while, unless the client waits for leave to send it (`Expect`).
 async fn refuse(
     refusal: impl IntoResponse,
     headers: &HeaderMap,
@@ -127,7 +129,7 @@ async fn refuse(
 
 fn check_headers(takes: Takes, parts: &Parts) -> Reply<()> {
     check_codings(&parts.headers)?;
-    check_conditions(takes, parts.method.is_safe(), &parts.headers)?;
+    check_conditions(takes, parts)?;
     check_media_type(takes.content, &parts.headers)
 }
 
@@ -147,9 +149,10 @@ fn check_codings(headers: &HeaderMap) -> Reply<()> {
     Ok(())
 }
 
-fn check_conditions(takes: Takes, is_read: bool, headers: &HeaderMap) -> Reply<()> {
+fn check_conditions(takes: Takes, parts: &Parts) -> Reply<()> {
+    let is_read = parts.method.is_safe();
     let refuse = |name: &str, advice: &str| -> Reply<()> {
-        if headers.contains_key(name) {
+        if parts.headers.contains_key(name) {
             return Err(Error::invalid(format_args!("this route does not take {name}; {advice}")).into());
         }
         Ok(())
@@ -160,7 +163,7 @@ fn check_conditions(takes: Takes, is_read: bool, headers: &HeaderMap) -> Reply<(
             _ => "leave it out",
         };
         refuse("If-Match", advice)?;
-        // A read that ignores it only answers in full.
+        // A read may ignore this one. The only effect is that it answers in full, and not with "304 Not Modified".
         if !is_read {
             refuse("If-None-Match", advice)?;
         }
@@ -185,7 +188,7 @@ fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
     let given = given.as_str();
     let is_json = given.is_empty() || UNSTATED_TYPES.contains(&given) || JSON_TYPES.contains(&given);
     let (is_understood, wanted) = match content {
-        // A patch, of whatever kind, is not the value that it is to give.
+        // A type such as `application/json-patch+json` describes changes, which must not be stored as the value.
         Content::Json => {
             let is_document = given.ends_with("+json") && !given.contains("patch");
             (is_json || is_document, "JSON, as application/json")
@@ -206,14 +209,13 @@ fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
         return Ok(());
     }
     let failure = Failure::unsupported(format_args!("this route does not read {given}; send {wanted}"));
-    Err(if content == Content::MergePatch {
-        failure.with_header("accept-patch", MERGE_PATCH)
-    } else {
-        failure
-    })
+    if content == Content::MergePatch {
+        return Err(failure.with_header("accept-patch", MERGE_PATCH));
+    }
+    Err(failure)
 }
 
-/// Refuses a body of text that its `charset` would read otherwise than UTF-8 does.
+/// Refuses a body of text whose stated `charset` would give it another meaning than UTF-8 does.
 pub(super) fn check_charset(headers: &HeaderMap, body: &[u8]) -> Reply<()> {
     let header = request::header(headers, "content-type")?.unwrap_or_default().to_ascii_lowercase();
     let parameters = header.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
@@ -223,9 +225,8 @@ pub(super) fn check_charset(headers: &HeaderMap, body: &[u8]) -> Reply<()> {
             // Some clients name one of these unasked.
             "us-ascii" | "iso-8859-1" | "windows-1252" if body.is_ascii() => {}
             other => {
-                return Err(Failure::unsupported(format_args!(
-                    "the charset {other} is not read here; send UTF-8"
-                )));
+                let detail = format!("the charset {other} is not read here; send UTF-8");
+                return Err(Failure::unsupported(detail));
             }
         }
     }
