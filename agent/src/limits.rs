@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// The longest string or array, as JSON text. It is also the most JSON that is read into memory at once.
 pub(crate) const MAX_VALUE_BYTES: usize = 64 << 20;
-/// A batch never spans logs, and may be added to one that is not empty.
+/// A batch may take half of a log, because it never spans logs, and may be added to one that is not empty.
 const MAX_BATCH_FIELDS: usize = MAX_LOG_RECORDS as usize / 2;
 const MAX_BATCH_BYTES: usize = MAX_DATA_BYTES as usize / 2;
 /// More than a payload needs besides its path and value.
@@ -23,23 +23,28 @@ impl Allowance {
 
     /// Counts one field, by the lengths of its full path and of its value.
     pub fn take(&mut self, path_bytes: usize, value_bytes: usize) -> Result<()> {
-        if value_bytes > MAX_VALUE_BYTES {
-            let limit = format!("a string or array may have {} MiB", MAX_VALUE_BYTES >> 20);
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!("{limit}; split it, or store it as a file"),
-            ));
-        }
+        check_value_size(value_bytes)?;
         let bytes = FIELD_BYTES + path_bytes + value_bytes.min(MAX_INLINE_BYTES);
-        let (Some(fields), Some(bytes)) = (self.fields.checked_sub(1), self.bytes.checked_sub(bytes)) else {
+        if self.fields == 0 || self.bytes < bytes {
             let limits =
                 format!("a batch may have {MAX_BATCH_FIELDS} fields and {} MiB", MAX_BATCH_BYTES >> 20);
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!("{limits}; split it, or use `agent import`"),
-            ));
-        };
-        *self = Self { fields, bytes };
+            return Err(too_large(&limits, "use `agent import`"));
+        }
+        self.fields -= 1;
+        self.bytes -= bytes;
         Ok(())
     }
+}
+
+/// Refuses a string or an array whose JSON text has more than [`MAX_VALUE_BYTES`].
+pub(crate) fn check_value_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_VALUE_BYTES {
+        let limit = format!("a string or array may have {} MiB", MAX_VALUE_BYTES >> 20);
+        return Err(too_large(&limit, "store it as a file"));
+    }
+    Ok(())
+}
+
+fn too_large(limit: &str, alternative: &str) -> Error {
+    Error::new(ErrorKind::TooLarge, format_args!("{limit}; split it, or {alternative}"))
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,48 +17,47 @@ const READ_BYTES: usize = 128 << 10;
 pub(crate) struct Sorter<const N: usize> {
     rows: Vec<[u8; N]>,
     spill: Spill,
-    /// Where each spilled run ends.
-    run_ends: Vec<u64>,
 }
 
-/// A private file for what does not fit in memory. It is made at the first write, and goes when this does.
+/// A private file for what does not fit in memory. It is made at the first write, and removed when this is dropped.
 pub(crate) struct Spill {
     fs: Arc<dyn Fs>,
     path: PathBuf,
     file: Option<Box<dyn File>>,
+    /// Where in the file each call of [`append`](Self::append) has put its bytes.
+    pub parts: Vec<Range<u64>>,
 }
 
 impl Spill {
     pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self {
-            fs,
-            path: scratch_dir.join(format!("spill-{}", NEXT.fetch_add(1, Ordering::Relaxed))),
-            file: None,
-        }
+        let path = scratch_dir.join(format!("spill-{}", NEXT.fetch_add(1, Ordering::Relaxed)));
+        Self { fs, path, file: None, parts: Vec::new() }
     }
 
-    pub fn write_at(&mut self, bytes: &[u8], offset: u64) -> Result<()> {
-        let Self { fs, path, file } = self;
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let Self { fs, path, file, parts } = self;
         let file = match file {
             Some(file) => file,
             None => {
-                let made = fs.create_private_dirs(path.parent().unwrap_or(path));
-                file.insert(made.and_then(|()| fs.open_write(path)).at("create", path)?)
+                fs.create_private_dirs(path.parent().unwrap_or(path)).at("create", path)?;
+                file.insert(fs.open_write(path).at("create", path)?)
             }
         };
-        file.write_at(bytes, offset).at("write", path)
+        let start = parts.last().map_or(0, |last| last.end);
+        file.write_at(bytes, start).at("write", path)?;
+        parts.push(start..start + bytes.len() as u64);
+        Ok(())
     }
 
-    /// Fills `bytes` with what has been written there.
+    /// Fills `bytes` with what has been written at `offset`.
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
         let read =
             self.file.as_ref().map_or(Ok(0), |file| file.read_at(bytes, offset)).at("read", &self.path)?;
-        if read == bytes.len() {
-            Ok(())
-        } else {
-            Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", &self.path)
+        if read < bytes.len() {
+            return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", &self.path);
         }
+        Ok(())
     }
 }
 
@@ -73,7 +73,7 @@ impl Drop for Spill {
 impl<const N: usize> Sorter<N> {
     /// The directory is created if anything has to be spilled.
     pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
-        Self { rows: Vec::new(), spill: Spill::new(fs, scratch_dir), run_ends: Vec::new() }
+        Self { rows: Vec::new(), spill: Spill::new(fs, scratch_dir) }
     }
 
     pub fn push(&mut self, row: [u8; N]) -> Result<()> {
@@ -82,15 +82,14 @@ impl<const N: usize> Sorter<N> {
     }
 
     fn sort(&mut self) {
+        // Most rows differ in their first eight bytes, which compare faster as one number.
         let lead = |row: &[u8; N]| row.first_chunk().map(|lead| u64::from_be_bytes(*lead));
         self.rows.sort_unstable_by(|a, b| lead(a).cmp(&lead(b)).then_with(|| a.cmp(b)));
     }
 
     fn spill(&mut self) -> Result<()> {
         self.sort();
-        let (start, bytes) = (self.run_ends.last().copied().unwrap_or(0), self.rows.as_flattened());
-        self.spill.write_at(bytes, start)?;
-        self.run_ends.push(start + bytes.len() as u64);
+        self.spill.append(self.rows.as_flattened())?;
         self.rows.clear();
         Ok(())
     }
@@ -98,26 +97,26 @@ impl<const N: usize> Sorter<N> {
     /// Every row, in order. Repeated rows are kept.
     pub fn finish(mut self) -> Result<Sorted<N>> {
         self.sort();
-        let starts = std::iter::once(0).chain(self.run_ends.iter().copied());
-        let run = |(next, &end)| Run { rows: Vec::new().into_iter(), next, end };
-        let mut runs: Vec<_> = starts.zip(&self.run_ends).map(run).collect();
-        runs.push(Run { rows: self.rows.into_iter(), next: 0, end: 0 });
+        let spilled_run = |on_disk| SortedRun { rows: Vec::new().into_iter(), on_disk };
+        let mut runs: Vec<_> = self.spill.parts.iter().cloned().map(spilled_run).collect();
+        runs.push(SortedRun { rows: self.rows.into_iter(), on_disk: 0..0 });
         let mut sorted = Sorted { spill: self.spill, runs, heads: BinaryHeap::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run))?;
         Ok(sorted)
     }
 }
 
-struct Run<const N: usize> {
+/// What is left of one sorted run: first the `rows` in memory, and then the bytes `on_disk`.
+struct SortedRun<const N: usize> {
     rows: std::vec::IntoIter<[u8; N]>,
-    next: u64,
-    end: u64,
+    on_disk: Range<u64>,
 }
 
 /// The rows of a [`Sorter`], in order.
 pub(crate) struct Sorted<const N: usize> {
     spill: Spill,
-    runs: Vec<Run<N>>,
+    runs: Vec<SortedRun<N>>,
+    /// The least row of each run that has any left, with the number of that run.
     heads: BinaryHeap<Reverse<([u8; N], usize)>>,
 }
 
@@ -128,16 +127,20 @@ impl<const N: usize> Sorted<N> {
         self.filter(move |row| !row.as_ref().is_ok_and(|row| previous.replace(*row) == Some(*row)))
     }
 
+    /// Moves the next row of a run to `heads`.
     fn advance(&mut self, number: usize) -> Result<()> {
         let run = &mut self.runs[number];
-        if run.rows.len() == 0 && run.next < run.end {
-            let mut rows = vec![[0; N]; (READ_BYTES / N).min((run.end - run.next) as usize / N)];
+        if run.rows.len() == 0 && !run.on_disk.is_empty() {
+            let rows_left = (run.on_disk.end - run.on_disk.start) as usize / N;
+            let mut rows = vec![[0; N]; rows_left.min(READ_BYTES / N)];
             let bytes = rows.as_flattened_mut();
-            self.spill.read_at(bytes, run.next)?;
-            run.next += bytes.len() as u64;
+            self.spill.read_at(bytes, run.on_disk.start)?;
+            run.on_disk.start += bytes.len() as u64;
             run.rows = rows.into_iter();
         }
-        self.heads.extend(run.rows.next().map(|row| Reverse((row, number))));
+        if let Some(row) = run.rows.next() {
+            self.heads.push(Reverse((row, number)));
+        }
         Ok(())
     }
 }
@@ -147,7 +150,7 @@ impl<const N: usize> Iterator for Sorted<N> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let Reverse((row, run)) = self.heads.pop()?;
-        Some(self.advance(run).map(|()| row))
+        Some(self.advance(run).and(Ok(row)))
     }
 }
 
@@ -159,7 +162,8 @@ mod tests {
     fn more_rows_than_fit_in_memory_come_back_sorted_and_leave_no_file() {
         let seed = 7;
         println!("seed {seed}");
-        let (dir, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let dir = tempfile::tempdir().unwrap();
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut sorter = Sorter::<4096>::new(crate::host::Host::real().fs, dir.path());
         let mut leads: Vec<u16> = (0..10_000).map(|_| random.u16(..)).collect();
         for lead in &leads {
@@ -167,7 +171,7 @@ mod tests {
             row[7..9].copy_from_slice(&lead.to_be_bytes());
             sorter.push(row).unwrap();
         }
-        assert_eq!(sorter.run_ends.len(), 2);
+        assert_eq!(sorter.spill.parts.len(), 2);
         let sorted = sorter.finish().unwrap().map(|row| row.map(|row| u16::from_be_bytes([row[7], row[8]])));
         leads.sort();
         assert_eq!(sorted.collect::<Result<Vec<_>>>().unwrap(), leads);

@@ -8,23 +8,27 @@ use super::{Batch, Op, Target};
 use crate::json::Doc;
 
 impl Batch {
-    /// Has `digest` stand for the request, in place of the operations. It is for a request that comes to other
+    /// Has `digest` stand for the request, in place of the operations. It is for a request that leads to different
     /// operations when it is made again, such as a restore.
     pub(crate) fn state_digest(&mut self, digest: Hash) -> &mut Self {
         self.stated_digest = Some(digest);
         self
     }
 
-    /// Stands for the request.
+    /// The hash that stands for the request.
     pub(crate) fn digest(&self) -> Hash {
-        self.stated_digest.unwrap_or_else(|| {
-            let mut digest = Digest(blake3::Hasher::new());
-            self.ops.iter().for_each(|op| digest.op(op));
-            digest.0.finalize().into()
-        })
+        if let Some(stated) = self.stated_digest {
+            return stated;
+        }
+        let mut digest = Digest(blake3::Hasher::new());
+        for op in &self.ops {
+            digest.op(op);
+        }
+        digest.0.finalize().into()
     }
 
-    /// What release 1 took for the digest. Only the answers that it gave are compared with this.
+    /// The digest as release 1 worked it out. Only the answers that release 1 gave are compared with this.
+    /// It hashes the `Debug` text of the operations, so that text must not change either.
     pub(crate) fn digest_of_release_1(&self) -> Hash {
         Hash::of(format!("{:?}", self.ops).as_bytes())
     }

@@ -1,6 +1,7 @@
 //! A batch: operations that apply in order, and show as a whole or not at all.
 
 mod digest;
+mod json_lines;
 mod members;
 mod size;
 
@@ -8,13 +9,11 @@ use std::collections::BTreeSet;
 
 use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 pub(crate) use self::members::Members;
 use crate::error::{Error, Result};
-use crate::json::fault::{cause, located};
 use crate::json::flat::Flat;
-use crate::json::{Doc, Markers, quote};
+use crate::json::{Doc, quote};
 
 /// Reads the path of a write.
 pub(crate) fn parse_path(pointer: &str) -> Result<NodePath> {
@@ -31,7 +30,8 @@ pub(crate) fn parse_read_path(pointer: &str) -> Result<NodePath> {
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
     Path(NodePath),
-    /// A pointer, perhaps empty, below the entry that this `add` of the batch makes.
+    /// The number of one of the batch's `add`s, and a pointer below the entry that it makes. `$0/title` is
+    /// `Added(0, "/title")`, and `$0` has an empty pointer.
     Added(usize, String),
 }
 
@@ -77,7 +77,7 @@ pub(crate) enum Op {
 }
 
 impl Op {
-    /// As a merge patch, the operations of a JSON Patch would be an array that replaces the whole value.
+    /// Refuses a JSON Patch: as a merge patch, its array of operations would replace the whole value.
     fn patch(target: Target, doc: Doc) -> Result<Op> {
         if is_json_patch(&doc) {
             return Err(Error::invalid(
@@ -91,7 +91,7 @@ impl Op {
 
 fn is_json_patch(doc: &Doc) -> bool {
     #[derive(Deserialize)]
-    struct Operation {
+    struct PatchOperation {
         op: String,
         #[serde(rename = "path")]
         _path: String,
@@ -100,7 +100,7 @@ fn is_json_patch(doc: &Doc) -> bool {
 
     let Doc::Value(text) = doc else { return false };
     text.starts_with("[{")
-        && serde_json::from_str::<Vec<Operation>>(text)
+        && serde_json::from_str::<Vec<PatchOperation>>(text)
             .is_ok_and(|operations| operations.iter().all(|operation| OPS.contains(&operation.op.as_str())))
 }
 
@@ -122,7 +122,7 @@ pub struct Batch {
     pub(crate) stated_digest: Option<Hash>,
     /// Records that settle conflicts. They have their own versions, and are logged with it.
     pub(crate) marks: Facts,
-    /// If its answer is to say what it changed: what is known of that beforehand.
+    /// Present if the batch's answer is to say what it changed. It holds as much of that as is known beforehand.
     pub(crate) summary: Option<Summary>,
     /// Files that it names and must not write, since this machine may not have their bytes.
     pub(crate) unheld_files: BTreeSet<BlobRef>,
@@ -233,78 +233,5 @@ impl Batch {
     pub fn idempotency_key(&mut self, key: &str) -> &mut Self {
         self.idempotency_key = Some(key.into());
         self
-    }
-
-    /// Reads one `{"op", "path", "value"}` after another, or an array of them, as `agent batch` does.
-    /// An error names its line.
-    pub fn from_json_lines(text: &str) -> Result<Batch> {
-        Self::from_json_lines_with(text, Markers::Interpreted)
-    }
-
-    pub(crate) fn from_json_lines_with(text: &str, markers: Markers) -> Result<Batch> {
-        let text = text.trim_start_matches('\u{feff}');
-        let broken = |error| Error::invalid(format_args!("not valid JSON: {}", located(&error, text)));
-        let mut batch = Batch::new();
-        for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-            let value = value.map_err(broken)?;
-            let is_list = value.get().starts_with('[');
-            for item in if is_list { serde_json::from_str(value.get()).map_err(broken)? } else { vec![value] }
-            {
-                let before = &text[..item.get().as_ptr().addr() - text.as_ptr().addr()];
-                let line = || format!("line {}", before.split('\n').count());
-                let op = Line::read(item).and_then(|given| given.op(markers));
-                batch.push(op.map_err(|error| error.within(line()))?);
-            }
-        }
-        Ok(batch)
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Line<'a> {
-    op: String,
-    path: String,
-    #[serde(borrow, default, deserialize_with = "even_null")]
-    value: Option<&'a RawValue>,
-    owner: Option<String>,
-}
-
-fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(from).map(Some)
-}
-
-impl<'a> Line<'a> {
-    fn read(item: &'a RawValue) -> Result<Self> {
-        let refuse = |why: &str| Error::invalid(format_args!("not an operation: {why}"));
-        if !item.get().starts_with('{') {
-            return Err(refuse(r#"write {"op": ..., "path": ..., "value": ...}"#));
-        }
-        serde_json::from_str(item.get()).map_err(|error| refuse(&cause(&error)))
-    }
-
-    fn op(self, markers: Markers) -> Result<Op> {
-        let target = Target::parse(&self.path)?;
-        let doc = self.value.map(|value| Doc::from_raw_with(value, markers)).transpose()?;
-        let owner = self.owner.as_deref().map(Target::parse).transpose()?;
-        match (self.op.as_str(), doc, owner) {
-            ("add", Some(doc), owner) => Ok(Op::Add { under: target, doc, owner }),
-            ("put", Some(doc), None) => Ok(Op::Put(target, doc)),
-            ("patch", Some(doc), None) => Op::patch(target, doc),
-            ("rm", None, None) => Ok(Op::Remove(target)),
-            ("test", doc, None) => Ok(Op::Test(target, doc)),
-            (op @ ("add" | "put" | "patch"), None, _) => {
-                Err(Error::invalid(format_args!("{op} needs a \"value\"")))
-            }
-            ("put" | "patch" | "rm" | "test", _, Some(_)) => {
-                Err(Error::invalid("only add takes an \"owner\""))
-            }
-            ("rm", ..) => {
-                Err(Error::invalid("rm takes no \"value\"; put a test before it to make it conditional"))
-            }
-            (op, ..) => {
-                Err(Error::invalid(format_args!("{} is no op; use put, patch, rm, add or test", quote(op))))
-            }
-        }
     }
 }

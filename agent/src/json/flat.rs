@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{Doc, tidy};
 
-/// Ends each key and each value. UTF-8 never holds it.
+/// The byte that ends each key and each value. It never occurs in UTF-8.
 const END: u8 = 0xFF;
 
 /// An object in which no value is an object or is large, and no key is more than data.
@@ -19,9 +19,10 @@ pub(crate) struct Flat {
     doc: OnceLock<Doc>,
 }
 
-struct Borrowed;
+/// Collects an object's members without copying them. It fails on a key that has an escape in it.
+struct BorrowedMembers;
 
-impl<'de> Visitor<'de> for Borrowed {
+impl<'de> Visitor<'de> for BorrowedMembers {
     type Value = Vec<(&'de str, &'de RawValue)>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -38,12 +39,14 @@ impl<'de> Visitor<'de> for Borrowed {
 }
 
 impl Flat {
-    /// Whatever is not one such object, or has a fault, is left to [`Doc::parse`].
+    /// Returns `None` if `json` is not one such object, or has a fault. The caller then uses [`Doc::parse`].
     pub fn parse(json: &str) -> Option<Self> {
         let mut text = serde_json::Deserializer::from_str(json);
-        let mut members = text.deserialize_map(Borrowed).ok().filter(|_| text.end().is_ok())?;
-        members.sort_unstable_by_key(|member| member.0);
-        let (mut bytes, mut tidied, mut previous) = (Vec::with_capacity(json.len()), String::new(), None);
+        let mut members = text.deserialize_map(BorrowedMembers).ok().filter(|_| text.end().is_ok())?;
+        members.sort_unstable_by_key(|&(key, _)| key);
+        let mut bytes = Vec::with_capacity(json.len());
+        let mut tidied = String::new();
+        let mut previous = None;
         for (key, value) in members {
             let mut value = value.get();
             if key.starts_with(['$', '@']) || value.starts_with('{') || previous.replace(key) == Some(key) {
@@ -51,7 +54,8 @@ impl Flat {
             }
             if value.starts_with('[') || memchr::memchr(b'\\', value.as_bytes()).is_some() {
                 tidied.clear();
-                value = tidy(value, 1, &mut tidied).ok().map(|()| &tidied)?;
+                tidy(value, 1, &mut tidied).ok()?;
+                value = &tidied;
             }
             if value.len() > leaflog_format::MAX_INLINE_BYTES {
                 return None;
@@ -80,7 +84,8 @@ impl Flat {
 
     /// Each key with its JSON text, both UTF-8.
     pub fn members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let (mut ends, mut start) = (memchr::memchr_iter(END, &self.bytes), 0);
+        let mut ends = memchr::memchr_iter(END, &self.bytes);
+        let mut start = 0;
         let mut next =
             move || ends.next().map(|end| &self.bytes[std::mem::replace(&mut start, end + 1)..end]);
         std::iter::from_fn(move || next().zip(next()))

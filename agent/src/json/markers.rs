@@ -7,14 +7,14 @@ use leaflog_format::FileRef;
 use serde::ser::{Error as _, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Doc, Members, fault, quote, read};
+use super::{Doc, RawMembers, fault, quote, read};
 use crate::error::{Error, Result};
 
 pub(crate) const LINK: &str = "$link";
 pub(crate) const FILE: &str = "$file";
 pub(crate) const LITERAL: &str = "$literal";
 
-/// The next step for whoever did not mean a marker.
+/// The advice for a user who did not mean a marker.
 const IF_PLAIN_DATA: &str = "if it is plain data, wrap that object in {\"$literal\": ...}, \
     or take all of the JSON as it is with --literal (over HTTP, ?literal)";
 
@@ -84,7 +84,7 @@ pub(super) fn link(text: &str) -> Result<Doc> {
     Ok(Doc::Link(target))
 }
 
-/// Names the key in the `error` that the target of a link has met.
+/// Turns an `error` about the target of a link into one that names the key `$link`.
 pub(crate) fn not_a_link(error: Error) -> Error {
     error.within(format_args!("cannot make a \"{LINK}\"")).and(IF_PLAIN_DATA)
 }
@@ -94,7 +94,7 @@ pub(super) fn file(text: &str) -> Result<Doc> {
     let refuse = |why: String| {
         Error::invalid(format_args!("a \"{FILE}\" is not as `get` prints one: {why}; {IF_PLAIN_DATA}"))
     };
-    let Members(members) = read(text)?;
+    let RawMembers(members) = read(text)?;
     if let Some((key, _)) = members.iter().find(|(key, _)| !FILE_KEYS.contains(&key.as_str())) {
         return Err(refuse(format!("a file has no {}", quote(key))));
     }
@@ -106,9 +106,9 @@ pub(super) fn file(text: &str) -> Result<Doc> {
 ///
 /// `get` wraps only what has one of the three shapes. Around anything else the key is somebody's data, as
 /// in MongoDB's `{"$literal": 1}`, and unwrapping would drop it.
-pub(super) fn unwrap(text: &str) -> Result<Members<'_>> {
+pub(super) fn unwrap(text: &str) -> Result<RawMembers<'_>> {
     if text.starts_with('{') {
-        let members: Members = read(text)?;
+        let members: RawMembers = read(text)?;
         if marker(&members.0).is_some() {
             return Ok(members);
         }

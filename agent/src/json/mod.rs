@@ -2,6 +2,7 @@
 //!
 //! Values never pass through a float, so numbers come back with the digits that they were given.
 
+mod compare;
 pub(crate) mod fault;
 pub(crate) mod flat;
 pub(crate) mod markers;
@@ -15,6 +16,7 @@ use serde::Serialize;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+pub(crate) use self::compare::{Number, same_text};
 use self::markers::{FILE, LINK, LITERAL};
 pub(crate) use self::markers::{Markers, needs_wrapping};
 use crate::error::{Error, ErrorKind, Result};
@@ -32,20 +34,20 @@ pub(crate) enum Doc {
 }
 
 /// An object's members in the order given, each still as text.
-pub(crate) struct Members<'a>(pub Vec<(String, &'a RawValue)>);
+pub(crate) struct RawMembers<'a>(pub Vec<(String, &'a RawValue)>);
 
-impl<'de> Deserialize<'de> for Members<'de> {
+impl<'de> Deserialize<'de> for RawMembers<'de> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         struct Collect;
         impl<'de> Visitor<'de> for Collect {
-            type Value = Members<'de>;
+            type Value = RawMembers<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("an object")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Members)
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<RawMembers<'de>, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(RawMembers)
             }
         }
         from.deserialize_map(Collect)
@@ -53,18 +55,16 @@ impl<'de> Deserialize<'de> for Members<'de> {
 }
 
 fn read<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
-    serde_json::from_str(text)
-        .map_err(|error| Error::invalid(format_args!("not valid JSON: {}", fault::cause(&error))))
+    serde_json::from_str(text).map_err(|error| fault::not_json(&error))
 }
 
+/// The depth of what lies inside a container at `depth`. It is an error if that is past the limit.
 fn deeper(depth: usize) -> Result<usize> {
     if depth < MAX_DEPTH {
         return Ok(depth + 1);
     }
-    Err(Error::new(
-        ErrorKind::TooLarge,
-        format_args!("the JSON nests more than {MAX_DEPTH} deep; flatten it"),
-    ))
+    let message = format!("the JSON nests more than {MAX_DEPTH} deep; flatten it");
+    Err(Error::new(ErrorKind::TooLarge, message))
 }
 
 /// A string as JSON text.
@@ -94,31 +94,31 @@ impl Doc {
         Self::from_raw(&raw.map_err(|error| Error::invalid(format_args!("the value is not JSON: {error}")))?)
     }
 
-    /// `text` is valid JSON.
+    /// Reads `text`, which is known to be valid JSON, and lies inside `depth` containers.
     fn nested(text: &str, depth: usize, meaning: Markers) -> Result<Doc> {
         if !text.starts_with('{') {
             let mut value = String::with_capacity(text.len());
-            return tidy(text, depth, &mut value).map(|()| Doc::Value(value));
+            tidy(text, depth, &mut value)?;
+            return Ok(Doc::Value(value));
         }
-        let Members(members) = read(text)?;
+        let RawMembers(members) = read(text)?;
         let depth = deeper(depth)?;
         match markers::marker(&members).filter(|_| meaning == Markers::Interpreted) {
             Some((LINK, value)) => markers::link(value),
             Some((FILE, value)) => markers::file(value),
             Some((_, value)) => Self::object(markers::unwrap(value)?, depth, meaning),
-            None => Self::object(Members(members), depth, meaning),
+            None => Self::object(RawMembers(members), depth, meaning),
         }
     }
 
     /// An object whose own keys are plain data.
-    fn object(Members(members): Members, depth: usize, meaning: Markers) -> Result<Doc> {
+    fn object(RawMembers(members): RawMembers, depth: usize, meaning: Markers) -> Result<Doc> {
         let fields =
             members.into_iter().map(|(key, value)| Ok((key, Self::nested(value.get(), depth, meaning)?)));
         let mut fields = fields.collect::<Result<Vec<_>>>()?;
         fields.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        if let Some(twice) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            let key = quote(&twice[0].0);
-            return Err(Error::invalid(format_args!("an object has the key {key} twice; keep one of them")));
+        if let Some(pair) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+            return Err(fault::repeated_key(&pair[0].0));
         }
         Ok(Doc::Object(fields))
     }
@@ -206,79 +206,16 @@ fn tidy(mut text: &str, mut depth: usize, to: &mut String) -> Result<()> {
 fn string_len(json: &[u8]) -> usize {
     let mut next = 1;
     for at in memchr::memchr2_iter(b'"', b'\\', json) {
-        match json[at] {
-            _ if at < next => {}
-            b'"' => return at + 1,
-            _ => next = at + 2,
+        if at < next {
+            continue;
         }
+        if json[at] == b'"' {
+            return at + 1;
+        }
+        // The byte after a backslash is escaped, and so cannot end the string.
+        next = at + 2;
     }
     json.len()
-}
-
-/// Whether two tidy texts are the same value, whatever their numbers' spelling and their keys' order.
-pub(crate) fn same_text(a: &str, b: &str) -> bool {
-    fn same(a: &str, b: &str, depth: usize) -> Result<bool> {
-        let all = |a: Vec<&RawValue>, b: Vec<&RawValue>| {
-            let same = |(a, b): (&&RawValue, &&RawValue)| {
-                deeper(depth).and_then(|depth| same(a.get(), b.get(), depth))
-            };
-            a.len() == b.len() && a.iter().zip(&b).map(same).all(|same| same.unwrap_or(false))
-        };
-        let sorted = |text| -> Result<(Vec<String>, Vec<&RawValue>)> {
-            let Members(mut members) = read(text)?;
-            members.sort_by(|a, b| a.0.cmp(&b.0));
-            Ok(members.into_iter().unzip())
-        };
-        Ok(match (a.bytes().next(), b.bytes().next()) {
-            _ if a == b => true,
-            (Some(b'['), Some(b'[')) => all(read(a)?, read(b)?),
-            (Some(b'{'), Some(b'{')) => {
-                let (a, b) = (sorted(a)?, sorted(b)?);
-                a.0 == b.0 && all(a.1, b.1)
-            }
-            _ => Number::parse(a).is_some_and(|a| Some(a) == Number::parse(b)),
-        })
-    }
-    same(a, b, 0).unwrap_or(false)
-}
-
-/// A JSON number of any precision, in a form that compares by value: 0.`digits` times ten to `exponent`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Number {
-    sign: i8,
-    exponent: i64,
-    digits: String,
-}
-
-impl Number {
-    /// `None` if valid JSON `text` is no number, or has an exponent beyond 32 bits.
-    pub fn parse(text: &str) -> Option<Number> {
-        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-        text.starts_with(|first: char| first.is_ascii_digit()).then_some(())?;
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = [whole, fraction].concat();
-        let significant = all.trim_start_matches('0');
-        if significant.is_empty() {
-            return Some(Number { sign: 0, exponent: 0, digits: String::new() });
-        }
-        let exponent =
-            i64::from(exponent.parse::<i32>().ok()?) + significant.len() as i64 - fraction.len() as i64;
-        Some(Number { sign, exponent, digits: significant.trim_end_matches('0').into() })
-    }
-}
-
-impl Ord for Number {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        let size = (self.exponent, &self.digits).cmp(&(other.exponent, &other.digits));
-        self.sign.cmp(&other.sign).then(if self.sign < 0 { size.reverse() } else { size })
-    }
-}
-
-impl PartialOrd for Number {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
 }
 
 #[cfg(test)]

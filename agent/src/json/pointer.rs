@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Doc, Markers, Members, fault, quote, read};
+use super::{Doc, Markers, RawMembers, fault, quote, read};
 use crate::error::{Error, Result};
 
 /// What these keys lead to in the JSON `text`. Nothing in an array is a link or a file, whatever its shape.
@@ -23,8 +23,8 @@ pub(super) fn find<'k>(mut text: &str, keys: impl Iterator<Item = &'k str>) -> R
 }
 
 fn member<'a>(object: &'a str, key: &str) -> Result<Option<&'a RawValue>> {
-    let Members(members) = read(object)?;
-    let mut values = members.into_iter().filter(|(own, _)| own == key).map(|(_, value)| value);
+    let RawMembers(members) = read(object)?;
+    let mut values = members.into_iter().filter(|(name, _)| name == key).map(|(_, value)| value);
     let first = values.next();
     if values.next().is_some() {
         return Err(Error::invalid(format_args!(
@@ -42,7 +42,7 @@ fn element<'a>(array: &'a str, key: &str) -> Result<Option<&'a RawValue>> {
     };
     serde_json::Deserializer::from_str(array)
         .deserialize_seq(Nth(index))
-        .map_err(|error| Error::invalid(format_args!("not valid JSON: {}", fault::cause(&error))))
+        .map_err(|error| fault::not_json(&error))
 }
 
 /// Picks one element of an array, and keeps no other in memory.

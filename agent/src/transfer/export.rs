@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use leaflog_format::{FileRef, MachineId, NodePath, PathRef};
+use leaflog_format::{FileRef, Kind, MachineId, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
-use super::Progress;
 use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Repository};
+use super::{ReportProgress, UNREPORTED};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
 use crate::host::Host;
@@ -60,7 +60,9 @@ impl Store {
     /// # use leaflog::Store;
     /// # let dir = tempfile::tempdir().unwrap();
     /// # let open = |name: &str| Store::open(dir.path().join(name), dir.path().join("homes").join(name));
-    /// # let (old, new, backup) = (open("old")?, open("new")?, dir.path().join("backup"));
+    /// # let old = open("old")?;
+    /// # let new = open("new")?;
+    /// # let backup = dir.path().join("backup");
     /// let task = old.add("/tasks", &serde_json::json!({"title": "Milk"}))?;
     /// old.export(&backup, &Default::default())?;
     ///
@@ -70,7 +72,7 @@ impl Store {
     /// # Ok::<(), leaflog::Error>(())
     /// ```
     pub fn export(&self, dir: impl AsRef<Path>, options: &ExportOptions) -> Result<Exported> {
-        export(self, dir.as_ref(), options, &|_, _, _| Ok(()))
+        export(self, dir.as_ref(), options, UNREPORTED)
     }
 }
 
@@ -78,7 +80,7 @@ pub(crate) fn export(
     store: &Store,
     dir: &Path,
     options: &ExportOptions,
-    progress: Progress,
+    progress: ReportProgress,
 ) -> Result<Exported> {
     let complete = store.is_complete();
     if !complete && !options.allow_incomplete {
@@ -88,28 +90,34 @@ pub(crate) fn export(
     let existed = dir.exists();
     fs::create_dir_all(dir).at("create", dir)?;
     if dir.read_dir().at("read", dir)?.next().is_some() {
-        return Err(Error::refused(format_args!(
-            "{} is not empty; export to a new directory",
-            dir.display()
-        )));
+        let message = format!("{} is not empty; export to a new directory", dir.display());
+        return Err(Error::refused(message));
     }
     // Of two exports to one directory, only one gets this far, so the other removes nothing.
     let data = dir.join(DATA);
     let out = BufWriter::with_capacity(256 << 10, File::create_new(&data).at("create", &data)?);
     let done = Exported { complete, ..Exported::default() };
-    Export { store, dir, options, progress, data, out, done }.run().inspect_err(|_| {
-        // Whatever stays has no manifest, and is never taken for an export.
-        let _ = [MANIFEST, DATA].map(|name| fs::remove_file(dir.join(name)));
-        let _ = [FILES, REPOSITORIES].map(|name| fs::remove_dir_all(dir.join(name)));
-        let _ = (!existed).then(|| fs::remove_dir(dir));
-    })
+    let exported = Exporter { store, dir, options, progress, data, out, done }.run();
+    if exported.is_err() {
+        // Whatever cannot be removed has no manifest, and so is never taken for an export.
+        for name in [MANIFEST, DATA] {
+            let _ = fs::remove_file(dir.join(name));
+        }
+        for name in [FILES, REPOSITORIES] {
+            let _ = fs::remove_dir_all(dir.join(name));
+        }
+        if !existed {
+            let _ = fs::remove_dir(dir);
+        }
+    }
+    exported
 }
 
-struct Export<'a> {
+struct Exporter<'a> {
     store: &'a Store,
     dir: &'a Path,
     options: &'a ExportOptions,
-    progress: Progress<'a>,
+    progress: ReportProgress<'a>,
     data: PathBuf,
     out: BufWriter<File>,
     done: Exported,
@@ -118,66 +126,84 @@ struct Export<'a> {
 /// What is gathered for the line of an object.
 struct Gathered<'v> {
     bytes: usize,
-    /// Paths that get lines of their own after it.
-    later: Vec<(NodePath, Spot, Shown<'v>)>,
+    /// The nodes that get lines of their own after that line.
+    later: Vec<Deferred<'v>>,
 }
 
-impl Export<'_> {
+struct Deferred<'v> {
+    path: NodePath,
+    spot: Spot,
+    shown: Shown<'v>,
+}
+
+impl Exporter<'_> {
     fn run(mut self) -> Result<Exported> {
+        self.write_data()?;
+        let repositories = self.write_repositories()?;
+        self.done.repositories = repositories.len() as u64;
+        self.write_manifest(repositories)?;
+        Ok(self.done)
+    }
+
+    fn write_data(&mut self) -> Result<()> {
         let store = self.store;
         store.read(|view| {
             // This runs a second time if the cache turns out to be damaged. The files can stay.
             let emptied = self.out.rewind().and_then(|()| self.out.get_ref().set_len(0));
             emptied.at("write", &self.data)?;
-            (self.done.lines, self.done.skipped) = (0, Vec::new());
+            self.done.lines = 0;
+            self.done.skipped.clear();
             let root = NodePath::root();
-            self.members(view, root.as_ref(), &view.locate(root.as_ref())?.0)
+            self.write_members(view, root.as_ref(), &view.locate(root.as_ref())?.0)
         })?;
-        self.out.flush().and_then(|()| self.out.get_ref().sync_all()).at("write", &self.data)?;
+        self.out.flush().and_then(|()| self.out.get_ref().sync_all()).at("write", &self.data)
+    }
 
-        let repositories = self.repositories()?;
-        self.done.repositories = repositories.len() as u64;
+    fn write_manifest(&self, repositories: Vec<Repository>) -> Result<()> {
         let Exported { complete, lines, ref skipped, .. } = self.done;
         let manifest =
             Manifest { format: layout::FORMAT, complete, lines, repositories, skipped: skipped.clone() };
         // The directory is on the real disk, wherever the store is.
-        let (fs, path) = (Host::real().fs, self.dir.join(MANIFEST));
+        let fs = Host::real().fs;
+        let path = self.dir.join(MANIFEST);
         // The manifest vouches for the rest, so their names are durable before it is.
         for dir in [self.dir.join(FILES), self.dir.join(REPOSITORIES), self.dir.into()] {
-            dir.exists().then(|| fs.sync_dir(&dir)).transpose().at("sync", &dir)?;
+            if dir.exists() {
+                fs.sync_dir(&dir).at("sync", &dir)?;
+            }
         }
         let write = |mut file: File| {
             serde_json::to_writer_pretty(&mut file, &manifest)?;
-            writeln!(file).and_then(|()| file.sync_all()).and_then(|()| fs.sync_dir(self.dir))
+            writeln!(file)?;
+            file.sync_all()?;
+            fs.sync_dir(self.dir)
         };
-        File::create(&path).and_then(write).at("write", &path)?;
-        Ok(self.done)
+        File::create(&path).and_then(write).at("write", &path)
     }
 
-    fn repositories(&mut self) -> Result<Vec<Repository>> {
-        let (dir, mut exported) = (self.dir.join(REPOSITORIES), Vec::new());
+    fn write_repositories(&mut self) -> Result<Vec<Repository>> {
+        let dir = self.dir.join(REPOSITORIES);
+        let mut exported = Vec::new();
         let found = git::repositories(self.store)?;
         for (number, repository) in found.iter().enumerate() {
             (self.progress)("repositories", number as u64, Some(found.len() as u64))?;
-            let (name, what) = (&repository.name, format!("the repository {}", repository.name));
+            let name = &repository.name;
+            let what = format!("the repository {}", repository.name);
             if !repository.complete {
-                self.or_skip::<()>(
-                    &what,
-                    Err(Error::new(ErrorKind::Pending, "some of its pushes have not arrived")),
-                )?;
+                let pending = Error::new(ErrorKind::Pending, "some of its pushes have not arrived");
+                self.or_skip::<()>(&what, Err(pending))?;
             }
             fs::create_dir_all(&dir).at("create", &dir)?;
             let bundle = layout::bundle_name(number + 1, name);
-            if self.or_skip(&what, git::client::export_bundle(self.store, name, &dir.join(&bundle)))?
-                == Some(true)
-            {
+            let written = git::client::export_bundle(self.store, name, &dir.join(&bundle));
+            if self.or_skip(&what, written)? == Some(true) {
                 exported.push(Repository { name: name.clone(), bundle, head: repository.head.clone() });
             }
         }
         Ok(exported)
     }
 
-    /// Turns what is late or damaged into a note, if that is allowed.
+    /// If `what` is pending or damaged and the options allow that, notes it as skipped and returns `None`.
     fn or_skip<T>(&mut self, what: impl std::fmt::Display, result: Result<T>) -> Result<Option<T>> {
         match result.map_err(|error| error.within(what)) {
             Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
@@ -192,15 +218,15 @@ impl Export<'_> {
         }
     }
 
-    fn members<'v>(&mut self, view: &View<'v>, path: PathRef, spot: &Spot) -> Result<()> {
+    fn write_members<'v>(&mut self, view: &View<'v>, path: PathRef, spot: &Spot) -> Result<()> {
         view.children(path, spot, KeyRange::ALL)?.try_for_each(|child| {
             let child = child?;
-            self.node(view, &mut path.child(&child.key), &child.spot, &child.shown)
+            self.write_node(view, &mut path.child(&child.key), &child.spot, &child.shown)
         })
     }
 
     /// Writes the line of `path`, and those of all beneath it.
-    fn node<'v>(
+    fn write_node<'v>(
         &mut self,
         view: &View<'v>,
         path: &mut NodePath,
@@ -209,22 +235,24 @@ impl Export<'_> {
     ) -> Result<()> {
         if let Shown::Leaf(cell) = shown {
             let doc = self.leaf(view, path.as_ref(), cell)?;
-            return doc.map_or(Ok(()), |doc| self.line(view, path.as_ref(), &doc.to_json()));
+            return doc.map_or(Ok(()), |doc| self.write_line(view, path.as_ref(), &doc.to_json()));
         }
-        let (mut gathered, skipped) = (Gathered { bytes: 0, later: Vec::new() }, self.done.skipped.len());
+        let mut gathered = Gathered { bytes: 0, later: Vec::new() };
+        let skipped = self.done.skipped.len();
         let Some(doc) = self.gather(view, path, spot, 1, &mut gathered)? else {
+            // Each member is now written by itself, and what was skipped among them will be noted again.
             self.done.skipped.truncate(skipped);
-            self.line(view, path.as_ref(), "{}")?;
-            return self.members(view, path.as_ref(), spot);
+            self.write_line(view, path.as_ref(), "{}")?;
+            return self.write_members(view, path.as_ref(), spot);
         };
-        self.line(view, path.as_ref(), &doc.to_json())?;
-        gathered
-            .later
-            .into_iter()
-            .try_for_each(|(mut path, spot, shown)| self.node(view, &mut path, &spot, &shown))
+        self.write_line(view, path.as_ref(), &doc.to_json())?;
+        for Deferred { mut path, spot, shown } in gathered.later {
+            self.write_node(view, &mut path, &spot, &shown)?;
+        }
+        Ok(())
     }
 
-    /// The object at `path` without what comes later; `None` if that is too long for a line.
+    /// The object at `path`, without the nodes that get lines of their own; `None` if it is too long for one line.
     fn gather<'v>(
         &mut self,
         view: &View<'v>,
@@ -239,14 +267,16 @@ impl Export<'_> {
             path.push(&child.key);
             gathered.bytes += child.key.len() + r#""":,"#.len();
             let fits = match &child.shown {
-                Shown::Leaf(cell) => {
-                    cell.kind != leaflog_format::Kind::Large && is_shallow(&cell.value, depth)
-                }
+                Shown::Leaf(cell) => cell.kind != Kind::Large && is_shallow(&cell.value, depth),
                 _ => path.as_ref().entry_name().is_none() && depth < LINE_DEPTH / 2,
             };
             let doc = match &child.shown {
                 _ if !fits => {
-                    gathered.later.push((path.clone(), child.spot, child.shown));
+                    gathered.later.push(Deferred {
+                        path: path.clone(),
+                        spot: child.spot,
+                        shown: child.shown,
+                    });
                     None
                 }
                 Shown::Leaf(cell) => {
@@ -259,27 +289,33 @@ impl Export<'_> {
             if gathered.bytes > LINE_BYTES {
                 return Ok(None);
             }
-            fields.extend(doc.map(|doc| (child.key.into_owned(), doc)));
+            if let Some(doc) = doc {
+                fields.push((child.key.into_owned(), doc));
+            }
         }
         Ok(Some(Doc::Object(fields)))
     }
 
     /// A leaf, once the bytes of a file have been copied; `None` if it is left out.
     fn leaf(&mut self, view: &View, path: PathRef, cell: &Cell) -> Result<Option<Doc>> {
-        let doc = view.leaf_doc(cell).and_then(|doc| match &doc {
-            Doc::File(file) => self.file(cell.origin.machine, file).map(|()| doc),
-            _ => Ok(doc),
+        let doc = view.leaf_doc(cell).and_then(|doc| {
+            if let Doc::File(file) = &doc {
+                self.copy_file(cell.origin.machine, file)?;
+            }
+            Ok(doc)
         });
         self.or_skip(path, doc)
     }
 
-    fn file(&mut self, machine: MachineId, file: &FileRef) -> Result<()> {
-        let (dir, path) = (self.dir.join(FILES), layout::file_in(self.dir, file.blob.sha256));
+    fn copy_file(&mut self, machine: MachineId, file: &FileRef) -> Result<()> {
+        let dir = self.dir.join(FILES);
+        let path = layout::file_in(self.dir, file.blob.sha256);
         let mut to = match fs::create_dir_all(dir).and_then(|()| File::create_new(&path)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
             created => created.at("create", &path)?,
         };
-        let (mut from, mut copied) = (BlobReader::new(&self.store.shared().objects, machine, &file.blob), 0);
+        let mut from = BlobReader::new(&self.store.shared().objects, machine, &file.blob);
+        let mut copied = 0;
         let mut copy = || {
             while let Some(chunk) = from.next_chunk()? {
                 to.write_all(&chunk).at("write", &path)?;
@@ -292,22 +328,24 @@ impl Export<'_> {
         };
         if let Err(error) = copy() {
             drop(to);
-            return fs::remove_file(&path).at("remove", &path).and(Err(error));
+            fs::remove_file(&path).at("remove", &path)?;
+            return Err(error);
         }
         self.done.files += 1;
         Ok(())
     }
 
-    fn line(&mut self, view: &View, path: PathRef, json: &str) -> Result<()> {
-        let mut marks = String::new();
+    fn write_line(&mut self, view: &View, path: PathRef, json: &str) -> Result<()> {
+        let mut entry_fields = String::new();
         if path.entry_name().is_some() {
-            marks += r#""entry":true,"#;
+            entry_fields += r#""entry":true,"#;
             let container = view.source.node(path)?.and_then(|node| node.content);
             if let Some(owner) = container.as_ref().and_then(Cell::target) {
-                marks += &format!(r#""owner":{},"#, quote(&owner.to_string()));
+                entry_fields += &format!(r#""owner":{},"#, quote(&owner.to_string()));
             }
         }
-        let written = writeln!(self.out, r#"{{"path":{},{marks}"value":{json}}}"#, quote(&path.to_string()));
+        let written =
+            writeln!(self.out, r#"{{"path":{},{entry_fields}"value":{json}}}"#, quote(&path.to_string()));
         written.at("write", &self.data)?;
         self.done.lines += 1;
         (self.progress)("lines", self.done.lines, None)

@@ -2,12 +2,13 @@
 
 use std::io::Read;
 
+use leaflog_format::NodePath;
 use serde::{Deserialize, Serialize};
 
-use super::check::Check;
+use super::check::InputCheck;
 use super::reader::Reader;
-use super::steps::lead_up_to;
-use super::{Counted, Progress};
+use super::steps::{CheckedSteps, StepBatch, lead_up_to};
+use super::{ReportProgress, ReportingReader, UNREPORTED};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -85,9 +86,7 @@ impl Store {
     /// # Ok::<(), leaflog::Error>(())
     /// ```
     pub fn import(&self, path: &str, mut from: impl Read, options: &ImportOptions) -> Result<Imported> {
-        import(self, path, Input { name: "the input", bytes: &mut from, len: None }, options, &|_, _, _| {
-            Ok(())
-        })
+        import(self, path, Input { name: "the input", bytes: &mut from, len: None }, options, UNREPORTED)
     }
 }
 
@@ -103,7 +102,7 @@ pub(crate) fn import(
     path: &str,
     input: Input,
     options: &ImportOptions,
-    progress: Progress,
+    progress: ReportProgress,
 ) -> Result<Imported> {
     let target = parse_path(path)?;
     if options.key.is_some() && options.entries {
@@ -116,36 +115,50 @@ pub(crate) fn import(
     if options.replace && target.as_ref().is_root() && !options.allow_root {
         return Err(Error::refused("this would replace everything; add --force if you mean it"));
     }
-    let check = Check::new(store, &target, options)?;
-    let mut counted = Counted { from: input.bytes, done: 0, total: input.len, progress };
+    let check = InputCheck::new(store, &target, options)?;
+    let mut counted = ReportingReader { from: input.bytes, done: 0, total: input.len, progress };
     let checked = check.run(&mut Reader::new(&mut counted));
     let (steps, rows) = checked.map_err(|error| error.within(input.name).and("nothing was written"))?;
 
-    let (total, mut done, mut records) = (steps.fields, 0, 0);
-    let written = steps.run(
-        |action, path, doc| Ok(action.op(path, doc)),
-        |mut part| {
-            progress("fields", done, Some(total))?;
-            records += if options.dry_run {
-                // Earlier batches were not written, so this one needs the objects that they would have made.
-                let mut batch = lead_up_to(&target, &part.first);
-                let made = store.rehearse(&batch)?;
-                batch.ops.append(&mut part.batch.ops);
-                store.rehearse(&batch)?.saturating_sub(made)
-            } else {
-                store.commit(part.batch)?.records
-            } as u64;
-            done = part.fields_done;
-            Ok(())
-        },
-    );
-    written.map_err(|error| match (records, options.entries && !options.replace) {
-        _ if records == 0 || options.dry_run => error,
-        (_, false) => {
-            error.and(format_args!("{done} of {total} fields are written, and repeating the import ends it"))
-        }
-        (_, true) => error
-            .and(format_args!("{done} of {total} fields are written, and a repeat adds those rows again")),
-    })?;
+    let records = write_steps(store, &target, steps, options, progress)?;
     Ok(Imported { rows, records })
+}
+
+/// Commits the steps, or in a dry run rehearses them, and returns how many records they take.
+fn write_steps(
+    store: &Store,
+    target: &NodePath,
+    steps: CheckedSteps,
+    options: &ImportOptions,
+    progress: ReportProgress,
+) -> Result<u64> {
+    let total = steps.fields;
+    let mut done = 0;
+    let mut records = 0;
+    let write = |mut part: StepBatch| {
+        progress("fields", done, Some(total))?;
+        records += if options.dry_run {
+            // Earlier batches were not written, so this one needs the objects that they would have made.
+            let mut batch = lead_up_to(target, &part.first);
+            let leading_records = store.rehearse(&batch)?;
+            batch.ops.append(&mut part.batch.ops);
+            store.rehearse(&batch)?.saturating_sub(leading_records)
+        } else {
+            store.commit(part.batch)?.records
+        } as u64;
+        done = part.fields_done;
+        Ok(())
+    };
+    let Err(error) = steps.run(|action, path, doc| Ok(action.op(path, doc)), write) else {
+        return Ok(records);
+    };
+    if records == 0 || options.dry_run {
+        return Err(error);
+    }
+    let advice = if options.entries && !options.replace {
+        "a repeat adds those rows again"
+    } else {
+        "repeating the import ends it"
+    };
+    Err(error.and(format_args!("{done} of {total} fields are written, and {advice}")))
 }

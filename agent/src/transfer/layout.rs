@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub(super) const FORMAT: u32 = 1;
-/// Written last, so a directory without it is no export.
+/// The manifest is written last, so a directory without it is no export.
 pub(super) const MANIFEST: &str = "export.json";
 pub(super) const DATA: &str = "data.jsonl";
 pub(super) const FILES: &str = "files";
@@ -37,7 +37,7 @@ pub(super) struct Repository {
 /// One line of the data. Its value has no entries in it; they, and the members of a large object, follow it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Line<'a> {
+pub(super) struct DataLine<'a> {
     pub path: String,
     #[serde(default)]
     pub entry: bool,
@@ -46,12 +46,12 @@ pub(super) struct Line<'a> {
     pub value: &'a RawValue,
 }
 
-/// Files go by their content, so no key is ever a file's name, and equal files are kept once.
+/// A file is named by the hash of its content, so no key is ever a file's name, and equal files are kept once.
 pub(super) fn file_in(dir: &Path, digest: Sha256) -> PathBuf {
     dir.join(FILES).join(digest.to_string())
 }
 
-/// The number keeps apart names that a file system would take for one.
+/// The number keeps apart names that would otherwise be the same file, such as `a/b` and `a.b`, or `App` and `app`.
 pub(super) fn bundle_name(number: usize, repository: &str) -> String {
     let safe = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '-' };
     format!("{number}-{}.bundle", repository.chars().take(64).map(safe).collect::<String>())

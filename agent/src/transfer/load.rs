@@ -9,19 +9,19 @@ use leaflog_format::{BlobRef, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
-use super::layout::{self, DATA, Line, MANIFEST, Manifest, REPOSITORIES, Repository};
+use super::layout::{self, DATA, DataLine, MANIFEST, Manifest, REPOSITORIES, Repository};
 use super::piece::Piece;
 use super::reader::Reader;
 use super::renames::Renames;
 use super::spool::Spool;
-use super::steps::{Action, Steps, Weight};
-use super::{Counted, Progress};
-use crate::Renamed;
+use super::steps::{Action, CheckedSteps, Weight};
+use super::{ReportProgress, ReportingReader, UNREPORTED};
 use crate::batch::{Batch, Op, parse_path};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
+use crate::history::Renamed;
 use crate::json::Doc;
-use crate::limits::{Allowance, MAX_VALUE_BYTES};
+use crate::limits::{MAX_VALUE_BYTES, check_value_size};
 use crate::objects::{Staged, Writer};
 use crate::store::Store;
 use crate::tree::Shown;
@@ -64,47 +64,53 @@ impl Store {
     /// [`Refused`](ErrorKind::Refused) if the store has one of its top-level keys or repositories and `options`
     /// do not allow that. Then nothing was written.
     pub fn load(&self, dir: impl AsRef<Path>, options: &LoadOptions) -> Result<Loaded> {
-        load(self, dir.as_ref(), options, &|_, _, _| Ok(()))
+        load(self, dir.as_ref(), options, UNREPORTED)
     }
 }
 
-pub(crate) fn load(store: &Store, dir: &Path, options: &LoadOptions, progress: Progress) -> Result<Loaded> {
-    let mut load = Load {
+pub(crate) fn load(
+    store: &Store,
+    dir: &Path,
+    options: &LoadOptions,
+    progress: ReportProgress,
+) -> Result<Loaded> {
+    let mut load = Loader {
         store,
         dir,
         options,
         progress,
-        steps: Steps::new(store),
+        steps: CheckedSteps::new(store),
         renames: Renames::default(),
-        named: Spool::new(store),
+        required_entries: Spool::new(store),
         files: BTreeSet::new(),
-        top: NodePath::root(),
+        last_top: NodePath::root(),
     };
     let manifest = load.check().map_err(|error| error.and("nothing was written"))?;
     load.write(&manifest)
         .map_err(|error| error.and("a part may be written, so remove that before you load again"))
 }
 
-struct Load<'a> {
+struct Loader<'a> {
     store: &'a Store,
     dir: &'a Path,
     options: &'a LoadOptions,
-    progress: Progress<'a>,
-    steps: Steps,
+    progress: ReportProgress<'a>,
+    steps: CheckedSteps,
     renames: Renames,
     /// The paths that must turn out to be entries, with their lines.
-    named: Spool<1, 1>,
+    required_entries: Spool<1, 1>,
     files: BTreeSet<BlobRef>,
     /// The top-level path of the last line.
-    top: NodePath,
+    last_top: NodePath,
 }
 
-impl Load<'_> {
+impl Loader<'_> {
     fn check(&mut self) -> Result<Manifest> {
-        let (manifest, data) = (read_manifest(self.dir)?, self.dir.join(DATA));
+        let manifest = read_manifest(self.dir)?;
+        let data = self.dir.join(DATA);
         let mut file = File::open(&data).at("read", &data)?;
         let total = Some(file.metadata().at("read", &data)?.len());
-        let mut counted = Counted { from: &mut file, done: 0, total, progress: self.progress };
+        let mut counted = ReportingReader { from: &mut file, done: 0, total, progress: self.progress };
         let lines =
             self.check_data(&mut Reader::new(&mut counted)).map_err(|error| error.within(data.display()))?;
         if lines != manifest.lines {
@@ -113,23 +119,8 @@ impl Load<'_> {
             let message = format!("{} has {lines} lines, not {}; {advice}", data.display(), manifest.lines);
             return Err(Error::new(ErrorKind::Damaged, message));
         }
-        for (number, blob) in (0..).zip(&self.files) {
-            (self.progress)("checked files", number, Some(self.files.len() as u64))?;
-            let (path, mut hasher) = (layout::file_in(self.dir, blob.sha256), sha2::Sha256::new());
-            let mut file = io::BufReader::with_capacity(256 << 10, File::open(&path).at("read", &path)?);
-            let size = io::copy(&mut file, &mut hasher).at("read", &path)?;
-            if (size, hasher.finalize().into()) != (blob.size, blob.sha256.0) {
-                return Err(changed(&path));
-            }
-        }
-        let held = git::repositories(self.store)?;
-        for repository in &manifest.repositories {
-            let bundle = self.bundle(repository)?;
-            File::open(&bundle).at("read", &bundle)?;
-            if !self.options.merge && held.iter().any(|held| held.name == repository.name) {
-                return Err(taken(format_args!("the repository {}", repository.name)));
-            }
-        }
+        self.check_files()?;
+        self.check_repositories(&manifest.repositories)?;
         let folder = &self.store.shared().folder;
         if !folder.is_present() && self.files.len() + manifest.repositories.len() > 0 {
             return Err(folder.absent());
@@ -137,11 +128,37 @@ impl Load<'_> {
         Ok(manifest)
     }
 
+    fn check_files(&self) -> Result<()> {
+        for (number, blob) in (0..).zip(&self.files) {
+            (self.progress)("checked files", number, Some(self.files.len() as u64))?;
+            let path = layout::file_in(self.dir, blob.sha256);
+            let mut hasher = sha2::Sha256::new();
+            let mut file = io::BufReader::with_capacity(256 << 10, File::open(&path).at("read", &path)?);
+            let size = io::copy(&mut file, &mut hasher).at("read", &path)?;
+            if (size, hasher.finalize().into()) != (blob.size, blob.sha256.0) {
+                return Err(not_as_exported(&path));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_repositories(&self, repositories: &[Repository]) -> Result<()> {
+        let existing = git::repositories(self.store)?;
+        for repository in repositories {
+            let bundle = self.bundle(repository)?;
+            File::open(&bundle).at("read", &bundle)?;
+            if !self.options.merge && existing.iter().any(|existing| existing.name == repository.name) {
+                return Err(already_in_store(format_args!("the repository {}", repository.name)));
+            }
+        }
+        Ok(())
+    }
+
     /// Returns how many lines there are.
     fn check_data(&mut self, reader: &mut Reader) -> Result<u64> {
         let mut lines = 0;
         while reader.peek_document()?.is_some() {
-            let line = reader.place().line;
+            let line = reader.position().line;
             let text = reader.at_most(MAX_LINE_BYTES, "line")?;
             let piece = Piece { text: &text, line };
             if !text.starts_with('{') {
@@ -151,24 +168,23 @@ impl Load<'_> {
             self.check_line(piece.read()?, line).map_err(|error| piece.fault(error))?;
             lines += 1;
         }
-        std::mem::replace(&mut self.named, Spool::new(self.store)).read(|[line], [path]| {
+        std::mem::replace(&mut self.required_entries, Spool::new(self.store)).read(|[line], [path]| {
             let required = self.renames.require(PathRef::trusted(path));
             required.map(drop).map_err(|error| error.within(format_args!("line {line}")))
         })?;
-        self.renames.order().map(|()| lines)
+        self.renames.order()?;
+        Ok(lines)
     }
 
-    fn check_line(&mut self, given: Line, line: u64) -> Result<()> {
-        let (mut path, doc) = (parse_path(&given.path)?, Doc::from_raw(given.value)?);
-        let top = path
-            .as_ref()
-            .descent()
-            .nth(1)
-            .ok_or_else(|| Error::invalid("the root has no line of its own"))?;
-        if !self.options.merge && top != self.top.as_ref() {
-            self.top = top.to_path();
+    fn check_line(&mut self, given: DataLine, line: u64) -> Result<()> {
+        let mut path = parse_path(&given.path)?;
+        let doc = Doc::from_raw(given.value)?;
+        let top = path.as_ref().descent().nth(1);
+        let top = top.ok_or_else(|| Error::invalid("the root has no line of its own"))?;
+        if !self.options.merge && top != self.last_top.as_ref() {
+            self.last_top = top.to_path();
             if self.store.read(|view| Ok(view.read(top)?.1 != Shown::Absent))? {
-                return Err(taken(top));
+                return Err(already_in_store(top));
             }
         }
         match (given.entry, given.owner, &doc) {
@@ -180,27 +196,30 @@ impl Load<'_> {
             (false, Some(_), _) => return Err(Error::invalid("only an entry has an owner")),
         }
         for entry in path.as_ref().descent().filter(|above| above.entry_name().is_some()) {
-            self.named.push([line], [entry.bytes()])?;
+            self.required_entries.push([line], [entry.bytes()])?;
         }
-        let (mut weight, own) = (Weight::default(), path.as_ref().bytes().len());
-        weight.add(&mut path, &doc, &mut |path, doc| match doc {
-            _ if !path.is_within_limits() => {
-                Err(Error::new(ErrorKind::TooLarge, "a path is too deep or too long"))
+        let mut weight = Weight::default();
+        let line_path_bytes = path.as_ref().bytes().len();
+        weight.add(&mut path, &doc, &mut |path, doc| {
+            let is_whole_line = path.bytes().len() == line_path_bytes;
+            if !path.is_within_limits() {
+                return Err(Error::new(ErrorKind::TooLarge, "a path is too deep or too long"));
             }
-            _ if path.entry_name().is_some()
-                && (path.bytes().len() > own || !matches!(doc, Doc::Object(_))) =>
-            {
-                Err(Error::invalid(format_args!(
-                    "{path} is an entry, so it is an object on a line of its own"
-                )))
+            if path.entry_name().is_some() && !(is_whole_line && matches!(doc, Doc::Object(_))) {
+                let message = format!("{path} is an entry, so it is an object on a line of its own");
+                return Err(Error::invalid(message));
             }
-            Doc::Value(text) => { Allowance::WHOLE }.take(0, text.len()),
-            Doc::Link(entry) => self.named.push([line], [parse_path(entry)?.as_ref().bytes()]),
-            Doc::File(file) => {
-                self.files.insert(file.blob);
-                Ok(())
+            match doc {
+                Doc::Value(text) => check_value_size(text.len())?,
+                Doc::Link(entry) => {
+                    self.required_entries.push([line], [parse_path(entry)?.as_ref().bytes()])?
+                }
+                Doc::File(file) => {
+                    self.files.insert(file.blob);
+                }
+                Doc::Object(_) => {}
             }
-            _ => Ok(()),
+            Ok(())
         })?;
         self.steps.push(Action::Merge, path.as_ref(), given.value.get(), weight)
     }
@@ -214,20 +233,17 @@ impl Load<'_> {
 
     fn write(mut self, manifest: &Manifest) -> Result<Loaded> {
         let Self { store, dir, progress, .. } = self;
-        // Repositories first: git may yet refuse one, and unlike entries they can be loaded twice.
+        // Repositories come first: git may yet refuse one, and unlike entries they can be loaded twice.
         for (number, repository) in (0..).zip(&manifest.repositories) {
             progress("repositories", number, Some(manifest.repositories.len() as u64))?;
-            git::client::load_bundle(
-                store,
-                &repository.name,
-                &self.bundle(repository)?,
-                repository.head.as_deref(),
-            )?;
+            let bundle = self.bundle(repository)?;
+            git::client::load_bundle(store, &repository.name, &bundle, repository.head.as_deref())?;
         }
         let mut records = self.renames.make(store, progress)?;
-        let (renames, total) = (&self.renames, self.steps.fields);
+        let renames = &self.renames;
+        let total = self.steps.fields;
         let op = |action: Action, path: NodePath, mut doc: Doc| {
-            leaves(&mut doc, &mut |leaf| {
+            for_each_leaf(&mut doc, &mut |leaf| {
                 if let Doc::Link(entry) = leaf {
                     *entry = renames.renamed(parse_path(entry)?.as_ref()).to_string();
                 }
@@ -240,11 +256,10 @@ impl Load<'_> {
             records += store.commit(part.batch)?.records as u64;
             progress("fields", part.fields_done, Some(total))
         })?;
-        let (files, repositories) = (self.files.len() as u64, manifest.repositories.len() as u64);
         Ok(Loaded {
             records,
-            files,
-            repositories,
+            files: self.files.len() as u64,
+            repositories: manifest.repositories.len() as u64,
             complete: manifest.complete,
             renamed: self.renames.finish(),
         })
@@ -272,7 +287,7 @@ fn read_manifest(dir: &Path) -> Result<Manifest> {
     serde_json::from_str(text).map_err(broken)
 }
 
-/// Stores the bytes of the batch's files. They stay for as long as the answer is held.
+/// Stores the bytes of the batch's files. The store keeps them for as long as the returned value lives.
 fn stage_files(store: &Store, dir: &Path, batch: &mut Batch) -> Result<Option<Staged>> {
     let mut writer = None;
     let mut stage = |leaf: &mut Doc| {
@@ -286,28 +301,28 @@ fn stage_files(store: &Store, dir: &Path, batch: &mut Batch) -> Result<Option<St
             .read_from(&mut File::open(&path).at("read", &path)?)
             .map_err(|error| error.within(path.display()))?;
         let given = std::mem::replace(&mut file.blob, writer.end_blob()?);
-        if given.sha256 == file.blob.sha256 { Ok(()) } else { Err(changed(&path)) }
+        if given.sha256 == file.blob.sha256 { Ok(()) } else { Err(not_as_exported(&path)) }
     };
     for op in &mut batch.ops {
         if let Op::Merge(_, doc) = op {
-            leaves(doc, &mut stage)?;
+            for_each_leaf(doc, &mut stage)?;
         }
     }
     writer.map(Writer::finish).transpose()
 }
 
-fn leaves(doc: &mut Doc, each: &mut impl FnMut(&mut Doc) -> Result<()>) -> Result<()> {
+fn for_each_leaf(doc: &mut Doc, each: &mut impl FnMut(&mut Doc) -> Result<()>) -> Result<()> {
     match doc {
-        Doc::Object(fields) => fields.iter_mut().try_for_each(|(_, value)| leaves(value, each)),
+        Doc::Object(fields) => fields.iter_mut().try_for_each(|(_, value)| for_each_leaf(value, each)),
         leaf => each(leaf),
     }
 }
 
-fn changed(file: &Path) -> Error {
+fn not_as_exported(file: &Path) -> Error {
     let message = format!("{} is not the file that was exported; copy the export again", file.display());
     Error::new(ErrorKind::Damaged, message)
 }
 
-fn taken(what: impl std::fmt::Display) -> Error {
+fn already_in_store(what: impl std::fmt::Display) -> Error {
     Error::refused(format_args!("this store already has {what}; load into a new store, or add --merge"))
 }

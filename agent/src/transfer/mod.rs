@@ -23,18 +23,22 @@ pub(crate) use self::load::load;
 pub use self::load::{LoadOptions, Loaded};
 use crate::error::Result;
 
-/// Is told what is being counted, how far that is, and of how much. An error stops the work.
-pub(crate) type Progress<'a> = &'a dyn Fn(&str, u64, Option<u64>) -> Result<()>;
+/// A callback that is given the name of what is being counted, the count so far, and the total if that is known.
+/// If it returns an error, the work stops.
+pub(crate) type ReportProgress<'a> = &'a dyn Fn(&str, u64, Option<u64>) -> Result<()>;
+
+/// The callback of a caller that does not follow the progress.
+const UNREPORTED: ReportProgress = &|_, _, _| Ok(());
 
 /// Reports the bytes that are read through it.
-struct Counted<'a> {
+struct ReportingReader<'a> {
     from: &'a mut dyn Read,
     done: u64,
     total: Option<u64>,
-    progress: Progress<'a>,
+    progress: ReportProgress<'a>,
 }
 
-impl Read for Counted<'_> {
+impl Read for ReportingReader<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let read = self.from.read(into)?;
         self.done += read as u64;

@@ -5,8 +5,11 @@ use std::collections::HashSet;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::fault::cause;
-use crate::json::{Doc, Markers, Members, quote};
+use crate::json::fault::{cause, repeated_key};
+use crate::json::{Doc, Markers, RawMembers, quote};
+
+/// How many of an object's keys a message lists.
+const HINT_KEYS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct Piece<'a> {
@@ -16,11 +19,12 @@ pub(super) struct Piece<'a> {
 }
 
 impl<'a> Piece<'a> {
+    /// Adds this piece's line to `error`.
     pub fn fault(self, error: Error) -> Error {
         error.within(format_args!("line {}", self.line))
     }
 
-    /// What it is, for a message.
+    /// The kind of JSON value that it is, in words for a message.
     pub fn kind(self) -> &'static str {
         match self.text.as_bytes()[0] {
             b'{' => "an object",
@@ -39,11 +43,12 @@ impl<'a> Piece<'a> {
     /// The members of an object, or the items of an array under their numbers, in the order given.
     pub fn parts(self) -> Result<impl Iterator<Item = (String, Piece<'a>)>> {
         let parts = match self.text.as_bytes()[0] {
-            b'{' => self.read::<Members>()?.0,
+            b'{' => self.read::<RawMembers>()?.0,
             b'[' => (0_u64..).map(|number| number.to_string()).zip(self.read::<Vec<&RawValue>>()?).collect(),
             _ => Vec::new(),
         };
-        let (mut counted, mut line) = (0, self.line);
+        let mut counted = 0;
+        let mut line = self.line;
         let one_line = memchr::memchr(b'\n', self.text.as_bytes()).is_none();
         Ok(parts.into_iter().map(move |(key, part)| {
             if !one_line {
@@ -60,18 +65,19 @@ impl<'a> Piece<'a> {
         let [wanted, rest @ ..] = keys else { return Ok(Some(self)) };
         let mut found = self.parts()?.filter(|(key, _)| key == wanted).map(|(_, part)| part);
         match (found.next(), found.next()) {
-            (_, Some(again)) => Err(again.fault(twice(wanted))),
+            (_, Some(again)) => Err(again.fault(repeated_key(wanted))),
             (first, None) => first.map_or(Ok(None), |part| part.find(rest)),
         }
     }
 
     /// For a message about a key that is not there: the first few that are.
     pub fn keys_hint(self) -> String {
-        let keys: Vec<_> = self.parts().into_iter().flatten().take(9).map(|(key, _)| quote(&key)).collect();
+        let keys: Vec<_> =
+            self.parts().into_iter().flatten().take(HINT_KEYS + 1).map(|(key, _)| quote(&key)).collect();
         match keys.len() {
             _ if !self.text.starts_with('{') => format!("it is {}", self.kind()),
             0 => "it is empty".into(),
-            9 => format!("it has {} and more", keys[..8].join(", ")),
+            count if count > HINT_KEYS => format!("it has {} and more", keys[..HINT_KEYS].join(", ")),
             _ => format!("it has {}", keys.join(", ")),
         }
     }
@@ -91,13 +97,9 @@ impl<'a> Piece<'a> {
                 return part.blame(error, markers, depth_left - 1);
             }
             if let Some(key) = seen.replace(key) {
-                return part.fault(twice(&key));
+                return part.fault(repeated_key(&key));
             }
         }
         self.fault(error)
     }
-}
-
-pub(super) fn twice(key: &str) -> Error {
-    Error::invalid(format_args!("an object has the key {} twice; keep one of them", quote(key)))
 }

@@ -9,7 +9,7 @@ use std::io::Read;
 use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::fault::{cause, explain, found, offset_of};
+use crate::json::fault::{explain, found, not_json, offset_of};
 use crate::limits::MAX_VALUE_BYTES;
 
 /// How much is asked of the source at a time.
@@ -20,15 +20,15 @@ pub(super) const PIECE_BYTES: usize = 64 << 10;
 const KEY_TEXT_BYTES: usize = 6 * leaflog_format::MAX_PATH_BYTES;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// A place in the input, counted from 1. Columns are bytes.
+/// A position in the input, counted from 1. Columns are bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct TextPosition {
     pub line: u64,
     pub column: u64,
 }
 
-impl Place {
-    /// The place that follows `bytes`, if they start here.
+impl TextPosition {
+    /// The position that follows `bytes`, if they start here.
     fn after(self, bytes: &[u8]) -> Self {
         match memchr::memrchr(b'\n', bytes) {
             None => Self { line: self.line, column: self.column + bytes.len() as u64 },
@@ -40,7 +40,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for TextPosition {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.column {
             1 => write!(out, "line {}", self.line),
@@ -50,7 +50,7 @@ impl fmt::Display for Place {
 }
 
 /// An object or array that has been entered and not yet left.
-pub(super) struct Open {
+pub(super) struct OpenContainer {
     close: u8,
     started: bool,
 }
@@ -60,7 +60,7 @@ pub(super) struct Reader<'a> {
     buffer: Vec<u8>,
     /// Where in `buffer` the unread bytes begin.
     start: usize,
-    place: Place,
+    position: TextPosition,
     ended: bool,
 }
 
@@ -70,12 +70,18 @@ impl<'a> Reader<'a> {
     }
 
     pub fn starting_on(line: u64, source: &'a mut dyn Read) -> Self {
-        Self { source, buffer: Vec::new(), start: 0, place: Place { line, column: 1 }, ended: false }
+        Self {
+            source,
+            buffer: Vec::new(),
+            start: 0,
+            position: TextPosition { line, column: 1 },
+            ended: false,
+        }
     }
 
     /// Where the next byte is. After [`peek`](Self::peek), that is where the next value starts.
-    pub fn place(&self) -> Place {
-        self.place
+    pub fn position(&self) -> TextPosition {
+        self.position
     }
 
     /// The next byte that is not white space; `None` at the end.
@@ -110,21 +116,21 @@ impl<'a> Reader<'a> {
         self.peek()?;
         loop {
             let window = &self.unread()[..self.unread().len().min(max_bytes + 1)];
-            let is_all = self.ended && window.len() == self.unread().len();
+            let reaches_end = self.ended && window.len() == self.unread().len();
             // What ends at the edge of the window may be a number that goes on beyond it.
             match serde_json::Deserializer::from_slice(window).into_iter::<&RawValue>().next() {
-                Some(Ok(value)) if is_all || value.get().len() < window.len() => {
+                Some(Ok(value)) if reaches_end || value.get().len() < window.len() => {
                     let text = value.get().to_owned();
                     self.advance(text.len());
                     return Ok(Some(text));
                 }
                 Some(Err(error)) => {
                     let offset = offset_of(&error, window);
-                    if is_all || !(error.is_eof() || offset + 1 >= window.len()) {
+                    if reaches_end || !(error.is_eof() || offset + 1 >= window.len()) {
                         return Err(self.broken(&error, window, offset));
                     }
                 }
-                None if is_all => return Err(self.expected("a value")),
+                None if reaches_end => return Err(self.expected("a value")),
                 _ => {}
             }
             if window.len() > max_bytes {
@@ -134,51 +140,49 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The next value, up to the limit on values; a refusal calls it a `what`.
+    /// The next value, up to the limit on values. If it is longer, the error calls it a `what`, such as "row".
     pub fn whole(&mut self, what: &str) -> Result<String> {
         self.at_most(MAX_VALUE_BYTES, what)
     }
 
     pub fn at_most(&mut self, max_bytes: usize, what: &str) -> Result<String> {
-        self.value(max_bytes)?.ok_or_else(|| too_large(what, max_bytes).within(self.place))
+        self.value(max_bytes)?.ok_or_else(|| too_large(what, max_bytes).within(self.position))
     }
 
     /// Steps into the next value if it opens with `open`, which is `{` or `[`.
-    pub fn enter(&mut self, open: u8) -> Result<Option<Open>> {
+    pub fn enter(&mut self, open: u8) -> Result<Option<OpenContainer>> {
         let close = if open == b'{' { b'}' } else { b']' };
-        Ok(self.eat(open)?.then_some(Open { close, started: false }))
+        Ok(self.consume(open)?.then_some(OpenContainer { close, started: false }))
     }
 
-    /// Moves to the next item of a container, or out of it.
-    pub fn next_item(&mut self, open: &mut Open) -> Result<bool> {
-        if self.eat(open.close)? {
+    /// Moves to the next item of a container. If there is none, it leaves the container and returns false.
+    pub fn next_item(&mut self, open: &mut OpenContainer) -> Result<bool> {
+        if self.consume(open.close)? {
             return Ok(false);
         }
         if std::mem::replace(&mut open.started, true) {
-            if !self.eat(b',')? {
+            if !self.consume(b',')? {
                 return Err(self.expected(format_args!("`,` or `{}`", char::from(open.close))));
             }
             if self.peek()? == Some(open.close) {
-                return Err(Error::invalid("not valid JSON: trailing comma").within(self.place));
+                return Err(Error::invalid("not valid JSON: trailing comma").within(self.position));
             }
         }
         Ok(true)
     }
 
     /// Moves to the value of an object's next member and gives its key, or moves out of the object.
-    pub fn next_key(&mut self, open: &mut Open) -> Result<Option<String>> {
+    pub fn next_key(&mut self, open: &mut OpenContainer) -> Result<Option<String>> {
         if !self.next_item(open)? {
             return Ok(None);
         }
         if self.peek()? != Some(b'"') {
             return Err(self.expected("a key in double quotes"));
         }
-        let place = self.place;
+        let position = self.position;
         let text = self.at_most(KEY_TEXT_BYTES, "key")?;
-        let key = serde_json::from_str(&text).map_err(|error| {
-            Error::invalid(format_args!("not valid JSON: {}", cause(&error))).within(place)
-        })?;
-        if !self.eat(b':')? {
+        let key = serde_json::from_str(&text).map_err(|error| not_json(&error).within(position))?;
+        if !self.consume(b':')? {
             return Err(self.expected("`:`"));
         }
         self.peek()?;
@@ -191,7 +195,7 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let Some(depth_left) = depth_left.checked_sub(1) else {
-            return Err(Error::new(ErrorKind::TooLarge, "it is nested too deeply").within(self.place));
+            return Err(Error::new(ErrorKind::TooLarge, "it is nested too deeply").within(self.position));
         };
         if let Some(mut object) = self.enter(b'{')? {
             while self.next_key(&mut object)?.is_some() {
@@ -207,7 +211,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn eat(&mut self, byte: u8) -> Result<bool> {
+    /// Consumes the next byte that is not white space if it is `byte`, and says whether it was.
+    fn consume(&mut self, byte: u8) -> Result<bool> {
         let found = self.peek()? == Some(byte);
         self.advance(usize::from(found));
         Ok(found)
@@ -219,7 +224,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn advance(&mut self, bytes: usize) {
-        self.place = self.place.after(&self.unread()[..bytes]);
+        self.position = self.position.after(&self.unread()[..bytes]);
         self.start += bytes;
     }
 
@@ -232,9 +237,9 @@ impl<'a> Reader<'a> {
             if room > self.buffer.len() { self.buffer.len().max(READ_BYTES) } else { room + READ_BYTES };
         self.buffer.reserve_exact(wanted);
         let read = self.source.take(wanted as u64).read_to_end(&mut self.buffer);
-        self.ended = read
-            .map_err(|error| Error::new(ErrorKind::Io, format_args!("cannot read it: {error}")))?
-            < wanted;
+        let read =
+            read.map_err(|error| Error::new(ErrorKind::Io, format_args!("cannot read it: {error}")))?;
+        self.ended = read < wanted;
         Ok(())
     }
 
@@ -243,34 +248,39 @@ impl<'a> Reader<'a> {
             [] => ", but the input ends; was it cut short?".into(),
             unread => found(unread),
         };
-        Error::invalid(format_args!("not valid JSON: expected {what}{end}")).within(self.place)
+        Error::invalid(format_args!("not valid JSON: expected {what}{end}")).within(self.position)
     }
 
     fn broken(&self, error: &serde_json::Error, window: &[u8], offset: usize) -> Error {
         if let Err(bad) = str::from_utf8(window)
             && bad.valid_up_to() <= offset
         {
-            let place = self.place.after(&window[..bad.valid_up_to()]);
-            return Error::invalid("not UTF-8 text; save the file as UTF-8").within(place);
+            let position = self.position.after(&window[..bad.valid_up_to()]);
+            return Error::invalid("not UTF-8 text; save the file as UTF-8").within(position);
         }
         if error.is_eof() {
             let message =
                 "not valid JSON: the input ends inside the value that starts here; was it cut short?";
-            return Error::invalid(message).within(self.place);
+            return Error::invalid(message).within(self.position);
         }
         // A line that was cut short shows up as a fault in the next one, so name both.
-        let place = self.place.after(&window[..offset]);
-        let start = match self.place.line {
-            line if line == place.line => String::new(),
-            line => format!(" (in the value that starts on line {line})"),
+        let position = self.position.after(&window[..offset]);
+        let start = if position.line == self.position.line {
+            String::new()
+        } else {
+            format!(" (in the value that starts on line {})", self.position.line)
         };
-        Error::invalid(format_args!("not valid JSON: {}{start}", explain(error, window))).within(place)
+        Error::invalid(format_args!("not valid JSON: {}{start}", explain(error, window))).within(position)
     }
 }
 
 fn too_large(what: &str, max_bytes: usize) -> Error {
-    let limit = if max_bytes >= 1 << 20 { (max_bytes >> 20, "MiB") } else { (max_bytes >> 10, "KiB") };
-    Error::new(ErrorKind::TooLarge, format_args!("this {what} is longer than {} {}", limit.0, limit.1))
+    let limit = if max_bytes >= 1 << 20 {
+        format!("{} MiB", max_bytes >> 20)
+    } else {
+        format!("{} KiB", max_bytes >> 10)
+    };
+    Error::new(ErrorKind::TooLarge, format_args!("this {what} is longer than {limit}"))
 }
 
 #[cfg(test)]
@@ -281,7 +291,7 @@ mod tests {
         let mut reader = Reader::new(&mut input);
         let mut found = Vec::new();
         while reader.peek_document()?.is_some() {
-            found.push((reader.place().line, reader.value(PIECE_BYTES)?.expect("a short value")));
+            found.push((reader.position().line, reader.value(PIECE_BYTES)?.expect("a short value")));
         }
         Ok(found)
     }

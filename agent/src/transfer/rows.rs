@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use leaflog_format::{MAX_DEPTH, MAX_PATH_BYTES, NodePath};
 
-use super::reader::{PIECE_BYTES, Reader};
+use super::reader::{PIECE_BYTES, Reader, TextPosition};
 use crate::json::flat::Flat;
 use crate::parallel::side_by_side;
 
@@ -12,14 +12,21 @@ use crate::parallel::side_by_side;
 const FIELD_BYTES: usize = 32;
 const LINES_AHEAD: usize = 4096;
 
-/// A row that raises no doubt, and its path.
+/// A row that nothing can refuse, with its path.
 pub(super) type FlatRow = (NodePath, Flat);
+
+/// A whole line that the reader has in its buffer, and has not yet consumed.
+struct LineAhead {
+    number: u64,
+    len: usize,
+    /// `None` if the line is no flat row.
+    row: Option<FlatRow>,
+}
 
 pub(super) struct FlatRows<'a> {
     target: &'a NodePath,
     key: String,
-    /// For the next whole lines that the reader has: the number, the length, and the row if it is one.
-    ahead: VecDeque<(u64, usize, Option<FlatRow>)>,
+    ahead: VecDeque<LineAhead>,
 }
 
 impl<'a> FlatRows<'a> {
@@ -27,10 +34,14 @@ impl<'a> FlatRows<'a> {
         Self { target, key: key.into(), ahead: VecDeque::new() }
     }
 
+    /// Returns `None` for any other row. The caller reads that in the usual way, which also finds any error in it.
     pub fn parse(&self, text: &str) -> Option<FlatRow> {
-        // A row that fails here is read in the usual way, which gives its error.
-        let flat = Flat::parse(Some(text).filter(|text| text.len() <= PIECE_BYTES)?)?;
-        let name = str::from_utf8(flat.members().find(|member| member.0 == self.key.as_bytes())?.1).ok()?;
+        if text.len() > PIECE_BYTES {
+            return None;
+        }
+        let flat = Flat::parse(text)?;
+        let (_, name) = flat.members().find(|(key, _)| *key == self.key.as_bytes())?;
+        let name = str::from_utf8(name).ok()?;
         let path = match name.as_bytes()[0] {
             b'"' => self.target.child(&serde_json::from_str::<String>(name).ok()?),
             b'-' | b'0'..=b'9' => self.target.child(name),
@@ -43,26 +54,31 @@ impl<'a> FlatRows<'a> {
 
     /// Consumes the line at whose start the reader is, if it is such a row.
     pub fn take_line(&mut self, reader: &mut Reader) -> Option<FlatRow> {
-        let line = Some(reader.place()).filter(|place| place.column == 1)?.line;
-        self.ahead.drain(..self.ahead.partition_point(|ahead| ahead.0 < line));
+        let TextPosition { line, column: 1 } = reader.position() else { return None };
+        self.ahead.drain(..self.ahead.partition_point(|ahead| ahead.number < line));
         if self.ahead.is_empty() {
             self.look_ahead(line, reader.unread());
         }
-        let (_, len, row) = self.ahead.pop_front()?;
-        row.inspect(|_| reader.advance(len))
+        let next = self.ahead.pop_front()?;
+        let row = next.row?;
+        reader.advance(next.len);
+        Some(row)
     }
 
     fn look_ahead(&mut self, first: u64, bytes: &[u8]) {
         let mut start = 0;
         let line = |end| &bytes[std::mem::replace(&mut start, end + 1)..end];
         let lines: Vec<_> = memchr::memchr_iter(b'\n', bytes).take(LINES_AHEAD).map(line).collect();
-        let parse = |lines: &[&[u8]]| {
-            let row = |line: &[u8]| self.parse(str::from_utf8(line).ok().filter(|it| it.starts_with('{'))?);
-            Vec::from_iter(lines.iter().map(|line| row(line)))
-        };
+        let parse_line =
+            |line: &&[u8]| self.parse(str::from_utf8(line).ok().filter(|text| text.starts_with('{'))?);
+        let parse = |lines: &[&[u8]]| Vec::from_iter(lines.iter().map(parse_line));
         let (early, late) = lines.split_at(lines.len() / 2);
         let (early, late) = side_by_side(start / FIELD_BYTES, || parse(early), || parse(late));
         let rows = lines.iter().zip(early.into_iter().chain(late));
-        self.ahead.extend((first..).zip(rows).map(|(number, (line, row))| (number, line.len(), row)));
+        self.ahead.extend((first..).zip(rows).map(|(number, (line, row))| LineAhead {
+            number,
+            len: line.len(),
+            row,
+        }));
     }
 }

@@ -8,30 +8,25 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 /// Each record is `N` numbers and `B` strings of bytes.
 pub(super) struct Spool<const N: usize, const B: usize> {
+    /// Each of its parts is one full buffer, so no record spans two parts.
     spill: Spill,
     buffer: Vec<u8>,
-    /// Where each buffer that was spilled ends. Records never span two.
-    ends: Vec<u64>,
 }
 
 impl<const N: usize, const B: usize> Spool<N, B> {
     pub fn new(store: &Store) -> Self {
         let shared = store.shared();
-        Self {
-            spill: Spill::new(shared.host.fs.clone(), &shared.scratch()),
-            buffer: Vec::new(),
-            ends: Vec::new(),
-        }
+        Self { spill: Spill::new(shared.host.fs.clone(), &shared.scratch()), buffer: Vec::new() }
     }
 
     pub fn push(&mut self, numbers: [u64; N], strings: [&[u8]; B]) -> Result<()> {
         let lengths = strings.map(|string| string.len() as u64);
         self.buffer.extend(numbers.iter().chain(&lengths).flat_map(|number| number.to_le_bytes()));
-        strings.iter().for_each(|string| self.buffer.extend_from_slice(string));
+        for string in strings {
+            self.buffer.extend_from_slice(string);
+        }
         if self.buffer.len() >= BUFFER_BYTES {
-            let start = self.ends.last().copied().unwrap_or(0);
-            self.spill.write_at(&self.buffer, start)?;
-            self.ends.push(start + self.buffer.len() as u64);
+            self.spill.append(&self.buffer)?;
             self.buffer.clear();
         }
         Ok(())
@@ -39,21 +34,21 @@ impl<const N: usize, const B: usize> Spool<N, B> {
 
     /// Calls `each` with every record, in order.
     pub fn read(self, mut each: impl FnMut([u64; N], [&[u8]; B]) -> Result<()>) -> Result<()> {
-        let mut records = |mut rest: &[u8]| {
+        let mut read_records = |mut rest: &[u8]| {
             while !rest.is_empty() {
-                let (numbers, lengths) = (take_numbers(&mut rest), take_numbers(&mut rest));
+                let numbers = take_numbers(&mut rest);
+                let lengths = take_numbers(&mut rest);
                 each(numbers, lengths.map(|length| take(&mut rest, length as usize)))?;
             }
             Ok(())
         };
-        let (mut start, mut spilled) = (0, Vec::new());
-        for &end in &self.ends {
-            spilled.resize((end - start) as usize, 0);
-            self.spill.read_at(&mut spilled, start)?;
-            records(&spilled)?;
-            start = end;
+        let mut spilled = Vec::new();
+        for part in &self.spill.parts {
+            spilled.resize((part.end - part.start) as usize, 0);
+            self.spill.read_at(&mut spilled, part.start)?;
+            read_records(&spilled)?;
         }
-        records(&self.buffer)
+        read_records(&self.buffer)
     }
 }
 

@@ -1,12 +1,11 @@
-//! Writes that have been checked and wait to be committed, in batches of a size that the engine likes.
+//! The steps of an import or a load: writes that have been checked, and wait to be committed in bounded batches.
 
 use std::sync::{Arc, mpsc};
 
 use leaflog_format::{EntryName, NodePath, PathRef};
 
 use super::spool::Spool;
-use crate::batch::Members;
-use crate::batch::{Batch, Op};
+use crate::batch::{Batch, Members, Op};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Clock;
 use crate::json::Doc;
@@ -28,8 +27,8 @@ pub(super) enum Action {
 impl Action {
     const ALL: [Action; 4] = [Action::Merge, Action::Put, Action::Add, Action::Remove];
 
-    /// Where it writes if it is given `path`. An entry has no name yet, so one of the same length stands in.
-    pub fn place(self, path: &NodePath) -> NodePath {
+    /// Where this action writes if it is given `path`. A new entry has no name yet, so blanks of that length stand in.
+    pub fn destination(self, path: &NodePath) -> NodePath {
         if self == Action::Add { path.child(&" ".repeat(EntryName::TEXT_BYTES)) } else { path.clone() }
     }
 
@@ -43,8 +42,8 @@ impl Action {
     }
 }
 
-/// A batch that makes objects of `target` and all below it down to the parent of `path`, as the steps before
-/// the one at `path` will have done.
+/// A batch that makes objects from `target` down to the parent of `path`, as earlier steps will have done.
+/// For the target `/a` and the path `/a/b/c`, those are `/a` and `/a/b`.
 pub(super) fn lead_up_to(target: &NodePath, path: &NodePath) -> Batch {
     let mut batch = Batch { allow_root: true, ..Batch::new() };
     for above in path.as_ref().descent().take(path.as_ref().depth()).skip(target.as_ref().depth()) {
@@ -92,7 +91,7 @@ impl Weight {
 }
 
 /// One batch of the steps.
-pub(super) struct Part {
+pub(super) struct StepBatch {
     pub batch: Batch,
     /// Where its first step writes.
     pub first: NodePath,
@@ -101,27 +100,28 @@ pub(super) struct Part {
     weight: Weight,
 }
 
-pub(super) struct Steps {
+pub(super) struct CheckedSteps {
+    /// Each record has the action, whether the text is a [`Flat`] row, and the weight; then the path and the text.
     spool: Spool<4, 2>,
     clock: Arc<dyn Clock>,
     /// The fields in all steps.
     pub fields: u64,
 }
 
-impl Steps {
+impl CheckedSteps {
     pub fn new(store: &Store) -> Self {
         Self { spool: Spool::new(store), clock: store.shared().host.clock.clone(), fields: 0 }
     }
 
-    /// `json` has passed [`Doc::parse`].
+    /// Adds a step. The caller has made sure that `json` passes [`Doc::parse`].
     pub fn push(&mut self, action: Action, path: PathRef, json: &str, weight: Weight) -> Result<()> {
         self.fields += weight.fields;
         self.spool.push([action as u64, 0, weight.fields, weight.bytes], [path.bytes(), json.as_bytes()])
     }
 
     /// Adds a row that nothing can refuse, and that no other step reaches into.
-    pub fn push_row(&mut self, replace: bool, path: PathRef, row: &Flat) -> Result<()> {
-        let (action, fields) = (if replace { Action::Put } else { Action::Merge }, row.len() + 1);
+    pub fn push_row(&mut self, action: Action, path: PathRef, row: &Flat) -> Result<()> {
+        let fields = row.len() + 1;
         let bytes = fields * path.bytes().len() + row.bytes().len();
         self.fields += fields as u64;
         self.spool.push([action as u64, 1, fields as u64, bytes as u64], [path.bytes(), row.bytes()])
@@ -131,34 +131,34 @@ impl Steps {
     pub fn run(
         self,
         op: impl Fn(Action, NodePath, Doc) -> Result<Op> + Send,
-        commit: impl FnMut(Part) -> Result<()>,
+        commit: impl FnMut(StepBatch) -> Result<()>,
     ) -> Result<()> {
         let (sender, parts) = mpsc::sync_channel(0);
         let parse = move || {
-            let send = |mut part: Part| {
+            let send = |mut part: StepBatch| {
                 part.batch.members = Some(Members::of_ops(&part.batch.ops, self.clock.now()));
                 sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"))
             };
-            let (mut filling, mut fields_done) = (None, 0);
+            let mut filling = None;
+            let mut fields_done = 0;
             self.spool.read(|[action, is_row, fields, bytes], [path, text]| {
-                let (action, path) = (Action::ALL[action as usize], PathRef::trusted(path).to_path());
-                let part = filling.get_or_insert_with(|| Part {
+                let action = Action::ALL[action as usize];
+                let path = PathRef::trusted(path).to_path();
+                let part = filling.get_or_insert_with(|| StepBatch {
                     batch: Batch { allow_root: true, ..Batch::new() },
-                    first: action.place(&path),
+                    first: action.destination(&path),
                     fields_done,
                     weight: Weight::default(),
                 });
                 fields_done += fields;
                 part.fields_done = fields_done;
-                part.weight =
-                    Weight { fields: part.weight.fields + fields, bytes: part.weight.bytes + bytes };
-                part.batch.push(match is_row {
-                    0 => op(action, path, Doc::parse(str::from_utf8(text).map_err(Error::invalid)?)?)?,
-                    _ => Op::Row {
-                        at: path.into(),
-                        row: Flat::from_bytes(text.into()),
-                        replace: action == Action::Put,
-                    },
+                part.weight.fields += fields;
+                part.weight.bytes += bytes;
+                part.batch.push(if is_row == 0 {
+                    op(action, path, Doc::parse(str::from_utf8(text).map_err(Error::invalid)?)?)?
+                } else {
+                    let row = Flat::from_bytes(text.into());
+                    Op::Row { at: path.into(), row, replace: action == Action::Put }
                 });
                 filling.take_if(|part| part.weight.is_full()).map_or(Ok(()), send)
             })?;
