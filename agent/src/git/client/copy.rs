@@ -13,18 +13,19 @@ use serde::Serialize;
 
 use super::Remote;
 use super::fetch::FetchOptions;
-use super::pack::Range;
+use super::pack::PackRange;
 use super::program::{Git, lines, parse_id, text, unexpected};
 use super::push::{PushOptions, Refspec};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git::listing::Listing;
 use crate::git::report::Inspection;
+use crate::git::update::ATOMIC_FAILURE;
 use crate::git::{Request, Tidied};
 use crate::store::Store;
 
 /// What `repo verify` found.
 #[derive(Serialize)]
-pub(crate) struct Verified {
+pub(crate) struct VerifiedRepository {
     #[serde(flatten)]
     pub inspection: Inspection,
     /// How many refs git found whole.
@@ -33,43 +34,42 @@ pub(crate) struct Verified {
     pub warnings: Vec<String>,
 }
 
-struct Copy {
+/// A scratch repository with all that `tips` reach.
+struct ScratchCopy {
     git: Git,
     tips: BTreeSet<ObjectId>,
+    show_progress: bool,
 }
 
-impl Copy {
-    fn range(&self) -> Range<'_> {
+impl ScratchCopy {
+    fn range(&self) -> PackRange<'_> {
         static NOTHING: BTreeSet<ObjectId> = BTreeSet::new();
-        Range { tips: &self.tips, bases: &NOTHING }
+        PackRange { git: &self.git, tips: &self.tips, bases: &NOTHING, show_progress: self.show_progress }
     }
 }
 
 impl Remote<'_> {
-    /// All that is offered; `None` if nothing is. Git works out every object's id anew from its content.
-    fn copy(&mut self, listing: &Listing, progress: bool) -> Result<Option<Copy>> {
+    /// Copies all that is offered; `None` if nothing is. Git works out every object's id anew from its content.
+    fn copy(&mut self, listing: &Listing, show_progress: bool) -> Result<Option<ScratchCopy>> {
         let tips: BTreeSet<_> = listing.offered().map(|named| named.tip.id).collect();
         let Some(first) = tips.first() else { return Ok(None) };
         let git = Git::scratch(first.format())?;
-        self.fetch(
-            &git,
-            listing,
-            &tips,
-            FetchOptions { cloning: true, progress, ..FetchOptions::default() },
-        )?;
-        Ok(Some(Copy { git, tips }))
+        let options = FetchOptions { cloning: true, progress: show_progress, ..FetchOptions::default() };
+        self.fetch(&git, listing, &tips, options)?;
+        Ok(Some(ScratchCopy { git, tips, show_progress }))
     }
 
     /// Hashes every pack, then has git resolve every delta and follow every ref to its last object.
-    pub fn verify(&mut self, progress: bool) -> Result<Verified> {
+    pub fn verify(&mut self, progress: bool) -> Result<VerifiedRepository> {
         let inspection = self.ask(Request::Inspect)?;
         let listing = self.list(None)?;
-        if let Some(Copy { git, tips }) = self.copy(&listing, progress)? {
+        if let Some(ScratchCopy { git, tips, .. }) = self.copy(&listing, progress)? {
             let walked = git.run(&["rev-list", "--objects", "--quiet", "--stdin"], &lines("", tips));
             walked.map_err(|error| Error::new(ErrorKind::Damaged, error).within("a ref lacks objects"))?;
         }
-        let (refs, complete) = (listing.offered().count(), listing.is_complete());
-        Ok(Verified { inspection, refs, complete, warnings: listing.warnings })
+        let refs = listing.offered().count();
+        let complete = listing.is_complete();
+        Ok(VerifiedRepository { inspection, refs, complete, warnings: listing.warnings })
     }
 
     /// Begins an epoch with one pack of all that the refs reach.
@@ -77,18 +77,17 @@ impl Remote<'_> {
         let listing = self.list(None)?;
         let copy = self.copy(&listing, progress)?;
         // Pushes leave new versions as deltas against old ones, which is the wrong way round for reading.
-        let packed = copy.as_ref().map(|copy| copy.range().pack(&copy.git, &["--no-reuse-delta"], progress));
+        let packed = copy.as_ref().map(|copy| copy.range().pack(&["--no-reuse-delta"]));
         match packed.transpose()?.flatten() {
-            Some(root) => self.stream(
-                Request::Recompact { root: Some(root.info) },
-                &mut root.as_input()?,
-                &mut io::sink(),
-            ),
+            Some(root) => {
+                let request = Request::Recompact { root: Some(root.info) };
+                self.stream(request, &mut root.as_input()?, &mut io::sink())
+            }
             None if listing.is_complete() => self.ask(Request::Recompact { root: None }),
-            None => Err(Error::new(
-                ErrorKind::Pending,
-                "none of its pushes is complete here; run `agent wait` first",
-            )),
+            None => {
+                let message = "none of its pushes is complete here; run `agent wait` first";
+                Err(Error::new(ErrorKind::Pending, message))
+            }
         }
     }
 }
@@ -97,7 +96,8 @@ impl Remote<'_> {
 pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path) -> Result<bool> {
     let mut remote = Remote { name, transport: &mut store };
     let listing = remote.list(None)?;
-    let Some(copy) = remote.copy(&listing, false)? else { return Ok(false) };
+    let show_progress = false;
+    let Some(copy) = remote.copy(&listing, show_progress)? else { return Ok(false) };
     let mut header = match copy.git.format {
         ObjectFormat::Sha1 => "# v2 git bundle\n".to_owned(),
         format => format!("# v3 git bundle\n@object-format={format}\n"),
@@ -110,8 +110,9 @@ pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path) -> Result<
 
     let mut file = File::create(to).at("write", to)?;
     writeln!(file, "{header}").at("write", to)?;
-    copy.range().stream(&copy.git, &[], false, |pack| io::copy(pack, &mut file).at("write", to))?;
-    file.sync_all().at("write", to).map(|()| true)
+    copy.range().stream(&[], |pack| io::copy(pack, &mut file).at("write", to))?;
+    file.sync_all().at("write", to)?;
+    Ok(true)
 }
 
 /// Pushes all the refs of a git bundle, or none, without force. `head` suggests the default branch.
@@ -119,28 +120,27 @@ pub(crate) fn load_bundle(mut store: &Store, name: &str, from: &Path, head: Opti
     let from = std::path::absolute(from).at("read", from)?;
     let within = |error: Error| error.within(format_args!("cannot load {}", from.display()));
     let listed = text(Command::new("git").args(["bundle", "list-heads"]).arg(&from), "").map_err(within)?;
-    let (mut specs, mut format) = (Vec::new(), None);
+    let mut specs = Vec::new();
+    let mut format = None;
     for line in listed.lines() {
         let (id, name) = line.split_once(' ').ok_or_else(|| unexpected(line))?;
         format = Some(parse_id(id)?.format());
-        specs.extend((name != "HEAD").then(|| Refspec {
-            source: Some(id.into()),
-            name: name.into(),
-            force: false,
-        }));
+        if name != "HEAD" {
+            specs.push(Refspec { source: Some(id.into()), name: name.into(), force: false });
+        }
     }
     let Some(format) = format else { return Ok(()) };
     let git = Git::scratch(format)?;
     text(git.command(&["bundle", "unbundle"]).arg(&from), "").map_err(within)?;
 
     let mut remote = Remote { name, transport: &mut store };
-    let listing: Listing = remote.ask(Request::List { preferred: Some(format), or_empty: true })?;
+    let listing = remote.list_for_push(format)?;
     specs.retain(|spec| listing.find(&spec.name).map(|named| named.tip.id.to_string()) != spec.source);
     let options = PushOptions { atomic: true, head: head.map(String::from), ..PushOptions::default() };
     let pushed = remote.push(&git, &listing, &specs, &options).map_err(within)?;
     let mut refused =
         specs.iter().zip(pushed.refusals).filter_map(|(spec, refusal)| Some((&spec.name, refusal?)));
-    match refused.find(|(_, refusal)| refusal != crate::git::update::ATOMIC_FAILURE) {
+    match refused.find(|(_, refusal)| refusal != ATOMIC_FAILURE) {
         None => Ok(()),
         Some((of, refusal)) => Err(within(Error::refused(format_args!(
             "the repository {name} in the store refuses {of} ({refusal}); fetch from the bundle and merge instead"

@@ -8,7 +8,7 @@ use leaflog_format::packlog::{ObjectId, Place};
 
 use super::Remote;
 use super::program::{Git, failed, lines, spawn_piped, unexpected};
-use super::walk::Walk;
+use super::walk::PackWalk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::listing::Listing;
 use crate::git::{Request, pipe_failed};
@@ -22,8 +22,8 @@ pub(super) struct FetchOptions {
     pub cloning: bool,
     pub check_connectivity: bool,
     pub progress: bool,
-    /// Whether to obey the settings of a fetch, such as `transfer.fsckObjects`.
-    pub configured: bool,
+    /// Whether to obey git's settings of a fetch, such as `transfer.fsckObjects`.
+    pub obeys_config: bool,
 }
 
 #[derive(Default)]
@@ -42,14 +42,14 @@ impl Remote<'_> {
         wanted: &BTreeSet<ObjectId>,
         options: FetchOptions,
     ) -> Result<Fetched> {
-        self.fetch_listed(git, listing, wanted, options).or_else(|error| {
-            if error.kind() != ErrorKind::Pending {
-                return Err(error);
-            }
+        match self.fetch_listed(git, listing, wanted, options) {
             // Since the listing, an epoch may have moved the objects, or a log may have been mended.
-            let again = self.list(Some(git.format));
-            again.and_then(|listing| self.fetch_listed(git, &listing, wanted, options)).map_err(|_| error)
-        })
+            Err(error) if error.kind() == ErrorKind::Pending => {
+                let again = self.list(Some(git.format));
+                again.and_then(|listing| self.fetch_listed(git, &listing, wanted, options)).map_err(|_| error)
+            }
+            fetched => fetched,
+        }
     }
 
     fn fetch_listed(
@@ -60,7 +60,7 @@ impl Remote<'_> {
         options: FetchOptions,
     ) -> Result<Fetched> {
         let places = self.places(listing, wanted)?;
-        let mut walk = Walk::default();
+        let mut walk = PackWalk::default();
         if !options.cloning {
             let mut local = git.lookups()?;
             walk = self.walk(&places, |id| Ok(local.find(id)?.is_some()))?;
@@ -87,49 +87,58 @@ impl Remote<'_> {
         wanted.iter().map(place).collect()
     }
 
-    fn receive(&mut self, git: &Git, walk: Walk, options: FetchOptions) -> Result<Fetched> {
-        let config = if options.configured { Config::read(git)? } else { Config::default() };
+    /// Streams the packs that `walk` found lacking from the store into git.
+    fn receive(&mut self, git: &Git, walk: PackWalk, options: FetchOptions) -> Result<Fetched> {
+        let config = if options.obeys_config { FetchConfig::read(git)? } else { FetchConfig::default() };
         let loose = !options.cloning && walk.objects < config.unpack_limit();
-        let check = options.cloning && options.check_connectivity;
+        let checks_connectivity = options.cloning && options.check_connectivity;
         let name = if loose { "unpack-objects" } else { "index-pack" };
         let mut command = git.command(&[name]);
-        if loose {
-            command.args((!options.progress).then_some("-q"));
-        } else {
+        if !loose {
             command.args(["--stdin", "--fix-thin", "--keep=git-remote-leaflog"]);
-            command.args(options.progress.then_some("-v"));
-            command.args(check.then_some("--check-self-contained-and-connected"));
+            if options.progress {
+                command.arg("-v");
+            }
+        } else if !options.progress {
+            command.arg("-q");
         }
-        let (mut child, mut input, mut output) = spawn_piped(command.args(config.strict()))?;
+        if checks_connectivity {
+            command.arg("--check-self-contained-and-connected");
+        }
+        let (mut child, mut input, mut output) = spawn_piped(command.args(config.strict_argument()))?;
         let request = Request::Read { packs: walk.lacking, format: git.format };
         let sent: Result<()> = self.stream(request, &mut io::empty(), &mut input);
         drop(input);
         self.transport.release();
 
-        let mut said = String::new();
-        output.read_to_string(&mut said).map_err(pipe_failed)?;
+        let mut printed = String::new();
+        output.read_to_string(&mut printed).map_err(pipe_failed)?;
         let code = child.wait().map_err(pipe_failed)?.code();
-        // With that check, 1 means that the pack is stored but needs other objects.
-        let stored = code == Some(0) || check && code == Some(1);
-        match sent {
-            Err(error) if stored || error.kind() != ErrorKind::Io => return Err(error),
-            _ if !stored => return Err(failed(name)),
-            _ => {}
+        // With the check of connectivity, the exit code 1 means that the pack is stored but needs other objects.
+        let stored = code == Some(0) || checks_connectivity && code == Some(1);
+        // If git has failed, an I/O error is likely to be only the pipe that it closed.
+        if let Err(error) = sent
+            && (stored || error.kind() != ErrorKind::Io)
+        {
+            return Err(error);
         }
-        let lock = match said.trim_end().split_once('\t') {
+        if !stored {
+            return Err(failed(name));
+        }
+        let lock = match printed.trim_end().split_once('\t') {
             Some(("keep", pack)) => Some(git.objects.join("pack").join(format!("pack-{pack}.keep"))),
-            None if !loose => return Err(unexpected(&said)),
+            None if !loose => return Err(unexpected(&printed)),
             _ => None,
         };
-        Ok(Fetched { connected: check && code == Some(0) && lock.is_some(), lock })
+        Ok(Fetched { connected: checks_connectivity && code == Some(0) && lock.is_some(), lock })
     }
 }
 
 /// The settings that git's own fetch would obey: names in lower case, and booleans as `true` and `false`.
 #[derive(Default)]
-struct Config(Vec<(String, String)>);
+struct FetchConfig(Vec<(String, String)>);
 
-impl Config {
+impl FetchConfig {
     fn read(git: &Git) -> Result<Self> {
         let mut config = Self::default();
         for entry in git.run(&["config", "--null", "--list"], "")?.split_terminator('\0') {
@@ -157,11 +166,11 @@ impl Config {
         self.get("unpacklimit").and_then(|limit| limit.parse().ok()).unwrap_or(DEFAULT_UNPACK_LIMIT)
     }
 
-    fn strict(&self) -> Option<String> {
-        let levels = self
-            .0
-            .iter()
-            .filter_map(|(name, value)| Some(format!("{}={value}", name.strip_prefix("fetch.fsck.")?)));
+    /// The `--strict` argument, if the settings ask for objects to be checked.
+    fn strict_argument(&self) -> Option<String> {
+        let level =
+            |(name, value): &(String, String)| Some(format!("{}={value}", name.strip_prefix("fetch.fsck.")?));
+        let levels = self.0.iter().filter_map(level);
         let argument = format!("--strict={}", levels.collect::<Vec<_>>().join(","));
         (self.get("fsckobjects") == Some("true")).then(|| argument.trim_end_matches('=').into())
     }

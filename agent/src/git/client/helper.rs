@@ -10,19 +10,21 @@ use super::program::{Git, parse_id, unexpected};
 use super::push::{PushOptions, Refspec};
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::listing::Listing;
-use crate::git::{Request, pipe_failed};
+use crate::git::pipe_failed;
 
 const CAPABILITIES: &str = "fetch\npush\noption\ncheck-connectivity\nobject-format\n\n";
 
 struct Helper<'a> {
     remote: Remote<'a>,
-    /// `git ls-remote` needs no repository.
+    /// `None` if git runs outside a repository, as `git ls-remote` may.
     git_dir: Option<&'a Path>,
     warn: &'a dyn Fn(&str),
     /// What git was last told. It decides what to fetch and push by that.
     listing: Option<Listing>,
-    /// Found for a push. A clone may still change its format after the listing.
+    /// The local repository, from the listing for a push. A fetch looks it up again, since a clone may change its
+    /// object format after the listing.
     git: Option<Git>,
+    /// Whether git has asked for listings to state their object format.
     states_format: bool,
     fetch: FetchOptions,
     push: PushOptions,
@@ -36,8 +38,8 @@ pub(crate) fn converse<'a>(
     output: &mut dyn Write,
     warn: &'a dyn Fn(&str),
 ) -> Result<()> {
-    let (fetch, push) =
-        (FetchOptions { configured: true, ..FetchOptions::default() }, PushOptions::default());
+    let fetch = FetchOptions { obeys_config: true, ..FetchOptions::default() };
+    let push = PushOptions::default();
     let mut helper =
         Helper { remote, git_dir, warn, listing: None, git: None, states_format: false, fetch, push };
     let mut lines = input.split(b'\n').map(|line| {
@@ -77,7 +79,10 @@ impl Helper<'_> {
         let (name, value) = option.split_once(' ').unwrap_or((option, "true"));
         let on = value == "true";
         match name {
-            "progress" => (self.fetch.progress, self.push.progress) = (on, on),
+            "progress" => {
+                self.fetch.progress = on;
+                self.push.progress = on;
+            }
             "cloning" => self.fetch.cloning = on,
             "check-connectivity" => self.fetch.check_connectivity = on,
             "object-format" => self.states_format = true,
@@ -88,7 +93,7 @@ impl Helper<'_> {
                 let (name, id) = value.rsplit_once(':').ok_or_else(|| unexpected(option))?;
                 self.push.leases.insert(name.into(), parse_id(id)?);
             }
-            // Warnings are printed even so, and git makes the other check by itself.
+            // Warnings are printed at any verbosity, and git checks `--force-if-includes` by itself.
             "verbosity" | "force-if-includes" => {}
             // Told that these are unsupported, git would fetch everything without a word.
             "depth" | "deepen-since" | "deepen-not" if value != "0" => {
@@ -108,6 +113,12 @@ impl Helper<'_> {
         Ok("ok")
     }
 
+    fn warn_of(&self, warnings: &[String]) {
+        for warning in warnings {
+            (self.warn)(warning);
+        }
+    }
+
     fn local(&self) -> Result<Git> {
         Git::at(self.git_dir.ok_or_else(|| Error::refused("GIT_DIR is not set; let git start this program"))?)
     }
@@ -116,7 +127,7 @@ impl Helper<'_> {
         // `git ls-remote` may run outside any repository. A fetch or push asks again, and gets the error.
         let local = self.local().ok();
         let listing = self.remote.list(local.map(|git| git.format))?;
-        listing.warnings.iter().for_each(|warning| (self.warn)(warning));
+        self.warn_of(&listing.warnings);
         if listing.offered().next().is_none() && !listing.is_complete() {
             return Err(self.still_arriving("its first push"));
         }
@@ -140,14 +151,14 @@ impl Helper<'_> {
 
     fn list_for_push(&mut self) -> Result<String> {
         let git = self.local()?;
-        let listing: Listing =
-            self.remote.ask(Request::List { preferred: Some(git.format), or_empty: true })?;
+        let listing = self.remote.list_for_push(git.format)?;
         listing.check_format(git.format)?;
         let mut reply =
             if self.states_format { format!(":object-format {}\n", git.format) } else { String::new() };
         reply.extend(listing.offered().map(|named| format!("{} {}\n", named.tip.id, named.name)));
-        listing.warnings.iter().for_each(|warning| (self.warn)(warning));
-        (self.listing, self.git) = (Some(listing), Some(git));
+        self.warn_of(&listing.warnings);
+        self.listing = Some(listing);
+        self.git = Some(git);
         Ok(reply + "\n")
     }
 
@@ -168,9 +179,11 @@ impl Helper<'_> {
         };
         listing.check_format(git.format)?;
         // Without its default branch a clone would look empty.
-        let late =
-            listing.head.as_ref().filter(|head| listing.find(head).is_none() && listing.withholds(head));
-        if let Some(head) = late.filter(|_| self.fetch.cloning) {
+        if self.fetch.cloning
+            && let Some(head) = &listing.head
+            && listing.find(head).is_none()
+            && listing.withholds(head)
+        {
             return Err(self.still_arriving(head));
         }
         let fetched = self.remote.fetch(&git, &listing, &wanted, self.fetch)?;
@@ -192,7 +205,7 @@ impl Helper<'_> {
             specs.collect::<Option<_>>().ok_or_else(|| unexpected(&batch.join("\n")))?;
         let (listing, git) = self.listing.take().zip(self.git.take()).ok_or_else(|| unexpected(&batch[0]))?;
         let pushed = self.remote.push(&git, &listing, &specs, &self.push)?;
-        pushed.warnings.iter().for_each(|warning| (self.warn)(warning));
+        self.warn_of(&pushed.warnings);
         let answers =
             specs.iter().zip(pushed.refusals).map(|(Refspec { name, .. }, refusal)| match refusal {
                 None => format!("ok {name}\n"),

@@ -4,6 +4,7 @@ mod copy;
 mod fetch;
 mod helper;
 mod pack;
+mod plan;
 mod program;
 mod push;
 mod walk;
@@ -14,9 +15,8 @@ use leaflog_format::packlog::ObjectFormat;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-pub(crate) use copy::{export_bundle, load_bundle};
-pub(crate) use helper::converse;
-
+pub(crate) use self::copy::{export_bundle, load_bundle};
+pub(crate) use self::helper::converse;
 use super::listing::Listing;
 use super::{Request, serve};
 use crate::error::{Error, Result};
@@ -60,6 +60,7 @@ impl Remote<'_> {
         self.stream(request, &mut io::empty(), &mut io::sink())
     }
 
+    /// Makes a request that reads `input` or writes `output`, and returns the store's answer.
     fn stream<T: DeserializeOwned>(
         &mut self,
         request: Request,
@@ -68,6 +69,11 @@ impl Remote<'_> {
     ) -> Result<T> {
         serde_json::from_str(self.transport.request(self.name, request, input, output)?.get())
             .map_err(Error::invalid)
+    }
+
+    /// The refs of a repository that is to be pushed to. If it does not exist yet, there are none.
+    fn list_for_push(&mut self, format: ObjectFormat) -> Result<Listing> {
+        self.ask(Request::List { preferred: Some(format), or_empty: true })
     }
 
     /// The refs of a repository that exists.

@@ -5,93 +5,86 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use leaflog_format::Hash;
-use leaflog_format::Malformed;
 use leaflog_format::packlog::{
     Content, HEADER_BYTES, ObjectId, PackInfo, RECORD_HEAD_MAX_BYTES, RecordHead, Run, RunBuilder,
     parse_pack_header,
 };
+use leaflog_format::{Hash, Malformed};
 use tempfile::TempDir;
 
 use super::program::{Git, finish, lines, parse_id, spawn_piped, text, unexpected};
 use crate::error::{Error, IoContext, Result};
 use crate::git::pipe_failed;
 
-/// One push in so many is not thin. Else a file that every push changes would be a chain of as many deltas,
-/// which git in each clone would have to follow.
+/// About one push in this many is not thin. Otherwise a file that every push changes would become a chain of as many
+/// deltas as there were pushes, which git in each clone would have to follow.
 const CHAIN_PUSHES: u8 = 32;
 
 /// What to pack: all that `tips` reach and the commits `bases` do not.
-pub(super) struct Range<'a> {
+pub(super) struct PackRange<'a> {
+    pub git: &'a Git,
     pub tips: &'a BTreeSet<ObjectId>,
     pub bases: &'a BTreeSet<ObjectId>,
+    pub show_progress: bool,
 }
 
 /// A pack in a temporary file.
-pub(super) struct Packed {
+pub(super) struct TemporaryPack {
     pub info: PackInfo,
     pub run: Run,
     file: File,
     _dir: TempDir,
 }
 
-impl Range<'_> {
+impl PackRange<'_> {
     /// A thin pack, all of whose deltas build on itself or on the trees of the bases; `None` if it is empty.
-    pub fn pack_thin(&self, git: &Git, progress: bool) -> Result<Option<Packed>> {
-        if self.ends_chains(git)? {
-            return self.pack(git, &[], progress);
+    pub fn pack_thin(&self) -> Result<Option<TemporaryPack>> {
+        if self.ends_chains()? {
+            return self.pack(&[]);
         }
-        match self.pack(git, &["--thin"], progress)? {
+        match self.pack(&["--thin"])? {
             // With commit dates out of order, git may walk past the bases and choose other objects.
-            Some(thin) if !self.holds(git, thin.run.outside().collect())? => self.pack(git, &[], progress),
+            Some(thin) if !self.bases_hold(thin.run.outside().collect())? => self.pack(&[]),
             thin => Ok(thin),
         }
     }
 
-    /// The tip's id draws the lot, so that machines need no shared count. A short history has no long chain.
-    fn ends_chains(&self, git: &Git) -> Result<bool> {
-        if self.bases.is_empty() || self.tips.first().is_none_or(|tip| tip.as_bytes()[1] % CHAIN_PUSHES != 0)
-        {
+    /// Whether this push is one that is not thin. The tip's id decides that, so machines need no shared count of pushes.
+    /// A short history has no long chain of deltas to end.
+    fn ends_chains(&self) -> Result<bool> {
+        let is_chosen = self.tips.first().is_some_and(|tip| tip.as_bytes()[1] % CHAIN_PUSHES == 0);
+        if self.bases.is_empty() || !is_chosen {
             return Ok(false);
         }
         let skip = format!("--skip={CHAIN_PUSHES}");
-        Ok(!git.run(&["rev-list", &skip, "--max-count=1", "--stdin"], &lines("", self.bases))?.is_empty())
+        let arguments = ["rev-list", &skip, "--max-count=1", "--stdin"];
+        Ok(!self.git.run(&arguments, &lines("", self.bases))?.is_empty())
     }
 
     /// Whether all of `ids` are in the trees of the bases.
-    fn holds(&self, git: &Git, mut ids: HashSet<ObjectId>) -> Result<bool> {
+    fn bases_hold(&self, mut ids: HashSet<ObjectId>) -> Result<bool> {
         if ids.is_empty() {
             return Ok(true);
         }
         let arguments =
             ["rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=allow-any", "--stdin"];
-        let (child, mut input, output) = spawn_piped(&mut git.command(&arguments))?;
+        let (child, mut input, output) = spawn_piped(&mut self.git.command(&arguments))?;
         input.write_all(lines("", self.bases).as_bytes()).map_err(pipe_failed)?;
         drop(input);
         for line in BufReader::new(output).lines() {
             ids.remove(&parse_id(&line.map_err(pipe_failed)?)?);
         }
-        finish(child, "rev-list").map(|()| ids.is_empty())
+        finish(child, "rev-list")?;
+        Ok(ids.is_empty())
     }
 
     /// Gives `take` the output of `git pack-objects`.
-    pub fn stream<T>(
-        &self,
-        git: &Git,
-        arguments: &[&str],
-        progress: bool,
-        take: impl FnOnce(&mut dyn Read) -> Result<T>,
-    ) -> Result<T> {
+    pub fn stream<T>(&self, arguments: &[&str], take: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         // With a bitmap, git would make deltas against any object in the history of the bases.
-        let mut command = git.command(&[
-            "pack-objects",
-            "--revs",
-            "--stdout",
-            "--delta-base-offset",
-            "--no-use-bitmap-index",
-        ]);
-        let (child, mut input, mut output) =
-            spawn_piped(command.args(arguments).arg(if progress { "--all-progress" } else { "--quiet" }))?;
+        let mut command = self.git.command(&["pack-objects", "--revs", "--stdout"]);
+        command.args(["--delta-base-offset", "--no-use-bitmap-index"]).args(arguments);
+        command.arg(if self.show_progress { "--all-progress" } else { "--quiet" });
+        let (child, mut input, mut output) = spawn_piped(&mut command)?;
         input.write_all((lines("", self.tips) + &lines("^", self.bases)).as_bytes()).map_err(pipe_failed)?;
         drop(input);
         let taken = take(&mut output);
@@ -103,12 +96,13 @@ impl Range<'_> {
         }
     }
 
-    pub fn pack(&self, git: &Git, arguments: &[&str], progress: bool) -> Result<Option<Packed>> {
-        // Beside the objects there is room for them, which a temporary directory in memory may not have.
+    pub fn pack(&self, arguments: &[&str]) -> Result<Option<TemporaryPack>> {
+        let git = self.git;
+        // The repository's disk has room for the pack, whereas a temporary directory in memory may not.
         let dir = TempDir::with_prefix_in("tmp_leaflog-", &git.objects).or_else(|_| TempDir::new());
         let dir = dir.at("create a directory in", &git.objects)?;
         let path = dir.path().join("new.pack");
-        let objects = self.stream(git, arguments, progress, |pack| store_and_index(git, pack, &path))?;
+        let objects = self.stream(arguments, |pack| store_and_index(git, pack, &path))?;
         if objects == 0 {
             return Ok(None);
         }
@@ -117,20 +111,25 @@ impl Range<'_> {
         let mut hasher = blake3::Hasher::new();
         hasher.update_reader(records(&file, bytes).at("read", &path)?).at("read", &path)?;
         let encoded = run.encode();
-        let (hash, run_bytes, run_hash) =
-            (hasher.finalize().into(), encoded.len() as u64, Hash::of(&encoded));
-        let info = PackInfo { format: git.format, objects, bytes, hash, run_bytes, run_hash };
-        Ok(Some(Packed { info, run, file, _dir: dir }))
+        let info = PackInfo {
+            format: git.format,
+            objects,
+            bytes,
+            hash: hasher.finalize().into(),
+            run_bytes: encoded.len() as u64,
+            run_hash: Hash::of(&encoded),
+        };
+        Ok(Some(TemporaryPack { info, run, file, _dir: dir }))
     }
 }
 
-impl Packed {
+impl TemporaryPack {
     pub fn holds(&self, id: ObjectId) -> bool {
         let rows = self.run.entries();
         rows.binary_search_by_key(&id, |row| row.id).is_ok_and(|at| rows[at].offset.is_some())
     }
 
-    /// The run, then the records.
+    /// The bytes to send to the store: first the run, which is the pack's index, and then the pack's records.
     pub fn as_input(&self) -> Result<impl Read> {
         Ok(io::Cursor::new(self.run.encode())
             .chain(records(&self.file, self.info.bytes).map_err(pipe_failed)?))
@@ -157,8 +156,8 @@ fn store_and_index(git: &Git, pack: &mut dyn Read, path: &Path) -> Result<u32> {
     copied.map(|_| objects).map_err(pipe_failed)
 }
 
-/// The run of the first `objects` records, and their length.
-fn index(git: &Git, file: &mut File, path: &Path, objects: u32) -> Result<(Run, u64)> {
+/// The offset and the id of each object in the pack at `path`, in the order of their offsets.
+fn list_objects(git: &Git, path: &Path) -> Result<Vec<(u64, ObjectId)>> {
     let git_index = path.with_extension("idx");
     let mut command = git.command(&["show-index", &format!("--object-format={}", git.format)]);
     let listed = text(&mut command, std::fs::read(&git_index).at("read", &git_index)?)?;
@@ -170,10 +169,18 @@ fn index(git: &Git, file: &mut File, path: &Path, objects: u32) -> Result<(Run, 
     });
     let mut rows = rows.collect::<Result<Vec<_>>>()?;
     rows.sort_unstable();
+    Ok(rows)
+}
+
+/// The run that indexes the first `objects` records of a pack, and the length of those records.
+fn index(git: &Git, file: &mut File, path: &Path, objects: u32) -> Result<(Run, u64)> {
+    let rows = list_objects(git, path)?;
     let (own, added) = rows.split_at_checked(objects as usize).ok_or_else(|| refused(Malformed::Short))?;
     let trailer = file.metadata().at("read", path)?.len() - git.format.id_bytes() as u64;
 
-    let (mut from, mut position, mut head) = (BufReader::new(file), 0, Vec::new());
+    let mut from = BufReader::new(file);
+    let mut position = 0;
+    let mut head = Vec::new();
     let mut content_at = |offset: u64| {
         head.clear();
         from.seek_relative(offset as i64 - position).at("read", path)?;
@@ -191,7 +198,8 @@ fn index(git: &Git, file: &mut File, path: &Path, objects: u32) -> Result<(Run, 
     for &(offset, id) in own {
         run.add(id, offset - HEADER_BYTES, content_at(offset)?).map_err(refused)?;
     }
-    Ok((run.finish().map_err(refused)?, added.first().map_or(trailer, |(offset, _)| *offset) - HEADER_BYTES))
+    let end = added.first().map_or(trailer, |(offset, _)| *offset);
+    Ok((run.finish().map_err(refused)?, end - HEADER_BYTES))
 }
 
 fn refused(broken: Malformed) -> Error {

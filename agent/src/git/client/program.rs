@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git::pipe_failed;
+use crate::host::if_present;
 
 /// What would make git look at some other repository than the one that `GIT_DIR` names.
 const LOCATION_VARIABLES: [&str; 8] = [
@@ -27,7 +28,7 @@ const LOCATION_VARIABLES: [&str; 8] = [
 /// A local git repository.
 pub(super) struct Git {
     dir: PathBuf,
-    /// Holds it, if it is a bare repository of our own.
+    /// The directory that holds the repository, if Leaflog made it with [`Git::scratch`].
     scratch: Option<TempDir>,
     pub format: ObjectFormat,
     pub objects: PathBuf,
@@ -65,7 +66,8 @@ impl Git {
     pub fn scratch(format: ObjectFormat) -> Result<Self> {
         let dir = tempfile::Builder::new().prefix("leaflog-git-").tempdir();
         let dir = dir.at("create a directory in", &std::env::temp_dir())?;
-        let (objects, shallow_file) = (dir.path().join("objects"), dir.path().join("shallow"));
+        let objects = dir.path().join("objects");
+        let shallow_file = dir.path().join("shallow");
         let git = Self { dir: dir.path().into(), scratch: Some(dir), format, objects, shallow_file };
         git.run(&["init", "--quiet", "--bare", "--template=", &format!("--object-format={format}")], "")?;
         Ok(git)
@@ -102,13 +104,13 @@ impl Git {
 
     /// The commits whose parents were left out of this repository.
     pub fn shallow_commits(&self) -> Result<HashSet<ObjectId>> {
-        let listed = crate::host::if_present(std::fs::read_to_string(&self.shallow_file));
+        let listed = if_present(std::fs::read_to_string(&self.shallow_file));
         listed.at("read", &self.shallow_file)?.unwrap_or_default().lines().map(parse_id).collect()
     }
 
     pub fn lookups(&self) -> Result<Lookups> {
         let mut command = self.command(&["cat-file", "--batch-check=%(objectname) %(objecttype)"]);
-        // A partial clone would otherwise go and fetch what it is asked about, perhaps from us.
+        // A partial clone would otherwise go and fetch what it is asked about, perhaps through this very helper.
         let (child, input, output) = spawn_piped(command.env("GIT_NO_LAZY_FETCH", "1"))?;
         Ok(Lookups { child, input: Some(input), output: BufReader::new(output) })
     }
@@ -146,8 +148,8 @@ impl Drop for Lookups {
 /// Starts git with pipes for its input and output. Its errors and progress go where ours do.
 pub(super) fn spawn_piped(command: &mut Command) -> Result<(Child, ChildStdin, ChildStdout)> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(cannot_start)?;
-    let pipes = child.stdin.take().zip(child.stdout.take()).expect("both were asked for");
-    Ok((child, pipes.0, pipes.1))
+    let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both were asked for");
+    Ok((child, input, output))
 }
 
 /// Waits for a git that was started with [`spawn_piped`].
@@ -175,10 +177,8 @@ pub(super) fn text(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Str
     let ended = output(command, input.as_ref())?;
     if !ended.status.success() {
         let said = [ended.stderr, ended.stdout].concat();
-        return Err(Error::refused(format_args!(
-            "git failed: {}",
-            String::from_utf8_lossy(&said).trim_end()
-        )));
+        let said = String::from_utf8_lossy(&said);
+        return Err(Error::refused(format_args!("git failed: {}", said.trim_end())));
     }
     Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
 }

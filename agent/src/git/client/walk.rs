@@ -14,7 +14,7 @@ use crate::git::requests::Link;
 const PAGE_GROWTH: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Walk {
+pub(super) struct PackWalk {
     /// The packs that the local repository lacks, bases first.
     pub lacking: Vec<PackId>,
     /// How many objects they hold.
@@ -24,14 +24,18 @@ pub(super) struct Walk {
 }
 
 impl Remote<'_> {
+    /// Walks back from the objects `from`, and stops at each that the local repository `has`.
     pub(super) fn walk(
         &mut self,
         from: &[Place],
         mut has: impl FnMut(ObjectId) -> Result<bool>,
-    ) -> Result<Walk> {
-        let (mut walk, mut links) = (Walk::default(), HashMap::<PackId, Link>::new());
-        let (mut places, mut queue, mut lacking, mut limit) =
-            (from.to_vec(), VecDeque::new(), BTreeSet::new(), 1);
+    ) -> Result<PackWalk> {
+        let mut walk = PackWalk::default();
+        let mut links = HashMap::<PackId, Link>::new();
+        let mut places = from.to_vec();
+        let mut queue = VecDeque::new();
+        let mut lacking = BTreeSet::new();
+        let mut limit = 1;
         loop {
             for Place { id, pack } in places {
                 if has(id)? {
@@ -53,16 +57,7 @@ impl Remote<'_> {
             places = links[&pack].bases.clone();
         }
 
-        let mut entered = HashSet::new();
-        let mut stack: Vec<(PackId, bool)> = lacking.iter().rev().map(|&pack| (pack, false)).collect();
-        while let Some((pack, bases_done)) = stack.pop() {
-            if bases_done {
-                walk.lacking.push(pack);
-            } else if lacking.contains(&pack) && entered.insert(pack) {
-                stack.push((pack, true));
-                stack.extend(links[&pack].bases.iter().map(|base| (base.pack, false)));
-            }
-        }
+        walk.lacking = bases_first(&lacking, &links);
         Ok(walk)
     }
 
@@ -70,4 +65,26 @@ impl Remote<'_> {
     pub(super) fn locate(&mut self, ids: Vec<ObjectId>, within: BTreeSet<PackId>) -> Result<Vec<Place>> {
         if ids.is_empty() { Ok(Vec::new()) } else { self.ask(Request::Locate { ids, within, deep: true }) }
     }
+}
+
+/// Orders `packs` so that each comes after those that it builds on.
+fn bases_first(packs: &BTreeSet<PackId>, links: &HashMap<PackId, Link>) -> Vec<PackId> {
+    enum Visit {
+        Enter(PackId),
+        Leave(PackId),
+    }
+    let mut ordered = Vec::new();
+    let mut entered = HashSet::new();
+    let mut stack: Vec<_> = packs.iter().rev().copied().map(Visit::Enter).collect();
+    while let Some(visit) = stack.pop() {
+        match visit {
+            Visit::Enter(pack) if packs.contains(&pack) && entered.insert(pack) => {
+                stack.push(Visit::Leave(pack));
+                stack.extend(links[&pack].bases.iter().map(|base| Visit::Enter(base.pack)));
+            }
+            Visit::Enter(_) => {}
+            Visit::Leave(pack) => ordered.push(pack),
+        }
+    }
+    ordered
 }
