@@ -9,18 +9,19 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 /// With fewer records than this, handing work over costs more than it saves.
 const RECORDS_WORTH_A_THREAD: usize = 4096;
 
-/// Not rayon's global pool: an application that called from there would wait on its own threads.
-/// If its threads cannot be started there is none, and callers do the work themselves.
+/// Leaflog's own threads. With rayon's global pool, an application that called from there would wait on its own threads.
+/// If the threads cannot be started there is no pool, and callers do the work themselves.
 pub(crate) static POOL: LazyLock<Option<ThreadPool>> =
     LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-work-{n}")).build().ok());
 
-/// Runs both, side by side if they are about many `records`. `aside` must not touch the host.
+/// Runs `here` and `aside`, at the same time if they deal with many `records`. `aside` must not touch the host.
 pub(crate) fn side_by_side<A, B: Send>(
     records: usize,
     here: impl FnOnce() -> A,
     aside: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    let Some(pool) = (records >= RECORDS_WORTH_A_THREAD).then(|| POOL.as_ref()).flatten() else {
+    let pool = if records >= RECORDS_WORTH_A_THREAD { POOL.as_ref() } else { None };
+    let Some(pool) = pool else {
         return (here(), aside());
     };
     let mut second = None;
@@ -31,14 +32,15 @@ pub(crate) fn side_by_side<A, B: Send>(
     (first, second.expect("a scope ends after its work"))
 }
 
-/// The outcome of `work` for each item, in order. If they are about many `records`, a second thread takes some.
-/// It is not one of the pool's, so `work` may wait for a file.
+/// The outcome of `work` for each item, in order. If the items hold many `records`, a second thread takes some.
+/// That thread is not one of the pool's, so `work` may wait for a file.
 pub(crate) fn shared_out<T: Sync, R: Send>(
     records: usize,
     items: &[T],
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
-    let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let next = AtomicUsize::new(0);
+    let done = Mutex::new(Vec::new());
     let take_turns = || {
         for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)) {
             let Some(outcome) = items.get(number).map(&work) else { break };
@@ -47,7 +49,7 @@ pub(crate) fn shared_out<T: Sync, R: Send>(
     };
     std::thread::scope(|scope| {
         if records >= RECORDS_WORTH_A_THREAD {
-            // Without it, this thread does everything.
+            // If the second thread cannot be started, this thread does everything.
             let _ = std::thread::Builder::new().spawn_scoped(scope, take_turns);
         }
         take_turns();

@@ -86,7 +86,8 @@ impl Store {
     /// too old, or not of this machine, gives a snapshot too. Other machines' writes come as
     /// [`Store::catch_up`] finds them.
     pub fn subscribe(&self, path: &str, since: Option<&str>) -> Result<Subscription> {
-        let (path, cursor) = (parse_read_path(path)?, since.and_then(Cursor::parse));
+        let path = parse_read_path(path)?;
+        let cursor = since.and_then(Cursor::parse);
         Ok(Subscription { store: self.clone(), path, cursor, absent: false })
     }
 }
@@ -94,11 +95,12 @@ impl Store {
 impl Subscription {
     /// The next event, or `None` if there is none within `timeout`.
     pub fn next_timeout(&mut self, timeout: Duration) -> Result<Option<Event>> {
-        let (store, started) = (self.store.clone(), Instant::now());
+        let store = self.store.clone();
+        let started = Instant::now();
         loop {
             let seen = store.published();
-            let (event, left) =
-                (store.with_published(|now| self.poll(now))?, timeout.saturating_sub(started.elapsed()));
+            let event = store.with_published(|now| self.poll(now))?;
+            let left = timeout.saturating_sub(started.elapsed());
             if event.is_some() || left.is_zero() {
                 return Ok(event);
             }
@@ -106,6 +108,7 @@ impl Subscription {
         }
     }
 
+    /// The next event that is ready. It is a snapshot if the changes since the cursor are not known one by one.
     fn poll(&mut self, now: &Published) -> Result<Option<Event>> {
         while let Some(cursor) = self.cursor {
             let step = match now.cached.step_after(cursor)? {
@@ -122,16 +125,18 @@ impl Subscription {
                 continue;
             }
             self.absent = absent;
-            let machine = match now.survey.machines.get(&step.machine) {
-                _ if step.machine == now.shared.folder.me() => now.survey.name.clone(),
-                known => known.map_or_else(|| step.machine.to_string(), |known| known.name(step.machine)),
+            let machine = if step.machine == now.shared.folder.me() {
+                now.survey.name.clone()
+            } else {
+                let known = now.survey.machines.get(&step.machine);
+                known.map_or_else(|| step.machine.to_string(), |known| known.name(step.machine))
             };
             return Ok(Some(Event::Change { cursor: step.cursor.to_string(), machine, changes }));
         }
         self.snapshot(now).map(Some)
     }
 
-    /// What an effect at, above or beneath the watched path means for it; `None` if it is not listed.
+    /// What an effect at, above or beneath the watched path means for that path; `None` if the effect is unlisted.
     fn change(&self, at: PathRef, effect: Effect) -> Result<Option<Change>> {
         let is_above = at.depth() < self.path.as_ref().depth();
         let path = if is_above { self.path.to_string() } else { at.to_string() };
@@ -152,7 +157,8 @@ impl Subscription {
     }
 
     fn snapshot(&mut self, now: &Published) -> Result<Event> {
-        let (view, cursor) = (now.view(), now.cached.cursor()?);
+        let view = now.view();
+        let cursor = now.cached.cursor()?;
         let path = self.path.as_ref();
         let value = match view.read(path)? {
             (_, Shown::Absent) => {
@@ -163,7 +169,8 @@ impl Subscription {
         };
         let exists = value.is_some();
         let value = value.unwrap_or_else(|| RawValue::NULL.to_owned());
-        (self.cursor, self.absent) = (Some(cursor), !exists);
+        self.cursor = Some(cursor);
+        self.absent = !exists;
         Ok(Event::Snapshot { cursor: cursor.to_string(), value, exists })
     }
 }

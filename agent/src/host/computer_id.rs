@@ -30,8 +30,8 @@ pub(crate) fn hash_of_id(id: &str) -> Hash {
     Hash::of(format!("leaflog host {id}").as_bytes())
 }
 
-/// The values of a head's `host` that do not tell its computer from this one: zero, which means unknown, and what
-/// release 1 wrote here if it found a placeholder or fell back to the host name.
+/// The values of a head's `host` that cannot tell its computer from this one. They are zero, which means unknown, and
+/// what release 1 would have written on this computer if it found a placeholder or fell back to the host name.
 pub(crate) fn vague_hosts() -> Vec<Hash> {
     let host_name = gethostname::gethostname();
     let mut hashes = vec![Hash::default(), hash_of_id(&host_name.to_string_lossy())];

@@ -156,10 +156,11 @@ impl dyn Fs {
     /// A whole file, refused if it is longer than `max_bytes`.
     pub fn read(&self, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
         let file = self.open(path)?;
-        match file.stat()?.len {
-            len if len > max_bytes => Err(io::ErrorKind::FileTooLarge.into()),
-            len => file.read_vec(0, len as usize),
+        let len = file.stat()?.len;
+        if len > max_bytes {
+            return Err(io::ErrorKind::FileTooLarge.into());
         }
+        file.read_vec(0, len as usize)
     }
 
     /// Creates a private directory and its missing parents, durably.

@@ -47,7 +47,14 @@ fn since_1970(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-fn open(path: &Path, write: bool) -> io::Result<fs::File> {
+#[derive(PartialEq, Eq)]
+enum Access {
+    Read,
+    Write,
+}
+
+fn open(path: &Path, access: Access) -> io::Result<fs::File> {
+    let write = access == Access::Write;
     let mut options = OpenOptions::new();
     options.read(true).write(write).create(write).truncate(false);
     // Without O_NONBLOCK, opening a pipe that stands in a file's place would wait for ever.
@@ -66,24 +73,23 @@ fn describe(found: Metadata) -> Stat {
         kind if kind.is_dir() => FileKind::Dir,
         _ => FileKind::Other,
     };
-    #[cfg(unix)]
-    let (allocated, changed_ns, inode) = {
-        let changed_ns = found.ctime().wrapping_mul(1_000_000_000).wrapping_add(found.ctime_nsec());
-        (found.blocks() * 512, changed_ns as u64, found.ino())
-    };
-    #[cfg(windows)]
-    let (allocated, changed_ns, inode) = (found.len(), 0, 0);
     let modified_ns = found.modified().map_or(0, |time| since_1970(time).as_nanos() as u64);
-    Stat { kind, len: found.len(), allocated, modified_ns, changed_ns, inode }
+    let stat = Stat { kind, len: found.len(), allocated: found.len(), modified_ns, changed_ns: 0, inode: 0 };
+    #[cfg(unix)]
+    let stat = {
+        let changed_ns = found.ctime().wrapping_mul(1_000_000_000).wrapping_add(found.ctime_nsec());
+        Stat { allocated: found.blocks() * 512, changed_ns: changed_ns as u64, inode: found.ino(), ..stat }
+    };
+    stat
 }
 
 impl Fs for System {
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(open(path, false)?))
+        Ok(Box::new(open(path, Access::Read)?))
     }
 
     fn open_write(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(open(path, true)?))
+        Ok(Box::new(open(path, Access::Write)?))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -147,9 +153,9 @@ impl Fs for System {
     }
 
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
-        let file = open(path, true)?;
+        let file = open(path, Access::Write)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Box::new(Held(file)))),
+            Ok(()) => Ok(Some(Box::new(LockedFile(file)))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -173,12 +179,13 @@ impl Mapping for MappedFile {
     }
 }
 
-/// A locked file. Closing it would not be enough: a child that another thread is starting shares the lock.
-struct Held(fs::File);
+/// A locked file, which is unlocked when it is dropped. Closing it would not be enough, because a child process that
+/// another thread is just starting shares the lock.
+struct LockedFile(fs::File);
 
-impl Drop for Held {
+impl Drop for LockedFile {
     fn drop(&mut self) {
-        // Closing the file, which follows, releases the lock too.
+        // If this fails, closing the file still releases the lock in the end.
         let _ = self.0.unlock();
     }
 }
@@ -205,7 +212,7 @@ impl File for fs::File {
     #[cfg(target_os = "linux")]
     fn read_ready(&self, into: &mut [u8], offset: u64) -> usize {
         use rustix::io::{ReadWriteFlags, preadv2};
-        // The highest offset means "wherever the file stands".
+        // To `preadv2`, an offset of `u64::MAX` would mean the file's current position.
         let offset = offset.min(i64::MAX as u64);
         preadv2(self, &mut [io::IoSliceMut::new(into)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0)
     }
