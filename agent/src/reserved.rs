@@ -4,6 +4,8 @@
 //! them, so that none is ignored in silence. A place that is not known here may belong to a later release, and
 //! holds no misfits.
 
+use std::collections::BTreeMap;
+
 use leaflog_format::packlog::{Bookmark, Move, RefRecord, Start};
 use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef};
 use serde::de::DeserializeOwned;
@@ -11,8 +13,9 @@ use serde::de::DeserializeOwned;
 use crate::cached::awareness::ReadUpTo;
 use crate::engine::Survey;
 use crate::error::Result;
-use crate::identity::Retirement;
-use crate::identity::SurvivorNote;
+use crate::identity::{Retirement, SurvivorNote};
+use crate::json::quote;
+use crate::packlog::paths::bookmark_path;
 use crate::store::{Feature, Published, Status};
 use crate::tree::{Cell, View};
 
@@ -79,11 +82,9 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["git", _, "epochs", _, _, "moves", _, _] => holds::<[Move; 1]>(view, cell),
         ["git", name, "epochs", _, _, "packs", _] => {
             let bookmark = view.parse::<[Bookmark; 1]>(cell)?;
-            Ok(bookmark.is_some_and(|[bookmark]| {
-                crate::packlog::paths::bookmark_path(name, bookmark.pack).as_ref() == path
-            }))
+            Ok(bookmark.is_some_and(|[bookmark]| bookmark_path(name, bookmark.pack).as_ref() == path))
         }
-        // The places above those.
+        // The ancestors of those places are objects.
         ["retired" | "objects" | "births" | "disowned" | "outbid" | "git"]
         | ["births" | "git", _]
         | ["git", _, "floors" | "refs" | "epochs"]
@@ -107,7 +108,7 @@ impl Misfit {
 
 /// One warning for each writer and subject, which names the first of those misfits.
 pub(crate) fn warnings(survey: &Survey, misfits: &[Misfit]) -> Vec<String> {
-    let mut groups = std::collections::BTreeMap::<_, Vec<&Misfit>>::new();
+    let mut groups = BTreeMap::<_, Vec<&Misfit>>::new();
     for misfit in misfits {
         groups.entry((misfit.subject(), misfit.writer)).or_default().push(misfit);
     }
@@ -115,7 +116,7 @@ pub(crate) fn warnings(survey: &Survey, misfits: &[Misfit]) -> Vec<String> {
     for ((subject, writer), group) in groups {
         let name =
             survey.machines.get(&writer).map_or_else(|| writer.to_string(), |known| known.name(writer));
-        let first = crate::json::quote(&group[0].path.to_string());
+        let first = quote(&group[0].path.to_string());
         let more = if group.len() > 1 { format!(" and {} more", group.len() - 1) } else { String::new() };
         warnings.push(format!(
             "in {subject}, what {name} wrote at {first}{more} is not understood, and is ignored; upgrade Leaflog on \

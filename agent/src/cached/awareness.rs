@@ -18,7 +18,7 @@ use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Cell, Origin, Source};
 
-/// A statement has to fit in one value.
+/// How many unread batches a statement may list. It has to fit in one value.
 const MOST_EXCEPTIONS: usize = 1024;
 
 /// For each writer, the latest wall time among its writes that have been read.
@@ -47,7 +47,9 @@ impl ReadUpTo {
 
     /// Raises its times to those of an `earlier` statement.
     pub fn include(&mut self, earlier: &ReadUpTo) {
-        earlier.times.iter().for_each(|(&writer, &wall)| self.raise(writer, wall));
+        for (&writer, &wall) in &earlier.times {
+            self.raise(writer, wall);
+        }
     }
 }
 
@@ -69,7 +71,7 @@ pub(crate) enum Statement {
     Examined,
 }
 
-/// The cache's own count, which is ahead of what the machine has said.
+/// What this machine has read so far. It may be ahead of the machine's last statement.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Awareness {
     /// The machine whose own writes are not counted.
@@ -80,12 +82,8 @@ struct Awareness {
 }
 
 impl Cached {
-    /// What the machine `me` has read.
-    fn awareness(&self, me: MachineId, now: Time) -> Result<Awareness> {
-        self.awareness_from(self.json(&Space::Awareness.key(&[]))?, me, now)
-    }
-
-    fn awareness_from(&self, saved: Option<Awareness>, me: MachineId, now: Time) -> Result<Awareness> {
+    /// What the machine `me` has read, given the row that is `saved` in [`Space::Awareness`].
+    fn awareness(&self, saved: Option<Awareness>, me: MachineId, now: Time) -> Result<Awareness> {
         let Some(mut awareness) = saved else {
             let began_late = self.node(NodePath::root().as_ref())?.is_some();
             return Ok(Awareness { reader: me, read: ReadUpTo::default(), began_late });
@@ -104,7 +102,7 @@ impl Edit<'_> {
     pub(super) fn note_reading(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
         let key = Space::Awareness.key(&[]);
         let saved: Option<Awareness> = self.cached.json(&key)?;
-        let mut awareness = self.cached.awareness_from(saved.clone(), self.me, self.now)?;
+        let mut awareness = self.cached.awareness(saved.clone(), self.me, self.now)?;
         for fact in facts {
             let writer = fact.record.version.writer();
             let is_mine = origin.machine == self.me && writer == self.me.last_byte();
@@ -148,10 +146,12 @@ impl Cached {
         let path = statement.path(me);
         let last = self.node(path.as_ref())?.and_then(|node| node.content);
         let stated = last.as_ref().and_then(stated_awareness);
-        let awareness = self.awareness(me, wall)?;
+        let awareness = self.awareness(self.json(&Space::Awareness.key(&[]))?, me, wall)?;
         let mut read = awareness.read;
         // A cache that has been rebuilt may hold less than this machine once read.
-        stated.iter().for_each(|stated| read.include(stated));
+        if let Some(stated) = &stated {
+            read.include(stated);
+        }
         for peer in peers.filter(|peer| peer.id != me) {
             if awareness.began_late && stated.is_none() {
                 read.raise(peer.id.last_byte(), peer.latest_time);
@@ -167,7 +167,7 @@ impl Cached {
         let replaced = last.map_or(Version(0), |last| last.version);
         // Only a record of another writer can be at the last version. It must not stop the user's write.
         let Some(version) = Version::next(wall, replaced, me) else { return Ok(()) };
-        // In an array, so that it is one value.
+        // The array makes it one value, where an object would be merged key by key.
         let value = serde_json::to_vec(&[read]).expect("plain data is always JSON");
         let payload = Payload { kind: Kind::Value, wall, replaced, path: path.as_ref(), value: &value };
         facts.write(&mut Addresses::default(), version, payload);

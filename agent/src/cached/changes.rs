@@ -1,7 +1,7 @@
 //! The log of what changed for watchers, in the order of arrival on this machine.
 //!
-//! A cursor is a sequence number and a hash of everything up to it. So one from before a crash or a
-//! rebuild is honoured exactly when the same things arrived in the same order.
+//! A cursor is a sequence number and a hash of all the steps up to it. So a cursor from before a crash or a rebuild
+//! of the cache is honoured exactly when the same records have arrived in the same order.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -44,8 +44,20 @@ impl Cursor {
 pub(crate) enum Effect<'a> {
     Removed,
     Put(&'a [u8]),
-    /// Too much to list.
+    /// The new text is too long to list, or could not be read.
     Unlisted,
+}
+
+/// Reads one path of a step, as [`Edit::log_changes`] has written it.
+fn read_effect<'a>(from: &mut Reader<'a>) -> Result<(PathRef<'a>, Effect<'a>), Malformed> {
+    let path = PathRef::trusted(from.sized()?);
+    let is_listed = from.u8()? != 0;
+    let effect = match from.sized()? {
+        _ if !is_listed => Effect::Unlisted,
+        [] => Effect::Removed,
+        text => Effect::Put(text),
+    };
+    Ok((path, effect))
 }
 
 /// What one arrival changed.
@@ -82,20 +94,9 @@ impl Cached {
             if from.array()? != cursor.chain.0 {
                 return Ok(Next::Unknown);
             }
-            let (_digest, machine) = (from.array::<16>()?, MachineId(from.array()?));
-            let effects = from.list(|from| {
-                let (path, listed, text) = (PathRef::trusted(from.sized()?), from.u8()? != 0, from.sized()?);
-                Ok((
-                    path,
-                    if !listed {
-                        Effect::Unlisted
-                    } else if text.is_empty() {
-                        Effect::Removed
-                    } else {
-                        Effect::Put(text)
-                    },
-                ))
-            })?;
+            let _digest = from.array::<16>()?;
+            let machine = MachineId(from.array()?);
+            let effects = from.list(read_effect)?;
             Ok(Next::Step(Step { cursor: Cursor { sequence, chain: Hash::of(row) }, machine, effects }))
         };
         read().map_err(bad_row)
@@ -107,26 +108,26 @@ impl Cached {
 pub(super) enum Reach {
     /// One value has taken the place of another.
     Value,
-    /// What it is.
+    /// The path may have appeared, disappeared, or changed between a leaf and an object.
     Node,
-    /// Things beneath it too, even if it stays an object.
+    /// Paths beneath it may have changed too, even if it stays an object.
     Deep,
 }
 
 /// The users' paths where an arrival may have changed what shows.
 #[derive(Default)]
-pub(super) struct Dirty {
+pub(super) struct ChangedPaths {
     paths: Vec<(NodePath, Reach)>,
     /// The deepest path that contains them all, even those that did not fit in `paths`.
     common: Option<NodePath>,
-    /// How many paths were added, with those that they stand for.
+    /// How many paths have changed, including the children of new objects.
     count: usize,
-    /// Stands for the records that arrived.
+    /// The sum of the hashes of the records that arrived. It goes into the cursor.
     digest: u128,
 }
 
-impl Dirty {
-    pub fn mix(&mut self, hash: Hash) {
+impl ChangedPaths {
+    pub fn add_to_digest(&mut self, hash: Hash) {
         self.digest = self.digest.wrapping_add(u128::from_be_bytes(hash.0));
     }
 
@@ -146,7 +147,9 @@ impl Dirty {
 
     /// Adds a path that had nothing, and now has so many children.
     pub fn add_with_children(&mut self, path: PathRef, children: usize) {
-        self.count += if path.is_reserved() { 0 } else { children };
+        if !path.is_reserved() {
+            self.count += children;
+        }
         self.add(path, Reach::Deep);
     }
 }
@@ -155,6 +158,7 @@ impl Dirty {
 struct Difference<'a> {
     before: View<'a>,
     after: View<'a>,
+    /// Whether any object may print inside `{"$literal": ...}`. A change to one key can then change its whole text.
     may_be_wrapped: bool,
 }
 
@@ -166,7 +170,8 @@ impl<'a> Difference<'a> {
             let (spot, shown) = self.after.read(path)?;
             return Ok(matches!(shown, Shown::Leaf(_)).then_some((path, spot, shown)));
         }
-        let (mut old_spot, mut spot) = (Spot::default(), Spot::default());
+        let mut old_spot = Spot::default();
+        let mut spot = Spot::default();
         for at in path.descent() {
             let down = |view: &View<'a>, spot: &mut Spot| {
                 let node = view.source.node(at)?.unwrap_or_default();
@@ -194,19 +199,20 @@ impl<'a> Difference<'a> {
     }
 
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
-    fn effects(&self, dirty: &Dirty) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
-        let overflow =
-            dirty.common.clone().filter(|_| dirty.count > MAX_PATHS).map(|common| [(common, Reach::Deep)]);
-        let (mut effects, mut room) = (BTreeMap::new(), if overflow.is_some() { 0 } else { MAX_TEXT_BYTES });
-        for (path, reach) in overflow.as_ref().map_or(&dirty.paths[..], |common| common) {
-            let covered = |effects: &BTreeMap<_, _>, path: PathRef| {
-                path.descent().any(|above| effects.contains_key(&above.to_path()))
-            };
-            if covered(&effects, path.as_ref()) {
+    fn effects(&self, changed: &ChangedPaths) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
+        let overflow = changed
+            .common
+            .clone()
+            .filter(|_| changed.count > MAX_PATHS)
+            .map(|common| [(common, Reach::Deep)]);
+        let mut room = if overflow.is_some() { 0 } else { MAX_TEXT_BYTES };
+        let mut effects = BTreeMap::new();
+        for (path, reach) in overflow.as_ref().map_or(&changed.paths[..], |common| common) {
+            if path.as_ref().descent().any(|above| effects.contains_key(&above.to_path())) {
                 continue;
             }
             let Some((at, spot, shown)) = self.find(path.as_ref(), *reach)? else { continue };
-            let mut text = Bounded { text: Vec::new(), room };
+            let mut text = BoundedText { text: Vec::new(), room };
             let text = match self.after.write(at, &spot, &shown, &mut text) {
                 Ok(()) => Some(text.text),
                 Err(error) if error.kind() == ErrorKind::Cache => return Err(error),
@@ -228,12 +234,12 @@ impl<'a> Difference<'a> {
 }
 
 /// Takes text until it has no more room.
-struct Bounded {
+struct BoundedText {
     text: Vec<u8>,
     room: usize,
 }
 
-impl std::io::Write for Bounded {
+impl std::io::Write for BoundedText {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.text.write(&bytes[..bytes.len().min(self.room - self.text.len())])
     }
@@ -245,16 +251,25 @@ impl std::io::Write for Bounded {
 
 impl Edit<'_> {
     /// Appends the step from `before` to the present state, unless nothing shows differently.
-    pub(super) fn log_changes(&mut self, before: &Cached, machine: MachineId, dirty: Dirty) -> Result<()> {
-        let may_be_wrapped = self.cached.get(&Space::Dollar.key(&[]))?.is_some();
-        let (old, new) = (View::new(before, self.objects), View::new(&self.cached, self.objects));
-        let effects: Vec<_> =
-            Difference { before: old, after: new, may_be_wrapped }.effects(&dirty)?.into_iter().collect();
+    pub(super) fn log_changes(
+        &mut self,
+        before: &Cached,
+        machine: MachineId,
+        changed: ChangedPaths,
+    ) -> Result<()> {
+        let may_be_wrapped = self.cached.get(&Space::DollarKey.key(&[]))?.is_some();
+        let difference = Difference {
+            before: View::new(before, self.objects),
+            after: View::new(&self.cached, self.objects),
+            may_be_wrapped,
+        };
+        let effects = Vec::from_iter(difference.effects(&changed)?);
+
         if effects.is_empty() {
             return Ok(());
         }
         let last = self.cached.cursor()?;
-        let mut row = [&last.chain.0[..], &dirty.digest.to_be_bytes(), &machine.0].concat();
+        let mut row = [&last.chain.0[..], &changed.digest.to_be_bytes(), &machine.0].concat();
         row.put_list(&effects, |to, (path, text)| {
             to.put_sized(path.as_ref().bytes());
             to.push(text.is_some().into());

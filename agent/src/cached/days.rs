@@ -17,12 +17,13 @@ pub(crate) struct TakenDay {
     pub index: Option<FileId>,
     /// The hash of the day's first index.
     pub first_hash: Hash,
-    /// The revision of the index whose list of surviving entries is in the cache; 0 if there is none.
+    /// The revision of the index whose list of surviving entries is in the cache, or 0 if there is none.
+    /// `identity/gone.rs` decides which list that is.
     #[serde(rename = "births")]
     pub survivors_revision: u32,
     /// Whether any revision has ever been taken whole, so that the copies in it are in the cache.
     pub in_effect: bool,
-    /// Whether two histories of it have been seen.
+    /// Whether two histories of the day have been seen, as twins write them.
     pub forked: bool,
     /// The logs from which records of two histories may have been taken.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -1,6 +1,6 @@
 //! A change to the cache, made on a copy: if it fails, it is dropped and nothing has changed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use leaflog_cache::{Cache, Change};
@@ -21,24 +21,24 @@ const ROWS_IN_MEMORY: usize = 1 << 16;
 /// Rows that have been set or deleted.
 #[derive(Default)]
 pub(super) struct Rows {
-    /// Keys and values.
     bytes: Vec<u8>,
+    /// Where each key is in `bytes`, and where its value is, unless the row is deleted.
     changes: Vec<(Range<usize>, Option<Range<usize>>)>,
 }
 
 impl Rows {
-    fn keep(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
+    fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
         let start = self.bytes.len();
         write(&mut self.bytes);
         start..self.bytes.len()
     }
 
     fn set(&mut self, key: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
-        let change = (self.keep(|to| to.extend(key)), Some(self.keep(value)));
+        let change = (self.append(|to| to.extend(key)), Some(self.append(value)));
         self.changes.push(change);
     }
 
-    /// Hands them over, sorted. Of two with one key, the later stays.
+    /// Hands the changes to `write`, sorted by key. Of two changes with one key, the later stays.
     pub fn write(&mut self, write: impl FnOnce(&[Change]) -> Result<()>) -> Result<()> {
         let Rows { bytes, changes } = self;
         if changes.is_empty() {
@@ -48,9 +48,11 @@ impl Rows {
         let mut rows: Vec<_> = changes.drain(..).map(|(key, value)| (slice(key), value.map(slice))).collect();
         rows.sort_by_key(|row| row.0);
         rows.dedup_by(|later, earlier| {
-            let same = later.0 == earlier.0;
-            earlier.1 = if same { later.1 } else { earlier.1 };
-            same
+            let is_same_key = later.0 == earlier.0;
+            if is_same_key {
+                earlier.1 = later.1;
+            }
+            is_same_key
         });
         write(&rows)?;
         bytes.clear();
@@ -62,7 +64,7 @@ impl Rows {
     }
 
     pub fn delete(&mut self, key: &[u8]) {
-        let key = self.keep(|to| to.extend(key));
+        let key = self.append(|to| to.extend(key));
         self.changes.push((key, None));
     }
 }
@@ -76,11 +78,12 @@ pub(crate) struct Edit<'a> {
     pub(super) now: Time,
     pub(super) nodes: Nodes,
     rows: Rows,
+    /// What each log's garbage has grown by since the last flush.
     pub(super) tallies: BTreeMap<Origin, Tally>,
     /// Keys of garbage that was noted since the last flush.
-    pub(super) noted: std::collections::HashSet<Vec<u8>>,
+    pub(super) noted_garbage: HashSet<Vec<u8>>,
     /// When records were first seen as garbage in an earlier revision of their log.
-    pub(super) earlier: HashMap<Vec<u8>, Death>,
+    pub(super) earlier_deaths: HashMap<Vec<u8>, Death>,
 }
 
 impl<'a> Edit<'a> {
@@ -91,8 +94,18 @@ impl<'a> Edit<'a> {
         me: MachineId,
         now: Time,
     ) -> Self {
-        let (nodes, rows, tallies, noted, earlier) = Default::default();
-        Self { cached: cached.clone(), cache, objects, me, now, nodes, rows, tallies, noted, earlier }
+        Self {
+            cached: cached.clone(),
+            cache,
+            objects,
+            me,
+            now,
+            nodes: Nodes::default(),
+            rows: Rows::default(),
+            tallies: BTreeMap::new(),
+            noted_garbage: HashSet::new(),
+            earlier_deaths: HashMap::new(),
+        }
     }
 
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
@@ -110,14 +123,15 @@ impl<'a> Edit<'a> {
     /// Deletes the flushed rows whose keys start with `prefix`.
     pub fn delete_all(&mut self, prefix: &[u8]) -> Result<()> {
         let before = self.cached.clone();
-        (1..).zip(before.scan(prefix)).try_for_each(|(count, row)| {
+        for (count, row) in (1..).zip(before.scan(prefix)) {
             self.delete(row?.0);
-            // Its runs may have been merged since, and then no write releases them.
+            // The runs of `before` may have been merged since, and then no write releases their memory.
             if count % ROWS_IN_MEMORY == 0 {
                 before.0.release();
             }
-            self.flush_if_full()
-        })
+            self.flush_if_full()?;
+        }
+        Ok(())
     }
 
     pub(super) fn flush_if_full(&mut self) -> Result<()> {
@@ -129,11 +143,12 @@ impl<'a> Edit<'a> {
         self.write_tallies()?;
         self.nodes.place(&self.cached, &mut self.rows)?;
         self.rows.write(|rows| Ok(self.cache.write(&mut self.cached.0, rows)?))?;
-        self.noted.clear();
+        self.noted_garbage.clear();
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<Cached> {
-        self.flush().map(|()| self.cached)
+        self.flush()?;
+        Ok(self.cached)
     }
 }

@@ -1,6 +1,7 @@
-//! This machine's own garbage: when each record was first seen to be so, and a count for each log.
+//! This machine's own *garbage*: the records in its logs that have been replaced, removed or copied. The cache notes
+//! when it first saw each of them to be garbage, and keeps a count for each log.
 //!
-//! These notes choose what to compact and when. Whether a record may go is decided anew when it does.
+//! Compaction uses these notes to choose a log. It decides anew for each record whether that may be dropped.
 
 use leaflog_format::bytes::Reader;
 use leaflog_format::{Day, Hash, MachineId, Time, Version};
@@ -12,13 +13,13 @@ use crate::error::Result;
 use crate::tree::{Cell, Origin};
 
 /// The time noted for a record that a later log holds too. It needs no keeping for history.
-pub(crate) const COPIED: Time = Time(0);
+const COPIED: Time = Time(0);
 
 /// The garbage of one log.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub records: u32,
-    /// When the first and the last of it became garbage.
+    /// When the first and the last of those records became garbage.
     pub seen: Option<(Time, Time)>,
     /// The latest day that holds copies from this log.
     pub copied_into: Option<Day>,
@@ -28,8 +29,8 @@ pub(crate) struct Tally {
 
 impl Tally {
     fn add(&mut self, more: Tally) {
-        let both = self.seen.into_iter().chain(more.seen);
-        self.seen = both.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let spans = self.seen.into_iter().chain(more.seen);
+        self.seen = spans.reduce(|(first, last), (from, until)| (first.min(from), last.max(until)));
         self.records = self.records.saturating_add(more.records);
         self.copied_into = self.copied_into.max(more.copied_into);
         self.blob_seen = self.blob_seen.into_iter().chain(more.blob_seen).min();
@@ -39,10 +40,10 @@ impl Tally {
 /// When a record became garbage, by two measures.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Death {
-    /// When this machine first saw it so, by its own clock. The history window runs from then.
+    /// When this machine first saw it as garbage, by its own clock. The history window runs from then.
     pub seen: Time,
-    /// The time in the version of the record that replaced or removed it. Earlier states of the tree need it.
-    /// That holds whatever this machine's clock reads.
+    /// The time in the version of the record that replaced or removed it. States of the tree before that time need the
+    /// record, whatever this machine's clock reads.
     pub needed_until: Time,
 }
 
@@ -78,10 +79,8 @@ impl Cached {
     pub fn tallies(&self, me: MachineId) -> Result<Vec<(Origin, Tally)>> {
         let tally = |row: Result<(&[u8], &[u8])>| {
             let (key, tally) = row?;
-            Ok((
-                keys::origin(key).ok_or_else(|| bad_row(()))?.0,
-                serde_json::from_slice(tally).map_err(bad_row)?,
-            ))
+            let (origin, _) = keys::origin(key).ok_or_else(|| bad_row(()))?;
+            Ok((origin, serde_json::from_slice(tally).map_err(bad_row)?))
         };
         self.scan(&Space::Tally.key(&[&me.0])).map(tally).collect()
     }
@@ -91,13 +90,13 @@ impl Cached {
         self.get(&key(cell.origin, cell.version, cell.hash))?.map(Death::read).transpose()
     }
 
-    /// How many of a log's records were garbage by `ripe`.
-    pub fn garbage_by(&self, origin: Origin, tally: &Tally, ripe: Time) -> Result<u32> {
+    /// How many of a log's records were already garbage at `time`.
+    pub fn garbage_by(&self, origin: Origin, tally: &Tally, time: Time) -> Result<u32> {
         match tally.seen {
-            Some((_, last)) if last <= ripe => Ok(tally.records),
-            Some((first, _)) if first <= ripe => {
+            Some((_, last)) if last <= time => Ok(tally.records),
+            Some((first, _)) if first <= time => {
                 let rows = self.scan(&Space::Garbage.of_log(origin, &[]));
-                rows.map(|row| Ok(u32::from(Death::read(row?.1)?.seen <= ripe))).sum()
+                rows.map(|row| Ok(u32::from(Death::read(row?.1)?.seen <= time))).sum()
             }
             _ => Ok(0),
         }
@@ -111,21 +110,25 @@ impl Edit<'_> {
             return Ok(());
         }
         let key = key(cell.origin, cell.version, cell.hash);
-        if self.noted.contains(&key) || self.cached.get(&key)?.is_some() {
+        if self.noted_garbage.contains(&key) || self.cached.get(&key)?.is_some() {
             return Ok(());
         }
-        let (death, copy) = match cause {
-            Cause::CopiedInto(day) => (Death { seen: COPIED, needed_until: COPIED }, Some(day)),
+        let mut copied_into = None;
+        let death = match cause {
+            Cause::CopiedInto(day) => {
+                copied_into = Some(day);
+                Death { seen: COPIED, needed_until: COPIED }
+            }
             Cause::BeatenBy(version) => {
                 let needed_until = version.max(cell.version).max(cell.replaced).time();
-                (self.earlier.get(&key).copied().unwrap_or(Death { seen: self.now, needed_until }), None)
+                self.earlier_deaths.get(&key).copied().unwrap_or(Death { seen: self.now, needed_until })
             }
         };
         let seen = death.seen;
         self.set(&key, &death.row());
-        self.noted.insert(key);
-        let blob_seen = cell.kind.blob(&cell.value).filter(|_| copy.is_none()).map(|_| seen);
-        let more = Tally { records: 1, seen: Some((seen, seen)), copied_into: copy, blob_seen };
+        self.noted_garbage.insert(key);
+        let blob_seen = cell.kind.blob(&cell.value).filter(|_| copied_into.is_none()).map(|_| seen);
+        let more = Tally { records: 1, seen: Some((seen, seen)), copied_into, blob_seen };
         self.tallies.entry(cell.origin).or_default().add(more);
         Ok(())
     }
@@ -145,7 +148,7 @@ impl Edit<'_> {
         self.flush()?;
         for row in self.cached.scan(&Space::Garbage.of_log(origin, &[])) {
             let (key, death) = row?;
-            self.earlier.insert(key.to_vec(), Death::read(death)?);
+            self.earlier_deaths.insert(key.to_vec(), Death::read(death)?);
         }
         for space in [Space::Garbage, Space::Tally, Space::AwaitedBytes, Space::Blob] {
             self.delete_all(&space.of_log(origin, &[]))?;

@@ -2,37 +2,91 @@
 
 use std::collections::HashSet;
 
-use leaflog_format::{Creator, Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
+use leaflog_format::{Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
-use super::changes::{Dirty, Reach};
+use super::changes::{ChangedPaths, Reach};
+use super::families::{self, Family};
 use super::garbage::Cause;
 use super::keys::Space;
-use super::{Cached, Edit, families};
+use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
 
-/// Why a merged path may need sweeping.
+/// How to tell whether a path that has just been merged needs sweeping.
 #[derive(Clone, Copy)]
-enum Doubt {
-    /// It may have killed, hidden or revealed something.
-    ReachesDown,
-    /// Only what lies above it can have killed its one record or its new fields, which have this version.
-    Inherited(Version),
-    /// It is an entry, or has a clear.
-    Own,
-    /// It is an entry with new fields of this version.
-    Entered(Version),
+enum SweepCheck {
+    /// It does, since its new records may have killed, hidden or revealed something.
+    Always,
+    /// Its one record, or its new fields, have this version. Only what lies above the path can have killed them.
+    Ancestors(Version),
+    /// It is an entry whose new fields have this version. They are dead if the entry is.
+    Entry(Version),
+    /// It is an entry, or has a clear, so each of its records may be dead.
+    AllRecords,
 }
 
-/// What the records of one merge have done so far.
-#[derive(Default)]
-struct Merging<'f> {
-    dirty: Dirty,
-    merged: Vec<(PathRef<'f>, Doubt)>,
-    /// Nodes that had no row, so that nothing beneath them needs looking up.
-    fresh: HashSet<PathRef<'f>>,
-    owners: Vec<NodePath>,
+/// A record with what it is sorted by.
+struct Arrival<'a, 'f> {
+    depth: usize,
+    path: PathRef<'f>,
+    fact: &'a Fact<'f>,
+}
+
+/// The parent of the last path that was merged. The next path is usually a sibling.
+#[derive(Clone, Copy)]
+struct Parent<'f> {
+    path: PathRef<'f>,
+    depth_of_children: usize,
+    is_new: bool,
+}
+
+/// One merge: the cache as it was before, and what the records have done so far.
+struct Merging<'a, 'f> {
+    before: &'a Cached,
+    origin: Origin,
     has_families: bool,
+    changed: ChangedPaths,
+    to_check: Vec<(PathRef<'f>, SweepCheck)>,
+    /// The paths that had no node before, so that nothing beneath them needs looking up.
+    new_paths: HashSet<PathRef<'f>>,
+    /// The owners that the merged containers name.
+    owners: Vec<NodePath>,
+}
+
+impl<'f> Merging<'_, 'f> {
+    /// Notes what watchers and the sweep need to know, now that the node at `path` has gone from `old` to `new`.
+    #[inline]
+    fn note_outcome(&mut self, path: PathRef<'f>, old: Option<&Node>, new: &Node) {
+        let old_content = old.and_then(|old| old.content.as_ref());
+        let old_clear = old.and_then(|old| old.clear.as_ref());
+        let new_content = new.content.as_ref();
+        let is_overwrite = old_content.zip(new_content).is_some_and(|(old, new)| {
+            old.kind == Kind::Value && new.kind == Kind::Value && old.value != new.value
+        });
+        let is_leaf = |content: Option<&Cell>| content.is_some_and(|cell| cell.kind.is_leaf());
+        let may_hide = old.is_some() && !is_leaf(old_content) && is_leaf(new_content);
+        let has_new_clear = old_clear.map(Cell::rank) != new.clear.as_ref().map(Cell::rank);
+        let has_new_content = old_content.map(Cell::rank) != new_content.map(Cell::rank);
+        if has_new_clear {
+            self.changed.add(path, Reach::Deep);
+        } else if has_new_content {
+            self.changed.add(path, if is_overwrite { Reach::Value } else { Reach::Node });
+        }
+        let is_entry = path.entry_name().is_some();
+        if has_new_clear || may_hide || has_new_content && is_entry {
+            self.to_check.push((path, SweepCheck::Always));
+            return;
+        }
+        // The value that was overwritten had not been swept, so a later one need not be.
+        if is_overwrite && !is_entry {
+            return;
+        }
+        let check = match (new_content, &new.clear) {
+            (Some(content), None) if !is_entry => SweepCheck::Ancestors(content.version),
+            _ => SweepCheck::AllRecords,
+        };
+        self.to_check.push((path, check));
+    }
 }
 
 impl Edit<'_> {
@@ -42,126 +96,114 @@ impl Edit<'_> {
         self.note_reading(origin, facts)?;
         let before = self.cached.clone();
         let (families, others) = families::split(facts);
-        let mut merging = Merging { has_families: !families.is_empty(), ..Merging::default() };
-        self.merge_each(&before, origin, others, &mut merging)?;
+        let mut merging = Merging {
+            before: &before,
+            origin,
+            has_families: !families.is_empty(),
+            changed: ChangedPaths::default(),
+            to_check: Vec::new(),
+            new_paths: HashSet::new(),
+            owners: Vec::new(),
+        };
+        self.merge_each(others, &mut merging)?;
         let mut unpacked = Vec::new();
         for family in families {
-            let (parent, members) = (family.parent, family.members);
-            if !(self.make_row(&before, parent, &mut merging.fresh)? && self.nodes.pack(&family, origin)) {
-                unpacked.extend(members);
-                continue;
+            if !self.pack_if_new(&family, &mut merging)? {
+                unpacked.extend(family.members);
             }
-            members.iter().for_each(|member| merging.dirty.mix(member.record.hash));
-            merging.dirty.add_with_children(parent, members.len());
-            let doubt = match parent.entry_name() {
-                Some(_) => Doubt::Entered(members[0].record.version),
-                None => Doubt::Inherited(members[0].record.version),
-            };
-            merging.merged.push((parent, doubt));
         }
-        self.merge_each(&before, origin, unpacked, &mut merging)?;
+        self.merge_each(unpacked, &mut merging)?;
 
-        let Merging { mut dirty, merged, owners, .. } = merging;
+        let Merging { mut changed, to_check, owners, .. } = merging;
         self.flush()?;
         self.await_owners(&owners)?;
-        let roots = self.to_sweep(&merged)?;
-        self.sweep(&before, roots, &mut dirty)?;
-        self.log_changes(&before, origin.machine, dirty)
+        let roots = self.to_sweep(&to_check)?;
+        self.sweep(&before, roots, &mut changed)?;
+        self.log_changes(&before, origin.machine, changed)
     }
 
-    /// Merges records path by path.
-    fn merge_each<'f>(
-        &mut self,
-        before: &Cached,
-        origin: Origin,
-        facts: Vec<&Fact<'f>>,
-        merging: &mut Merging<'f>,
-    ) -> Result<()> {
-        let Merging { dirty, merged, fresh, owners, has_families } = merging;
-        let mut sorted: Vec<_> =
-            facts.into_iter().map(|fact| (fact.payload.path.depth(), fact.payload.path, fact)).collect();
-        sorted.sort_by_key(|&(depth, path, _)| (depth, path));
-        let (mut parent, deepest) = (None, sorted.last().map_or(0, |last| last.0));
-        for group in sorted.chunk_by(|a, b| a.1 == b.1) {
-            let path = group[0].1;
-            let parent_is_fresh = match parent {
-                Some((depth, last, is_fresh)) if depth == group[0].0 && PathRef::contains(last, path) => {
-                    is_fresh
-                }
-                _ => match path.parent() {
-                    Some(above) => parent.insert((group[0].0, above, self.make_row(before, above, fresh)?)).2,
-                    None => false,
-                },
-            };
-            let old = if parent_is_fresh { None } else { before.node(path)? };
+    /// Merges a family in one step, if its parent is new and the members fit in the parent's row. Says whether it did.
+    fn pack_if_new<'f>(&mut self, family: &Family<'_, 'f>, merging: &mut Merging<'_, 'f>) -> Result<bool> {
+        let Family { parent, members } = *family;
+        let is_new = self.make_node(merging.before, parent, &mut merging.new_paths)?;
+        if !is_new || !self.nodes.pack(family, merging.origin) {
+            return Ok(false);
+        }
+        for member in members {
+            merging.changed.add_to_digest(member.record.hash);
+        }
+        merging.changed.add_with_children(parent, members.len());
+        let check = if parent.entry_name().is_some() { SweepCheck::Entry } else { SweepCheck::Ancestors };
+        merging.to_check.push((parent, check(members[0].record.version)));
+        Ok(true)
+    }
+
+    /// Merges records path by path, shallowest first.
+    fn merge_each<'f>(&mut self, facts: Vec<&Fact<'f>>, merging: &mut Merging<'_, 'f>) -> Result<()> {
+        let mut sorted: Vec<_> = facts
+            .into_iter()
+            .map(|fact| Arrival { depth: fact.payload.path.depth(), path: fact.payload.path, fact })
+            .collect();
+        sorted.sort_by_key(|arrival| (arrival.depth, arrival.path));
+        let deepest = sorted.last().map_or(0, |last| last.depth);
+        let mut parent: Option<Parent> = None;
+        for arrivals in sorted.chunk_by(|a, b| a.path == b.path) {
+            let Arrival { depth, path, .. } = arrivals[0];
+            let is_sibling =
+                parent.is_some_and(|last| last.depth_of_children == depth && last.path.contains(path));
+            if !is_sibling && let Some(above) = path.parent() {
+                let is_new = self.make_node(merging.before, above, &mut merging.new_paths)?;
+                parent = Some(Parent { path: above, depth_of_children: depth, is_new });
+            }
+            let old =
+                if parent.is_some_and(|parent| parent.is_new) { None } else { merging.before.node(path)? };
             let mut node = old.clone().unwrap_or_default();
-            for (.., fact) in group {
-                self.compete(path, &mut node, Cell::of(fact, origin))?;
-                dirty.mix(fact.record.hash);
+            for Arrival { fact, .. } in arrivals {
+                self.compete(path, &mut node, Cell::of(fact, merging.origin))?;
+                merging.changed.add_to_digest(fact.record.hash);
             }
             if old.is_none() {
-                self.note_new_row(path);
-                // The deepest paths are most of all, and are nobody's parents here.
-                fresh.extend(Some(path).filter(|_| *has_families || group[0].0 < deepest));
+                self.add_node(path, &node);
+                // Most paths are among the deepest. Those are not worth remembering, unless a family may lie beneath.
+                if merging.has_families || depth < deepest {
+                    merging.new_paths.insert(path);
+                }
+            } else if old.as_ref() != Some(&node) {
+                self.nodes.replace(path, &node);
             }
-            if let Some(owner) =
-                node.content.as_ref().filter(|cell| cell.kind == Kind::Entry).and_then(Cell::target)
-            {
-                owners.push(owner.to_path());
+            let container = node.content.as_ref().filter(|cell| cell.kind == Kind::Entry);
+            if let Some(owner) = container.and_then(Cell::target) {
+                merging.owners.push(owner.to_path());
             }
-            if old.as_ref() != Some(&node) {
-                self.nodes.change(path, Some(&node), old.is_none());
-            }
-            let values = [old.as_ref(), Some(&node)].map(|node| {
-                node?.content.as_ref().filter(|cell| cell.kind == Kind::Value).map(|cell| &cell.value)
-            });
-            let is_overwrite = matches!(values, [Some(old), Some(new)] if old != new);
-            let is_leaf = |node: &Node| node.content.as_ref().is_some_and(|cell| cell.kind.is_leaf());
-            let may_hide = old.as_ref().is_some_and(|old| !is_leaf(old)) && is_leaf(&node);
-            let rank = |cell: &Option<Cell>| cell.as_ref().map(Cell::rank);
-            let (old_clear, old_content) =
-                old.map_or((None, None), |old| (rank(&old.clear), rank(&old.content)));
-            let cleared = old_clear != rank(&node.clear);
-            let changed = cleared || old_content != rank(&node.content);
-            if changed {
-                let reach = if is_overwrite { Reach::Value } else { Reach::Node };
-                dirty.add(path, if cleared { Reach::Deep } else { reach });
-            }
-            let is_entry = path.entry_name().is_some();
-            merged.push(match (node.content, node.clear) {
-                _ if cleared || may_hide || changed && is_entry => (path, Doubt::ReachesDown),
-                // The value that it beat had not been swept.
-                _ if is_overwrite && !is_entry => continue,
-                (Some(content), None) if !is_entry => (path, Doubt::Inherited(content.version)),
-                _ => (path, Doubt::Own),
-            });
+            merging.note_outcome(path, old.as_ref(), &node);
         }
         Ok(())
     }
 
-    /// Gives `path` and its ancestors rows if they have none, and says whether it had none.
-    /// Paths come shallowest first, so one that has records here has been dealt with.
-    fn make_row<'p>(
+    /// Gives `path` and its ancestors empty nodes where they have none, and says whether `path` had none before the
+    /// merge. Paths are merged shallowest first, so this overwrites no node that the merge has made.
+    fn make_node<'p>(
         &mut self,
         before: &Cached,
         path: PathRef<'p>,
-        fresh: &mut HashSet<PathRef<'p>>,
+        new_paths: &mut HashSet<PathRef<'p>>,
     ) -> Result<bool> {
-        if fresh.contains(&path) {
+        if new_paths.contains(&path) {
             return Ok(true);
         }
         if before.node(path)?.is_some() {
             return Ok(false);
         }
-        path.parent().map(|parent| self.make_row(before, parent, fresh)).transpose()?;
-        self.nodes.change(path, Some(&Node::default()), true);
-        self.note_new_row(path);
-        fresh.insert(path);
+        if let Some(parent) = path.parent() {
+            self.make_node(before, parent, new_paths)?;
+        }
+        self.add_node(path, &Node::default());
+        new_paths.insert(path);
         Ok(true)
     }
 
-    /// Gives rows to the entries that these owners are or lie in, even if they never arrive, so that what
-    /// they own is swept when they turn out to be gone.
+    /// Gives a node to each of these owners, and to each entry that encloses one, even if it never arrives. What it
+    /// owns is then swept if it turns out to be gone.
     fn await_owners(&mut self, owners: &[NodePath]) -> Result<()> {
         for entry in owners.iter().flat_map(|owner| owner.as_ref().descent()) {
             if let Some(name) = entry.entry_name()
@@ -169,91 +211,111 @@ impl Edit<'_> {
                 && !self.cached.is_gone(entry, name)?
             {
                 let cached = self.cached.clone();
-                self.make_row(&cached, entry, &mut HashSet::new())?;
+                self.make_node(&cached, entry, &mut HashSet::new())?;
                 self.flush()?;
             }
         }
         Ok(())
     }
 
-    fn note_new_row(&mut self, path: PathRef) {
+    /// Stores the first node of a path, and notes the path if it is an entry or its key starts with `$`.
+    #[inline]
+    fn add_node(&mut self, path: PathRef, node: &Node) {
+        self.nodes.add(path, node);
         if let Some(name) = path.entry_name() {
             self.set(&Space::Entry.of_entry(name, path.address().id()), path.bytes());
         } else if path.bytes().contains(&b'$') && path.key().starts_with('$') {
-            self.set(&Space::Dollar.key(&[]), &[]);
+            self.set(&Space::DollarKey.key(&[]), &[]);
         }
     }
 
     /// Lets a record compete for its register, and accounts for the loser.
     fn compete<'f>(&mut self, path: PathRef, node: &mut Node<'f>, new: Cell<'f>) -> Result<()> {
         let register = node.register(new.kind);
-        let Some(old) = register else {
-            self.set_target(path, &new, true);
+        let Some(winner) = register else {
+            self.add_referrer(path, &new);
             *register = Some(new);
             return Ok(());
         };
-        if old.rank() == new.rank() {
-            // A copy. Of this machine's own, the latest is the one that counts.
-            let (mine, both_mine) = (new.origin.machine == self.me, new.origin.machine == old.origin.machine);
-            // Of a container, one that a twin has carried over says more than the original.
-            let is_carried = new.kind == Kind::Entry
-                && old.origin.machine != self.me
-                && path.entry_name().is_some_and(|name| name.creator() == old.origin.machine.creator());
-            let earlier = if mine && (!both_mine || new.origin > old.origin) || is_carried && !both_mine {
-                std::mem::replace(old, new)
-            } else {
-                new
-            };
-            return if both_mine && earlier.origin != old.origin {
-                self.note_garbage(&earlier, Cause::CopiedInto(old.origin.day))
-            } else {
-                Ok(())
-            };
+        if winner.rank() == new.rank() {
+            return self.choose_copy(path, winner, new);
         }
-        let loser = if old.rank() > new.rank() {
+        let loser = if winner.rank() > new.rank() {
             new
         } else {
-            self.set_target(path, old, false);
-            self.set_target(path, &new, true);
-            std::mem::replace(old, new)
+            self.remove_referrer(path, winner);
+            self.add_referrer(path, &new);
+            std::mem::replace(winner, new)
         };
-        // Overwrites that arrive out of order are noted too; `conflicts` looks closer.
-        let differs = (loser.kind, &loser.value) != (old.kind, &old.value);
-        if (loser.kind.is_leaf() || old.kind.is_leaf()) && loser.version != old.replaced && differs {
+        // An overwrite that arrives out of order becomes a suspect too. `history::conflicts` tells the two apart.
+        let differs = (loser.kind, &loser.value) != (winner.kind, &winner.value);
+        if (loser.kind.is_leaf() || winner.kind.is_leaf()) && loser.version != winner.replaced && differs {
             self.suspect(path, &loser);
         }
-        self.note_garbage(&loser, Cause::BeatenBy(old.version))
+        self.note_garbage(&loser, Cause::BeatenBy(winner.version))
     }
 
-    pub(super) fn set_target(&mut self, path: PathRef, cell: &Cell, present: bool) {
-        if let Some(target) = cell.target() {
-            let key = Space::Target.key(&[&target.address().id().0, path.bytes()]);
-            if present { self.set(&key, &[]) } else { self.delete(&key) }
+    /// Leaves in `held` the one of two copies of a record that counts. That is this machine's latest, if it has one.
+    fn choose_copy<'f>(&mut self, path: PathRef, held: &mut Cell<'f>, new: Cell<'f>) -> Result<()> {
+        let is_mine = new.origin.machine == self.me;
+        let is_same_machine = new.origin.machine == held.origin.machine;
+        // A container that a twin has carried over says more than its creator's original: it names the carrier.
+        let holds_original_container = new.kind == Kind::Entry
+            && held.origin.machine != self.me
+            && path.entry_name().is_some_and(|name| name.creator() == held.origin.machine.creator());
+        let prefers_new = if is_same_machine {
+            is_mine && new.origin > held.origin
+        } else {
+            is_mine || holds_original_container
+        };
+        let other = if prefers_new { std::mem::replace(held, new) } else { new };
+        if is_same_machine && other.origin != held.origin {
+            self.note_garbage(&other, Cause::CopiedInto(held.origin.day))?;
+        }
+        Ok(())
+    }
+
+    /// Notes that `path` refers to an entry, if `cell` is a link or names an owner.
+    fn add_referrer(&mut self, path: PathRef, cell: &Cell) {
+        if let Some(key) = referrer_key(path, cell) {
+            self.set(&key, &[]);
+        }
+    }
+
+    pub(super) fn remove_referrer(&mut self, path: PathRef, cell: &Cell) {
+        if let Some(key) = referrer_key(path, cell) {
+            self.delete(&key);
         }
     }
 
     /// The merged paths that may have killed, hidden or revealed something, or that were dead or hidden on arrival.
-    fn to_sweep(&self, merged: &[(PathRef, Doubt)]) -> Result<Vec<NodePath>> {
-        let (view, mut roots) = (View::new(&self.cached, self.objects), Vec::new());
-        let mut parent = (None, Spot::default());
-        for &(path, doubt) in merged {
-            let is_dead =
-                |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared || spot.is_hidden();
-            let is_root = match (doubt, path.parent()) {
-                (Doubt::ReachesDown, _) => true,
-                (Doubt::Entered(version), _) => is_dead(&view.locate(path)?.0, version),
-                (Doubt::Inherited(version), Some(above)) => {
-                    if parent.0 != Some(above) {
-                        parent = (Some(above), view.locate(above)?.0);
+    fn to_sweep(&self, to_check: &[(PathRef, SweepCheck)]) -> Result<Vec<NodePath>> {
+        let view = View::new(&self.cached, self.objects);
+        let is_dead_or_hidden =
+            |spot: &Spot, version| spot.fate == Fate::Dead || version < spot.cleared || spot.is_hidden();
+        let mut roots = Vec::new();
+        let mut last_parent = None;
+        let mut parent_spot = Spot::default();
+        for &(path, check) in to_check {
+            let needs_sweep = match (check, path.parent()) {
+                (SweepCheck::Always, _) => true,
+                (SweepCheck::Entry(version), _) => is_dead_or_hidden(&view.locate(path)?.0, version),
+                (SweepCheck::Ancestors(version), Some(parent)) => {
+                    if last_parent != Some(parent) {
+                        parent_spot = view.locate(parent)?.0;
+                        last_parent = Some(parent);
                     }
-                    is_dead(&parent.1, version) || parent.1.hides_children()
+                    is_dead_or_hidden(&parent_spot, version) || parent_spot.hides_children()
                 }
                 _ => {
                     let (spot, node) = view.locate(path)?;
-                    is_dead(&spot, node.cells().map(|cell| cell.version).min().unwrap_or(Version::LIMIT))
+                    let oldest = node.cells().map(|cell| cell.version).min();
+                    is_dead_or_hidden(&spot, oldest.unwrap_or(Version::LIMIT))
                 }
             };
-            roots.extend(is_root.then(|| path.to_path()));
+            if needs_sweep {
+                roots.push(path.to_path());
+            }
         }
         Ok(roots)
     }
@@ -263,7 +325,8 @@ impl Edit<'_> {
         self.note_garbage(&Cell { kind: Kind::Value, ..Cell::of(fact, origin) }, Cause::BeatenBy(Version(0)))
     }
 
-    /// Takes in a rewritten day index: of the entries born that day, all but `listed` are gone.
+    /// Stores that, of the entries that `machine` made on `day`, all but the `listed` ones are gone, and sweeps those.
+    /// Whether an index proves that is decided in `identity/gone.rs`.
     pub fn set_survivors(
         &mut self,
         machine: MachineId,
@@ -271,7 +334,8 @@ impl Edit<'_> {
         listed: impl Iterator<Item = Result<Hash>>,
     ) -> Result<()> {
         self.flush()?;
-        let (before, creator): (_, Creator) = (self.cached.clone(), machine.creator());
+        let before = self.cached.clone();
+        let creator = machine.creator();
         let marker = Space::Survivors.of_birth(&creator, day, &[]);
         self.delete_all(&marker)?;
         self.set(&marker, &[]);
@@ -281,15 +345,21 @@ impl Edit<'_> {
         }
         self.flush()?;
 
-        let (mut dirty, mut roots) = (Dirty::default(), Vec::new());
-        dirty.mix(Hash::of(&marker));
+        let mut changed = ChangedPaths::default();
+        changed.add_to_digest(Hash::of(&marker));
+        let mut roots = Vec::new();
         for row in before.scan(&Space::Entry.of_birth(&creator, day, &[])) {
             let (key, path) = row?;
             if self.cached.get(&Space::Survivors.key(&[&key[1..]]))?.is_none() {
                 roots.push(PathRef::trusted(path).to_path());
             }
         }
-        self.sweep(&before, roots, &mut dirty)?;
-        self.log_changes(&before, machine, dirty)
+        self.sweep(&before, roots, &mut changed)?;
+        self.log_changes(&before, machine, changed)
     }
+}
+
+#[inline]
+fn referrer_key(path: PathRef, cell: &Cell) -> Option<Vec<u8>> {
+    Some(Space::Target.key(&[&cell.target()?.address().id().0, path.bytes()]))
 }

@@ -1,6 +1,7 @@
 //! The keys of the cache. Nodes have those of [`tree::keys`](crate::tree::keys), and every other key starts with a
 //! [`Space`].
 
+use leaflog_format::bytes::Reader;
 use leaflog_format::{Day, EntryName, Hash, MachineId, Period};
 
 use crate::tree::Origin;
@@ -10,6 +11,8 @@ pub use crate::tree::keys::{children, with_node};
 /// Changes when anything in the cache changes its meaning; an older cache is then rebuilt.
 pub const SCHEMA: u32 = 3;
 
+/// The first byte of a key that is no node's. The comment on each names the other parts of its keys (or says "alone"
+/// if there are none), and then what its rows hold. The order of the variants is stored.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub enum Space {
@@ -25,7 +28,8 @@ pub enum Space {
     Target,
     /// Creator, birth day, ID: the path of an entry that has a node here.
     Entry,
-    /// Creator, birth day: a rewritten index of that day says which entries survive. With an ID after it: this one does.
+    /// Creator, birth day: the cache has that day's list of survivors (see `identity/gone.rs`). A key that goes on
+    /// with an ID is one entry of that list.
     Survivors,
     /// Origin, record number: a record whose bytes outside the logs are not verified yet.
     AwaitedBytes,
@@ -36,13 +40,13 @@ pub enum Space {
     /// Own origin: how much of that log is garbage.
     Tally,
     /// Path: a write there may have lost to a concurrent one.
-    Conflict,
+    Suspect,
     /// Sequence number: what changed for watchers.
     Change,
     /// Alone: the cursor after the last change.
     Cursor,
     /// Alone: some key starts with `$`, so some object may print inside `{"$literal": ...}`.
-    Dollar,
+    DollarKey,
     /// Idempotency key: the answer that release 1 gave it. These rows are read only to move them into the state.
     Answer,
     /// As `Entry`: an entry that is gone here, though another id than its creator's has carried it over.
@@ -59,7 +63,9 @@ impl Space {
     pub fn key(self, parts: &[&[u8]]) -> Vec<u8> {
         let mut key = Vec::with_capacity(48);
         key.push(self as u8);
-        parts.iter().for_each(|part| key.extend_from_slice(part));
+        for part in parts {
+            key.extend_from_slice(part);
+        }
         key
     }
 
@@ -82,7 +88,7 @@ impl Space {
 
 /// The origin in a key that [`Space::of_log`] made, and what follows it.
 pub fn origin(key: &[u8]) -> Option<(Origin, &[u8])> {
-    let mut from = leaflog_format::bytes::Reader(key.get(1..)?);
+    let mut from = Reader(key.get(1..)?);
     let origin = Origin {
         machine: MachineId(from.array().ok()?),
         day: Day::read(&mut from).ok()?,
@@ -96,7 +102,7 @@ pub fn branch(machine: MachineId, period: Period) -> Vec<u8> {
     Space::Branch.key(&[&machine.0, &period.first_day().number().to_be_bytes(), &[is_year.into()]])
 }
 
-/// The first key that does not start with `prefix`, which opens with a [`Space`].
+/// The first key after all those that start with `prefix`, which opens with a [`Space`].
 pub fn after(prefix: &[u8]) -> Vec<u8> {
     let last = prefix.iter().rposition(|&byte| byte != 0xFF).unwrap_or(0);
     [&prefix[..last], &[prefix[last] + 1]].concat()

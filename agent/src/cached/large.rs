@@ -8,12 +8,12 @@ use super::{Cached, Edit, bad_row};
 use crate::error::Result;
 use crate::tree::{Cell, Origin, Source};
 
-/// What a record names, if it is a large value.
+/// The blob that a record names, if the record is a large value.
 pub(crate) fn large_blob(kind: Kind, value: &[u8]) -> Option<BlobRef> {
     kind.blob(value).filter(|_| kind == Kind::Large)
 }
 
-/// What the large values among these records name.
+/// The blobs that the large values among these records name.
 pub(crate) fn large_values(facts: &Facts) -> impl Iterator<Item = BlobRef> {
     facts.iter().filter_map(|fact| large_blob(fact.record.kind, fact.payload.value))
 }
@@ -26,7 +26,7 @@ pub(crate) struct OwnLarge {
     pub blob: BlobRef,
 }
 
-/// A record of a machine that has been given up, whose large value has not come.
+/// A record whose large value has not come, and is no longer waited for because its machine has been given up.
 pub(crate) struct PassedOver<'a> {
     pub key: &'a [u8],
     pub origin: Origin,
@@ -94,7 +94,7 @@ impl Edit<'_> {
         self.set(&Space::PassedOver.of_log(origin, &fact.record.hash.0), &row);
     }
 
-    /// Comes after a merge of `facts`, and gives the cache the text of each large value among them that has won.
+    /// Gives the cache the text of each large value among `facts` that has won. They must have been merged already.
     pub fn keep_large_values(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
         let mut large = facts.iter().filter(|fact| fact.record.kind == Kind::Large).peekable();
         if large.peek().is_some() {

@@ -1,7 +1,7 @@
 //! What the engine keeps in the cache: the winning records by path, and notes on what it has verified.
 //!
-//! Every ancestor of a node is a node, so a missing one proves that nothing lies beneath. Records that
-//! can never matter again are swept out, but no answer depends on that: reads apply the whole merge.
+//! Every ancestor of a node has a node too, so a missing node proves that nothing lies beneath its path. Records
+//! that can never matter again are swept out, but no answer depends on that: reads apply the whole merge.
 
 pub(crate) mod awareness;
 pub(crate) mod changes;
@@ -61,17 +61,26 @@ impl Cached {
         keys::with_node(path, |key| self.0.get(key))?.map(Row::split).transpose()
     }
 
-    /// The root and each path down to `path`, with its row or what stands for one.
+    /// What the row of `parent` says of its children.
+    #[inline]
+    fn below(&self, parent: PathRef) -> Result<Below<'_>> {
+        Ok(self.row(parent)?.map(|row| row.below).unwrap_or_default())
+    }
+
+    /// The root and each path down to `path`, with its row. For a packed or missing node, the row is made up.
     #[inline]
     fn rows_down_to<'p>(&self, path: PathRef<'p>) -> impl Iterator<Item = Result<(PathRef<'p>, Row<'_>)>> {
-        let (mut below, mut key_start) = (Below(&[row::SPREAD]), 0);
+        let mut below = Below(&[row::SPREAD]);
+        let mut key_start = 0;
         path.descent().map(move |at| {
-            let row = match below.is_spread() {
-                true => self.row(at)?,
-                false => below.find(&at.bytes()[key_start..])?.map(|node| Row { node, ..Row::ABSENT }),
+            let row = if below.is_spread() {
+                self.row(at)?
+            } else {
+                below.find(&at.bytes()[key_start..])?.map(|node| Row { node, ..Row::ABSENT })
             };
             let row = row.unwrap_or(Row::ABSENT);
-            (below, key_start) = (row.below, at.bytes().len() + 1);
+            below = row.below;
+            key_start = at.bytes().len() + 1;
             Ok((at, row))
         })
     }
@@ -84,10 +93,7 @@ fn child<'a>(key: &'a [u8], node: Encoded<'a>) -> Result<(Cow<'a, str>, Node<'a>
 impl Source for Cached {
     fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
         let node = match (self.row(path)?, path.parent()) {
-            (None, Some(parent)) => {
-                let below = self.row(parent)?.map(|row| row.below).unwrap_or_default();
-                below.find(&path.bytes()[parent.bytes().len() + 1..])?
-            }
+            (None, Some(parent)) => self.below(parent)?.find(&path.bytes()[parent.bytes().len() + 1..])?,
             (row, _) => row.map(|row| row.node),
         };
         node.map(Encoded::decode).transpose()
@@ -101,7 +107,8 @@ impl Source for Cached {
         self.rows_down_to(path).try_fold(Node::default(), |_, row| {
             let (at, row) = row?;
             let node = row.node.decode()?;
-            visit(at, &node).map(|()| node)
+            visit(at, &node)?;
+            Ok(node)
         })
     }
 
@@ -127,24 +134,30 @@ impl Source for Cached {
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
-        let below = self.row(parent)?.map(|row| row.below).unwrap_or_default();
+        let below = self.below(parent)?;
         if !below.is_spread() {
-            let (range, reverse) = (range.clone(), range.reverse);
-            let members =
-                below.members().filter(move |it| it.as_ref().map_or(true, |it| range.contains(it.0)));
+            let reverse = range.reverse;
+            let range = range.clone();
+            let members = below
+                .members()
+                .filter(move |member| member.as_ref().map_or(true, |(key, _)| range.contains(key)));
             let members = members.map(|member| member.and_then(|(key, node)| child(key, node)));
             return Ok(if reverse { Box::new(members.rev()) } else { Box::new(members) });
         }
-        let ((from, until), skip) = (keys::children(parent, range), parent.bytes().len() + 2);
+        let (from, until) = keys::children(parent, range);
+        // A child's own key follows its depth, its parent's path and a separator.
+        let key_start = parent.bytes().len() + 2;
         Ok(Box::new(self.0.range(&from, &until, range.reverse).map(move |row| {
             let (key, row) = row?;
-            child(&key[skip..], Row::split(row)?.node)
+            child(&key[key_start..], Row::split(row)?.node)
         })))
     }
 
+    /// Applies the lists that [`Edit::set_survivors`] has stored. The rule is in `identity/gone.rs`.
     fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
-        let rewritten = self.get(&Space::Survivors.of_birth(&name.creator(), name.born(), &[]))?.is_some();
-        Ok(rewritten && self.get(&Space::Survivors.of_entry(name, entry.address().id()))?.is_none())
+        let has_survivor_list =
+            self.get(&Space::Survivors.of_birth(&name.creator(), name.born(), &[]))?.is_some();
+        Ok(has_survivor_list && self.get(&Space::Survivors.of_entry(name, entry.address().id()))?.is_none())
     }
 
     fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {

@@ -1,7 +1,8 @@
-//! Notes beside the tree: hashes of files, and bytes that are wanted or kept.
+//! Notes on the bytes that records name outside the logs: those of other machines that are not verified yet, and those
+//! that this machine keeps in its object store.
 
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Fact, Facts, MachineId, PathRef};
+use leaflog_format::{Fact, Facts, Kind, MachineId, PathRef};
 
 use super::keys::{self, Space};
 use super::large::large_blob;
@@ -25,17 +26,16 @@ impl Cached {
         &self,
         machine: Option<MachineId>,
     ) -> impl Iterator<Item = Result<AwaitingBytes<'_>>> {
-        self.scan(&Space::AwaitedBytes.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)])).map(
-            |row| {
-                let (key, row) = row?;
-                let (mut from, number) =
-                    (Reader(row), keys::origin(key).and_then(|(_, rest)| Reader(rest).u32().ok()));
-                let path = PathRef::trusted(from.sized().map_err(bad_row)?);
-                let (number, record) =
-                    number.zip(Encoded::whole(from.0).decode()?.content).ok_or_else(|| bad_row(()))?;
-                Ok(AwaitingBytes { key, number, path, record })
-            },
-        )
+        let prefix = Space::AwaitedBytes.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)]);
+        self.scan(&prefix).map(|row| {
+            let (key, row) = row?;
+            let (_, rest) = keys::origin(key).ok_or_else(|| bad_row(()))?;
+            let number = Reader(rest).u32().map_err(bad_row)?;
+            let mut from = Reader(row);
+            let path = PathRef::trusted(from.sized().map_err(bad_row)?);
+            let record = Encoded::whole(from.0).decode()?.content.ok_or_else(|| bad_row(()))?;
+            Ok(AwaitingBytes { key, number, path, record })
+        })
     }
 }
 
@@ -43,12 +43,9 @@ impl Edit<'_> {
     /// Notes that the record with this number in its log names bytes that have to be verified.
     pub fn await_bytes(&mut self, origin: Origin, number: u32, fact: &Fact) {
         let cell = Cell::of(fact, origin);
-        if cell.kind != leaflog_format::Kind::Clear {
-            self.set_awaited(
-                &Space::AwaitedBytes.of_log(origin, &number.to_be_bytes()),
-                fact.payload.path,
-                cell,
-            );
+        if cell.kind != Kind::Clear {
+            let key = Space::AwaitedBytes.of_log(origin, &number.to_be_bytes());
+            self.set_awaited(&key, fact.payload.path, cell);
         }
     }
 
@@ -57,7 +54,11 @@ impl Edit<'_> {
         let cached = self.cached.clone();
         let Some(cell) = cached.node(path)?.and_then(|node| node.content) else { return Ok(false) };
         let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
-        Ok(cached.get(&key)?.is_none().then(|| self.set_awaited(&key, path, cell)).is_some())
+        let is_news = cached.get(&key)?.is_none();
+        if is_news {
+            self.set_awaited(&key, path, cell);
+        }
+        Ok(is_news)
     }
 
     fn set_awaited(&mut self, key: &[u8], path: PathRef, cell: Cell) {

@@ -11,43 +11,47 @@ use super::{Cached, keys};
 use crate::error::Result;
 use crate::tree::{Node, Origin};
 
-/// Nodes that have been set or deleted. Of two changes to one, the later stays.
+/// Nodes that have been set or deleted. Of two changes to one node, the later stays.
 #[derive(Default)]
 pub(super) struct Nodes {
-    /// Paths and encoded nodes.
+    /// Paths, each followed by its encoded node if it has been set.
     bytes: Vec<u8>,
     notes: Vec<Note>,
     /// The packs of new families.
     belows: Vec<u8>,
 }
 
+/// One thing that has been done to the node at a path.
 struct Note {
     depth: usize,
+    /// Where the path is in [`Nodes::bytes`].
     path: Range<usize>,
-    news: News,
+    action: Action,
     is_new: bool,
 }
 
-enum News {
-    /// Where the node that follows the path ends.
-    Set(usize),
+enum Action {
+    /// The encoded node follows the path, and ends here.
+    Set {
+        end: usize,
+    },
     Deleted,
-    /// Where its first children are in [`Nodes::belows`].
+    /// The node has been given its first children, which lie here in [`Nodes::belows`].
     Packed(Range<usize>),
 }
 
-/// What becomes of one path.
-struct Change<'a> {
+/// What all the notes on one path come to.
+struct PathChange<'a> {
     path: PathRef<'a>,
-    node: Outcome<'a>,
-    /// Whether it is known to have had no node, which saves looking.
+    node: NodeChange<'a>,
+    /// Whether the path is known to have had no node, which saves looking.
     is_new: bool,
     /// Where its new [`Below`] is in [`Placing::belows`], if that changes.
     below: Option<Range<usize>>,
 }
 
 #[derive(Clone, Copy)]
-enum Outcome<'a> {
+enum NodeChange<'a> {
     Kept,
     Set(&'a [u8]),
     Deleted,
@@ -58,27 +62,49 @@ impl Nodes {
         self.notes.len()
     }
 
-    /// Sets a node or, with `None`, deletes one that has no children left.
+    /// Sets the node of a path that has had none.
     #[inline]
-    pub fn change(&mut self, path: PathRef, node: Option<&Node>, is_new: bool) {
-        self.note(path, is_new, |bytes| {
-            node.map(|node| encode_node(node, bytes)).map_or(News::Deleted, |()| News::Set(bytes.len()))
-        });
+    pub fn add(&mut self, path: PathRef, node: &Node) {
+        self.set(path, node).is_new = true;
     }
 
-    /// Gives a node that has just been made all its children, and says whether they fit in its row.
+    #[inline]
+    pub fn replace(&mut self, path: PathRef, node: &Node) {
+        self.set(path, node);
+    }
+
+    /// Deletes a node that has no children left.
+    pub fn delete(&mut self, path: PathRef) {
+        self.note(path, |_| Action::Deleted);
+    }
+
+    /// Gives a node that has just been added all its children, if they fit in its row. Says whether they do.
     pub fn pack(&mut self, family: &Family, origin: Origin) -> bool {
         let start = self.belows.len();
-        let pack = row::pack_family(family, origin, &mut self.belows).then_some(start..self.belows.len());
-        pack.map(|pack| self.note(family.parent, true, |_| News::Packed(pack))).is_some()
+        let fits = row::pack_family(family, origin, &mut self.belows);
+        if fits {
+            let pack = start..self.belows.len();
+            self.note(family.parent, |_| Action::Packed(pack)).is_new = true;
+        }
+        fits
     }
 
     #[inline]
-    fn note(&mut self, path: PathRef, is_new: bool, write: impl FnOnce(&mut Vec<u8>) -> News) {
-        let (depth, start) = (path.depth(), self.bytes.len());
+    fn set(&mut self, path: PathRef, node: &Node) -> &mut Note {
+        self.note(path, |bytes| {
+            encode_node(node, bytes);
+            Action::Set { end: bytes.len() }
+        })
+    }
+
+    #[inline]
+    fn note(&mut self, path: PathRef, write: impl FnOnce(&mut Vec<u8>) -> Action) -> &mut Note {
+        let depth = path.depth();
+        let start = self.bytes.len();
         self.bytes.extend_from_slice(path.bytes());
         let path = start..self.bytes.len();
-        self.notes.push(Note { depth, path, news: write(&mut self.bytes), is_new });
+        self.notes.push(Note { depth, path, action: write(&mut self.bytes), is_new: false });
+        self.notes.last_mut().expect("it has been added")
     }
 
     /// Moves the changes into `rows`, as changes to the rows of `cached`.
@@ -86,24 +112,25 @@ impl Nodes {
         let Self { bytes, notes, belows } = self;
         notes.sort_by_key(|note| (note.depth, &bytes[note.path.clone()]));
         let Some(deepest) = notes.last().map(|note| note.depth) else { return Ok(()) };
-        let mut levels: Vec<Vec<Change>> = (0..=deepest).map(|_| Vec::new()).collect();
+        let mut levels: Vec<Vec<PathChange>> = (0..=deepest).map(|_| Vec::new()).collect();
         for note in notes.drain(..) {
-            let (path, level) = (PathRef::trusted(&bytes[note.path.clone()]), &mut levels[note.depth]);
+            let path = PathRef::trusted(&bytes[note.path.clone()]);
+            let level = &mut levels[note.depth];
             if level.last().is_none_or(|earlier| earlier.path != path) {
-                level.push(Change { path, node: Outcome::Kept, is_new: note.is_new, below: None });
+                level.push(PathChange { path, node: NodeChange::Kept, is_new: note.is_new, below: None });
             }
             let change = level.last_mut().expect("it has been added");
-            match note.news {
-                News::Set(end) => change.node = Outcome::Set(&bytes[note.path.end..end]),
-                News::Deleted => change.node = Outcome::Deleted,
-                News::Packed(pack) => change.below = Some(pack),
+            match note.action {
+                Action::Set { end } => change.node = NodeChange::Set(&bytes[note.path.end..end]),
+                Action::Deleted => change.node = NodeChange::Deleted,
+                Action::Packed(pack) => change.below = Some(pack),
             }
         }
         let mut placing = Placing { cached, rows, belows: std::mem::take(belows), members: Vec::new() };
         while let Some(level) = levels.pop() {
             match levels.last_mut() {
-                Some(above) => placing.level(&level, above)?,
-                None => level.iter().try_for_each(|root| placing.own_row(root))?,
+                Some(above) => placing.place_level(&level, above)?,
+                None => level.iter().try_for_each(|root| placing.place_in_own_row(root))?,
             }
         }
         bytes.clear();
@@ -111,68 +138,88 @@ impl Nodes {
     }
 }
 
+/// One run of [`Nodes::place`].
 struct Placing<'a> {
     cached: &'a Cached,
     rows: &'a mut Rows,
     belows: Vec<u8>,
+    /// The children of the parent in hand. It is a field only so that its memory is used again.
     members: Vec<Member<'a>>,
 }
 
 impl<'a> Placing<'a> {
     /// Places the changes of one depth, and adds to those `above` what that does to their parents.
-    fn level(&mut self, mut level: &[Change<'a>], above: &mut Vec<Change<'a>>) -> Result<()> {
-        let known = above.len();
+    fn place_level(&mut self, mut level: &[PathChange<'a>], above: &mut Vec<PathChange<'a>>) -> Result<()> {
+        let sorted = above.len();
         while let Some(parent) = level.first().and_then(|first| first.path.parent()) {
-            let family;
-            (family, level) = level.split_at(level.iter().take_while(|it| parent.contains(it.path)).count());
-            let place = above[..known].binary_search_by_key(&parent, |change| change.path).ok();
-            let old =
-                if place.is_some_and(|at| above[at].is_new) { None } else { self.cached.row(parent)? };
-            let below = self.family(parent, old.map(|row| row.below).unwrap_or_default(), family)?;
+            let (siblings, rest) =
+                level.split_at(level.iter().take_while(|change| parent.contains(change.path)).count());
+            level = rest;
+            let place = above[..sorted].binary_search_by_key(&parent, |change| change.path).ok();
+            let old = if place.is_some_and(|at| above[at].is_new) {
+                Below::default()
+            } else {
+                self.cached.below(parent)?
+            };
+            let below = self.place_children(parent, old, siblings)?;
             match place {
                 Some(at) => above[at].below = below,
                 None if below.is_none() => {}
-                None => above.push(Change { path: parent, node: Outcome::Kept, is_new: false, below }),
+                None => above.push(PathChange { path: parent, node: NodeChange::Kept, is_new: false, below }),
             }
         }
-        if above.len() > known {
+        if above.len() > sorted {
             above.sort_by_key(|change| change.path);
         }
         Ok(())
     }
 
-    /// Changes the children of `parent`, and says what lies below it now, unless that is as it was.
-    fn family(
+    /// Changes the children of `parent`. Returns where its new [`Below`] is, or `None` if the children were spread
+    /// already, so that the parent's row stays as it is.
+    fn place_children(
         &mut self,
         parent: PathRef,
         old: Below<'a>,
-        changes: &[Change<'a>],
+        changes: &[PathChange<'a>],
     ) -> Result<Option<Range<usize>>> {
         if old.is_spread() {
-            return changes.iter().try_for_each(|change| self.own_row(change)).map(|()| None);
+            for change in changes {
+                self.place_in_own_row(change)?;
+            }
+            return Ok(None);
         }
-        let key = |change: &Change<'a>| &change.path.bytes()[parent.bytes().len() + 1..];
-        let (mut was, mut has_grandchildren) = (old.members().peekable(), false);
+        let key = |change: &PathChange<'a>| &change.path.bytes()[parent.bytes().len() + 1..];
+        let mut packed = old.members().peekable();
+        let mut has_grandchildren = false;
         self.members.clear();
         for change in changes {
             let key = key(change);
-            while let Some(member) = was.next_if(|member| !member.as_ref().is_ok_and(|it| it.0 >= key)) {
+            while let Some(member) =
+                packed.next_if(|member| !member.as_ref().is_ok_and(|(other, _)| *other >= key))
+            {
                 self.members.push(member?);
             }
-            let old = was.next_if(|member| member.as_ref().is_ok_and(|it| it.0 == key)).transpose()?;
+            let old =
+                packed.next_if(|member| member.as_ref().is_ok_and(|(other, _)| *other == key)).transpose()?;
             let has_children = change.below.as_ref().is_some_and(|below| !below.is_empty());
-            let node = change.node(old.map(|old| old.1), has_children);
-            has_grandchildren |= has_children && node.is_some();
-            self.members.extend(node.map(|node| (key, node)));
+            let node = change.node(old.map(|(_, node)| node), has_children);
+            if let Some(node) = node {
+                has_grandchildren |= has_children;
+                self.members.push((key, node));
+            }
         }
-        was.try_for_each(|member| member.map(|member| self.members.push(member)))?;
+        for member in packed {
+            self.members.push(member?);
+        }
 
         let start = self.belows.len();
         if has_grandchildren || !row::pack(&self.members, &mut self.belows) {
             let mut path = Vec::new();
             for (name, node) in std::mem::take(&mut self.members) {
                 path.clear();
-                [parent.bytes(), b"\xff", name].into_iter().for_each(|part| path.extend_from_slice(part));
+                for part in [parent.bytes(), b"\xff", name] {
+                    path.extend_from_slice(part);
+                }
                 let change = changes.binary_search_by_key(&name, key).ok().map(|at| &changes[at]);
                 let below = change.and_then(|change| change.below.clone()).unwrap_or_default();
                 self.rows.set_row(PathRef::trusted(&path), Row { node, below: Below(&self.belows[below]) });
@@ -183,8 +230,8 @@ impl<'a> Placing<'a> {
     }
 
     /// Changes a root, or a child in a family that is spread.
-    fn own_row(&mut self, change: &Change<'a>) -> Result<()> {
-        let needs_old = !change.is_new && !matches!(change.node, Outcome::Deleted);
+    fn place_in_own_row(&mut self, change: &PathChange<'a>) -> Result<()> {
+        let needs_old = !change.is_new && !matches!(change.node, NodeChange::Deleted);
         let old = if needs_old { self.cached.row(change.path)? } else { None };
         let changed = change.below.clone().map(|below| Below(&self.belows[below]));
         let below = changed.or(old.map(|row| row.below)).unwrap_or_default();
@@ -196,13 +243,13 @@ impl<'a> Placing<'a> {
     }
 }
 
-impl<'a> Change<'a> {
-    /// The node that it leaves, given the one that there was.
+impl<'a> PathChange<'a> {
+    /// The node that the path has afterwards, given the one that it had.
     fn node(&self, old: Option<Encoded<'a>>, has_children: bool) -> Option<Encoded<'a>> {
         match self.node {
-            Outcome::Kept => old.or(has_children.then(|| Encoded::whole(&[]))),
-            Outcome::Set(bytes) => Some(Encoded::whole(bytes)),
-            Outcome::Deleted => None,
+            NodeChange::Kept => old.or(has_children.then(|| Encoded::whole(&[]))),
+            NodeChange::Set(bytes) => Some(Encoded::whole(bytes)),
+            NodeChange::Deleted => None,
         }
     }
 }
@@ -215,44 +262,59 @@ mod tests {
 
     use super::*;
     use crate::cached::CacheDir;
+    use crate::host::Host;
     use crate::tree::{Cell, KeyRange, Source};
 
     fn node(rng: &mut fastrand::Rng) -> Node<'static> {
         let mut cell = |kind, max_bytes: usize| {
-            let (hash, wall, replaced, origin) = Default::default();
-            let (version, value) = (Version(rng.u64(..3)), vec![7; rng.usize(..=max_bytes)].into());
-            (rng.u8(..4) > 0).then_some(Cell { kind, version, hash, wall, replaced, origin, value })
+            let version = Version(rng.u64(..3));
+            let value = vec![7; rng.usize(..=max_bytes)].into();
+            (rng.u8(..4) > 0).then_some(Cell {
+                kind,
+                version,
+                hash: Default::default(),
+                wall: Default::default(),
+                replaced: Version(0),
+                origin: Origin::default(),
+                value,
+            })
         };
-        Node { content: cell(Kind::Value, 1500), clear: cell(Kind::Clear, 0).filter(|it| it.version.0 == 0) }
+        Node {
+            content: cell(Kind::Value, 1500),
+            clear: cell(Kind::Clear, 0).filter(|clear| clear.version.0 == 0),
+        }
     }
 
     #[test]
     fn nodes_read_the_same_whether_they_are_packed_or_spread() {
-        let (dir, long) = (tempfile::tempdir().unwrap(), "k".repeat(300));
+        let dir = tempfile::tempdir().unwrap();
+        let long = "k".repeat(300);
         let keys = ["", "a", "ab", "b", "Aa", "BB", "c", &long];
-        let (mut packed, mut spread) = (0, 0);
+        let mut packed = 0;
+        let mut spread = 0;
         for seed in 0..100 {
             println!("seed {seed}");
-            let (rng, fs) = (&mut fastrand::Rng::with_seed(seed), crate::host::Host::real().fs);
-            let (_, mut cached) = CacheDir::new(fs, dir.path()).open(Default::default()).unwrap();
-            let (mut model, mut nodes, mut rows) =
-                (BTreeMap::<NodePath, Node>::new(), Nodes::default(), Rows::default());
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let (_, mut cached) =
+                CacheDir::new(Host::real().fs, dir.path()).open(Default::default()).unwrap();
+            let mut model = BTreeMap::<NodePath, Node>::new();
+            let mut nodes = Nodes::default();
+            let mut rows = Rows::default();
             for _ in 0..60 {
                 let keys = &keys[..2 + seed as usize % 7];
                 let path =
                     (0..rng.u8(..4)).fold(NodePath::root(), |path, _| path.child(rng.choice(keys).unwrap()));
                 if rng.u8(..4) == 0 {
-                    let is_gone = |other: &NodePath| path.as_ref().contains(other.as_ref());
-                    model
-                        .keys()
-                        .filter(|it| is_gone(it))
-                        .for_each(|it| nodes.change(it.as_ref(), None, false));
-                    model.retain(|other, _| !is_gone(other));
+                    for (removed, _) in
+                        model.extract_if(.., |other, _| path.as_ref().contains(other.as_ref()))
+                    {
+                        nodes.delete(removed.as_ref());
+                    }
                 } else {
                     for at in path.as_ref().descent().map(PathRef::to_path) {
                         if at == path || !model.contains_key(&at) {
                             let new = node(rng);
-                            nodes.change(at.as_ref(), Some(&new), !model.contains_key(&at));
+                            nodes.set(at.as_ref(), &new).is_new = !model.contains_key(&at);
                             model.insert(at, new);
                         }
                     }

@@ -18,12 +18,13 @@ use super::families::Family;
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin};
 
-/// Each write to a member copies its whole pack.
+/// A pack is kept small, because each write to a member copies all of it.
 const MAX_PACK_BYTES: usize = 4096;
-/// Stands where a pack has its count.
+/// Says that the children are spread. It stands where a pack would have its count.
 pub(super) const SPREAD: u8 = u8::MAX;
 /// Is added to the kind of a cell that has its pack's stamp.
 const SHARES_STAMP: u8 = 0x80;
+/// A cell's kind and hash come before its stamp.
 const STAMP_AT: usize = 17;
 const STAMP_BYTES: usize = 40;
 
@@ -51,7 +52,15 @@ fn put_stamp(cell: &Cell, to: &mut Vec<u8>) {
     to.put_u32(cell.origin.log);
 }
 
-/// An encoded node, with the stamp that it may have left out.
+/// The parts of an encoded node that has content and no clear.
+struct LoneCell<'a> {
+    kind: u8,
+    hash: &'a [u8],
+    stamp: &'a Stamp,
+    value: &'a [u8],
+}
+
+/// An encoded node, with the stamp of its pack, which it may have left out.
 #[derive(Clone, Copy)]
 pub(super) struct Encoded<'a> {
     bytes: &'a [u8],
@@ -78,7 +87,7 @@ impl<'a> Encoded<'a> {
     /// Its text, if it has a plain value and no clear.
     #[inline]
     pub fn json(self) -> Option<&'a [u8]> {
-        self.lone_cell().filter(|cell| cell.0 == Kind::Value as u8).map(|cell| cell.3)
+        self.lone_cell().filter(|cell| cell.kind == Kind::Value as u8).map(|cell| cell.value)
     }
 
     #[inline]
@@ -95,29 +104,31 @@ impl<'a> Encoded<'a> {
 
     #[inline(always)]
     fn cell(self, from: &mut Reader<'a>) -> Result<Cell<'a>, Malformed> {
-        let (first, hash) = (from.u8()?, Hash(from.array()?));
+        let first = from.u8()?;
+        let hash = Hash(from.array()?);
         let kind = Kind::new(first & !SHARES_STAMP)?;
         let stamp =
             &mut Reader(if first & SHARES_STAMP == 0 { from.take(STAMP_BYTES)? } else { self.shared });
-        let (version, wall, replaced) = (Version(stamp.u64()?), Time(stamp.u64()?), Version(stamp.u64()?));
+        let version = Version(stamp.u64()?);
+        let wall = Time(stamp.u64()?);
+        let replaced = Version(stamp.u64()?);
         let origin = Origin { machine: MachineId(stamp.array()?), day: Day::read(stamp)?, log: stamp.u32()? };
         let value = from.take(if kind == Kind::Clear { 0 } else { from.0.len() })?.into();
         Ok(Cell { kind, version, hash, wall, replaced, origin, value })
     }
 
-    /// The kind, hash, stamp and value of a node that has content and no clear.
     #[inline]
-    fn lone_cell(self) -> Option<(u8, &'a [u8], &'a Stamp, &'a [u8])> {
+    fn lone_cell(self) -> Option<LoneCell<'a>> {
         let ([first, hash @ ..], rest) = self.bytes.split_first_chunk::<STAMP_AT>()?;
         let (stamp, value) =
             if first & SHARES_STAMP == 0 { rest.split_first_chunk()? } else { (self.shared, rest) };
-        (*first != Kind::Clear as u8).then_some((first & !SHARES_STAMP, hash, stamp, value))
+        (*first != Kind::Clear as u8).then_some(LoneCell { kind: first & !SHARES_STAMP, hash, stamp, value })
     }
 
-    /// Appends it for a reader that knows the stamp `shared`, if any.
+    /// Appends the node, and leaves its stamp out if that is `shared`.
     #[inline]
     fn write(self, shared: Option<&Stamp>, to: &mut Vec<u8>) {
-        let Some((kind, hash, stamp, value)) = self.lone_cell() else { return to.put(self.bytes) };
+        let Some(LoneCell { kind, hash, stamp, value }) = self.lone_cell() else { return to.put(self.bytes) };
         let is_shared = shared == Some(stamp);
         to.push(if is_shared { kind | SHARES_STAMP } else { kind });
         to.put(hash);
@@ -159,7 +170,7 @@ pub(super) struct Below<'a>(pub &'a [u8]);
 /// A key and its node.
 pub(super) type Member<'a> = (&'a [u8], Encoded<'a>);
 
-/// Tells most keys of a pack apart.
+/// A one-byte hash of a key. It tells most keys of a pack apart, so that a search need not decode every member.
 #[inline]
 fn tag(key: &[u8]) -> u8 {
     key.iter().fold(0, |tag: u8, &byte| tag.wrapping_mul(31).wrapping_add(byte))
@@ -172,6 +183,7 @@ impl<'a> Below<'a> {
     }
 
     /// How many children are packed.
+    #[inline]
     pub fn len(self) -> usize {
         self.tags().len()
     }
@@ -201,7 +213,7 @@ impl<'a> Below<'a> {
     /// The packed children, in the order of their keys.
     #[inline]
     pub fn members(self) -> impl DoubleEndedIterator<Item = Result<Member<'a>>> {
-        (0..self.tags().len()).map(move |number| self.member(number))
+        (0..self.len()).map(move |number| self.member(number))
     }
 
     /// The packed child with this key.
@@ -233,7 +245,8 @@ fn put_members<M>(
     write: impl Fn(&M, &mut Vec<u8>),
 ) {
     to.extend(members.iter().map(|member| tag(key(member))));
-    let (ends, start) = (to.len(), to.len() + 2 * members.len());
+    let ends = to.len();
+    let start = ends + 2 * members.len();
     to.resize(start, 0);
     for (number, member) in members.iter().enumerate() {
         to.push(key(member).len() as u8);
@@ -244,21 +257,21 @@ fn put_members<M>(
     }
 }
 
-/// Appends these children, which are sorted by key, as a pack. If they do not fit, it appends nothing.
+/// Appends these children, which are sorted by key, as a pack. If they do not fit, it appends nothing and returns false.
 pub(super) fn pack(members: &[Member], to: &mut Vec<u8>) -> bool {
     if !fits(members.iter().map(|(key, node)| (key.len(), node.bytes.len()))) {
         return false;
     }
-    // Of a document that has been edited here and there, the first member may not be typical.
+    // A pack keeps the stamp that it had, since the first member may be the only one that has been edited.
     let Some((_, typical)) = members.iter().find(|(_, node)| node.shared != NO_STAMP).or(members.first())
     else {
         return true;
     };
     let shared =
-        typical.lone_cell().filter(|_| typical.shared == NO_STAMP).map_or(typical.shared, |cell| cell.2);
+        typical.lone_cell().filter(|_| typical.shared == NO_STAMP).map_or(typical.shared, |cell| cell.stamp);
     to.push(members.len() as u8);
     to.put(shared);
-    put_members(members, |member| member.0, to, |member, to| member.1.write(Some(shared), to));
+    put_members(members, |(key, _)| key, to, |(_, node), to| node.write(Some(shared), to));
     true
 }
 

@@ -10,7 +10,7 @@ use super::{Cached, keys};
 use crate::error::Result;
 use crate::host::{Appender, Fs, Mapped, if_present};
 
-/// Says that a reader met damage, for when no engine was at hand to rebuild the cache.
+/// The name of a file that a reader leaves when it meets damage and has no engine to rebuild the cache.
 const DAMAGED: &str = "damaged";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
@@ -42,7 +42,8 @@ impl CacheDir {
 
     /// The directory may be deleted at any time, so it is made for each new file.
     fn new_path(&self, name: &str) -> io::Result<PathBuf> {
-        self.fs.create_private_dirs(&self.dir).map(|()| self.dir.join(name))
+        self.fs.create_private_dirs(&self.dir)?;
+        Ok(self.dir.join(name))
     }
 }
 
@@ -61,7 +62,7 @@ impl Storage for CacheDir {
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn io::Write>> {
-        // Not cut in place: a reader may still have an old file of this name mapped.
+        // An old file of this name is removed and not truncated, because a reader may still have it mapped.
         let path = self.new_path(name)?;
         if_present(self.fs.remove_file(&path))?;
         Ok(Box::new(Appender::new(self.fs.open_write(&path)?)))

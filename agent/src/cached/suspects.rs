@@ -11,7 +11,7 @@ use crate::tree::Cell;
 /// A suspect path, as one state of the cache has it.
 pub(crate) struct Suspect {
     pub path: NodePath,
-    /// Names the write that last made it one.
+    /// The hash of the write that last made the path a suspect, or [`REVIEWED`].
     cause: Vec<u8>,
 }
 
@@ -26,19 +26,19 @@ impl Suspect {
 
 impl Cached {
     pub fn is_suspect(&self, path: PathRef) -> Result<bool> {
-        Ok(self.get(&Space::Conflict.key(&[path.bytes()]))?.is_some())
+        Ok(self.get(&Space::Suspect.key(&[path.bytes()]))?.is_some())
     }
 
     /// The suspects at and beneath `path`.
     pub fn suspects<'a>(&'a self, path: PathRef<'a>) -> impl Iterator<Item = Result<Suspect>> + 'a {
-        let rows = self.scan(&Space::Conflict.key(&[path.bytes()]));
+        let rows = self.scan(&Space::Suspect.key(&[path.bytes()]));
         let suspects = rows.map(|row| {
             let (key, cause) = row?;
             Ok(Suspect { path: PathRef::trusted(&key[1..]).to_path(), cause: cause.to_vec() })
         });
         // The keys of `/ab` start as those of `/a` do.
         suspects.filter(move |found: &Result<Suspect>| {
-            found.as_ref().map_or(true, |it| path.contains(it.path.as_ref()))
+            found.as_ref().map_or(true, |suspect| path.contains(suspect.path.as_ref()))
         })
     }
 }
@@ -47,14 +47,14 @@ impl Edit<'_> {
     /// Notes that `loser` does not show at `path`, and may not have been known to whoever replaced it.
     pub(super) fn suspect(&mut self, path: PathRef, loser: &Cell) {
         if !path.is_reserved() {
-            self.set(&Space::Conflict.key(&[path.bytes()]), &loser.hash.0);
+            self.set(&Space::Suspect.key(&[path.bytes()]), &loser.hash.0);
         }
     }
 
     /// Notes that a suspect has been looked at, and forgets it unless it `stays`. If another write has lost there
     /// since, it stays as a new one.
     pub fn review_suspect(&mut self, suspect: &Suspect, stays: bool) -> Result<()> {
-        let key = Space::Conflict.key(&[suspect.path.as_ref().bytes()]);
+        let key = Space::Suspect.key(&[suspect.path.as_ref().bytes()]);
         if self.cached.get(&key)? == Some(&suspect.cause) {
             if stays { self.set(&key, REVIEWED) } else { self.delete(&key) }
         }

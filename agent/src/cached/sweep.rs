@@ -1,13 +1,13 @@
 //! Follows a removal, or an entry's arrival, to all that it reaches: beneath it, what it owns, and links.
 //!
-//! Garbage leaves the cache. A dead entry keeps its own row until it is gone, since that row is what says
-//! that late writes into it are dead too.
+//! Garbage leaves the cache. A dead entry keeps its own node until it is gone (see `identity/gone.rs`), since that
+//! node is what says that late writes into the entry are dead too.
 
 use std::collections::{HashSet, VecDeque};
 
 use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Version};
 
-use super::changes::{Dirty, Reach};
+use super::changes::{ChangedPaths, Reach};
 use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit};
@@ -20,19 +20,26 @@ struct Sweep<'s, 'e> {
     before: View<'s>,
     after: View<'s>,
     waiting: VecDeque<NodePath>,
-    dirty: &'s mut Dirty,
+    changed: &'s mut ChangedPaths,
 }
 
 impl Edit<'_> {
     /// Sweeps at and beneath each of `roots`, and wherever that leads.
-    pub(super) fn sweep(&mut self, before: &Cached, roots: Vec<NodePath>, dirty: &mut Dirty) -> Result<()> {
+    pub(super) fn sweep(
+        &mut self,
+        before: &Cached,
+        roots: Vec<NodePath>,
+        changed: &mut ChangedPaths,
+    ) -> Result<()> {
         if roots.is_empty() {
             return Ok(());
         }
-        let (frozen, objects) = (self.cached.clone(), self.objects);
-        let (before, after) = (View::new(before, objects), View::new(&frozen, objects));
-        let mut sweep = Sweep { edit: self, before, after, waiting: roots.into(), dirty };
-        let (mut done, mut emptied) = (HashSet::new(), Vec::new());
+        let unswept = self.cached.clone();
+        let before = View::new(before, self.objects);
+        let after = View::new(&unswept, self.objects);
+        let mut sweep = Sweep { edit: self, before, after, waiting: roots.into(), changed };
+        let mut done = HashSet::new();
+        let mut emptied = Vec::new();
         while let Some(mut root) = sweep.waiting.pop_front() {
             if !root.as_ref().descent().any(|above| done.contains(above.bytes())) {
                 done.insert(root.as_ref().bytes().to_vec());
@@ -47,14 +54,16 @@ impl Edit<'_> {
         emptied.iter().try_for_each(|parent| self.prune(parent.as_ref()))
     }
 
-    /// Removes `path` and its ancestors for as long as they hold nothing.
+    /// Removes the nodes of `path` and its ancestors for as long as they hold nothing. An entry stays until it is gone.
     fn prune(&mut self, path: PathRef) -> Result<()> {
         for path in std::iter::successors(Some(path), |path| path.parent()) {
-            let awaited =
-                path.entry_name().map(|name| self.cached.is_gone(path, name)).transpose()? == Some(false);
-            let is_bare = self.cached.node(path)? == Some(Node::default());
-            if awaited || !is_bare || self.cached.children(path, KeyRange::ALL)?.next().transpose()?.is_some()
+            if let Some(name) = path.entry_name()
+                && !self.cached.is_gone(path, name)?
             {
+                break;
+            }
+            let is_bare = self.cached.node(path)? == Some(Node::default());
+            if !is_bare || self.cached.children(path, KeyRange::ALL)?.next().transpose()?.is_some() {
                 break;
             }
             self.delete_node(path);
@@ -64,15 +73,16 @@ impl Edit<'_> {
     }
 
     fn delete_node(&mut self, path: PathRef) {
-        self.nodes.change(path, None, false);
+        self.nodes.delete(path);
         if let Some(name) = path.entry_name() {
             self.delete(&Space::Entry.of_entry(name, path.address().id()));
         }
     }
 }
 
-/// Whether it is plain that `remover`, whose removal names the version `saw`, had read `write`. It is if that is a
-/// later version of the same writer, unless `write` is a large value, which may have been waiting for its text.
+/// Whether it is certain that `remover` had read `write`, given the highest version that it `saw` in what it removed.
+/// A later version by the same writer proves that too, unless `write` is a large value that may have been waiting for
+/// its text.
 fn had_read(remover: MachineId, saw: Version, write: &Cell) -> bool {
     if saw == write.version || remover == write.origin.machine {
         return saw >= write.version;
@@ -83,7 +93,7 @@ fn had_read(remover: MachineId, saw: Version, write: &Cell) -> bool {
 }
 
 impl Sweep<'_, '_> {
-    /// Returns whether `path` still has a row.
+    /// Sweeps at and beneath `path`, deepest first. Returns whether `path` still has a node.
     fn visit(&mut self, path: &mut NodePath, spot: &Spot, mut node: Node) -> Result<bool> {
         let mut has_children = false;
         for child in self.after.source.children(path.as_ref(), KeyRange::ALL)? {
@@ -96,51 +106,60 @@ impl Sweep<'_, '_> {
         let path = path.as_ref();
         let is_entry = path.entry_name().is_some();
         if is_entry && self.before.locate(path)?.0.fate != spot.fate {
-            self.follow(path, spot.fate)?;
+            self.follow_referrers(path, spot.fate)?;
         }
         if let Some(cell) = spot.live(&node).filter(|cell| cell.kind.is_leaf() && spot.is_hidden()) {
             self.edit.suspect(path, cell);
         }
-        let (keeps_row, mut changed) = (is_entry && !spot.gone, false);
+        let keeps_node = is_entry && !spot.gone;
+        let mut has_lost_records = false;
         for register in [&mut node.content, &mut node.clear] {
             let Some(cell) = register.as_ref().filter(|cell| spot.makes_garbage(cell.kind, cell.version))
             else {
                 continue;
             };
-            self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
-            let was_read = spot.remover_saw.is_some_and(|(remover, saw)| had_read(remover, saw, cell));
-            if cell.kind.is_leaf() && !was_read {
-                self.edit.suspect(path, cell);
-            }
-            let is_carried = |name: &EntryName| name.creator() != cell.origin.machine.creator();
-            if let Some(name) = path.entry_name().filter(is_carried)
-                && spot.gone
-                && cell.kind == Kind::Entry
-            {
-                self.edit.set(&Space::Disowned.of_entry(name, path.address().id()), path.bytes());
-            }
-            if !keeps_row {
-                self.edit.set_target(path, cell, false);
-                (*register, changed) = (None, true);
+            self.note_removed(path, spot, cell)?;
+            if !keeps_node {
+                self.edit.remove_referrer(path, cell);
+                *register = None;
+                has_lost_records = true;
             }
         }
-        let stays = keeps_row || has_children || node != Node::default();
-        match (stays, changed) {
-            (false, _) => self.edit.delete_node(path),
-            (true, true) => self.edit.nodes.change(path, Some(&node), false),
-            (true, false) => {}
+        let stays = keeps_node || has_children || node != Node::default();
+        if !stays {
+            self.edit.delete_node(path);
+        } else if has_lost_records {
+            self.edit.nodes.replace(path, &node);
         }
-        self.edit.flush_if_full().map(|()| stays)
+        self.edit.flush_if_full()?;
+        Ok(stays)
     }
 
-    /// An entry's fate has changed, and with it that of what points at it.
-    fn follow(&mut self, entry: PathRef, fate: Fate) -> Result<()> {
-        self.dirty.add(entry, Reach::Node);
+    /// Makes the notes that compaction, conflicts and twins need of a record that a removal has made garbage.
+    fn note_removed(&mut self, path: PathRef, spot: &Spot, cell: &Cell) -> Result<()> {
+        self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
+        let was_read = spot.remover_saw.is_some_and(|(remover, saw)| had_read(remover, saw, cell));
+        if cell.kind.is_leaf() && !was_read {
+            self.edit.suspect(path, cell);
+        }
+        let is_carried = |name: &EntryName| name.creator() != cell.origin.machine.creator();
+        if let Some(name) = path.entry_name().filter(is_carried)
+            && spot.gone
+            && cell.kind == Kind::Entry
+        {
+            self.edit.set(&Space::Disowned.of_entry(name, path.address().id()), path.bytes());
+        }
+        Ok(())
+    }
+
+    /// Passes the new fate of an entry on to the links that point at it, and to the entries that it owns.
+    fn follow_referrers(&mut self, entry: PathRef, fate: Fate) -> Result<()> {
+        self.changed.add(entry, Reach::Node);
         for referrer in self.after.source.referrers(entry)? {
             let node = self.after.source.node(referrer.as_ref())?.unwrap_or_default();
             match node.content.map(|cell| cell.kind) {
                 Some(Kind::Entry) if fate != Fate::Pending => self.waiting.push_back(referrer),
-                _ => self.dirty.add(referrer.as_ref(), Reach::Node),
+                _ => self.changed.add(referrer.as_ref(), Reach::Node),
             }
         }
         Ok(())
