@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::json::Doc;
 
 impl View<'_> {
-    /// The part of an array that `path` names, if it names one. Ask where no record shows.
+    /// The part of an array that `path` names, if it names one. Call this where nothing else shows at `path`.
     pub fn part_of_array(&self, path: PathRef) -> Result<Option<Doc>> {
         // Most paths without a value have no array above them, which their nodes tell without the merge.
         let mut depths = Vec::new();

@@ -14,7 +14,7 @@ use crate::json::Doc;
 use crate::limits::MAX_VALUE_BYTES;
 
 /// What keeps a record from being a value. It completes the words "the value".
-pub(crate) type Flaw = &'static str;
+pub(crate) type ValueFlaw = &'static str;
 
 impl Cell<'_> {
     /// Whether it is a large value that claims to be longer than any value may be. Its bytes are never read.
@@ -26,7 +26,7 @@ impl Cell<'_> {
 
 /// Checks that `text` is what a writer stores for a value: JSON on one line that is no object, within the limits.
 #[inline]
-fn check_value(text: &[u8]) -> Result<(), Flaw> {
+fn check_value(text: &[u8]) -> Result<(), ValueFlaw> {
     let text = str::from_utf8(text).map_err(|_| "is not UTF-8")?;
     serde_json::from_str::<IgnoredAny>(text).map_err(|_| "is not JSON")?;
     if text.starts_with(['{', ' ', '\t']) || memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
@@ -41,7 +41,7 @@ fn check_value(text: &[u8]) -> Result<(), Flaw> {
     Ok(())
 }
 
-fn flawed(flaw: Flaw) -> Error {
+fn flawed(flaw: ValueFlaw) -> Error {
     let advice = "put another value there, or remove it; `agent doctor` names all such values";
     Error::new(ErrorKind::Damaged, format_args!("the stored value {flaw}; {advice}"))
 }
@@ -49,7 +49,7 @@ fn flawed(flaw: Flaw) -> Error {
 impl View<'_> {
     /// The text of a value of either size, or its flaw. It fails if the bytes of a large one cannot be read.
     #[inline]
-    fn value_text<'c>(&self, cell: &'c Cell) -> Result<Result<Cow<'c, [u8]>, Flaw>> {
+    fn value_text<'c>(&self, cell: &'c Cell) -> Result<Result<Cow<'c, [u8]>, ValueFlaw>> {
         let text = match cell.kind.blob(&cell.value) {
             None => Cow::Borrowed(&*cell.value),
             Some(_) if cell.is_oversized() => return Ok(Err("is longer than any value may be")),
@@ -59,7 +59,7 @@ impl View<'_> {
     }
 
     /// What is wrong with a record that should hold a value, if anything is.
-    pub fn flaw(&self, cell: &Cell) -> Result<Option<Flaw>> {
+    pub fn flaw(&self, cell: &Cell) -> Result<Option<ValueFlaw>> {
         match cell.kind {
             Kind::Value | Kind::Large => Ok(self.value_text(cell)?.err()),
             _ => Ok(None),

@@ -1,7 +1,5 @@
 //! Listing an object's children: ranges of keys, filters and ordering.
 
-use std::cmp::Ordering;
-
 use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -119,14 +117,15 @@ impl<'a> View<'a> {
             return chosen.take(limit).try_for_each(|child| each(child?));
         };
 
-        let order = |a: &(SortKey, ShownChild), b: &(SortKey, ShownChild)| -> Ordering {
-            let ascending = (&a.0, &a.1.key).cmp(&(&b.0, &b.1.key));
+        let order = |(a_field, a): &(SortKey, ShownChild), (b_field, b): &(SortKey, ShownChild)| {
+            let ascending = (a_field, &a.key).cmp(&(b_field, &b.key));
             if options.reverse { ascending.reverse() } else { ascending }
         };
         let mut best = Vec::new();
         for child in chosen {
             let child = child?;
             best.push((SortKey::of(field(&child, order_by)?), child));
+            // Cutting the list now and then keeps the memory in proportion to the limit.
             if best.len() / 2 > limit {
                 best.sort_unstable_by(order);
                 best.truncate(limit);

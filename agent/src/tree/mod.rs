@@ -42,7 +42,8 @@ impl From<LogId> for Origin {
     }
 }
 
-/// One record of a register.
+/// One record, without its path. It competes for one of the path's two *registers*: clears for one, and all other
+/// kinds for the other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cell<'a> {
     pub kind: Kind,
@@ -50,6 +51,7 @@ pub(crate) struct Cell<'a> {
     pub hash: Hash,
     /// Its writer's clock.
     pub wall: Time,
+    /// The highest version that its writer knew it to replace or remove, or zero.
     pub replaced: Version,
     pub origin: Origin,
     pub value: Cow<'a, [u8]>,
@@ -57,14 +59,13 @@ pub(crate) struct Cell<'a> {
 
 impl<'a> Cell<'a> {
     pub fn of(fact: &Fact<'a>, origin: Origin) -> Self {
-        let (record, payload) = (fact.record, fact.payload);
-        let (version, hash, replaced) = (record.version, record.hash, payload.replaced);
+        let Fact { record, payload, .. } = fact;
         Self {
             kind: record.kind,
-            version,
-            hash,
+            version: record.version,
+            hash: record.hash,
             wall: payload.wall,
-            replaced,
+            replaced: payload.replaced,
             origin,
             value: payload.value.into(),
         }
@@ -123,7 +124,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Which of a node's children, by the bytes of their keys.
+/// Chooses among a node's children, by the bytes of their keys.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KeyRange {
     pub from: Vec<u8>,
@@ -162,7 +163,8 @@ pub(crate) trait Source {
     ) -> Result<Node<'_>> {
         path.descent().try_fold(Node::default(), |_, at| {
             let node = self.node(at)?.unwrap_or_default();
-            visit(at, &node).map(|()| node)
+            visit(at, &node)?;
+            Ok(node)
         })
     }
 
@@ -174,7 +176,7 @@ pub(crate) trait Source {
     /// Each child that has a record at or beneath it, dead or alive.
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>>;
 
-    /// Whether a rewritten index of the entry's birth day does not list it.
+    /// Whether the entry is gone, by the rule in `identity/gone.rs`.
     fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool>;
 
     /// Paths that link to the entry or that it owns, and perhaps some that once did.

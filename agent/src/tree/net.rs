@@ -14,7 +14,7 @@ use crate::json::flat::Flat;
 use crate::limits::Allowance;
 
 #[derive(Default)]
-struct Net<'p> {
+struct NetEffect<'p> {
     cells: Vec<(PathRef<'p>, &'p Cell<'p>)>,
     rows: Vec<(PathRef<'p>, &'p Flat)>,
     /// The batch's version must be above this.
@@ -22,18 +22,21 @@ struct Net<'p> {
 }
 
 impl Plan<'_> {
-    fn net(&self) -> Result<Net<'_>> {
-        let (view, mut net, mut left) = (self.view(), Net::default(), Allowance::WHOLE);
+    fn net(&self) -> Result<NetEffect<'_>> {
+        let view = self.view();
+        let mut net = NetEffect::default();
+        let mut allowance = Allowance::WHOLE;
         for (key, touched) in &self.staged.touched {
             let path = keys::path(key);
             let spot = if self.removes { view.locate(path)?.0 } else { Spot::default() };
             for cell in touched.node.cells().filter(|cell| cell.is_staged()) {
                 let is_tombstone = cell.kind == Kind::Tombstone;
+                // An entry that one batch both adds and removes leaves no record.
                 let never_born = is_tombstone && cell.replaced == Version(0);
-                // Among twins, an entry that is gone here may show elsewhere.
+                // A tombstone that renames an orphan is always written: an entry that is gone here may show elsewhere.
                 let is_for_others = is_tombstone && self.is_verbatim;
                 if is_for_others || !never_born && !spot.makes_garbage(cell.kind, cell.version) {
-                    left.take(path.bytes().len(), cell.value.len())?;
+                    allowance.take(path.bytes().len(), cell.value.len())?;
                     net.cells.push((path, cell));
                     net.floor = net.floor.max(touched.floor);
                 }
@@ -60,7 +63,7 @@ impl Plan<'_> {
             self.net()?.cells.into_iter().partition(|(_, cell)| is_removal(cell));
         let written: BTreeSet<PathRef> = writes.iter().map(|(path, _)| *path).collect();
         let parents: BTreeSet<PathRef> = written.iter().filter_map(|path| path.parent()).collect();
-        // An object is told by what is written in it, and a clear that makes way for a write by that write.
+        // An object is not listed if something in it is, and neither is a clear that only makes way for a write.
         let wrote = written.difference(&parents).copied().collect();
         let mut removed: Vec<_> =
             removals.iter().map(|(path, _)| *path).filter(|path| !written.contains(path)).collect();
@@ -84,8 +87,9 @@ impl Plan<'_> {
             before.walk(&mut top, &node, &mut |path, _| {
                 let referrers = if path.entry_name().is_some() { before.refs(path)? } else { Vec::new() };
                 for referrer in referrers {
-                    let is_told = referrer.as_ref().descent().any(|above| removed.contains(&above.to_path()));
-                    if !is_told
+                    let is_listed =
+                        referrer.as_ref().descent().any(|above| removed.contains(&above.to_path()));
+                    if !is_listed
                         && self.view().read(referrer.as_ref())?.1 == Shown::Absent
                         && found.insert(referrer.clone())
                     {
@@ -108,29 +112,22 @@ impl Plan<'_> {
 
     /// How many records the batch takes.
     pub fn records(&self) -> Result<usize> {
-        self.net().map(|net| net.cells.len() + net.rows.iter().map(|(_, row)| row.len()).sum::<usize>())
+        let net = self.net()?;
+        Ok(net.cells.len() + net.rows.iter().map(|(_, row)| row.len()).sum::<usize>())
     }
 
     /// The batch's records. `store_large` is given the text of each large value, and returns what its record names.
     pub fn finish(&self, mut store_large: impl FnMut(&[u8]) -> Result<BlobRef>) -> Result<Facts> {
-        let (net, Author { machine, now, .. }) = (self.net()?, self.author);
-        let exhausted = || {
-            let mut touched = self.staged.touched.iter();
-            match touched.find(|(_, it)| it.floor == net.floor && net.floor.time() > now) {
-                Some((key, _)) => Error::refused(format_args!(
-                    "an earlier write at, above or beneath {:?} is dated past the year 3000, and no version is left \
-                     to replace it; use another path; `agent doctor` names the write",
-                    keys::path(key)
-                )),
-                None => Error::refused("the clock is past the year 3000; set it right"),
-            }
-        };
-        let version = Version::next(now, net.floor, machine).ok_or_else(exhausted)?;
-        let members = match self.members.filter(|it| it.rows == net.rows.len() && it.wall <= now) {
+        let net = self.net()?;
+        let Author { machine, now, .. } = self.author;
+        let version =
+            Version::next(now, net.floor, machine).ok_or_else(|| self.no_version_above(net.floor))?;
+        let members = match self.members.filter(|ready| ready.rows == net.rows.len() && ready.wall <= now) {
             Some(members) => members,
             None => &Members::of(net.rows, now),
         };
-        let (mut facts, mut addresses) = (Facts::default(), Addresses::default());
+        let mut facts = Facts::default();
+        let mut addresses = Addresses::default();
         for (path, cell) in net.cells {
             let mut payload = Payload {
                 kind: cell.kind,
@@ -148,5 +145,17 @@ impl Plan<'_> {
         }
         facts.extend_at(version, &members.facts);
         Ok(facts)
+    }
+
+    /// Says whether an earlier write or the clock has used up the versions.
+    fn no_version_above(&self, floor: Version) -> Error {
+        match self.staged.touched.iter().find(|(_, touched)| touched.floor == floor) {
+            Some((key, _)) if floor.time() > self.author.now => Error::refused(format_args!(
+                "an earlier write at, above or beneath {:?} is dated past the year 3000, and no version is left \
+                 to replace it; use another path; `agent doctor` names the write",
+                keys::path(key)
+            )),
+            _ => Error::refused("the clock is past the year 3000; set it right"),
+        }
     }
 }

@@ -12,13 +12,14 @@ pub(crate) enum Plain<'a> {
 }
 
 impl Plain<'_> {
-    /// What parsing its text would give. `None` if only that can tell, as for keys that stand for numbers.
+    /// What parsing the whole text would give. After `None` the caller must do that, since it may still succeed: a map
+    /// whose keys are numbers, for example, is only read that way.
     #[inline]
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         match self {
             Plain::Value(text) => serde_json::from_slice(text).ok(),
             Plain::Object(members) => {
-                let mut members = Members { rest: members, value: "" };
+                let mut members = MemberAccess { rest: members, value: "" };
                 let read = T::deserialize(MapAccessDeserializer::new(&mut members));
                 read.ok().filter(|_| members.rest.is_empty())
             }
@@ -26,13 +27,13 @@ impl Plain<'_> {
     }
 }
 
-struct Members<'a> {
+struct MemberAccess<'a> {
     rest: &'a [(&'a str, &'a str)],
-    /// That of the last key.
+    /// The value of the key that was read last.
     value: &'a str,
 }
 
-impl<'de> MapAccess<'de> for Members<'de> {
+impl<'de> MapAccess<'de> for MemberAccess<'de> {
     type Error = Error;
 
     #[inline]
@@ -46,7 +47,8 @@ impl<'de> MapAccess<'de> for Members<'de> {
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
         let mut from = serde_json::Deserializer::from_str(self.value);
         let value = seed.deserialize(&mut from)?;
-        from.end().map(|()| value)
+        from.end()?;
+        Ok(value)
     }
 
     fn size_hint(&self) -> Option<usize> {

@@ -27,10 +27,12 @@ pub(crate) struct Plan<'a> {
     pub(super) texts: &'a dyn LargeTexts,
     pub author: Author,
     pub added: Vec<NodePath>,
+    /// Whether any removal is staged. If none is, every staged record is still live.
     pub(super) removes: bool,
     pub(super) is_verbatim: bool,
-    /// Rows that are new. Only their objects are staged, and their members share those records' fate.
+    /// The rows of an import that are new. Only each row's object is staged. Its members are written if that stays live.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
+    /// The records of those members, if the importer has encoded them ahead of the commit.
     pub(super) members: Option<&'a Members>,
     /// The spot of the last row's parent, if that row was the last operation.
     pub(super) above_last_row: Option<Spot>,
@@ -58,14 +60,15 @@ pub(crate) fn plan<'a>(
         members: batch.members.as_ref(),
         above_last_row: None,
     };
-    let several =
+    let has_several =
         batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
     for (number, op) in (1..).zip(&batch.ops) {
         let applied =
             if batch.is_verbatim { plan.apply_verbatim(op) } else { plan.apply(op, batch.allow_root) };
-        applied.map_err(
-            |error| if several { error.within(format_args!("operation {number}")) } else { error },
-        )?;
+        match applied {
+            Err(error) if has_several => return Err(error.within(format_args!("operation {number}"))),
+            applied => applied?,
+        }
     }
     if !batch.unheld_files.is_empty() && plan.files()?.iter().any(|blob| batch.unheld_files.contains(blob)) {
         return Err(Error::new(ErrorKind::Busy, "a file that this names was changed just now; try again"));
@@ -100,31 +103,25 @@ impl<'a> Plan<'a> {
         | Op::Add { under: target, .. }
         | Op::Test(target, _)
         | Op::IfMatch(target, _)) = op;
-        let (mut path, above) = (self.resolve(target)?, self.above_last_row.take());
+        let path = self.resolve(target)?;
+        let above_last_row = self.above_last_row.take();
         if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {
             return Err(Error::refused(
                 "this would replace or remove everything; add --force if you mean it",
             ));
         }
-        let (doc, mode) = match op {
-            Op::Put(_, doc) => (doc, Mode::Put),
-            Op::Patch(_, doc) => (doc, Mode::Patch),
-            Op::Merge(_, doc) => (doc, Mode::Merge),
+        match op {
+            Op::Put(_, doc) => self.write_named(path, doc, Mode::Put),
+            Op::Patch(_, doc) => self.write_named(path, doc, Mode::Patch),
+            Op::Merge(_, doc) => self.write_named(path, doc, Mode::Merge),
             Op::Row { row, replace, .. } => {
-                return self.row(path, row, if *replace { Mode::Put } else { Mode::Merge }, above);
+                self.write_row(path, row, if *replace { Mode::Put } else { Mode::Merge }, above_last_row)
             }
-            Op::Add { doc, owner, .. } => return self.add(path, doc, owner.as_ref()),
-            Op::Test(_, wanted) => return self.test(path.as_ref(), wanted.as_ref()),
-            Op::IfMatch(_, tag) => return self.if_match(path.as_ref(), tag),
-            Op::Remove(_) => {
-                let Some(parent) = self.make_ancestors(path.as_ref(), true)? else { return Ok(()) };
-                let at = self.enter(&parent, path.as_ref(), false)?;
-                return self.remove(path.as_ref(), at);
-            }
-        };
-        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
-        let at = self.enter(&parent, path.as_ref(), false)?;
-        self.write(&mut path, at, doc, mode, mode != Mode::Merge)
+            Op::Add { doc, owner, .. } => self.add(path, doc, owner.as_ref()),
+            Op::Test(_, wanted) => self.test(path.as_ref(), wanted.as_ref()),
+            Op::IfMatch(_, tag) => self.if_match(path.as_ref(), tag),
+            Op::Remove(_) => self.remove_named(path.as_ref()),
+        }
     }
 
     fn test(&self, path: PathRef, wanted: Option<&Doc>) -> Result<()> {

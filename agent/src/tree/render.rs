@@ -52,11 +52,12 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether an object with only this child would read as a marker, such as `{"$link": "/a"}`.
     fn would_mislead_alone(&self, child: &ShownChild) -> bool {
         let first_byte = match &child.shown {
             _ if !child.key.starts_with('$') => None,
             Shown::Leaf(cell) if cell.kind == Kind::Value => cell.value.first().copied(),
-            // Taking in records asks this too, and must go on. Whoever reads the value itself gets the error.
+            // The log of changes asks this too, and must not fail. Whoever reads the value itself gets the error.
             Shown::Leaf(cell) => self.leaf_text(cell).ok().and_then(|text| text.first().copied()),
             _ => Some(b'{'),
         };
@@ -90,15 +91,8 @@ impl<'a> View<'a> {
         let mut lead: &[u8] = if wrapped { b"{\"$literal\":{" } else { b"{" };
         for child in std::iter::once(Ok(first)).chain(children) {
             let child = child?;
-            let mut write_key = || {
-                to.write_all(std::mem::replace(&mut lead, b","))?;
-                if child.key.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-                    serde_json::to_writer(&mut *to, &*child.key)?;
-                    return to.write_all(b":");
-                }
-                [&b"\""[..], child.key.as_bytes(), b"\":"].into_iter().try_for_each(|part| to.write_all(part))
-            };
-            write_key().map_err(Error::output)?;
+            write_key(lead, &child.key, to).map_err(Error::output)?;
+            lead = b",";
             if let Shown::Leaf(cell) = &child.shown {
                 let text = self.leaf_text(cell).map_err(|error| error.within(path.child(&child.key)))?;
                 to.write_all(&text).map_err(Error::output)?;
@@ -114,7 +108,8 @@ impl<'a> View<'a> {
     /// The text of what shows at `path`, in memory; empty if it is absent.
     pub fn text(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Vec<u8>> {
         let mut text = Vec::with_capacity(if matches!(shown, Shown::Object) { 1024 } else { 0 });
-        self.write(path, spot, shown, &mut text).map(|()| text)
+        self.write(path, spot, shown, &mut text)?;
+        Ok(text)
     }
 
     /// A hash of the text at `path`, which is the same on every machine that shows the same.
@@ -129,4 +124,17 @@ impl<'a> View<'a> {
         hasher.flush().map_err(Error::output)?;
         Ok(Some(Hash::from(hasher.get_ref().finalize()).to_string()))
     }
+}
+
+/// Writes `lead`, and then a key in quotes with its colon.
+#[inline]
+fn write_key<W: Write + ?Sized>(lead: &[u8], key: &str, to: &mut W) -> io::Result<()> {
+    to.write_all(lead)?;
+    if key.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+        serde_json::to_writer(&mut *to, key)?;
+        return to.write_all(b":");
+    }
+    to.write_all(b"\"")?;
+    to.write_all(key.as_bytes())?;
+    to.write_all(b"\":")
 }

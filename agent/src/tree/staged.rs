@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use leaflog_format::{EntryName, Kind, NodePath, PathRef, Version};
+use leaflog_format::{EntryName, Hash, Kind, NodePath, PathRef, Time, Version};
 
-use super::keys;
-use super::{Cell, Children, KeyRange, Node, Source};
+use super::{Cell, Children, KeyRange, Node, Origin, Source, keys};
 use crate::error::Result;
 
 /// A node that the batch has touched.
@@ -29,7 +28,7 @@ impl Cell<'_> {
         self.version >= Version::LIMIT
     }
 
-    /// The version, outside the batch, of this record or of the one that it stands over.
+    /// The version of this record or, if it is staged, of the committed record that it replaces.
     pub(super) fn committed_version(&self) -> Version {
         if self.is_staged() { self.replaced } else { self.version }
     }
@@ -52,14 +51,22 @@ impl<'a> Staged<'a> {
         &mut self,
         path: PathRef,
         node: &mut Node<'a>,
-        record: (Kind, Cow<'a, [u8]>),
+        kind: Kind,
+        value: Cow<'a, [u8]>,
         replaced: Version,
         floor: Version,
     ) {
-        let ((kind, value), version) = (record, Version(Version::LIMIT.0 + self.count));
+        let version = Version(Version::LIMIT.0 + self.count);
         self.count += 1;
-        let (hash, wall, origin) = Default::default();
-        *node.register(kind) = Some(Cell { kind, version, hash, wall, replaced, origin, value });
+        *node.register(kind) = Some(Cell {
+            kind,
+            version,
+            hash: Hash::default(),
+            wall: Time::default(),
+            replaced,
+            origin: Origin::default(),
+            value,
+        });
         let touched =
             self.touched.entry(keys::node(path)).or_insert(Touched { node: Node::default(), floor });
         *touched = Touched { node: node.clone(), floor: floor.max(touched.floor) };
@@ -77,17 +84,22 @@ impl Source for Staged<'_> {
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
         assert!(!range.reverse, "planning reads forwards");
         let (from, until) = keys::children(parent, range);
-        let over = self
+        let mut staged = self
             .touched
             .range(from..until)
-            .map(|(key, touched)| (keys::path(key).key(), touched.node.borrowed()));
-        let (mut over, mut under) = (over.peekable(), self.base.children(parent, range)?.peekable());
+            .map(|(key, touched)| (keys::path(key).key(), touched.node.borrowed()))
+            .peekable();
+        let mut base = self.base.children(parent, range)?.peekable();
         Ok(Box::new(std::iter::from_fn(move || {
-            let Some(&(key, _)) = over.peek() else { return under.next() };
-            under.next_if(|below| below.as_ref().map_or(true, |below| *below.0 < *key)).or_else(|| {
-                under.next_if(|below| below.as_ref().is_ok_and(|below| below.0 == key));
-                over.next().map(|(key, node)| Ok((key.into(), node)))
-            })
+            let Some(&(key, _)) = staged.peek() else { return base.next() };
+            if let Some(earlier) =
+                base.next_if(|child| child.as_ref().map_or(true, |(other, _)| **other < *key))
+            {
+                return Some(earlier);
+            }
+            // A staged node takes the place of the base's node with the same key.
+            base.next_if(|child| child.as_ref().is_ok_and(|(other, _)| other == key));
+            staged.next().map(|(key, node)| Ok((key.into(), node)))
         })))
     }
 

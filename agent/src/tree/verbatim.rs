@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use leaflog_format::Kind;
+use leaflog_format::{Kind, NodePath};
 
 use super::plan::Plan;
 use crate::batch::{Op, Target};
@@ -13,24 +13,33 @@ use crate::json::Doc;
 impl<'a> Plan<'a> {
     /// An `add` writes a container, a `put` a leaf or an empty object, and an `rm` an entry's tombstone.
     pub(super) fn apply_verbatim(&mut self, op: &'a Op) -> Result<()> {
-        let bytes_of =
-            |plan: &Self, entry: &Target| plan.resolve(entry).map(|path| path.as_ref().bytes().to_vec());
-        let (path, (kind, value)) = match op {
+        match op {
             Op::Add { under, owner, .. } => {
-                let owner = owner.as_ref().map(|owner| bytes_of(self, owner)).transpose()?;
+                let owner = owner.as_ref().map(|owner| self.path_bytes(owner)).transpose()?;
                 let path = self.name_entry(self.resolve(under)?);
                 self.added.push(path.clone());
-                (path, (Kind::Entry, owner.unwrap_or_default().into()))
+                self.emit_at(&path, Kind::Entry, owner.unwrap_or_default().into())
             }
             Op::Put(at, Doc::Link(entry)) => {
-                (self.resolve(at)?, (Kind::Link, bytes_of(self, &Target::parse(entry)?)?.into()))
+                self.emit_at(&self.resolve(at)?, Kind::Link, self.path_bytes(&Target::parse(entry)?)?.into())
             }
-            Op::Put(at, doc) => (self.resolve(at)?, self.leaf(doc)?),
-            Op::Remove(entry) => (self.resolve(entry)?, (Kind::Tombstone, Cow::default())),
+            Op::Put(at, doc) => {
+                let path = self.resolve(at)?;
+                let (kind, value) = self.leaf(doc)?;
+                self.emit_at(&path, kind, value)
+            }
+            Op::Remove(entry) => self.emit_at(&self.resolve(entry)?, Kind::Tombstone, Cow::default()),
             _ => unreachable!("only the engine makes such batches"),
-        };
-        let parent = path.as_ref().parent().map(|parent| self.view().locate(parent).map(|found| found.0));
-        let mut at = self.enter(&parent.transpose()?.unwrap_or_default(), path.as_ref(), false)?;
-        self.emit(path.as_ref(), &mut at, kind, value)
+        }
+    }
+
+    fn path_bytes(&self, entry: &Target) -> Result<Vec<u8>> {
+        Ok(self.resolve(entry)?.as_ref().bytes().to_vec())
+    }
+
+    /// Stages one record, and leaves its ancestors as they are.
+    fn emit_at(&mut self, path: &NodePath, kind: Kind, value: Cow<'a, [u8]>) -> Result<()> {
+        let mut site = self.enter(&self.view().spot_above(path.as_ref())?, path.as_ref())?;
+        self.emit(path.as_ref(), &mut site, kind, value)
     }
 }

@@ -6,19 +6,19 @@ use std::collections::HashMap;
 
 use leaflog_format::{Kind, MachineId, NodePath, PathRef, Version};
 
-use super::LargeTexts;
-use super::{Cell, KeyRange, Node, Source};
+use super::{Cell, KeyRange, LargeTexts, Node, Source};
 use crate::error::Result;
 
 const REMEMBERED_OWNERS: usize = 1 << 16;
 
-/// How an entry stands. It is the worst of its own, its owner's and any enclosing entry's.
+/// Whether an entry shows. An entry's fate is the worst of its own, its owner's and that of any entry that encloses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fate {
     #[default]
     Shows,
-    /// A container has not arrived.
+    /// Its *container*, the record that creates an entry, has not arrived.
     Pending,
+    /// It has been deleted.
     Dead,
 }
 
@@ -27,19 +27,24 @@ pub(crate) enum Fate {
 pub(crate) struct Spot {
     /// The highest clear at or above the path.
     pub cleared: Version,
-    /// That of the nearest entry at or above the path.
+    /// The fate of the nearest entry at or above the path.
     pub fate: Fate,
     /// The machine that removed this place, and the highest version that it knew of in it.
     pub remover_saw: Option<(MachineId, Version)>,
     /// The highest tombstone or clear known to have killed the nearest entry, its owner or one that encloses it.
     killed_by: Version,
-    /// Whether the path is an entry that is gone.
+    /// Whether the path is an entry that is gone, as the source says (see `identity/gone.rs`).
     pub gone: bool,
+    /// Whether an entry above the path is dead.
     inside_dead: bool,
     /// Whether an ancestor is a live leaf that hides what is beneath it.
     hidden: bool,
+    /// Whether the path itself has such a leaf.
     is_leaf: bool,
 }
+
+/// Looks up the spot of an entry's owner.
+type OwnerSpot<'f> = &'f mut dyn FnMut(PathRef) -> Result<Spot>;
 
 impl Spot {
     /// Whether a record at this path, which no other record of its register beats, can never matter again.
@@ -69,6 +74,34 @@ impl Spot {
     pub fn live<'n, 'a>(&self, node: &'n Node<'a>) -> Option<&'n Cell<'a>> {
         node.content.as_ref().filter(|cell| self.fate != Fate::Dead && cell.version >= self.cleared)
     }
+
+    /// Adds the fate of the entry at this path to the fate that the path has inherited.
+    #[inline]
+    fn enter_entry(&mut self, path: PathRef, node: &Node, owner_spot: OwnerSpot) -> Result<()> {
+        let own = match &node.content {
+            Some(cell) if cell.kind == Kind::Tombstone => {
+                self.remover_saw = Some((cell.origin.machine, cell.replaced));
+                self.killed_by = self.killed_by.max(cell.version);
+                Fate::Dead
+            }
+            _ if self.gone => Fate::Dead,
+            None => Fate::Pending,
+            Some(container) if container.version < self.cleared => {
+                self.killed_by = self.killed_by.max(self.cleared);
+                Fate::Dead
+            }
+            Some(container) => match container.target() {
+                Some(owner) if !owner.contains(path) => {
+                    let owner = owner_spot(owner)?;
+                    self.killed_by = self.killed_by.max(owner.killed_by);
+                    owner.fate
+                }
+                _ => Fate::Shows,
+            },
+        };
+        self.fate = self.fate.max(own);
+        Ok(())
+    }
 }
 
 /// What a reader sees at a path.
@@ -90,6 +123,7 @@ pub(crate) struct ShownChild<'a> {
 pub(crate) struct View<'a> {
     pub source: &'a dyn Source,
     pub(super) texts: &'a dyn LargeTexts,
+    /// The spots of the owners and link targets that have been looked up.
     owners: RefCell<HashMap<NodePath, Spot>>,
 }
 
@@ -105,73 +139,53 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    fn step_with(
-        &self,
-        parent: &Spot,
-        path: PathRef,
-        node: &Node,
-        owner_spot: &mut dyn FnMut(PathRef) -> Result<Spot>,
-    ) -> Result<Spot> {
-        let (hidden, inside_dead) = (parent.hidden || parent.is_leaf, parent.fate == Fate::Dead);
-        let mut spot = Spot { hidden, inside_dead, gone: false, ..*parent };
+    fn step_with(&self, parent: &Spot, path: PathRef, node: &Node, owner_spot: OwnerSpot) -> Result<Spot> {
+        let inside_dead = parent.fate == Fate::Dead;
+        let mut spot = Spot { hidden: parent.hides_children(), inside_dead, gone: false, ..*parent };
         if let Some(clear) = node.clear.as_ref().filter(|clear| clear.version > spot.cleared)
             // No writer removes all repositories or all retirements at once, so one record is not allowed to.
             && !path.is_reserved_top()
         {
             spot.cleared = clear.version;
-            spot.remover_saw =
-                if inside_dead { spot.remover_saw } else { Some((clear.origin.machine, clear.replaced)) };
+            if !inside_dead {
+                spot.remover_saw = Some((clear.origin.machine, clear.replaced));
+            }
         }
         if let Some(name) = path.entry_name() {
             spot.gone = self.source.is_gone(path, name)?;
-            let own = match &node.content {
-                Some(cell) if cell.kind == Kind::Tombstone => {
-                    spot.remover_saw = Some((cell.origin.machine, cell.replaced));
-                    spot.killed_by = spot.killed_by.max(cell.version);
-                    Fate::Dead
-                }
-                _ if spot.gone => Fate::Dead,
-                None => Fate::Pending,
-                Some(container) if container.version < spot.cleared => {
-                    spot.killed_by = spot.killed_by.max(spot.cleared);
-                    Fate::Dead
-                }
-                Some(container) => match container.target() {
-                    Some(owner) if !owner.contains(path) => {
-                        let owner = owner_spot(owner)?;
-                        spot.killed_by = spot.killed_by.max(owner.killed_by);
-                        owner.fate
-                    }
-                    _ => Fate::Shows,
-                },
-            };
-            spot.fate = spot.fate.max(own);
+            spot.enter_entry(path, node, owner_spot)?;
         }
         // In the reserved tree, a value that is out of place must not hide what others have written beneath it.
         spot.is_leaf = spot.live(node).is_some_and(|cell| cell.kind.is_leaf()) && !path.is_reserved();
         Ok(spot)
     }
 
-    /// Goes down from the root.
+    /// Goes down from the root to `path`, and returns its spot and node.
     pub fn locate(&self, path: PathRef) -> Result<(Spot, Node<'a>)> {
         self.locate_with(path, &mut |owner| self.owner_spot(owner))
     }
 
-    fn locate_with(
-        &self,
-        path: PathRef,
-        owner_spot: &mut dyn FnMut(PathRef) -> Result<Spot>,
-    ) -> Result<(Spot, Node<'a>)> {
+    /// The spot of the parent of `path`, or of the place above the root.
+    pub(super) fn spot_above(&self, path: PathRef) -> Result<Spot> {
+        match path.parent() {
+            Some(parent) => Ok(self.locate(parent)?.0),
+            None => Ok(Spot::default()),
+        }
+    }
+
+    fn locate_with(&self, path: PathRef, owner_spot: OwnerSpot) -> Result<(Spot, Node<'a>)> {
         let mut spot = Spot::default();
-        let mut step =
-            |at: PathRef, node: &Node| self.step_with(&spot, at, node, owner_spot).map(|next| spot = next);
-        let node = self.source.descend(path, &mut step)?;
+        let node = self.source.descend(path, &mut |at, node| {
+            spot = self.step_with(&spot, at, node, owner_spot)?;
+            Ok(())
+        })?;
         Ok((spot, node))
     }
 
     /// Chains of owners may be of any length, so they are followed with a list and not by recursion.
     fn owner_spot(&self, owner: PathRef) -> Result<Spot> {
-        let (mut known, owner) = (self.owners.borrow_mut(), owner.to_path());
+        let mut known = self.owners.borrow_mut();
+        let owner = owner.to_path();
         if let Some(&spot) = known.get(&owner) {
             return Ok(spot);
         }
@@ -179,20 +193,25 @@ impl<'a> View<'a> {
             known.clear();
         }
         let pending = Spot { fate: Fate::Pending, ..Spot::default() };
-        let (mut waiting, mut spot) = (vec![owner], pending);
+        let mut waiting = vec![owner];
+        let mut spot = pending;
         while let Some(entry) = waiting.pop() {
             // No writer makes a circle of owners. If there is one, it ends here and stays pending.
             known.insert(entry.clone(), pending);
             let mut unknown = None;
             let mut look_up = |owner: PathRef| {
                 let found = known.get(&owner.to_path()).copied();
-                unknown = unknown.take().or_else(|| found.is_none().then(|| owner.to_path()));
+                if found.is_none() && unknown.is_none() {
+                    unknown = Some(owner.to_path());
+                }
                 Ok(found.unwrap_or(pending))
             };
             spot = self.locate_with(entry.as_ref(), &mut look_up)?.0;
-            match unknown {
-                Some(first) => waiting.extend([entry, first]),
-                None => drop(known.insert(entry, spot)),
+            if let Some(first) = unknown {
+                // The entry is tried again once that owner is known.
+                waiting.extend([entry, first]);
+            } else {
+                known.insert(entry, spot);
             }
         }
         Ok(spot)
@@ -230,14 +249,15 @@ impl<'a> View<'a> {
         spot: &Spot,
         range: &KeyRange,
     ) -> Result<impl Iterator<Item = Result<ShownChild<'a>>> + use<'v, 'a>> {
-        let (mut path, parent_spot) = (parent.to_path(), *spot);
+        let mut path = parent.to_path();
+        let parent_spot = *spot;
         let mut show = move |key: Cow<'a, str>, node: Node<'a>| {
             // Most children are plain values, which are never entries, so their paths do not matter.
             if let Node { content: Some(cell), clear: None } = &node
                 && cell.kind == Kind::Value
                 && cell.version >= parent_spot.cleared
             {
-                let shows = !parent_spot.hidden && !parent_spot.is_leaf && parent_spot.fate == Fate::Shows;
+                let shows = !parent_spot.hides_children() && parent_spot.fate == Fate::Shows;
                 let spot = Spot { is_leaf: !path.as_ref().is_reserved(), gone: false, ..parent_spot };
                 let cell = node.content.filter(|_| shows);
                 return Ok(cell.map(|cell| ShownChild { key, spot, shown: Shown::Leaf(cell) }));
@@ -246,9 +266,8 @@ impl<'a> View<'a> {
             let found = self.step(&parent_spot, path.as_ref(), &node);
             let found = found.and_then(|spot| Ok((spot, self.shown(path.as_ref(), &spot, node)?)));
             path.pop();
-            found.map(|(spot, shown)| {
-                (!matches!(shown, Shown::Absent)).then_some(ShownChild { key, spot, shown })
-            })
+            let (spot, shown) = found?;
+            Ok((!matches!(shown, Shown::Absent)).then_some(ShownChild { key, spot, shown }))
         };
         let children = self.source.children(parent, range)?;
         Ok(children.filter_map(move |child| child.and_then(|(key, node)| show(key, node)).transpose()))
@@ -281,10 +300,7 @@ impl<'a> View<'a> {
         top: &NodePath,
         visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>,
     ) -> Result<()> {
-        let above = match top.as_ref().parent() {
-            Some(parent) => self.locate(parent)?.0,
-            None => Spot::default(),
-        };
+        let above = self.spot_above(top.as_ref())?;
         let node = self.source.node(top.as_ref())?.unwrap_or_default();
         self.each_live_from(&mut top.clone(), &above, &node, visit)
     }
@@ -297,9 +313,9 @@ impl<'a> View<'a> {
         visit: &mut dyn FnMut(PathRef, &Cell) -> Result<()>,
     ) -> Result<()> {
         let spot = self.step(above, path.as_ref(), node)?;
-        node.cells()
-            .filter(|cell| !spot.makes_garbage(cell.kind, cell.version))
-            .try_for_each(|cell| visit(path.as_ref(), cell))?;
+        for cell in node.cells().filter(|cell| !spot.makes_garbage(cell.kind, cell.version)) {
+            visit(path.as_ref(), cell)?;
+        }
         for child in self.source.children(path.as_ref(), KeyRange::ALL)? {
             let (key, node) = child?;
             path.push(&key);

@@ -12,74 +12,122 @@ use crate::json::flat::Flat;
 use crate::json::markers::not_a_link;
 use crate::json::{Doc, same_text};
 
+/// How a document is written over an object that is there already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
+    /// The keys that the document lacks are removed.
     Put,
+    /// The keys that are `null` in the document are removed, and each other leaf is written even if it is unchanged.
     Patch,
+    /// No key is removed.
     Merge,
 }
 
+/// What to do about a leaf that already has the value to be written.
+#[derive(Clone, Copy, PartialEq)]
+enum IfSame {
+    Write,
+    Skip,
+}
+
+/// What to do about an ancestor at which nothing shows.
+#[derive(Clone, Copy, PartialEq)]
+enum IfAbsent {
+    Create,
+    Stop,
+}
+
 /// A path as the batch finds it so far.
-pub(super) struct At<'a> {
+pub(super) struct Site<'a> {
     parent: Spot,
     spot: Spot,
     node: Node<'a>,
-    /// Whether nothing is known at or beneath it, which saves looking.
-    fresh: bool,
+    /// Whether nothing is known at or beneath the path, which saves looking.
+    is_new: bool,
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn row(
+    /// Plans a `put`, `patch` or `merge` at a path that the user has named.
+    pub(super) fn write_named(&mut self, mut path: NodePath, doc: &'a Doc, mode: Mode) -> Result<()> {
+        let parent = self.make_ancestors(path.as_ref())?;
+        let site = self.enter(&parent, path.as_ref())?;
+        if mode == Mode::Put && !matches!(doc, Doc::Object(_)) {
+            return self.write_leaf(path.as_ref(), site, doc, IfSame::Write);
+        }
+        self.write(&mut path, site, doc, mode)
+    }
+
+    /// Plans an `rm` of a path that the user has named.
+    pub(super) fn remove_named(&mut self, path: PathRef) -> Result<()> {
+        match self.enter_ancestors(path, IfAbsent::Stop)? {
+            Some(parent) => self.remove(&parent, path),
+            None => Ok(()),
+        }
+    }
+
+    /// Plans one row of an import. If the last operation was a new row, `above_last_row` is the spot of its parent.
+    pub(super) fn write_row(
         &mut self,
         mut path: NodePath,
         row: &'a Flat,
         mode: Mode,
-        above: Option<Spot>,
+        above_last_row: Option<Spot>,
     ) -> Result<()> {
-        // New rows leave what lies above them as it was.
+        // A new row leaves its ancestors as they were, so its sibling need not look at them again.
         let is_sibling =
             self.rows.last().is_some_and(|(last, _)| last.as_ref().parent() == path.as_ref().parent());
-        let parent = match above.filter(|_| is_sibling) {
+        let parent = match above_last_row.filter(|_| is_sibling) {
             Some(spot) => spot,
-            None => self.make_ancestors(path.as_ref(), false)?.unwrap_or_default(),
+            None => self.make_ancestors(path.as_ref())?,
         };
-        let mut at = self.enter(&parent, path.as_ref(), false)?;
-        if !at.fresh {
-            return self.write(&mut path, at, row.doc(), mode, false);
+        let mut site = self.enter(&parent, path.as_ref())?;
+        if !site.is_new {
+            return self.write(&mut path, site, row.doc(), mode);
         }
-        self.make_object(path.as_ref(), &mut at)?;
+        self.make_object(path.as_ref(), &mut site)?;
         self.rows.push((path, row));
         self.above_last_row = Some(parent);
         Ok(())
     }
 
-    pub(super) fn enter(&self, parent: &Spot, path: PathRef, fresh: bool) -> Result<At<'a>> {
-        if !path.is_within_limits() {
-            let limits = format_args!("a path may have {MAX_DEPTH} keys and {MAX_PATH_BYTES} bytes");
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!("{limits}; use shorter keys or less nesting"),
-            ));
-        }
-        let node = if fresh { None } else { self.staged.get(path)? };
-        let (fresh, node) = (node.is_none() && !path.is_root(), node.unwrap_or_default());
-        Ok(At { parent: *parent, spot: self.view().step(parent, path, &node)?, node, fresh })
+    /// Goes down to `path` from the spot of its parent.
+    pub(super) fn enter(&self, parent: &Spot, path: PathRef) -> Result<Site<'a>> {
+        must_be_within_limits(path)?;
+        self.site_of(parent, path, self.staged.get(path)?)
     }
 
-    fn shown(&self, path: PathRef, at: &At<'a>) -> Result<Shown<'a>> {
-        if at.fresh { Ok(Shown::Absent) } else { self.view().shown(path, &at.spot, at.node.clone()) }
+    /// As [`Plan::enter`], but beneath a new parent it looks nothing up.
+    fn enter_child(&self, parent: &Site, path: PathRef) -> Result<Site<'a>> {
+        must_be_within_limits(path)?;
+        self.site_of(&parent.spot, path, if parent.is_new { None } else { self.staged.get(path)? })
     }
 
-    /// Makes each ancestor an object, and returns the parent's spot. If `removing`, stops at one that is absent.
-    pub(super) fn make_ancestors(&mut self, path: PathRef, removing: bool) -> Result<Option<Spot>> {
+    #[inline]
+    fn site_of(&self, parent: &Spot, path: PathRef, node: Option<Node<'a>>) -> Result<Site<'a>> {
+        let is_new = node.is_none() && !path.is_root();
+        let node = node.unwrap_or_default();
+        Ok(Site { parent: *parent, spot: self.view().step(parent, path, &node)?, node, is_new })
+    }
+
+    fn shown(&self, path: PathRef, site: &Site<'a>) -> Result<Shown<'a>> {
+        if site.is_new { Ok(Shown::Absent) } else { self.view().shown(path, &site.spot, site.node.clone()) }
+    }
+
+    /// Makes each ancestor an object, and returns the parent's spot.
+    fn make_ancestors(&mut self, path: PathRef) -> Result<Spot> {
+        Ok(self.enter_ancestors(path, IfAbsent::Create)?.unwrap_or_default())
+    }
+
+    /// As [`Plan::make_ancestors`], but it returns `None` if it has stopped at an absent ancestor.
+    fn enter_ancestors(&mut self, path: PathRef, if_absent: IfAbsent) -> Result<Option<Spot>> {
         let mut spot = Spot::default();
         for ancestor in path.parent().into_iter().flat_map(PathRef::descent) {
-            let mut at = self.enter(&spot, ancestor, false)?;
-            match self.shown(ancestor, &at)? {
-                // It is out of place, and hides nothing. An object replaces it, unless no version is left for one.
+            let mut site = self.enter(&spot, ancestor)?;
+            match self.shown(ancestor, &site)? {
+                // In the reserved tree such a value is a misfit. An object replaces it, if a version is left for one.
                 Shown::Leaf(cell) if ancestor.is_reserved() => {
                     if Version::next(self.author.now, cell.version, self.author.machine).is_some() {
-                        self.emit(ancestor, &mut at, Kind::Object, Cow::default())?;
+                        self.emit(ancestor, &mut site, Kind::Object, Cow::default())?;
                     }
                 }
                 Shown::Leaf(_) => {
@@ -89,51 +137,58 @@ impl<'a> Plan<'a> {
                          (an array is one value too); {advice}"
                     )));
                 }
-                Shown::Absent if removing => return Ok(None),
-                _ => self.make_object(ancestor, &mut at)?,
+                Shown::Absent if if_absent == IfAbsent::Stop => return Ok(None),
+                _ => self.make_object(ancestor, &mut site)?,
             }
-            spot = at.spot;
+            spot = site.spot;
         }
         Ok(Some(spot))
     }
 
+    /// Stages a record. It names the version that it replaces, and the batch's version is raised above all that the
+    /// record has to beat.
     pub(super) fn emit(
         &mut self,
         path: PathRef,
-        at: &mut At<'a>,
+        site: &mut Site<'a>,
         kind: Kind,
         value: Cow<'a, [u8]>,
     ) -> Result<()> {
-        let mut replaced = at.node.register(kind).as_ref().map_or(Version(0), Cell::committed_version);
+        let mut replaced = site.node.register(kind).as_ref().map_or(Version(0), Cell::committed_version);
         let mut floor = replaced;
         if matches!(kind, Kind::Clear | Kind::Tombstone) {
             self.removes = true;
-            self.view().walk(&mut path.to_path(), &at.node, &mut |_, node| {
+            self.view().walk(&mut path.to_path(), &site.node, &mut |_, node| {
                 replaced = node.cells().map(Cell::committed_version).fold(replaced, Version::max);
                 Ok(())
             })?;
-            floor = if kind == Kind::Clear { replaced } else { floor };
+            if kind == Kind::Clear {
+                floor = replaced;
+            }
         }
-        // A staged clear has a floor of its own, above all the clears that it hides here.
-        floor = floor.max(if at.spot.cleared < Version::LIMIT { at.spot.cleared } else { floor });
-        self.staged.stage(path, &mut at.node, (kind, value), replaced, floor);
+        // The record must also beat the clears above it. If the highest is staged, its own floor has seen to that.
+        if site.spot.cleared < Version::LIMIT {
+            floor = floor.max(site.spot.cleared);
+        }
+        self.staged.stage(path, &mut site.node, kind, value, replaced, floor);
         Ok(())
     }
 
-    fn make_object(&mut self, path: PathRef, at: &mut At<'a>) -> Result<()> {
+    /// Makes `path` an object. If that replaces a leaf, what the leaf was hiding is cleared, so that it does not return.
+    fn make_object(&mut self, path: PathRef, site: &mut Site<'a>) -> Result<()> {
         if path.entry_name().is_some() {
-            return must_show(path, at.spot.fate);
+            return must_show(path, site.spot.fate);
         }
-        match at.spot.live(&at.node).map(|cell| cell.kind.is_leaf()) {
+        match site.spot.live(&site.node).map(|cell| cell.kind.is_leaf()) {
             Some(false) => return Ok(()),
             None if path.is_root() => return Ok(()),
-            Some(true) if self.hides_anything(path, &at.spot)? => {
-                self.emit(path, at, Kind::Clear, Cow::default())?
+            Some(true) if self.hides_anything(path, &site.spot)? => {
+                self.emit(path, site, Kind::Clear, Cow::default())?
             }
             _ => {}
         }
-        self.emit(path, at, Kind::Object, Cow::default())?;
-        at.spot = self.view().step(&at.parent, path, &at.node)?;
+        self.emit(path, site, Kind::Object, Cow::default())?;
+        site.spot = self.view().step(&site.parent, path, &site.node)?;
         Ok(())
     }
 
@@ -150,16 +205,13 @@ impl<'a> Plan<'a> {
         Ok(false)
     }
 
-    pub(super) fn remove(&mut self, path: PathRef, mut at: At<'a>) -> Result<()> {
-        if self.shown(path, &at)? == Shown::Absent {
+    fn remove(&mut self, parent: &Spot, path: PathRef) -> Result<()> {
+        let mut site = self.enter(parent, path)?;
+        if self.shown(path, &site)? == Shown::Absent {
             return Ok(());
         }
-        self.emit(
-            path,
-            &mut at,
-            if path.entry_name().is_some() { Kind::Tombstone } else { Kind::Clear },
-            Cow::default(),
-        )
+        let kind = if path.entry_name().is_some() { Kind::Tombstone } else { Kind::Clear };
+        self.emit(path, &mut site, kind, Cow::default())
     }
 
     /// The path of an entry that shows.
@@ -170,7 +222,8 @@ impl<'a> Plan<'a> {
                 "{path} is not an entry; links and owners name what `add` made"
             )));
         }
-        must_show(path.as_ref(), self.view().locate(path.as_ref())?.0.fate).map(|()| path)
+        must_show(path.as_ref(), self.view().locate(path.as_ref())?.0.fate)?;
+        Ok(path)
     }
 
     /// The path of a new entry beneath `path`.
@@ -187,41 +240,34 @@ impl<'a> Plan<'a> {
             ));
         }
         let mut path = self.name_entry(under);
-        let parent = self.make_ancestors(path.as_ref(), false)?.unwrap_or_default();
+        let parent = self.make_ancestors(path.as_ref())?;
         let owner = owner.map(|owner| self.entry(owner)).transpose()?;
-        let mut at = self.enter(&parent, path.as_ref(), false)?;
-        self.emit(
-            path.as_ref(),
-            &mut at,
-            Kind::Entry,
-            owner.map(|owner| owner.as_ref().bytes().to_vec()).unwrap_or_default().into(),
-        )?;
-        at.spot = self.view().step(&parent, path.as_ref(), &at.node)?;
+        let owner = owner.map(|owner| owner.as_ref().bytes().to_vec()).unwrap_or_default();
+        let mut site = self.enter(&parent, path.as_ref())?;
+        self.emit(path.as_ref(), &mut site, Kind::Entry, owner.into())?;
+        site.spot = self.view().step(&parent, path.as_ref(), &site.node)?;
         self.added.push(path.clone());
-        self.write(&mut path, at, doc, Mode::Put, false)
+        self.write(&mut path, site, doc, Mode::Put)
     }
 
-    /// `named` is whether the user named this very path, which writes a leaf even if it is the same.
-    pub(super) fn write(
-        &mut self,
-        path: &mut NodePath,
-        mut at: At<'a>,
-        doc: &'a Doc,
-        mode: Mode,
-        named: bool,
-    ) -> Result<()> {
+    fn write(&mut self, path: &mut NodePath, mut site: Site<'a>, doc: &'a Doc, mode: Mode) -> Result<()> {
         let Doc::Object(fields) = doc else {
-            return self.write_leaf(path.as_ref(), at, doc, named || mode == Mode::Patch);
+            let if_same = if mode == Mode::Patch { IfSame::Write } else { IfSame::Skip };
+            return self.write_leaf(path.as_ref(), site, doc, if_same);
         };
-        let only_implied = !at.fresh && at.spot.live(&at.node).is_none() && !path.as_ref().is_root();
+        // An object without a live record of its own may still show, because something beneath it does.
+        let only_implied = !site.is_new && site.spot.live(&site.node).is_none() && !path.as_ref().is_root();
         if only_implied && mode != Mode::Patch && self.shows_already(path.as_ref(), doc)? {
             return Ok(());
         }
-        self.make_object(path.as_ref(), &mut at)?;
+        self.make_object(path.as_ref(), &mut site)?;
         let mut dropped: Vec<String> = Vec::new();
-        if mode == Mode::Put && !at.fresh {
-            for child in self.view().children(path.as_ref(), &at.spot, KeyRange::ALL)? {
-                dropped.extend(Some(child?.key).filter(|key| doc.field(key).is_none()).map(Cow::into_owned));
+        if mode == Mode::Put && !site.is_new {
+            for child in self.view().children(path.as_ref(), &site.spot, KeyRange::ALL)? {
+                let key = child?.key;
+                if doc.field(&key).is_none() {
+                    dropped.push(key.into_owned());
+                }
             }
         }
         for (key, value) in fields {
@@ -230,18 +276,15 @@ impl<'a> Plan<'a> {
                 continue;
             }
             path.push(key);
-            let child = self.enter(&at.spot, path.as_ref(), at.fresh)?;
-            self.write(path, child, value, mode, false)?;
+            let child = self.enter_child(&site, path.as_ref())?;
+            self.write(path, child, value, mode)?;
             path.pop();
         }
-        // Last, because a cascade may kill a sibling that was just written.
-        dropped.iter().map(|key| path.child(key)).try_for_each(|child| {
-            let child_at = self.enter(&at.spot, child.as_ref(), false)?;
-            self.remove(child.as_ref(), child_at)
-        })
+        // Removals come last, because removing an entry may kill a sibling that it owns, which can then not be written.
+        dropped.iter().try_for_each(|key| self.remove(&site.spot, path.child(key).as_ref()))
     }
 
-    fn write_leaf(&mut self, path: PathRef, mut at: At<'a>, doc: &'a Doc, always: bool) -> Result<()> {
+    fn write_leaf(&mut self, path: PathRef, mut site: Site<'a>, doc: &'a Doc, if_same: IfSame) -> Result<()> {
         if path.is_root() || path.entry_name().is_some() {
             let what = if path.is_root() { "the root" } else { "an entry" };
             return Err(Error::refused(format_args!(
@@ -249,14 +292,15 @@ impl<'a> Plan<'a> {
             )));
         }
         let (kind, value) = self.leaf(doc)?;
-        match self.shown(path, &at)? {
-            Shown::Leaf(old) if !always && self.is_same(&old, doc)? => return Ok(()),
-            Shown::Object => self.emit(path, &mut at, Kind::Clear, Cow::default())?,
+        match self.shown(path, &site)? {
+            Shown::Leaf(old) if if_same == IfSame::Skip && self.is_same(&old, doc)? => return Ok(()),
+            Shown::Object => self.emit(path, &mut site, Kind::Clear, Cow::default())?,
             _ => {}
         }
-        self.emit(path, &mut at, kind, value)
+        self.emit(path, &mut site, kind, value)
     }
 
+    /// The kind and value of the one record that stands for `doc`. Of an object, that leaves out the members.
     pub(super) fn leaf(&self, doc: &'a Doc) -> Result<(Kind, Cow<'a, [u8]>)> {
         Ok(match doc {
             Doc::Link(entry) => {
@@ -289,6 +333,15 @@ impl<'a> Plan<'a> {
             _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
         })
     }
+}
+
+#[inline]
+fn must_be_within_limits(path: PathRef) -> Result<()> {
+    if path.is_within_limits() {
+        return Ok(());
+    }
+    let limits = format_args!("a path may have {MAX_DEPTH} keys and {MAX_PATH_BYTES} bytes");
+    Err(Error::new(ErrorKind::TooLarge, format_args!("{limits}; use shorter keys or less nesting")))
 }
 
 fn must_show(entry: PathRef, fate: Fate) -> Result<()> {
