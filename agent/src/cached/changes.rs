@@ -200,11 +200,8 @@ impl<'a> Difference<'a> {
 
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
     fn effects(&self, changed: &ChangedPaths) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
-        let overflow = changed
-            .common
-            .clone()
-            .filter(|_| changed.count > MAX_PATHS)
-            .map(|common| [(common, Reach::Deep)]);
+        let is_too_many = changed.count > MAX_PATHS;
+        let overflow = changed.common.clone().filter(|_| is_too_many).map(|common| [(common, Reach::Deep)]);
         let mut room = if overflow.is_some() { 0 } else { MAX_TEXT_BYTES };
         let mut effects = BTreeMap::new();
         for (path, reach) in overflow.as_ref().map_or(&changed.paths[..], |common| common) {
@@ -258,13 +255,9 @@ impl Edit<'_> {
         changed: ChangedPaths,
     ) -> Result<()> {
         let may_be_wrapped = self.cached.get(&Space::DollarKey.key(&[]))?.is_some();
-        let difference = Difference {
-            before: View::new(before, self.objects),
-            after: View::new(&self.cached, self.objects),
-            may_be_wrapped,
-        };
-        let effects = Vec::from_iter(difference.effects(&changed)?);
-
+        let before = View::new(before, self.objects);
+        let after = View::new(&self.cached, self.objects);
+        let effects = Vec::from_iter(Difference { before, after, may_be_wrapped }.effects(&changed)?);
         if effects.is_empty() {
             return Ok(());
         }

@@ -57,13 +57,9 @@ impl Edit<'_> {
     /// Removes the nodes of `path` and its ancestors for as long as they hold nothing. An entry stays until it is gone.
     fn prune(&mut self, path: PathRef) -> Result<()> {
         for path in std::iter::successors(Some(path), |path| path.parent()) {
-            if let Some(name) = path.entry_name()
-                && !self.cached.is_gone(path, name)?
-            {
-                break;
-            }
-            let is_bare = self.cached.node(path)? == Some(Node::default());
-            if !is_bare || self.cached.children(path, KeyRange::ALL)?.next().transpose()?.is_some() {
+            let is_gone = path.entry_name().map(|name| self.cached.is_gone(path, name)).transpose()?;
+            let may_go = self.cached.node(path)? == Some(Node::default()) && is_gone != Some(false);
+            if !may_go || self.cached.children(path, KeyRange::ALL)?.next().transpose()?.is_some() {
                 break;
             }
             self.delete_node(path);
