@@ -7,7 +7,7 @@ mod conflicts;
 mod moment;
 mod orphans;
 mod past;
-mod rebirth;
+mod renaming;
 mod restore;
 mod stranded;
 
@@ -21,7 +21,7 @@ use serde_json::value::RawValue;
 pub use self::conflicts::{Conflict, Resolved};
 pub(crate) use self::orphans::Orphans;
 use self::past::Past;
-pub use self::rebirth::Renamed;
+pub use self::renaming::Renamed;
 pub use self::restore::{RestoreOptions, Restored};
 pub(crate) use self::stranded::stranded;
 use crate::batch::parse_read_path;
@@ -50,6 +50,7 @@ pub struct Revision {
     pub version: String,
 }
 
+/// Reads a `null` as a value, where serde would read it as `None`.
 fn even_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
@@ -114,7 +115,9 @@ fn records_beneath(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
         let mut children = BTreeSet::<NodePath>::new();
         archive.beneath(parent.as_ref(), &mut |child, found| {
             children.insert(child.to_path());
-            records.extend(Some(found).filter(|found| found.path.as_ref() == child));
+            if found.path.as_ref() == child {
+                records.push(found);
+            }
         })?;
         parents.extend(children);
     }

@@ -1,16 +1,16 @@
-//! Gives new names to entries whose containers were lost to a twin, before an index of the twin's says
-//! that they are gone. It moves records, so what a value hides just now goes along too.
+//! Gives new names to *orphans*: entries that this machine made, and that an index of its twin would call gone (see
+//! `identity/gone.rs`). It copies records and not what shows, so what a value hides just now goes along too.
 
 use std::collections::BTreeMap;
 
 use leaflog_format::{Kind, NodePath, PathRef};
 
-use super::rebirth::{Rebirth, Renamed};
+use super::renaming::{Renamed, Renaming};
 use crate::batch::{Batch, Op};
 use crate::error::Result;
 use crate::json::Doc;
 use crate::store::{Feature, Store};
-use crate::tree::{Cell, KeyRange, Node, Spot, View};
+use crate::tree::{KeyRange, Node, Spot, View};
 
 /// Renames the orphans that a catch-up finds.
 pub(crate) struct Orphans;
@@ -18,10 +18,8 @@ pub(crate) struct Orphans;
 impl Feature for Orphans {
     fn after_passes(&self, store: &Store, orphans: &[NodePath]) -> bool {
         // The next catch-up finds again those that keep their names now.
-        let renamed = store.note_attempt(
-            "give new names to entries that its twin lacks",
-            store.rename_orphans(orphans.to_vec()),
-        );
+        let attempt = store.rename_orphans(orphans.to_vec());
+        let renamed = store.note_attempt("give new names to entries that its twin lacks", attempt);
         renamed.is_some_and(|renamed| !renamed.is_empty())
     }
 }
@@ -34,12 +32,12 @@ impl Store {
         let mut renamed = Vec::new();
         for orphan in &orphans {
             // A write into the entry between the reading and the commit would die with its old name.
-            let (committed, rebirth) = self.commit_planned(|now| {
-                let (batch, rebirth) = Estate::of(&now.view(), orphan)?.plan(orphan);
-                let is_dead = rebirth.order.is_empty();
-                Ok((if is_dead { Batch::new() } else { batch }, rebirth))
+            let (committed, renaming) = self.commit_planned(|now| {
+                let (batch, renaming) = Belongings::of(&now.view(), orphan)?.plan(orphan);
+                let is_dead = renaming.order.is_empty();
+                Ok((if is_dead { Batch::new() } else { batch }, renaming))
             })?;
-            renamed.extend(rebirth.renamed(committed));
+            renamed.extend(renaming.renamed(committed));
         }
         Ok(renamed)
     }
@@ -47,7 +45,7 @@ impl Store {
 
 /// The live records that would go, or stop showing, with one entry.
 #[derive(Default)]
-pub(super) struct Estate {
+pub(super) struct Belongings {
     /// Each entry, with its owner.
     entries: BTreeMap<NodePath, Option<NodePath>>,
     /// Each link, with its target.
@@ -58,39 +56,44 @@ pub(super) struct Estate {
     unfollowed: Vec<NodePath>,
 }
 
-impl Estate {
+impl Belongings {
     pub fn of(view: &View, orphan: &NodePath) -> Result<Self> {
-        let (mut estate, (spot, node)) = (Self::default(), view.locate(orphan.as_ref())?);
-        estate.take(view, orphan.as_ref(), &spot, &node)?;
-        while let Some(entry) = estate.unfollowed.pop() {
+        let mut belongings = Self::default();
+        let (spot, node) = view.locate(orphan.as_ref())?;
+        belongings.take(view, orphan.as_ref(), &spot, &node)?;
+        while let Some(entry) = belongings.unfollowed.pop() {
             for path in view.source.referrers(entry.as_ref())? {
                 let (spot, node) = view.locate(path.as_ref())?;
                 match spot.live(&node).filter(|cell| cell.target() == Some(entry.as_ref())) {
-                    Some(cell) if cell.kind == Kind::Link => drop(estate.links.insert(path, entry.clone())),
-                    Some(_) => estate.take(view, path.as_ref(), &spot, &node)?,
+                    Some(cell) if cell.kind == Kind::Link => {
+                        belongings.links.insert(path, entry.clone());
+                    }
+                    Some(_) => belongings.take(view, path.as_ref(), &spot, &node)?,
                     None => {}
                 }
             }
         }
-        Ok(estate)
+        Ok(belongings)
     }
 
     /// Takes all that is live at and beneath `path`.
     fn take(&mut self, view: &View, path: PathRef, spot: &Spot, node: &Node) -> Result<()> {
-        let (own, live) = (path.to_path(), spot.live(node));
-        let target = live.and_then(Cell::target).map(PathRef::to_path);
-        match (live, target) {
-            (None, _) if path.entry_name().is_some() => return Ok(()),
-            (None, _) => {}
-            (Some(cell), owner) if cell.kind == Kind::Entry => {
-                if self.entries.insert(own.clone(), owner).is_some() {
+        if let Some(cell) = spot.live(node) {
+            let own = path.to_path();
+            let target = cell.target().map(PathRef::to_path);
+            if cell.kind == Kind::Entry {
+                if self.entries.insert(own.clone(), target).is_some() {
                     return Ok(());
                 }
                 self.unfollowed.push(own);
+            } else if let Some(entry) = target {
+                self.links.insert(own, entry);
+            } else {
+                let doc = if cell.kind.is_leaf() { view.leaf_doc(cell)? } else { Doc::Object(Vec::new()) };
+                self.others.insert(own, doc);
             }
-            (Some(_), Some(entry)) => drop(self.links.insert(own, entry)),
-            (Some(cell), None) if cell.kind.is_leaf() => drop(self.others.insert(own, view.leaf_doc(cell)?)),
-            (Some(_), None) => drop(self.others.insert(own, Doc::Object(Vec::new()))),
+        } else if path.entry_name().is_some() {
+            return Ok(());
         }
         view.source.children(path, KeyRange::ALL)?.try_for_each(|child| {
             let (key, node) = child?;
@@ -99,18 +102,20 @@ impl Estate {
         })
     }
 
-    pub fn plan(self, orphan: &NodePath) -> (Batch, Rebirth) {
-        let (rebirth, mut batch) = (Rebirth::of(&self.entries), Batch::verbatim());
-        for entry in &rebirth.order {
-            let owner = self.entries[entry].as_ref().map(|owner| rebirth.place(owner.as_ref()));
-            batch.push(Op::Add { under: rebirth.place_above(entry), doc: Doc::Object(Vec::new()), owner });
+    /// The batch that adds a copy of everything, and deletes `orphan`.
+    pub fn plan(self, orphan: &NodePath) -> (Batch, Renaming) {
+        let renaming = Renaming::of(&self.entries);
+        let mut batch = Batch::verbatim();
+        for entry in &renaming.order {
+            let owner = self.entries[entry].as_ref().map(|owner| renaming.place(owner.as_ref()));
+            batch.push(Op::Add { under: renaming.place_above(entry), doc: Doc::Object(Vec::new()), owner });
         }
-        let link = |entry: NodePath| Doc::Link(rebirth.link_to(&entry).unwrap_or_else(|| entry.to_string()));
+        let link = |entry: NodePath| Doc::Link(renaming.link_to(&entry).unwrap_or_else(|| entry.to_string()));
         for (path, doc) in self.links.into_iter().map(|(path, entry)| (path, link(entry))).chain(self.others)
         {
-            batch.push(Op::Put(rebirth.place(path.as_ref()), doc));
+            batch.push(Op::Put(renaming.place(path.as_ref()), doc));
         }
         batch.push(Op::Remove(orphan.clone().into()));
-        (batch, rebirth)
+        (batch, renaming)
     }
 }

@@ -45,10 +45,13 @@ impl Store {
         }
     }
 
-    /// Whether an error that a reader of the state `seen` has met may be gone in the present state.
+    /// Whether an error that a reader of the state `seen` has met may not recur in the present state.
     fn has_moved_on(&self, seen: &Published, error: &Error) -> Result<bool> {
         match error.kind() {
-            ErrorKind::Cache => self.rebuilt(seen).map(|_| true),
+            ErrorKind::Cache => {
+                self.rebuilt(seen)?;
+                Ok(true)
+            }
             ErrorKind::Pending | ErrorKind::Damaged => {
                 // A step that is replacing this machine's indexes has finished once the engine is free.
                 self.with_engine(|_| Ok(()))?;
@@ -63,13 +66,13 @@ impl Store {
 pub(super) struct Past {
     tree: Tree,
     moment: Moment,
-    /// Whether a horizon lies in the future, so that each path has to be checked.
+    /// Whether a horizon lies in the future, so that each path has to pass [`Past::check_path`].
     checks_paths: bool,
     /// Whether any machine has dropped anything.
     is_compacted: bool,
     /// This machine's clock.
     clock: Time,
-    /// The paths that have passed that check.
+    /// The paths that have passed [`Past::check_path`].
     checked: Mutex<BTreeSet<NodePath>>,
 }
 
@@ -92,14 +95,8 @@ impl Past {
             )));
         }
         let is_compacted = archive.horizons().any(|(_, horizon)| horizon > Time(0));
-        Ok(Self {
-            tree: archive.tree(Some(moment)),
-            moment,
-            checks_paths,
-            is_compacted,
-            clock,
-            checked: Mutex::default(),
-        })
+        let tree = archive.tree(Some(moment));
+        Ok(Self { tree, moment, checks_paths, is_compacted, clock, checked: Mutex::default() })
     }
 
     /// Fails if a write at `path` after the moment has replaced a record that is no longer kept. `node` is what the
@@ -161,11 +158,13 @@ impl Source for Past {
         let parent = parent.to_path();
         // The folder is read as the iterator moves, so even its end may come from a missing file.
         Ok(Box::new(std::iter::from_fn(move || {
-            let next = children.next().transpose().and_then(|child| match child {
-                Some((key, node)) if self.is_compacted => {
-                    self.check_path(parent.child(&key).as_ref(), &node).map(|()| Some((key, node)))
+            let next = children.next().transpose().and_then(|child| {
+                if self.is_compacted
+                    && let Some((key, node)) = &child
+                {
+                    self.check_path(parent.child(key).as_ref(), node)?;
                 }
-                child => Ok(child),
+                Ok(child)
             });
             self.if_whole(next).transpose()
         })))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::must_not_be_in_array;
 use super::past::Past;
-use super::rebirth::{Rebirth, Renamed};
+use super::renaming::{Renamed, Renaming};
 use crate::batch::{Batch, Committed, Op, Summary, parse_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
@@ -51,8 +51,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Refused`](crate::error::ErrorKind::Refused) if `path` lies inside a deleted entry, and
-    /// [`Pending`](crate::error::ErrorKind::Pending) if files that may hold part of that state are not in the folder.
+    /// [`Refused`](ErrorKind::Refused) if `path` lies inside a deleted entry, and
+    /// [`Pending`](ErrorKind::Pending) if files that may hold part of that state are not in the folder.
     pub fn restore(&self, path: &str, time: &str) -> Result<Vec<Renamed>> {
         Ok(self.restore_with(path, time, &RestoreOptions::default())?.renamed)
     }
@@ -75,10 +75,10 @@ impl Store {
             // A read may do without what has not arrived yet. A restore would remove it.
             if archive.lacks_announced() { Err(files_are_late()) } else { planned }
         })?;
-        if options.dry_run { self.rehearse_restore(&batch) } else { self.commit(batch).map(Restored::of) }
+        if options.dry_run { self.dry_run_restore(&batch) } else { self.commit(batch).map(Restored::of) }
     }
 
-    fn rehearse_restore(&self, batch: &Batch) -> Result<Restored> {
+    fn dry_run_restore(&self, batch: &Batch) -> Result<Restored> {
         self.with_published(|now| {
             let plan = plan(&now.cached, &now.shared.objects, batch, now.written.author(&now.shared))?;
             let Summary { wrote, removed, reborn, .. } = plan.summary(batch)?.unwrap_or_default();
@@ -119,7 +119,8 @@ fn files_are_late() -> Error {
 struct Restoration<'a> {
     then: View<'a>,
     now: View<'a>,
-    /// The entries to bring back, each without its links and the entries inside it, and with its owner.
+    /// The entries to bring back, each with its content and its owner. The content leaves out dead entries, and links
+    /// to them.
     dead: BTreeMap<NodePath, (Doc, Option<NodePath>)>,
     /// Links to dead entries, which are written last: where each is, and its target.
     links: Vec<(NodePath, NodePath)>,
@@ -154,6 +155,7 @@ impl Restoration<'_> {
         self.add_dead(batch)
     }
 
+    /// Whether an entry shows now.
     fn shows(&self, entry: PathRef) -> Result<bool> {
         match self.now.locate(entry)?.0.fate {
             // The folder has it, and the cache has not read it yet. Bringing it back would make two of it.
@@ -178,7 +180,9 @@ impl Restoration<'_> {
         let children = self.then.children(path, spot, KeyRange::ALL)?.collect::<Result<Vec<_>>>()?;
         for child in children {
             let doc = self.copy(path.child(&child.key).as_ref(), &child.spot, child.shown)?;
-            fields.extend(doc.map(|doc| (child.key.into_owned(), doc)));
+            if let Some(doc) = doc {
+                fields.push((child.key.into_owned(), doc));
+            }
         }
         if path.entry_name().is_none() || self.shows(path)? {
             return Ok(Some(Doc::Object(fields)));
@@ -198,7 +202,7 @@ impl Restoration<'_> {
                 let path = referrer.as_ref();
                 let is_copied = restored.contains(path)
                     || path.descent().any(|above| self.dead.contains_key(&above.to_path()));
-                if is_copied || !self.only_lacks(path, entry.as_ref())? {
+                if is_copied || !self.would_show_with(path, entry.as_ref())? {
                     continue;
                 }
                 let (spot, shown) = self.then.read(path)?;
@@ -212,7 +216,7 @@ impl Restoration<'_> {
     }
 
     /// Whether the link or entry at `path` would show now if `entry` did.
-    fn only_lacks(&self, path: PathRef, entry: PathRef) -> Result<bool> {
+    fn would_show_with(&self, path: PathRef, entry: PathRef) -> Result<bool> {
         let Some(parent) = path.parent() else { return Ok(false) };
         for above in parent.descent() {
             let (spot, shown) = self.now.read(above)?;
@@ -226,24 +230,24 @@ impl Restoration<'_> {
 
     /// Adds the dead entries, and then the links to them.
     fn add_dead(self, mut batch: Batch) -> Result<Batch> {
-        let rebirth =
-            Rebirth::of(&self.dead.iter().map(|(path, (_, owner))| (path.clone(), owner.clone())).collect());
-        for entry in &rebirth.order {
+        let renaming =
+            Renaming::of(&self.dead.iter().map(|(path, (_, owner))| (path.clone(), owner.clone())).collect());
+        for entry in &renaming.order {
             let (doc, owner) = &self.dead[entry];
             let owner = match owner {
                 Some(owner) if self.dead.contains_key(owner) || self.shows(owner.as_ref())? => {
-                    Some(rebirth.place(owner.as_ref()))
+                    Some(renaming.place(owner.as_ref()))
                 }
                 _ => None,
             };
-            batch.push(Op::Add { under: rebirth.place_above(entry), doc: doc.clone(), owner });
+            batch.push(Op::Add { under: renaming.place_above(entry), doc: doc.clone(), owner });
         }
         for (link, target) in &self.links {
-            if let Some(target) = rebirth.link_to(target) {
-                batch.push(Op::Put(rebirth.place(link.as_ref()), Doc::Link(target)));
+            if let Some(target) = renaming.link_to(target) {
+                batch.push(Op::Put(renaming.place(link.as_ref()), Doc::Link(target)));
             }
         }
-        let reborn = rebirth.order.iter().map(ToString::to_string).collect();
+        let reborn = renaming.order.iter().map(ToString::to_string).collect();
         batch.summary = Some(Summary { reborn, ..Summary::default() });
         Ok(batch)
     }

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use leaflog_format::{Facts, NodePath};
 
 use super::contest::Contest;
-use super::losers::{self, Kept};
+use super::losers::{self, KeptLoser};
 use super::{Findings, examine};
 use crate::cached::awareness::Statement;
 use crate::cached::suspects::Suspect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Carrier;
 use crate::store::{Published, Store};
+
+const MARKS_IN_A_BATCH: usize = 8192;
 
 impl Store {
     /// Keeps the conflicts, and returns the state that it found them in. Compaction may drop what is garbage in that
@@ -36,9 +38,8 @@ impl Store {
             if contest.is_settled {
                 losers::settle(loser, *writer, &mut marks);
             } else if !earlier.is_some_and(|kept| is_all_kept(kept, contest)) {
-                let replaces_older = earlier.is_some_and(|kept| kept.write.cell.version < loser.cell.version);
                 let lost_before = carrier.lost().len();
-                for record in losers::keep(loser, *writer, rival.as_ref(), replaces_older) {
+                for record in losers::keep(loser, *writer, rival.as_ref(), earlier) {
                     carrier.add_cell(record.path.as_ref(), &record.cell)?;
                 }
                 // Another machine's content may merely be late, and that machine keeps it in its turn.
@@ -52,15 +53,11 @@ impl Store {
             }
         }
         carrier.finish(commit)?;
-        // It comes last: once it is there, others rely on this machine to have kept what it covers.
+        // The statement comes last: once it is there, others rely on this machine to have kept what it covers.
         if now.survey.machines.len() > 1 {
             let peers = now.survey.machines.iter().map(|(&id, known)| known.as_peer(id));
-            now.cached.state_awareness(
-                Statement::Examined,
-                (me, now.shared.host.clock.now()),
-                peers,
-                &mut marks,
-            )?;
+            let wall = now.shared.host.clock.now();
+            now.cached.state_awareness(Statement::Examined, (me, wall), peers, &mut marks)?;
         }
         if !marks.is_empty() {
             commit(&marks)?;
@@ -85,7 +82,7 @@ impl Store {
             return Ok(());
         }
         let findings = self.examine_conflicts(&root, |now, archive| {
-            now.survey.complete.then(|| examine(now, archive, &root)).transpose()
+            if now.survey.complete { examine(now, archive, &root).map(Some) } else { Ok(None) }
         })?;
         let Some(Findings { contests, suspects, .. }) = findings else { return Ok(()) };
         let contested: BTreeSet<_> = contests.iter().map(|contest| &contest.loser.path).collect();
@@ -114,9 +111,8 @@ impl Store {
     }
 }
 
-const MARKS_IN_A_BATCH: usize = 8192;
-
-fn is_all_kept(kept: &Kept, contest: &Contest) -> bool {
+/// Whether `kept` is the loser of `contest`, with as much of its content as can still be had.
+fn is_all_kept(kept: &KeptLoser, contest: &Contest) -> bool {
     kept.write.cell.version == contest.loser.cell.version
         && (!kept.write.collected || contest.loser.collected)
 }

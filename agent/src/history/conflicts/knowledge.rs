@@ -27,15 +27,17 @@ pub(super) struct Knowledge<'a> {
     timelines: RefCell<HashMap<MachineId, Rc<Timelines>>>,
 }
 
-/// What one machine had read, by each [`Doubt`].
+/// What one machine had read.
 struct Timelines {
+    /// Answers for [`Doubt::MayHave`].
     at_most: Timeline,
+    /// Answers for [`Doubt::SurelyHad`].
     at_least: Timeline,
     /// When it made its first statement, if that one is still kept.
     began: Option<Time>,
 }
 
-/// From each time on, by the machine's own clock, what it had read. Both only rise.
+/// What a machine had read from each time on, by its own clock. Each step includes the ones before it.
 struct Timeline(Vec<(Time, ReadUpTo)>);
 
 impl Timeline {
@@ -58,7 +60,8 @@ impl Timeline {
 impl Timelines {
     /// `statements` are the kept records of one machine's register, oldest first.
     fn of(statements: &[Found]) -> Self {
-        let (mut at_most, mut at_least) = (Vec::new(), Vec::new());
+        let mut at_most = Vec::new();
+        let mut at_least = Vec::new();
         let mut previous: Option<&Cell> = None;
         for Found { cell, .. } in statements {
             let Some(read) = stated_awareness(cell) else { continue };
@@ -101,7 +104,7 @@ impl<'a> Knowledge<'a> {
         }
         // Release 1 never says what it has read, so it may have read anything. But if files of the machine are still
         // on their way, its first statement may be among them.
-        if !self.is_stated_by(machine)? {
+        if !self.makes_statements(machine)? {
             let is_given_up = self.now.survey.machines.get(&machine).is_some_and(|known| known.is_given_up());
             return Ok(self.now.survey.has_all_of(machine) || is_given_up);
         }
@@ -117,11 +120,11 @@ impl<'a> Knowledge<'a> {
     pub fn has_statement_for(&self, write: &Cell) -> Result<bool> {
         let machine = self.writer(write);
         let began = self.timelines(machine)?.began;
-        Ok(self.is_stated_by(machine)? && began.is_none_or(|began| began <= write.wall))
+        Ok(self.makes_statements(machine)? && began.is_none_or(|began| began <= write.wall))
     }
 
     /// Whether a machine says what it has read.
-    fn is_stated_by(&self, machine: MachineId) -> Result<bool> {
+    fn makes_statements(&self, machine: MachineId) -> Result<bool> {
         Ok(!self.timelines(machine)?.at_most.0.is_empty())
     }
 
@@ -137,11 +140,8 @@ impl<'a> Knowledge<'a> {
                 continue;
             }
             // A machine that had examined the write has kept it if it lost. Release 1 does not say what it examined.
-            let statement = self
-                .now
-                .cached
-                .node(Statement::Examined.path(machine).as_ref())?
-                .and_then(|node| node.content);
+            let path = Statement::Examined.path(machine);
+            let statement = self.now.cached.node(path.as_ref())?.and_then(|node| node.content);
             let examined = statement.as_ref().and_then(stated_awareness);
             if machine == self.writer(write)
                 || examined.is_none_or(|read| read.covers(write.version, write.wall))

@@ -14,7 +14,8 @@ use crate::error::Result;
 use crate::tree::{Cell, KeyRange, View};
 use crate::uncached::Found;
 
-/// The keys within a place. Each path has a record of its own, since two long ones would not fit in one value.
+// The keys within a place. The loser's path, a link's target and the rival's path each have a record of their own,
+// since two long paths would not fit in one value.
 const PATH: &str = "path";
 const VALUE: &str = "value";
 const LINK: &str = "link";
@@ -32,7 +33,7 @@ pub(super) struct Rival {
 }
 
 /// A loser that has been kept.
-pub(super) struct Kept {
+pub(super) struct KeptLoser {
     /// Its record, but in the log of the machine that kept it. If `collected`, its content is not kept.
     pub write: Found,
     pub writer: MachineId,
@@ -64,12 +65,12 @@ pub(super) fn settle(write: &Found, writer: MachineId, facts: &mut Facts) {
     }
 }
 
-/// The records that keep a loser. `replaces_older` also drops what its place holds of an earlier one.
+/// The records that keep a loser. They also drop what its place holds of an `earlier` one with a lower version.
 pub(super) fn keep(
     write: &Found,
     writer: MachineId,
     rival: Option<&Rival>,
-    replaces_older: bool,
+    earlier: Option<&KeptLoser>,
 ) -> Vec<Found> {
     let place = place(write.path.as_ref(), writer);
     let record = |path: NodePath, kind: Kind, value: Vec<u8>| {
@@ -78,21 +79,25 @@ pub(super) fn keep(
     };
     let json_path = |path: &[u8]| format!("\"{}\"", BASE64.encode(path)).into_bytes();
     let mut records = vec![record(place.child(PATH), Kind::Value, json_path(write.path.as_ref().bytes()))];
-    records.extend(match write.cell.kind {
-        _ if write.collected => None,
+    match write.cell.kind {
+        _ if write.collected => {}
         // A link record would count among the links to its entry.
-        Kind::Link => Some(record(place.child(LINK), Kind::Value, json_path(&write.cell.value))),
-        kind => Some(record(place.child(VALUE), kind, write.cell.value.to_vec())),
-    });
-    // In an array, so that it is one value.
-    let rival = rival.map(|rival| serde_json::to_vec(&[rival]).expect("plain data is always JSON"));
-    records.extend(rival.map(|rival| record(place.child(RIVAL), Kind::Value, rival)));
-    records.extend(replaces_older.then(|| record(place, Kind::Clear, Vec::new())));
+        Kind::Link => records.push(record(place.child(LINK), Kind::Value, json_path(&write.cell.value))),
+        kind => records.push(record(place.child(VALUE), kind, write.cell.value.to_vec())),
+    }
+    if let Some(rival) = rival {
+        // The array makes it one value, where an object would be merged key by key.
+        let text = serde_json::to_vec(&[rival]).expect("plain data is always JSON");
+        records.push(record(place.child(RIVAL), Kind::Value, text));
+    }
+    if earlier.is_some_and(|earlier| earlier.write.cell.version < write.cell.version) {
+        records.push(record(place, Kind::Clear, Vec::new()));
+    }
     records
 }
 
 /// The losers that are kept at and beneath `within`, by path.
-pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Vec<Kept>>> {
+pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Vec<KeptLoser>>> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
     for of_path in view.source.children(places().as_ref(), KeyRange::ALL)? {
         let of_path = places().child(&of_path?.0);
@@ -109,7 +114,7 @@ pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Ve
 }
 
 /// What one place holds. Records that are not as [`keep`] writes them name no write, and count for nothing.
-fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Kept>> {
+fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<KeptLoser>> {
     let live = |key: &str| -> Result<Option<Found>> {
         let path = at.child(key);
         let (spot, node) = view.locate(path.as_ref())?;
@@ -118,20 +123,22 @@ fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Ke
     let path_in = |record: &Found| {
         as_base64::deserialize(&mut serde_json::Deserializer::from_slice(&record.cell.value)).ok()
     };
-    let Some(first) = live(PATH)? else { return Ok(None) };
+    let Some(path_record) = live(PATH)? else { return Ok(None) };
     let is_its_path = |path: &NodePath| !path.as_ref().is_reserved() && place(path.as_ref(), writer) == *at;
-    let Some(path) = path_in(&first).filter(is_its_path) else { return Ok(None) };
-    let part = |key: &str| live(key).map(|record| record.filter(|it| it.cell.version == first.cell.version));
+    let Some(path) = path_in(&path_record).filter(is_its_path) else { return Ok(None) };
+    let part = |key: &str| {
+        live(key).map(|record| record.filter(|part| part.cell.version == path_record.cell.version))
+    };
     let rival = part(RIVAL)?.and_then(|record| serde_json::from_slice::<[Rival; 1]>(&record.cell.value).ok());
     let write = match (part(VALUE)?, part(LINK)?.as_ref().and_then(path_in)) {
         (Some(value), _) => Found { path, ..value },
         (None, Some(target)) => {
             let value = target.as_ref().bytes().to_vec().into();
-            Found { path, cell: Cell { kind: Kind::Link, value, ..first.cell }, collected: false }
+            Found { path, cell: Cell { kind: Kind::Link, value, ..path_record.cell }, collected: false }
         }
-        (None, None) => Found { path, cell: Cell { kind: Kind::Large, ..first.cell }, collected: true },
+        (None, None) => Found { path, cell: Cell { kind: Kind::Large, ..path_record.cell }, collected: true },
     };
-    Ok(Some(Kept { write, writer, rival: rival.map(|[rival]| rival) }))
+    Ok(Some(KeptLoser { write, writer, rival: rival.map(|[rival]| rival) }))
 }
 
 /// A path's bytes in base 64. Unlike its text with JSON's escapes, that always fits in one value.

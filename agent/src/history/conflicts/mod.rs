@@ -1,10 +1,11 @@
 //! Conflicts: writes that lost to one whose writer had not read them.
 //!
-//! The cache notes *suspect* paths as records arrive. [`contest`] holds the rules that decide them, with the help of
-//! [`knowledge`]. Before compaction drops the records that they rest on, [`keep`] writes the outcome into the
-//! reserved tree, as [`losers`] lays it out.
+//! The cache notes *suspect* paths as records arrive. [`evidence`] collects the records of such a path, [`knowledge`]
+//! says what their writers had read, and [`contest`] holds the rules that decide. Before compaction drops those records,
+//! [`keep`] writes the outcome into the reserved tree, as [`losers`] lays it out.
 
 mod contest;
+mod evidence;
 mod keep;
 mod knowledge;
 mod losers;
@@ -16,8 +17,8 @@ use std::sync::Arc;
 use leaflog_format::{Kind, NodePath};
 use serde::{Deserialize, Serialize};
 
-use self::contest::{Contest, Referee};
-use self::losers::{Kept, Rival};
+use self::contest::{Contest, Examiner};
+use self::losers::{KeptLoser, Rival};
 pub use self::resolve::Resolved;
 use super::{Revision, revision};
 use crate::batch::parse_read_path;
@@ -108,7 +109,7 @@ impl Store {
 #[derive(Default)]
 struct Findings {
     contests: Vec<Contest>,
-    kept: BTreeMap<NodePath, Vec<Kept>>,
+    kept: BTreeMap<NodePath, Vec<KeptLoser>>,
     suspects: Vec<Suspect>,
 }
 
@@ -123,8 +124,10 @@ impl Findings {
         let objects = self.open().filter(|contest| contest.loser.cell.kind == Kind::Object);
         let objects: BTreeSet<_> = objects.map(|contest| (&contest.loser.path, contest.writer)).collect();
         let is_inside_one = |contest: &Contest| {
-            let hider =
-                contest.winner.as_ref().filter(|it| !it.is_removal() && it.path != contest.loser.path);
+            let hider = contest
+                .winner
+                .as_ref()
+                .filter(|winner| !winner.is_removal() && winner.path != contest.loser.path);
             hider.is_some_and(|hider| objects.contains(&(&hider.path, contest.writer)))
         };
         self.open().filter(|contest| !is_inside_one(contest)).collect()
@@ -135,18 +138,21 @@ impl Findings {
 fn examine(now: &Published, archive: Option<&Arc<Archive>>, within: &NodePath) -> Result<Findings> {
     let Some(archive) = archive else { return Ok(Findings::default()) };
     let tree = archive.tree(None);
-    let referee = Referee::new(now, archive, View::new(&tree, &now.shared.objects));
+    let examiner = Examiner::new(now, archive, View::new(&tree, &now.shared.objects));
     let kept = losers::kept(&now.view(), within.as_ref())?;
     let suspects = now.cached.suspects(within.as_ref()).collect::<Result<Vec<_>>>()?;
     let mut contests = Vec::new();
     for (path, kept) in &kept {
-        contests.extend(referee.contests(path.as_ref(), kept)?);
+        contests.extend(examiner.contests(path.as_ref(), kept)?);
     }
     for suspect in suspects.iter().filter(|suspect| !kept.contains_key(&suspect.path)) {
-        contests.extend(referee.contests(suspect.path.as_ref(), &[])?);
+        contests.extend(examiner.contests(suspect.path.as_ref(), &[])?);
     }
     Ok(Findings { contests, kept, suspects })
 }
+
+const HIDDEN_KEYS: &str =
+    "the keys of the object that lost are hidden, not deleted; `agent history` of this path shows them";
 
 fn describe(now: &Published, contest: &Contest) -> Result<Conflict> {
     // A kept loser lies in the log of whoever kept it.
@@ -160,8 +166,7 @@ fn describe(now: &Published, contest: &Contest) -> Result<Conflict> {
         Err(error) if error.kind() == ErrorKind::Pending => None,
         base => base?,
     };
-    let advice = (contest.loser.cell.kind == Kind::Object)
-        .then(|| "the keys of the object that lost are hidden, not deleted; `agent history` of this path shows them".into());
+    let advice = (contest.loser.cell.kind == Kind::Object).then(|| HIDDEN_KEYS.into());
     Ok(Conflict { path: loser.path.clone(), loser, winner, base, advice })
 }
 
@@ -179,8 +184,14 @@ fn vanished_winner(now: &Published, loser: &Found, rival: Option<&Rival>) -> Rev
         None => {
             let path = loser.path.as_ref();
             let entry = path.descent().find(|above| above.entry_name().is_some()).unwrap_or(path);
-            let (machine, time, version) = Default::default();
-            Revision { path: entry.to_string(), op: "rm".into(), value: None, machine, time, version }
+            Revision {
+                path: entry.to_string(),
+                op: "rm".into(),
+                value: None,
+                machine: String::new(),
+                time: String::new(),
+                version: String::new(),
+            }
         }
     }
 }

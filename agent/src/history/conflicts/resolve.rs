@@ -54,27 +54,26 @@ impl Store {
             Ok((now.survey.complete, examine(now, archive, path)?))
         })?;
         let mut settled: Vec<_> = findings.open().map(|contest| contest.loser.path.to_string()).collect();
-        // Those that count as settled are marked too, since that may rest on a kept loser that goes now.
+        // A contest that counts as settled is marked too, since that may rest on a kept loser that this batch drops.
         for contest in &findings.contests {
             losers::settle(&contest.loser, contest.writer, &mut batch.marks);
         }
-        if !settled.is_empty() {
-            settled.sort();
-            settled.dedup();
-            batch.summary = Some(Summary { settled, ..Summary::default() });
-            return self.commit(batch).map(Resolved::of);
+        if settled.is_empty() {
+            return Err(if is_complete { no_conflict(path) } else { no_conflict_yet(path) });
         }
-        let none = format!("no conflict is open at or beneath {path}");
-        Err(if is_complete {
-            Error::new(
-                ErrorKind::NotFound,
-                format_args!("{none}, so nothing was written; `agent conflicts` lists them"),
-            )
-        } else {
-            Error::new(
-                ErrorKind::Pending,
-                format_args!("{none} so far, but files are still on their way; run `agent wait`"),
-            )
-        })
+        settled.sort();
+        settled.dedup();
+        batch.summary = Some(Summary { settled, ..Summary::default() });
+        self.commit(batch).map(Resolved::of)
     }
+}
+
+fn no_conflict(path: &NodePath) -> Error {
+    let rest = "so nothing was written; `agent conflicts` lists them";
+    Error::new(ErrorKind::NotFound, format_args!("no conflict is open at or beneath {path}, {rest}"))
+}
+
+fn no_conflict_yet(path: &NodePath) -> Error {
+    let rest = "but files are still on their way; run `agent wait`";
+    Error::new(ErrorKind::Pending, format_args!("no conflict is open at or beneath {path} so far, {rest}"))
 }

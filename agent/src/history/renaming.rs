@@ -1,4 +1,5 @@
-//! Entries that one batch adds in the place of others: in which order, and where things are afterwards.
+//! A deleted entry's name is never used again, so a batch that brings entries back adds a *successor* for each. This
+//! works out the order of those additions, and where each old path lies afterwards.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,18 +19,21 @@ pub struct Renamed {
     pub to: String,
 }
 
-pub(super) struct Rebirth {
+pub(super) struct Renaming {
     /// The entries' old paths, in their old order but each after its owner and those that enclose it.
     pub order: Vec<NodePath>,
+    /// Each entry's place in `order`. The batch calls the successor of the first `$0`, and so on.
     numbers: HashMap<NodePath, usize>,
 }
 
-impl Rebirth {
+impl Renaming {
     /// Takes each entry with its owner.
     pub fn of(owners: &BTreeMap<NodePath, Option<NodePath>>) -> Self {
         let mut waiting: Vec<&NodePath> = owners.keys().collect();
         waiting.sort_by_key(|path| Reverse(path.as_ref().entry_name()));
-        let (mut met, mut order, mut numbers) = (HashSet::new(), Vec::new(), HashMap::new());
+        let mut met = HashSet::new();
+        let mut order = Vec::new();
+        let mut numbers = HashMap::new();
         while let Some(&entry) = waiting.last() {
             met.insert(entry);
             let needed = entry.as_ref().descent().map(PathRef::to_path).chain(owners[entry].clone());
@@ -69,10 +73,7 @@ impl Rebirth {
 
     /// The new names that such a batch has given.
     pub fn renamed(&self, committed: Committed) -> Vec<Renamed> {
-        self.order
-            .iter()
-            .zip(committed.added)
-            .map(|(from, to)| Renamed { from: from.to_string(), to })
-            .collect()
+        let names = self.order.iter().zip(committed.added);
+        names.map(|(from, to)| Renamed { from: from.to_string(), to }).collect()
     }
 }

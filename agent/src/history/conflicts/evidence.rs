@@ -1,0 +1,153 @@
+//! Collects from the folder the records that bear on the conflicts of one path.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::{Kind, NodePath, PathRef};
+
+use super::losers::KeptLoser;
+use crate::error::Result;
+use crate::history::removals;
+use crate::tree::{Cell, Fate, Spot, View};
+use crate::uncached::{Archive, Found};
+
+/// All the records that bear on one path, as far as compaction has left them.
+pub(super) struct Evidence {
+    spot: Spot,
+    /// Its content register, oldest first, with the losers that have been kept.
+    pub writes: Vec<Found>,
+    /// The clears and tombstones at and above it.
+    removals: Vec<Found>,
+    /// The removals that have killed an entry at or above it, or an owner of one.
+    entry_killers: Vec<Found>,
+    /// The unbroken run of leaves at the ancestor that hides it, oldest first.
+    hiders: Vec<Found>,
+}
+
+/// What has become of one write.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Shows,
+    /// A later write at its path is live.
+    Replaced,
+    /// It has been removed, and so has every later write at its path.
+    Removed,
+    /// It is live, but a leaf above it hides it.
+    Hidden,
+}
+
+/// The records that have put one write out of sight.
+pub(super) struct Opposition<'e> {
+    pub standing: Standing,
+    /// The later writes at its path or, if there are none, the leaves that hide it.
+    pub writes: &'e [Found],
+    pub removals: Vec<&'e Found>,
+}
+
+impl Evidence {
+    /// `folder` is the present tree of `archive`.
+    pub fn gather(archive: &Archive, folder: &View, path: PathRef, kept: &[KeptLoser]) -> Result<Self> {
+        let mut writes = archive.register(path, Kind::Value)?;
+        for KeptLoser { write, .. } in kept {
+            match writes.iter_mut().find(|logged| logged.cell.version == write.cell.version) {
+                Some(original) if original.collected => *original = write.clone(),
+                Some(_) => {}
+                None => writes.push(write.clone()),
+            }
+        }
+        writes.sort_by_key(|write| write.cell.rank());
+        let spot = folder.locate(path)?.0;
+        let entry_killers = if spot.fate == Fate::Dead { entry_killers(archive, path)? } else { Vec::new() };
+        let hiders = if spot.is_hidden() { hiders(archive, folder, path)? } else { Vec::new() };
+        Ok(Self { spot, writes, removals: removals(archive, path)?, entry_killers, hiders })
+    }
+
+    /// What stands against `self.writes[at]`.
+    pub fn against(&self, at: usize) -> Opposition<'_> {
+        let write = &self.writes[at];
+        let later = &self.writes[at + 1..];
+        let last = later.last().unwrap_or(write);
+        let standing = if self.spot.makes_garbage(last.cell.kind, last.cell.version) {
+            Standing::Removed
+        } else if !later.is_empty() {
+            Standing::Replaced
+        } else if self.hiders.is_empty() {
+            Standing::Shows
+        } else {
+            Standing::Hidden
+        };
+        let clears = self.removals.iter().filter(|removal| removal.cell.version > write.cell.version);
+        // Objects that two machines have made at one path are one object.
+        let is_object = |record: &Found| record.cell.kind == Kind::Object;
+        let merged = later.iter().take_while(|next| is_object(write) && is_object(next)).count();
+        Opposition {
+            standing,
+            writes: if standing == Standing::Hidden { &self.hiders } else { &later[merged..] },
+            removals: clears.chain(&self.entry_killers).collect(),
+        }
+    }
+}
+
+impl Opposition<'_> {
+    /// The record that first put the write out of sight.
+    pub fn first(&self) -> Option<&Found> {
+        let candidates = self.writes.first().into_iter().chain(self.removals.iter().copied());
+        candidates.min_by_key(|record| record.cell.version)
+    }
+
+    /// The record that stands in the place of the write now, unless compaction has dropped it.
+    pub fn winner(&self) -> Option<&Found> {
+        if self.standing != Standing::Removed {
+            return self.writes.last();
+        }
+        self.removals
+            .iter()
+            .copied()
+            .max_by_key(|removal| (removal.cell.kind == Kind::Tombstone, removal.cell.version))
+    }
+
+    /// Whether the write had been cleared by the time of `later`, which then names nothing as replaced.
+    pub fn is_cleared_before(&self, later: &Cell) -> bool {
+        self.removals
+            .iter()
+            .any(|removal| removal.cell.kind == Kind::Clear && removal.cell.version <= later.version)
+    }
+}
+
+fn entry_killers(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
+    let mut killers = Vec::new();
+    let mut met = BTreeSet::<NodePath>::new();
+    let mut waiting = vec![path.to_path()];
+    while let Some(inside) = waiting.pop() {
+        for entry in inside.as_ref().descent() {
+            let Some(name) = entry.entry_name() else { continue };
+            if !met.insert(entry.to_path()) {
+                continue;
+            }
+            let records = archive.register(entry, Kind::Entry)?;
+            let container = records.iter().map(|record| &record.cell).find(|cell| cell.kind == Kind::Entry);
+            waiting.extend(container.and_then(Cell::target).map(PathRef::to_path));
+            // Once the container has been dropped, the entry's name still tells when it was made.
+            let is_younger = |removal: &Found| match container {
+                Some(container) => removal.cell.version > container.version,
+                None => removal.cell.version.time() >= name.stamp(),
+            };
+            let kills = |removal: &Found| removal.cell.kind == Kind::Tombstone || is_younger(removal);
+            killers.extend(removals(archive, entry)?.into_iter().filter(kills));
+        }
+    }
+    Found::sort_distinct(&mut killers);
+    Ok(killers)
+}
+
+fn hiders(archive: &Archive, folder: &View, path: PathRef) -> Result<Vec<Found>> {
+    for above in path.parent().into_iter().flat_map(PathRef::descent) {
+        let spot = folder.locate(above)?.0;
+        if spot.hides_children() {
+            let mut writes = archive.register(above, Kind::Value)?;
+            let is_in_run = |write: &Found| write.cell.kind.is_leaf() && write.cell.version >= spot.cleared;
+            let start = writes.iter().rposition(|write| !is_in_run(write)).map_or(0, |last| last + 1);
+            return Ok(writes.split_off(start));
+        }
+    }
+    Ok(Vec::new())
+}
