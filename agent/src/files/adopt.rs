@@ -9,14 +9,15 @@ use crate::batch::{Batch, Op};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::{Adoption, Staged};
-use crate::store::Published;
-use crate::store::Store;
+use crate::store::{Published, Store};
 use crate::tree::plan;
 
-fn files_in(doc: &Doc, visit: &mut impl FnMut(&BlobRef)) {
+fn find_files(doc: &Doc, found: &mut BTreeSet<BlobRef>) {
     match doc {
-        Doc::File(file) => visit(&file.blob),
-        Doc::Object(fields) => fields.iter().for_each(|(_, field)| files_in(field, visit)),
+        Doc::File(file) => {
+            found.insert(file.blob);
+        }
+        Doc::Object(fields) => fields.iter().for_each(|(_, field)| find_files(field, found)),
         Doc::Value(_) | Doc::Link(_) => {}
     }
 }
@@ -27,7 +28,7 @@ impl Batch {
         let mut named = BTreeSet::new();
         for op in &self.ops {
             if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Merge(_, doc) | Op::Add { doc, .. } = op {
-                files_in(doc, &mut |blob| named.extend([*blob]));
+                find_files(doc, &mut named);
             }
         }
         named
@@ -38,10 +39,11 @@ impl Batch {
 ///
 /// A document that is saved whole names files that it leaves as they are. Those are not copied, and need
 /// not have arrived.
-pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
+pub(super) fn adopt_files(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
     let shared = store.shared();
     let mut adoption = Adoption::new(&shared.objects);
-    (batch.unheld_files, batch.files_held_by) = Default::default();
+    batch.unheld_files.clear();
+    batch.files_held_by = None;
     let mut unheld = batch.files_named();
     unheld.retain(|blob| !adoption.hold_staged(blob));
     // A retry writes nothing, and its files may have been collected since.
@@ -57,12 +59,14 @@ pub(crate) fn secure(store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
         }
     }
     let staged = adoption.finish()?;
-    (batch.unheld_files, batch.files_held_by) = (unheld, (!staged.is_empty()).then(|| shared.folder.me()));
+    batch.unheld_files = unheld;
+    batch.files_held_by = (!staged.is_empty()).then(|| shared.folder.me());
     Ok(staged)
 }
 
 fn copy(now: &Published, adoption: &mut Adoption, blob: &BlobRef) -> Result<()> {
-    let (objects, me) = (&now.shared.objects, now.shared.folder.me());
+    let objects = &now.shared.objects;
+    let me = now.shared.folder.me();
     // An id that this machine has just left is not among the machines until the next pass.
     let others = now.survey.machines.keys().chain(&now.survey.former_ids).copied().filter(|id| *id != me);
     let holders: Vec<_> =

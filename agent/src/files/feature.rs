@@ -1,10 +1,10 @@
-//! What stored files do at each turn that the store gives them.
+//! The hooks by which stored files take part in commits, receipts, passes and upkeep.
 
 use std::time::Duration;
 
 use leaflog_format::PathRef;
 
-use super::adopt::secure;
+use super::adopt::adopt_files;
 use super::misplaced::refuse_files_in_arrays;
 use super::packing::Packing;
 use crate::batch::Batch;
@@ -21,7 +21,7 @@ impl Feature for Files {
     /// Makes each file that the batch names one of this machine's own.
     fn before_commit(&self, store: &Store, batch: &mut Batch) -> Result<Vec<Staged>> {
         refuse_files_in_arrays(store, batch)?;
-        secure(store, batch)
+        adopt_files(store, batch)
     }
 
     fn check_bytes(

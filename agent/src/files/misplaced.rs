@@ -15,7 +15,7 @@ use crate::store::Store;
 /// How a file starts in the text of an array, which has no white space.
 const FILE_START: &str = "{\"$file\":";
 
-pub(crate) fn refuse_files_in_arrays(store: &Store, batch: &Batch) -> Result<()> {
+pub(super) fn refuse_files_in_arrays(store: &Store, batch: &Batch) -> Result<()> {
     let mut files = Vec::new();
     for op in &batch.ops {
         if let Op::Put(_, doc) | Op::Patch(_, doc) | Op::Add { doc, .. } = op {

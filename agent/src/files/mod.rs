@@ -19,14 +19,12 @@ pub(crate) use self::feature::Files;
 pub(crate) use self::packing::Packing;
 pub use self::reader::FileReader;
 pub use self::writer::{FileWriter, StagedFile};
-use crate::batch::parse_read_path;
+use crate::batch::{Batch, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::BlobReader;
 use crate::problem::Problem;
 use crate::replica::Known;
-use crate::store::Published;
-use crate::store::Snapshot;
-use crate::store::Store;
+use crate::store::{Published, Snapshot, Store};
 use crate::tree::{Cell, Shown};
 
 /// What the tree says of a stored file.
@@ -54,11 +52,12 @@ impl Store {
     ///
     /// As [`Store::commit`], and [`Refused`](ErrorKind::Refused) while the folder is missing.
     pub fn put_file(&self, path: &str, mut from: impl Read) -> Result<FileInfo> {
-        self.rehearse(crate::batch::Batch::new().put(path, &())?)?;
+        self.rehearse(Batch::new().put(path, &())?)?;
         let mut writer = self.create_file()?;
         writer.read_from(&mut from)?;
         let file = writer.finish()?;
-        self.put(path, &file).map(|_| file.info())
+        self.put(path, &file)?;
+        Ok(file.info())
     }
 
     /// Begins a file whose bytes are written bit by bit, and which can then be put anywhere in a batch.
@@ -129,16 +128,20 @@ pub(crate) fn unreadable(now: &Published, problems: &[Problem]) -> Result<Vec<(N
             || problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&root))
     };
     let suspects: Vec<_> = now.survey.machines.iter().filter(is_suspect).map(|(id, _)| *id).collect();
-    let (mut found, mut last) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut last_reader = None;
     if suspects.is_empty() {
         return Ok(found);
     }
     now.view().each_live(&mut |path, cell| {
         if let Some(blob) = cell.kind.blob(&cell.value).filter(|_| suspects.contains(&cell.origin.machine)) {
-            let reader = BlobReader::new(&now.shared.objects, cell.origin.machine, &blob).after(last.take());
-            let reader = last.insert(reader);
-            let problem = std::iter::from_fn(|| reader.next_chunk().transpose()).find_map(Result::err);
-            found.extend(problem.map(|problem| (path.to_path(), problem)));
+            let reader =
+                BlobReader::new(&now.shared.objects, cell.origin.machine, &blob).after(last_reader.take());
+            let reader = last_reader.insert(reader);
+            let mut chunks = std::iter::from_fn(|| reader.next_chunk().transpose());
+            if let Some(problem) = chunks.find_map(Result::err) {
+                found.push((path.to_path(), problem));
+            }
         }
         Ok(())
     })?;

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
 use crate::json::Doc;
 use crate::objects::{
-    Announcer, Depth, Effort, MAX_WORKERS, Operation, PackBuild, PackHealth, Progress, Retirement, Scope,
+    Announcer, Depth, Effort, MAX_WORKERS, OnProgress, Operation, PackBuild, PackHealth, Retirement, Scope,
     UNWATCHED, announcement_path,
 };
 use crate::shared::Shared;
@@ -20,7 +20,7 @@ use crate::store::Store;
 pub(crate) struct Packing<'a> {
     store: &'a Store,
     shared: Arc<Shared>,
-    progress: Progress<'a>,
+    progress: OnProgress<'a>,
 }
 
 impl<'a> Packing<'a> {
@@ -28,10 +28,11 @@ impl<'a> Packing<'a> {
         Self::watched(store, UNWATCHED)
     }
 
-    pub fn watched(store: &'a Store, progress: Progress<'a>) -> Self {
+    pub fn watched(store: &'a Store, progress: OnProgress<'a>) -> Self {
         Self { store, shared: store.shared(), progress }
     }
 
+    /// Visits the blob of each of this machine's records that still needs its bytes.
     fn references(&self, visit: &mut dyn FnMut(&BlobRef) -> Result<()>) -> Result<()> {
         self.store.with_published(|now| {
             if now.shared.folder.me() != self.shared.folder.me() {

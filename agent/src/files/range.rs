@@ -28,7 +28,8 @@ impl FromStr for ByteRange {
             ("", count) => Some(Self::Last(number(count)?)),
             (first, "") => Some(Self::Between(number(first)?, u64::MAX)),
             (first, last) => {
-                let (first, last) = (number(first)?, number(last)?);
+                let first = number(first)?;
+                let last = number(last)?;
                 (first <= last).then_some(Self::Between(first, last))
             }
         });

@@ -79,7 +79,8 @@ impl FileReader {
     fn fill(&mut self) -> Result<&[u8]> {
         if self.used == self.chunk.len() {
             let next = self.blob.next_chunk().map_err(|problem| self.failure(problem))?;
-            (self.chunk, self.used) = (next.unwrap_or_default(), 0);
+            self.chunk = next.unwrap_or_default();
+            self.used = 0;
         }
         Ok(&self.chunk[self.used..])
     }
@@ -94,7 +95,8 @@ impl FileReader {
             Some(within) => self.used = within as usize,
             None => {
                 self.blob.seek(offset);
-                (self.chunk, self.used) = (Arc::default(), 0);
+                self.chunk = Arc::default();
+                self.used = 0;
             }
         }
         self.position = offset;

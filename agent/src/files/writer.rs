@@ -12,7 +12,7 @@ use crate::store::Store;
 
 /// A file that is being stored, from [`Store::create_file`]. Dropping it unfinished stores nothing.
 pub struct FileWriter {
-    /// The first failure takes its place: what had been written may be lost.
+    /// The writer, or its first error. It cannot go on after one, since what it had taken may be lost.
     writer: Result<Writer>,
     executable: bool,
     store: Store,
@@ -41,7 +41,10 @@ impl FileWriter {
 
     pub(crate) fn read_from(&mut self, from: &mut dyn Read) -> Result<()> {
         let read = self.writer.as_mut().map_err(|error| Error::clone(error))?.read_from(from);
-        read.inspect_err(|error| self.writer = Err(error.clone()))
+        if let Err(error) = &read {
+            self.writer = Err(error.clone());
+        }
+        read
     }
 
     /// Makes the bytes durable.
@@ -59,7 +62,8 @@ impl FileWriter {
 impl Write for FileWriter {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<usize> {
         let len = bytes.len();
-        self.read_from(&mut bytes).map(|()| len).map_err(io::Error::other)
+        self.read_from(&mut bytes).map_err(io::Error::other)?;
+        Ok(len)
     }
 
     /// Does nothing: only [`finish`](Self::finish) makes anything durable.

@@ -6,7 +6,7 @@ use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, MachineId};
 
 use super::Objects;
-use super::operation::PackHashes;
+use super::pack_hashes::{PackHashes, Rehash};
 use super::reader::CopyReader;
 use super::resolver::Resolver;
 use super::table::Table;
@@ -15,15 +15,16 @@ use crate::problem::{Problem, Reason};
 /// After so many of a machine's blobs have failed in one pass, its others wait for the next.
 const MAX_FAILURES: usize = 64;
 /// For how many blobs the place of a failure is remembered.
-const MAX_SNAGS: usize = 1024;
+const MAX_FAILED_OFFSETS: usize = 1024;
 
 /// Where in each blob its last check failed.
-pub(super) type Snags = BTreeMap<(MachineId, BlobRef), u64>;
+pub(super) type FailedOffsets = BTreeMap<(MachineId, BlobRef), u64>;
 
 /// Checks many blobs in one pass, and keeps their packs open meanwhile.
 #[derive(Default)]
 pub(crate) struct Checker {
-    last: Option<CopyReader>,
+    last_reader: Option<CopyReader>,
+    /// How many of each machine's blobs have failed, and the problem of the latest.
     failures: BTreeMap<MachineId, (usize, Problem)>,
 }
 
@@ -34,9 +35,12 @@ impl Checker {
             Some((MAX_FAILURES, last)) => return Err(last.clone()),
             earlier => earlier.map_or(0, |(count, _)| *count),
         };
-        let reader = CopyReader::new(objects, machine, blob).after(self.last.take());
-        let checked = objects.read_through(self.last.insert(reader), machine, blob);
-        checked.inspect_err(|problem| drop(self.failures.insert(machine, (failed + 1, problem.clone()))))
+        let reader = CopyReader::new(objects, machine, blob).after(self.last_reader.take());
+        let checked = objects.read_through(self.last_reader.insert(reader), machine, blob);
+        if let Err(problem) = &checked {
+            self.failures.insert(machine, (failed + 1, problem.clone()));
+        }
+        checked
     }
 }
 
@@ -46,37 +50,47 @@ impl Objects {
         Checker::default().check(self, machine, blob)
     }
 
-    /// A blob that is late or damaged is asked about again and again, so whatever can fail without hashing
-    /// its start comes first.
+    /// Reads a blob to its end. Each pass asks again about a blob that is late or damaged, so the cheap ways to fail
+    /// come first: the chunk that failed last time, and then a file that is missing or short.
     fn read_through(
         &self,
         reader: &mut CopyReader,
         machine: MachineId,
         blob: &BlobRef,
     ) -> Result<(), Problem> {
-        let snag = self.shared.snags.lock().get(&(machine, *blob)).copied();
-        if let Some(offset) = snag {
+        let key = (machine, *blob);
+        let failed_at = self.shared.failed_offsets.lock().get(&key).copied();
+        if let Some(offset) = failed_at {
             reader.seek(offset);
             reader.next_chunk()?;
-            self.shared.snags.lock().remove(&(machine, *blob));
+            self.shared.failed_offsets.lock().remove(&key);
         }
         reader.rewind_without_repeats();
         if blob.manifest != blob.sha256 {
             reader.check_presence(0..blob.size)?;
         }
-        // It falls short after a repeat. The next check then tries an earlier chunk first, which costs only time.
+        // Repeated chunks are not counted, so this may fall short. The next check then only tries an earlier chunk first.
         let mut offset = 0;
-        let remember = |offset| {
-            let mut snags = self.shared.snags.lock();
-            if snags.len() == MAX_SNAGS {
-                snags.clear();
+        loop {
+            match reader.next_chunk() {
+                Ok(Some(chunk)) => offset += chunk.len() as u64,
+                Ok(None) => return Ok(()),
+                Err(problem) => {
+                    self.remember_failure(key, offset);
+                    return Err(problem);
+                }
             }
-            snags.extend((offset > 0).then_some(((machine, *blob), offset)));
-        };
-        while let Some(chunk) = reader.next_chunk().inspect_err(|_| remember(offset))? {
-            offset += chunk.len() as u64;
         }
-        Ok(())
+    }
+
+    fn remember_failure(&self, key: (MachineId, BlobRef), offset: u64) {
+        let mut offsets = self.shared.failed_offsets.lock();
+        if offsets.len() == MAX_FAILED_OFFSETS {
+            offsets.clear();
+        }
+        if offset > 0 {
+            offsets.insert(key, offset);
+        }
     }
 
     /// Whether every object of a blob of `machine` is in a file that is long enough.
@@ -96,14 +110,14 @@ impl Objects {
         let Some((_, table)) = catalog.generation.as_ref().filter(|(found, _)| *found >= number) else {
             let number = number.max(catalog.current.generation);
             let dir = names::generation(machine, number);
-            // If it has come this very moment, the next look finds it.
+            // If the generation has arrived this very moment, the next look finds it.
             let problem = Table::of_generation(&self.folder, &dir, number).err();
             return Err(problem.unwrap_or_else(|| Problem::new(dir, Reason::Missing)));
         };
         for pack in &table.rules.packs {
             self.folder.check_len(&names::pack(machine, pack.hash), pack.bytes)?;
         }
-        let mut hashed = PackHashes::new(self, machine, false);
+        let mut hashed = PackHashes::new(self, machine, Rehash::IfChanged);
         let checked: Vec<_> = table.rules.packs.iter().map(|pack| hashed.check(pack)).collect();
         // If this fails, the cache only keeps some rows that it no longer needs.
         let _ = hashed.forget_others();

@@ -2,8 +2,8 @@
 //!
 //! - A twin's files can arrive before anything tells of the twin, and may be its only copy. So a sweep removes
 //!   only what is in the list of all that this machine has ever written.
-//! - A removed file can come back, and go again. So a writer relies on a loose object only while it has a
-//!   note, as it relies on a pack only while the ledger vouches for it.
+//! - A removed file can come back, and go again. So a writer relies on a loose object only while the state has
+//!   a *note* of it, as it relies on a pack only while the ledger vouches for it.
 
 use std::path::PathBuf;
 
@@ -30,13 +30,14 @@ impl Authored {
 }
 
 impl Objects {
-    fn list_path(&self) -> PathBuf {
+    fn authored_list(&self) -> PathBuf {
         self.shared.state.join("written")
     }
 
-    /// Adds files to the list, durably, before they get their names.
+    /// Durably lists files as written by this machine. The caller does so before the files get their names.
     pub(super) fn claim<'a>(&self, names: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
-        let (fs, path) = (&self.host.fs, self.list_path());
+        let fs = &self.host.fs;
+        let path = self.authored_list();
         let keys: Vec<Key> = names.into_iter().map(key).collect();
         let append = || {
             let _one_at_a_time = self.shared.claiming.lock();
@@ -54,33 +55,37 @@ impl Objects {
     }
 
     pub(super) fn authored(&self) -> Result<Authored> {
-        let path = self.list_path();
+        let path = self.authored_list();
         let bytes = if_present(self.host.fs.read(&path, u64::MAX)).at("read", &path)?.unwrap_or_default();
         let mut keys = bytes.as_chunks().0.to_vec();
         keys.sort_unstable();
         Ok(Authored(keys))
     }
 
-    /// A note is an empty file. One that is lost only has the object written again.
-    fn notes(&self) -> PathBuf {
+    /// A note is an empty file that is named after its object. If one is lost, the object is only written again.
+    fn notes_dir(&self) -> PathBuf {
         self.shared.state.join("loose")
     }
 
     pub(super) fn is_noted(&self, digest: &Sha256) -> bool {
-        // A note that cannot be seen claims nothing, so the object is kept.
-        self.host.fs.stat(&self.notes().join(digest.to_string())).is_ok()
+        // A note that cannot be looked at counts as none, so the writer stores the object again.
+        self.host.fs.stat(&self.notes_dir().join(digest.to_string())).is_ok()
     }
 
     pub(super) fn note_loose(&self, digest: &Sha256) -> Result<()> {
-        let (fs, path) = (&self.host.fs, self.notes().join(digest.to_string()));
-        fs.create_private_dirs(&self.notes()).and_then(|()| fs.open_write(&path)).map(drop).at("write", &path)
+        let fs = &self.host.fs;
+        let path = self.notes_dir().join(digest.to_string());
+        fs.create_private_dirs(&self.notes_dir()).at("write", &path)?;
+        fs.open_write(&path).map(drop).at("write", &path)
     }
 
-    /// Durably, since the objects are about to be removed.
+    /// Removes the notes of loose objects. It does so durably, since a sweep is about to remove the objects.
     pub(super) fn forget_loose(&self, digests: impl Iterator<Item = Sha256>) -> Result<()> {
-        let (fs, dir) = (&self.host.fs, self.notes());
-        let mut removals = digests.map(|digest| if_present(fs.remove_file(&dir.join(digest.to_string()))));
-        let removed = removals.try_for_each(|removal| removal.map(drop));
-        removed.and_then(|()| if_present(fs.sync_dir(&dir))).map(drop).at("clear", &dir)
+        let fs = &self.host.fs;
+        let dir = self.notes_dir();
+        for digest in digests {
+            if_present(fs.remove_file(&dir.join(digest.to_string()))).at("clear", &dir)?;
+        }
+        if_present(fs.sync_dir(&dir)).map(drop).at("clear", &dir)
     }
 }

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
 use super::jobs::{DEPTH, Jobs};
-use super::leases::Lease;
-use super::operation::{Operation, PackHashes};
+use super::leases::{Lease, LeaseWatch};
+use super::operation::Operation;
 use super::pack::{PackWriter, write_rows};
-use super::plan::{GATHERED_PACKS, Plan};
+use super::pack_hashes::{PackHashes, Rehash};
+use super::plan::{BuildPlan, GATHERED_PACKS, SourcePack};
 use super::resolver::Resolver;
 use super::table::Table;
 use crate::error::{Error, Result};
@@ -62,9 +63,24 @@ pub(super) struct Built {
     pub leftovers: bool,
 }
 
+impl BuildPlan {
+    /// What a build reports if it publishes nothing.
+    fn report(&self) -> PackBuild {
+        let packs_kept = self.sources.iter().filter(|source| source.kept.is_some()).count() as u64;
+        PackBuild {
+            generation: self.catalog.generation.as_ref().map_or(0, |(number, _)| *number),
+            objects: self.loose + self.sources.iter().map(|source| source.live).sum::<u64>(),
+            packs_kept,
+            packs_replaced: self.sources.len() as u64 - packs_kept,
+            ..PackBuild::default()
+        }
+    }
+}
+
 impl Operation<'_> {
     pub(super) fn build(&self, effort: Effort) -> Result<Built> {
-        let (objects, me) = (self.objects, self.objects.me());
+        let objects = self.objects;
+        let me = objects.me();
         let watch = objects.shared.leases.watch();
         self.clear_temporaries(&watch)?;
         let announced = objects.ledger()?.current;
@@ -73,56 +89,35 @@ impl Operation<'_> {
         }
         let mut plan = self.plan()?;
         let catalog = plan.catalog.clone();
-        // A placeholder is not damage, and replacing it unasked could mean sending every pack again.
+        // A file that the sync tool has not downloaded is not damaged. To replace it unasked could mean sending every
+        // pack again.
         let may_wait = |problem: &Problem| effort == Effort::IfDue && problem.reason == Reason::Unreadable;
         if let Some(problem) = catalog.problems.iter().find(|problem| may_wait(problem)) {
             return Err(problem.clone().into());
         }
-        let mut hashed = PackHashes::new(objects, me, effort != Effort::IfDue);
+        let rehash = if effort == Effort::IfDue { Rehash::IfChanged } else { Rehash::Always };
+        let mut hashed = PackHashes::new(objects, me, rehash);
         if effort != Effort::Rewrite {
             plan.keep_sound_packs(self, &mut hashed, may_wait)?;
         }
-        let previous = catalog.generation.as_ref();
-        let mut report = PackBuild {
-            generation: previous.map_or(0, |(number, _)| *number),
-            objects: plan.loose + plan.sources.iter().map(|source| source.live).sum::<u64>(),
-            packs_kept: plan.sources.iter().filter(|source| source.kept.is_some()).count() as u64,
-            ..PackBuild::default()
+        let mut report = plan.report();
+        let new_packs = plan.sources.iter().filter(|source| source.is_new()).count();
+        let is_stale =
+            report.generation < announced.generation || plan.sources.iter().any(SourcePack::must_be_replaced);
+        let has_enough_news = match effort {
+            Effort::IfDue => new_packs >= GATHERED_PACKS || plan.loose >= objects.loose_limit(&catalog),
+            Effort::Incremental | Effort::Rewrite => new_packs > 0 || plan.loose > 0,
         };
-        report.packs_replaced = plan.sources.len() as u64 - report.packs_kept;
-        let added = plan.sources.iter().filter(|source| !source.indexed && source.live > 0).count();
-        let stale = report.generation < announced.generation
-            || plan.sources.iter().any(|source| source.kept.is_none() && (source.indexed || source.live > 0));
-        report.published = stale
-            || match effort {
-                Effort::IfDue => added >= GATHERED_PACKS || plan.loose >= objects.loose_limit(&catalog),
-                Effort::Incremental | Effort::Rewrite => added > 0 || plan.loose > 0,
-            };
+        report.published = is_stale || has_enough_news;
 
         let mut unindexed = BTreeSet::new();
         if report.published {
-            let numbers = self.generations()?.into_iter().chain([announced.generation]);
-            let last = numbers.max().unwrap_or(0);
-            report.generation = last.checked_add(1).ok_or_else(|| {
-                Error::refused(format_args!("no generation can follow {}", names::generation(me, last)))
-            })?;
+            report.generation = self.next_generation(announced.generation)?;
             self.publish(&mut plan, effort, &mut hashed, &mut report)?;
         } else {
-            let kept = plan.sources.iter().filter(|source| !source.indexed && source.live > 0);
-            unindexed.extend(kept.map(|source| source.pack));
+            unindexed.extend(plan.sources.iter().filter(|source| source.is_new()).map(|source| source.pack));
         }
-        if report.generation > 0 {
-            objects.sync_names([names::generation(me, report.generation).as_str()])?;
-        }
-        let indexed_bytes =
-            objects.fresh_catalog(me).indexed().iter().map(|pack| pack.bytes).fold(0, u64::saturating_add);
-        objects.update_ledger(|ledger| {
-            (ledger.current.generation, ledger.indexed_bytes) = (report.generation, indexed_bytes);
-            // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.
-            let later = ledger.current.packs.iter().filter(|pack| watch.is_held(&names::pack(me, pack.hash)));
-            unindexed.extend(later);
-            ledger.current.packs = unindexed.into_iter().collect();
-        })?;
+        self.make_current(report.generation, unindexed, &watch)?;
         hashed.forget_others()?;
         objects.fresh_catalog(me);
         let needed_loose = if report.published { 0 } else { plan.loose };
@@ -131,6 +126,39 @@ impl Operation<'_> {
             || objects.count_loose()? > needed_loose
             || !catalog.problems.is_empty();
         Ok(Built { report, leftovers })
+    }
+
+    /// A number above that of every generation which is in the folder or has been `announced`.
+    fn next_generation(&self, announced: u64) -> Result<u64> {
+        let last = self.generations()?.into_iter().fold(announced, u64::max);
+        last.checked_add(1).ok_or_else(|| {
+            let dir = names::generation(self.objects.me(), last);
+            Error::refused(format_args!("no generation can follow {dir}"))
+        })
+    }
+
+    /// Has the ledger and `CURRENT` name this generation, and the `unindexed` packs besides.
+    fn make_current(
+        &self,
+        generation: u64,
+        mut unindexed: BTreeSet<PackInfo>,
+        watch: &LeaseWatch,
+    ) -> Result<()> {
+        let objects = self.objects;
+        let me = objects.me();
+        if generation > 0 {
+            objects.sync_names([names::generation(me, generation).as_str()])?;
+        }
+        let indexed_bytes =
+            objects.fresh_catalog(me).indexed().iter().map(|pack| pack.bytes).fold(0, u64::saturating_add);
+        objects.update_ledger(|ledger| {
+            ledger.current.generation = generation;
+            ledger.indexed_bytes = indexed_bytes;
+            // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.
+            let later = ledger.current.packs.iter().filter(|pack| watch.is_held(&names::pack(me, pack.hash)));
+            unindexed.extend(later);
+            ledger.current.packs = unindexed.into_iter().collect();
+        })
     }
 
     /// The numbers of this machine's generations, whole or not.
@@ -142,21 +170,24 @@ impl Operation<'_> {
     /// Writes the packs and the index, and gives the index its name once it has been verified.
     fn publish(
         &self,
-        plan: &mut Plan,
+        plan: &mut BuildPlan,
         effort: Effort,
         hashed: &mut PackHashes,
         report: &mut PackBuild,
     ) -> Result<()> {
-        let (objects, me) = (self.objects, self.objects.me());
+        let objects = self.objects;
+        let me = objects.me();
         let mut lease = objects.shared.leases.lease(None);
-        let written = self.copy(plan, &mut lease)?;
+        let written = self.write_packs(plan, &mut lease)?;
         report.packs_written = written.len() as u64;
         report.bytes_written = written.iter().map(|pack| pack.bytes).sum();
         let mut tables: Vec<Table> = Vec::new();
         let mut trusted = BTreeSet::new();
         for source in &mut plan.sources {
             if let Some(table) = source.kept.take() {
-                trusted.extend(Some(source.pack.hash).filter(|_| source.indexed && effort == Effort::IfDue));
+                if source.indexed && effort == Effort::IfDue {
+                    trusted.insert(source.pack.hash);
+                }
                 tables.push(table);
             }
         }
@@ -164,8 +195,7 @@ impl Operation<'_> {
             let table = hashed.check(pack).and_then(|()| Table::of_pack(&objects.folder, me, pack.hash));
             tables.push(table.map_err(|problem| objects.own_error(problem))?);
         }
-        let packs: Vec<String> =
-            tables.iter().map(|table| names::pack(me, table.rules.packs[0].hash)).collect();
+        let packs: Vec<String> = tables.iter().map(|table| names::pack(me, table.own_pack().hash)).collect();
         objects.sync_names(packs.iter().map(String::as_str))?;
 
         let candidate = names::candidate(me);
@@ -174,16 +204,19 @@ impl Operation<'_> {
         objects.folder.rename(&candidate, &names::generation(me, report.generation))
     }
 
-    /// Streams the objects that need a new pack into one. Each is checked on its way.
-    fn copy(&self, plan: &mut Plan, lease: &mut Lease) -> Result<Vec<PackInfo>> {
+    /// Copies the objects that need a new pack into as many as they fill. Each is checked on its way.
+    fn write_packs(&self, plan: &mut BuildPlan, lease: &mut Lease) -> Result<Vec<PackInfo>> {
         let objects = self.objects;
         let mut resolver = Resolver::new(objects, objects.me(), plan.catalog.clone());
         let block_bytes = objects.sizes.block_bytes;
-        let (mut checking, mut written, mut pack, mut done) = (Jobs::new(), Vec::new(), None, 0);
+        let mut checking = Jobs::new();
+        let mut written = Vec::new();
+        let mut pack = None;
+        let mut done = 0;
         loop {
             let next = plan.next_to_copy()?;
             if let Some(digest) = next {
-                let stored = resolver.search(&digest, |this, place| this.fetch(&digest, &place))?;
+                let stored = resolver.fetch_any(&digest)?;
                 checking.push(stored.raw_len(), move || {
                     (digest, stored.decode().and_then(|_| stored.with_block_bytes(block_bytes)))
                 });
@@ -205,7 +238,9 @@ impl Operation<'_> {
                 (self.progress)("objects packed", done)?;
             }
             if next.is_none() {
-                written.extend(pack.map(|open| open.finish(lease)).transpose()?);
+                if let Some(open) = pack {
+                    written.push(open.finish(lease)?);
+                }
                 return Ok(written);
             }
         }
@@ -225,11 +260,14 @@ impl Operation<'_> {
                     rows.push(row.try_into().expect("the fields fill a row"))
                 })
             })?;
-            packs.push(table.rules.packs[0]);
+            packs.push(table.own_pack());
         }
         let create = |name| StreamedFile::create(folder, format!("{dir}/{name}"));
-        let (mut objects, mut blocks) = (create(names::OBJECTS)?, create(names::BLOCKS)?);
-        let (mut object_count, mut block_count, mut records) = (0, 0, Vec::new());
+        let mut objects = create(names::OBJECTS)?;
+        let mut blocks = create(names::BLOCKS)?;
+        let mut object_count = 0;
+        let mut block_count = 0;
+        let mut records = Vec::new();
         let mut rows = rows.finish()?.peekable();
         while let Some(row) = rows.next().transpose()? {
             let (digest, record) = row.split_first_chunk().expect("a row starts with a digest");
@@ -273,8 +311,9 @@ impl Operation<'_> {
         }
         let mut resolver =
             Resolver::confined(objects, objects.me(), Catalog::only(report.generation, table.clone()));
-        let (mut checking, mut done) = (Jobs::new(), 0);
-        let settle = |checking: &mut Jobs<Option<Hash>>, keep| {
+        let mut checking = Jobs::new();
+        let mut done = 0;
+        let fail_on_damage = |checking: &mut Jobs<Option<Hash>>, keep| {
             let damaged = std::iter::from_fn(|| checking.pop_beyond(keep)).flatten().next();
             damaged.map_or(Ok(()), |pack| {
                 Err(objects.own_error(Problem::new(names::pack(objects.me(), pack), Reason::Mismatched)))
@@ -282,13 +321,13 @@ impl Operation<'_> {
         };
         table.scan(&objects.folder, |digest, packed| {
             if !trusted.contains(&packed.pack.hash) {
-                let stored = resolver.search(digest, |this, place| this.fetch(digest, &place))?;
+                let stored = resolver.fetch_any(digest)?;
                 checking.push(stored.raw_len(), move || stored.decode().is_err().then_some(packed.pack.hash));
             }
             done += 1;
             (self.progress)("objects verified", done)?;
-            settle(&mut checking, DEPTH)
+            fail_on_damage(&mut checking, DEPTH)
         })?;
-        settle(&mut checking, 0)
+        fail_on_damage(&mut checking, 0)
     }
 }

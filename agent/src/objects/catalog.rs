@@ -8,12 +8,11 @@ use leaflog_format::{Hash, MachineId};
 
 use super::Objects;
 use super::table::Table;
-use crate::folder::FileVersion;
-use crate::folder::Folder;
+use crate::folder::{FileVersion, Folder};
 use crate::problem::{Problem, Reason};
 
 /// The outcome of checking a table, which holds while its files look the same.
-type Checked = (Vec<FileVersion>, Result<Arc<Table>, Problem>);
+type CheckedTable = (Vec<FileVersion>, Result<Arc<Table>, Problem>);
 
 #[derive(Clone, Default)]
 pub(super) struct Catalog {
@@ -29,11 +28,12 @@ pub(super) struct Catalog {
     pub problems: Vec<Problem>,
     /// What is wrong with the generation that `CURRENT` names, unless a later one is whole.
     pub index_problem: Option<Problem>,
-    checked: BTreeMap<String, Checked>,
+    /// The tables that were checked, by the name of their first file.
+    checked: BTreeMap<String, CheckedTable>,
 }
 
 impl Catalog {
-    /// Only `generation` and its packs.
+    /// A catalog of nothing but `generation` and its packs.
     pub fn only(number: u64, generation: Arc<Table>) -> Self {
         Self { generation: Some((number, generation)), ..Self::default() }
     }
@@ -55,7 +55,7 @@ impl Catalog {
     }
 
     /// Whether the machine that wrote a pack is known to mean to keep it. A removed file that has come back
-    /// may go again at any time, so nothing new may come to depend on any other.
+    /// may go again at any time, so a writer must not come to depend on any other pack.
     pub fn vouches_for(&self, hash: Hash) -> bool {
         let is_live = self.generation.as_ref().is_some_and(|(number, _)| *number >= self.current.generation);
         self.indexed().iter().filter(|_| is_live).chain(self.announced()).any(|pack| pack.hash == hash)
@@ -69,11 +69,14 @@ impl Catalog {
         new
     }
 
+    /// Finds the highest generation that is whole. If `CURRENT` names a higher one, it returns what is wrong with that.
     fn load_generation(&mut self, folder: &Folder, machine: MachineId, old: &Catalog) -> Option<Problem> {
         let listed = self.list(folder, &names::root(machine));
         let mut numbers: BTreeSet<u64> =
             listed.iter().filter_map(|name| names::parse_generation(name)).collect();
-        numbers.extend(Some(self.current.generation).filter(|number| *number > 0));
+        if self.current.generation > 0 {
+            numbers.insert(self.current.generation);
+        }
         let mut awaited = None;
         for number in numbers.into_iter().rev() {
             let dir = names::generation(machine, number);
@@ -127,14 +130,14 @@ impl Catalog {
         files: &[String],
         open: impl FnOnce() -> Result<Table, Problem>,
     ) -> Result<Arc<Table>, Problem> {
-        let stats = files.iter().map(|file| folder.stat(file)).collect::<Result<Vec<_>, _>>()?;
+        let versions = files.iter().map(|file| folder.stat(file)).collect::<Result<Vec<_>, _>>()?;
         let table = match old.checked.get(&files[0]) {
-            Some((same, table)) if *same == stats => table.clone(),
+            Some((same, table)) if *same == versions => table.clone(),
             _ => open().map(Arc::new),
         };
-        // A placeholder may become readable without looking any different.
+        // A file that the sync tool has not downloaded may become readable without looking any different.
         if table.as_ref().err().is_none_or(|problem| problem.reason != Reason::Unreadable) {
-            self.checked.insert(files[0].clone(), (stats, table.clone()));
+            self.checked.insert(files[0].clone(), (versions, table.clone()));
         }
         table
     }
@@ -145,7 +148,8 @@ pub(super) fn read_current(folder: &Folder, machine: MachineId) -> Result<Curren
     Current::decode(&folder.read(&name, Meta::MAX_BYTES)?).map_err(|why| Problem::malformed(&name, why))
 }
 
-/// A pack without a footer looks short, but is not if it has the length that was announced.
+/// Corrects the reason of a pack's problem. A pack without a footer looks short, but one that has the length that
+/// was announced is mismatched.
 fn with_known_len(folder: &Folder, problem: Problem, announced: u64) -> Problem {
     match folder.stat(&problem.file) {
         Ok(found) if problem.reason != Reason::Unreadable => Problem {
@@ -171,20 +175,16 @@ impl Objects {
         self.fresh_catalog(machine)
     }
 
-    /// Looks at the directory again. No lock is held meanwhile, since a placeholder's read may hang.
+    /// Looks at the directory again. No lock is held meanwhile, since a read may hang while the sync tool downloads.
     pub(super) fn fresh_catalog(&self, machine: MachineId) -> Arc<Catalog> {
         let old = self.shared.catalogs.lock().get(&machine).cloned().unwrap_or_default();
-        // Without either, the packs are found by listing them. Writers and `verify` report these two files.
-        let remembered = (machine == self.me()).then(|| self.ledger().ok()).flatten();
+        // With neither a ledger nor `CURRENT`, the packs are found by listing them. Writers and `verify` report the loss.
+        let ledger = if machine == self.me() { self.ledger().ok() } else { None };
         let current =
-            remembered.map(|ledger| ledger.current).or_else(|| read_current(&self.folder, machine).ok());
+            ledger.map(|ledger| ledger.current).or_else(|| read_current(&self.folder, machine).ok());
         let current = current.filter(|current| current.counter >= old.current.counter);
-        let new = Arc::new(Catalog::load(
-            &self.folder,
-            machine,
-            current.unwrap_or_else(|| old.current.clone()),
-            &old,
-        ));
+        let current = current.unwrap_or_else(|| old.current.clone());
+        let new = Arc::new(Catalog::load(&self.folder, machine, current, &old));
         self.shared.catalogs.lock().insert(machine, new.clone());
         new
     }

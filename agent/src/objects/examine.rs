@@ -12,10 +12,12 @@ use sha2::Digest;
 
 use super::Objects;
 use super::catalog::{Catalog, read_current};
-use super::operation::{PackHashes, Progress, References, UNWATCHED};
-use super::reader::{Chunks, Walk};
-use super::resolver::{Place, Resolver};
+use super::operation::{OnProgress, References, UNWATCHED};
+use super::pack_hashes::{PackHashes, Rehash};
+use super::reader::ChunkReader;
+use super::resolver::{CopyPlace, Resolver};
 use super::table::Table;
+use super::walk::BlobWalk;
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 use crate::sorter::Sorter;
@@ -102,10 +104,10 @@ impl Objects {
         machine: MachineId,
         depth: Depth,
         references: References,
-        progress: Progress,
+        progress: OnProgress,
     ) -> Result<PackHealth> {
         // A sweep would take files away from under this, which would look like damage.
-        let _lock = (machine == self.me()).then(|| self.shared.operation.lock());
+        let _lock = if machine == self.me() { Some(self.shared.operation.lock()) } else { None };
         Examiner::new(self, machine, depth).run(references, progress)
     }
 }
@@ -113,7 +115,7 @@ impl Objects {
 /// References that are gathered for an examination, in bounded memory.
 pub(crate) struct Blobs {
     objects: Objects,
-    /// The first failure takes its place.
+    /// The sorter, or the first error that it gave.
     rows: Result<Sorter<72>>,
 }
 
@@ -165,26 +167,10 @@ impl<'a> Examiner<'a> {
         }
     }
 
-    pub fn run(&mut self, references: References, progress: Progress) -> Result<PackHealth> {
+    pub fn run(&mut self, references: References, progress: OnProgress) -> Result<PackHealth> {
         self.check_indexes();
         if self.depth >= Depth::Presence {
-            let mut bytes = 0;
-            references(&mut |blob| {
-                self.health.references += 1;
-                progress("checked bytes", bytes)?;
-                let checked = match self.locate(blob) {
-                    Ok(indexed) if self.depth == Depth::Rebuild => {
-                        self.rebuild(blob, indexed, &|done| progress("checked bytes", bytes + done))?
-                    }
-                    located => located.map(drop),
-                };
-                bytes = bytes.saturating_add(blob.size);
-                if let Err(problem) = checked {
-                    self.health.broken_references += 1;
-                    self.note(problem);
-                }
-                Ok(())
-            })?;
+            self.check_blobs(references, progress)?;
             self.check_packs(progress)?;
         }
         if self.machine == self.objects.me() {
@@ -193,9 +179,29 @@ impl<'a> Examiner<'a> {
         let problems: Vec<_> = self.problems.values().cloned().collect();
         // Without the folder everything is missing, and the status says so already.
         if self.objects.folder.is_present() {
-            self.objects.record(self.machine, &problems, self.depth >= Depth::Content)?;
+            self.objects.record_findings(self.machine, &problems, self.depth)?;
         }
         Ok(PackHealth { problems, ..self.health.clone() })
+    }
+
+    fn check_blobs(&mut self, references: References, progress: OnProgress) -> Result<()> {
+        let mut bytes = 0;
+        references(&mut |blob| {
+            self.health.references += 1;
+            progress("checked bytes", bytes)?;
+            let checked = match self.locate(blob) {
+                Ok(indexed) if self.depth == Depth::Rebuild => {
+                    self.rebuild(blob, indexed, &|done| progress("checked bytes", bytes + done))?
+                }
+                located => located.map(drop),
+            };
+            bytes = bytes.saturating_add(blob.size);
+            if let Err(problem) = checked {
+                self.health.broken_references += 1;
+                self.note(problem);
+            }
+            Ok(())
+        })
     }
 
     fn note(&mut self, problem: Problem) {
@@ -207,12 +213,15 @@ impl<'a> Examiner<'a> {
     fn check_indexes(&mut self) {
         let catalog = self.catalog.clone();
         if let Some((number, table)) = &catalog.generation {
-            (self.health.generation, self.health.objects) = (*number, table.rules.objects);
+            self.health.generation = *number;
+            self.health.objects = table.rules.objects;
         }
-        catalog.index_problem.iter().for_each(|problem| self.note(problem.clone()));
-        // This machine knows whether it has published one. A first build that was cut off has not.
+        if let Some(problem) = &catalog.index_problem {
+            self.note(problem.clone());
+        }
+        // A generation implies a `CURRENT`, except in this machine's own store, whose first build may have been cut off.
         let is_mine = self.machine == self.objects.me();
-        let expected = catalog.generation.is_some() && !is_mine || catalog.current.counter > 0;
+        let expected = (catalog.generation.is_some() && !is_mine) || catalog.current.counter > 0;
         match read_current(&self.objects.folder, self.machine) {
             Err(problem) if expected || problem.reason != Reason::Missing => self.note(problem),
             _ => {}
@@ -222,18 +231,18 @@ impl<'a> Examiner<'a> {
     /// Finds each object of a blob, and says whether the generation holds them all.
     pub fn locate(&mut self, blob: &BlobRef) -> Result<bool, Problem> {
         let mut all_indexed = true;
-        Walk::each(blob, &mut self.resolver, |resolver, digest| {
+        BlobWalk::each(blob, &mut self.resolver, |resolver, digest| {
             let place = resolver.search_afresh(digest, |this, place| {
                 match place {
-                    Place::Loose if self.depth >= Depth::Content => this.read_copy(digest, &place).map(drop),
-                    _ => this.probe(digest, &place),
+                    CopyPlace::Loose if self.depth >= Depth::Content => drop(this.read_copy(digest, &place)?),
+                    _ => this.probe(digest, &place)?,
                 }
-                .map(|()| place)
+                Ok(place)
             })?;
             match place {
-                Place::Packed(packed) if self.indexed.contains(&packed.pack.hash) => return Ok(()),
-                Place::Packed(packed) => self.needed.packs.insert(packed.pack),
-                Place::Loose => self.needed.loose.insert(*digest),
+                CopyPlace::Packed(packed) if self.indexed.contains(&packed.pack.hash) => return Ok(()),
+                CopyPlace::Packed(packed) => self.needed.packs.insert(packed.pack),
+                CopyPlace::Loose => self.needed.loose.insert(*digest),
             };
             all_indexed = false;
             Ok::<_, Problem>(())
@@ -241,6 +250,8 @@ impl<'a> Examiner<'a> {
         Ok(all_indexed)
     }
 
+    /// Puts a blob together and compares its hash. The inner error is the blob's problem, and the outer one is from
+    /// `progress`.
     fn rebuild(
         &mut self,
         blob: &BlobRef,
@@ -248,15 +259,17 @@ impl<'a> Examiner<'a> {
         progress: &dyn Fn(u64) -> Result<()>,
     ) -> Result<Result<(), Problem>> {
         let resolver = if indexed { &mut self.confined } else { &mut self.resolver };
-        let (mut chunks, mut whole, mut done) = (Chunks::new(blob, 0), sha2::Sha256::new(), 0);
+        let mut chunks = ChunkReader::new(blob, 0);
+        let mut hasher = sha2::Sha256::new();
+        let mut done = 0;
         loop {
             match chunks.next(resolver) {
                 Ok(Some(chunk)) => {
-                    whole.update(&*chunk);
+                    hasher.update(&*chunk);
                     done += chunk.len() as u64;
                     progress(done)?;
                 }
-                Ok(None) if Sha256(whole.finalize_reset().into()) == blob.sha256 => return Ok(Ok(())),
+                Ok(None) if Sha256(hasher.finalize_reset().into()) == blob.sha256 => return Ok(Ok(())),
                 Ok(None) => return Ok(Err(resolver.misdescribed(&blob.manifest))),
                 Err(problem) => return Ok(Err(problem)),
             }
@@ -264,8 +277,10 @@ impl<'a> Examiner<'a> {
     }
 
     /// Checks the packs that are indexed, announced or needed. Any others only wait to be swept.
-    fn check_packs(&mut self, progress: Progress) -> Result<()> {
-        let (objects, machine, catalog) = (self.objects, self.machine, self.catalog.clone());
+    fn check_packs(&mut self, progress: OnProgress) -> Result<()> {
+        let objects = self.objects;
+        let machine = self.machine;
+        let catalog = self.catalog.clone();
         let packs: BTreeMap<Hash, PackInfo> = self
             .needed
             .packs
@@ -274,8 +289,8 @@ impl<'a> Examiner<'a> {
             .chain(catalog.announced())
             .map(|pack| (pack.hash, *pack))
             .collect();
-        let mut hashed = (self.depth >= Depth::Content)
-            .then(|| PackHashes::new(objects, machine, self.depth >= Depth::Rehash));
+        let rehash = if self.depth >= Depth::Rehash { Rehash::Always } else { Rehash::IfChanged };
+        let mut hashed = (self.depth >= Depth::Content).then(|| PackHashes::new(objects, machine, rehash));
         for pack in packs.values() {
             progress("packs checked", self.health.packs)?;
             self.health.packs += 1;
@@ -287,7 +302,7 @@ impl<'a> Examiner<'a> {
             };
             if let Err(problem) = checked {
                 if self.depth == Depth::Rebuild && problem.reason == Reason::Mismatched {
-                    self.name_blocks(pack, &name);
+                    self.list_damaged_blocks(pack, &name);
                 }
                 self.note(problem);
             }
@@ -295,17 +310,16 @@ impl<'a> Examiner<'a> {
         hashed.map_or(Ok(()), PackHashes::forget_others)
     }
 
-    /// Finds the blocks that make a pack differ from its name. There are none if its own tables do.
-    fn name_blocks(&mut self, pack: &PackInfo, name: &str) {
+    /// Finds the blocks that make a pack differ from its name. There are none if the damage is in the pack's tables.
+    fn list_damaged_blocks(&mut self, pack: &PackInfo, name: &str) {
         let folder = &self.objects.folder;
-        // The pack has been named already, and this only adds detail.
+        // The report names the pack in any case, and this only adds detail. So a table that fails is no error here.
         let own = Table::of_pack(folder, self.machine, pack.hash).ok().map(Arc::new);
         let Some(table) = own.or_else(|| Some(self.catalog.generation.as_ref()?.1.clone())) else { return };
         let listed = &mut self.health.damaged_blocks;
-        // A table that fails has been named already.
         let _ = table.scan::<Problem>(folder, |digest, packed| {
             if packed.pack.hash == pack.hash && listed.len() < MAX_LISTED {
-                let stored = self.resolver.fetch(digest, &Place::Packed(packed.clone()))?;
+                let stored = self.resolver.fetch(digest, &CopyPlace::Packed(packed.clone()))?;
                 let damaged =
                     stored.blocks.iter().zip(&packed.blocks).filter(|(block, _)| block.decode().is_err());
                 listed.extend(damaged.map(|(_, record)| DamagedBlock {

@@ -5,21 +5,29 @@ use leaflog_format::objects::names;
 
 use super::Objects;
 use super::catalog::read_current;
-use super::operation::PackHashes;
+use super::examine::Depth;
+use super::pack_hashes::{PackHashes, Rehash};
 use super::resolver::Resolver;
 use crate::error::Result;
 use crate::folder::{FileVersion, Finding, Role};
 use crate::problem::{Problem, Reason};
 
 impl Objects {
-    /// Adds to the findings about `machine`. If `is_all`, these problems are all that it has.
-    pub(super) fn record(&self, machine: MachineId, problems: &[Problem], is_all: bool) -> Result<()> {
+    /// Adds what a check of this `depth` has found to the findings about `machine`. A check of the content finds every
+    /// problem, so it replaces all earlier findings.
+    pub(super) fn record_findings(
+        &self,
+        machine: MachineId,
+        problems: &[Problem],
+        depth: Depth,
+    ) -> Result<()> {
         // Nothing would say when another machine's loose object has stopped being needed.
         let is_lasting = |problem: &&Problem| {
             machine == self.me()
                 || problem.reason == Reason::Mismatched
                 || matches!(Role::of(&problem.file), Role::Pack(_))
         };
+        let is_all = depth >= Depth::Content;
         let is_outdated = |old: &Problem| is_all || problems.iter().any(|problem| problem.file == old.file);
         self.findings.record(machine, problems.iter().filter(is_lasting).cloned().collect(), is_outdated)
     }
@@ -52,11 +60,11 @@ impl Objects {
                     Some(pack) => self
                         .folder
                         .check_len(file, pack.bytes)
-                        .and_then(|_| PackHashes::new(self, machine, true).check(pack)),
+                        .and_then(|_| PackHashes::new(self, machine, Rehash::Always).check(pack)),
                 }
             }
             Role::LooseObject(digest) => match Resolver::new(self, machine, catalog).read(&digest) {
-                // Its writer has collected it.
+                // The machine that wrote the object has collected it.
                 Err(_) if machine != self.me() && now.is_none() && has_changed => Ok(()),
                 read => read.map(drop).map_err(|problem| Problem { file: file.clone(), ..problem }),
             },

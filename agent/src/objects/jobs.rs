@@ -9,17 +9,17 @@ use crate::parallel::POOL;
 /// Handing less than this to another thread costs more than it saves.
 const SMALL_BYTES: usize = 16 << 10;
 
-/// The jobs that one queue may have under way. It bounds memory, and does not depend on the number of
+/// How many jobs one queue may have under way. It bounds memory, and does not depend on the number of
 /// cores, since it decides the order of reads and writes.
 pub(super) const DEPTH: usize = 24;
 
-enum Job<T> {
+enum QueuedJob<T> {
     Done(T),
     Running(Receiver<std::thread::Result<T>>),
 }
 
 /// A queue of computations, which touch no file.
-pub(super) struct Jobs<T>(VecDeque<Job<T>>);
+pub(super) struct Jobs<T>(VecDeque<QueuedJob<T>>);
 
 impl<T: Send + 'static> Jobs<T> {
     pub fn new() -> Self {
@@ -34,7 +34,7 @@ impl<T: Send + 'static> Jobs<T> {
     pub fn push(&mut self, bytes: usize, work: impl FnOnce() -> T + Send + 'static) {
         let pool = if bytes < SMALL_BYTES { None } else { POOL.as_ref() };
         self.0.push_back(match pool {
-            None => Job::Done(work()),
+            None => QueuedJob::Done(work()),
             Some(pool) => {
                 let (sender, receiver) = sync_channel(1);
                 pool.spawn(move || {
@@ -43,7 +43,7 @@ impl<T: Send + 'static> Jobs<T> {
                     // Nobody listens if the queue has been dropped.
                     drop(sender.send(outcome));
                 });
-                Job::Running(receiver)
+                QueuedJob::Running(receiver)
             }
         });
     }
@@ -54,8 +54,8 @@ impl<T: Send + 'static> Jobs<T> {
             return None;
         }
         self.0.pop_front().map(|job| match job {
-            Job::Done(result) => result,
-            Job::Running(receiver) => {
+            QueuedJob::Done(result) => result,
+            QueuedJob::Running(receiver) => {
                 let outcome = receiver.recv().expect("a job always sends its result");
                 outcome.unwrap_or_else(|panic| panic::resume_unwind(panic))
             }

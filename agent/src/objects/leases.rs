@@ -12,20 +12,20 @@ use parking_lot::Mutex;
 use crate::error::Result;
 
 #[derive(Default)]
-pub(super) struct Leases(Mutex<Held>);
+pub(super) struct Leases(Mutex<Holdings>);
 
 #[derive(Default)]
-struct Held {
+struct Holdings {
     /// Files and generations, with the number of leases on each.
     names: BTreeMap<String, usize>,
     /// Blobs that are being read.
     blobs: Vec<BlobRef>,
-    /// While there is a watch, a name stays listed when its last lease ends: its writer may have committed
-    /// a reference that the sweep has not seen.
+    /// How many sweeps or builds are watching. While any is, a name stays listed when its last lease ends:
+    /// its writer may have committed a reference that the sweep has not seen.
     watches: usize,
 }
 
-impl Held {
+impl Holdings {
     fn covers(&self, name: &str) -> bool {
         let dir = format!("{name}/");
         let beneath = self.names.range(dir.clone()..).next().is_some_and(|(held, _)| held.starts_with(&dir));
@@ -41,7 +41,9 @@ pub(super) struct Lease {
 }
 
 /// A sweep's right to remove files. It must be taken before the references are read.
-pub(super) struct Watch(Arc<Leases>);
+pub(super) struct LeaseWatch {
+    leases: Arc<Leases>,
+}
 
 impl Leases {
     /// A lease that so far holds only what `blob` needs.
@@ -50,14 +52,14 @@ impl Leases {
         Lease { leases: self.clone(), names: BTreeSet::new(), blob }
     }
 
-    pub fn watch(self: &Arc<Self>) -> Watch {
+    pub fn watch(self: &Arc<Self>) -> LeaseWatch {
         self.0.lock().watches += 1;
-        Watch(self.clone())
+        LeaseWatch { leases: self.clone() }
     }
 }
 
 impl Lease {
-    /// Adds a name. If the file is found to exist after this, it stays.
+    /// Protects the file `name`. If the caller then finds that the file exists, no sweep will remove it.
     pub fn hold(&mut self, name: &str) {
         if !self.names.contains(name) {
             self.names.insert(name.into());
@@ -82,27 +84,27 @@ impl Drop for Lease {
     }
 }
 
-impl Watch {
+impl LeaseWatch {
     /// The blobs that are being read now.
     pub fn blobs(&self) -> Vec<BlobRef> {
-        self.0.0.lock().blobs.clone()
+        self.leases.0.lock().blobs.clone()
     }
 
     /// Whether `name`, or a name beneath it, has been held since the watch began.
     pub fn is_held(&self, name: &str) -> bool {
-        self.0.0.lock().covers(name)
+        self.leases.0.lock().covers(name)
     }
 
     /// Calls `remove` unless [`is_held`](Self::is_held). Nobody can take a name meanwhile.
     pub fn unless_held<T>(&self, name: &str, remove: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        let held = self.0.0.lock();
+        let held = self.leases.0.lock();
         if held.covers(name) { Ok(None) } else { remove().map(Some) }
     }
 }
 
-impl Drop for Watch {
+impl Drop for LeaseWatch {
     fn drop(&mut self) {
-        let mut held = self.0.0.lock();
+        let mut held = self.leases.0.lock();
         held.watches -= 1;
         if held.watches == 0 {
             held.names.retain(|_, count| *count > 0);

@@ -11,7 +11,7 @@ use super::upkeep::Awaiting;
 use crate::error::{IoContext, Result};
 use crate::host::if_present;
 
-/// Losing it costs some checking and waiting again, and nothing else.
+/// The contents of `ledger.json`. If that is lost, the machine only has to check and to wait again.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Ledger {
@@ -19,7 +19,7 @@ pub(super) struct Ledger {
     pub current: Current,
     /// The length of its generation's packs together.
     pub indexed_bytes: u64,
-    /// The engine's revision when references were last held against the files.
+    /// The engine's revision when a build last compared the references with the files.
     pub surveyed: Option<u64>,
     pub awaiting: Option<Awaiting>,
 }
@@ -28,8 +28,8 @@ impl Objects {
     /// Replaces a JSON file in `state`.
     pub(super) fn save_state(&self, path: &Path, value: &impl Serialize) -> Result<()> {
         let bytes = serde_json::to_vec(value).expect("numbers and text serialise");
-        let made = self.host.fs.create_private_dirs(path.parent().unwrap_or(path));
-        made.and_then(|()| self.host.fs.replace(path, &bytes)).at("write", path)
+        self.host.fs.create_private_dirs(path.parent().unwrap_or(path)).at("write", path)?;
+        self.host.fs.replace(path, &bytes).at("write", path)
     }
 
     fn saved_ledger(&self) -> Result<Option<Ledger>> {
@@ -40,7 +40,7 @@ impl Objects {
     }
 
     fn load_ledger(&self) -> Result<Ledger> {
-        let anew = || Ledger { current: self.published().unwrap_or_default(), ..Ledger::default() };
+        let anew = || Ledger { current: self.published_current().unwrap_or_default(), ..Ledger::default() };
         Ok(self.saved_ledger()?.unwrap_or_else(anew))
     }
 
@@ -50,7 +50,7 @@ impl Objects {
         Ok(current.packs.iter().fold(indexed_bytes, |sum, pack| sum.saturating_add(pack.bytes)))
     }
 
-    fn published(&self) -> Option<Current> {
+    fn published_current(&self) -> Option<Current> {
         // A `CURRENT` that cannot be read counts as none, and so is published again.
         read_current(&self.folder, self.me()).ok()
     }
@@ -62,21 +62,21 @@ impl Objects {
     }
 
     /// Changes the ledger durably, and then publishes `CURRENT` unless the folder has one as new.
-    /// A newer one may be a twin's, and to outbid it with no change to tell of would never end.
+    /// A newer one may be a twin's. If each twin outbid the other with no change to tell of, they would never stop.
     pub(super) fn update_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {
         let mut slot = self.shared.ledger.lock();
         let old = slot.take().map_or_else(|| self.load_ledger(), Ok)?;
         let mut new = old.clone();
         let result = change(&mut new);
-        let floor = self.published().map_or(0, |current| current.counter);
+        let published_counter = self.published_current().map_or(0, |current| current.counter);
         if new.current != old.current {
-            new.current.counter = floor.max(old.current.counter).saturating_add(1);
+            new.current.counter = published_counter.max(old.current.counter).saturating_add(1);
         }
         if new != old {
             self.save_state(&self.shared.state.join("ledger.json"), &new)?;
         }
         let current = &slot.insert(new).current;
-        if current.counter > floor {
+        if current.counter > published_counter {
             self.folder.replace(&names::current(self.me()), &current.encode())?;
         }
         Ok(result)

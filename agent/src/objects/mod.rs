@@ -1,6 +1,11 @@
 //! The object store: large values and files, as chunks named by their SHA-256.
 //!
-//! What stays true:
+//! An object is a *loose* file, or lies in a *pack*. A *generation* is one index of all of a machine's packs, and the
+//! file `CURRENT` names the latest generation and the packs that were written since. A *blob* is the bytes of one file
+//! or large value, and a *reference* is a record that needs a blob. A *build* makes a new generation, and a *sweep*
+//! removes the files that no reference needs.
+//!
+//! These rules always hold:
 //!
 //! - A machine's records refer only to its own objects, and those are durable before the folder has the record.
 //! - No bytes are served before they match their name, so an index can be wrong but cannot mislead.
@@ -20,8 +25,10 @@ mod findings;
 mod jobs;
 mod leases;
 mod ledger;
+mod loose;
 mod operation;
 mod pack;
+mod pack_hashes;
 mod plan;
 mod reader;
 mod repair;
@@ -32,6 +39,7 @@ mod sweep;
 mod table;
 mod texts;
 mod upkeep;
+mod walk;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -52,7 +60,7 @@ pub use self::examine::PackHealth;
 pub(crate) use self::examine::{Blobs, Depth};
 use self::leases::{Lease, Leases};
 use self::ledger::Ledger;
-pub(crate) use self::operation::{Operation, Progress, References, UNWATCHED};
+pub(crate) use self::operation::{OnProgress, Operation, References, UNWATCHED};
 pub(crate) use self::reader::BlobReader;
 pub(crate) use self::retire::MAX_WORKERS;
 pub(crate) use self::staged::{Adoption, Staged};
@@ -74,33 +82,35 @@ pub(crate) struct Objects {
     folder: Folder,
     findings: Arc<Findings>,
     sizes: ObjectSizes,
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
 }
 
+/// What all clones of one [`Objects`] have in common.
 #[derive(Default)]
-struct Shared {
+struct SharedState {
     /// This machine's private directory for the object store.
     state: PathBuf,
     /// Where references are sorted.
     scratch: PathBuf,
     /// Where the private copies of large values are.
-    texts: texts::Places,
+    texts: texts::TextDirs,
     /// What was last seen of each machine's packs.
     catalogs: Mutex<BTreeMap<MachineId, Arc<Catalog>>>,
     leases: Arc<Leases>,
     staged: staged::Registry,
     /// Held by whatever builds or sweeps.
     operation: Mutex<()>,
+    /// Held while the list of the files that this machine has written is appended to.
     claiming: Mutex<()>,
     /// Read when it is first needed.
     ledger: Mutex<Option<Ledger>>,
     /// Directories whose own names this process has made durable.
     durable_dirs: Mutex<BTreeSet<String>>,
-    temporaries: AtomicU64,
-    snags: Mutex<arrival::Snags>,
-    schedule: Mutex<upkeep::Schedule>,
-    /// How many writers have ended.
-    writers: AtomicU64,
+    /// The number in the name of the next temporary file.
+    next_temporary: AtomicU64,
+    failed_offsets: Mutex<arrival::FailedOffsets>,
+    schedule: Mutex<upkeep::UpkeepSchedule>,
+    writers_ended: AtomicU64,
     /// Since upkeep last looked, a writer has left packs that nothing needs, or has met damage.
     untidy: AtomicBool,
     /// A writer has stored an object again because its copy was damaged.
@@ -108,7 +118,7 @@ struct Shared {
 }
 
 impl Objects {
-    /// Touches no file.
+    /// This touches no file.
     pub fn new(
         setup: &Setup,
         folder: Folder,
@@ -116,12 +126,12 @@ impl Objects {
         state: PathBuf,
         scratch: PathBuf,
     ) -> Self {
-        let texts = texts::Places::new(&setup.state, &setup.cache);
-        let shared = Arc::new(Shared { state, scratch, texts, ..Shared::default() });
+        let texts = texts::TextDirs::new(&setup.state, &setup.cache);
+        let shared = Arc::new(SharedState { state, scratch, texts, ..SharedState::default() });
         Self { host: setup.host.clone(), folder, findings, sizes: setup.settings.objects, shared }
     }
 
-    /// A whole blob of `machine`, checked.
+    /// Reads a whole blob of `machine`, and checks it.
     pub fn read(&self, machine: MachineId, blob: &BlobRef) -> Result<Vec<u8>, Problem> {
         let mut reader = BlobReader::new(self, machine, blob);
         let mut bytes = Vec::new();
@@ -131,7 +141,7 @@ impl Objects {
         Ok(bytes)
     }
 
-    /// Says whether waiting may mend a problem. An object's name vouches for its bytes.
+    /// Marks a problem as damage if waiting will not mend it. Nothing is damage while the folder is away.
     fn judge(&self, machine: MachineId, problem: Problem) -> Problem {
         if !self.folder.is_present() {
             return problem;
@@ -156,7 +166,7 @@ impl Objects {
 
     /// A name for something that is about to be written, which no sweep removes while `lease` lives.
     fn temporary(&self, lease: &mut Lease) -> String {
-        let number = self.shared.temporaries.fetch_add(1, Ordering::Relaxed);
+        let number = self.shared.next_temporary.fetch_add(1, Ordering::Relaxed);
         let name = names::temporary(self.me(), number);
         lease.hold(&name);
         name

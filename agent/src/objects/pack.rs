@@ -54,7 +54,9 @@ impl PackWriter {
 
     /// Adds the tables, syncs the pack and gives it its name, which the caller must sync.
     pub fn finish(mut self, lease: &mut Lease) -> Result<PackInfo> {
-        let (mut objects, mut blocks, mut block_count) = (Vec::new(), Vec::new(), 0);
+        let mut objects = Vec::new();
+        let mut blocks = Vec::new();
+        let mut block_count = 0;
         for (digest, records) in &self.index {
             write_rows(digest, records, &mut block_count, &mut objects, &mut blocks);
         }
@@ -88,6 +90,8 @@ pub(super) fn write_rows(
     let raw_len = records.iter().map(|record| record.raw_len).sum();
     ObjectRecord { digest: *digest, raw_len, first_block: *block_count, block_count: records.len() as u32 }
         .write(objects);
-    records.iter().for_each(|record| record.write(blocks));
+    for record in records {
+        record.write(blocks);
+    }
     *block_count += records.len() as u64;
 }

@@ -7,24 +7,27 @@ use leaflog_format::objects::{PackInfo, TableRules};
 use leaflog_format::{Hash, Sha256};
 
 use super::catalog::Catalog;
-use super::operation::{Operation, PackHashes};
-use super::reader::Walk;
-use super::resolver::{Place, Resolver};
+use super::operation::Operation;
+use super::pack_hashes::PackHashes;
+use super::resolver::{CopyPlace, Resolver};
 use super::table::Table;
-use crate::error::{Error, Result};
+use super::walk::BlobWalk;
+use crate::error::Result;
 use crate::problem::Problem;
 use crate::sorter::Sorted;
 
-/// This many under-filled packs are merged, and this many that no generation indexes call for one.
+/// A build merges under-filled packs once there are this many. This many packs outside the generation also call for
+/// a new generation.
 pub(super) const GATHERED_PACKS: usize = 16;
 
 /// A live object: the number of its source, its offset there, and its digest. In this order, each pack is
 /// read from its start to its end, and chunks that lay together stay together.
-pub(super) type Row = [u8; 44];
+type LiveRow = [u8; 44];
+/// The number that stands for the source of a loose object.
 const LOOSE: u32 = u32::MAX;
 
 /// A pack that is there before the build.
-pub(super) struct Source {
+pub(super) struct SourcePack {
     pub pack: PackInfo,
     /// Whether the last generation names it.
     pub indexed: bool,
@@ -34,61 +37,79 @@ pub(super) struct Source {
     pub kept: Option<Table>,
 }
 
-pub(super) struct Plan {
+impl SourcePack {
+    /// Whether it is needed, and the last generation does not name it.
+    pub fn is_new(&self) -> bool {
+        !self.indexed && self.live > 0
+    }
+
+    /// Whether it is in use and cannot stay as it is.
+    pub fn must_be_replaced(&self) -> bool {
+        self.kept.is_none() && (self.indexed || self.live > 0)
+    }
+}
+
+pub(super) struct BuildPlan {
     pub catalog: Arc<Catalog>,
-    pub sources: Vec<Source>,
+    pub sources: Vec<SourcePack>,
     /// How many live objects are loose and nowhere else.
     pub loose: u64,
-    rows: Sorted<{ size_of::<Row>() }>,
+    rows: Sorted<{ size_of::<LiveRow>() }>,
 }
 
 impl Operation<'_> {
     /// Finds a copy of every live object.
-    pub(super) fn plan(&self) -> Result<Plan> {
-        let (objects, me) = (self.objects, self.objects.me());
+    pub(super) fn plan(&self) -> Result<BuildPlan> {
+        let objects = self.objects;
+        let me = objects.me();
         let mut resolver = Resolver::new(objects, me, objects.catalog(me));
         let mut digests = objects.sorter();
         let mut seen = 0;
         (self.references)(&mut |blob| {
-            Walk::each(blob, &mut resolver, |_, digest| {
+            BlobWalk::each(blob, &mut resolver, |_, digest| {
                 seen += 1;
                 (self.progress)("references", seen)?;
                 digests.push(digest.0)
             })
         })?;
-        // After the references, so that it has the packs of even the latest of them.
+        // The catalog is read after the references, so that it has the packs of even the latest of them.
         let catalog = objects.fresh_catalog(me);
         let mut resolver = Resolver::new(objects, me, catalog.clone());
         let indexed = catalog.indexed().len();
         let packs = catalog.tables().chain(&catalog.strays).flat_map(|table| &table.rules.packs).enumerate();
-        let mut sources: Vec<Source> =
-            packs.map(|(at, &pack)| Source { pack, indexed: at < indexed, live: 0, kept: None }).collect();
+        let mut sources: Vec<SourcePack> = packs
+            .map(|(at, &pack)| SourcePack { pack, indexed: at < indexed, live: 0, kept: None })
+            .collect();
         let numbers: BTreeMap<Hash, u32> = sources.iter().map(|source| source.pack.hash).zip(0..).collect();
 
-        let (mut rows, mut loose) = (objects.sorter(), 0);
+        let mut rows = objects.sorter();
+        let mut loose = 0;
         for digest in digests.finish()?.distinct() {
             let digest = Sha256(digest?);
-            let (number, offset) = match choose(&mut resolver, &digest)? {
-                Place::Packed(packed) => (numbers[&packed.pack.hash], packed.blocks[0].offset),
-                Place::Loose => (LOOSE, 0),
+            let (number, offset) = match choose_copy(&mut resolver, &digest)? {
+                CopyPlace::Packed(packed) => (numbers[&packed.pack.hash], packed.blocks[0].offset),
+                CopyPlace::Loose => (LOOSE, 0),
             };
-            *sources.get_mut(number as usize).map_or(&mut loose, |source| &mut source.live) += 1;
+            match sources.get_mut(number as usize) {
+                Some(source) => source.live += 1,
+                None => loose += 1,
+            }
             let row = [&number.to_be_bytes()[..], &offset.to_be_bytes(), &digest.0].concat();
             rows.push(row.try_into().expect("the fields fill a row"))?;
         }
-        Ok(Plan { catalog, sources, loose, rows: rows.finish()? })
+        Ok(BuildPlan { catalog, sources, loose, rows: rows.finish()? })
     }
 }
 
 /// The first copy, or if there are several the first good one: the others are about to become garbage.
-fn choose(resolver: &mut Resolver, digest: &Sha256) -> Result<Place, Error> {
-    match <[Place; 1]>::try_from(resolver.places(digest)) {
+fn choose_copy(resolver: &mut Resolver, digest: &Sha256) -> Result<CopyPlace> {
+    match <[CopyPlace; 1]>::try_from(resolver.places(digest)) {
         Ok([only]) => Ok(only),
         Err(_) => Ok(resolver.search(digest, |this, place| this.read_copy(digest, &place).map(|_| place))?),
     }
 }
 
-impl Plan {
+impl BuildPlan {
     /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size. It
     /// fails on a problem that `may_wait`.
     pub fn keep_sound_packs(
@@ -99,13 +120,17 @@ impl Plan {
     ) -> Result<()> {
         let objects = operation.objects;
         let is_candidate =
-            |source: &&mut Source| source.live > 0 && self.catalog.vouches_for(source.pack.hash);
+            |source: &&mut SourcePack| source.live > 0 && self.catalog.vouches_for(source.pack.hash);
         for (source, done) in self.sources.iter_mut().filter(is_candidate).zip(0..) {
             (operation.progress)("packs checked", done)?;
             let sound = Table::of_pack(&objects.folder, objects.me(), source.pack.hash).and_then(|table| {
                 let TableRules { objects: count, block_bytes, .. } = table.rules;
                 let fits = (count, block_bytes) == (source.live, objects.sizes.block_bytes);
-                fits.then(|| hashed.check(&source.pack).map(|()| table)).transpose()
+                if !fits {
+                    return Ok(None);
+                }
+                hashed.check(&source.pack)?;
+                Ok(Some(table))
             });
             source.kept = match sound {
                 Err(problem) if may_wait(&problem) => return Err(problem.into()),
@@ -113,16 +138,15 @@ impl Plan {
                 sound => sound.ok().flatten(),
             };
         }
-        let under_filled = |source: &Source| {
+        let under_filled = |source: &SourcePack| {
             source.kept.is_some()
                 && source.pack.bytes < objects.sizes.pack_bytes / 4
                 && source.live < objects.sizes.pack_objects as u64 / 4
         };
         if self.sources.iter().filter(|source| under_filled(source)).count() >= GATHERED_PACKS {
-            self.sources
-                .iter_mut()
-                .filter(|source| under_filled(source))
-                .for_each(|source| source.kept = None);
+            for source in self.sources.iter_mut().filter(|source| under_filled(source)) {
+                source.kept = None;
+            }
         }
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::objects::{Encoded, names};
-use leaflog_format::{Hash, MachineId, Sha256};
+use leaflog_format::objects::names;
+use leaflog_format::{Hash, MachineId};
 
 use super::examine::{Depth, Examiner};
 use super::operation::Operation;
@@ -15,18 +15,20 @@ impl Operation<'_> {
     /// Puts good conflict copies in the place of bad files, and then takes the blobs that are still broken
     /// from whichever of `peers` stored the same. Returns how many references that made whole.
     pub fn repair(&self, peers: &[MachineId], engine: &dyn Announcer) -> Result<u64> {
-        let (objects, me) = (self.objects, self.objects.me());
+        let objects = self.objects;
+        let me = objects.me();
         let examine = || Examiner::new(objects, me, Depth::Rebuild).run(self.references, self.progress);
         let before = examine()?;
         if before.problems.is_empty() {
             return Ok(0);
         }
         self.restore_from_conflict_copies()?;
-        let (mut adoption, mut tried) = (Adoption::new(objects), BTreeSet::new());
+        let mut adoption = Adoption::new(objects);
+        let mut tried = BTreeSet::new();
         (self.references)(&mut |blob| {
             if objects.check(me, blob).is_err() && tried.insert(*blob) {
                 // The repair ends by listing each blob that still cannot be read.
-                adoption.copy_from_any(peers, blob)?.ok();
+                let _ = adoption.copy_from_any(peers, blob)?;
             }
             Ok(())
         })?;
@@ -42,15 +44,15 @@ impl Operation<'_> {
     /// Puts each conflict copy that is a right pack or loose object in the place of its original.
     fn restore_from_conflict_copies(&self) -> Result<()> {
         let folder = &self.objects.folder;
-        let loose_dirs = self.objects.loose_dirs()?.into_iter().map(|(_, dir)| dir);
+        let loose_dirs = self.objects.loose_dirs()?.into_iter().map(|dir| dir.name);
         for dir in [names::packs_dir(self.objects.me())].into_iter().chain(loose_dirs) {
             for (copy, original) in folder.conflict_copies_in(&dir)? {
                 // A file that cannot be read is no good copy. The repair ends by listing what is still lost.
                 let Ok(copy) = folder.open(&copy) else { continue };
                 let hash = match Role::of(&original) {
                     Role::Pack(hash) => Some(hash),
-                    Role::LooseObject(digest) if self.read_loose(&original, digest).is_none() => {
-                        self.read_loose(&copy.name, digest).map(|bytes| Hash::of(&bytes))
+                    Role::LooseObject(digest) if self.objects.read_loose(&original, digest).is_none() => {
+                        self.objects.read_loose(&copy.name, digest).map(|bytes| Hash::of(&bytes))
                     }
                     _ => None,
                 };
@@ -60,12 +62,6 @@ impl Operation<'_> {
             }
         }
         Ok(())
-    }
-
-    /// The bytes of a file, if it is the loose object with this digest.
-    fn read_loose(&self, name: &str, digest: Sha256) -> Option<Vec<u8>> {
-        let bytes = self.objects.folder.read(name, Encoded::MAX_LOOSE_BYTES).ok()?;
-        Encoded::from_loose(digest, &bytes).and_then(|object| object.decode()).is_ok().then_some(bytes)
     }
 
     /// Gives `name` the bytes of `copy`, if they have this `hash`.

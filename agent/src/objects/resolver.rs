@@ -21,7 +21,7 @@ pub(super) type Bytes = Arc<Vec<u8>>;
 
 /// Where one copy of an object should be.
 #[derive(Clone)]
-pub(super) enum Place {
+pub(super) enum CopyPlace {
     Packed(Packed),
     Loose,
 }
@@ -32,7 +32,7 @@ pub(super) struct Resolver {
     pub machine: MachineId,
     pub catalog: Arc<Catalog>,
     /// Whether to look beyond `catalog`: at loose files, and at the directory again after a miss.
-    roaming: bool,
+    may_roam: bool,
     pub files: OpenFiles,
     cache: LruCache<Sha256, Bytes>,
     cached_bytes: usize,
@@ -41,36 +41,37 @@ pub(super) struct Resolver {
 impl Resolver {
     /// Finds an object wherever it is.
     pub fn new(objects: &Objects, machine: MachineId, catalog: Arc<Catalog>) -> Self {
-        let (files, cache) = (OpenFiles::new(&objects.folder), LruCache::unbounded());
-        Self { objects: objects.clone(), machine, catalog, roaming: true, files, cache, cached_bytes: 0 }
+        let files = OpenFiles::new(&objects.folder);
+        let cache = LruCache::unbounded();
+        Self { objects: objects.clone(), machine, catalog, may_roam: true, files, cache, cached_bytes: 0 }
     }
 
     /// Finds only what the tables of `catalog` list.
     pub fn confined(objects: &Objects, machine: MachineId, catalog: Catalog) -> Self {
-        Self { roaming: false, ..Self::new(objects, machine, Arc::new(catalog)) }
+        Self { may_roam: false, ..Self::new(objects, machine, Arc::new(catalog)) }
     }
 
-    /// Another like this, for another thread.
-    pub fn twin(&self) -> Self {
-        Self { roaming: self.roaming, ..Self::new(&self.objects, self.machine, self.catalog.clone()) }
+    /// A resolver that finds the same objects, and opens files of its own.
+    pub fn for_another_thread(&self) -> Self {
+        Self { may_roam: self.may_roam, ..Self::new(&self.objects, self.machine, self.catalog.clone()) }
     }
 
-    pub fn file_name(&self, digest: &Sha256, place: &Place) -> String {
+    pub fn file_name(&self, digest: &Sha256, place: &CopyPlace) -> String {
         match place {
-            Place::Packed(packed) => names::pack(self.machine, packed.pack.hash),
-            Place::Loose => names::loose(self.machine, digest),
+            CopyPlace::Packed(packed) => names::pack(self.machine, packed.pack.hash),
+            CopyPlace::Loose => names::loose(self.machine, digest),
         }
     }
 
     /// Every place where there seems to be a copy.
-    pub fn places(&mut self, digest: &Sha256) -> Vec<Place> {
+    pub fn places(&mut self, digest: &Sha256) -> Vec<CopyPlace> {
         let catalog = self.catalog.clone();
         // A table or file that fails offers no place. A search that finds no copy says what is wrong.
-        let mut find = |table: &Arc<Table>| table.find(&mut self.files, digest).ok()?.map(Place::Packed);
-        let mut places: Vec<Place> = catalog.tables().filter_map(&mut find).collect();
-        let strays: Vec<Place> = catalog.strays.iter().filter_map(find).collect();
-        if self.roaming && self.files.folder.stat(&names::loose(self.machine, digest)).is_ok() {
-            places.push(Place::Loose);
+        let mut find = |table: &Arc<Table>| table.find(&mut self.files, digest).ok()?.map(CopyPlace::Packed);
+        let mut places: Vec<CopyPlace> = catalog.tables().filter_map(&mut find).collect();
+        let strays: Vec<CopyPlace> = catalog.strays.iter().filter_map(find).collect();
+        if self.may_roam && self.files.folder.stat(&names::loose(self.machine, digest)).is_ok() {
+            places.push(CopyPlace::Loose);
         }
         places.extend(strays);
         places
@@ -80,39 +81,39 @@ impl Resolver {
     pub fn search<T>(
         &mut self,
         digest: &Sha256,
-        mut take: impl FnMut(&mut Self, Place) -> Result<T, Problem>,
+        mut take: impl FnMut(&mut Self, CopyPlace) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let catalog = self.catalog.clone();
-        // Loose objects come before strays, so that a sweep never gives one up for a stray.
-        let loose = self.roaming.then_some(None);
-        let mut first = None;
+        // Loose objects come before strays, so that a sweep never gives one up for a stray. The loose file is
+        // tried where the table is `None`.
+        let loose = self.may_roam.then_some(None);
+        let mut first_problem = None;
         for table in catalog.tables().map(Some).chain(loose).chain(catalog.strays.iter().map(Some)) {
             let place = match table {
-                Some(table) => table.find(&mut self.files, digest).map(|found| found.map(Place::Packed)),
-                None => Ok(Some(Place::Loose)),
+                Some(table) => table.find(&mut self.files, digest).map(|found| found.map(CopyPlace::Packed)),
+                None => Ok(Some(CopyPlace::Loose)),
             };
             match place.transpose().map(|place| take(self, place?)) {
                 Some(Ok(taken)) => return Ok(taken),
                 Some(Err(problem)) if table.is_some() || problem.reason != Reason::Missing => {
-                    first = first.or(Some(problem));
+                    first_problem = first_problem.or(Some(problem));
                 }
                 _ => {}
             }
         }
-        let problem = first.or_else(|| catalog.problems.first().cloned());
-        Err(self.judge(
-            problem.unwrap_or_else(|| Problem::new(names::loose(self.machine, digest), Reason::Missing)),
-        ))
+        let problem = first_problem.or_else(|| catalog.problems.first().cloned());
+        let missing = || Problem::new(names::loose(self.machine, digest), Reason::Missing);
+        Err(self.judge(problem.unwrap_or_else(missing)))
     }
 
     /// [`search`](Self::search), and after a miss once more, since files come and go.
     pub fn search_afresh<T>(
         &mut self,
         digest: &Sha256,
-        mut take: impl FnMut(&mut Self, Place) -> Result<T, Problem>,
+        mut take: impl FnMut(&mut Self, CopyPlace) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         match self.search(digest, &mut take) {
-            Err(_) if self.roaming => {
+            Err(_) if self.may_roam => {
                 self.files.close_all();
                 self.catalog = self.objects.fresh_catalog(self.machine);
                 self.search(digest, take)
@@ -126,17 +127,17 @@ impl Resolver {
     }
 
     /// Whether the file is there and long enough, without reading a pack.
-    pub fn probe(&mut self, digest: &Sha256, place: &Place) -> Result<(), Problem> {
-        let Place::Packed(packed) = place else { return self.fetch(digest, place).map(drop) };
+    pub fn probe(&mut self, digest: &Sha256, place: &CopyPlace) -> Result<(), Problem> {
+        let CopyPlace::Packed(packed) = place else { return self.fetch(digest, place).map(drop) };
         let file = self.files.get(&self.file_name(digest, place))?;
         let whole = packed.blocks.iter().all(|block| block.offset + block.stored_len <= file.len());
         if whole { Ok(()) } else { Err(file.problem(Reason::Short)) }
     }
 
     /// The stored form of one copy, unchecked.
-    pub fn fetch(&mut self, digest: &Sha256, place: &Place) -> Result<Encoded, Problem> {
+    pub fn fetch(&mut self, digest: &Sha256, place: &CopyPlace) -> Result<Encoded, Problem> {
         let name = self.file_name(digest, place);
-        let Place::Packed(packed) = place else {
+        let CopyPlace::Packed(packed) = place else {
             let file = self.files.folder.read(&name, Encoded::MAX_LOOSE_BYTES)?;
             return Encoded::from_loose(*digest, &file).map_err(|why| Problem::malformed(name, why));
         };
@@ -153,8 +154,13 @@ impl Resolver {
         Ok(Encoded { digest: *digest, blocks: blocks.collect::<Result<_, Problem>>()? })
     }
 
+    /// The stored form of the first copy that can be fetched, unchecked.
+    pub fn fetch_any(&mut self, digest: &Sha256) -> Result<Encoded, Problem> {
+        self.search(digest, |this, place| this.fetch(digest, &place))
+    }
+
     /// The bytes of one copy, checked.
-    pub fn read_copy(&mut self, digest: &Sha256, place: &Place) -> Result<Vec<u8>, Problem> {
+    pub fn read_copy(&mut self, digest: &Sha256, place: &CopyPlace) -> Result<Vec<u8>, Problem> {
         let decoded = self.fetch(digest, place)?.decode();
         decoded.map_err(|_| Problem::new(self.file_name(digest, place), Reason::Mismatched))
     }

@@ -1,4 +1,4 @@
-//! Blobs that are durable and that no record names yet, and taking in blobs that a write merely names.
+//! Staged blobs, which are durable though no record names them yet, and staging copies of other machines' blobs.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,21 +12,21 @@ use super::{Objects, Writer};
 use crate::error::{Error, Result};
 
 /// The blobs that are staged now, each with what keeps it so.
-pub(super) type Registry = Arc<Mutex<BTreeMap<BlobRef, Weak<Guard>>>>;
+pub(super) type Registry = Arc<Mutex<BTreeMap<BlobRef, Weak<StagedBlobs>>>>;
 
 /// Keeps some blobs' objects from collection. Hold it until the records that name them are committed.
 #[derive(Clone)]
 pub(crate) struct Staged {
-    _guard: Arc<Guard>,
+    _guard: Arc<StagedBlobs>,
 }
 
-pub(super) struct Guard {
+pub(super) struct StagedBlobs {
     blobs: Vec<BlobRef>,
     registry: Registry,
     _lease: Lease,
 }
 
-impl Drop for Guard {
+impl Drop for StagedBlobs {
     fn drop(&mut self) {
         let mut registry = self.registry.lock();
         for blob in &self.blobs {
@@ -39,7 +39,7 @@ impl Drop for Guard {
 
 impl Objects {
     pub(super) fn stage(&self, blobs: Vec<BlobRef>, lease: Lease) -> Staged {
-        let guard = Arc::new(Guard { blobs, registry: self.shared.staged.clone(), _lease: lease });
+        let guard = Arc::new(StagedBlobs { blobs, registry: self.shared.staged.clone(), _lease: lease });
         self.shared.staged.lock().extend(guard.blobs.iter().map(|blob| (*blob, Arc::downgrade(&guard))));
         Staged { _guard: guard }
     }
@@ -62,7 +62,9 @@ impl<'a> Adoption<'a> {
     /// Whether `blob` is staged here; if so it stays, and needs no copy.
     pub fn hold_staged(&mut self, blob: &BlobRef) -> bool {
         let guard = self.objects.shared.staged.lock().get(blob).and_then(Weak::upgrade);
-        guard.map(|guard| self.staged.push(Staged { _guard: guard })).is_some()
+        let Some(guard) = guard else { return false };
+        self.staged.push(Staged { _guard: guard });
+        true
     }
 
     /// Copies what this machine lacks of `blob` from the first of `machines` that has it whole, or else from the
@@ -74,13 +76,13 @@ impl<'a> Adoption<'a> {
             Some(writer) => writer,
             None => self.writer.insert(Writer::new(objects)?),
         };
-        let mut first = None;
+        let mut first_error = None;
         for &machine in machines {
             let source = self.sources.entry(machine);
             let source = source.or_insert_with(|| Resolver::new(objects, machine, objects.catalog(machine)));
             match writer.copy_blob(source, blob)? {
                 Ok(()) => return Ok(Ok(())),
-                Err(error) => first = first.or(Some(error)),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
         if let Some(text) = objects.private_text(blob) {
@@ -89,12 +91,14 @@ impl<'a> Adoption<'a> {
                 return Ok(Ok(()));
             }
         }
-        Ok(Err(first.unwrap_or_else(|| Error::refused("no machine has stored these bytes"))))
+        Ok(Err(first_error.unwrap_or_else(|| Error::refused("no machine has stored these bytes"))))
     }
 
     /// Makes the copies durable.
     pub fn finish(mut self) -> Result<Vec<Staged>> {
-        self.staged.extend(self.writer.map(Writer::finish).transpose()?);
+        if let Some(writer) = self.writer {
+            self.staged.push(writer.finish()?);
+        }
         Ok(self.staged)
     }
 }

@@ -11,11 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::authorship::Authored;
 use super::examine::{Depth, Examiner};
-use super::leases::Watch;
+use super::leases::LeaseWatch;
 use super::operation::Operation;
 use super::table::read_meta;
 use crate::error::{Error, IoContext, Result};
-use crate::folder::FileVersion;
 use crate::host::if_present;
 
 /// How many audit records are kept.
@@ -26,9 +25,9 @@ const AUDIT_RECORDS: usize = 100;
 pub(crate) enum Scope {
     /// Loose objects that the generation holds. The proof reads every byte.
     PackedLoose {
-        /// Otherwise it only counts.
+        /// Without this, the sweep only counts them.
         apply: bool,
-        /// 0 chooses.
+        /// How many threads check the packed copies. With 0, the sweep chooses.
         workers: usize,
     },
     /// Earlier generations, and the packs that they alone needed.
@@ -70,10 +69,17 @@ struct Audit<'a> {
     report: &'a Retirement,
 }
 
+/// What a sweep did.
+pub(super) struct Swept {
+    pub report: Retirement,
+    /// Whether something was left for later because it is in use.
+    pub deferred: bool,
+}
+
 /// A sweep whose proof has passed.
 pub(super) struct Sweep<'a> {
     pub operation: &'a Operation<'a>,
-    pub watch: Watch,
+    pub watch: LeaseWatch,
     pub proof: Examiner<'a>,
     pub authored: Authored,
     pub report: Retirement,
@@ -82,9 +88,9 @@ pub(super) struct Sweep<'a> {
 }
 
 impl Operation<'_> {
-    /// Also says whether anything was left for later because it is in use. The caller has made sure that no
-    /// peer is awaited.
-    pub(super) fn sweep(&self, scope: Scope) -> Result<(Retirement, bool)> {
+    /// Proves that the files of `scope` are not needed, and removes them. The caller has made sure that no peer is
+    /// awaited.
+    pub(super) fn sweep(&self, scope: Scope) -> Result<Swept> {
         let objects = self.objects;
         let watch = objects.shared.leases.watch();
         let (depth, applied) = match scope {
@@ -106,13 +112,18 @@ impl Operation<'_> {
         let authored = objects.authored()?;
         let mut sweep = Sweep { operation: self, watch, proof, authored, report, deferred: false };
         sweep.spare_open_blobs();
-        if applied { sweep.audited(scope) } else { sweep.remove(scope) }?;
-        Ok((sweep.report, sweep.deferred))
+        if applied {
+            sweep.remove_with_audit(scope)?;
+        } else {
+            sweep.remove(scope)?;
+        }
+        Ok(Swept { report: sweep.report, deferred: sweep.deferred })
     }
 
     /// Removes what an interrupted writer or build has left.
-    pub(super) fn clear_temporaries(&self, watch: &Watch) -> Result<()> {
-        let (objects, me) = (self.objects, self.objects.me());
+    pub(super) fn clear_temporaries(&self, watch: &LeaseWatch) -> Result<()> {
+        let objects = self.objects;
+        let me = objects.me();
         let root = names::root(me);
         for name in objects.folder.list(&root)?.iter().map(|name| format!("{root}/{name}")) {
             if name == names::candidate(me) {
@@ -124,18 +135,14 @@ impl Operation<'_> {
         Ok(())
     }
 
-    /// Returns the bytes freed.
+    /// Removes a generation's directory, and returns the bytes freed.
     fn remove_generation(&self, dir: &str) -> Result<u64> {
         let mut freed = 0;
         for name in [names::META, names::OBJECTS, names::BLOCKS] {
-            freed += self.remove_file(&format!("{dir}/{name}"), None)?.unwrap_or(0);
+            freed += self.objects.folder.remove_if(&format!("{dir}/{name}"), |_| true)?.unwrap_or(0);
         }
-        self.objects.folder.remove_dir(dir).map(|()| freed)
-    }
-
-    /// Removes a regular file, if it still looks as `seen` says, and returns the bytes freed.
-    pub(super) fn remove_file(&self, name: &str, seen: Option<FileVersion>) -> Result<Option<u64>> {
-        self.objects.folder.remove_if(name, |found| seen.is_none_or(|seen| seen == found))
+        self.objects.folder.remove_dir(dir)?;
+        Ok(freed)
     }
 }
 
@@ -151,39 +158,42 @@ impl Sweep<'_> {
         self.deferred |= count(&self.proof) > before;
     }
 
-    /// The record is written before the first removal, so a run that is killed has one too.
-    fn audited(&mut self, scope: Scope) -> Result<()> {
+    /// Keeps a record of the run in the state. It is written before the first removal, so even a killed run has one.
+    fn remove_with_audit(&mut self, scope: Scope) -> Result<()> {
         let objects = self.operation.objects;
-        let (dir, now) = (objects.shared.state.join("audit"), objects.host.clock.now());
+        let dir = objects.shared.state.join("audit");
+        let now = objects.host.clock.now();
         let earlier = if_present(objects.host.fs.list(&dir)).at("list", &dir)?.unwrap_or_default();
         for name in earlier.iter().rev().skip(AUDIT_RECORDS - 1) {
             objects.host.fs.remove_file(&dir.join(name)).at("clear", &dir)?;
         }
         let path = dir.join(format!("{:020}-gen-{}.json", now.0, self.report.generation));
         self.report.audit_record = Some(path.clone());
-        let started = now.to_string();
-        objects.save_state(
-            &path,
-            &Audit { started: started.clone(), finished: false, error: None, report: &self.report },
-        )?;
+        let save = |report: &Retirement, finished, error| {
+            objects.save_state(&path, &Audit { started: now.to_string(), finished, error, report })
+        };
+        save(&self.report, false, None)?;
         let removed = self.remove(scope);
-        let error = removed.as_ref().err().map(Error::to_string);
-        let saved = objects
-            .save_state(&path, &Audit { started, finished: error.is_none(), error, report: &self.report });
+        let saved = save(&self.report, removed.is_ok(), removed.as_ref().err().map(Error::to_string));
         removed.and(saved)
     }
 
     fn remove(&mut self, scope: Scope) -> Result<()> {
         match scope {
-            Scope::PackedLoose { workers, .. } => self.retire_loose(workers, false),
+            Scope::PackedLoose { workers, .. } => self.retire_loose(workers, scope),
             Scope::Replaced => self.remove_replaced(),
-            Scope::Everything => self.retire_loose(0, true).and_then(|()| self.remove_replaced()),
+            Scope::Everything => {
+                self.retire_loose(0, scope)?;
+                self.remove_replaced()
+            }
         }
     }
 
     fn remove_replaced(&mut self) -> Result<()> {
-        let (operation, objects) = (self.operation, self.operation.objects);
-        let (folder, me) = (&objects.folder, objects.me());
+        let operation = self.operation;
+        let objects = self.operation.objects;
+        let folder = &objects.folder;
+        let me = objects.me();
         let indexed = self.proof.catalog.indexed().iter();
         let announced = objects.ledger()?.current.packs;
         let mut keep: BTreeSet<_> = indexed.chain(&self.proof.needed.packs).map(|pack| pack.hash).collect();
@@ -198,12 +208,9 @@ impl Sweep<'_> {
                 Some(freed) => self.report.bytes_freed += freed,
                 None => {
                     self.deferred = true;
-                    keep.extend(
-                        read_meta(folder, &dir, number)
-                            .iter()
-                            .flat_map(|meta| &meta.packs)
-                            .map(|pack| pack.hash),
-                    );
+                    if let Ok(meta) = read_meta(folder, &dir, number) {
+                        keep.extend(meta.packs.iter().map(|pack| pack.hash));
+                    }
                 }
             }
         }
@@ -212,7 +219,7 @@ impl Sweep<'_> {
         for hash in packs.filter(|hash| !keep.contains(hash) && self.authored.has(&hash.0)) {
             (operation.progress)("packs removed", self.report.packs_removed)?;
             let name = names::pack(me, hash);
-            match self.watch.unless_held(&name, || operation.remove_file(&name, None))? {
+            match self.watch.unless_held(&name, || folder.remove_if(&name, |_| true))? {
                 Some(freed) => {
                     self.report.packs_removed += u64::from(freed.is_some());
                     self.report.bytes_freed += freed.unwrap_or(0);

@@ -1,4 +1,5 @@
-//! A pair of tables, of a generation or of one pack: checked once from end to end, then searched in place.
+//! The index of a generation or of one pack: a table of objects and a table of their blocks. It is checked once from
+//! end to end, and then searched in place.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -146,7 +147,8 @@ impl Table {
     fn checked(folder: &Folder, rules: TableRules, objects: Region, blocks: Region) -> Result<Self, Problem> {
         let stride = rules.objects.div_ceil(MAX_SAMPLES).max(1);
         let table = Self { rules, objects, blocks, samples: Vec::new(), stride };
-        let (mut samples, mut row) = (Vec::new(), 0);
+        let mut samples = Vec::new();
+        let mut row = 0;
         table.scan::<Problem>(folder, |digest, _| {
             if row % stride == 0 {
                 samples.push(prefix(digest));
@@ -158,13 +160,19 @@ impl Table {
         Ok(Self { samples, ..table })
     }
 
+    /// The pack whose own tables these are.
+    pub fn own_pack(&self) -> PackInfo {
+        self.rules.packs[0]
+    }
+
     /// Visits every object in order, checking each record and at last the tables' hashes.
     pub fn scan<E: From<Problem>>(
         &self,
         folder: &Folder,
         mut visit: impl FnMut(&Sha256, Packed) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut objects, mut blocks) = (Scan::new(folder, &self.objects)?, Scan::new(folder, &self.blocks)?);
+        let mut objects = Scan::new(folder, &self.objects)?;
+        let mut blocks = Scan::new(folder, &self.blocks)?;
         let mut previous = None;
         let mut rejected = None;
         for _ in 0..self.rules.objects {
@@ -182,18 +190,20 @@ impl Table {
                 }
             }
         }
-        // Two records that disagree do not say which is wrong. The hashes do, so they speak first.
+        // Two records that disagree do not say which is wrong. The hashes do, so their problem comes first.
         objects.finish()?;
         blocks.finish()?;
         let used = previous.map_or(0, |last| last.first_block + u64::from(last.block_count));
-        let spare = (used != self.rules.blocks).then(|| Problem::new(&self.blocks.file, Reason::Mismatched));
-        rejected.or(spare).map_or(Ok(()), |problem| Err(problem.into()))
+        let unused_blocks =
+            (used != self.rules.blocks).then(|| Problem::new(&self.blocks.file, Reason::Mismatched));
+        rejected.or(unused_blocks).map_or(Ok(()), |problem| Err(problem.into()))
     }
 
     fn object(&self, record: &[u8]) -> Result<ObjectRecord, Problem> {
-        ObjectRecord::read(&mut Reader(record))
-            .and_then(|object| self.rules.check_object(&object).map(|()| object))
-            .map_err(|why| Problem::malformed(&self.objects.file, why))
+        let malformed = |why| Problem::malformed(&self.objects.file, why);
+        let object = ObjectRecord::read(&mut Reader(record)).map_err(malformed)?;
+        self.rules.check_object(&object).map_err(malformed)?;
+        Ok(object)
     }
 
     fn packed(&self, object: &ObjectRecord, records: &[u8]) -> Result<Packed, Problem> {
@@ -202,13 +212,18 @@ impl Table {
         Ok(Packed { pack: self.rules.packs[blocks[0].pack as usize], blocks })
     }
 
+    /// Reads `count` records of the table of objects, from row `first` on.
+    fn read_rows(&self, file: &FolderFile, first: u64, count: u64) -> Result<Vec<u8>, Problem> {
+        let start = self.objects.start + first * ObjectRecord::BYTES as u64;
+        file.read(start, count as usize * ObjectRecord::BYTES)
+    }
+
     /// The length of the longest of up to `count` evenly spaced objects.
     pub fn longest_of_sample(&self, folder: &Folder, count: u64) -> Result<u64, Problem> {
         let file = folder.open(&self.objects.file)?;
         let mut rows = (0..self.rules.objects).step_by(self.rules.objects.div_ceil(count).max(1) as usize);
         rows.try_fold(0, |longest, row| {
-            let record =
-                file.read(self.objects.start + row * ObjectRecord::BYTES as u64, ObjectRecord::BYTES)?;
+            let record = self.read_rows(&file, row, 1)?;
             Ok(self.object(&record)?.raw_len.max(longest))
         })
     }
@@ -224,17 +239,15 @@ impl Table {
             return Ok(None);
         }
         let file = files.get(&self.objects.file)?;
-        let rows = |first: u64, count: u64| {
-            file.read(
-                self.objects.start + first * ObjectRecord::BYTES as u64,
-                count as usize * ObjectRecord::BYTES,
-            )
-        };
         while high - low > PAGE_RECORDS {
             let middle = low.midpoint(high);
-            if self.object(&rows(middle, 1)?)?.digest <= *digest { low = middle } else { high = middle }
+            if self.object(&self.read_rows(&file, middle, 1)?)?.digest <= *digest {
+                low = middle
+            } else {
+                high = middle
+            }
         }
-        let page = rows(low, high - low)?;
+        let page = self.read_rows(&file, low, high - low)?;
         let Some(record) = page.chunks(ObjectRecord::BYTES).find(|record| record.starts_with(&digest.0))
         else {
             return Ok(None);

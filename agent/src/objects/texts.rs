@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use leaflog_format::{BlobRef, Day, Hash, MachineId, Sha256};
 
 use super::chunker::Chunker;
-use super::reader::Walk;
 use super::resolver::Resolver;
+use super::walk::BlobWalk;
 use super::{Objects, Staged, Writer};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::{Check, Fingerprint};
@@ -24,14 +24,14 @@ use crate::limits::MAX_VALUE_BYTES;
 use crate::problem::Problem;
 use crate::tree::LargeTexts;
 
-/// The two directories.
+/// The directories that hold the private copies.
 #[derive(Default)]
-pub(super) struct Places {
+pub(super) struct TextDirs {
     of_journals: PathBuf,
     of_cache: PathBuf,
 }
 
-impl Places {
+impl TextDirs {
     pub fn new(state: &Path, cache: &Path) -> Self {
         Self { of_journals: state.join("values"), of_cache: cache.join("values") }
     }
@@ -138,9 +138,10 @@ impl Objects {
         dir.ancestors().skip(1).take(2).try_for_each(|dir| self.host.fs.sync_dir(dir).at("sync", dir))
     }
 
-    /// A record from the folder may name any blob, and no more than a value can be is read into memory.
+    /// The text, if it can be had. A record from the folder may name a blob of any size, so one that is too large for a
+    /// value is not read into memory.
     fn text_to_copy(&self, writer: MachineId, blob: &BlobRef) -> Option<Vec<u8>> {
-        (blob.size <= MAX_VALUE_BYTES as u64).then(|| self.text(writer, blob).ok())?
+        if blob.size <= MAX_VALUE_BYTES as u64 { self.text(writer, blob).ok() } else { None }
     }
 
     /// Gives the cache its copy of a live value, unless it has one or the text is nowhere to be had.
@@ -154,7 +155,9 @@ impl Objects {
 
     /// Removes the cache's copies of all values but the `live` ones.
     pub fn forget_cached_texts(&self, live: &BTreeSet<Sha256>) -> Result<()> {
-        self.remove_files(&self.shared.texts.of_cache, |name| name.parse().is_ok_and(|it| live.contains(&it)))
+        self.remove_files(&self.shared.texts.of_cache, |name| {
+            name.parse().is_ok_and(|digest| live.contains(&digest))
+        })
     }
 
     /// Removes the copies that went with journals which are gone.
@@ -193,12 +196,8 @@ impl Objects {
         }
         let staged = writer.finish()?;
         if let Some(fingerprint) = self.fingerprint_of(blob) {
-            self.folder.verified().remember(
-                Check::LargeValue,
-                &blob.manifest.to_string(),
-                fingerprint,
-                Hash::default(),
-            );
+            let name = blob.manifest.to_string();
+            self.folder.verified().remember(Check::LargeValue, &name, fingerprint, Hash::default());
         }
         Ok(Some(staged))
     }
@@ -224,13 +223,13 @@ impl Objects {
     fn fingerprint_of(&self, blob: &BlobRef) -> Option<Fingerprint> {
         let mut resolver = Resolver::new(self, self.me(), self.catalog(self.me()));
         let mut fingerprint = Fingerprint::NO_FILES;
-        let walked = Walk::each(blob, &mut resolver, |resolver, digest| {
-            let stat = resolver.search_afresh(digest, |resolver, place| {
+        let walked = BlobWalk::each(blob, &mut resolver, |resolver, digest| {
+            let version = resolver.search_afresh(digest, |resolver, place| {
                 self.folder.stat(&resolver.file_name(digest, &place))
             })?;
-            fingerprint = fingerprint.and(stat.fingerprint());
+            fingerprint = fingerprint.and(version.fingerprint());
             Ok::<_, Problem>(())
         });
-        walked.ok().map(|()| fingerprint)
+        walked.is_ok().then_some(fingerprint)
     }
 }

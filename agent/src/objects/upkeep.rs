@@ -14,7 +14,7 @@ use super::build::{Effort, PackBuild};
 use super::examine::{Depth, Examiner};
 use super::operation::Operation;
 use super::plan::GATHERED_PACKS;
-use super::sweep::{Retirement, Scope};
+use super::sweep::{Retirement, Scope, Swept};
 use super::{Objects, References, UNWATCHED};
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
@@ -37,12 +37,13 @@ pub(crate) trait Announcer {
     fn awaited(&self, mark: Option<(&Mark, Time)>) -> Vec<String>;
 }
 
-/// Files are waiting to be swept.
+/// The announcement that peers must acknowledge before the files which a build has replaced are swept.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Awaiting {
     generation: u64,
     mark: Mark,
-    /// A later build keeps this, so that a peer which is always one build behind holds nothing up for ever.
+    /// When the wait began. A later build keeps this, so that a peer which is always one build behind cannot hold up
+    /// the sweep for ever.
     since: Time,
     /// Whether a sweep has run, and left only what was in use.
     swept: bool,
@@ -56,11 +57,41 @@ impl Awaiting {
 
 /// What this process has done unprompted, with times as the clock's `elapsed` gives them.
 #[derive(Default)]
-pub(super) struct Schedule {
-    /// When the files were last looked over, and the count of writers and the revision then.
-    looked: Option<(Duration, u64, u64)>,
+pub(super) struct UpkeepSchedule {
+    last_look: Option<Look>,
     not_before: Duration,
     retry: Duration,
+}
+
+/// When this machine's object files were looked over, and what had been written by then.
+#[derive(Clone, Copy)]
+struct Look {
+    at: Duration,
+    writers_ended: u64,
+    revision: u64,
+}
+
+impl Look {
+    /// Whether this comes soon after the `last` look, and nothing has been written in between.
+    fn repeats(self, last: Look) -> bool {
+        self.at < last.at + LOOK_INTERVAL
+            && self.writers_ended == last.writers_ended
+            && self.revision == last.revision
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum NextSweep {
+    NotNeeded,
+    AwaitsPeers,
+    Due,
+}
+
+/// How the steps that were due have gone.
+enum DueSteps {
+    NoneDue,
+    Finished,
+    Unfinished,
 }
 
 impl Objects {
@@ -77,17 +108,17 @@ impl Objects {
         let outcome = self.take_due_steps(&mut schedule, references, engine);
         let now = self.host.clock.elapsed();
         schedule.retry = match outcome {
-            Ok(Steps::None) => return Ok(LOOK_INTERVAL),
-            Ok(Steps::Finished) => Duration::ZERO,
-            Ok(Steps::Unfinished) | Err(_) => (schedule.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY),
+            Ok(DueSteps::NoneDue) => return Ok(LOOK_INTERVAL),
+            Ok(DueSteps::Finished) => Duration::ZERO,
+            Ok(DueSteps::Unfinished) | Err(_) => (schedule.retry * 2).clamp(FIRST_RETRY, LONGEST_RETRY),
         };
         if outcome.is_err() {
-            schedule.looked = None;
+            schedule.last_look = None;
         }
         let rest = schedule.retry.max((now - started) * REST_FACTOR);
         schedule.not_before = now + rest;
         match outcome {
-            // The logs are not all read, and the status says why.
+            // A pending error means that the logs are not all read, and the status says why.
             Err(error) if error.kind() != ErrorKind::Pending => Err(error),
             _ => Ok(if rest.is_zero() { LOOK_INTERVAL } else { rest }),
         }
@@ -95,39 +126,45 @@ impl Objects {
 
     fn take_due_steps(
         &self,
-        schedule: &mut Schedule,
+        schedule: &mut UpkeepSchedule,
         references: References,
         engine: &dyn Announcer,
-    ) -> Result<Steps> {
-        let now = (self.host.clock.elapsed(), self.shared.writers.load(Ordering::Relaxed), engine.revision());
+    ) -> Result<DueSteps> {
+        let look = Look {
+            at: self.host.clock.elapsed(),
+            writers_ended: self.shared.writers_ended.load(Ordering::Relaxed),
+            revision: engine.revision(),
+        };
         let untidy = self.shared.untidy.swap(false, Ordering::Relaxed);
         let ledger = self.ledger()?;
-        let awaited = ledger.awaiting.as_ref().map(|awaiting| !awaiting.awaited(engine).is_empty());
-        let same =
-            |(at, writers, revision)| now.0 < at + LOOK_INTERVAL && (writers, revision) == (now.1, now.2);
-        if !untidy && awaited != Some(false) && schedule.looked.is_some_and(same) || !self.folder.is_present()
-        {
-            return Ok(Steps::None);
+        let sweep = match &ledger.awaiting {
+            None => NextSweep::NotNeeded,
+            Some(awaiting) if awaiting.awaited(engine).is_empty() => NextSweep::Due,
+            Some(_) => NextSweep::AwaitsPeers,
+        };
+        let is_repeat = schedule.last_look.is_some_and(|last| look.repeats(last));
+        if (is_repeat && !untidy && sweep != NextSweep::Due) || !self.folder.is_present() {
+            return Ok(DueSteps::NoneDue);
         }
-        let untidy = untidy || schedule.looked.is_none();
-        schedule.looked = Some(now);
-        // While a peer is awaited, a build would only add to what cannot be removed.
-        let build = self.look_over()? | self.shared.mended.swap(false, Ordering::Relaxed)
-            || awaited != Some(true) && self.has_gathered(ledger.surveyed != Some(now.2), untidy)?;
-        if !build && awaited != Some(false) {
-            return Ok(Steps::None);
+        let untidy = untidy || schedule.last_look.is_none();
+        schedule.last_look = Some(look);
+        let is_damaged = self.look_over()?;
+        let has_mended = self.shared.mended.swap(false, Ordering::Relaxed);
+        let revised = ledger.surveyed != Some(look.revision);
+        // While a peer is awaited, a build that mends nothing would only add to what cannot be removed.
+        let must_build = is_damaged
+            || has_mended
+            || (sweep != NextSweep::AwaitsPeers && self.has_gathered(revised, untidy)?);
+        if !must_build && sweep != NextSweep::Due {
+            return Ok(DueSteps::NoneDue);
         }
         let operation = self.operation(references, UNWATCHED)?;
-        if build {
+        if must_build {
             operation.build_and_announce(Effort::IfDue, engine)?;
         }
-        let in_use =
-            operation.sweep_if_acknowledged(Scope::Everything, engine)?.is_some_and(|(_, in_use)| in_use);
-        Ok(if in_use || !self.findings.of(self.me()).is_empty() {
-            Steps::Unfinished
-        } else {
-            Steps::Finished
-        })
+        let swept = operation.sweep_if_acknowledged(Scope::Everything, engine)?;
+        let is_finished = swept.is_none_or(|swept| !swept.deferred) && self.findings.of(self.me()).is_empty();
+        Ok(if is_finished { DueSteps::Finished } else { DueSteps::Unfinished })
     }
 
     /// Publishes `CURRENT` again if need be, and says whether another of this machine's files is known or
@@ -145,29 +182,25 @@ impl Objects {
             self.folder.check_len(&name, pack.bytes).map(drop).err()
         }));
         let seen: Vec<_> = seen.into_iter().map(|problem| self.judge(self.me(), problem)).collect();
-        self.record(self.me(), &seen, false)?;
+        self.record_findings(self.me(), &seen, Depth::Presence)?;
         Ok(self.findings.of(self.me()).iter().any(|problem| problem.damaged))
     }
 
-    /// Whether a build may find work. If `untidy`, a writer or a build may have been cut off.
+    /// Whether a build may find work. If `revised`, a reference may have been dropped since the last build. If `untidy`,
+    /// a writer or a build may have been cut off.
     fn has_gathered(&self, revised: bool, untidy: bool) -> Result<bool> {
-        let (current, catalog) = (self.ledger()?.current, self.catalog(self.me()));
+        let current = self.ledger()?.current;
+        let catalog = self.catalog(self.me());
         let listed = self.folder.list(&names::root(self.me()))?;
         let is_leftover = |name: &String| {
             name.ends_with(".tmp")
                 || names::parse_generation(name).is_some_and(|found| found != current.generation)
         };
-        Ok(revised && !listed.is_empty()
-            || untidy && (listed.iter().any(is_leftover) || !catalog.strays.is_empty())
+        Ok((revised && !listed.is_empty())
+            || (untidy && (listed.iter().any(is_leftover) || !catalog.strays.is_empty()))
             || current.packs.len() >= GATHERED_PACKS
             || self.count_loose()? >= self.loose_limit(&catalog))
     }
-}
-
-enum Steps {
-    None,
-    Finished,
-    Unfinished,
 }
 
 impl Operation<'_> {
@@ -179,7 +212,9 @@ impl Operation<'_> {
         }
         self.objects.update_ledger(|ledger| {
             ledger.surveyed = Some(revision);
-            ledger.awaiting.take_if(|_| !built.leftovers);
+            if !built.leftovers {
+                ledger.awaiting = None;
+            }
         })?;
         self.objects.review_findings()?;
         if !self.objects.findings.of(self.objects.me()).is_empty() {
@@ -190,45 +225,45 @@ impl Operation<'_> {
     }
 
     fn announce(&self, generation: u64, engine: &dyn Announcer) -> Result<Awaiting> {
-        let (mark, now) = (engine.announce(generation)?, self.objects.host.clock.now());
+        let mark = engine.announce(generation)?;
+        let now = self.objects.host.clock.now();
         self.objects.update_ledger(|ledger| {
             let since = ledger.awaiting.take().filter(|old| !old.swept).map_or(now, |old| old.since.min(now));
             ledger.awaiting.insert(Awaiting { generation, mark, since, swept: false }).clone()
         })
     }
 
-    /// What the last build left, which is announced now if that was cut off.
+    /// The announcement of the last build. If that build was cut off before it made one, it is made now.
     fn awaiting(&self, engine: &dyn Announcer) -> Result<Awaiting> {
         let ledger = self.objects.ledger()?;
         let known = ledger.awaiting.filter(|awaiting| awaiting.generation == ledger.current.generation);
         known.map_or_else(|| self.announce(ledger.current.generation, engine), Ok)
     }
 
-    fn sweep_if_acknowledged(
-        &self,
-        scope: Scope,
-        engine: &dyn Announcer,
-    ) -> Result<Option<(Retirement, bool)>> {
+    fn sweep_if_acknowledged(&self, scope: Scope, engine: &dyn Announcer) -> Result<Option<Swept>> {
         if self.objects.ledger()?.awaiting.is_none() || !self.awaiting(engine)?.awaited(engine).is_empty() {
             return Ok(None);
         }
-        let (report, in_use) = self.sweep(scope)?;
+        let swept = self.sweep(scope)?;
         if scope == Scope::Everything {
             self.objects.update_ledger(|ledger| {
-                ledger.awaiting =
-                    ledger.awaiting.take().filter(|_| in_use).map(|old| Awaiting { swept: true, ..old });
-                // What was in use may be needed by now, or may still be listed: only a build can tell.
-                ledger.surveyed.take_if(|_| in_use);
+                if swept.deferred {
+                    ledger.awaiting = ledger.awaiting.take().map(|old| Awaiting { swept: true, ..old });
+                    // What was in use may be needed by now, or may still be listed: only a build can tell.
+                    ledger.surveyed = None;
+                } else {
+                    ledger.awaiting = None;
+                }
             })?;
         }
-        Ok(Some((report, in_use)))
+        Ok(Some(swept))
     }
 
     /// Builds, and removes the files of `scope` unless a peer is awaited.
     pub fn pack(&self, effort: Effort, scope: Scope, engine: &dyn Announcer) -> Result<PackBuild> {
         let report = self.build_and_announce(effort, engine)?;
         let bytes_freed =
-            self.sweep_if_acknowledged(scope, engine)?.map_or(0, |(swept, _)| swept.bytes_freed);
+            self.sweep_if_acknowledged(scope, engine)?.map_or(0, |swept| swept.report.bytes_freed);
         let awaited =
             self.objects.ledger()?.awaiting.map(|awaiting| awaiting.awaited(engine)).unwrap_or_default();
         Ok(PackBuild { bytes_freed, awaited, ..report })
@@ -245,12 +280,12 @@ impl Operation<'_> {
                 None => engine.awaited(None),
             };
         if apply && !awaited.is_empty() {
-            let (who, advice) =
-                (awaited.join(", "), "try again once it has synced, or `agent machine retire` it");
+            let who = awaited.join(", ");
+            let advice = "try again once it has synced, or `agent machine retire` it";
             let message =
                 format_args!("nothing was removed: {who} has not acknowledged the packs yet; {advice}");
             return Err(Error::new(ErrorKind::Pending, message));
         }
-        Ok(Retirement { awaited, ..self.sweep(Scope::PackedLoose { apply, workers })?.0 })
+        Ok(Retirement { awaited, ..self.sweep(Scope::PackedLoose { apply, workers })?.report })
     }
 }

@@ -14,19 +14,18 @@ use super::chunker::Chunker;
 use super::jobs::{DEPTH, Jobs};
 use super::leases::Lease;
 use super::pack::PackWriter;
-use super::reader::Walk;
-use super::resolver::{Bytes, Place, Resolver};
+use super::resolver::{Bytes, CopyPlace, Resolver};
 use super::staged::Staged;
 use super::table::{OpenFiles, Table};
+use super::walk::BlobWalk;
 use crate::error::{Error, ErrorKind, Result};
-use crate::folder::StreamedFile;
 use crate::problem::Problem;
 
 /// Writes any number of blobs, one after another. None is durable before [`finish`](Self::finish), and
 /// after an error it must be dropped.
 pub(crate) struct Writer {
     chunker: Chunker,
-    sink: Sink,
+    sink: ObjectSink,
     blobs: Vec<BlobRef>,
 }
 
@@ -35,18 +34,18 @@ impl Writer {
         if !objects.folder.is_present() {
             return Err(objects.folder.absent());
         }
-        let sink = Sink {
+        let sink = ObjectSink {
             objects: objects.clone(),
             lease: objects.shared.leases.lease(None),
             resolver: Resolver::new(objects, objects.me(), objects.fresh_catalog(objects.me())),
             encoding: Jobs::new(),
             unfinished: HashSet::new(),
-            few: Vec::new(),
+            loose_so_far: Vec::new(),
             pack: None,
             packs: Vec::new(),
             files: OpenFiles::new(&objects.folder),
             relied_on: BTreeSet::new(),
-            mends: false,
+            has_mended: false,
         };
         Ok(Self { chunker: Chunker::new(objects.sizes), sink, blobs: Vec::new() })
     }
@@ -71,7 +70,8 @@ impl Writer {
     /// Takes a blob object by object, so that it keeps its name however it was cut. The inner error is
     /// that of the source, after which this writer can go on.
     pub(super) fn copy_blob(&mut self, from: &mut Resolver, blob: &BlobRef) -> Result<Result<()>> {
-        let (mut walk, mut whole) = (Walk::new(blob, 0), sha2::Sha256::new());
+        let mut walk = BlobWalk::new(blob, 0);
+        let mut whole = sha2::Sha256::new();
         loop {
             let objects = match next_objects(&mut walk, from) {
                 Ok(objects) => objects,
@@ -96,7 +96,7 @@ impl Writer {
 }
 
 /// The next chunk, after the manifests that lead to it; nothing at the blob's end.
-fn next_objects(walk: &mut Walk, from: &mut Resolver) -> Result<Vec<(Sha256, Bytes)>, Problem> {
+fn next_objects(walk: &mut BlobWalk, from: &mut Resolver) -> Result<Vec<(Sha256, Bytes)>, Problem> {
     let mut digests = Vec::new();
     let Some(part) = walk.next(from, |manifest| digests.push(manifest))? else { return Ok(Vec::new()) };
     if from.read(&part.digest)?.len() as u64 != part.len {
@@ -106,22 +106,25 @@ fn next_objects(walk: &mut Walk, from: &mut Resolver) -> Result<Vec<(Sha256, Byt
 }
 
 /// What became of an object that was offered.
-enum Outcome {
-    /// With whether there was a bad copy.
-    New(Encoded, bool),
+enum Offered {
+    /// The store has no copy.
+    New(Encoded),
+    /// The store has only bad copies.
+    Mended(Encoded),
     /// A good copy is there already.
     Known(Sha256),
 }
 
-struct Sink {
+/// Takes the objects of a writer's blobs, and stores those of which this machine has no good copy.
+struct ObjectSink {
     objects: Objects,
     lease: Lease,
     resolver: Resolver,
-    encoding: Jobs<Outcome>,
+    encoding: Jobs<Offered>,
     /// The objects that have been offered, and that no table lists yet.
     unfinished: HashSet<Sha256>,
     /// New objects, while they are few enough to stay loose.
-    few: Vec<Encoded>,
+    loose_so_far: Vec<Encoded>,
     pack: Option<PackWriter>,
     /// The packs that this has finished.
     packs: Vec<Table>,
@@ -129,19 +132,19 @@ struct Sink {
     /// The files that the blobs need, new or not.
     relied_on: BTreeSet<String>,
     /// Whether it has stored something of which there was only a bad copy.
-    mends: bool,
+    has_mended: bool,
 }
 
-impl Drop for Sink {
+impl Drop for ObjectSink {
     fn drop(&mut self) {
         let shared = &self.objects.shared;
-        shared.writers.fetch_add(1, Ordering::Relaxed);
-        shared.mended.fetch_or(self.mends, Ordering::Relaxed);
-        shared.untidy.fetch_or(self.mends || !self.packs.is_empty(), Ordering::Relaxed);
+        shared.writers_ended.fetch_add(1, Ordering::Relaxed);
+        shared.mended.fetch_or(self.has_mended, Ordering::Relaxed);
+        shared.untidy.fetch_or(self.has_mended || !self.packs.is_empty(), Ordering::Relaxed);
     }
 }
 
-impl Sink {
+impl ObjectSink {
     fn add(&mut self, digest: Sha256, raw: Vec<u8>) -> Result<()> {
         let mut packs = self.packs.iter();
         if packs.any(|pack| matches!(pack.find(&mut self.files, &digest), Ok(Some(_))))
@@ -154,14 +157,16 @@ impl Sink {
         self.encoding.push(raw.len(), move || {
             // A damaged copy does not count, so writing a file again heals it.
             if copies.iter().flatten().any(|copy| copy.decode().is_ok()) {
-                return Outcome::Known(digest);
+                return Offered::Known(digest);
             }
-            Outcome::New(Encoded::new(&raw, digest, block_bytes), !copies.is_empty())
+            let object = Encoded::new(&raw, digest, block_bytes);
+            if copies.is_empty() { Offered::New(object) } else { Offered::Mended(object) }
         });
-        self.drain(DEPTH)
+        self.store_encoded(DEPTH)
     }
 
-    /// Reads the copies that the store has of an object, and keeps them from being swept.
+    /// Reads the copies that the store has of an object, and keeps them from being swept. `None` stands for a copy
+    /// that cannot be read.
     fn copies(&mut self, digest: &Sha256) -> Vec<Option<Encoded>> {
         let mut copies = Vec::new();
         for place in self.resolver.places(digest) {
@@ -170,8 +175,8 @@ impl Sink {
             let name = self.resolver.file_name(digest, &place);
             if !self.relied_on.contains(&name) {
                 let is_vouched_for = match &place {
-                    Place::Packed(packed) => self.resolver.catalog.vouches_for(packed.pack.hash),
-                    Place::Loose => self.objects.is_noted(digest),
+                    CopyPlace::Packed(packed) => self.resolver.catalog.vouches_for(packed.pack.hash),
+                    CopyPlace::Loose => self.objects.is_noted(digest),
                 };
                 if !is_vouched_for {
                     continue;
@@ -190,17 +195,21 @@ impl Sink {
         copies
     }
 
-    fn drain(&mut self, keep: usize) -> Result<()> {
+    /// Takes the objects that are being encoded, oldest first, until only `keep` are left.
+    fn store_encoded(&mut self, keep: usize) -> Result<()> {
         while let Some(outcome) = self.encoding.pop_beyond(keep) {
             match outcome {
-                Outcome::Known(digest) => drop(self.unfinished.remove(&digest)),
-                Outcome::New(object, mends) => {
-                    self.mends |= mends;
-                    self.few.push(object);
+                Offered::Known(digest) => {
+                    self.unfinished.remove(&digest);
+                }
+                Offered::New(object) => self.loose_so_far.push(object),
+                Offered::Mended(object) => {
+                    self.has_mended = true;
+                    self.loose_so_far.push(object);
                 }
             }
             if self.is_bulk() {
-                for object in std::mem::take(&mut self.few) {
+                for object in std::mem::take(&mut self.loose_so_far) {
                     self.pack_object(&object)?;
                 }
             }
@@ -209,7 +218,9 @@ impl Sink {
     }
 
     fn is_bulk(&self) -> bool {
-        self.few.len() > self.objects.sizes.loose_objects || self.pack.is_some() || !self.packs.is_empty()
+        self.loose_so_far.len() > self.objects.sizes.loose_objects
+            || self.pack.is_some()
+            || !self.packs.is_empty()
     }
 
     fn pack_object(&mut self, object: &Encoded) -> Result<()> {
@@ -223,35 +234,36 @@ impl Sink {
 
     fn finish_pack(&mut self) -> Result<()> {
         let Some(pack) = self.pack.take() else { return Ok(()) };
-        pack.digests().for_each(|digest| _ = self.unfinished.remove(digest));
+        for digest in pack.digests() {
+            self.unfinished.remove(digest);
+        }
         let hash = pack.finish(&mut self.lease)?.hash;
-        let (folder, me) = (&self.objects.folder, self.objects.me());
+        let folder = &self.objects.folder;
+        let me = self.objects.me();
         self.relied_on.insert(names::pack(me, hash));
-        let table = Table::of_pack(folder, me, hash);
-        self.packs.push(table.map_err(|problem| {
-            Error::new(
-                ErrorKind::Io,
-                format_args!("{problem} just after it was written; check the disk and try again"),
-            )
-        })?);
+        let table = Table::of_pack(folder, me, hash).map_err(|problem| {
+            let advice = "check the disk and try again";
+            Error::new(ErrorKind::Io, format_args!("{problem} just after it was written; {advice}"))
+        })?;
+        self.packs.push(table);
         Ok(())
     }
 
     fn finish(mut self) -> Result<Lease> {
-        self.drain(0)?;
+        self.store_encoded(0)?;
         self.finish_pack()?;
         let objects = &self.objects;
-        let loose: Vec<Sha256> = self.few.iter().map(|object| object.digest).collect();
+        let loose: Vec<Sha256> = self.loose_so_far.iter().map(|object| object.digest).collect();
         objects.claim(loose.iter().map(|digest| &digest.0[..]))?;
-        for object in std::mem::take(&mut self.few) {
-            let name = self.resolver.file_name(&object.digest, &Place::Loose);
+        for object in std::mem::take(&mut self.loose_so_far) {
+            let name = self.resolver.file_name(&object.digest, &CopyPlace::Loose);
             self.lease.hold(&name);
             objects.write_loose(&name, object, &mut self.lease)?;
             self.relied_on.insert(name);
         }
         objects.sync_names(self.relied_on.iter().map(String::as_str))?;
         loose.iter().try_for_each(|digest| objects.note_loose(digest))?;
-        let packs: Vec<PackInfo> = self.packs.iter().map(|pack| pack.rules.packs[0]).collect();
+        let packs: Vec<PackInfo> = self.packs.iter().map(|pack| pack.own_pack()).collect();
         if !packs.is_empty() {
             objects.update_ledger(|ledger| {
                 ledger.current.packs.extend(packs);
@@ -259,19 +271,8 @@ impl Sink {
                 ledger.current.packs.dedup();
             })?;
         }
+        // The ledger has these packs now, so dropping the sink must not report them as left over.
         self.packs.clear();
         Ok(std::mem::replace(&mut self.lease, objects.shared.leases.lease(None)))
-    }
-}
-
-impl Objects {
-    /// Writes a loose file, whose name the caller must sync. Two writers may store one object at once, so
-    /// each has a temporary name of its own.
-    fn write_loose(&self, name: &str, object: Encoded, lease: &mut Lease) -> Result<()> {
-        let temporary = self.temporary(lease);
-        let mut output = StreamedFile::create(&self.folder, temporary.clone())?;
-        output.buffer = object.into_loose().expect("it has just been encoded");
-        output.finish()?;
-        self.folder.rename(&temporary, name)
     }
 }
