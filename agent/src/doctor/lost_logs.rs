@@ -31,13 +31,8 @@ impl Store {
             }
             spared.extend(LOG_PARTS.map(|part| log.id.file(part)));
             let kept = containers.remove(&log.id.number).unwrap_or_default();
-            next_revision(
-                shared,
-                LogEntry { collected: Vec::new(), ..log.clone() },
-                &kept,
-                copied_into,
-                &mut files,
-            )
+            let entry = LogEntry { collected: Vec::new(), ..log.clone() };
+            next_revision(shared, entry, &kept, copied_into, &mut files)
         });
         let (index, part) = build_day(shared, next_meta(&old, &old_part), &mut logs)?;
         files.extend(index);
@@ -60,11 +55,8 @@ fn containers_for(now: &Published, day: Day, damaged: &BTreeSet<u32>) -> Result<
         let is_in_birth_day = record.origin.machine == me && record.origin.day == day;
         let log = if is_in_birth_day { damaged.get(&record.origin.log) } else { damaged.first() };
         if let Some(&log) = log {
-            containers.entry(log).or_default().write(
-                &mut Addresses::default(),
-                record.version,
-                record.payload(path),
-            );
+            let facts = containers.entry(log).or_default();
+            facts.write(&mut Addresses::default(), record.version, record.payload(path));
         }
         Ok(())
     })?;

@@ -9,16 +9,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use leaflog_format::index::LogEntry;
 use leaflog_format::{Addresses, BlobRef, Day, Facts, Hash, Kind, MachineId, NodePath, Payload, Version};
 
+use super::{Diagnosis, unless_unreadable};
 use crate::cached::keys::Space;
 use crate::error::Result;
+use crate::files::Packing;
 use crate::store::{Published, Store};
 use crate::tree::Cell;
 use crate::writer::{NewDay, build_day, next_meta};
 
 impl Store {
+    /// Gives up on this machine's large values that are lost in every copy, and lists them.
+    pub(super) fn accept_lost_values(&self, done: &mut Diagnosis) -> Result<()> {
+        let paths = self.give_up_lost_values()?;
+        for path in &paths {
+            done.lost.push(format!("{path:?}: a large value that was written there is given up"));
+        }
+        if !paths.is_empty() {
+            // The object store can now do without the files that held them, unless they held a stored file too.
+            unless_unreadable(Packing::new(self).repair())?;
+        }
+        Ok(())
+    }
+
     /// Gives up on this machine's large values that neither the folder nor a private copy has, and returns their paths.
     /// The caller keeps compaction from running.
-    pub(super) fn give_up_lost_values(&self) -> Result<Vec<NodePath>> {
+    fn give_up_lost_values(&self) -> Result<Vec<NodePath>> {
         let now = self.published();
         let me = now.shared.folder.me();
         let mut blobs = BTreeSet::new();

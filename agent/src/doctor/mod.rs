@@ -1,30 +1,25 @@
 //! Finds trouble and explains it, and on request brings back what only this machine still holds.
 
 mod compare;
+mod explain;
 mod lost_logs;
 mod lost_values;
 mod repair;
 mod salvage;
 mod senseless;
-mod values;
+mod wording;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use leaflog_format::{NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use self::wording::sentence;
+use crate::error::{ErrorKind, Result};
 use crate::files;
-use crate::folder::{Litter, Role};
-use crate::history::{Renamed, stranded};
-use crate::problem::{Problem, Reason};
-use crate::store::{Published, Store};
+use crate::folder::Litter;
+use crate::history::Renamed;
+use crate::store::Store;
 use crate::verify::Level;
-use crate::writer::{JOURNAL_ADVICE, Journal};
-
-/// How many names a finding gives as examples.
-const EXAMPLES: usize = 3;
 
 /// What [`Store::doctor`] found, and what [`Store::repair`] did about it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,155 +66,17 @@ impl Diagnosis {
     fn find(&mut self, severity: Severity, what: impl Display, advice: impl Display) {
         self.findings.push(Finding { severity, what: what.to_string(), advice: advice.to_string() });
     }
-
-    fn explain_problems(&mut self, now: &Published, problems: &[Problem]) {
-        let machine_of = |problem: &Problem| problem.file.split('/').nth(1).and_then(|id| id.parse().ok());
-        for same_machine in problems.chunk_by(|a, b| machine_of(a) == machine_of(b)) {
-            let id = machine_of(&same_machine[0]).unwrap_or_default();
-            let name = now.survey.machines.get(&id).map_or_else(|| id.to_string(), |known| known.name(id));
-            let of_kind = |wanted: fn(&Problem) -> bool| {
-                same_machine.iter().filter(|problem| wanted(problem)).collect::<Vec<_>>()
-            };
-            for problem in of_kind(|problem| problem.damaged) {
-                let advice = match id == now.shared.folder.me() {
-                    true => "Run `agent doctor --repair`. For what that lists as lost, put back a good copy of the file from \
-                             another machine, a backup or the sync tool's versions. If there is none, run `agent doctor \
-                             --repair` on the other machines, let them sync, and run `agent doctor --repair --accept-loss` here."
-                        .into(),
-                    false => format!(
-                        "Run `agent doctor` on {name}. If its copy is good, copy that file here; if not, run `agent doctor \
-                         --repair` there, or here if {name} is gone."
-                    ),
-                };
-                let push =
-                    " Or push its commits again from any clone; `agent repo list` says which they are.";
-                self.find(
-                    Severity::Damage,
-                    format_args!("{}, which {name} wrote, is {}.", problem.file, problem.reason),
-                    advice + if Role::of(&problem.file) == Role::Repository { push } else { "" },
-                );
-            }
-            let unreadable = of_kind(|problem| !problem.damaged && problem.reason == Reason::Unreadable);
-            if !unreadable.is_empty() {
-                let advice = "Have the sync tool keep the whole folder on this disk, and check that this user may read it.";
-                self.find(
-                    Severity::Pending,
-                    format_args!("Files of {name} cannot be read: {}.", some(&unreadable)),
-                    advice,
-                );
-            }
-            let late = of_kind(|problem| !problem.damaged && problem.reason != Reason::Unreadable);
-            if !late.is_empty() {
-                let advice = format_args!(
-                    "Check that the sync tool runs here and on {name}, and run `agent sync` and then `agent doctor` there. \
-                     If {name} is gone for good, run `agent doctor --repair` and then `agent machine retire {id} --accept-loss`."
-                );
-                self.find(
-                    Severity::Pending,
-                    format_args!("Files of {name} have not arrived: {}.", some(&late)),
-                    advice,
-                );
-            }
-        }
-    }
-
-    fn explain_stranded(&mut self, now: &Published) -> Result<()> {
-        let mut by_carrier = BTreeMap::<_, Vec<_>>::new();
-        stranded(now)?
-            .into_iter()
-            .for_each(|(entry, carrier)| by_carrier.entry(carrier).or_default().push(entry));
-        for (id, entries) in by_carrier {
-            let name = now.survey.machines[&id].name(id);
-            self.find(
-                Severity::Pending,
-                format_args!("Entries of {name} are hidden, since its twin compacted without them: {}.", some(&entries)),
-                format_args!(
-                    "Run `agent sync` there, which gives them new names. If {name} is gone for good, run `agent machine \
-                     retire {id}` and then `agent doctor --repair`."
-                ),
-            );
-        }
-        Ok(())
-    }
-
-    fn explain_litter(&mut self, litter: &Litter) {
-        if !litter.conflict_copies.is_empty() {
-            let advice = "They may hold writes, which `agent doctor --repair` takes from them. Leaflog never deletes them; \
-                          after a repair, you may.";
-            self.find(
-                Severity::Warning,
-                format_args!("The sync tool has left conflict copies: {}.", some(&litter.conflict_copies)),
-                advice,
-            );
-        }
-        if !litter.unlisted.is_empty() {
-            self.find(
-                Severity::Warning,
-                format_args!(
-                    "Directories cannot be listed, and may hold conflict copies: {}.",
-                    some(&litter.unlisted)
-                ),
-                "Check that this user may read them.",
-            );
-        }
-        if !litter.other.is_empty() {
-            self.find(
-                Severity::Note,
-                format_args!("Some names are not Leaflog's: {}.", some(&litter.other)),
-                "They are ignored, and never deleted.",
-            );
-        }
-    }
-}
-
-/// The first few of `all`, and how many more there are.
-/// How a finding names a path. Those of the reserved tree mean nothing to a user, so they share one name.
-fn shown(path: PathRef) -> String {
-    if path.is_reserved() { "Leaflog's own records".into() } else { format!("{path:?}") }
-}
-
-/// Each of the paths as it is [`shown`], with no name twice in a row.
-fn all_shown<'a>(paths: impl IntoIterator<Item = &'a NodePath>) -> Vec<String> {
-    let mut names: Vec<_> = paths.into_iter().map(|path| shown(path.as_ref())).collect();
-    names.dedup();
-    names
-}
-
-fn some(all: &[impl Display]) -> String {
-    some_of(all, all.len() as u64)
-}
-
-fn some_of(first: &[impl Display], count: u64) -> String {
-    let named: Vec<_> = first.iter().take(EXAMPLES).map(ToString::to_string).collect();
-    match count.saturating_sub(named.len() as u64) {
-        0 => named.join(", "),
-        more => format!("{}, and {more} more", named.join(", ")),
-    }
 }
 
 impl Store {
-    /// Reads every byte of the folder, holds it against the cache, and explains whatever is wrong: damage, late
+    /// Reads every byte of the folder, compares it with the cache, and explains whatever is wrong: damage, late
     /// files, twins, clocks and litter. Trouble is in the report, and is not an error.
     pub fn doctor(&self) -> Result<Diagnosis> {
         self.catch_up()?;
-        let (mut found, folder) = (Diagnosis::default(), self.shared().folder.clone());
+        let mut found = Diagnosis::default();
+        let folder = self.shared().folder.clone();
         let setup = self.setup();
-        for dir in [&setup.state, &setup.cache].into_iter().filter(|dir| dir.starts_with(folder.root())) {
-            let advice = "Move the home out of the synced folder: a state that is synced makes twins.";
-            found.find(
-                Severity::Warning,
-                format_args!("{} is inside the synced folder.", dir.display()),
-                advice,
-            );
-        }
-        for damage in
-            Journal::ids(&setup)?.into_iter().flat_map(|machine| Journal::damage_of(&setup, machine))
-        {
-            let advice = format!(
-                "That commit cannot be published from it again. If this machine's writes stay queued, {JOURNAL_ADVICE}."
-            );
-            found.find(Severity::Warning, format_args!("{damage}."), advice);
-        }
+        found.explain_home(&setup, &folder)?;
         if !folder.is_present() {
             let advice = "If it has been emptied for good, create the directory `machines` in it and run `agent doctor --repair`.";
             found.find(Severity::Pending, sentence(&folder.absent().to_string()), advice);
@@ -228,56 +85,17 @@ impl Store {
         let mut problems = self.verify(Level::Content, true)?.problems;
         let status = self.status()?;
         problems.extend(status.machines.into_iter().flat_map(|machine| machine.problems));
+        // Each file keeps one problem, and damage comes first.
         problems.sort_by(|a, b| (&a.file, !a.damaged).cmp(&(&b.file, !b.damaged)));
         problems.dedup_by(|later, earlier| later.file == earlier.file);
         found.explain_problems(&self.published(), &problems);
-        let unreadable = self.with_published(|now| files::unreadable(now, &problems))?;
-        if !unreadable.is_empty() {
-            let paths = all_shown(unreadable.iter().map(|(path, _)| path));
-            let advice =
-                "`agent doctor --repair` lists each that it cannot mend. Store those again, or remove them.";
-            found.find(
-                Severity::Damage,
-                format_args!("The bytes at {} cannot be read.", some(&paths)),
-                advice,
-            );
+        found.explain_unreadable_bytes(&self.with_published(|now| files::unreadable(now, &problems))?);
+        for warning in &status.warnings {
+            found.find(Severity::Warning, sentence(warning), "");
         }
-        status.warnings.iter().for_each(|warning| found.find(Severity::Warning, sentence(warning), ""));
-
-        found
-            .findings
-            .extend(self.with_published(|now| senseless::findings(now, &status.warnings))?.findings);
-
-        let difference = self.with_published(compare::count)?;
-        if difference.only_in_cache.1 > 0 {
-            let (paths, count) = &difference.only_in_cache;
-            let what = format_args!(
-                "This machine's cache holds writes that the folder lacks, at {}.",
-                some_of(paths, *count)
-            );
-            let severity = if problems.iter().any(|problem| !problem.damaged) {
-                Severity::Pending
-            } else {
-                Severity::Damage
-            };
-            found.find(
-                severity,
-                what,
-                "Unless their files are only late, run `agent doctor --repair` to publish them again.",
-            );
-        }
-        if difference.only_in_folder.1 > 0 && problems.is_empty() {
-            let (paths, count) = &difference.only_in_folder;
-            let what = format_args!(
-                "The folder holds writes that this machine's cache lacks, at {}.",
-                some_of(paths, *count)
-            );
-            found.find(
-                Severity::Warning,
-                what,
-                "They may have just arrived. If this is said again, run `agent doctor --repair`.",
-            );
-        }
+        let senseless = self.with_published(|now| senseless::findings(now, &status.warnings))?;
+        found.findings.extend(senseless);
+        found.explain_discrepancies(&self.with_published(compare::count)?, &problems);
         found.explain_values_given_up(&self.published())?;
         found.explain_stranded(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
@@ -286,7 +104,10 @@ impl Store {
     }
 }
 
-fn sentence(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+/// Takes what is late or damaged to be empty. The checks of the folder's files name the file that is at fault.
+fn unless_unreadable<T: Default>(read: Result<T>) -> Result<T> {
+    match read {
+        Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => Ok(T::default()),
+        read => read,
+    }
 }

@@ -21,11 +21,11 @@ pub(super) fn logs_of<'a>(files: impl Iterator<Item = &'a str>) -> BTreeSet<LogI
 /// Each file that cannot be read is added to `unread`.
 pub(super) fn versions_of(folder: &Folder, log: &LogId, unread: &mut Vec<Problem>) -> Vec<Facts> {
     let data_files = read_versions(folder, &log.file(LogPart::Data), unread);
-    let longest = |records: Vec<u8>| {
+    let best_pairing = |records: Vec<u8>| {
         let pairs = data_files.iter().map(|data| LogBytes { records: records.clone(), data: data.clone() });
         pairs.map(|bytes| LogCursor::start(log).decode_batches(&bytes).facts).max_by_key(Facts::len)
     };
-    read_versions(folder, &log.file(LogPart::Records), unread).into_iter().filter_map(longest).collect()
+    read_versions(folder, &log.file(LogPart::Records), unread).into_iter().filter_map(best_pairing).collect()
 }
 
 fn read_versions(folder: &Folder, file: &str, unread: &mut Vec<Problem>) -> Vec<Vec<u8>> {

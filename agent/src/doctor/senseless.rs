@@ -1,9 +1,10 @@
-//! What passes every checksum, and yet no sound writer would have written.
+//! Finds records and receipts that pass every checksum, though no sound machine would have written them.
 
-use leaflog_format::{MachineId, NodePath, Time};
+use leaflog_format::{NodePath, Time};
 
-use super::{Diagnosis, Severity, sentence, shown, some};
-use crate::error::{ErrorKind, Result};
+use super::wording::{examples, machine_name, path_name, sentence};
+use super::{Diagnosis, Finding, Severity, unless_unreadable};
+use crate::error::Result;
 use crate::replica::Known;
 use crate::reserved::{self, Large};
 use crate::store::Published;
@@ -11,20 +12,8 @@ use crate::store::Published;
 /// The start of the year 3000. Versions end in 3111, so one as late as this may leave no room above it.
 const END_OF_TIME: Time = Time(32_503_680_000_000_000);
 
-/// What cannot be read is named by the checks of the folder's files.
-fn unless_unreadable<T: Default>(read: Result<T>) -> Result<T> {
-    match read {
-        Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => Ok(T::default()),
-        read => read,
-    }
-}
-
-fn name_of(now: &Published, machine: MachineId) -> String {
-    now.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
-}
-
-/// `warned` is what the status has said already.
-pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Diagnosis> {
+/// All such findings, except the warnings in `warned`, which the status has given already.
+pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Vec<Finding>> {
     let mut found = Diagnosis::default();
     explain_records(now, &mut found)?;
     explain_claims(now, &mut found);
@@ -35,16 +24,16 @@ pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Diagnosis> 
     {
         found.find(Severity::Warning, sentence(warning), "");
     }
-    Ok(found)
+    Ok(found.findings)
 }
 
 fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
     let view = now.view();
     let mut last_versions = Vec::new();
     view.each_live(&mut |path, cell| {
-        let writer = || name_of(now, cell.origin.machine);
+        let writer = || machine_name(now, cell.origin.machine);
         if cell.version.time() >= END_OF_TIME {
-            last_versions.push(format!("{} (by {})", shown(path), writer()));
+            last_versions.push(format!("{} (by {})", path_name(path), writer()));
         }
         if !path.is_reserved()
             && let Some(flaw) = unless_unreadable(view.flaw(cell))?
@@ -58,7 +47,7 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
     if !last_versions.is_empty() {
         found.find(
             Severity::Warning,
-            format_args!("Writes are dated after the year 3000, at {}.", some(&last_versions)),
+            format_args!("Writes are dated after the year 3000, at {}.", examples(&last_versions)),
             "Check that machine's clock. Once versions have run out at a path, it cannot be changed: use another path, \
              or `agent export` and `agent load` into a new store.",
         );
@@ -75,7 +64,7 @@ fn explain_claims(now: &Published, found: &mut Diagnosis) {
                 !other.is_given_up() && (other.head.is_none() || !other.own_claim().covers(seen))
             };
             if named != now.shared.folder.me() && now.survey.machines.get(&named).is_some_and(is_beyond) {
-                awaited.push(name_of(now, named));
+                awaited.push(machine_name(now, named));
             }
         }
         awaited.sort();
@@ -84,7 +73,7 @@ fn explain_claims(now: &Published, found: &mut Diagnosis) {
             let name = known.name(witness);
             found.find(
                 Severity::Note,
-                format_args!("Some writes of {} are awaited only because {name} says it has seen them.", some(&awaited)),
+                format_args!("Some writes of {} are awaited only because {name} says it has seen them.", examples(&awaited)),
                 format_args!(
                     "Usually they are just late. If they never existed, run `agent machine retire {witness} --accept-loss`."
                 ),
