@@ -4,14 +4,15 @@
 //! *floor*: a promise that none of its standing tips, and none of its later pushes, needs an earlier epoch.
 //! That one record is the whole acknowledgement, so it cannot overtake a push that it should have covered.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
+use leaflog_format::NodePath;
 use leaflog_format::packlog::{Move, PackInfo, Start, parse_file_name, repository_dir};
 use serde::{Deserialize, Serialize};
 
 use super::packs::Packs;
-use super::records::Records;
+use super::records::{Records, Writes};
 use super::requests::NewPack;
 use super::update::take_pack;
 use crate::error::{Error, Result};
@@ -35,25 +36,28 @@ fn next_epoch(records: &Records) -> Result<u32> {
 /// Begins an epoch. Tips that `root` does not hold stay where they are, and keep their epoch's logs.
 pub(super) fn begin(packs: &mut Packs, root: Option<PackInfo>, input: &mut dyn Read) -> Result<()> {
     let epoch = next_epoch(&packs.records)?;
-    let root = root.map(|info| take_pack(packs, epoch, NewPack { info, bases: Vec::new() }, &[], input));
-    let root = root.transpose()?;
     let mut writes = packs.writes();
-    root.iter().for_each(|root| writes.bookmark(root));
-    writes.start(epoch, Start { root: root.map(|root| root.pack) });
+    let mut start = Start { root: None };
+    if let Some(info) = root {
+        let bookmark = take_pack(packs, epoch, NewPack { info, bases: Vec::new() }, &[], input)?;
+        writes.bookmark(&bookmark);
+        start.root = Some(bookmark.pack);
+    }
+    writes.start(epoch, start);
     writes.commit().map(drop)
 }
 
 /// Deletes every tip that this machine has seen, and begins an empty epoch. A push that it has not seen
 /// survives, as it does any deletion, and keeps the logs that it builds on.
 pub(super) fn remove(packs: &mut Packs) -> Result<()> {
-    let (me, now, epoch) =
-        (packs.local.folder.me(), packs.local.host.clock.now(), next_epoch(&packs.records)?);
+    let now = packs.pack_logs.host.clock.now();
+    let epoch = next_epoch(&packs.records)?;
     let mut writes = packs.writes();
     for (name, records) in packs.records.refs()? {
         let tips: BTreeSet<_> = records.tips().iter().map(|tip| tip.id).collect();
         if !tips.is_empty() {
-            let (record, step) = records.change(me, now, &tips, None);
-            writes.ref_change(epoch, &name, &record, &step);
+            let (record, ref_move) = records.change(packs.me(), now, &tips, None);
+            writes.ref_change(epoch, &name, &record, &ref_move);
         }
     }
     writes.start(epoch, Start { root: None });
@@ -61,84 +65,126 @@ pub(super) fn remove(packs: &mut Packs) -> Result<()> {
 }
 
 /// Raises this machine's floor if it can, and removes its logs that no machine needs any more.
-pub(super) fn retire(packs: &mut Packs) -> Result<Tidied> {
-    let (local, records, name) = (packs.local, &packs.records, packs.records.name);
-    let (me, latest) = (local.folder.me(), records.latest_epoch()?);
+pub(super) fn move_on(packs: &mut Packs) -> Result<Tidied> {
+    let me = packs.me();
+    let latest = packs.records.latest_epoch()?;
     let mut tidied = Tidied { epoch: latest, ..Tidied::default() };
-
-    let (mut mine, mut emptied) = (Vec::new(), Vec::new());
-    for (epoch, writers) in records.epochs()?.into_iter().filter(|(epoch, _)| *epoch < latest) {
-        // Files without records are left by a crash, or were deleted and have come back.
-        // Those that cannot be listed now cost only space, until the next time.
-        let files = local.folder.list(&repository_dir(me, name, epoch)).unwrap_or_default();
-        let values = records.paths_in(epoch, me)?;
-        if !values.is_empty() || files.iter().any(|file| parse_file_name(file).is_some()) {
-            mine.push((epoch, values));
-        } else if writers.contains(&me) {
-            emptied.push(epoch);
-        }
-    }
-    let promised = records.floor(me)?;
-    if mine.is_empty() && promised == latest {
+    let own_parts = OwnParts::before(packs, latest)?;
+    let old_floor = packs.records.floor(me)?;
+    if own_parts.filled.is_empty() && old_floor == latest {
         return Ok(tidied);
     }
 
     // A record that is not understood may be a ref, and need any of the logs.
-    tidied.waiting_for = records.misfit_warnings()?;
+    tidied.waiting_for = packs.records.misfit_warnings()?;
     if !tidied.waiting_for.is_empty() {
         return Ok(tidied);
     }
 
     let refs = packs.records.refs()?;
-    let (mut floor, mut needed) = (packs.list(&refs, None)?.epoch, latest);
-    let tips = || refs.iter().flat_map(|(of, records)| records.tips().into_iter().map(move |tip| (of, tip)));
-    for (of, tip) in tips() {
+    let tips =
+        || refs.iter().flat_map(|(name, records)| records.tips().into_iter().map(move |tip| (name, tip)));
+    let mut floor = packs.list(&refs, None)?.epoch;
+    let mut lowest_of_tips = latest;
+    for (name, tip) in tips() {
         let pack = packs.resolve(tip.place())?.pack;
         if let Some(lack) = packs.lack(pack)? {
-            // It may never come, and then the last complete tip is all there is.
-            tidied.waiting_for.push(format!("a push to {of} is not complete here ({lack})"));
+            // The push may never come. The last complete tip is then all there is, so its logs must stay.
+            tidied.waiting_for.push(format!("a push to {name} is not complete here ({lack})"));
             return Ok(tidied);
         }
         if pack.log.epoch < latest {
-            tidied
-                .waiting_for
-                .push(format!("{of} is still in an earlier epoch; push to it or recompact again"));
+            let reason = format!("{name} is still in an earlier epoch; push to it or recompact again");
+            tidied.waiting_for.push(reason);
         }
-        needed = needed.min(pack.log.epoch);
-        floor = if tip.machine == me { floor.min(pack.log.epoch) } else { floor };
+        lowest_of_tips = lowest_of_tips.min(pack.log.epoch);
+        if tip.machine == me {
+            floor = floor.min(pack.log.epoch);
+        }
     }
 
     let mut writes = packs.writes();
-    if floor > promised {
+    if floor > old_floor {
         writes.floor(floor);
         // If a twin's record of the ref takes the place of this machine's, only a move still names the tip.
-        for (of, tip) in tips().filter(|(_, tip)| tip.machine == me && tip.pack.log.epoch < floor) {
-            writes.step(floor, of, &Move { stamp: tip.stamp, from: Vec::new(), to: Some(tip) });
+        for (name, tip) in tips().filter(|(_, tip)| tip.machine == me && tip.pack.log.epoch < floor) {
+            writes.add_move(floor, name, &Move { stamp: tip.stamp, from: Vec::new(), to: Some(tip) });
         }
     }
-    needed = needed.min(floor.max(promised));
-    // Any of these machines may have a push on its way, however long it has been silent.
-    for (machine, _) in packs.records.survey.awaitable().filter(|(machine, _)| *machine != me) {
-        let theirs = packs.records.floor(machine)?;
-        if theirs < latest {
-            let machine = packs.records.machine_name(machine);
-            tidied
-                .waiting_for
-                .push(format!("{machine} has yet to acknowledge epoch {latest}, or to be retired"));
-        }
-        needed = needed.min(theirs);
-    }
-    mine.retain(|(epoch, _)| *epoch < needed);
-    // One by one, which spares what a twin has added unseen. The next epoch's end sweeps up those removals.
-    for path in mine.iter_mut().flat_map(|(_, values)| values.drain(..)) {
-        writes.remove(path);
-    }
-    let ends_later = |epoch: &u32| mine.iter().any(|(ended, _)| ended > epoch);
-    emptied.into_iter().filter(ends_later).for_each(|epoch| writes.remove_part(epoch));
-    // Bookmarks before files: a crash in between must not leave records that name logs which are gone.
+    let lowest_of_peers = lowest_floor_of_peers(packs, &mut tidied)?;
+    let first_needed = floor.max(old_floor).min(lowest_of_tips).min(lowest_of_peers);
+    let removed = own_parts.remove_values(first_needed, &mut writes);
+    // The bookmarks go before the files, so that a crash in between leaves no record of a log that is gone.
     writes.commit()?;
-    for (epoch, _) in mine {
-        tidied.freed_bytes += local.remove_epoch(name, epoch)?;
+    for epoch in removed {
+        tidied.freed_bytes += packs.pack_logs.remove_epoch(packs.records.name, epoch)?;
     }
     Ok(tidied)
+}
+
+/// The lowest floor of the peers that are not retired, and at most the latest epoch. Adds each peer that is behind to
+/// `tidied`. Any of them may have a push on its way, however long it has been silent.
+fn lowest_floor_of_peers(packs: &Packs, tidied: &mut Tidied) -> Result<u32> {
+    let latest = tidied.epoch;
+    let mut lowest = latest;
+    for (peer, _) in packs.records.survey.awaitable().filter(|(machine, _)| *machine != packs.me()) {
+        let floor = packs.records.floor(peer)?;
+        if floor < latest {
+            let name = packs.records.machine_name(peer);
+            tidied
+                .waiting_for
+                .push(format!("{name} has yet to acknowledge epoch {latest}, or to be retired"));
+        }
+        lowest = lowest.min(floor);
+    }
+    Ok(lowest)
+}
+
+/// This machine's parts of a repository's earlier epochs.
+#[derive(Default)]
+struct OwnParts {
+    /// The epochs in which it still has values or logs, with the path of each value.
+    filled: BTreeMap<u32, Vec<NodePath>>,
+    /// The epochs whose values it has removed one by one, which has left an empty part.
+    emptied: Vec<u32>,
+}
+
+impl OwnParts {
+    fn before(packs: &Packs, latest: u32) -> Result<Self> {
+        let me = packs.me();
+        let mut parts = Self::default();
+        for (epoch, writers) in packs.records.epochs()?.into_iter().filter(|(epoch, _)| *epoch < latest) {
+            // Files without records are left by a crash, or were deleted and have come back.
+            // Those that cannot be listed now cost only space, until the next time.
+            let files = packs
+                .pack_logs
+                .folder
+                .list(&repository_dir(me, packs.records.name, epoch))
+                .unwrap_or_default();
+            let values = packs.records.paths_in(epoch, me)?;
+            if !values.is_empty() || files.iter().any(|file| parse_file_name(file).is_some()) {
+                parts.filled.insert(epoch, values);
+            } else if writers.contains(&me) {
+                parts.emptied.push(epoch);
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Adds to `writes` the removal of the values of each epoch before `first_needed`, and returns those epochs.
+    fn remove_values(self, first_needed: u32, writes: &mut Writes) -> Vec<u32> {
+        let mut removed = Vec::new();
+        for (epoch, values) in self.filled.into_iter().filter(|(epoch, _)| *epoch < first_needed) {
+            // The values go one by one, which spares any that a twin has added unseen.
+            for path in values {
+                writes.remove(path);
+            }
+            removed.push(epoch);
+        }
+        // Each such removal is a record too. Once a later epoch goes, one removal of the whole part replaces them.
+        for epoch in self.emptied.into_iter().filter(|epoch| removed.iter().any(|later| later > epoch)) {
+            writes.remove_part(epoch);
+        }
+        removed
+    }
 }

@@ -1,4 +1,4 @@
-//! What git repositories do at each turn that the store gives them.
+//! Git's part in the store's work: it checks the packs that bookmarks name, tidies repositories, and warns of splits.
 
 use std::time::Duration;
 

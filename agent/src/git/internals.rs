@@ -1,13 +1,17 @@
-//! Both halves in one process, so that tests can put the store on a simulated disk.
+//! The half that runs git and the half that has the store, in one process, so that tests can put the store on a
+//! simulated disk.
 
+use std::cell::RefCell;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use serde_json::value::RawValue;
 
 use super::client::{self, Remote, Transport};
-use super::{Request, pipe_failed};
+use super::report::Inspection;
+use super::{Request, Tidied, pipe_failed, serve};
 use crate::error::{Error, Result};
+use crate::problem::Problem;
 use crate::store::Store;
 
 /// One request as the store gets it.
@@ -26,7 +30,7 @@ impl Call {
 
     /// Has the store answer it.
     pub fn make(&self, store: &Store, output: &mut dyn Write) -> Result<Box<RawValue>> {
-        super::serve(store, &self.name, self.request.clone(), &mut &self.input[..], output)
+        serve(store, &self.name, self.request.clone(), &mut &self.input[..], output)
     }
 }
 
@@ -57,10 +61,10 @@ impl Transport for &Client<'_> {
 impl Client<'_> {
     /// What the remote helper answers to git's `commands`, and its warnings.
     pub fn converse(mut self: &Self, git_dir: Option<&Path>, commands: &str) -> Result<(String, String)> {
-        let (mut answers, warnings) = (Vec::new(), std::cell::RefCell::new(String::new()));
-        let (remote, warn) = (Remote { name: self.name, transport: &mut self }, |text: &str| {
-            warnings.borrow_mut().push_str(text)
-        });
+        let mut answers = Vec::new();
+        let warnings = RefCell::new(String::new());
+        let warn = |text: &str| warnings.borrow_mut().push_str(text);
+        let remote = Remote { name: self.name, transport: &mut self };
         client::converse(remote, git_dir, &mut commands.as_bytes(), &mut answers, &warn)?;
         Ok((String::from_utf8(answers).map_err(Error::invalid)?, warnings.take()))
     }
@@ -72,13 +76,12 @@ impl Client<'_> {
 
     /// `agent repo rm`.
     pub fn remove(mut self: &Self) -> Result<()> {
-        Remote { name: self.name, transport: &mut self }.ask::<super::Tidied>(Request::Remove).map(drop)
+        Remote { name: self.name, transport: &mut self }.ask::<Tidied>(Request::Remove).map(drop)
     }
 
     /// The problems that hashing every pack finds.
-    pub fn inspect(mut self: &Self) -> Result<Vec<crate::problem::Problem>> {
-        let found: super::report::Inspection =
-            Remote { name: self.name, transport: &mut self }.ask(Request::Inspect)?;
+    pub fn inspect(mut self: &Self) -> Result<Vec<Problem>> {
+        let found: Inspection = Remote { name: self.name, transport: &mut self }.ask(Request::Inspect)?;
         Ok(found.problems.into_iter().collect())
     }
 }

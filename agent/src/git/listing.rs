@@ -6,7 +6,7 @@ use leaflog_format::packlog::{ObjectFormat, PackId, Tip};
 use serde::{Deserialize, Serialize};
 
 use super::packs::{Lack, Packs};
-use super::refs::{Named, Ref, Role, assign_names, earlier_tips, newest_first};
+use super::refs::{Named, Ref, TipRole, assign_names, earlier_tips, newest_first};
 use super::split_warning::split_warning;
 use crate::error::{Error, Result};
 
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 pub(crate) struct Listing {
     /// Whether it has refs, or packs that are not on their way out.
     pub exists: bool,
-    /// That of the tips, if there are any.
+    /// The object format of the tips, if there are any.
     pub format: Option<ObjectFormat>,
     /// The default branch, which may be gone.
     pub head: Option<String>,
@@ -42,10 +42,10 @@ impl Listing {
     }
 
     /// Refuses a local repository whose objects are named in another way.
-    pub fn check_format(&self, local: ObjectFormat) -> Result<()> {
+    pub fn check_format(&self, format: ObjectFormat) -> Result<()> {
         match self.format {
-            Some(stored) if stored != local => Err(Error::refused(format_args!(
-                "the repository in the store has {stored} objects and this one has {local}; git cannot mix \
+            Some(stored) if stored != format => Err(Error::refused(format_args!(
+                "the repository in the store has {stored} objects and this one has {format}; git cannot mix \
                  them, so use another repository name"
             ))),
             _ => Ok(()),
@@ -58,30 +58,35 @@ impl Listing {
     }
 }
 
-type Late = (Tip, Lack);
+/// A tip that is not complete, and why.
+type LateTip = (Tip, Lack);
 
 impl Packs<'_> {
-    /// `preferred` matters only if two machines each began the repository, in different formats.
+    /// Gives each standing tip its name. The `preferred` format matters only if two machines each began the repository,
+    /// in different formats.
     pub fn list(&mut self, refs: &BTreeMap<String, Ref>, preferred: Option<ObjectFormat>) -> Result<Listing> {
         let all: Vec<Tip> = refs.values().flat_map(Ref::tips).collect();
         let oldest = all.iter().max_by_key(|tip| newest_first(tip)).map(|tip| tip.id.format());
         let format = preferred.filter(|&format| all.iter().any(|tip| tip.id.format() == format)).or(oldest);
 
-        let (mut tips, mut lacks) = (Vec::new(), BTreeMap::new());
+        let mut tips = Vec::new();
+        let mut lacks = BTreeMap::new();
         for (name, records) in refs {
             let standing = records.tips().into_iter().filter(|tip| Some(tip.id.format()) == format);
-            let (complete, late) = self.sort_out(standing)?;
-            let mut named = |role, tip| tips.push(Named { name: name.clone(), of: name.clone(), role, tip });
+            let (complete, late) = self.part_by_completeness(standing)?;
+            let mut add = |role, tip| tips.push(Named { name: name.clone(), of: name.clone(), role, tip });
             let stand_in = match late.first() {
                 Some((newest, _)) => self.stand_in(name, newest, complete.first())?,
                 None => None,
             };
-            stand_in.into_iter().for_each(|tip| named(Role::StandIn, tip));
+            if let Some(tip) = stand_in {
+                add(TipRole::StandIn, tip);
+            }
             for (rank, tip) in complete.into_iter().enumerate() {
-                named(if rank == 0 && stand_in.is_none() { Role::Main } else { Role::Side }, tip);
+                add(if rank == 0 && stand_in.is_none() { TipRole::Main } else { TipRole::Side }, tip);
             }
             for (tip, lack) in late {
-                named(Role::Withheld, tip);
+                add(TipRole::Withheld, tip);
                 lacks.insert(tip.id, lack);
             }
         }
@@ -93,17 +98,9 @@ impl Packs<'_> {
         let head = self.records.head()?;
         let mut listing = Listing { exists, format, head, tips, epoch, roots, warnings: Vec::new() };
         listing.warnings = Vec::from_iter(listing.tips.iter().filter_map(|named| match named.role {
-            Role::Side => {
-                let pusher = self.records.machine_name(named.tip.machine);
-                Some(split_warning(
-                    named,
-                    &listing.tips,
-                    &pusher,
-                    named.tip.machine == self.local.folder.me(),
-                ))
-            }
-            Role::Withheld => Some(self.late_warning(&listing, named, &lacks[&named.tip.id])),
-            Role::Main | Role::StandIn => None,
+            TipRole::Side => Some(split_warning(named, &listing.tips, &self.records, self.me())),
+            TipRole::Withheld => Some(self.late_warning(&listing, named, &lacks[&named.tip.id])),
+            TipRole::Main | TipRole::StandIn => None,
         }));
         if let Some(other) = all.iter().map(|tip| tip.id.format()).find(|&other| Some(other) != format) {
             listing.warnings.push(format!(
@@ -112,12 +109,14 @@ impl Packs<'_> {
             ));
         }
         self.remember()?;
-        self.report().map(|()| listing)
+        self.report_failed()?;
+        Ok(listing)
     }
 
     /// The complete tips and the others, each still newest first, and no object twice.
-    fn sort_out(&mut self, tips: impl Iterator<Item = Tip>) -> Result<(Vec<Tip>, Vec<Late>)> {
-        let (mut complete, mut late) = (Vec::new(), Vec::new());
+    fn part_by_completeness(&mut self, tips: impl Iterator<Item = Tip>) -> Result<(Vec<Tip>, Vec<LateTip>)> {
+        let mut complete = Vec::new();
+        let mut late = Vec::new();
         for tip in tips {
             let tip = Tip { pack: self.resolve(tip.place())?.pack, ..tip };
             match self.lack(tip.pack)? {
@@ -148,24 +147,25 @@ impl Packs<'_> {
         Ok(None)
     }
 
-    /// The latest epoch that there is something to build on in, and none that this machine has given up.
+    /// The epoch that this machine pushes into: the latest that has a complete root or tip, or that began empty. It is
+    /// never below the machine's floor.
     fn push_epoch(&self, tips: &[Named]) -> Result<u32> {
         let empty = self.records.starts()?.into_iter().filter(|(_, start)| start.root.is_none());
         let packs = tips.iter().filter(|named| named.is_offered()).map(|named| named.tip.pack);
         let epochs = packs.chain(self.roots.iter().map(|root| root.pack)).map(|pack| pack.log.epoch);
-        Ok(epochs
-            .chain(empty.map(|(epoch, _)| epoch))
-            .fold(self.records.floor(self.local.folder.me())?, u32::max))
+        let floor = self.records.floor(self.me())?;
+        Ok(epochs.chain(empty.map(|(epoch, _)| epoch)).fold(floor, u32::max))
     }
 
     fn late_warning(&self, listing: &Listing, named: &Named, lack: &Lack) -> String {
-        let (of, machine) = (&named.of, self.records.machine_name(named.tip.machine));
-        let meanwhile = match listing.find(of) {
+        let ref_name = &named.of;
+        let machine = self.records.machine_name(named.tip.machine);
+        let meanwhile = match listing.find(ref_name) {
             Some(offered) => format!("the last complete tip, {:.10}, is offered", offered.tip.id),
             None => "the ref is left out".into(),
         };
         format!(
-            "{machine}'s push of {:.10} to {of} is still arriving, or is damaged ({lack}); {meanwhile}",
+            "{machine}'s push of {:.10} to {ref_name} is still arriving, or is damaged ({lack}); {meanwhile}",
             named.tip.id
         )
     }

@@ -3,16 +3,15 @@
 //! This half has the store, and never runs git. The [`client`] half runs git, and reaches the store only
 //! through a [`Request`], so it works the same in the service's process and outside it.
 
-mod checked;
 pub(crate) mod client;
 mod epochs;
 mod feature;
-mod heal;
 #[cfg(feature = "internals")]
 pub mod internals;
 mod listing;
 mod packs;
 mod records;
+mod recovery;
 mod reframe;
 mod refs;
 mod report;
@@ -20,6 +19,7 @@ mod requests;
 mod split_warning;
 mod update;
 mod upkeep;
+mod verified_logs;
 
 pub(crate) use self::epochs::Tidied;
 pub(crate) use self::feature::Repositories;
@@ -36,20 +36,21 @@ const MAX_NAME_BYTES: usize = 100;
 #[derive(Clone, Copy)]
 struct Repository<'a> {
     store: &'a Store,
-    local: &'a PackLogs,
+    pack_logs: &'a PackLogs,
     name: &'a str,
 }
 
 impl Repository<'_> {
-    /// If the cache turns out to be damaged it is rebuilt, and `work` is called again.
+    /// Does `work` on the repository `name`. If the cache turns out to be damaged, the store rebuilds it and calls
+    /// `work` again.
     fn with<T>(store: &Store, name: &str, mut work: impl FnMut(Repository) -> Result<T>) -> Result<T> {
-        store.with_published(|now| work(Repository { store, local: &now.shared.pack_logs, name }))
+        store.with_published(|now| work(Repository { store, pack_logs: &now.shared.pack_logs, name }))
     }
 }
 
 fn check_name(name: &str) -> Result<()> {
-    let plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
-    if plain && (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.starts_with(['.', '-']) {
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.starts_with(['.', '-']) {
         return Ok(());
     }
     Err(Error::invalid(format_args!(

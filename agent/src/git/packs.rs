@@ -7,26 +7,30 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
 use std::rc::Rc;
 
+use leaflog_format::MachineId;
 use leaflog_format::packlog::{Bookmark, HEADER_BYTES, LogId, ObjectId, PackId, Place};
 use parking_lot::MutexGuard;
 
-use super::checked::{Checked, Prefix};
-use super::records::{Records, Writes};
+use super::Repository;
+use super::records::{Records, Writes, is_expected};
 use super::requests::Link;
-use super::{PackLogs, Repository};
+use super::verified_logs::{VerifiedLogs, VerifiedPrefix};
 use crate::error::{Error, ErrorKind, Result};
-use crate::packlog::logs::Logs;
+use crate::packlog::PackLogs;
+use crate::packlog::logs::LogReader;
 use crate::packlog::paths::bookmark_path;
 use crate::problem::Problem;
 use crate::store::Store;
 
-/// How many times in a row a lost pack's place may have been taken by another that was lost.
-const MAX_GENERATIONS: usize = 8;
+/// An heir may be lost too, and have heirs in turn. A reader follows this many such steps.
+const MAX_HEIR_STEPS: usize = 8;
 
 /// Why a pack is not complete.
 #[derive(Clone, Debug)]
 pub(super) enum Lack {
+    /// The bookmark of this pack, which it is or builds on, has not arrived.
     Bookmark(PackId),
+    /// Its bytes, or those of a pack that it builds on, are missing or wrong.
     File(Problem),
 }
 
@@ -47,50 +51,81 @@ impl From<Lack> for Error {
     }
 }
 
+/// Which packs a search for objects looks in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SearchScope {
+    OnlyThese,
+    /// Also all the packs that they build on.
+    WithBases,
+}
+
 /// One repository at one moment. While it exists, nothing else on this machine changes any repository.
 pub(super) struct Packs<'a> {
-    pub local: &'a PackLogs,
+    pub pack_logs: &'a PackLogs,
     pub records: Records<'a>,
     /// The complete roots, latest epoch first.
     pub roots: Vec<Rc<Bookmark>>,
-    pub logs: Logs<'a>,
+    pub logs: LogReader<'a>,
     store: &'a Store,
-    checked: Checked,
+    verified: VerifiedLogs,
     bookmarks: HashMap<PackId, Option<Rc<Bookmark>>>,
-    /// What was found out about the packs that `checked` does not cover: their bytes, and their completeness.
+    /// Whether the bytes of each pack are right, for the packs that have been hashed because `verified` does not cover them.
     hashed: HashMap<PackId, Result<(), Problem>>,
-    found: HashMap<PackId, Option<Lack>>,
-    mended: HashSet<LogId>,
+    /// Likewise, what each pack lacks; `None` for one that is complete.
+    lacks: HashMap<PackId, Option<Lack>>,
+    /// This machine's logs that it has already tried to publish again from their spares.
+    published_again: HashSet<LogId>,
     _turn: MutexGuard<'a, ()>,
 }
 
 impl<'a> Packs<'a> {
-    pub fn open(Repository { store, local, name }: Repository<'a>) -> Result<Self> {
-        // The turn first: records read before it could be older than the last push.
-        let _turn = local.turn.lock();
-        let (records, mut logs) = (Records::new(&store.published(), name), Logs::new(&local.folder, name));
-        let checked = Checked::load(local, &records, &mut logs);
-        let (roots, bookmarks, hashed, found, mended) = Default::default();
-        let mut packs =
-            Self { local, records, roots, logs, store, checked, bookmarks, hashed, found, mended, _turn };
-        for log in std::mem::take(&mut packs.checked.spoilt) {
+    pub fn open(Repository { store, pack_logs, name }: Repository<'a>) -> Result<Self> {
+        // The lock comes first, because records that are read before it could be older than the last push.
+        let _turn = pack_logs.turn.lock();
+        let records = Records::new(&store.published(), name);
+        let mut logs = LogReader::new(&pack_logs.folder, name);
+        let verified = VerifiedLogs::load(pack_logs, &records, &mut logs);
+        let mut packs = Self {
+            pack_logs,
+            records,
+            roots: Vec::new(),
+            logs,
+            store,
+            verified,
+            bookmarks: HashMap::new(),
+            hashed: HashMap::new(),
+            lacks: HashMap::new(),
+            published_again: HashSet::new(),
+            _turn,
+        };
+        for log in std::mem::take(&mut packs.verified.invalidated) {
             packs.check_log(log)?;
         }
-        for root in packs.records.starts()?.into_iter().rev().filter_map(|(_, start)| start.root) {
-            let heirs = packs.find_bookmark(root)?.map(|root| root.heirs.clone()).unwrap_or_default();
+        packs.find_roots()?;
+        Ok(packs)
+    }
+
+    /// Fills `roots`. A complete heir of a root takes the root's place.
+    fn find_roots(&mut self) -> Result<()> {
+        for root in self.records.starts()?.into_iter().rev().filter_map(|(_, start)| start.root) {
+            let heirs = self.find_bookmark(root)?.map(|root| root.heirs.clone()).unwrap_or_default();
             for pack in heirs.into_iter().chain([root]) {
-                if packs.lack(pack)?.is_none() {
-                    let root = packs.bookmark(pack)?;
-                    packs.roots.push(root);
+                if self.lack(pack)?.is_none() {
+                    let root = self.bookmark(pack)?;
+                    self.roots.push(root);
                     break;
                 }
             }
         }
-        Ok(packs)
+        Ok(())
+    }
+
+    pub fn me(&self) -> MachineId {
+        self.pack_logs.folder.me()
     }
 
     pub fn writes(&self) -> Writes<'a> {
-        Writes::new(self.store, self.records.name, self.local.folder.me())
+        Writes::new(self.store, self.records.name, self.me())
     }
 
     fn find_bookmark(&mut self, pack: PackId) -> Result<Option<Rc<Bookmark>>> {
@@ -111,12 +146,12 @@ impl<'a> Packs<'a> {
                 return Ok(Place { id: place.id, pack: root.pack });
             }
         }
-        let mut lost = vec![place.pack];
-        for _ in 0..MAX_GENERATIONS {
-            for pack in std::mem::take(&mut lost) {
-                lost.extend(self.find_bookmark(pack)?.iter().flat_map(|bookmark| &bookmark.heirs));
+        let mut generation = vec![place.pack];
+        for _ in 0..MAX_HEIR_STEPS {
+            for pack in std::mem::take(&mut generation) {
+                generation.extend(self.find_bookmark(pack)?.iter().flat_map(|bookmark| &bookmark.heirs));
             }
-            for &pack in &lost {
+            for &pack in &generation {
                 if self.lack(pack)?.is_none() {
                     let heir = self.bookmark(pack)?;
                     if !self.logs.held(&heir, &[place.id])?.is_empty() {
@@ -134,58 +169,63 @@ impl<'a> Packs<'a> {
 
     /// What keeps a pack from being complete, if anything does.
     pub fn lack(&mut self, pack: PackId) -> Result<Option<Lack>> {
-        // Not by recursion: a chain of pushes is as long as the history.
+        // A chain of pushes is as long as the history, which is too deep for recursion. Each pack is on the stack twice:
+        // first alone, to be checked, and then with its bases, to be decided once they have been.
         let mut stack: Vec<(PackId, Option<Vec<Place>>)> = vec![(pack, None)];
         while let Some((pack, bases)) = stack.pop() {
             if let Some(bases) = bases {
-                let lack = bases.iter().find_map(|base| self.found.get(&base.pack)?.clone());
-                self.found.insert(pack, lack);
+                let lack = bases.iter().find_map(|base| self.lacks.get(&base.pack)?.clone());
+                self.lacks.insert(pack, lack);
                 continue;
             }
             let bookmark = self.find_bookmark(pack)?;
-            let is_expected = bookmark.as_ref().is_some_and(|bookmark| bookmark.heirs.is_empty());
-            if is_expected && pack.offset < self.checked.complete_end(pack.log)
-                || self.found.contains_key(&pack)
-            {
+            let is_known_complete = bookmark.as_deref().is_some_and(is_expected)
+                && pack.offset < self.verified.complete_end(pack.log);
+            if is_known_complete || self.lacks.contains_key(&pack) {
                 continue;
             }
-            // This stands until its bases are decided, which also ends a circle of bookmarks.
-            self.found.insert(pack, Some(Lack::Bookmark(pack)));
+            // The pack counts as incomplete until its bases are decided, so a circle of bookmarks ends here.
+            self.lacks.insert(pack, Some(Lack::Bookmark(pack)));
             let Some(bookmark) = bookmark else { continue };
             if let Err(problem) = self.check(&bookmark) {
-                self.found.insert(pack, Some(Lack::File(problem)));
+                self.lacks.insert(pack, Some(Lack::File(problem)));
                 continue;
             }
             let bases = self.bases(&bookmark)?;
             stack.push((pack, Some(bases.clone())));
             stack.extend(bases.iter().map(|base| (base.pack, None)));
         }
-        Ok(self.found.get(&pack).cloned().flatten())
+        Ok(self.lacks.get(&pack).cloned().flatten())
     }
 
     /// Fails unless the pack is complete.
     pub fn require(&mut self, pack: PackId) -> Result<()> {
-        self.lack(pack)?.map_or(Ok(()), |lack| Err(lack.into()))
+        match self.lack(pack)? {
+            Some(lack) => Err(lack.into()),
+            None => Ok(()),
+        }
     }
 
-    /// Whether a pack's own bytes are right. This machine's are first mended, if they can be.
+    /// Whether a pack's own bytes are right. If they are this machine's and are wrong, it first publishes them again
+    /// from its spare log.
     pub fn check(&mut self, bookmark: &Bookmark) -> Result<(), Problem> {
         let PackId { log, offset, .. } = bookmark.pack;
-        if bookmark.heirs.is_empty() && self.checked.get(log).is_some_and(|prefix| offset < prefix.ends[0]) {
+        if is_expected(bookmark) && self.verified.get(log).is_some_and(|prefix| offset < prefix.ends[0]) {
             return Ok(());
         }
         if let Some(known) = self.hashed.get(&bookmark.pack) {
             return known.clone();
         }
-        let mut outcome = self.local.check(&mut self.logs, bookmark);
-        if outcome.is_err() && log.machine == self.local.folder.me() && self.mended.insert(log) {
+        let mut outcome = self.pack_logs.check(&mut self.logs, bookmark);
+        if outcome.is_err() && log.machine == self.me() && self.published_again.insert(log) {
             let bookmarks = self.records.bookmarks_in(log, 0..=u64::MAX);
-            if let Err(error) = bookmarks.and_then(|bookmarks| self.local.mend(self.records.name, &bookmarks))
+            if let Err(error) =
+                bookmarks.and_then(|bookmarks| self.pack_logs.publish_again(self.records.name, &bookmarks))
             {
                 tracing::warn!("cannot publish a pack log again: {error}");
             }
             self.logs.close(log);
-            outcome = self.local.check(&mut self.logs, bookmark);
+            outcome = self.pack_logs.check(&mut self.logs, bookmark);
         }
         self.hashed.insert(bookmark.pack, outcome.clone());
         outcome
@@ -194,25 +234,26 @@ impl<'a> Packs<'a> {
     /// Checks each pack of a log, for [`failed`](Self::failed).
     pub fn check_log(&mut self, log: LogId) -> Result<()> {
         let bookmarks = self.records.bookmarks_in(log, 0..=u64::MAX)?;
-        // Each outcome is kept in `hashed`.
-        bookmarks
-            .iter()
-            .filter(|bookmark| bookmark.heirs.is_empty())
-            .for_each(|bookmark| _ = self.check(bookmark));
+        for bookmark in bookmarks.into_iter().filter(is_expected) {
+            // The outcome stays in `hashed`.
+            let _ = self.check(&bookmark);
+        }
         Ok(())
     }
 
     /// The packs that are expected, and whose bytes were found not to be right.
     pub fn failed(&mut self) -> Result<Vec<Rc<Bookmark>>> {
-        let failed = self.hashed.iter().filter(|(_, outcome)| outcome.is_err()).map(|(&pack, _)| pack);
-        let failed = BTreeSet::from_iter(failed).into_iter().map(|pack| self.bookmark(pack));
-        failed
-            .filter(|bookmark| !bookmark.as_ref().is_ok_and(|bookmark| !bookmark.heirs.is_empty()))
-            .collect()
+        let wrong = self.hashed.iter().filter(|(_, outcome)| outcome.is_err()).map(|(&pack, _)| pack);
+        let mut failed = Vec::new();
+        for pack in BTreeSet::from_iter(wrong) {
+            failed.push(self.bookmark(pack)?);
+        }
+        failed.retain(|bookmark| is_expected(bookmark));
+        Ok(failed)
     }
 
-    /// Has the store's status name each of [`failed`](Self::failed), until it is right.
-    pub fn report(&mut self) -> Result<()> {
+    /// Has the store's status name each [`failed`](Self::failed) pack, until its bytes are right.
+    pub fn report_failed(&mut self) -> Result<()> {
         let paths =
             Vec::from_iter(self.failed()?.iter().map(|lost| bookmark_path(self.records.name, lost.pack)));
         if paths.is_empty() { Ok(()) } else { self.store.await_bytes_again(&paths) }
@@ -222,7 +263,7 @@ impl<'a> Packs<'a> {
     fn walk(
         &mut self,
         from: &[PackId],
-        mut visit: impl FnMut(&mut Logs, &Bookmark, Vec<Place>) -> Result<bool>,
+        mut visit: impl FnMut(&mut LogReader, &Bookmark, Vec<Place>) -> Result<bool>,
     ) -> Result<()> {
         let mut seen = HashSet::new();
         let mut queue: VecDeque<PackId> = from.iter().copied().filter(|&pack| seen.insert(pack)).collect();
@@ -248,64 +289,71 @@ impl<'a> Packs<'a> {
         Ok(links)
     }
 
-    /// Where those of `ids` are that the packs `within` hold or, if `deep`, any pack that they build on.
+    /// The places of those of `ids` that the packs `within` hold.
     pub fn locate(
         &mut self,
         mut ids: Vec<ObjectId>,
         within: &BTreeSet<PackId>,
-        deep: bool,
+        scope: SearchScope,
     ) -> Result<Vec<Place>> {
-        let (mut places, mut visited) = (Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut visited = 0;
         self.walk(&Vec::from_iter(within.iter().copied()), |logs, bookmark, _| {
             let held: HashSet<ObjectId> = logs.held(bookmark, &ids)?.iter().map(|entry| entry.id).collect();
             places.extend(
                 ids.extract_if(.., |id| held.contains(id)).map(|id| Place { id, pack: bookmark.pack }),
             );
             visited += 1;
-            Ok(!ids.is_empty() && (deep || visited < within.len()))
+            Ok(!ids.is_empty() && (scope == SearchScope::WithBases || visited < within.len()))
         })?;
         Ok(places)
     }
 
-    /// Adds what was found out to the cache.
+    /// Saves what has been found out about the packs, so that the next push or fetch need not check them again.
     pub fn remember(&mut self) -> Result<()> {
-        // No ref needs a deleted branch's pack, but a log is known by a prefix, so such gaps are checked too.
-        let (mut prefixes, mut known) = (BTreeMap::new(), 0);
-        while known < self.found.len() {
-            known = self.found.len();
-            let places = BTreeSet::from_iter(self.found.keys().map(|pack| (pack.log, pack.offset)));
-            for (log, last) in BTreeMap::from_iter(places) {
-                prefixes.extend(self.prefix(log, last)?.map(|prefix| (log, prefix)));
+        // Only a prefix of a log can be remembered, so the packs in between are checked too, such as that of a deleted
+        // branch. Their bases may lie in further logs, so this goes on until no new pack turns up.
+        let mut prefixes = BTreeMap::new();
+        let mut packs_seen = 0;
+        while packs_seen < self.lacks.len() {
+            packs_seen = self.lacks.len();
+            let places = BTreeSet::from_iter(self.lacks.keys().map(|pack| (pack.log, pack.offset)));
+            // The places are sorted, so the map keeps the highest offset of each log.
+            for (log, last_offset) in BTreeMap::from_iter(places) {
+                if let Some(prefix) = self.check_prefix(log, last_offset)? {
+                    prefixes.insert(log, prefix);
+                }
             }
         }
         let is_listed = |pack: &PackId| {
-            let is_expected = self.bookmarks[pack].as_ref().is_some_and(|bookmark| bookmark.heirs.is_empty());
-            is_expected && prefixes.get(&pack.log).is_some_and(|prefix| pack.offset < prefix.complete)
+            self.bookmarks[pack].as_deref().is_some_and(is_expected)
+                && prefixes.get(&pack.log).is_some_and(|prefix| pack.offset < prefix.complete)
         };
-        let closed = self.found.iter().all(|(pack, lack)| lack.is_some() || is_listed(pack));
+        // A pack may be saved as complete only together with all the packs that it builds on.
+        let lists_all_complete = self.lacks.iter().all(|(pack, lack)| lack.is_some() || is_listed(pack));
         for (log, prefix) in prefixes {
-            let complete = if closed { prefix.complete } else { self.checked.complete_end(log) };
-            self.checked.set(log, Prefix { complete, ..prefix });
+            let complete = if lists_all_complete { prefix.complete } else { self.verified.complete_end(log) };
+            self.verified.set(log, VerifiedPrefix { complete, ..prefix });
         }
-        self.checked.save(self.local, self.records.name);
+        self.verified.save(self.pack_logs, self.records.name);
         Ok(())
     }
 
-    /// What is known of a log after looking at each pack up to the one at `last`, unless it changed meanwhile.
-    fn prefix(&mut self, log: LogId, last: u64) -> Result<Option<Prefix>> {
-        let (before, start) = (self.checked.get(log), self.checked.complete_end(log));
-        let (mut next, mut complete, mut all_complete, mut right) = (start, start, true, None);
-        // To the end of the last pack, and not its start: a twin's pack may begin in the middle of it.
-        let mut bookmarks = self.records.bookmarks_in(log, start..=last)?;
-        let end = bookmarks.iter().map(|bookmark| bookmark.ends()[0]).max().unwrap_or(0);
-        bookmarks.extend(self.records.bookmarks_in(log, last.saturating_add(1)..=end.saturating_sub(1))?);
-        for bookmark in bookmarks {
-            if bookmark.pack.offset > next {
+    /// Checks each pack of a log up to the one at `last_offset`, and returns what is then known of the log. That is nothing
+    /// if the packs of twins overlap in it, or if it has changed meanwhile.
+    fn check_prefix(&mut self, log: LogId, last_offset: u64) -> Result<Option<VerifiedPrefix>> {
+        let before = self.verified.get(log);
+        let mut complete = self.verified.complete_end(log);
+        let mut next_offset = complete;
+        let mut are_all_complete = true;
+        let mut last_right = None;
+        for bookmark in self.bookmarks_through(log, next_offset, last_offset)? {
+            if bookmark.pack.offset > next_offset {
                 break;
             }
-            let overlaps = bookmark.pack.offset < next;
-            next = next.max(bookmark.ends()[0]);
-            if !bookmark.heirs.is_empty() {
+            let overlaps = bookmark.pack.offset < next_offset;
+            next_offset = next_offset.max(bookmark.ends()[0]);
+            if !is_expected(&bookmark) {
                 continue;
             }
             if overlaps {
@@ -314,22 +362,34 @@ impl<'a> Packs<'a> {
             if self.check(&bookmark).is_err() {
                 break;
             }
-            all_complete &= self.lack(bookmark.pack)?.is_none();
-            complete = if all_complete { next } else { complete };
-            right = Some(bookmark);
+            are_all_complete &= self.lack(bookmark.pack)?.is_none();
+            if are_all_complete {
+                complete = next_offset;
+            }
+            last_right = Some(bookmark);
         }
-        let grown = right.filter(|last| before.is_none_or(|before| before.ends[0] < last.ends()[0]));
-        let Some(last) = grown else { return Ok(before.map(|before| Prefix { complete, ..before })) };
+        let grown = last_right.filter(|last| before.is_none_or(|before| before.ends[0] < last.ends()[0]));
+        let Some(last) = grown else { return Ok(before.map(|before| VerifiedPrefix { complete, ..before })) };
+        let ends = last.ends();
         let hashes = match last.pack.offset {
             HEADER_BYTES => Some([last.info.hash, last.info.run_hash]),
             // Without the hashes nothing is remembered, and the packs are checked again next time.
-            _ => self.logs.hashes(log, last.ends()).ok(),
+            _ => self.logs.hashes(log, ends).ok(),
         };
-        Ok(hashes.zip(self.logs.steady(log)).map(|(hashes, stats)| Prefix {
-            ends: last.ends(),
+        Ok(hashes.zip(self.logs.steady_versions(log)).map(|(hashes, versions)| VerifiedPrefix {
+            ends,
             hashes,
-            stats,
+            versions,
             complete,
         }))
+    }
+
+    /// The bookmarks of a log from the offset `first` to the end of the pack at `last`. A twin's pack may begin in the
+    /// middle of that one.
+    fn bookmarks_through(&self, log: LogId, first: u64, last: u64) -> Result<Vec<Bookmark>> {
+        let mut bookmarks = self.records.bookmarks_in(log, first..=last)?;
+        let end = bookmarks.iter().map(|bookmark| bookmark.ends()[0]).max().unwrap_or(0);
+        bookmarks.extend(self.records.bookmarks_in(log, last.saturating_add(1)..=end.saturating_sub(1))?);
+        Ok(bookmarks)
     }
 }

@@ -1,6 +1,7 @@
 //! A repository's values in the reserved part of the tree. `docs/format-git.md` lists the paths.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -18,12 +19,16 @@ use crate::json::Doc;
 use crate::packlog::paths::{bookmark_path, part, path, place_key, top};
 use crate::reserved::{self, Large};
 use crate::shared::Shared;
-use crate::store::Published;
-use crate::store::Store;
+use crate::store::{Published, Store};
 use crate::tree::{KeyRange, Shown, View};
 
 pub(super) fn repository_names(now: &Published) -> Result<Vec<String>> {
     keys(&now.view(), &top())
+}
+
+/// Whether readers still expect the bytes of a pack. They stop once its bookmark names heirs.
+pub(super) fn is_expected(bookmark: &Bookmark) -> bool {
+    bookmark.heirs.is_empty()
 }
 
 /// Those keys beneath `path` that are a `K`, in order.
@@ -64,8 +69,9 @@ impl<'a> Records<'a> {
         decode(&view, &view.read(path)?.1)
     }
 
-    fn all<T: DeserializeOwned>(&self, path: &NodePath) -> Result<Vec<T>> {
-        let (view, path) = (self.view(), path.as_ref());
+    fn values_beneath<T: DeserializeOwned>(&self, path: &NodePath) -> Result<Vec<T>> {
+        let view = self.view();
+        let path = path.as_ref();
         let mut values = Vec::new();
         for child in view.children(path, &view.locate(path)?.0, KeyRange::ALL)? {
             values.extend(decode(&view, &child?.shown)?);
@@ -81,12 +87,16 @@ impl<'a> Records<'a> {
         range: &KeyRange,
         limit: usize,
     ) -> Result<Vec<Bookmark>> {
-        let (view, packs) = (self.view(), part(self.name, epoch, machine, &["packs"]));
+        let view = self.view();
+        let packs = part(self.name, epoch, machine, &["packs"]);
         let mut bookmarks = Vec::new();
         for child in view.children(packs.as_ref(), &view.locate(packs.as_ref())?.0, range)? {
             let child = child?;
-            let bookmark = decode(&view, &child.shown)?;
-            bookmarks.extend(bookmark.filter(|it| self.belongs_at(it, packs.child(&child.key).as_ref())));
+            if let Some(bookmark) = decode(&view, &child.shown)?
+                && self.belongs_at(&bookmark, packs.child(&child.key).as_ref())
+            {
+                bookmarks.push(bookmark);
+            }
             if bookmarks.len() == limit {
                 break;
             }
@@ -94,7 +104,7 @@ impl<'a> Records<'a> {
         Ok(bookmarks)
     }
 
-    /// A bookmark at the path of another pack is a misfit.
+    /// Whether `path` is the one for this bookmark's pack. A bookmark at any other path counts as absent.
     fn belongs_at(&self, bookmark: &Bookmark, path: PathRef) -> bool {
         bookmark_path(self.name, bookmark.pack).as_ref() == path
     }
@@ -111,7 +121,8 @@ impl<'a> Records<'a> {
 
     /// The path of each value in a machine's part of an epoch.
     pub fn paths_in(&self, epoch: u32, machine: MachineId) -> Result<Vec<NodePath>> {
-        let (view, part) = (self.view(), |key| part(self.name, epoch, machine, &[key]));
+        let view = self.view();
+        let part = |key| part(self.name, epoch, machine, &[key]);
         let children = |parent: &NodePath| -> Result<Vec<NodePath>> {
             Ok(keys::<String>(&view, parent)?.iter().map(|key| parent.child(key)).collect())
         };
@@ -128,24 +139,32 @@ impl<'a> Records<'a> {
     }
 
     pub fn refs(&self) -> Result<BTreeMap<String, Ref>> {
-        let (view, all, mut refs) = (self.view(), path(self.name, &["refs"]), BTreeMap::new());
-        for child in view.children(all.as_ref(), &view.locate(all.as_ref())?.0, KeyRange::ALL)? {
-            let (child, mut records) = (child?, Ref::default());
-            let path = all.child(&child.key);
-            for record in view.children(path.as_ref(), &child.spot, KeyRange::ALL)? {
+        let view = self.view();
+        let refs_path = path(self.name, &["refs"]);
+        let mut refs = BTreeMap::new();
+        for child in view.children(refs_path.as_ref(), &view.locate(refs_path.as_ref())?.0, KeyRange::ALL)? {
+            let child = child?;
+            let ref_path = refs_path.child(&child.key);
+            let mut records = BTreeMap::new();
+            for record in view.children(ref_path.as_ref(), &child.spot, KeyRange::ALL)? {
                 let record = record?;
-                records.0.extend(record.key.parse().ok().zip(decode(&view, &record.shown)?));
+                if let Some(value) = decode(&view, &record.shown)?
+                    && let Ok(machine) = record.key.parse()
+                {
+                    records.insert(machine, value);
+                }
             }
-            refs.insert(child.key.into_owned(), records);
+            refs.insert(child.key.into_owned(), Ref(records));
         }
         Ok(refs)
     }
 
     /// Each epoch, earliest first, with the machines that still have values in it.
     pub fn epochs(&self) -> Result<Vec<(u32, Vec<MachineId>)>> {
-        let (view, all) = (self.view(), path(self.name, &["epochs"]));
-        let writers = |epoch: u32| Ok((epoch, keys(&view, &all.child(&epoch.to_string()))?));
-        keys(&view, &all)?.into_iter().map(writers).collect()
+        let view = self.view();
+        let epochs = path(self.name, &["epochs"]);
+        let with_writers = |epoch: u32| Ok((epoch, keys(&view, &epochs.child(&epoch.to_string()))?));
+        keys(&view, &epochs)?.into_iter().map(with_writers).collect()
     }
 
     /// Each machine's part of each epoch from `first` on, earliest first.
@@ -160,21 +179,21 @@ impl<'a> Records<'a> {
         Ok(keys(&self.view(), &path(self.name, &["epochs"]))?.pop().unwrap_or(0))
     }
 
-    /// Earliest first.
+    /// Each beginning of an epoch, with the epoch, earliest first.
     pub fn starts(&self) -> Result<Vec<(u32, Start)>> {
         let mut starts = Vec::new();
         for (epoch, writer) in self.parts(1)? {
-            let begun = self.all(&part(self.name, epoch, writer, &["starts"]))?;
+            let begun = self.values_beneath(&part(self.name, epoch, writer, &["starts"]))?;
             starts.extend(begun.into_iter().map(|start| (epoch, start)));
         }
         Ok(starts)
     }
 
     /// Every push and deletion of a ref that the epochs from `first` on remember.
-    pub fn moves(&self, of: &str, first: u32) -> Result<Vec<Move>> {
+    pub fn moves(&self, ref_name: &str, first: u32) -> Result<Vec<Move>> {
         let mut moves = Vec::new();
         for (epoch, writer) in self.parts(first)? {
-            moves.extend(self.all(&part(self.name, epoch, writer, &["moves", of]))?);
+            moves.extend(self.values_beneath(&part(self.name, epoch, writer, &["moves", ref_name]))?);
         }
         Ok(moves)
     }
@@ -186,11 +205,11 @@ impl<'a> Records<'a> {
     /// A machine's bookmarks in an epoch that have no heirs, in the order of their places.
     pub fn expected(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
         let all = self.bookmarks(epoch, machine, KeyRange::ALL, usize::MAX)?;
-        Ok(all.into_iter().filter(|bookmark| bookmark.heirs.is_empty()).collect())
+        Ok(all.into_iter().filter(is_expected).collect())
     }
 
     /// The bookmarks of a log whose packs start within `offsets`.
-    pub fn bookmarks_in(&self, log: LogId, offsets: std::ops::RangeInclusive<u64>) -> Result<Vec<Bookmark>> {
+    pub fn bookmarks_in(&self, log: LogId, offsets: RangeInclusive<u64>) -> Result<Vec<Bookmark>> {
         let from = place_key(log.number, *offsets.start()).into();
         let until = Some((place_key(log.number, *offsets.end()) + "~").into());
         let range = KeyRange { from, until, reverse: false };
@@ -212,11 +231,10 @@ impl<'a> Records<'a> {
     }
 
     pub fn machine_name(&self, machine: MachineId) -> String {
-        match self.survey.machines.get(&machine) {
-            _ if machine == self.shared.folder.me() => self.survey.name.clone(),
-            Some(known) => known.name(machine),
-            None => machine.to_string(),
+        if machine == self.shared.folder.me() {
+            return self.survey.name.clone();
         }
+        self.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
     }
 }
 
@@ -233,7 +251,7 @@ impl<'a> Writes<'a> {
         Self { store, name, me, batch: Batch::new() }
     }
 
-    /// In an array, a value is replaced as a whole and does not merge field by field.
+    /// Wraps the value in an array, so that it is replaced as a whole and does not merge field by field.
     fn put(&mut self, path: NodePath, value: &impl Serialize) {
         let text = serde_json::to_string(&[value]).expect("plain data is always JSON");
         self.batch.push(Op::Put(path.into(), Doc::Value(text)));
@@ -256,14 +274,18 @@ impl<'a> Writes<'a> {
         self.put(part(self.name, epoch, self.me, &["starts", &tag]), &start);
     }
 
-    pub fn ref_change(&mut self, epoch: u32, of: &str, record: &RefRecord, step: &Move) {
-        self.put(path(self.name, &["refs", of, &self.me.to_string()]), record);
-        self.step(epoch, of, step);
+    /// Writes this machine's new record of a ref, and the move that tells of the change.
+    pub fn ref_change(&mut self, epoch: u32, ref_name: &str, record: &RefRecord, ref_move: &Move) {
+        self.put(path(self.name, &["refs", ref_name, &self.me.to_string()]), record);
+        self.add_move(epoch, ref_name, ref_move);
     }
 
-    pub fn step(&mut self, epoch: u32, of: &str, step: &Move) {
-        let id = step.to.map_or_else(|| "none".into(), |tip| format!("{:.8}", tip.id));
-        self.put(part(self.name, epoch, self.me, &["moves", of, &format!("{}-{id}", step.stamp)]), step);
+    pub fn add_move(&mut self, epoch: u32, ref_name: &str, ref_move: &Move) {
+        let id = ref_move.to.map_or_else(|| "none".into(), |tip| format!("{:.8}", tip.id));
+        self.put(
+            part(self.name, epoch, self.me, &["moves", ref_name, &format!("{}-{id}", ref_move.stamp)]),
+            ref_move,
+        );
     }
 
     pub fn remove(&mut self, path: NodePath) {
@@ -276,6 +298,10 @@ impl<'a> Writes<'a> {
 
     /// Says whether there was anything to write.
     pub fn commit(self) -> Result<bool> {
-        if self.batch.ops.is_empty() { Ok(false) } else { self.store.commit(self.batch).map(|_| true) }
+        if self.batch.ops.is_empty() {
+            return Ok(false);
+        }
+        self.store.commit(self.batch)?;
+        Ok(true)
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a ref is to point at.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(super) struct RefTarget {
     pub id: ObjectId,
     pub peeled: Option<ObjectId>,
     pub pack: PackId,
@@ -23,14 +23,18 @@ pub(super) struct Target {
 pub(super) struct Ref(pub BTreeMap<MachineId, RefRecord>);
 
 impl Ref {
-    fn stands(&self, tip: (MachineId, u64)) -> bool {
-        self.0.values().all(|record| record.seen.get(&tip.0) < Some(&tip.1) || record.kept.contains(&tip))
+    /// Whether no machine has replaced the tip that `machine` pushed at `stamp`. A machine has replaced a tip if its record
+    /// has seen the tip, and does not list it as kept.
+    fn stands(&self, machine: MachineId, stamp: u64) -> bool {
+        self.0
+            .values()
+            .all(|record| record.seen.get(&machine) < Some(&stamp) || record.kept.contains(&(machine, stamp)))
     }
 
     /// The tips that nobody has replaced, newest first.
     pub fn tips(&self) -> Vec<Tip> {
         let all = self.0.values().flat_map(|record| &record.tips);
-        let mut tips: Vec<Tip> = all.filter(|tip| self.stands((tip.machine, tip.stamp))).copied().collect();
+        let mut tips: Vec<Tip> = all.filter(|tip| self.stands(tip.machine, tip.stamp)).copied().collect();
         tips.sort_by_key(newest_first);
         tips
     }
@@ -41,22 +45,18 @@ impl Ref {
         me: MachineId,
         now: Time,
         replaced: &BTreeSet<ObjectId>,
-        target: Option<Target>,
+        target: Option<RefTarget>,
     ) -> (RefRecord, Move) {
         let seen = self.0.values().flat_map(|record| record.seen.values());
-        self.change_at(
-            me,
-            seen.fold(now.0, |stamp, seen| stamp.max(seen.saturating_add(1))),
-            replaced,
-            target,
-        )
+        let stamp = seen.fold(now.0, |stamp, seen| stamp.max(seen.saturating_add(1)));
+        self.change_at(me, stamp, replaced, target)
     }
 
     /// The record by which `me` makes a tip stand again. It keeps its age, and so takes no newer tip's name.
     pub fn restore(&self, me: MachineId, tip: Tip) -> (RefRecord, Move) {
-        let target = Target { id: tip.id, peeled: tip.peeled, pack: tip.pack };
-        let (record, step) = self.change_at(me, tip.stamp, &BTreeSet::new(), Some(target));
-        (record, Move { from: vec![tip], ..step })
+        let target = RefTarget { id: tip.id, peeled: tip.peeled, pack: tip.pack };
+        let (record, ref_move) = self.change_at(me, tip.stamp, &BTreeSet::new(), Some(target));
+        (record, Move { from: vec![tip], ..ref_move })
     }
 
     fn change_at(
@@ -64,7 +64,7 @@ impl Ref {
         me: MachineId,
         stamp: u64,
         replaced: &BTreeSet<ObjectId>,
-        target: Option<Target>,
+        target: Option<RefTarget>,
     ) -> (RefRecord, Move) {
         let mut record = RefRecord::default();
         for theirs in self.0.values() {
@@ -72,7 +72,7 @@ impl Ref {
                 let seen = record.seen.entry(machine).or_default();
                 *seen = stamp.max(*seen);
             }
-            record.kept.extend(theirs.kept.iter().filter(|&&tip| self.stands(tip)));
+            record.kept.extend(theirs.kept.iter().filter(|&&(machine, stamp)| self.stands(machine, stamp)));
         }
         let stamp = record.seen.get(&me).map_or(stamp, |own| stamp.max(own.saturating_add(1)));
         record.seen.insert(me, stamp);
@@ -84,9 +84,11 @@ impl Ref {
         }
         // A machine whose tip lost the name may push on top of the winner. Its earlier tip stays in its record.
         record.tips.extend(others.into_iter().filter(|tip| tip.machine == me));
-        let to = target.map(|Target { id, peeled, pack }| Tip { machine: me, stamp, id, peeled, pack });
-        record.kept.extend(to.map(|_| (me, stamp)));
-        record.tips.extend(to);
+        let to = target.map(|RefTarget { id, peeled, pack }| Tip { machine: me, stamp, id, peeled, pack });
+        if let Some(tip) = to {
+            record.kept.insert((me, stamp));
+            record.tips.push(tip);
+        }
         (record, Move { stamp, from, to })
     }
 }
@@ -97,11 +99,11 @@ pub(super) fn newest_first(tip: &Tip) -> Reverse<(u64, MachineId)> {
 
 /// The tips that a ref had before `tip` and since it was last deleted, newest first.
 pub(super) fn earlier_tips(moves: &[Move], tip: &Tip) -> Vec<Tip> {
-    let deletions = moves.iter().filter(|step| step.to.is_none() && step.stamp < tip.stamp);
-    let since = deletions.map(|step| step.stamp).max().unwrap_or(0);
-    // What was replaced after the last deletion had outlived it, however old it is.
-    let later = moves.iter().filter(|step| step.stamp > since && step.to.is_some());
-    let tips = later.flat_map(|step| step.from.iter().chain(&step.to));
+    let deletions = moves.iter().filter(|ref_move| ref_move.to.is_none() && ref_move.stamp < tip.stamp);
+    let since = deletions.map(|deletion| deletion.stamp).max().unwrap_or(0);
+    // A tip that a push replaced after the last deletion had survived that deletion, so it counts however old it is.
+    let pushes = moves.iter().filter(|ref_move| ref_move.stamp > since && ref_move.to.is_some());
+    let tips = pushes.flat_map(|push| push.from.iter().chain(&push.to));
     let mut tips: Vec<Tip> = tips.filter(|earlier| earlier.stamp < tip.stamp).copied().collect();
     tips.sort_by_key(newest_first);
     tips.dedup();
@@ -110,7 +112,7 @@ pub(super) fn earlier_tips(moves: &[Move], tip: &Tip) -> Vec<Tip> {
 
 /// Why a tip has the name that it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Role {
+pub(crate) enum TipRole {
     /// It has the ref's own name.
     Main,
     /// It was replaced, and has the ref's name only while a newer tip is not complete.
@@ -125,15 +127,15 @@ pub(crate) enum Role {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Named {
     pub name: String,
-    /// The ref that it was pushed to.
+    /// The full name of the ref that it was pushed to. For `refs/heads/main--laptop`, that is `refs/heads/main`.
     pub of: String,
-    pub role: Role,
+    pub role: TipRole,
     pub tip: Tip,
 }
 
 impl Named {
     pub fn is_offered(&self) -> bool {
-        self.role != Role::Withheld
+        self.role != TipRole::Withheld
     }
 }
 
@@ -153,11 +155,11 @@ pub(super) fn assign_names(tips: &mut [Named], mut machine_name: impl FnMut(Mach
     let refs: BTreeSet<String> = tips.iter().map(|named| named.of.clone()).collect();
     let mut taken = refs.clone();
     for named in tips.iter_mut() {
-        // Apart, two machines can push `a` and `a/b`. A clone that was offered both would fail.
+        // Two machines can push `a` and `a/b` without seeing each other. A clone that was offered both would fail.
         if named.is_offered() && beneath(&refs, &named.of).is_some() {
-            named.role = Role::Side;
+            named.role = TipRole::Side;
         }
-        if matches!(named.role, Role::Side | Role::Withheld) {
+        if matches!(named.role, TipRole::Side | TipRole::Withheld) {
             let machine =
                 machine_name(named.tip.machine).replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
             let plain = format!("{}--{machine}", named.of);
@@ -181,9 +183,9 @@ mod tests {
         MachineId([number as u8; 8])
     }
 
-    fn target(number: usize) -> Target {
+    fn target(number: usize) -> RefTarget {
         let pack = "0/0000000000000000/1/12/00000000".parse().unwrap();
-        Target { id: format!("{number:040x}").parse().unwrap(), peeled: None, pack }
+        RefTarget { id: format!("{number:040x}").parse().unwrap(), peeled: None, pack }
     }
 
     fn ids(view: &Ref) -> BTreeSet<ObjectId> {
@@ -221,7 +223,9 @@ mod tests {
             }
             for view in &mut views {
                 random.shuffle(&mut written);
-                written.iter().for_each(|record| deliver(view, record));
+                for record in &written {
+                    deliver(view, record);
+                }
                 assert_eq!(ids(view), standing, "seed {seed}");
             }
             assert!(views.iter().all(|view| view.tips() == views[0].tips()), "seed {seed}");
@@ -241,17 +245,17 @@ mod tests {
     #[test]
     fn names_are_ones_that_git_can_hold_together() {
         let named = |of: &str, role| {
-            let Target { id, peeled, pack } = target(1);
+            let RefTarget { id, peeled, pack } = target(1);
             let tip = Tip { machine: machine(1), stamp: 1, id, peeled, pack };
             Named { name: of.into(), of: of.into(), role, tip }
         };
         let mut tips = [
-            named("a", Role::Main),
-            named("a/b", Role::Main),
-            named("m", Role::Main),
-            named("m", Role::Side),
-            named("m", Role::Withheld),
-            named("m--my-pc--", Role::Main),
+            named("a", TipRole::Main),
+            named("a/b", TipRole::Main),
+            named("m", TipRole::Main),
+            named("m", TipRole::Side),
+            named("m", TipRole::Withheld),
+            named("m--my-pc--", TipRole::Main),
         ];
         assign_names(&mut tips, |_| "my pc..".into());
         let names = tips.map(|named| named.name);

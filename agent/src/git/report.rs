@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::Repository;
 use super::packs::Packs;
 use super::records::{Records, repository_names};
-use super::refs::{Named, Role, assign_names};
+use super::refs::{Named, TipRole, assign_names};
 use super::split_warning::split_warning;
 use crate::error::Result;
 use crate::objects::Depth;
 use crate::problem::Problem;
-use crate::store::Published;
-use crate::store::Store;
+use crate::replica::Known;
+use crate::store::{Published, Store};
 
+/// One repository, as `agent repo list` shows it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub name: String,
@@ -56,7 +57,7 @@ pub(crate) fn repositories(store: &Store) -> Result<Vec<Summary>> {
             object_format: listing.format,
             head: listing.head.clone().filter(|head| listing.find(head).is_some()),
             epoch: packs.records.latest_epoch()?,
-            bytes: bytes(&packs)?,
+            bytes: bytes_in_folder(&packs)?,
             complete: listing.is_complete(),
             refs: listing
                 .offered()
@@ -70,17 +71,17 @@ pub(crate) fn repositories(store: &Store) -> Result<Vec<Summary>> {
     names.iter().filter_map(|name| Repository::with(store, name, summary).transpose()).collect()
 }
 
-fn bytes(packs: &Packs) -> Result<u64> {
-    let (folder, mut bytes) = (&packs.local.folder, 0);
+fn bytes_in_folder(packs: &Packs) -> Result<u64> {
+    let folder = &packs.pack_logs.folder;
+    let mut bytes = 0;
     for (epoch, writer) in packs.records.parts(0)? {
         let dir = repository_dir(writer, packs.records.name, epoch);
-        // Only a figure depends on this. Files that a ref needs are named by the listing.
-        let files =
-            folder.list(&dir).unwrap_or_default().into_iter().filter(|file| parse_file_name(file).is_some());
-        bytes += files
-            .flat_map(|file| folder.stat(&format!("{dir}/{file}")))
-            .map(|found| found.len())
-            .sum::<u64>();
+        // A file that cannot be looked at only makes this figure too low. If a ref needs the file, the listing names it.
+        for file in
+            folder.list(&dir).unwrap_or_default().iter().filter(|file| parse_file_name(file).is_some())
+        {
+            bytes += folder.stat(&format!("{dir}/{file}")).map_or(0, |found| found.len());
+        }
     }
     Ok(bytes)
 }
@@ -99,24 +100,23 @@ pub(crate) fn splits(now: &Published) -> Result<Vec<Split>> {
     let mut splits = Vec::new();
     for repository in repository_names(now)? {
         let records = Records::new(now, &repository);
-        let (refs, mut tips) = (records.refs()?, Vec::new());
-        for (of, records) in &refs {
+        let refs = records.refs()?;
+        let mut tips = Vec::new();
+        for (name, ref_records) in &refs {
             let mut ids = HashSet::new();
-            for (rank, tip) in records.tips().into_iter().filter(|tip| ids.insert(tip.id)).enumerate() {
-                let role = if rank == 0 { Role::Main } else { Role::Side };
-                tips.push(Named { name: of.clone(), of: of.clone(), role, tip });
+            for (rank, tip) in ref_records.tips().into_iter().filter(|tip| ids.insert(tip.id)).enumerate() {
+                let role = if rank == 0 { TipRole::Main } else { TipRole::Side };
+                tips.push(Named { name: name.clone(), of: name.clone(), role, tip });
             }
         }
         assign_names(&mut tips, |machine| records.machine_name(machine));
-        for side in tips.iter().filter(|named| named.role == Role::Side) {
-            let other = RefSummary::new(&records, &side.name, &side.tip);
-            let warning =
-                split_warning(side, &tips, &other.machine, side.tip.machine == now.shared.folder.me());
+        for side in tips.iter().filter(|named| named.role == TipRole::Side) {
+            let warning = split_warning(side, &tips, &records, now.shared.folder.me());
             splits.push(Split {
                 repository: repository.clone(),
                 winner: RefSummary::new(&records, &side.of, &refs[&side.of].tips()[0]),
                 warning: format!("in the repository {repository}, {warning}"),
-                other,
+                other: RefSummary::new(&records, &side.name, &side.tip),
             });
         }
     }
@@ -135,14 +135,15 @@ pub(crate) struct Inspection {
 
 /// Checks every pack that is expected, whether a ref needs it or not.
 pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection> {
-    let Repository { local, name, .. } = repository;
+    let Repository { pack_logs, name, .. } = repository;
     if depth == Depth::Rehash {
-        local.forget_checks(name);
-        local.forget_mismatches();
+        pack_logs.forget_checks(name);
+        pack_logs.forget_mismatches();
     }
-    let (mut packs, mut inspection) = (Packs::open(repository)?, Inspection::default());
+    let mut packs = Packs::open(repository)?;
+    let mut inspection = Inspection::default();
     for (epoch, writer) in packs.records.parts(0)? {
-        if packs.records.survey.machines.get(&writer).is_some_and(|known| known.is_given_up()) {
+        if packs.records.survey.machines.get(&writer).is_some_and(Known::is_given_up) {
             continue;
         }
         let bookmarks = packs.records.expected(epoch, writer)?;
@@ -151,18 +152,20 @@ pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection
             inspection.packs += 1;
             inspection.objects += u64::from(bookmark.info.objects);
             inspection.bytes = inspection.bytes.saturating_add(bookmark.info.bytes);
-            let lengths = packs.logs.steady(bookmark.pack.log).map(|stats| stats.map(|stat| stat.len()));
+            let lengths =
+                packs.logs.steady_versions(bookmark.pack.log).map(|versions| versions.map(|stat| stat.len()));
             let is_present = lengths
                 .is_some_and(|lengths| lengths.iter().zip(bookmark.ends()).all(|(&len, end)| len >= end));
             if depth != Depth::Presence || !is_present {
                 inspection.problems.extend(packs.check(bookmark).err());
-                // Only what has been asked about in this way is remembered.
+                // `remember` saves only the packs whose completeness has been asked for.
                 packs.lack(bookmark.pack)?;
             }
         }
     }
     packs.remember()?;
-    packs.report().map(|()| inspection)
+    packs.report_failed()?;
+    Ok(inspection)
 }
 
 /// [`inspect`] for every repository.

@@ -8,17 +8,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::listing::Listing;
-use super::packs::{Lack, Packs};
+use super::packs::{Lack, Packs, SearchScope};
 use super::records::Records;
-use super::upkeep::{open_healed, tidy};
+use super::upkeep::{open_recovered, tidy};
 use super::{Repository, check_name, epochs, reframe, report, update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::Depth;
 pub(super) use crate::packlog::NewPack;
-use crate::packlog::logs::Logs;
+use crate::packlog::logs::LogReader;
 use crate::store::Store;
 
-/// Each says what it is answered with. A request that brings a pack has its run, then its records, as input.
+/// The comment on each variant names its answer. A request that brings a pack has the pack as its input: first the run,
+/// then the records.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// A [`Listing`]. Unless `or_empty`, a repository that does not exist is an error.
@@ -49,9 +50,10 @@ pub(crate) struct Link {
     pub bases: Vec<Place>,
 }
 
+/// All that one `git push` asks for.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Push {
-    /// That of the listing which the push was made against.
+    /// The epoch of the listing that the push was made against.
     pub epoch: u32,
     pub format: ObjectFormat,
     pub updates: Vec<Update>,
@@ -62,12 +64,13 @@ pub(crate) struct Push {
     pub dry_run: bool,
 }
 
+/// What a push asks for one ref.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Update {
     pub name: String,
     /// What the pusher was offered under that name.
     pub old: Option<ObjectId>,
-    /// Nothing for a deletion.
+    /// `None` deletes the ref.
     pub new: Option<NewTip>,
     /// The ref's other tips that the new one descends from.
     pub merged: Vec<ObjectId>,
@@ -81,14 +84,15 @@ pub(crate) struct NewTip {
     pub pack: Option<PackId>,
 }
 
+/// The answer to a [`Push`].
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Pushed {
     /// For each update, why it was not made.
     pub refusals: Vec<Option<String>>,
     pub warnings: Vec<String>,
-    /// Whether some tip was not complete before it, so that it may have brought a lost pack's objects.
+    /// Whether some tip was incomplete before the push, which may therefore have brought the objects of a lost pack.
     #[serde(skip)]
-    pub may_heal: bool,
+    pub may_replace_lost_pack: bool,
 }
 
 /// Answers a request about the repository `name`.
@@ -115,17 +119,25 @@ fn answer(
 ) -> Result<Box<RawValue>> {
     let open = || Packs::open(repository);
     let reply = match request {
-        Request::List { preferred, or_empty } => {
-            to_raw_value(&list(&mut open_healed(repository)?, preferred, or_empty)?)
+        Request::List { preferred, or_empty: true } => {
+            to_raw_value(&list(&mut open_recovered(repository)?, preferred)?)
+        }
+        Request::List { preferred, or_empty: false } => {
+            to_raw_value(&list_existing(&mut open_recovered(repository)?, preferred)?)
         }
         Request::Ancestry { from, limit } => to_raw_value(&open()?.ancestry(&from, limit)?),
-        Request::Locate { ids, within, deep } => to_raw_value(&open()?.locate(ids, &within, deep)?),
+        Request::Locate { ids, within, deep } => {
+            let scope = if deep { SearchScope::WithBases } else { SearchScope::OnlyThese };
+            to_raw_value(&open()?.locate(ids, &within, scope)?)
+        }
         Request::Read { packs, format } => to_raw_value(&read(repository, &packs, format, output)?),
         Request::Push(push) => {
             let mut pushed = update::push(&mut open()?, push, input)?;
             // The push has been made, so nothing may fail it now.
-            if pushed.may_heal {
-                pushed.warnings.extend(tidy(repository).err().map(|error| error.to_string()));
+            if pushed.may_replace_lost_pack
+                && let Err(error) = tidy(repository)
+            {
+                pushed.warnings.push(error.to_string());
             }
             to_raw_value(&pushed)
         }
@@ -134,13 +146,13 @@ fn answer(
             to_raw_value(&tidy(repository)?)
         }
         Request::Remove => {
-            list(&mut open()?, None, false)?;
+            list_existing(&mut open()?, None)?;
             epochs::remove(&mut open()?)?;
             to_raw_value(&tidy(repository)?)
         }
         Request::SetHead { name } => {
             let mut packs = open()?;
-            let listing = list(&mut packs, None, false)?;
+            let listing = list_existing(&mut packs, None)?;
             to_raw_value(&update::set_head(&packs, &listing, &name)?)
         }
         Request::Inspect => to_raw_value(&report::inspect(repository, Depth::Rehash)?),
@@ -148,43 +160,49 @@ fn answer(
     reply.map_err(Error::invalid)
 }
 
-fn list(packs: &mut Packs, preferred: Option<ObjectFormat>, or_empty: bool) -> Result<Listing> {
+fn list(packs: &mut Packs, preferred: Option<ObjectFormat>) -> Result<Listing> {
     let mut listing = packs.list(&packs.records.refs()?, preferred)?;
-    if !listing.exists && !or_empty {
-        let name = packs.records.name;
-        return Err(if packs.records.survey.complete {
-            let message =
-                format!("there is no repository named {name}; `agent repo list` shows those there are");
-            Error::new(ErrorKind::NotFound, message)
-        } else {
-            let message = format!("no repository named {name} is here yet, but files are still arriving");
-            Error::new(ErrorKind::Pending, format_args!("{message}; `agent wait` returns once they have"))
-        });
-    }
     if listing.is_complete() && !packs.records.survey.complete {
-        listing
-            .warnings
-            .push("the store is not complete here, so there may be newer pushes; see `agent status`".into());
+        let warning = "the store is not complete here, so there may be newer pushes; see `agent status`";
+        listing.warnings.push(warning.into());
     }
     Ok(listing)
 }
 
-/// Takes no turn: the reader sets the pace, and pushes do not wait for it.
+/// As [`list`], but a repository that does not exist is an error.
+fn list_existing(packs: &mut Packs, preferred: Option<ObjectFormat>) -> Result<Listing> {
+    let listing = list(packs, preferred)?;
+    let name = packs.records.name;
+    if listing.exists {
+        Ok(listing)
+    } else if packs.records.survey.complete {
+        let message = format!("there is no repository named {name}; `agent repo list` shows those there are");
+        Err(Error::new(ErrorKind::NotFound, message))
+    } else {
+        let message = format!("no repository named {name} is here yet, but files are still arriving");
+        Err(Error::new(ErrorKind::Pending, format_args!("{message}; `agent wait` returns once they have")))
+    }
+}
+
+/// Writes `packs` to `output` as one pack. It does not open [`Packs`], whose lock would keep pushes waiting for a slow
+/// reader.
 fn read(
     repository: Repository,
     packs: &[PackId],
     format: ObjectFormat,
     output: &mut dyn Write,
 ) -> Result<()> {
-    let Repository { store, local, name } = repository;
+    let Repository { store, pack_logs, name } = repository;
     let records = Records::new(&store.published(), name);
     let bookmarks = packs.iter().map(|&pack| Ok(records.bookmark(pack)?.ok_or(Lack::Bookmark(pack))?));
     let bookmarks = bookmarks.collect::<Result<Vec<_>>>()?;
-    reframe::reframe(&mut Logs::new(&local.folder, name), &bookmarks, format, output).map_err(|error| {
-        if error.kind() == ErrorKind::Io {
-            return error;
-        }
-        local.forget_checks(name);
-        error.within("a pack failed its check, so the next try will offer the last complete tip")
-    })
+    reframe::reframe(&mut LogReader::new(&pack_logs.folder, name), &bookmarks, format, output).map_err(
+        |error| {
+            if error.kind() == ErrorKind::Io {
+                return error;
+            }
+            pack_logs.forget_checks(name);
+            error.within("a pack failed its check, so the next try will offer the last complete tip")
+        },
+    )
 }

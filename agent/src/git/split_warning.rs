@@ -3,12 +3,16 @@
 //! To git, a split looks like a forced push. So `git pull --rebase` on the losing machine takes its user's commits
 //! for ones that were withdrawn, and leaves them out. The tip's new name may then be the last one that they have.
 
+use leaflog_format::MachineId;
+
+use super::records::Records;
 use super::refs::Named;
 
 /// Says whose commits `side` has, and how to keep them. `tips` are all those of the repository.
-pub(super) fn split_warning(side: &Named, tips: &[Named], pusher: &str, is_this_machine: bool) -> String {
+pub(super) fn split_warning(side: &Named, tips: &[Named], records: &Records, me: MachineId) -> String {
     let Named { name, of, .. } = side;
-    let whose = if is_this_machine {
+    let pusher = records.machine_name(side.tip.machine);
+    let whose = if side.tip.machine == me {
         format!("your commits, pushed from this machine ({pusher}),")
     } else {
         format!("the commits that {pusher} pushed")
@@ -31,7 +35,8 @@ pub(super) fn split_warning(side: &Named, tips: &[Named], pusher: &str, is_this_
 }
 
 /// Says how to undo the deletion of `side`, which `git push --mirror` and `--prune` make without being asked.
-pub(super) fn deletion_warning(side: &Named, pusher: &str) -> String {
+pub(super) fn deletion_warning(side: &Named, records: &Records) -> String {
+    let pusher = records.machine_name(side.tip.machine);
     format!(
         "{} had commits that {pusher} pushed. Unless they are kept under another name or not wanted, run \
          `git push origin {}:{}` in a clone that has them",

@@ -9,7 +9,7 @@ use leaflog_format::packlog::{Bookmark, ObjectId, Run};
 use super::listing::Listing;
 use super::packs::Packs;
 use super::pipe_failed;
-use super::refs::{Named, Role, Target, clash};
+use super::refs::{Named, RefTarget, TipRole, clash};
 use super::requests::{NewPack, NewTip, Push, Pushed, Update};
 use super::split_warning::deletion_warning;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,49 +18,49 @@ const MAX_REF_NAME_BYTES: usize = 1000;
 /// Git's own words for an update that fails only because another one did.
 pub(super) const ATOMIC_FAILURE: &str = "atomic push failure";
 
+/// What a push does to one ref.
 #[derive(Default)]
-struct Change {
+struct RefChange {
     replaced: BTreeSet<ObjectId>,
     new: Option<NewTip>,
 }
 
+/// The changes of a push, by the name of the ref.
+type RefChanges<'a> = BTreeMap<&'a str, RefChange>;
+
 pub(super) fn push(packs: &mut Packs, push: Push, input: &mut dyn Read) -> Result<Pushed> {
-    let (me, mut refs) = (packs.local.folder.me(), packs.records.refs()?);
+    let me = packs.me();
+    let mut refs = packs.records.refs()?;
     let listing = packs.list(&refs, Some(push.format))?;
     listing.check_format(push.format)?;
     if push.epoch < packs.records.floor(me)? {
         return Err(Error::new(ErrorKind::Condition, "the repository was recompacted meanwhile; push again"));
     }
     let (changes, mut refusals) = decide(&listing, &push.updates);
-    let abandoned = push.atomic && refusals.iter().any(Option::is_some);
-    if abandoned {
-        refusals.iter_mut().for_each(|refusal| _ = refusal.get_or_insert(ATOMIC_FAILURE.into()));
+    let is_abandoned = push.atomic && refusals.iter().any(Option::is_some);
+    if is_abandoned {
+        for refusal in &mut refusals {
+            refusal.get_or_insert(ATOMIC_FAILURE.into());
+        }
     }
-    if abandoned || push.dry_run || changes.is_empty() {
+    if is_abandoned || push.dry_run || changes.is_empty() {
         return Ok(Pushed { refusals, ..Pushed::default() });
     }
 
-    let tips = || changes.values().filter_map(|change| change.new);
-    tips().filter_map(|tip| tip.pack).try_for_each(|pack| packs.require(pack))?;
-    let brought: Vec<ObjectId> = tips().filter(|tip| tip.pack.is_none()).map(|tip| tip.id).collect();
-    let mut writes = packs.writes();
     // The pack is durable before any record names it.
-    let mut new_pack = None;
-    if let Some(pack) = push.pack.filter(|_| !brought.is_empty()) {
-        let bookmark = take_pack(packs, push.epoch, pack, &brought, input)?;
-        writes.bookmark(&bookmark);
-        new_pack = Some(bookmark.pack);
+    let new_pack = take_pack_if_needed(packs, push.epoch, push.pack, &changes, input)?;
+    let mut writes = packs.writes();
+    if let Some(bookmark) = &new_pack {
+        writes.bookmark(bookmark);
     }
 
-    let (now, mut warnings) = (packs.local.host.clock.now(), Vec::new());
+    let now = packs.pack_logs.host.clock.now();
+    let mut warnings = Vec::new();
     for (&name, change) in &changes {
-        let target = change.new.map(|NewTip { id, peeled, pack }| {
-            let pack = pack.or(new_pack).ok_or_else(|| Error::invalid(format_args!("the push lacks {id}")));
-            pack.map(|pack| Target { id, peeled, pack })
-        });
+        let target = change.new.map(|tip| target_of(tip, new_pack.as_ref())).transpose()?;
         let records = refs.entry(name.into()).or_default();
-        let (record, step) = records.change(me, now, &change.replaced, target.transpose()?);
-        writes.ref_change(push.epoch, name, &record, &step);
+        let (record, ref_move) = records.change(me, now, &change.replaced, target);
+        writes.ref_change(push.epoch, name, &record, &ref_move);
         records.0.insert(me, record);
         let replaced_main = listing.find(name).is_some_and(|main| change.replaced.contains(&main.tip.id));
         if change.new.is_none() && replaced_main && !records.tips().is_empty() {
@@ -69,36 +69,67 @@ pub(super) fn push(packs: &mut Packs, push: Push, input: &mut dyn Read) -> Resul
             ));
         }
     }
-    for update in push.updates.iter().filter(|update| update.new.is_none()) {
-        let Some(side) = listing.find(&update.name).filter(|named| named.role == Role::Side) else {
-            continue;
-        };
-        let is_deleted = changes.get(&*side.of).is_some_and(|change| change.replaced.contains(&side.tip.id));
-        if is_deleted {
-            let pusher = packs.records.machine_name(side.tip.machine);
-            warnings.push(deletion_warning(side, &pusher));
-        }
+    for side in deleted_side_tips(&listing, &push.updates, &changes) {
+        warnings.push(deletion_warning(side, &packs.records));
     }
     let stands = |name: &String| refs.get(name).is_some_and(|records| !records.tips().is_empty());
-    if !listing.head.as_ref().is_some_and(stands) {
-        push.heads.iter().find(|name| stands(name)).into_iter().for_each(|name| writes.head(name));
+    if !listing.head.as_ref().is_some_and(stands)
+        && let Some(name) = push.heads.iter().find(|name| stands(name))
+    {
+        writes.head(name);
     }
     writes.commit()?;
-    Ok(Pushed { refusals, warnings, may_heal: !listing.is_complete() })
+    Ok(Pushed { refusals, warnings, may_replace_lost_pack: !listing.is_complete() })
+}
+
+/// Appends the push's pack, unless the repository has every new tip already. The packs that hold such tips must be
+/// complete.
+fn take_pack_if_needed(
+    packs: &mut Packs,
+    epoch: u32,
+    pack: Option<NewPack>,
+    changes: &RefChanges,
+    input: &mut dyn Read,
+) -> Result<Option<Bookmark>> {
+    let mut brought = Vec::new();
+    for tip in changes.values().filter_map(|change| change.new) {
+        match tip.pack {
+            Some(stored) => packs.require(stored)?,
+            None => brought.push(tip.id),
+        }
+    }
+    match pack {
+        Some(pack) if !brought.is_empty() => take_pack(packs, epoch, pack, &brought, input).map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn target_of(NewTip { id, peeled, pack }: NewTip, new_pack: Option<&Bookmark>) -> Result<RefTarget> {
+    match pack.or(new_pack.map(|bookmark| bookmark.pack)) {
+        Some(pack) => Ok(RefTarget { id, peeled, pack }),
+        None => Err(Error::invalid(format_args!("the push lacks {id}"))),
+    }
+}
+
+/// The tips with names such as `main--laptop` that a push deletes.
+fn deleted_side_tips<'a>(listing: &'a Listing, updates: &[Update], changes: &RefChanges) -> Vec<&'a Named> {
+    let is_replaced =
+        |side: &Named| changes.get(&*side.of).is_some_and(|change| change.replaced.contains(&side.tip.id));
+    let deletions = updates.iter().filter(|update| update.new.is_none());
+    let tips = deletions.filter_map(|update| listing.find(&update.name));
+    tips.filter(|named| named.role == TipRole::Side && is_replaced(named)).collect()
 }
 
 /// What the updates do to each ref, and for each update why it is refused.
-fn decide<'a>(
-    listing: &'a Listing,
-    updates: &'a [Update],
-) -> (BTreeMap<&'a str, Change>, Vec<Option<String>>) {
+fn decide<'a>(listing: &'a Listing, updates: &'a [Update]) -> (RefChanges<'a>, Vec<Option<String>>) {
     // A name that the same push deletes is free for use as a directory.
     let mut names: BTreeSet<String> = listing.tips.iter().map(|named| named.of.clone()).collect();
     for update in updates.iter().filter(|update| update.new.is_none()) {
         names.remove(&update.name);
     }
-    let mut changes: BTreeMap<&str, Change> = BTreeMap::new();
-    let refusals = updates.iter().map(|update| {
+    let mut changes = RefChanges::new();
+    let mut refusals = Vec::new();
+    for update in updates {
         let refusal = refusal(listing, &names, update);
         let named = listing.find(&update.name);
         if refusal.is_none() && (named.is_some() || update.new.is_some()) {
@@ -106,15 +137,16 @@ fn decide<'a>(
             change.replaced.extend(named.map(|named| named.tip.id));
             change.replaced.extend(&update.merged);
             change.new = change.new.or(update.new);
-            names.extend(update.new.map(|_| update.name.clone()));
+            if update.new.is_some() {
+                names.insert(update.name.clone());
+            }
         }
-        refusal
-    });
-    let refusals = refusals.collect();
+        refusals.push(refusal);
+    }
     // Giving up a late push does not delete its ref: the tip that stood in for it stays.
     for (name, change) in changes.iter_mut().filter(|(_, change)| change.new.is_none()) {
         let mut late = listing.tips.iter().filter(|named| named.of == *name && !named.is_offered());
-        if let Some(Named { role: Role::StandIn, tip, .. }) = listing.find(name)
+        if let Some(Named { role: TipRole::StandIn, tip, .. }) = listing.find(name)
             && late.all(|named| change.replaced.contains(&named.tip.id))
         {
             change.new = Some(NewTip { id: tip.id, peeled: tip.peeled, pack: Some(tip.pack) });
@@ -123,6 +155,7 @@ fn decide<'a>(
     (changes, refusals)
 }
 
+/// Why an update cannot be made, if it cannot. `names` are the refs that a new one must not clash with.
 fn refusal(listing: &Listing, names: &BTreeSet<String>, update: &Update) -> Option<String> {
     let Update { name, old, new, .. } = update;
     let named = listing.find(name);
@@ -135,10 +168,10 @@ fn refusal(listing: &Listing, names: &BTreeSet<String>, update: &Update) -> Opti
         return Some("fetch first".into());
     }
     match (named.map(|named| (named.role, &named.of)), new) {
-        (Some((Role::Side | Role::Withheld, of)), Some(_)) => Some(format!(
+        (Some((TipRole::Side | TipRole::Withheld, of)), Some(_)) => Some(format!(
             "this name is kept for another tip of {of}; merge it there, or push it under a new name"
         )),
-        (Some((Role::StandIn, _)) | None, None) => {
+        (Some((TipRole::StandIn, _)) | None, None) => {
             let late = listing.tips.iter().find(|late| late.of == *name && !late.is_offered())?;
             Some(format!(
                 "a newer push is still arriving; wait for it, or give it up by deleting {}",
@@ -171,13 +204,15 @@ pub(super) fn take_pack(
     {
         return Err(refuse(&format_args!("it lacks {tip}")));
     }
-    let unfounded = pack.bases.is_empty() && run.outside().next().is_some();
-    if unfounded || pack.bases.iter().any(|base| base.pack.log.epoch != epoch) {
+    let lacks_bases = pack.bases.is_empty() && run.outside().next().is_some();
+    if lacks_bases || pack.bases.iter().any(|base| base.pack.log.epoch != epoch) {
         return Err(refuse(&"it builds on objects outside its repository"));
     }
-    pack.bases.iter().try_for_each(|base| packs.require(base.pack))?;
-    let last = packs.records.last_bookmark(epoch, packs.local.folder.me())?;
-    packs.local.append(packs.records.name, epoch, last.as_ref(), pack, &run_bytes, input)
+    for base in &pack.bases {
+        packs.require(base.pack)?;
+    }
+    let last = packs.records.last_bookmark(epoch, packs.me())?;
+    packs.pack_logs.append(packs.records.name, epoch, last.as_ref(), pack, &run_bytes, input)
 }
 
 pub(super) fn set_head(packs: &Packs, listing: &Listing, branch: &str) -> Result<()> {

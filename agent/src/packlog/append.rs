@@ -1,7 +1,7 @@
 //! Writing this machine's pack logs, and putting back what a sync tool took from them.
 //!
-//! A log that grows has older versions, and one of those may come back over it. So such logs are also kept
-//! in `state`, under the same names. A large pack has a log to itself, which appears whole and has no spare.
+//! A sync tool may put an older version of a growing log back in its place. So this machine also keeps a *spare* of
+//! each such log in its state, under the same name. A large pack has a log to itself, which appears whole and has no spare.
 
 use std::io::{self, Read, Write};
 
@@ -11,9 +11,8 @@ use leaflog_format::packlog::{
 };
 use leaflog_format::{Hash, MachineId};
 
-use super::NewPack;
-use super::logs::{CHUNK_BYTES, Logs};
-use super::{PackLogs, pipe_failed};
+use super::logs::{CHUNK_BYTES, LogReader, PackBytes};
+use super::{NewPack, PackLogs, pipe_failed};
 use crate::error::{Error, IoContext, Result};
 use crate::folder::Folder;
 use crate::host::{TEMPORARY_PREFIX, if_present};
@@ -21,6 +20,7 @@ use crate::problem::Reason;
 
 /// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
 const FULL_LOG_BYTES: u64 = 4 << 20;
+const PACK_CHANGED: &str = "the pack changed on its way to the store; push again";
 
 impl PackLogs {
     /// The spare copies of what this machine wrote while it had this id.
@@ -39,16 +39,7 @@ impl PackLogs {
         records: &mut dyn Read,
     ) -> Result<Bookmark> {
         let is_small = info.bytes < FULL_LOG_BYTES;
-        // After a crash or a rollback the files are not as the last bookmark left them. Whatever they hold
-        // now may have been seen elsewhere, so it is never written over.
-        let last = last.filter(|last| {
-            let lengths =
-                last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len()));
-            is_small
-                && last.heirs.is_empty()
-                && last.ends()[0] < FULL_LOG_BYTES
-                && lengths == last.ends().map(Ok)
-        });
+        let last = last.filter(|last| self.can_append_after(name, last) && is_small);
         let (log, [offset, run_offset]) = match last {
             Some(last) => (last.pack.log, last.ends()),
             None => (self.new_log(name, epoch, is_small)?, [HEADER_BYTES; 2]),
@@ -56,15 +47,28 @@ impl PackLogs {
         let pack = PackId::new(log, offset, info.hash);
         let bookmark = Bookmark { pack, run_offset, info, bases, heirs: Vec::new() };
 
-        let append = if is_small { Self::append_small } else { Self::write_large };
-        let written = append(self, name, &bookmark, run, records);
+        let written = if is_small {
+            self.append_small(name, &bookmark, run, records)
+        } else {
+            self.write_large(name, &bookmark, run, records)
+        };
         if written.is_err() && last.is_none() {
-            // A full disk gets its space back; the first error is the one to report.
+            // The new log goes, so that a full disk gets its space back. The first error is the one to report.
             for folder in [&self.folder, &self.spares(log.machine)] {
-                log.files(name).iter().for_each(|file| _ = folder.remove(file));
+                for file in log.files(name) {
+                    let _ = folder.remove(&file);
+                }
             }
         }
-        written.map(|()| bookmark)
+        written?;
+        Ok(bookmark)
+    }
+
+    /// Whether the log of `last` takes another pack. After a crash or a rollback, its files are not as long as `last` says.
+    /// Other machines may have seen whatever the files hold now, so this machine never writes over that.
+    fn can_append_after(&self, name: &str, last: &Bookmark) -> bool {
+        let lengths = last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len()));
+        last.heirs.is_empty() && last.ends()[0] < FULL_LOG_BYTES && lengths == last.ends().map(Ok)
     }
 
     fn append_small(
@@ -77,18 +81,20 @@ impl PackLogs {
         let mut bytes = Vec::new();
         records.take(bookmark.info.bytes).read_to_end(&mut bytes).map_err(pipe_failed)?;
         if Hash::of(&bytes) != bookmark.info.hash {
-            return Err(Error::invalid(CHANGED));
+            return Err(Error::invalid(PACK_CHANGED));
         }
-        let (spares, pack) = (self.spares(self.folder.me()), [bytes, run.to_vec()]);
-        let own = spares.path(&machine_dir(spares.me()));
-        self.host.fs.create_private_dirs(&own).at("create", &own)?;
-        [&spares, &self.folder].into_iter().try_for_each(|to| write_in_place(to, name, bookmark, &pack))
+        let pack = PackBytes { records: bytes, run: run.to_vec() };
+        let spares = self.spares(self.folder.me());
+        let spares_dir = spares.path(&machine_dir(spares.me()));
+        self.host.fs.create_private_dirs(&spares_dir).at("create", &spares_dir)?;
+        write_in_place(&spares, name, bookmark, &pack)?;
+        write_in_place(&self.folder, name, bookmark, &pack)
     }
 
     fn write_large(&self, name: &str, bookmark: &Bookmark, run: &[u8], records: &mut dyn Read) -> Result<()> {
         let [log, index] = bookmark.pack.log.files(name);
         self.folder.replace_with(&log, |file| {
-            fill(file, &mut records.take(bookmark.info.bytes), bookmark.info.hash)
+            write_single_pack(file, &mut records.take(bookmark.info.bytes), bookmark.info.hash)
         })?;
         self.folder.replace_with(&index, |file| {
             file.write_all(&INDEX_HEADER)?;
@@ -98,7 +104,9 @@ impl PackLogs {
 
     /// Takes the next number, durably, so that no name is ever used for other bytes.
     fn new_log(&self, name: &str, epoch: u32, has_spare: bool) -> Result<LogId> {
-        let (fs, machine, counter) = (&self.host.fs, self.folder.me(), self.state.join("last-log"));
+        let fs = &self.host.fs;
+        let machine = self.folder.me();
+        let counter = self.state.join("last-log");
         let remembered = if_present(fs.read(&counter, 8)).at("read", &counter)?;
         let mut number = remembered.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
         let dir = repository_dir(machine, name, epoch);
@@ -120,13 +128,14 @@ impl PackLogs {
     }
 
     /// Writes again those of this machine's packs that the folder has lost and `state` still has.
-    pub(crate) fn mend(&self, name: &str, bookmarks: &[Bookmark]) -> Result<()> {
+    pub(crate) fn publish_again(&self, name: &str, bookmarks: &[Bookmark]) -> Result<()> {
         let spares = self.spares(self.folder.me());
-        let (mut live, mut spare) = (Logs::new(&self.folder, name), Logs::new(&spares, name));
+        let mut in_folder = LogReader::new(&self.folder, name);
+        let mut spare = LogReader::new(&spares, name);
         for bookmark in bookmarks {
-            // A placeholder has lost nothing: its bytes are only elsewhere.
+            // An unreadable file may be a sync tool's placeholder, which has lost nothing: its bytes are only elsewhere.
             if let Ok(pack) = spare.read(bookmark)
-                && live.check(bookmark).is_err_and(|problem| problem.reason != Reason::Unreadable)
+                && in_folder.check(bookmark).is_err_and(|problem| problem.reason != Reason::Unreadable)
             {
                 write_in_place(&self.folder, name, bookmark, &pack)?;
             }
@@ -141,11 +150,10 @@ impl PackLogs {
     }
 }
 
-const CHANGED: &str = "the pack changed on its way to the store; push again";
-
 /// Removes the logs that the writer of `folder` has of an epoch, and returns their length. Litter stays.
 pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64> {
-    let (dir, mut bytes) = (repository_dir(folder.me(), name, epoch), 0);
+    let dir = repository_dir(folder.me(), name, epoch);
+    let mut bytes = 0;
     for file in folder.list(&dir)? {
         if parse_file_name(&file).is_some() || file.starts_with(TEMPORARY_PREFIX) {
             let file = format!("{dir}/{file}");
@@ -161,26 +169,22 @@ pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64
 }
 
 /// Durably puts a pack's records and its run where `bookmark` says that they are.
-fn write_in_place(
-    folder: &Folder,
-    name: &str,
-    bookmark: &Bookmark,
-    [records, run]: &[Vec<u8>; 2],
-) -> Result<()> {
+fn write_in_place(folder: &Folder, name: &str, bookmark: &Bookmark, pack: &PackBytes) -> Result<()> {
     let [log, index] = bookmark.pack.log.files(name);
-    let is_log_new = folder.write_in_place(&log, &LOG_HEADER, bookmark.pack.offset, records)?;
-    let is_index_new = folder.write_in_place(&index, &INDEX_HEADER, bookmark.run_offset, run)?;
+    let is_log_new = folder.write_in_place(&log, &LOG_HEADER, bookmark.pack.offset, &pack.records)?;
+    let is_index_new = folder.write_in_place(&index, &INDEX_HEADER, bookmark.run_offset, &pack.run)?;
     if is_log_new || is_index_new { folder.sync_name(&log) } else { Ok(()) }
 }
 
 /// Writes a log of one pack.
-fn fill(log: &mut dyn Write, records: &mut dyn Read, expected: Hash) -> io::Result<()> {
-    let (mut hasher, mut chunk) = (blake3::Hasher::new(), Vec::new());
+fn write_single_pack(log: &mut dyn Write, records: &mut dyn Read, expected: Hash) -> io::Result<()> {
+    let mut hasher = blake3::Hasher::new();
+    let mut chunk = Vec::new();
     log.write_all(&LOG_HEADER)?;
     while records.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? > 0 {
         log.write_all(&chunk)?;
         hasher.update(&chunk);
         chunk.clear();
     }
-    if Hash::from(hasher.finalize()) == expected { Ok(()) } else { Err(io::Error::other(CHANGED)) }
+    if Hash::from(hasher.finalize()) == expected { Ok(()) } else { Err(io::Error::other(PACK_CHANGED)) }
 }

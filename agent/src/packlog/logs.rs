@@ -1,5 +1,6 @@
 //! Reading pack logs and their index files. Every byte that is used is checked against a bookmark.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::rc::Rc;
@@ -17,30 +18,39 @@ pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// Each takes two descriptors, of which macOS gives a process 256.
 pub(crate) const MAX_OPEN_LOGS: usize = 64;
 
-/// A log and its index file, in that order.
-pub(crate) type OpenLog = Rc<[FolderFile; 2]>;
+/// A log and its index file, open for reading.
+pub(crate) struct LogFiles {
+    pub log: FolderFile,
+    pub index: FolderFile,
+}
+
+/// A pack that is small enough to hold in memory.
+pub(super) struct PackBytes {
+    pub records: Vec<u8>,
+    pub run: Vec<u8>,
+}
 
 /// The logs of one repository, each opened once.
-pub(crate) struct Logs<'a> {
+pub(crate) struct LogReader<'a> {
     folder: &'a Folder,
     repository: &'a str,
-    open: HashMap<LogId, OpenLog>,
+    open: HashMap<LogId, Rc<LogFiles>>,
     first_seen: HashMap<LogId, [FileVersion; 2]>,
 }
 
-impl<'a> Logs<'a> {
+impl<'a> LogReader<'a> {
     pub fn new(folder: &'a Folder, repository: &'a str) -> Self {
         Self { folder, repository, open: HashMap::new(), first_seen: HashMap::new() }
     }
 
-    pub fn open(&mut self, log: LogId) -> Result<OpenLog, Problem> {
+    pub fn open(&mut self, log: LogId) -> Result<Rc<LogFiles>, Problem> {
         if let Some(open) = self.open.get(&log) {
             return Ok(open.clone());
         }
         let [records, runs] = log.files(self.repository);
-        let files = Rc::new([self.folder.open(&records)?, self.folder.open(&runs)?]);
-        self.first_seen.entry(log).or_insert([files[0].version, files[1].version]);
-        for (file, header) in files.iter().zip([LOG_HEADER, INDEX_HEADER]) {
+        let files = Rc::new(LogFiles { log: self.folder.open(&records)?, index: self.folder.open(&runs)? });
+        self.first_seen.entry(log).or_insert([files.log.version, files.index.version]);
+        for (file, header) in [(&files.log, LOG_HEADER), (&files.index, INDEX_HEADER)] {
             if file.read(0, header.len())? != header {
                 return Err(file.problem(Reason::Mismatched));
             }
@@ -57,40 +67,41 @@ impl<'a> Logs<'a> {
         self.open.remove(&log);
     }
 
-    /// What the log's files look like, if that has not changed since they were first looked at.
-    pub fn steady(&mut self, log: LogId) -> Option<[FileVersion; 2]> {
+    /// The versions of a log and its index file, unless they have changed since this first looked at them.
+    pub fn steady_versions(&mut self, log: LogId) -> Option<[FileVersion; 2]> {
         let [records, runs] = log.files(self.repository);
         // Files that cannot be looked at are not steady, so their packs are checked, which says why.
         let now = [self.folder.stat(&records).ok()?, self.folder.stat(&runs).ok()?];
-        (*self.first_seen.entry(log).or_insert(now) == now).then_some(now)
+        let first_seen = *self.first_seen.entry(log).or_insert(now);
+        (first_seen == now).then_some(now)
     }
 
     /// Whether the pack and its run are here and right.
     pub fn check(&mut self, bookmark: &Bookmark) -> Result<(), Problem> {
         let files = self.open(bookmark.pack.log)?;
-        Extent::records(&files[0], bookmark).check(bookmark.info.hash)?;
-        Extent::run(&files[1], bookmark).check(bookmark.info.run_hash)
+        Extent::records(&files.log, bookmark).check(bookmark.info.hash)?;
+        Extent::run(&files.index, bookmark).check(bookmark.info.run_hash)
     }
 
-    /// The records and the run of a pack that is small enough to hold in memory.
-    pub fn read(&mut self, bookmark: &Bookmark) -> Result<[Vec<u8>; 2], Problem> {
+    /// Checks a small pack, and reads it whole.
+    pub(super) fn read(&mut self, bookmark: &Bookmark) -> Result<PackBytes, Problem> {
         self.check(bookmark)?;
-        let (files, info) = (self.open(bookmark.pack.log)?, bookmark.info);
-        Ok([
-            files[0].read(bookmark.pack.offset, info.bytes as usize)?,
-            files[1].read(bookmark.run_offset, info.run_bytes as usize)?,
-        ])
+        let files = self.open(bookmark.pack.log)?;
+        Ok(PackBytes {
+            records: files.log.read(bookmark.pack.offset, bookmark.info.bytes as usize)?,
+            run: files.index.read(bookmark.run_offset, bookmark.info.run_bytes as usize)?,
+        })
     }
 
     /// The hashes of the log and its index file, from their headers up to `ends`.
     pub fn hashes(&mut self, log: LogId, ends: [u64; 2]) -> Result<[Hash; 2], Problem> {
         let files = self.open(log)?;
-        let hash = |which: usize| Extent::new(&files[which], HEADER_BYTES, ends[which]).hash();
-        Ok([hash(0)?, hash(1)?])
+        let hash = |file, end| Extent::new(file, HEADER_BYTES, end).hash();
+        Ok([hash(&files.log, ends[0])?, hash(&files.index, ends[1])?])
     }
 
     pub fn run(&mut self, bookmark: &Bookmark) -> Result<Run, Problem> {
-        let file = &self.open(bookmark.pack.log)?[1];
+        let file = &self.open(bookmark.pack.log)?.index;
         let bytes = file.read(bookmark.run_offset, bookmark.info.run_bytes as usize)?;
         if Hash::of(&bytes) != bookmark.info.run_hash {
             return Err(file.problem(Reason::Mismatched));
@@ -105,9 +116,10 @@ impl<'a> Logs<'a> {
         let format = bookmark.info.format;
         let row_bytes = Entry::bytes(format);
         let rows = bookmark.info.run_bytes / row_bytes as u64;
-        let whole = (rows <= ids.len() as u64 * ROWS_PER_SEARCH).then(|| self.run(bookmark)).transpose()?;
-        let file = &self.open(bookmark.pack.log)?[1];
-        let row = |index: u64| match &whole {
+        let whole_run =
+            if rows <= ids.len() as u64 * ROWS_PER_SEARCH { Some(self.run(bookmark)?) } else { None };
+        let file = &self.open(bookmark.pack.log)?.index;
+        let row = |index: u64| match &whole_run {
             Some(run) => Ok(run.entries()[index as usize]),
             None => {
                 let bytes =
@@ -118,43 +130,56 @@ impl<'a> Logs<'a> {
         };
         let mut held = Vec::new();
         for id in ids {
-            let (mut low, mut high) = (0, rows);
-            while low < high {
-                let middle = low.midpoint(high);
-                let entry = row(middle)?;
-                if entry.id == *id {
-                    held.extend(entry.offset.map(|_| entry));
-                    break;
-                }
-                (low, high) = if entry.id < *id { (middle + 1, high) } else { (low, middle) };
-            }
+            // A row without an offset stands for a base outside the pack.
+            held.extend(find_row(id, rows, row)?.filter(|entry| entry.offset.is_some()));
         }
         Ok(held)
     }
 }
 
+/// Searches a run of so many `rows`, which are sorted by id and of which `row` reads one.
+fn find_row(
+    id: &ObjectId,
+    rows: u64,
+    row: impl Fn(u64) -> Result<Entry, Problem>,
+) -> Result<Option<Entry>, Problem> {
+    let mut range = 0..rows;
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        let entry = row(middle)?;
+        match entry.id.cmp(id) {
+            Ordering::Less => range.start = middle + 1,
+            Ordering::Equal => return Ok(Some(entry)),
+            Ordering::Greater => range.end = middle,
+        }
+    }
+    Ok(None)
+}
+
 /// Files that hold a pack's records and its run where the bookmark says, under their own names or under those
 /// that a sync tool gives to conflict copies.
-pub(crate) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) -> Option<[FolderFile; 2]> {
+pub(crate) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) -> Option<LogFiles> {
     let find = |file: &str, is_right: &dyn Fn(&FolderFile) -> bool| {
         folders.iter().find_map(|folder| {
             // What cannot be read is no good copy, and the pack stays named as lost.
             folder.versions_of(file).ok()?.iter().flat_map(|copy| folder.open(copy)).find(is_right)
         })
     };
-    let ([log, index], info) = (bookmark.pack.log.files(name), bookmark.info);
-    Some([
-        find(&log, &|file| Extent::records(file, bookmark).check(info.hash).is_ok())?,
-        find(&index, &|file| Extent::run(file, bookmark).check(info.run_hash).is_ok())?,
-    ])
+    let [log, index] = bookmark.pack.log.files(name);
+    Some(LogFiles {
+        log: find(&log, &|file| Extent::records(file, bookmark).check(bookmark.info.hash).is_ok())?,
+        index: find(&index, &|file| Extent::run(file, bookmark).check(bookmark.info.run_hash).is_ok())?,
+    })
 }
 
 /// A stretch of a file, read from start to end in bounded pieces and hashed on the way.
 pub(crate) struct Extent<'a> {
     pub file: &'a FolderFile,
+    /// Where the next chunk starts in the file.
     next: u64,
     end: u64,
     chunk: Vec<u8>,
+    /// How many bytes of `chunk` have been handed out.
     used: usize,
     hasher: blake3::Hasher,
 }

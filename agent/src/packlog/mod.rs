@@ -13,7 +13,7 @@ use leaflog_format::packlog::{Bookmark, PackId, PackInfo, Place};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use self::logs::Logs;
+use self::logs::LogReader;
 use crate::error::{Error, ErrorKind};
 use crate::folder::{Check, FileVersion, Folder};
 use crate::host::Host;
@@ -26,18 +26,25 @@ pub(crate) struct NewPack {
     pub bases: Vec<Place>,
 }
 
-/// This machine's side of all repositories.
+/// The pack logs of all repositories, as this machine reads and writes them.
 pub(crate) struct PackLogs {
     pub host: Host,
     pub folder: Folder,
+    /// The private directory that holds the spare logs, and the number of the last log.
     state: PathBuf,
     /// Held while deciding what is complete, and while writing, so that a push never builds on an epoch
     /// that this machine is just giving up.
     pub turn: Mutex<()>,
     /// When the repositories were last tidied, by the host's elapsed time.
-    pub tidied: Mutex<Option<Duration>>,
-    /// Packs that hashed wrong, and what their files looked like. They are not hashed again until that changes.
-    mismatched: Mutex<HashMap<PackId, ([FileVersion; 2], Problem)>>,
+    pub last_tidied: Mutex<Option<Duration>>,
+    /// The packs that hashed wrong. They are not hashed again until their files change.
+    mismatched: Mutex<HashMap<PackId, Mismatch>>,
+}
+
+struct Mismatch {
+    /// The versions of the log and its index file in which the pack hashed wrong.
+    versions: [FileVersion; 2],
+    problem: Problem,
 }
 
 impl PackLogs {
@@ -48,7 +55,7 @@ impl PackLogs {
             folder,
             state: state.join("git"),
             turn: Mutex::default(),
-            tidied: Mutex::default(),
+            last_tidied: Mutex::default(),
             mismatched: Mutex::default(),
         }
     }
@@ -63,17 +70,27 @@ impl PackLogs {
     }
 
     /// Whether the bytes that a bookmark describes are here and right.
-    pub fn check(&self, logs: &mut Logs, bookmark: &Bookmark) -> Result<(), Problem> {
-        let stats = logs.steady(bookmark.pack.log);
-        let known =
-            self.mismatched.lock().get(&bookmark.pack).filter(|(seen, _)| Some(*seen) == stats).cloned();
-        let Some(problem) = known.map(|(_, problem)| problem).or_else(|| logs.check(bookmark).err()) else {
+    pub fn check(&self, logs: &mut LogReader, bookmark: &Bookmark) -> Result<(), Problem> {
+        let versions = logs.steady_versions(bookmark.pack.log);
+        let Some(problem) =
+            self.known_mismatch(bookmark.pack, versions).or_else(|| logs.check(bookmark).err())
+        else {
             return Ok(());
         };
-        if let (Reason::Mismatched, Some(stats)) = (problem.reason, stats) {
-            self.mismatched.lock().insert(bookmark.pack, (stats, problem.clone()));
+        if problem.reason == Reason::Mismatched
+            && let Some(versions) = versions
+        {
+            self.mismatched.lock().insert(bookmark.pack, Mismatch { versions, problem: problem.clone() });
         }
         Err(self.folder.judge(bookmark.pack.log.machine, problem, self.host.clock.now()))
+    }
+
+    fn known_mismatch(&self, pack: PackId, versions: Option<[FileVersion; 2]>) -> Option<Problem> {
+        let mismatched = self.mismatched.lock();
+        mismatched
+            .get(&pack)
+            .filter(|known| Some(known.versions) == versions)
+            .map(|known| known.problem.clone())
     }
 }
 

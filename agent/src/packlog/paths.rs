@@ -3,10 +3,12 @@
 use leaflog_format::packlog::PackId;
 use leaflog_format::{MachineId, NodePath, PathRef};
 
+/// The path beneath which all repositories lie.
 pub(crate) fn top() -> NodePath {
     NodePath::reserved().child("git")
 }
 
+/// A path within the repository `name`.
 pub(crate) fn path(name: &str, keys: &[&str]) -> NodePath {
     keys.iter().fold(top().child(name), |path, key| path.child(key))
 }
@@ -27,7 +29,10 @@ pub(crate) fn bookmark_path(name: &str, PackId { log, offset, tag }: PackId) -> 
 
 /// The repository's name, if this is the path of a bookmark.
 pub(crate) fn bookmark_repository(path: PathRef<'_>) -> Option<&str> {
-    match path.is_reserved().then(|| path.keys().collect::<Vec<_>>())?[..] {
+    if !path.is_reserved() {
+        return None;
+    }
+    match path.keys().collect::<Vec<_>>()[..] {
         ["git", name, "epochs", _, _, "packs", _] => Some(name),
         _ => None,
     }
