@@ -1,18 +1,20 @@
 //! From a day's index to its records. Each is checked against its row or its CRC, and its payload's hash.
 
 use leaflog_format::index::{Bytes, DayIndex, Hit, LogEntry, Place};
-use leaflog_format::{Hash, LogPart, NodePath, Payload, Period, Record, Version};
+use leaflog_format::{Hash, Kind, LogPart, NodePath, PathRef, Payload, Period, Record, Version};
 
-use super::files::{Files, IndexBytes};
+use super::Moment;
+use super::files::{ArchiveFiles, IndexBytes};
 use crate::folder::Folder;
 use crate::problem::{Problem, Reason};
 use crate::tree::Cell;
 
 /// A day's logs, or those of them that can be used, with an index.
-pub(super) struct Indexed {
+pub(super) struct IndexedDay {
     pub index: DayIndex<IndexBytes>,
-    /// The index's length, and the highest version in it.
+    /// The index's length.
     pub bytes: u64,
+    /// The highest version in the index.
     pub max_version: Version,
 }
 
@@ -25,7 +27,31 @@ pub(crate) struct Found {
     pub collected: bool,
 }
 
-impl Indexed {
+impl Found {
+    /// A record that comes from the cache.
+    pub fn cached(path: PathRef, cell: &Cell) -> Self {
+        let cell = Cell { value: cell.value.to_vec().into(), ..*cell };
+        Self { path: path.to_path(), cell, collected: false }
+    }
+
+    /// Whether it is a clear or a tombstone.
+    pub fn is_removal(&self) -> bool {
+        matches!(self.cell.kind, Kind::Clear | Kind::Tombstone)
+    }
+
+    /// Whether it takes part in the merge at that moment.
+    pub fn counts_at(&self, at: Option<Moment>) -> bool {
+        !self.collected && at.is_none_or(|at| at.includes(self))
+    }
+
+    /// Puts records in the order of their rank, and keeps one of each that compaction has copied.
+    pub fn sort_distinct(records: &mut Vec<Found>) {
+        records.sort_by_key(|found| (found.cell.rank(), found.collected, found.cell.origin));
+        records.dedup_by_key(|found| found.cell.rank());
+    }
+}
+
+impl IndexedDay {
     fn log(&self, number: u32) -> Result<&LogEntry, Problem> {
         let meta = &self.index.meta;
         meta.log(number)
@@ -33,7 +59,7 @@ impl Indexed {
     }
 
     /// The record in a row of the by-ID table for the register `id`.
-    pub fn read_hit(&self, files: &Files, id: Hash, hit: Hit) -> Result<Found, Problem> {
+    pub fn read_hit(&self, files: &ArchiveFiles, id: Hash, hit: Hit) -> Result<Found, Problem> {
         let log = self.log(hit.log())?;
         let (record, found) = match hit {
             Hit::Narrow(_, place) => self.read_record(files, place)?,
@@ -48,11 +74,11 @@ impl Indexed {
         }
     }
 
-    pub fn read(&self, files: &Files, place: Place) -> Result<Found, Problem> {
+    pub fn read(&self, files: &ArchiveFiles, place: Place) -> Result<Found, Problem> {
         self.read_record(files, place).map(|(_, found)| found)
     }
 
-    fn read_record(&self, files: &Files, place: Place) -> Result<(Record, Found), Problem> {
+    fn read_record(&self, files: &ArchiveFiles, place: Place) -> Result<(Record, Found), Problem> {
         read_numbered(files, &self.index, self.log(place.log)?, place.record)
     }
 }
@@ -64,31 +90,33 @@ pub(crate) fn records_of<B: Bytes<Error = Problem>>(
     log: &LogEntry,
     numbers: &[u32],
 ) -> impl Iterator<Item = Result<Found, Problem>> {
-    let files = Files::new(folder.clone());
+    let files = ArchiveFiles::new(folder.clone());
     numbers.iter().map(move |&number| read_numbered(&files, index, log, number).map(|(_, found)| found))
 }
 
 fn read_numbered<B: Bytes<Error = Problem>>(
-    files: &Files,
+    files: &ArchiveFiles,
     index: &DayIndex<B>,
     log: &LogEntry,
     number: u32,
 ) -> Result<(Record, Found), Problem> {
-    let at = index.block(Place { log: log.id.number, record: number })?;
-    let block = files.block(&log.id, at.offset)?;
-    let records = files.records(&log.id, at.first_record, log.end.records, block.len())?;
-    let listed = records.get((number - at.first_record) as usize);
+    let block_start = index.block(Place { log: log.id.number, record: number })?;
+    let block = files.block(&log.id, block_start.offset)?;
+    let records = files.records(&log.id, block_start.first_record, log.end.records, block.len())?;
+    let listed = records.get((number - block_start.first_record) as usize);
     let &(record, offset) = listed.ok_or_else(|| mismatched(log, LogPart::Data))?;
     Ok((record, with_payload(log, &record, &block, offset)?))
 }
 
+/// Decodes a record's payload, which lies at `offset` in `block`.
 fn with_payload(log: &LogEntry, record: &Record, block: &[u8], offset: u32) -> Result<Found, Problem> {
     let raw = block.get(offset as usize..).and_then(|rest| rest.get(..record.payload_bytes as usize));
     let payload = raw.and_then(|raw| Payload::decode(record, raw).ok());
     let Payload { kind, wall, replaced, path, value } =
         payload.ok_or_else(|| mismatched(log, LogPart::Data))?;
-    let (version, hash, origin) = (record.version, record.hash, log.id.into());
-    let cell = Cell { kind, version, hash, wall, replaced, origin, value: value.to_vec().into() };
+    let Record { version, hash, .. } = *record;
+    let cell =
+        Cell { kind, version, hash, wall, replaced, origin: log.id.into(), value: value.to_vec().into() };
     Ok(Found { path: path.to_path(), cell, collected: log.is_collected(record) })
 }
 

@@ -12,39 +12,46 @@ use leaflog_format::{
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::scratch::ScratchFile;
 use crate::folder::{Folder, FolderFile};
 use crate::problem::{Problem, Reason};
 
-const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(48).unwrap();
-const KEPT_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const MAX_OPEN_FILES: NonZeroUsize = NonZeroUsize::new(48).unwrap();
+const MAX_CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// An index up to this long is read in one call, and then needs no open file.
 const SMALL_INDEX_BYTES: u64 = 32 << 10;
 /// No payload is shorter: its fixed fields and a root's path.
 const MIN_PAYLOAD_BYTES: usize = 20;
 
+/// Reads logs and indexes, and keeps what it has used most recently. Its clones share what is kept.
 #[derive(Clone)]
-pub(super) struct Files(Arc<Kept>);
+pub(super) struct ArchiveFiles(Arc<FileCaches>);
 
 type Recent<T> = Mutex<LruCache<(LogId, u32), Arc<T>>>;
 
-struct Kept {
+struct FileCaches {
     folder: Folder,
     open: Mutex<LruCache<String, Arc<FolderFile>>>,
     /// Logs that are read from memory, because only this machine's journal has all of them.
     journaled: Mutex<HashMap<LogId, LogBytes>>,
-    /// By log and offset in its data file.
+    /// Decompressed blocks, by their log and their offset in its data file.
     blocks: Recent<Vec<u8>>,
+    /// The records of those blocks, by their log and the number of their first record.
     records: Recent<BlockRecords>,
 }
 
 /// The records whose payloads a block holds, each with its payload's offset in the block.
 pub(super) type BlockRecords = Vec<(Record, u32)>;
 
-impl Files {
+impl ArchiveFiles {
     pub fn new(folder: Folder) -> Self {
-        let (blocks, records) = (LruCache::new(KEPT_BLOCKS).into(), LruCache::new(KEPT_BLOCKS).into());
-        let open = LruCache::new(OPEN_FILES).into();
-        Self(Arc::new(Kept { folder, open, journaled: Mutex::default(), blocks, records }))
+        Self(Arc::new(FileCaches {
+            folder,
+            open: LruCache::new(MAX_OPEN_FILES).into(),
+            journaled: Mutex::default(),
+            blocks: LruCache::new(MAX_CACHED_BLOCKS).into(),
+            records: LruCache::new(MAX_CACHED_BLOCKS).into(),
+        }))
     }
 
     /// Has later reads of `log` use these bytes, whatever the folder holds under its name.
@@ -69,10 +76,14 @@ impl Files {
         let file = self.0.folder.open(&name)?;
         let size = file.len();
         if size <= SMALL_INDEX_BYTES {
-            return Ok(IndexBytes { size, held: Held::Memory(file.read(0, size as usize)?), name });
+            return Ok(IndexBytes {
+                size,
+                storage: IndexStorage::Memory(file.read(0, size as usize)?),
+                name,
+            });
         }
         self.0.open.lock().put(name.clone(), Arc::new(file));
-        Ok(IndexBytes { name, size, held: Held::Folder(self.clone()) })
+        Ok(IndexBytes { name, size, storage: IndexStorage::Folder(self.clone()) })
     }
 
     /// The CRC that record `number` of a log continues, which stands for every record before it.
@@ -112,7 +123,9 @@ impl Files {
             let count = (end.saturating_sub(first) as usize).min(block_bytes / MIN_PAYLOAD_BYTES);
             let bytes =
                 self.read(log, LogPart::Records, cursor.offset(LogPart::Records), count * RECORD_BYTES)?;
-            let (mut from, mut records, mut offset) = (Reader(&bytes), Vec::new(), 0);
+            let mut from = Reader(&bytes);
+            let mut records = Vec::new();
+            let mut offset = 0;
             while (offset as usize) < block_bytes {
                 let (record, _) = cursor.decode_record(&mut from).map_err(mismatched)?;
                 records.push((record, offset));
@@ -128,13 +141,13 @@ impl Files {
 pub(super) struct IndexBytes {
     pub name: String,
     pub size: u64,
-    pub held: Held,
+    pub storage: IndexStorage,
 }
 
-pub(super) enum Held {
+pub(super) enum IndexStorage {
     Memory(Vec<u8>),
-    Folder(Files),
-    Scratch(super::open::Scratch),
+    Folder(ArchiveFiles),
+    Scratch(ScratchFile),
 }
 
 impl Bytes for IndexBytes {
@@ -145,10 +158,12 @@ impl Bytes for IndexBytes {
     }
 
     fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Problem> {
-        match &self.held {
-            Held::Memory(bytes) => Bytes::read(&&bytes[..], offset, len).map_err(|why| self.blame(why)),
-            Held::Folder(files) => files.file(&self.name)?.read(offset, len),
-            Held::Scratch(scratch) => match scratch.file().read_vec(offset, len) {
+        match &self.storage {
+            IndexStorage::Memory(bytes) => {
+                Bytes::read(&&bytes[..], offset, len).map_err(|why| self.blame(why))
+            }
+            IndexStorage::Folder(files) => files.file(&self.name)?.read(offset, len),
+            IndexStorage::Scratch(scratch) => match scratch.file().read_vec(offset, len) {
                 Ok(bytes) if bytes.len() == len => Ok(bytes),
                 _ => Err(Problem::new(&self.name, Reason::Unreadable)),
             },

@@ -10,9 +10,10 @@
 
 mod day;
 mod files;
+mod indexer;
 mod large;
-mod open;
 mod present;
+mod scratch;
 mod sealed;
 mod search;
 mod source;
@@ -23,14 +24,14 @@ use std::sync::{Arc, OnceLock};
 use leaflog_format::index::Root;
 use leaflog_format::{Day, Head, MachineId, Position, Time};
 
-use self::day::Indexed;
+use self::day::IndexedDay;
 pub(crate) use self::day::{Found, records_of};
-use self::files::Files;
-use self::large::LargeValues;
-use self::sealed::Sealed;
+use self::files::ArchiveFiles;
+use self::sealed::SealedPeriods;
 pub(crate) use self::source::{Moment, Tree};
 use crate::error::Result;
 use crate::identity::Retirement;
+use crate::replica::Known;
 use crate::shared::Shared;
 use crate::store::{Published, Snapshot, Store};
 use crate::tree::View;
@@ -38,28 +39,30 @@ use crate::tree::View;
 /// Every record that the folder holds, as its heads and roots stood when this was opened.
 pub(crate) struct Archive {
     shared: Arc<Shared>,
-    /// The state of the store whose every write this must see, if it is for looking back.
+    /// If the archive is for looking back, the state of the store that it looks back from, whose every write it must see.
     present: Option<Arc<Published>>,
-    files: Files,
-    large: LargeValues,
-    machines: BTreeMap<MachineId, Machine>,
+    files: ArchiveFiles,
+    /// The machines whose missing large values are no longer awaited.
+    lost_values_given_up: BTreeSet<MachineId>,
+    machines: BTreeMap<MachineId, ArchivedMachine>,
     /// The ids that a machine has left. Their directories may mix the files of two twins.
     former_ids: BTreeSet<MachineId>,
-    sealed: Sealed,
-    /// For each machine, whether all its sealed days are present. Few reads need to know.
+    sealed: SealedPeriods,
+    /// The machines whose sealed days are all present. Few reads need to know, so it is worked out on demand.
     with_every_day: OnceLock<BTreeSet<MachineId>>,
 }
 
+/// What the folder holds of one machine.
 #[derive(Default)]
-struct Machine {
+struct ArchivedMachine {
     /// Whether its `machine.json` says that this code can read it.
-    readable: bool,
+    is_readable: bool,
     head: Option<Head>,
     root: Option<Root>,
     /// All that it or anyone else has announced of it.
     announced: Position,
     /// The days after the last that its root names.
-    open: Vec<Arc<Indexed>>,
+    open: Vec<Arc<IndexedDay>>,
     /// How far its root and those days go.
     held: Position,
     /// Whether its head, root and open days cover `announced`.
@@ -81,19 +84,22 @@ impl Archive {
     }
 
     fn open_with(now: &Published, present: Option<Arc<Published>>) -> Result<Arc<Archive>> {
-        let (shared, folder) = (now.shared.clone(), &now.shared.folder);
-        let mut machines: BTreeMap<MachineId, Machine> = BTreeMap::new();
+        let folder = &now.shared.folder;
+        let mut machines: BTreeMap<MachineId, ArchivedMachine> = BTreeMap::new();
         let mut former_ids = BTreeSet::new();
         let mut announcements = vec![(folder.me(), now.written.position())];
         for id in folder.machines()? {
             let machine = machines.entry(id).or_default();
             let Ok(Some(described)) = folder.machine_file(id) else { continue };
-            machine.readable = true;
+            machine.is_readable = true;
             former_ids.extend(described.predecessor);
-            // The head before the root, which is the reverse of the order in which they are written.
-            (machine.head, machine.root) = (folder.head(id).ok(), folder.root_index(id).ok().map(|it| it.0));
-            announcements.extend(machine.head.iter().map(|head| (id, head.position())));
-            if now.survey.machines.get(&id).is_some_and(|known| known.is_disbelieved()) {
+            // The head is read before the root, which is the reverse of the order in which they are written.
+            machine.head = folder.head(id).ok();
+            machine.root = folder.root_index(id).ok().map(|(root, _)| root);
+            if let Some(head) = &machine.head {
+                announcements.push((id, head.position()));
+            }
+            if now.survey.machines.get(&id).is_some_and(Known::is_disbelieved) {
                 continue;
             }
             announcements.extend(machine.head.iter().flat_map(|head| head.verified.clone()));
@@ -102,18 +108,18 @@ impl Archive {
         for (id, position) in announcements {
             machines.entry(id).or_default().announced.include(&position);
         }
-        let (files, large) = (Files::new(folder.clone()), LargeValues::new(now, present.clone()));
+        let given_up = now.survey.machines.iter().filter(|(_, known)| known.passes_over_lost_values());
         let mut archive = Archive {
-            shared,
+            shared: now.shared.clone(),
             present,
-            files,
-            large,
+            files: ArchiveFiles::new(folder.clone()),
+            lost_values_given_up: given_up.map(|(&id, _)| id).collect(),
             machines: BTreeMap::new(),
             former_ids,
-            sealed: Sealed::default(),
+            sealed: SealedPeriods::default(),
             with_every_day: OnceLock::new(),
         };
-        for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.readable) {
+        for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.is_readable) {
             machine.read_open_days(&archive, id)?;
         }
         archive.machines = machines;
@@ -136,51 +142,58 @@ impl Archive {
 
     /// Whether all that is announced is present. The first call looks at every sealed day.
     pub fn is_complete(self: &Arc<Self>) -> bool {
-        let present = self.with_every_day.get_or_init(|| {
+        let with_every_day = self.with_every_day.get_or_init(|| {
             self.machines.keys().copied().filter(|&machine| self.has_every_day(machine)).collect()
         });
         self.machines.iter().all(|(&id, machine)| {
-            machine.has_announced && present.contains(&id) && !self.sealed.has_gap(id)
-                || self.is_given_up(id, machine)
+            let is_whole = machine.has_announced && with_every_day.contains(&id) && !self.sealed.has_gap(id);
+            is_whole || self.is_given_up(id, machine)
         })
     }
 
     /// Whether a machine has been retired with its missing files given up.
-    fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &Machine) -> bool {
+    fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &ArchivedMachine) -> bool {
         let retired = Retirement::of(&View::new(&self.tree(None), &self.shared.objects), id);
         matches!(retired, Ok(Some(how)) if how.accept_loss && (how.twin || how.at.covers(&machine.announced)))
     }
 }
 
-impl Machine {
+impl ArchivedMachine {
+    /// Fills `open`, `held` and `has_announced`.
     fn read_open_days(&mut self, archive: &Archive, id: MachineId) -> Result<()> {
-        let mut held = Position::default();
-        (held.root, held.sealed) =
-            self.root.as_ref().map_or((0, None), |root| (root.sequence(), Some(root.sealed)));
-        // A log may arrive before the head that announces it.
-        let probes = [held.sealed.and_then(Day::next), Some(archive.shared.host.clock.now().day())];
-        let own_day = self.head.as_ref().and_then(|head| head.day);
-        let known = archive.present.as_ref().and_then(|now| now.survey.machines.get(&id));
-        let in_cache = known.into_iter().flat_map(|known| known.open.keys());
-        let days = self.announced.open.keys().chain(in_cache).copied();
-        let days = days.chain(own_day).chain(probes.into_iter().flatten());
-        let mut sound = self.head.is_some();
-        for day in days.filter(|&day| Some(day) > held.sealed).collect::<BTreeSet<_>>() {
-            let ends = self.head.as_ref().filter(|_| own_day == Some(day)).map_or(&[][..], |head| &head.logs);
-            let Some((indexed, is_sound)) = open::open_day(archive, id, day, ends)? else {
-                continue;
-            };
-            indexed
-                .index
-                .meta
-                .logs
-                .iter()
-                .for_each(|log| held.include_log(day, log.id.number, log.end.records));
-            sound &= is_sound;
-            self.open.push(Arc::new(indexed));
+        if let Some(root) = &self.root {
+            self.held.root = root.sequence();
+            self.held.sealed = Some(root.sealed);
         }
-        self.has_announced = sound && held.covers(&self.announced);
-        self.held = held;
+        let mut is_sound = self.head.is_some();
+        for day in self.possible_open_days(archive, id) {
+            let ends = match &self.head {
+                Some(head) if head.day == Some(day) => &head.logs[..],
+                _ => &[],
+            };
+            let Some(open) = indexer::index_open_day(archive, id, day, ends)? else { continue };
+            for log in &open.indexed.index.meta.logs {
+                self.held.include_log(day, log.id.number, log.end.records);
+            }
+            is_sound &= open.is_sound;
+            self.open.push(Arc::new(open.indexed));
+        }
+        self.has_announced = is_sound && self.held.covers(&self.announced);
         Ok(())
+    }
+
+    /// The days after the last sealed one in which the machine may have logs.
+    fn possible_open_days(&self, archive: &Archive, id: MachineId) -> BTreeSet<Day> {
+        let sealed = self.held.sealed;
+        let mut days = BTreeSet::from_iter(self.announced.open.keys().copied());
+        days.extend(self.head.as_ref().and_then(|head| head.day));
+        if let Some(known) = archive.known_at_present(id) {
+            days.extend(known.open.keys());
+        }
+        // A log may arrive before the head that announces it.
+        days.extend(sealed.and_then(Day::next));
+        days.insert(archive.shared.host.clock.now().day());
+        days.retain(|&day| Some(day) > sealed);
+        days
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
 
-use super::{Archive, Found, Machine};
+use super::{Archive, ArchivedMachine, Found};
 use crate::error::{Error, ErrorKind, Result};
 use crate::replica::Known;
 use crate::store::Published;
@@ -30,7 +30,9 @@ impl Archive {
             let mut in_cache =
                 if id == now.shared.folder.me() { now.written.position() } else { known.seen() };
             for (&day, logs) in &known.open {
-                logs.iter().for_each(|(&number, end)| in_cache.include_log(day, number, end.records));
+                for (&number, end) in logs {
+                    in_cache.include_log(day, number, end.records);
+                }
             }
             let nothing = Position::default();
             let held = archive.machines.get(&id).map_or(&nothing, |machine| &machine.held);
@@ -38,7 +40,7 @@ impl Archive {
                 return Err(files_have_left(now, id));
             }
             if held.root != known.verified.root {
-                archive.vet_changed_days(now, id, known)?;
+                archive.check_changed_days(now, id, known)?;
             }
         }
         archive.check_has_present()?;
@@ -47,7 +49,7 @@ impl Archive {
 
     /// Notes a gap for each day that the cache has read, and whose newer index cannot be used yet. No lookup would
     /// meet it if a rewrite has moved all that the lookup wants into a later day that has not arrived.
-    fn vet_changed_days(&self, now: &Published, machine: MachineId, known: &Known) -> Result<()> {
+    fn check_changed_days(&self, now: &Published, machine: MachineId, known: &Known) -> Result<()> {
         let read_while_open = known.open.keys().map(|&day| Ok((day, None)));
         let read_as_sealed =
             now.cached.days_of(machine).map(|row| row.map(|(day, taken)| (day, taken.index)));
@@ -56,7 +58,7 @@ impl Archive {
             if let Some(part) = self.part_of(machine, day).filter(|part| Some(part.index) != index)
                 && let Some(indexed) = self.day(machine, &part)?
             {
-                self.vet(&indexed)?;
+                self.partial_index(&indexed)?;
             }
         }
         Ok(())
@@ -77,19 +79,24 @@ impl Archive {
     /// Whether a head, a root, an open log or one of its large values has not arrived, or a lookup so far has had to
     /// leave out any file.
     pub fn lacks_announced(&self) -> bool {
-        let lacks =
-            |(&id, machine): (&MachineId, &Machine)| !machine.has_announced && !self.is_written_off(id);
+        let lacks = |(&id, machine): (&MachineId, &ArchivedMachine)| {
+            !machine.has_announced && !self.is_given_up_at_present(id)
+        };
         self.machines.iter().any(lacks) || self.gaps_that_count().next().is_some()
     }
 
     fn gaps_that_count(&self) -> impl Iterator<Item = (MachineId, Period)> {
-        self.sealed.gaps().into_iter().filter(|&(machine, _)| !self.is_written_off(machine))
+        self.sealed.gaps().into_iter().filter(|&(machine, _)| !self.is_given_up_at_present(machine))
     }
 
     /// Whether the present has given up on a machine's missing files.
-    fn is_written_off(&self, machine: MachineId) -> bool {
-        let known = self.present.as_ref().and_then(|now| now.survey.machines.get(&machine));
-        known.is_some_and(|known| known.is_given_up())
+    fn is_given_up_at_present(&self, machine: MachineId) -> bool {
+        self.known_at_present(machine).is_some_and(Known::is_given_up)
+    }
+
+    /// What the store knows of a machine, if the archive is for looking back.
+    pub(super) fn known_at_present(&self, machine: MachineId) -> Option<&Known> {
+        self.present.as_ref()?.survey.machines.get(&machine)
     }
 
     /// The records that the cache has at `path`.
@@ -115,7 +122,9 @@ impl Archive {
         for child in now.cached.children(parent, KeyRange::ALL)? {
             let (key, node) = child?;
             let child = parent.child(&key);
-            node.cells().for_each(|cell| visit(child.as_ref(), Found::cached(child.as_ref(), cell)));
+            for cell in node.cells() {
+                visit(child.as_ref(), Found::cached(child.as_ref(), cell));
+            }
             if node.cells().next().is_none()
                 && let Some(found) = first_beneath(now, child.as_ref())?
             {
@@ -129,7 +138,7 @@ impl Archive {
     pub(super) fn is_cached_entry(&self, entry: PathRef, name: EntryName) -> Result<bool> {
         let Some(now) = &self.present else { return Ok(false) };
         let has_container =
-            self.cached_winner(entry, Kind::Entry)?.is_some_and(|it| it.cell.kind == Kind::Entry);
+            self.cached_winner(entry, Kind::Entry)?.is_some_and(|found| found.cell.kind == Kind::Entry);
         Ok(has_container && !now.cached.is_gone(entry, name)?)
     }
 

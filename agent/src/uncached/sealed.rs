@@ -9,81 +9,104 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::Archive;
-use super::day::Indexed;
+use super::day::IndexedDay;
 use super::files::IndexBytes;
-use super::large::Lack;
-use super::open::Indexer;
+use super::indexer::Indexer;
+use super::large::LeftOut;
 use crate::error::Result;
 use crate::folder::{Visit, Visitor, find_day, walk};
 use crate::problem::Problem;
 
-/// About how much memory the open day indexes may take together, and one of them at least and at most.
-const DAYS_BYTES: u64 = 48 << 20;
-const DAY_BYTES: std::ops::RangeInclusive<u64> = 16 << 10..=16 << 20;
+/// About how much memory the opened indexes of days may take together.
+const MAX_INDEXES_BYTES: u64 = 48 << 20;
+/// Towards that limit, one index counts for at least and at most this much.
+const MIN_WEIGHT: u64 = 16 << 10;
+const MAX_WEIGHT: u64 = 16 << 20;
 
 /// What has been learnt of sealed periods. Each verdict is made once, so that all answers agree.
-pub(super) struct Sealed(Mutex<Learnt>);
+#[derive(Default)]
+pub(super) struct SealedPeriods(Mutex<Verdicts>);
 
-struct Learnt {
+#[derive(Default)]
+struct Verdicts {
+    /// The indexes of years and months; `None` for a gap.
     branches: HashMap<(MachineId, Period), Option<Arc<Branch>>>,
     merged: HashMap<(MachineId, Period), Option<Arc<MergedTable<IndexBytes>>>>,
     /// Whether a day's index was there at its first use.
     had_index: HashMap<(MachineId, Day), bool>,
-    days: LruCache<(MachineId, Day), Arc<Indexed>>,
-    days_bytes: u64,
-    /// The days whose own files are all present, with the days that their logs were copied into.
+    days: RecentDays,
+    /// For a day whose own files are all present, the days that its logs were copied into; `None` for any other day.
     arrived: HashMap<(MachineId, Day), Option<Vec<Day>>>,
+    /// The days for which [`Archive::is_in_effect`] holds.
     in_effect: HashSet<(MachineId, Day)>,
     /// For each day that has been read from: nothing if it is whole, or else an index of its usable logs.
-    vetted: HashMap<(MachineId, Day), Option<Arc<Indexed>>>,
+    partial_indexes: HashMap<(MachineId, Day), Option<Arc<IndexedDay>>>,
     /// The periods of which a lookup has had to leave out all or part.
     gaps: HashSet<(MachineId, Period)>,
 }
 
-impl Default for Sealed {
+/// The indexes of the days that were used most recently.
+struct RecentDays {
+    indexes: LruCache<(MachineId, Day), Arc<IndexedDay>>,
+    bytes: u64,
+}
+
+impl Default for RecentDays {
     fn default() -> Self {
-        let (branches, merged, had_index, days_bytes, arrived, in_effect, vetted, gaps) = Default::default();
-        let days = LruCache::unbounded();
-        Self(Mutex::new(Learnt {
-            branches,
-            merged,
-            had_index,
-            days,
-            days_bytes,
-            arrived,
-            in_effect,
-            vetted,
-            gaps,
-        }))
+        Self { indexes: LruCache::unbounded(), bytes: 0 }
     }
 }
 
-impl Sealed {
+impl RecentDays {
+    fn put(&mut self, key: (MachineId, Day), day: Arc<IndexedDay>) {
+        let weight = |day: &IndexedDay| day.bytes.clamp(MIN_WEIGHT, MAX_WEIGHT);
+        self.bytes += weight(&day);
+        self.indexes.put(key, day);
+        while self.bytes > MAX_INDEXES_BYTES
+            && let Some((_, oldest)) = self.indexes.pop_lru()
+        {
+            self.bytes -= weight(&oldest);
+        }
+    }
+}
+
+impl SealedPeriods {
     pub fn has_gap(&self, machine: MachineId) -> bool {
-        self.0.lock().gaps.iter().any(|gap| gap.0 == machine)
+        self.0.lock().gaps.iter().any(|&(owner, _)| owner == machine)
     }
 
     pub fn gaps(&self) -> Vec<(MachineId, Period)> {
         self.0.lock().gaps.iter().copied().collect()
     }
 
-    pub fn note_gap(&self, machine: MachineId, period: Period) {
+    fn note_gap(&self, machine: MachineId, period: Period) {
         self.0.lock().gaps.insert((machine, period));
     }
-}
 
-fn weight(day: &Indexed) -> u64 {
-    day.bytes.clamp(*DAY_BYTES.start(), *DAY_BYTES.end())
+    /// Passes on the `outcome` of a lookup in a period, which is a gap if the lookup has failed.
+    pub fn note_gap_if_failed<T, E>(
+        &self,
+        machine: MachineId,
+        period: Period,
+        outcome: Result<T, E>,
+    ) -> Result<T, E> {
+        if outcome.is_err() {
+            self.note_gap(machine, period);
+        }
+        outcome
+    }
 }
 
 impl Archive {
     /// A year's or month's index; `None` if it is a gap.
     pub(super) fn branch(&self, machine: MachineId, part: &Part) -> Option<Arc<Branch>> {
-        let learnt = &mut *self.sealed.0.lock();
+        let verdicts = &mut *self.sealed.0.lock();
         let open = || Branch::decode(self.files.index(part.period.index_file(machine))?, machine, part);
         let branch =
-            learnt.branches.entry((machine, part.period)).or_insert_with(|| open().ok().map(Arc::new));
-        learnt.gaps.extend(branch.is_none().then_some((machine, part.period)));
+            verdicts.branches.entry((machine, part.period)).or_insert_with(|| open().ok().map(Arc::new));
+        if branch.is_none() {
+            verdicts.gaps.insert((machine, part.period));
+        }
         branch.clone()
     }
 
@@ -104,63 +127,61 @@ impl Archive {
     }
 
     /// A day's index; `None` if it is a gap.
-    pub(super) fn day(&self, machine: MachineId, part: &Part) -> Result<Option<Arc<Indexed>>, Problem> {
-        let (learnt, key) = (&mut *self.sealed.0.lock(), (machine, part.period.first_day()));
-        if let Some(day) = learnt.days.get(&key) {
+    pub(super) fn day(&self, machine: MachineId, part: &Part) -> Result<Option<Arc<IndexedDay>>, Problem> {
+        let verdicts = &mut *self.sealed.0.lock();
+        let date = part.period.first_day();
+        let key = (machine, date);
+        if let Some(day) = verdicts.days.indexes.get(&key) {
             return Ok(Some(day.clone()));
         }
-        if learnt.had_index.get(&key) == Some(&false) {
+        if verdicts.had_index.get(&key) == Some(&false) {
             return Ok(None);
         }
         let opened = self.files.index(part.period.index_file(machine));
-        let opened = opened.and_then(|bytes| DayIndex::open(bytes, machine, key.1, part.index));
-        learnt.gaps.extend(opened.is_err().then_some((machine, part.period)));
-        if !*learnt.had_index.entry(key).or_insert(opened.is_ok()) {
+        let opened = opened.and_then(|bytes| DayIndex::open(bytes, machine, date, part.index));
+        if opened.is_err() {
+            verdicts.gaps.insert((machine, part.period));
+        }
+        // An index that fails at its first use is a gap. One that fails after it has been used is an error.
+        let had_index = *verdicts.had_index.entry(key).or_insert(opened.is_ok());
+        if !had_index {
             return Ok(None);
         }
         let day =
-            Arc::new(Indexed { index: opened?, bytes: part.index.bytes, max_version: part.max_version });
-        learnt.days_bytes += weight(&day);
-        learnt.days.put(key, day.clone());
-        while learnt.days_bytes > DAYS_BYTES
-            && let Some((_, oldest)) = learnt.days.pop_lru()
-        {
-            learnt.days_bytes -= weight(&oldest);
-        }
+            Arc::new(IndexedDay { index: opened?, bytes: part.index.bytes, max_version: part.max_version });
+        verdicts.days.put(key, day.clone());
         Ok(Some(day))
     }
 
     /// `None` if all of a sealed day's logs may be used; otherwise an index of those that may.
-    pub(super) fn vet(&self, day: &Indexed) -> Result<Option<Arc<Indexed>>> {
+    pub(super) fn partial_index(&self, day: &IndexedDay) -> Result<Option<Arc<IndexedDay>>> {
         let meta = &day.index.meta;
-        let (machine, key) = (meta.machine, (meta.machine, meta.day));
-        if let Some(verdict) = self.sealed.0.lock().vetted.get(&key) {
+        let machine = meta.machine;
+        let key = (machine, meta.day);
+        if let Some(verdict) = self.sealed.0.lock().partial_indexes.get(&key) {
             return Ok(verdict.clone());
         }
-        let logs = || meta.logs.iter().filter(|log| log.end.records > 0);
         let takes_effect =
-            |log: &&LogEntry| log.copied_into.iter().all(|&later| self.is_in_effect(machine, later));
+            |log: &LogEntry| log.copied_into.iter().all(|&later| self.is_in_effect(machine, later));
         let mut verdict = None;
         // A log that was rewritten to nothing waits for its copies too.
-        if self.arrived(machine, meta.day).is_none() || !meta.logs.iter().all(|log| takes_effect(&log)) {
+        if self.arrived(machine, meta.day).is_none() || !meta.logs.iter().all(takes_effect) {
             self.sealed.note_gap(machine, Period::Day(meta.day));
-            let mut indexer = Indexer::new(&self.shared, &self.large, machine, meta.day);
-            for log in logs().filter(takes_effect) {
-                self.shared
-                    .folder
-                    .sealed_log(log)
-                    .ok()
-                    .map(|read| indexer.add(log.clone(), &read))
-                    .transpose()?;
+            let mut indexer = Indexer::new(self, machine, meta.day);
+            for log in meta.logs.iter().filter(|log| log.end.records > 0 && takes_effect(log)) {
+                if let Ok(read) = self.shared.folder.sealed_log(log) {
+                    indexer.add(log.clone(), &read)?;
+                }
             }
             verdict = Some(Arc::new(indexer.finish()?));
         }
-        Ok(self.sealed.0.lock().vetted.entry(key).or_insert(verdict).clone())
+        Ok(self.sealed.0.lock().partial_indexes.entry(key).or_insert(verdict).clone())
     }
 
     /// Whether a day has arrived, and so has each day that it was copied into, all along the chain.
     fn is_in_effect(&self, machine: MachineId, day: Day) -> bool {
-        let (mut waiting, mut reached) = (vec![day], HashSet::new());
+        let mut waiting = vec![day];
+        let mut reached = HashSet::new();
         while let Some(day) = waiting.pop() {
             if !self.sealed.0.lock().in_effect.contains(&(machine, day)) && reached.insert((machine, day)) {
                 let Some(copied_into) = self.arrived(machine, day) else { return false };
@@ -183,21 +204,22 @@ impl Archive {
         self.sealed.0.lock().arrived.entry((machine, day)).or_insert(verdict).clone()
     }
 
-    fn has_files(&self, day: &Indexed) -> Result<bool, Problem> {
+    /// Whether a day's logs and the texts of its large values are all present.
+    fn has_files(&self, day: &IndexedDay) -> Result<bool, Problem> {
         for log in day.index.meta.logs.iter().filter(|log| log.end.records > 0) {
             self.shared.folder.check_presence(log)?;
             // This tells the log from one that is still zero-filled, and from a twin's of the same name.
             if self.files.crc_before(&log.id, log.end.records)? != log.end.crc {
                 return Ok(false);
             }
-            // Its data file may still be the twin's.
+            // Under a former id, the data file may still be the twin's, which only its hash can tell.
             if self.former_ids.contains(&log.id.machine) {
                 self.shared.folder.sealed_log(log)?;
             }
         }
         for place in day.index.large_values()? {
             let large = day.read(&self.files, place)?;
-            if !large.collected && self.large.lack_of(&large.cell, place.record) != Lack::Nothing {
+            if !large.collected && self.left_out_for(&large.cell, place.record) != LeftOut::Nothing {
                 return Ok(false);
             }
         }

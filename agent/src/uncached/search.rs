@@ -6,16 +6,15 @@ use std::cmp::Reverse;
 use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part};
 use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, PathRef, Period, Version};
 
-use super::day::{Found, Indexed};
+use super::day::{Found, IndexedDay};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
 use crate::error::Result;
 use crate::folder::{Visit, Visitor, walk};
 use crate::identity::gone;
 use crate::problem::Problem;
-use crate::tree;
 
-type Rows<T> = Result<Vec<T>, Problem>;
+type IndexRows<T> = Result<Vec<T>, Problem>;
 type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
 
 /// One question to the indexes.
@@ -24,8 +23,10 @@ struct Search<'a, T> {
     floor: &'a Cell<Version>,
     /// The days of a finished period that have to be asked; `None` for all of them.
     days: &'a DaysToAsk<'a>,
-    rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> Rows<T>,
-    take: &'a mut dyn FnMut(&Indexed, Vec<T>) -> Result<()>,
+    /// Looks the question up in one day's index.
+    rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> IndexRows<T>,
+    /// Is given what `rows` has found in each day.
+    take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<()>,
 }
 
 impl<T> Search<'_, T> {
@@ -57,22 +58,23 @@ impl<T> Visitor for TreeSearch<'_, '_, T> {
 
 impl Archive {
     fn search<T>(&self, mut search: Search<T>) -> Result<()> {
-        let blame = |machine| move |_: &_| self.sealed.note_gap(machine, Period::All);
         for (&id, machine) in &self.machines {
             for day in machine.open.iter().rev().filter(|day| day.max_version >= search.floor.get()) {
                 let rows = (search.rows)(&day.index).map_err(Into::into);
-                rows.and_then(|rows| (search.take)(day, rows)).inspect_err(blame(id))?;
+                let outcome = rows.and_then(|rows| (search.take)(day, rows));
+                self.sealed.note_gap_if_failed(id, Period::All, outcome)?;
             }
         }
         for (id, root) in self.roots() {
-            walk(&root.years, &mut TreeSearch { archive: self, search: &mut search })
-                .inspect_err(blame(id))?;
+            let outcome = walk(&root.years, &mut TreeSearch { archive: self, search: &mut search });
+            self.sealed.note_gap_if_failed(id, Period::All, outcome)?;
         }
         Ok(())
     }
 
-    /// Says whether that has settled the period. If a day that the table names is not whole, the next best
-    /// record may be in any other, and leaving it out could show part of its batch.
+    /// Asks only the days that a period's merged table names, and says whether that has settled the period. It has not
+    /// if one of those days is not whole: the next best record may then be in any other day, and leaving it out could
+    /// show part of its batch.
     fn search_merged<T>(&self, branch: &Branch, part: &Part, search: &mut Search<T>) -> Result<bool> {
         let Some(days) = self.merged(branch).and_then(|table| (search.days)(&table, part)) else {
             return Ok(false);
@@ -86,28 +88,32 @@ impl Archive {
         Ok(true)
     }
 
-    /// Says whether the day's answer was whole.
+    /// Asks one sealed day, and says whether its answer was whole.
     fn search_day<T>(&self, machine: MachineId, part: &Part, search: &mut Search<T>) -> Result<bool> {
         let Some(day) = self.day(machine, part)? else { return Ok(false) };
         let rows = (search.rows)(&day.index)?;
         if rows.is_empty() {
             return Ok(true);
         }
-        match self.vet(&day)? {
-            None => (search.take)(&day, rows).map(|()| true),
-            Some(usable) => (search.take)(&usable, (search.rows)(&usable.index)?).map(|()| false),
-        }
+        let Some(partial) = self.partial_index(&day)? else {
+            (search.take)(&day, rows)?;
+            return Ok(true);
+        };
+        (search.take)(&partial, (search.rows)(&partial.index)?)?;
+        Ok(false)
     }
 
     /// The record that wins the register `id`, or that did at some moment.
     pub fn winner(&self, id: Hash, at: Option<Moment>) -> Result<Option<Found>> {
-        let (floor, mut best) = (Cell::new(Version(0)), None::<Found>);
-        // A merged table knows only a period's last word on a register.
+        let floor = Cell::new(Version(0));
+        let mut best = None::<Found>;
+        // A merged table names only the day of a register's last record in the period. For a moment within the period, it
+        // can therefore tell only that there is no record at all.
         let days = |table: &MergedTable<_>, part: &Part| {
             let is_over = at.is_none_or(|at| at.is_after_all(part.max_version));
             table.days_of_node(id).ok().filter(|days| is_over || days.is_empty())
         };
-        let mut take = |day: &Indexed, mut hits: Vec<Hit>| {
+        let mut take = |day: &IndexedDay, mut hits: Vec<Hit>| {
             hits.sort_by_key(|hit| Reverse(hit.version()));
             for hit in hits.into_iter().take_while(|hit| hit.version() >= floor.get()) {
                 let found = day.read_hit(&self.files, id, hit)?;
@@ -126,7 +132,8 @@ impl Archive {
 
     /// Every record of a path's content register or, for [`Kind::Clear`], of its other one. Oldest first.
     pub fn register(&self, path: PathRef, kind: Kind) -> Result<Vec<Found>> {
-        let (address, mut all) = (path.address(), Vec::new());
+        let address = path.address();
+        let mut all = Vec::new();
         let id = if kind == Kind::Clear { address.clear_id() } else { address.id() };
         self.search(Search {
             floor: &Cell::default(),
@@ -147,7 +154,8 @@ impl Archive {
     /// Visits every record of a child of `parent`, and at least one beneath each child that has none.
     /// A record may be visited twice.
     pub fn beneath(&self, parent: PathRef, visit: &mut dyn FnMut(PathRef, Found)) -> Result<()> {
-        let (id, depth) = (parent.address().id(), parent.depth());
+        let id = parent.address().id();
+        let depth = parent.depth();
         self.search(Search {
             floor: &Cell::default(),
             days: &|table, _| table.days_of_parent(id).ok(),
@@ -170,7 +178,8 @@ impl Archive {
 
     /// Every link to `entry`, and every container that it owns, live or not.
     pub(super) fn pointing_at(&self, entry: PathRef) -> Result<Vec<Found>> {
-        let (id, mut all) = (entry.address().id(), Vec::new());
+        let id = entry.address().id();
+        let mut all = Vec::new();
         self.search(Search {
             floor: &Cell::default(),
             days: &|_, _| None,
@@ -194,34 +203,10 @@ impl Archive {
             let Some(part) = self.part_of(machine, name.born()) else { continue };
             let Some(day) = self.day(machine, &part)? else { continue };
             let is_gone = gone::is_gone_by(&day.index, entry);
-            if is_gone.inspect_err(|_| self.sealed.note_gap(machine, part.period))? {
+            if self.sealed.note_gap_if_failed(machine, part.period, is_gone)? {
                 return Ok(true);
             }
         }
         Ok(false)
-    }
-}
-
-impl Found {
-    /// A record that comes from the cache.
-    pub fn cached(path: PathRef, cell: &tree::Cell) -> Self {
-        let cell = tree::Cell { value: cell.value.to_vec().into(), ..*cell };
-        Self { path: path.to_path(), cell, collected: false }
-    }
-
-    /// Whether it is a clear or a tombstone.
-    pub fn is_removal(&self) -> bool {
-        matches!(self.cell.kind, Kind::Clear | Kind::Tombstone)
-    }
-
-    /// Whether it takes part in the merge at that moment.
-    pub fn counts_at(&self, at: Option<Moment>) -> bool {
-        !self.collected && at.is_none_or(|at| at.includes(self))
-    }
-
-    /// Puts records in the order of their rank, and keeps one of each that compaction has copied.
-    pub fn sort_distinct(records: &mut Vec<Found>) {
-        records.sort_by_key(|found| (found.cell.rank(), found.collected, found.cell.origin));
-        records.dedup_by_key(|found| found.cell.rank());
     }
 }

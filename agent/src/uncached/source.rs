@@ -16,7 +16,8 @@ const LISTING_BYTES: usize = 32 << 20;
 /// About what a child takes in a listing besides its key and value.
 const CHILD_BYTES: usize = 256;
 
-/// Each write on top of one from a faster clock raises the version by a microsecond, and so stays within this of it.
+/// A write that replaces one from a faster clock takes that write's version plus a microsecond. So a run of such writes
+/// stays within this of the first version.
 const RAISED_JUST_PAST: Duration = Duration::from_millis(1);
 
 /// Which records count.
@@ -41,9 +42,10 @@ impl Moment {
             Moment::Time(time) => {
                 // A machine whose clock is slow raises its version just past the write that it replaces. The time
                 // printed for that earlier write must still give the state before it was replaced.
-                let past_it = found.cell.version.time().since(time);
-                let follows_it = found.cell.wall < time && !past_it.is_zero() && past_it < RAISED_JUST_PAST;
-                found.cell.wall <= time && !follows_it
+                let raised_by = found.cell.version.time().since(time);
+                let replaces_write_of_that_time =
+                    found.cell.wall < time && !raised_by.is_zero() && raised_by < RAISED_JUST_PAST;
+                found.cell.wall <= time && !replaces_write_of_that_time
             }
             Moment::Version(version) => found.cell.version <= version,
         }
@@ -58,6 +60,7 @@ impl Moment {
     }
 }
 
+/// The tree that an archive gives at the moment `at`, or without one, as it is now.
 pub(crate) struct Tree {
     pub archive: Arc<Archive>,
     pub(super) at: Option<Moment>,
@@ -78,14 +81,21 @@ impl Tree {
         let size = |key: &str, node: &Node| {
             CHILD_BYTES + key.len() + node.content.as_ref().map_or(0, |cell| cell.value.len())
         };
-        let (mut page, mut bytes) = (BTreeMap::<String, Node>::new(), 0);
-        let (mut wanted, mut rest) = (range.clone(), None);
+        let mut page = BTreeMap::<String, Node>::new();
+        let mut bytes = 0;
+        // Each child that is dropped from a full page moves the border between these two ranges.
+        let mut wanted = range.clone();
+        let mut rest = None;
         self.archive.beneath(parent, &mut |child, found| {
             let key = child.key();
             if !wanted.contains(key.as_bytes()) {
                 return;
             }
-            let mut node = page.remove(key).inspect(|node| bytes -= size(key, node)).unwrap_or_default();
+            let mut node = Node::default();
+            if let Some(earlier) = page.remove(key) {
+                bytes -= size(key, &earlier);
+                node = earlier;
+            }
             if found.path.as_ref() == child && found.counts_at(self.at) {
                 node.offer(found.cell);
             }
@@ -126,8 +136,10 @@ impl Source for Tree {
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
-        let (parent, reverse) = (parent.to_path(), range.reverse);
-        let (mut page, mut rest) = (BTreeMap::new(), Some(range.clone()));
+        let parent = parent.to_path();
+        let reverse = range.reverse;
+        let mut page = BTreeMap::new();
+        let mut rest = Some(range.clone());
         Ok(Box::new(std::iter::from_fn(move || {
             if page.is_empty() {
                 match self.page(parent.as_ref(), &rest.take()?) {
@@ -135,7 +147,8 @@ impl Source for Tree {
                     Err(error) => return Some(Err(error)),
                 }
             }
-            if reverse { page.pop_last() } else { page.pop_first() }.map(|(key, node)| Ok((key.into(), node)))
+            let (key, node) = if reverse { page.pop_last() } else { page.pop_first() }?;
+            Some(Ok((key.into(), node)))
         })))
     }
 
