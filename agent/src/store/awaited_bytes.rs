@@ -36,24 +36,24 @@ impl Store {
         Ok(())
     }
 
-    /// `None` if nothing is awaited, or the folder has not been read.
+    /// Checks the bytes of each record that awaits some. Returns `None` if no record does, or the folder has not been
+    /// read.
     fn check_all(&self, now: &Published) -> Result<Option<CheckedBytes>> {
         if !now.survey.surveyed {
             return Ok(None);
         }
-        let mut blobs = Checker::default();
+        let mut checker = Checker::default();
         let mut checked = None::<CheckedBytes>;
         for awaited in now.cached.awaiting_bytes(None) {
             let awaited = awaited?;
             let origin = awaited.record.origin;
             let checked = checked.get_or_insert_default();
-            match self.check_one(now, &awaited, &mut blobs)? {
+            match self.check_one(now, &awaited, &mut checker)? {
                 None => checked.pass(awaited.key),
                 Some(problem) if problem.damaged => checked.fail(origin, problem),
                 Some(problem) => {
-                    let judged =
-                        now.shared.folder.judge(origin.machine, problem, now.shared.host.clock.now());
-                    checked.fail(origin, judged);
+                    let time = now.shared.host.clock.now();
+                    checked.fail(origin, now.shared.folder.judge(origin.machine, problem, time));
                 }
             }
         }
@@ -64,14 +64,14 @@ impl Store {
         &self,
         now: &Published,
         awaited: &AwaitingBytes,
-        blobs: &mut Checker,
+        checker: &mut Checker,
     ) -> Result<Option<Problem>> {
         // What is longer than any value may be is never read, so it names nothing.
         if awaited.record.is_oversized() {
             return Ok(None);
         }
         for feature in self.features() {
-            if let Some(problem) = feature.check_bytes(now, awaited.path, &awaited.record, blobs)? {
+            if let Some(problem) = feature.check_bytes(now, awaited.path, &awaited.record, checker)? {
                 return Ok(Some(problem));
             }
         }

@@ -1,6 +1,8 @@
-//! Writing. Threads that commit at once share one sync: one of them commits all that are waiting.
+//! Writing. Threads that commit at once share one sync: one of them, the *leader*, commits the batches of all
+//! that are waiting, and hands each thread its answer.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -15,37 +17,53 @@ use crate::tree::plan;
 const LINGER: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
-pub(super) struct Queue {
-    line: Mutex<Line>,
+pub(super) struct CommitQueue {
+    state: Mutex<QueueState>,
+    /// Signalled for each new batch, which a lingering leader waits for.
     arrived: Condvar,
+    /// Signalled when a leader has handed out its answers.
     group_done: Condvar,
 }
 
 #[derive(Default)]
-struct Line {
+struct QueueState {
     waiting: Vec<Batch>,
     /// How many batches have ever left `waiting`. A batch's ticket is its number among all.
     taken: usize,
+    /// The answers that their threads have yet to collect, by ticket.
     answers: HashMap<usize, Result<Committed>>,
     has_leader: bool,
-    /// How many shared the last sync. They are likely to come back at once.
-    last_group: usize,
+    /// How many batches shared the last sync. Their writers are likely to come back at once.
+    last_group_len: usize,
 }
 
-/// Answers a group's waiters, even if its leader panics.
-struct Leading<'a> {
-    queue: &'a Queue,
-    tickets: std::ops::Range<usize>,
+/// A leader's group. Dropping it answers each of the group's threads, even if the leader panics.
+struct Leader<'a> {
+    queue: &'a CommitQueue,
+    tickets: Range<usize>,
     answers: Vec<Result<Committed>>,
 }
 
-impl Drop for Leading<'_> {
+impl Leader<'_> {
+    /// Adds the batches that have arrived meanwhile to `group`. If it is smaller than the last one, it first waits briefly.
+    fn admit_latecomers(&mut self, group: &mut Vec<Batch>) {
+        let mut state = self.queue.state.lock();
+        if state.waiting.is_empty() && group.len() < state.last_group_len {
+            self.queue.arrived.wait_for(&mut state, LINGER);
+        }
+        state.taken += state.waiting.len();
+        self.tickets.end = state.taken;
+        group.append(&mut state.waiting);
+    }
+}
+
+impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        let lost = std::iter::repeat_with(|| Err(Error::halted()));
-        let mut line = self.queue.line.lock();
-        line.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(lost)));
-        line.has_leader = false;
-        line.last_group = self.tickets.len();
+        let halted = std::iter::repeat_with(|| Err(Error::halted()));
+        let mut state = self.queue.state.lock();
+        state.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(halted)));
+        state.has_leader = false;
+        state.last_group_len = self.tickets.len();
         self.queue.group_done.notify_all();
     }
 }
@@ -61,7 +79,7 @@ impl Store {
         let _files = self.prepare_batch(&mut batch)?;
         let Some(holder) = batch.files_held_by else { return self.commit_in_turn(batch) };
         match self.commit_in_turn(batch.clone()) {
-            // It has met a twin, and the new id needs its own copy of the files.
+            // The machine has met a twin, and the new id needs its own copy of the files.
             Err(error) if error.kind() == ErrorKind::Busy && self.shared().folder.me() != holder => {
                 self.commit(batch)
             }
@@ -69,37 +87,31 @@ impl Store {
         }
     }
 
+    /// Queues a batch and waits for its answer. If no other thread is the leader, this one is.
     fn commit_in_turn(&self, batch: Batch) -> Result<Committed> {
         let queue = &self.inner.queue;
-        let mut line = queue.line.lock();
-        let ticket = line.taken + line.waiting.len();
-        line.waiting.push(batch);
+        let mut state = queue.state.lock();
+        let ticket = state.taken + state.waiting.len();
+        state.waiting.push(batch);
         queue.arrived.notify_one();
         loop {
-            if let Some(answer) = line.answers.remove(&ticket) {
+            if let Some(answer) = state.answers.remove(&ticket) {
                 return answer;
             }
-            if line.has_leader {
-                queue.group_done.wait(&mut line);
+            if state.has_leader {
+                queue.group_done.wait(&mut state);
                 continue;
             }
-            let mut group = std::mem::take(&mut line.waiting);
-            let tickets = line.taken..line.taken + group.len();
-            line.taken = tickets.end;
-            line.has_leader = true;
-            MutexGuard::unlocked(&mut line, || {
-                let mut leading = Leading { queue, tickets, answers: Vec::new() };
-                let mut latecomers = |group: &mut Vec<Batch>| {
-                    let mut line = queue.line.lock();
-                    if line.waiting.is_empty() && group.len() < line.last_group {
-                        queue.arrived.wait_for(&mut line, LINGER);
-                    }
-                    line.taken += line.waiting.len();
-                    leading.tickets.end = line.taken;
-                    group.append(&mut line.waiting);
-                };
-                let answers = self.with_engine(|engine| engine.commit_group(&mut group, &mut latecomers));
-                leading.answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);
+            let mut group = std::mem::take(&mut state.waiting);
+            let tickets = state.taken..state.taken + group.len();
+            state.taken = tickets.end;
+            state.has_leader = true;
+            MutexGuard::unlocked(&mut state, || {
+                let mut leader = Leader { queue, tickets, answers: Vec::new() };
+                let answers = self.with_engine(|engine| {
+                    engine.commit_group(&mut group, |group| leader.admit_latecomers(group))
+                });
+                leader.answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);
             });
         }
     }

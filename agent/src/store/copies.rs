@@ -37,6 +37,7 @@ pub(super) struct Locator<'a> {
     survey: &'a Survey,
     me: MachineId,
     successions: Vec<Succession>,
+    /// The hashes that do not tell one computer from another.
     vague_hosts: Vec<Hash>,
 }
 
@@ -65,9 +66,8 @@ impl<'a> Locator<'a> {
         if unheard_of.clone().any(|change| change.old == machine) {
             return Location::FormerId;
         }
-        let (Some(ours), Some(theirs)) = (self.host(self.me), self.host(machine)) else {
-            return Location::Unknown;
-        };
+        let Some(ours) = self.host(self.me) else { return Location::Unknown };
+        let Some(theirs) = self.host(machine) else { return Location::Unknown };
         if theirs == ours {
             return Location::ThisComputer;
         }

@@ -22,18 +22,18 @@ pub(crate) trait Feature: Send + Sync {
     }
 
     /// Checks the bytes outside the logs that a record names, if they are this feature's. It is asked again after each
-    /// pass until there is no problem. `blobs` lets one round of checks share its work.
+    /// pass until there is no problem. `checker` lets one round of checks share its work.
     fn check_bytes(
         &self,
         _now: &Published,
         _path: PathRef,
         _record: &Cell,
-        _blobs: &mut Checker,
+        _checker: &mut Checker,
     ) -> Result<Option<Problem>> {
         Ok(None)
     }
 
-    /// Is told of the entries that the passes have found to need new names, and says whether more passes should follow.
+    /// Is given the entries that the passes have found to need new names, and says whether more passes should follow.
     fn after_passes(&self, _store: &Store, _orphans: &[NodePath]) -> bool {
         false
     }

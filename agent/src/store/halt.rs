@@ -21,7 +21,7 @@ impl Store {
     ) -> Result<T> {
         self.shared().must_be_running()?;
         panic::catch_unwind(AssertUnwindSafe(|| work(engine))).unwrap_or_else(|panic| {
-            // The two differ if the engine has taken a new id, and has not published that yet.
+            // Both are halted, because they differ if the engine has taken a new id and has not published that yet.
             engine.halt();
             self.shared().halt();
             self.wake_waiters();

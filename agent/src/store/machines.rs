@@ -37,7 +37,15 @@ pub struct Holder {
     pub holds_up_to: Option<String>,
 }
 
+/// What a retirement says of the files of the machine that have not arrived.
+#[derive(PartialEq)]
+enum MissingFiles {
+    StillCount,
+    GivenUp,
+}
+
 impl Published {
+    /// Stands for all that this machine has written so far.
     pub(crate) fn mark(&self) -> Mark {
         Mark { machine: self.shared.folder.me(), position: self.written.last_write() }
     }
@@ -50,14 +58,11 @@ impl Published {
     /// The names of the machines for which an old file has to stay. `replacement` marks the write that has replaced it,
     /// and says when that was. Without one, all other machines that count are named.
     pub(crate) fn awaited_for(&self, replacement: Option<(&Mark, Time)>) -> Vec<String> {
-        if let Some((mark, since)) = replacement
-            && !self.survey.is_awaited(
-                mark.machine,
-                &mark.position,
-                self.shared.host.clock.now().since(since),
-            )
-        {
-            return Vec::new();
+        if let Some((mark, since)) = replacement {
+            let waited = self.shared.host.clock.now().since(since);
+            if !self.survey.is_awaited(mark.machine, &mark.position, waited) {
+                return Vec::new();
+            }
         }
         let has_confirmed =
             |id, known| replacement.is_some_and(|(mark, _)| self.has_confirmed(id, known, mark));
@@ -90,7 +95,8 @@ impl Published {
             && self.survey.inherited.iter().all(holds_former)
     }
 
-    /// What was written under an earlier id has been carried over into this one's logs.
+    /// `mark`, if it is of the machine's present id. What it wrote under a former id has been carried over into its
+    /// present logs, so for such a mark the end of those logs stands in.
     fn under_present_id(&self, mark: &Mark) -> Mark {
         if mark.machine == self.shared.folder.me() { mark.clone() } else { self.mark() }
     }
@@ -102,16 +108,15 @@ impl Published {
         };
         let (own, others): (Vec<_>, Vec<_>) =
             self.survey.machines.iter().filter(is_meant).partition(|(id, _)| **id == self.shared.folder.me());
-        match (&others[..], quote(name)) {
-            ([(id, known)], _) => Ok((**id, known)),
-            ([], name) if own.is_empty() => Err(Error::new(
+        let name = quote(name);
+        match others[..] {
+            [(&id, known)] => Ok((id, known)),
+            [] if own.is_empty() => Err(Error::new(
                 ErrorKind::NotFound,
                 format_args!("no machine is called {name}; `agent machine list` shows them"),
             )),
-            ([], name) => {
-                Err(Error::refused(format_args!("{name} is this machine; retire it from another one")))
-            }
-            (_, name) => Err(Error::refused(format_args!(
+            [] => Err(Error::refused(format_args!("{name} is this machine; retire it from another one"))),
+            _ => Err(Error::refused(format_args!(
                 "several machines are called {name}; give an id from `agent machine list`"
             ))),
         }
@@ -144,9 +149,7 @@ impl Store {
             let machines = &now.survey.machines;
             let holding = machines.iter().filter(|(id, known)| now.has_confirmed(**id, known, mark));
             let copies = Locator::new(&now.survey, me).copies(holding.map(|(&id, _)| id));
-            let others = machines
-                .iter()
-                .filter(|(id, known)| **id != me && !known.retired.as_ref().is_some_and(|how| how.twin));
+            let others = machines.iter().filter(|(id, known)| **id != me && !known.is_left_by_twins());
             let holder =
                 |(&id, known)| Holder { is_copy: copies.contains(&id), ..now.holder(id, known, mark) };
             Ok(others.map(holder).collect())
@@ -160,18 +163,19 @@ impl Store {
 
     /// Stops awaiting a machine, given by name or id, on every machine. Its data stays.
     pub fn retire(&self, machine: &str) -> Result<()> {
-        self.retire_with(machine, false)
+        self.retire_with(machine, MissingFiles::StillCount)
     }
 
     /// As [`retire`](Self::retire), and also gives up on those of its files that never came.
     pub fn retire_accepting_loss(&self, machine: &str) -> Result<()> {
-        self.retire_with(machine, true)
+        self.retire_with(machine, MissingFiles::GivenUp)
     }
 
-    fn retire_with(&self, machine: &str, accept_loss: bool) -> Result<()> {
+    fn retire_with(&self, machine: &str, missing: MissingFiles) -> Result<()> {
         let now = self.published();
         let (id, known) = now.other_machine(machine)?;
-        let accept_loss = accept_loss || known.retired.as_ref().is_some_and(|earlier| earlier.accept_loss);
+        let accept_loss = missing == MissingFiles::GivenUp
+            || known.retired.as_ref().is_some_and(|earlier| earlier.accept_loss);
         self.commit(Retirement { at: known.announced.clone(), accept_loss, twin: false }.batch(id))?;
         self.catch_up().map(drop)
     }

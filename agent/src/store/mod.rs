@@ -47,8 +47,8 @@ use crate::tree::View;
 /// acknowledged write is lost: drop every clone, and open the store again.
 #[derive(Clone)]
 pub struct Store {
-    /// Comes first so that a background thread ends before the engine closes.
-    keeper: Option<Arc<dyn Send + Sync>>,
+    /// The background thread, if there is one. The field comes first, so that the thread ends before the engine closes.
+    background: Option<Arc<dyn Send + Sync>>,
     inner: Arc<Inner>,
 }
 
@@ -56,13 +56,15 @@ struct Inner {
     engine: Mutex<Engine>,
     published: ArcSwap<Published>,
     features: &'static [&'static dyn Feature],
-    queue: commit::Queue,
+    queue: commit::CommitQueue,
     /// Held through a compaction, whose long steps run outside the engine's lock.
     compacting: Mutex<()>,
-    /// Likewise for a seal.
+    /// Held through a seal, which builds its index outside the engine's lock.
     sealing: Mutex<()>,
+    /// Held by a waiter from when it looks at the state until it sleeps on `changed`.
+    waiting: Mutex<()>,
     /// Signalled for each new state.
-    changed: (Mutex<()>, Condvar),
+    changed: Condvar,
     on_halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -72,22 +74,24 @@ impl Store {
             published: ArcSwap::from_pointee(engine.published()),
             engine: Mutex::new(engine),
             features,
-            queue: commit::Queue::default(),
+            queue: commit::CommitQueue::default(),
             compacting: Mutex::new(()),
             sealing: Mutex::new(()),
-            changed: (Mutex::new(()), Condvar::new()),
+            waiting: Mutex::new(()),
+            changed: Condvar::new(),
             on_halt: OnceLock::new(),
         };
-        Self { keeper: None, inner: Arc::new(inner) }
+        Self { background: None, inner: Arc::new(inner) }
     }
 
-    /// This handle and its clones hold `keeper`, and drop it before the store closes.
-    pub(crate) fn keeping(mut self, keeper: Arc<dyn Send + Sync>) -> Self {
-        self.keeper = Some(keeper);
+    /// This handle and its clones hold `background`, and drop it before the store closes.
+    pub(crate) fn keeping(mut self, background: Arc<dyn Send + Sync>) -> Self {
+        self.background = Some(background);
         self
     }
 
-    /// It is replaced when a twin makes this machine take a new id, so do not keep it for long.
+    /// What the engine shares with readers. It is replaced when a twin makes this machine take a new id, so do not keep
+    /// it for long.
     pub(crate) fn shared(&self) -> Arc<Shared> {
         self.inner.published.load().shared.clone()
     }
@@ -98,9 +102,8 @@ impl Store {
 
     /// Returns once the state is no longer `seen`, or the store has halted, or after `timeout`.
     pub(crate) fn wait_for_change(&self, seen: &Arc<Published>, timeout: Duration) {
-        let (lock, changed) = &self.inner.changed;
-        changed.wait_while_for(
-            &mut lock.lock(),
+        self.inner.changed.wait_while_for(
+            &mut self.inner.waiting.lock(),
             |()| Arc::ptr_eq(&self.inner.published.load(), seen) && !seen.shared.has_halted(),
             timeout,
         );
@@ -112,25 +115,25 @@ impl Store {
     }
 
     fn wake_waiters(&self) {
-        let _no_waiter_is_between_looking_and_sleeping = self.inner.changed.0.lock();
-        self.inner.changed.1.notify_all();
+        let _no_waiter_is_between_looking_and_sleeping = self.inner.waiting.lock();
+        self.inner.changed.notify_all();
     }
 
     /// Runs one step of the engine, and publishes its state. A damaged cache is rebuilt, and the step repeated.
     pub(crate) fn with_engine<T>(&self, mut step: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
         let mut engine = self.inner.engine.lock();
-        let done = self.halting_on_panic(&mut engine, |engine| {
-            let done = match step(engine) {
+        let outcome = self.halting_on_panic(&mut engine, |engine| {
+            let outcome = match step(engine) {
                 Err(error) if error.kind() == ErrorKind::Cache => {
                     engine.rebuild_cache().and_then(|()| step(engine))
                 }
-                done => done,
+                outcome => outcome,
             };
             self.publish(engine);
-            done
+            outcome
         });
         MutexGuard::unlock_fair(engine);
-        done
+        outcome
     }
 
     /// Reads the present state. A damaged cache is rebuilt, and `read` is called again.
@@ -140,11 +143,12 @@ impl Store {
         published.shared.must_be_running()?;
         match read(&published) {
             Err(error) if error.kind() == ErrorKind::Cache => read(&*self.rebuilt(&published)?),
-            done => done,
+            outcome => outcome,
         }
     }
 
-    /// The state after the damage that a reader of `damaged` met has been mended.
+    /// Rebuilds the cache in which a reader of `damaged` has met damage, unless another thread has already done so.
+    /// Returns the state after that.
     pub(crate) fn rebuilt(&self, damaged: &Published) -> Result<Arc<Published>> {
         let rebuilds = damaged.survey.rebuilds;
         self.with_engine(

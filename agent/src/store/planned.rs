@@ -19,7 +19,7 @@ impl Store {
             let (mut draft, _) = self.with_published(&plan)?;
             let _files = self.prepare_batch(&mut draft)?;
             let done = self.with_engine(|engine| {
-                let (mut batch, rest) = plan(&engine.published())?;
+                let (mut batch, extra) = plan(&engine.published())?;
                 if !batch.files_named().is_subset(&draft.files_named()) {
                     return Ok(None);
                 }
@@ -27,7 +27,7 @@ impl Store {
                 batch.files_held_by = draft.files_held_by;
                 let mut answers = engine.commit_group(&mut vec![batch], |_| ())?;
                 let committed = answers.pop().expect("each batch has an answer")?;
-                Ok(Some((committed, rest)))
+                Ok(Some((committed, extra)))
             })?;
             if let Some(done) = done {
                 return Ok(done);

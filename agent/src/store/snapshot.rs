@@ -19,10 +19,11 @@ const BUFFER_BYTES: usize = 32 << 10;
 /// If a read finds the cache damaged, that moment is lost: the read fails with [`ErrorKind::Cache`], the store
 /// rebuilds its cache, and a new snapshot works.
 #[derive(Clone)]
-pub struct Snapshot(Of);
+pub struct Snapshot(Backing);
 
+/// Where a snapshot's records come from.
 #[derive(Clone)]
-enum Of {
+enum Backing {
     Cache(Arc<Published>, Weak<Inner>),
     Folder(Arc<dyn Detached>, Arc<Shared>),
 }
@@ -36,14 +37,14 @@ pub(crate) trait Detached: Source + Send + Sync {
 impl Store {
     /// The tree as it is now, for several reads that must agree with each other.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot(Of::Cache(self.published(), Arc::downgrade(&self.inner)))
+        Snapshot(Backing::Cache(self.published(), Arc::downgrade(&self.inner)))
     }
 
-    /// Lends a snapshot. If the cache is damaged under it, `read` starts over with a new one.
+    /// Calls `read` with a snapshot. If the cache is damaged under it, `read` starts over with a new one.
     pub(crate) fn with_snapshot<T>(&self, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
         match read(self.snapshot()) {
             Err(error) if error.kind() == ErrorKind::Cache => read(self.snapshot()),
-            done => done,
+            outcome => outcome,
         }
     }
 }
@@ -53,6 +54,10 @@ pub(crate) fn absent(path: PathRef, complete: bool) -> Error {
     if complete {
         return Error::new(ErrorKind::NotFound, format_args!("nothing is at {path}"));
     }
+    absent_so_far(path)
+}
+
+fn absent_so_far(path: PathRef) -> Error {
     let advice = "`agent status` names them, and `agent wait` returns once they are here";
     Error::new(
         ErrorKind::Pending,
@@ -60,11 +65,12 @@ pub(crate) fn absent(path: PathRef, complete: bool) -> Error {
     )
 }
 
+/// Does the work of [`Snapshot::get`]. It asks whether the store `is_complete` only if nothing is at `path`.
 #[inline]
 pub(super) fn get<T: DeserializeOwned>(
     view: &View,
     path: &str,
-    complete: impl Fn() -> bool,
+    is_complete: impl Fn() -> bool,
 ) -> Result<Option<T>> {
     let path = parse_read_path(path)?;
     if let Some(value) = view.source.plain(path.as_ref())?.and_then(|plain| plain.read()) {
@@ -73,8 +79,8 @@ pub(super) fn get<T: DeserializeOwned>(
     let value = match view.read(path.as_ref())? {
         (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
             Some(part) => serde_json::from_str(&part.to_json()),
-            None if complete() => return Ok(None),
-            None => return Err(absent(path.as_ref(), false)),
+            None if is_complete() => return Ok(None),
+            None => return Err(absent_so_far(path.as_ref())),
         },
         (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(&cell)?),
         // Checking all of the text at once is quicker than string by string.
@@ -90,29 +96,29 @@ pub(super) fn get<T: DeserializeOwned>(
 
 impl Snapshot {
     pub(crate) fn detached(source: Arc<dyn Detached>, shared: Arc<Shared>) -> Self {
-        Self(Of::Folder(source, shared))
+        Self(Backing::Folder(source, shared))
     }
 
     pub(crate) fn shared(&self) -> &Shared {
         match &self.0 {
-            Of::Cache(published, _) => &published.shared,
-            Of::Folder(_, shared) => shared,
+            Backing::Cache(published, _) => &published.shared,
+            Backing::Folder(_, shared) => shared,
         }
     }
 
-    /// Lends the tree.
+    /// Calls `read` with the tree. If that meets damage in the cache, the cache is rebuilt and the read fails.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let (published, store) = match &self.0 {
-            Of::Cache(published, store) => (published, store),
-            Of::Folder(source, shared) => return read(&View::new(&**source, &shared.objects)),
+            Backing::Cache(published, store) => (published, store),
+            Backing::Folder(source, shared) => return read(&View::new(&**source, &shared.objects)),
         };
         published.shared.must_be_running()?;
         let damage = match read(&published.view()) {
             Err(error) if error.kind() == ErrorKind::Cache => error,
-            done => return done,
+            outcome => return outcome,
         };
         match store.upgrade() {
-            Some(inner) => drop(Store { keeper: None, inner }.rebuilt(published)?),
+            Some(inner) => drop(Store { background: None, inner }.rebuilt(published)?),
             None => published.shared.cache_dir().mark_damaged(),
         }
         // The rebuilt cache holds the present, which is not what this snapshot promised.
@@ -137,8 +143,8 @@ impl Snapshot {
     /// Whether everything that any machine had announced was verified. If not, later files may change any answer.
     pub fn is_complete(&self) -> bool {
         match &self.0 {
-            Of::Cache(published, _) => published.survey.complete,
-            Of::Folder(source, _) => source.is_complete(),
+            Backing::Cache(published, _) => published.survey.complete,
+            Backing::Folder(source, _) => source.is_complete(),
         }
     }
 
@@ -198,7 +204,8 @@ impl Snapshot {
 
     /// How many children [`list`](Self::list) would give.
     pub fn count(&self, path: &str, options: &ListOptions) -> Result<usize> {
-        let (path, options) = (parse_read_path(path)?, ListOptions { order_by: None, ..options.clone() });
+        let path = parse_read_path(path)?;
+        let options = ListOptions { order_by: None, ..options.clone() };
         self.read_at(&path, |view, spot, shown| {
             must_be_object(&path, &shown)?;
             let mut count = 0;
@@ -206,7 +213,8 @@ impl Snapshot {
                 count += 1;
                 Ok(())
             };
-            view.select(path.as_ref(), spot, &options, &mut add).map(|()| count)
+            view.select(path.as_ref(), spot, &options, &mut add)?;
+            Ok(count)
         })
     }
 

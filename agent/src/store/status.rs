@@ -13,7 +13,7 @@ use crate::folder::Mark;
 use crate::problem::Problem;
 use crate::replica::{Days, Known, MachineState};
 
-/// A clock that is ahead by more than this is named.
+/// The status warns of a clock that is ahead by more than this.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(3600);
 
 /// The state of a store on this machine, as of the last [`Store::catch_up`].
@@ -97,12 +97,8 @@ impl Store {
         self.with_published(|now| {
             let me = now.shared.folder.me();
             let mark = now.mark();
-            let machines: Vec<_> = now
-                .survey
-                .machines
-                .iter()
-                .map(|(&id, known)| machine_status(now, id, known, &mark))
-                .collect();
+            let status_of = |(&id, known)| machine_status(now, id, known, &mark);
+            let machines: Vec<_> = now.survey.machines.iter().map(status_of).collect();
             let mut status = Status {
                 folder: now.shared.folder.root().display().to_string(),
                 machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
@@ -112,7 +108,9 @@ impl Store {
                 space: Space::of(now)?,
                 warnings: warnings(now),
             };
-            self.features().try_for_each(|feature| feature.add_to_status(now, &mut status))?;
+            for feature in self.features() {
+                feature.add_to_status(now, &mut status)?;
+            }
             Ok(status)
         })
     }
@@ -147,7 +145,7 @@ fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) ->
     let findings = now.shared.findings.of(id);
     MachineStatus {
         id: holder.id,
-        name: if is_me { now.survey.name.clone() } else { holder.name },
+        name: now.name_of(id),
         state: known.state_with(&findings),
         complete_up_to: complete_up_to.map(|time| time.to_string()),
         days,

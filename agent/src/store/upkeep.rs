@@ -7,6 +7,11 @@ use crate::error::Result;
 use crate::host::Hurry;
 use crate::problem::Problem;
 
+/// The task of a loop that calls [`Store::catch_up`].
+pub(crate) const CATCHING_UP: &str = "read what has arrived";
+/// The task of a loop that calls [`Store::maintain`].
+pub(crate) const MAINTAINING: &str = "do its upkeep";
+
 impl Store {
     /// Reads and verifies what has arrived, and says whether anything had.
     ///
@@ -20,9 +25,9 @@ impl Store {
             // A long catch-up goes in steps, between which commits have their turn.
             let pass = self.with_engine(|engine| engine.pass())?;
             has_news |= pass.has_news;
-            if !pass.is_unfinished
-                && !self.features().any(|feature| feature.after_passes(self, &pass.orphans))
-            {
+            let needs_another = pass.is_unfinished
+                || self.features().any(|feature| feature.after_passes(self, &pass.orphans));
+            if !needs_another {
                 break;
             }
         }
@@ -77,9 +82,12 @@ impl Store {
         let sealed = if is_seal_due && self.shared().folder.is_present() { self.seal() } else { Ok(None) };
         let maintained = self.with_engine(|engine| engine.maintain());
         sealed?;
-        let next = maintained?;
+        let mut shortest_wait = maintained?;
         let waits: Vec<_> = self.features().map(|feature| feature.maintain(self)).collect();
-        waits.into_iter().try_fold(next, |next, wait| Ok(next.min(wait?)))
+        for wait in waits {
+            shortest_wait = shortest_wait.min(wait?);
+        }
+        Ok(shortest_wait)
     }
 
     /// Seals the open day, and returns its date; `None` if no day is open. Other threads can write meanwhile.
@@ -117,8 +125,3 @@ impl Store {
         self.shared().setbacks.note(task, outcome)
     }
 }
-
-/// The task of a loop that calls [`Store::catch_up`].
-pub(crate) const CATCHING_UP: &str = "read what has arrived";
-/// The task of a loop that calls [`Store::maintain`].
-pub(crate) const MAINTAINING: &str = "do its upkeep";
