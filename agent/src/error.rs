@@ -46,6 +46,16 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// The error for a writer of the caller's that has failed.
+    pub(crate) fn output(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, format_args!("cannot write the output: {error}"))
+    }
+
+    /// Whether it only says that a file of the folder is late or damaged.
+    pub(crate) fn is_about_a_file(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Pending | ErrorKind::Damaged)
+    }
+
     /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind

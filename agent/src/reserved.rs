@@ -85,7 +85,9 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
             Ok(bookmark.is_some_and(|[bookmark]| bookmark_path(name, bookmark.pack).as_ref() == path))
         }
         // The ancestors of those places are objects.
-        ["retired" | "objects" | "births" | "disowned" | "outbid" | "git"]
+        [
+            "retired" | "objects" | "births" | "disowned" | "outbid" | "read" | "examined" | "losers" | "git",
+        ]
         | ["births" | "git", _]
         | ["git", _, "floors" | "refs" | "epochs"]
         | ["git", _, "refs" | "epochs", _]

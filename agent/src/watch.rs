@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::batch::parse_read_path;
 use crate::cached::bad_row;
-use crate::cached::changes::{Cursor, Effect, Next};
+use crate::cached::changes::{Cursor, Effect, NextStep};
 use crate::error::Result;
 use crate::json::Doc;
 use crate::store::{Published, Store};
@@ -112,9 +112,9 @@ impl Subscription {
     fn poll(&mut self, now: &Published) -> Result<Option<Event>> {
         while let Some(cursor) = self.cursor {
             let step = match now.cached.step_after(cursor)? {
-                Next::Nothing => return Ok(None),
-                Next::Unknown => break,
-                Next::Step(step) => step,
+                NextStep::Nothing => return Ok(None),
+                NextStep::Unknown => break,
+                NextStep::Step(step) => step,
             };
             let effects = step.effects.iter().filter(|(path, _)| path.overlaps(self.path.as_ref()));
             let changes = effects.map(|&(path, effect)| self.change(path, effect));

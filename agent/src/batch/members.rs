@@ -6,7 +6,7 @@ use super::{Op, Target};
 use crate::json::flat::Flat;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Members {
+pub(crate) struct RowRecords {
     /// How many rows the records belong to.
     pub rows: usize,
     pub wall: Time,
@@ -14,7 +14,7 @@ pub(crate) struct Members {
     pub facts: Facts,
 }
 
-impl Members {
+impl RowRecords {
     /// The records of every row among `ops`. A commit can use them if all those rows turn out to be new.
     pub fn of_ops(ops: &[Op], wall: Time) -> Self {
         let rows = ops.iter().filter_map(|op| match op {

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::members::Members;
+pub(crate) use self::members::RowRecords;
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
 use crate::json::{Doc, quote};
@@ -116,7 +116,7 @@ pub struct Batch {
     /// Whether each operation stands for exactly one record.
     pub(crate) is_verbatim: bool,
     /// The records of its rows, if they have been made ahead.
-    pub(crate) members: Option<Members>,
+    pub(crate) members: Option<RowRecords>,
     pub(crate) idempotency_key: Option<String>,
     /// What stands for the request under that key, if its operations do not.
     pub(crate) stated_digest: Option<Hash>,

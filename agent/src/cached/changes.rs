@@ -68,7 +68,7 @@ pub(crate) struct Step<'a> {
 }
 
 /// What follows a cursor.
-pub(crate) enum Next<'a> {
+pub(crate) enum NextStep<'a> {
     Nothing,
     Step(Step<'a>),
     /// The cursor is too old, or is not of this log.
@@ -84,20 +84,20 @@ impl Cached {
         Ok(cursor.map_err(bad_row)?.unwrap_or_default())
     }
 
-    pub fn step_after(&self, cursor: Cursor) -> Result<Next<'_>> {
+    pub fn step_after(&self, cursor: Cursor) -> Result<NextStep<'_>> {
         let sequence = cursor.sequence.wrapping_add(1);
         let Some(row) = self.get(&Space::Change.key(&[&sequence.to_be_bytes()]))? else {
-            return Ok(if self.cursor()? == cursor { Next::Nothing } else { Next::Unknown });
+            return Ok(if self.cursor()? == cursor { NextStep::Nothing } else { NextStep::Unknown });
         };
-        let read = || -> Result<Next, Malformed> {
+        let read = || -> Result<NextStep, Malformed> {
             let mut from = Reader(row);
             if from.array()? != cursor.chain.0 {
-                return Ok(Next::Unknown);
+                return Ok(NextStep::Unknown);
             }
             let _digest = from.array::<16>()?;
             let machine = MachineId(from.array()?);
             let effects = from.list(read_effect)?;
-            Ok(Next::Step(Step { cursor: Cursor { sequence, chain: Hash::of(row) }, machine, effects }))
+            Ok(NextStep::Step(Step { cursor: Cursor { sequence, chain: Hash::of(row) }, machine, effects }))
         };
         read().map_err(bad_row)
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, Tag};
-use super::{Call, Io, Running, output_failed};
+use super::{Call, Io, RunningService};
 use crate::error::{Error, ErrorKind, Result};
 use crate::home::write_private;
 
@@ -28,18 +28,18 @@ struct ServiceFile {
     #[serde(default)]
     revision: u32,
     #[serde(flatten)]
-    running: Running,
+    running: RunningService,
 }
 
 impl ServiceFile {
     fn read(state: &Path) -> Option<Self> {
         // Without this file the command opens the store itself, and is told if a service has it.
-        let found: Self = wire::decode(&std::fs::read(Running::file(state)).ok()?).ok()?;
+        let found: Self = wire::decode(&std::fs::read(RunningService::file(state)).ok()?).ok()?;
         (found.state == state.to_string_lossy()).then_some(found)
     }
 }
 
-impl Running {
+impl RunningService {
     /// Where a service that is ready says how to reach it. One that was killed leaves the file behind.
     pub fn file(state: &Path) -> PathBuf {
         state.join("service.json")
@@ -95,7 +95,7 @@ impl Client {
                     self.send(Tag::Input, &chunk)?;
                 }
                 Tag::Output => {
-                    io.output.write_all(&bytes).and_then(|()| io.output.flush()).map_err(output_failed)?
+                    io.output.write_all(&bytes).and_then(|()| io.output.flush()).map_err(Error::output)?
                 }
                 Tag::Progress => {
                     let (label, done, total): (String, _, _) = wire::decode(&bytes)?;

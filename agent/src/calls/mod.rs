@@ -16,7 +16,7 @@ pub(crate) mod wait;
 pub(crate) mod wire;
 pub(crate) mod write;
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -104,12 +104,12 @@ pub(crate) trait Caller: Sync {
     /// Fails once the command is gone, or the service is stopping.
     fn check(&self) -> Result<()>;
     /// The service that runs the call, if one does.
-    fn service(&self) -> Option<&Running>;
+    fn service(&self) -> Option<&RunningService>;
 }
 
 /// How to reach a running service.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Running {
+pub(crate) struct RunningService {
     pub socket: String,
     /// The URL of the loopback listener.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,9 +138,4 @@ fn check_complete(complete: bool, required: bool, caller: &dyn Caller) -> Result
 
 pub(crate) fn incomplete() -> Error {
     Error::new(ErrorKind::Pending, "the store is not complete here; `agent status` says what is missing")
-}
-
-/// The error for a failed write to a call's output.
-pub(crate) fn output_failed(error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format_args!("cannot write the output: {error}"))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::resumable::{self, Resumable};
-use super::{Call, Caller, Io, check_complete, incomplete, output_failed};
+use super::{Call, Caller, Io, check_complete, incomplete};
 use crate::error::{Error, Result};
 use crate::history::{Conflict, Revision};
 use crate::store::{Snapshot, Store};
@@ -60,7 +60,7 @@ impl Source {
             let complete = snapshot.is_complete();
             if was_complete.replace(complete) != Some(complete) {
                 if output.has_sent() {
-                    return Err(output_failed(resumable::data_changed()));
+                    return Err(Error::output(resumable::data_changed()));
                 }
                 begin(complete)?;
             }
@@ -106,7 +106,7 @@ impl Call for Get {
         let begin = |complete| self.subject.check_complete(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
             if self.etag {
-                to.write_all(snapshot.etag(path)?.as_bytes()).map_err(output_failed)
+                to.write_all(snapshot.etag(path)?.as_bytes()).map_err(Error::output)
             } else {
                 snapshot.write_json(path, to)
             }
@@ -198,7 +198,7 @@ impl Call for List {
         let begin = |complete| self.subject.check_complete(complete, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
             if only_count {
-                return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(output_failed);
+                return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(Error::output);
             }
             snapshot.list(path, &options, &mut |child| {
                 if as_json {
@@ -255,7 +255,7 @@ impl Call for Watch {
         while io.caller.check().is_ok() {
             match subscription.next_timeout(if served { WATCH_PATIENCE } else { Duration::ZERO })? {
                 Some(event) => {
-                    json_line(io.output, &event).and_then(|()| io.output.flush()).map_err(output_failed)?;
+                    json_line(io.output, &event).and_then(|()| io.output.flush()).map_err(Error::output)?;
                     cursor = Some(event.cursor().to_owned());
                 }
                 None if served => {}

@@ -5,8 +5,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use super::output_failed;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -54,9 +53,9 @@ impl<'a> Resumable<'a> {
         }
         let passed_on = self.write_all(&rest.unwrap_or_default());
         let reply = outcome?;
-        passed_on.map_err(output_failed)?;
+        passed_on.map_err(Error::output)?;
         if self.written != self.sent {
-            return Err(output_failed(data_changed()));
+            return Err(Error::output(data_changed()));
         }
         Ok(reply)
     }
@@ -102,7 +101,7 @@ mod tests {
             Err(Error::new(ErrorKind::Cache, "damaged"))
         });
         assert_eq!(damaged.unwrap_err().kind(), ErrorKind::Cache);
-        output.attempt(|to| to.write_all(second).map_err(output_failed))?;
+        output.attempt(|to| to.write_all(second).map_err(Error::output))?;
         Ok(received)
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::wait::is_called;
-use super::{Call, Io, Running, warn_if_queued};
+use super::{Call, Io, RunningService, warn_if_queued};
 use crate::compaction::Compaction;
 use crate::doctor::Diagnosis;
 use crate::error::Result;
@@ -15,7 +15,7 @@ use crate::verify::{Level, Verification};
 
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct StatusReport {
     #[serde(flatten)]
     pub status: Status,
     /// The other machines, with where each is and whether it counts as a copy.
@@ -29,11 +29,11 @@ pub(crate) struct Report {
 pub(crate) struct ServiceStatus {
     pub running: bool,
     #[serde(flatten)]
-    pub details: Option<Running>,
+    pub details: Option<RunningService>,
 }
 
-impl Report {
-    pub fn of(store: &Store, service: Option<&Running>) -> Result<Self> {
+impl StatusReport {
+    pub fn of(store: &Store, service: Option<&RunningService>) -> Result<Self> {
         let service = ServiceStatus { running: service.is_some(), details: service.cloned() };
         let holders = store.holders(&store.mark())?;
         Ok(Self {
@@ -50,9 +50,9 @@ pub(crate) struct GetStatus;
 
 impl Call for GetStatus {
     const NAME: &str = "status";
-    type Reply = Report;
+    type Reply = StatusReport;
 
-    fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
+    fn run(self, store: &Store, io: &mut Io) -> Result<StatusReport> {
         // A service looks over the git repositories by itself.
         if io.caller.service().is_none() {
             let _hurry = Hurry::begin();
@@ -60,7 +60,7 @@ impl Call for GetStatus {
                 io.caller.warn(&error.to_string());
             }
         }
-        Report::of(store, io.caller.service())
+        StatusReport::of(store, io.caller.service())
     }
 }
 
@@ -69,16 +69,16 @@ pub(crate) struct SyncNow;
 
 impl Call for SyncNow {
     const NAME: &str = "sync";
-    type Reply = Report;
+    type Reply = StatusReport;
 
-    fn run(self, store: &Store, io: &mut Io) -> Result<Report> {
+    fn run(self, store: &Store, io: &mut Io) -> Result<StatusReport> {
         let folder = &store.shared().folder;
         if !folder.is_present() {
             return Err(folder.absent());
         }
         io.caller.progress("Reading the folder", 0, None);
         store.sync()?;
-        Report::of(store, io.caller.service())
+        StatusReport::of(store, io.caller.service())
     }
 
     fn catches_up(&self) -> bool {
@@ -198,9 +198,9 @@ pub(crate) struct GetService;
 
 impl Call for GetService {
     const NAME: &str = "service";
-    type Reply = Option<Running>;
+    type Reply = Option<RunningService>;
 
-    fn run(self, _: &Store, io: &mut Io) -> Result<Option<Running>> {
+    fn run(self, _: &Store, io: &mut Io) -> Result<Option<RunningService>> {
         Ok(io.caller.service().cloned())
     }
 

@@ -200,9 +200,9 @@ impl Call for Poll {
 
 /// A timeout as users write it: a number of seconds, or a length of time with its unit.
 #[derive(Clone, Copy)]
-pub(crate) struct Seconds(pub Duration);
+pub(crate) struct Timeout(pub Duration);
 
-impl FromStr for Seconds {
+impl FromStr for Timeout {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

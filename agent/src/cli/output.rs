@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use console::{Alignment, measure_text_width, pad_str, style};
 use serde::Serialize;
 
-use crate::calls::output_failed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -61,12 +60,12 @@ pub(super) fn stdout() -> impl Write {
 }
 
 pub(super) fn line(text: impl Display) -> Result<()> {
-    Stdout.write_all(format!("{text}\n").as_bytes()).and_then(|()| Stdout.flush()).map_err(output_failed)
+    Stdout.write_all(format!("{text}\n").as_bytes()).and_then(|()| Stdout.flush()).map_err(Error::output)
 }
 
 /// Prints a report as indented JSON.
 pub(super) fn json(value: &impl Serialize) -> Result<()> {
-    line(serde_json::to_string_pretty(value).map_err(|error| output_failed(error.into()))?)
+    line(serde_json::to_string_pretty(value).map_err(|error| Error::output(error.into()))?)
 }
 
 /// Prints aligned columns, under a heading unless all its titles are empty.

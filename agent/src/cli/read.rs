@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Session;
 use super::output::{self, printable};
 use super::writers::{Indenter, Unquoter, WholeLines};
+use crate::calls::Caller;
 use crate::calls::read::{self, Selection, Source};
-use crate::calls::{Caller, output_failed};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How often `watch` looks at the folder when there is no service.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -41,13 +41,13 @@ impl GetCommand {
         if self.raw {
             let mut raw = Unquoter::new(&mut stdout);
             session.call_and_print(call, &mut raw)?;
-            raw.finish().map_err(output_failed)?;
+            raw.finish().map_err(Error::output)?;
         } else if self.pretty || (io::stdout().is_terminal() && !self.etag) {
             session.call_and_print(call, &mut Indenter::new(&mut stdout))?;
         } else {
             session.call_and_print(call, &mut stdout)?;
         }
-        stdout.write_all(b"\n").and_then(|()| stdout.flush()).map_err(output_failed)
+        stdout.write_all(b"\n").and_then(|()| stdout.flush()).map_err(Error::output)
     }
 }
 

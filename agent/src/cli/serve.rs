@@ -8,11 +8,10 @@ use clap::CommandFactory;
 
 use super::output::{self, printable_path};
 use super::{Arguments, Session, stores};
-use crate::calls::output_failed;
 use crate::calls::upkeep::GetService;
 use crate::error::{Error, IoContext, Result};
-use crate::home::{Joining, Place, write_private};
-use crate::service::install::{self, Manager, Plan};
+use crate::home::{JoinedStore, Joining, write_private};
+use crate::service::install::{self, InstallPlan, Manager};
 use crate::service::token::token;
 use crate::service::{self, Ending};
 
@@ -106,8 +105,8 @@ pub(super) struct PlanOptions {
 }
 
 impl PlanOptions {
-    fn plan(&self, session: &Session, http: Option<SocketAddr>) -> Result<Plan> {
-        let Place { alias, setup, config } = session.place()?;
+    fn plan(&self, session: &Session, http: Option<SocketAddr>) -> Result<InstallPlan> {
+        let JoinedStore { alias, setup, config } = session.place()?;
         let mut command =
             vec![install::text(&std::env::current_exe().at("find", Path::new("this program"))?)?];
         if let Some(home) = &session.options.home {
@@ -118,7 +117,7 @@ impl PlanOptions {
         if let Some(address) = http {
             command.extend(["--http".into(), address.to_string()]);
         }
-        Plan::new(self.manager.unwrap_or(Manager::NATIVE), alias, command, &setup.state)
+        InstallPlan::new(self.manager.unwrap_or(Manager::NATIVE), alias, command, &setup.state)
     }
 
     fn install(&self, session: &Session, http: Option<SocketAddr>) -> Result<()> {
@@ -220,6 +219,6 @@ impl CompletionsCommand {
         let mut script = Vec::new();
         let mut stdout = output::stdout();
         clap_complete::generate(self.shell, &mut Arguments::command(), "agent", &mut script);
-        stdout.write_all(&script).and_then(|()| stdout.flush()).map_err(output_failed)
+        stdout.write_all(&script).and_then(|()| stdout.flush()).map_err(Error::output)
     }
 }

@@ -15,9 +15,9 @@ use super::output;
 use super::progress::ProgressDisplay;
 use crate::calls::client::Client;
 use crate::calls::read::Subject;
-use crate::calls::{Call, Caller, Io, Running, output_failed};
+use crate::calls::{Call, Caller, Io, RunningService};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::home::{Home, Place};
+use crate::home::{Home, JoinedStore};
 use crate::host::Host;
 use crate::service::syncthing::Rescanner;
 use crate::store::Store;
@@ -51,7 +51,7 @@ pub(super) struct GlobalOptions {
 pub(super) struct Session {
     pub options: GlobalOptions,
     pub home: Home,
-    place: OnceLock<Place>,
+    place: OnceLock<JoinedStore>,
     progress: ProgressDisplay,
 }
 
@@ -108,7 +108,7 @@ impl Session {
     }
 
     /// The store that the options choose.
-    pub fn place(&self) -> Result<&Place> {
+    pub fn place(&self) -> Result<&JoinedStore> {
         if let Some(place) = self.place.get() {
             return Ok(place);
         }
@@ -215,10 +215,10 @@ impl Session {
         let mut spool = io::BufWriter::with_capacity(64 << 10, spool);
         let reply = connection.stream(call, &mut io::empty(), &mut spool)?;
         drop(connection);
-        let mut spool = spool.into_inner().map_err(|error| output_failed(error.into_error()))?;
-        spool.rewind().map_err(output_failed)?;
-        io::copy(&mut spool, to).map_err(output_failed)?;
-        to.flush().map_err(output_failed)?;
+        let mut spool = spool.into_inner().map_err(|error| Error::output(error.into_error()))?;
+        spool.rewind().map_err(Error::output)?;
+        io::copy(&mut spool, to).map_err(Error::output)?;
+        to.flush().map_err(Error::output)?;
         Ok(reply)
     }
 
@@ -258,10 +258,10 @@ impl Caller for Session {
     }
 
     fn check(&self) -> Result<()> {
-        output::check_reader().map_err(output_failed)
+        output::check_reader().map_err(Error::output)
     }
 
-    fn service(&self) -> Option<&Running> {
+    fn service(&self) -> Option<&RunningService> {
         None
     }
 }
@@ -298,7 +298,7 @@ impl Connection<'_> {
         };
         session.progress.clear();
         let reply = reply?;
-        output.flush().map_err(output_failed)?;
+        output.flush().map_err(Error::output)?;
         Ok(reply)
     }
 }

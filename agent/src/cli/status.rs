@@ -4,7 +4,7 @@ use console::style;
 
 use super::Session;
 use super::output::{self, count, printable, printable_path, size, time_and_age};
-use crate::calls::upkeep::{GetStatus, Rename, Report, Retire};
+use crate::calls::upkeep::{GetStatus, Rename, Retire, StatusReport};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
 use crate::replica::MachineState;
@@ -56,8 +56,8 @@ impl StatusCommand {
     }
 }
 
-fn print_status(report: &Report) -> Result<()> {
-    let Report { status, holders, folder_present, service } = report;
+fn print_status(report: &StatusReport) -> Result<()> {
+    let StatusReport { status, holders, folder_present, service } = report;
     let service = match &service.details {
         Some(running) => {
             let url = running.http.as_ref().map(|url| format!(", on {url}")).unwrap_or_default();
@@ -96,7 +96,7 @@ fn print_problems(machine: &MachineStatus) -> Result<()> {
     Ok(())
 }
 
-fn print_machines(Report { status, holders, .. }: &Report) -> Result<()> {
+fn print_machines(StatusReport { status, holders, .. }: &StatusReport) -> Result<()> {
     let row = |machine: &MachineStatus| {
         let is_me = machine.id == status.machine.id;
         let note = if is_me {
@@ -137,7 +137,7 @@ fn names<'a>(machines: impl Iterator<Item = &'a MachineStatus>) -> String {
 }
 
 /// One sentence on what has arrived.
-pub(super) fn describe_arrival(Report { status, folder_present, .. }: &Report) -> String {
+pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &StatusReport) -> String {
     let in_state = |state| names(status.machines.iter().filter(|machine| machine.state == state));
     let damaged = in_state(MachineState::Damaged);
     let pending = in_state(MachineState::Pending);

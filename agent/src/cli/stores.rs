@@ -10,7 +10,7 @@ use crate::calls::client::Client;
 use crate::calls::upkeep::SyncNow;
 use crate::engine::Joined;
 use crate::error::{Error, Result};
-use crate::home::{Joining, Place};
+use crate::home::{JoinedStore, Joining};
 use crate::service::Claim;
 
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ impl InitCommand {
 }
 
 /// Creates or joins the store in `dir`, and gives the home a `config.toml` if it has none.
-pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(Place, Joined)> {
+pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(JoinedStore, Joined)> {
     let joined = session.home.join(dir, joining)?;
     session.home.create_config()?;
     Ok(joined)

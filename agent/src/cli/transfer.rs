@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::output::{self, count, printable};
-use crate::calls::{output_failed, transfer};
+use crate::calls::transfer;
 use crate::error::{Error, IoContext, Result};
 use crate::transfer::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
 
@@ -156,9 +156,9 @@ impl LoadCommand {
         }
         let mut out = output::stdout();
         for entry in &loaded.renamed {
-            writeln!(out, "{} -> {}", printable(&entry.from), printable(&entry.to)).map_err(output_failed)?;
+            writeln!(out, "{} -> {}", printable(&entry.from), printable(&entry.to)).map_err(Error::output)?;
         }
-        out.flush().map_err(output_failed)?;
+        out.flush().map_err(Error::output)?;
         let what = list_contents(count(loaded.records, "record"), loaded.files, loaded.repositories);
         output::note(format_args!("loaded {what}"));
         Ok(())

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::output::{self, count, printable, size};
 use super::{Session, status};
 use crate::calls::upkeep;
-use crate::calls::wait::{Goal, Poll, Polled, Seconds};
+use crate::calls::wait::{Goal, Poll, Polled, Timeout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::verify::Level;
 
@@ -45,7 +45,7 @@ pub(super) struct WaitCommand {
     peers: Vec<String>,
     /// Give up after this long, and exit 4
     #[arg(long, value_name = "SECONDS")]
-    timeout: Option<Seconds>,
+    timeout: Option<Timeout>,
     /// Print the machines that hold the writes as JSON
     #[arg(long)]
     json: bool,
@@ -59,7 +59,7 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 impl WaitCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let goal = Goal { copies: self.copies, peers: self.peers };
-        let waited = wait(session, &goal, self.timeout.map(|Seconds(timeout)| timeout))?.waited();
+        let waited = wait(session, &goal, self.timeout.map(|Timeout(timeout)| timeout))?.waited();
         if self.json {
             return output::json(&waited);
         }

@@ -14,7 +14,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use self::wording::sentence;
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::files;
 use crate::folder::Litter;
 use crate::history::Renamed;
@@ -80,6 +80,7 @@ impl Store {
         if !folder.is_present() {
             let advice = "If it has been emptied for good, create the directory `machines` in it and run `agent doctor --repair`.";
             found.find(Severity::Pending, sentence(&folder.absent().to_string()), advice);
+            found.findings.sort_by_key(|finding| finding.severity);
             return Ok(found);
         }
         let mut problems = self.verify(Level::Content, true)?.problems;
@@ -107,7 +108,7 @@ impl Store {
 /// Takes what is late or damaged to be empty. The checks of the folder's files name the file that is at fault.
 fn unless_unreadable<T: Default>(read: Result<T>) -> Result<T> {
     match read {
-        Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => Ok(T::default()),
+        Err(error) if error.is_about_a_file() => Ok(T::default()),
         read => read,
     }
 }

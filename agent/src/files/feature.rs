@@ -8,9 +8,9 @@ use super::adopt::adopt_files;
 use super::misplaced::refuse_files_in_arrays;
 use super::packing::Packing;
 use crate::batch::Batch;
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::folder::Role;
-use crate::objects::{Checker, Staged, announced_generation, is_announcement};
+use crate::objects::{ArrivalChecker, Staged, announced_generation, is_announcement};
 use crate::problem::Problem;
 use crate::store::{Feature, Published, Store};
 use crate::tree::Cell;
@@ -29,7 +29,7 @@ impl Feature for Files {
         now: &Published,
         path: PathRef,
         record: &Cell,
-        blobs: &mut Checker,
+        blobs: &mut ArrivalChecker,
     ) -> Result<Option<Problem>> {
         let objects = &now.shared.objects;
         let machine = record.origin.machine;
@@ -68,7 +68,7 @@ fn replace_lost_generation(store: &Store) -> Result<()> {
     }
     match Packing::new(store).build(true) {
         // The status goes on naming what is lost.
-        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => Ok(()),
+        Err(error) if error.is_about_a_file() => Ok(()),
         built => built.map(drop),
     }
 }

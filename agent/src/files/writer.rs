@@ -7,13 +7,13 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::FileInfo;
 use crate::error::{Error, Result};
-use crate::objects::{Staged, Writer};
+use crate::objects::{BlobWriter, Staged};
 use crate::store::Store;
 
 /// A file that is being stored, from [`Store::create_file`]. Dropping it unfinished stores nothing.
 pub struct FileWriter {
     /// The writer, or its first error. It cannot go on after one, since what it had taken may be lost.
-    writer: Result<Writer>,
+    writer: Result<BlobWriter>,
     executable: bool,
     store: Store,
 }
@@ -30,7 +30,7 @@ pub struct StagedFile {
 
 impl FileWriter {
     pub(super) fn new(store: &Store) -> Result<Self> {
-        let writer = Writer::new(&store.shared().objects)?;
+        let writer = BlobWriter::new(&store.shared().objects)?;
         Ok(Self { writer: Ok(writer), executable: false, store: store.clone() })
     }
 

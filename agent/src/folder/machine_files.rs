@@ -193,7 +193,8 @@ impl Folder {
     pub fn log_tail(&self, log: &LogId, from: LogCursor) -> Result<LogBytes, Problem> {
         let limit = LogCursor { records: MAX_LOG_RECORDS, data_bytes: MAX_DATA_BYTES, crc: 0 };
         let read = |part| {
-            let (file, start) = (self.open(&log.file(part))?, from.offset(part));
+            let file = self.open(&log.file(part))?;
+            let start = from.offset(part);
             file.read(start, file.len().min(limit.offset(part)).saturating_sub(start) as usize)
         };
         // Records first: their payloads were written before them.

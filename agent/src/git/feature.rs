@@ -7,7 +7,7 @@ use leaflog_format::PathRef;
 use super::report::splits;
 use super::upkeep::{check_pack, tidy_all, tidy_if_due};
 use crate::error::{ErrorKind, Result};
-use crate::objects::Checker;
+use crate::objects::ArrivalChecker;
 use crate::packlog::paths::is_bookmark;
 use crate::problem::Problem;
 use crate::store::{Feature, Published, Status, Store};
@@ -21,7 +21,7 @@ impl Feature for Repositories {
         now: &Published,
         path: PathRef,
         _: &Cell,
-        _: &mut Checker,
+        _: &mut ArrivalChecker,
     ) -> Result<Option<Problem>> {
         if is_bookmark(path) { check_pack(now, path) } else { Ok(None) }
     }

@@ -11,9 +11,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use self::open::OpenOptions;
-pub(crate) use self::stores::Joining;
 #[cfg(feature = "service")]
-pub(crate) use self::stores::Place;
+pub(crate) use self::stores::JoinedStore;
+pub(crate) use self::stores::Joining;
 use crate::error::{Error, IoContext, Result};
 use crate::host::Host;
 

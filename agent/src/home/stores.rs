@@ -21,7 +21,7 @@ const JOINED_FILE: &str = "joined.json";
 
 /// One store of a home: what the home calls it, and where its folder, state and cache are.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct JoinedStore {
     /// It is empty if the store has been forgotten.
     pub alias: String,
     pub config: Config,
@@ -45,7 +45,7 @@ pub(crate) struct Joining<'a> {
     pub join_only: bool,
 }
 
-impl Place {
+impl JoinedStore {
     /// Opens the store, but does not catch up. It fails at once while another process has it open.
     pub fn open(&self, on_write: OnWrite) -> Result<Store> {
         let mut setup = self.setup.clone();
@@ -96,7 +96,7 @@ impl Record {
 }
 
 impl Home {
-    fn place(&self, dir_name: &str, record: Record, config: &Config) -> Place {
+    fn place(&self, dir_name: &str, record: Record, config: &Config) -> JoinedStore {
         let config = config.clone().for_store(&record.alias);
         let mut settings = Settings::default();
         settings.history_window = config.history_window.unwrap_or(settings.history_window);
@@ -104,11 +104,11 @@ impl Home {
         let state = self.state.join(dir_name);
         let cache = self.cache.join(dir_name);
         let setup = Setup { host: self.host.clone(), folder: record.folder, state, cache, settings };
-        Place { alias: record.alias, config, setup }
+        JoinedStore { alias: record.alias, config, setup }
     }
 
     /// Every store, by alias, with the forgotten ones last.
-    fn all_places(&self) -> Result<Vec<Place>> {
+    fn all_places(&self) -> Result<Vec<JoinedStore>> {
         let config = self.config()?;
         let mut places = Vec::new();
         for dir_name in
@@ -135,7 +135,7 @@ impl Home {
     }
 
     /// The store in `folder`, which the home joins if need be. If it has joined already, the folder may be missing.
-    pub fn place_for(&self, folder: &Path, joining: Joining) -> Result<Place> {
+    pub fn place_for(&self, folder: &Path, joining: Joining) -> Result<JoinedStore> {
         let folder = resolve(folder)?;
         self.check_apart(&folder)?;
         match find_by_folder(&self.all_places()?, &folder)? {
@@ -145,7 +145,7 @@ impl Home {
     }
 
     /// Creates or joins the store in `folder`. It is safe to repeat.
-    pub fn join(&self, folder: &Path, joining: Joining) -> Result<(Place, Joined)> {
+    pub fn join(&self, folder: &Path, joining: Joining) -> Result<(JoinedStore, Joined)> {
         let folder = resolve(folder)?;
         self.check_apart(&folder)?;
         if let Some(alias) = joining.alias {
@@ -181,14 +181,14 @@ impl Home {
 #[cfg(feature = "service")]
 impl Home {
     /// The stores that have not been forgotten, sorted by alias.
-    pub fn places(&self) -> Result<Vec<Place>> {
+    pub fn places(&self) -> Result<Vec<JoinedStore>> {
         let mut places = self.all_places()?;
         places.retain(|place| !place.is_forgotten());
         Ok(places)
     }
 
     /// The store that a command means. It never guesses among several.
-    pub fn choose(&self, folder: Option<&Path>, alias: Option<&str>) -> Result<Place> {
+    pub fn choose(&self, folder: Option<&Path>, alias: Option<&str>) -> Result<JoinedStore> {
         let places = self.places()?;
         let aliases = || places.iter().map(|place| place.alias.as_str()).collect::<Vec<_>>().join(", ");
         let named = |alias: &str| {
@@ -223,12 +223,12 @@ impl Home {
     }
 
     /// The same store, as the home knows it now.
-    pub fn reread(&self, place: &Place) -> Result<Place> {
+    pub fn reread(&self, place: &JoinedStore) -> Result<JoinedStore> {
         let now = self.places()?.into_iter().find(|now| now.setup.state == place.setup.state);
         now.ok_or_else(|| Error::refused(format_args!("this home no longer has the store {}", place.alias)))
     }
 
-    fn in_folder(&self, places: &[Place], folder: &Path) -> Result<Place> {
+    fn in_folder(&self, places: &[JoinedStore], folder: &Path) -> Result<JoinedStore> {
         self.check_apart(folder)?;
         let shown = folder.display();
         match find_by_folder(places, folder)? {
@@ -244,7 +244,7 @@ impl Home {
     }
 
     /// Takes a store off the list and drops its cache. The folder and the journal stay as they are.
-    pub fn forget(&self, place: &Place) -> Result<()> {
+    pub fn forget(&self, place: &JoinedStore) -> Result<()> {
         let _lock = self.lock()?;
         place.save_as_forgotten()?;
         if place.config.default_store.as_ref() == Some(&place.alias) {
@@ -256,7 +256,7 @@ impl Home {
 
 /// The store that is in `folder`, perhaps because its user has moved it there. A copy of a folder does not count as a
 /// move while the original is still in its place.
-fn find_by_folder<'a>(places: &'a [Place], folder: &Path) -> Result<Option<&'a Place>> {
+fn find_by_folder<'a>(places: &'a [JoinedStore], folder: &Path) -> Result<Option<&'a JoinedStore>> {
     let at_this_path = places.iter().find(|place| !place.is_forgotten() && place.setup.folder == folder);
     if at_this_path.is_some() {
         return Ok(at_this_path);
@@ -275,8 +275,8 @@ fn find_by_folder<'a>(places: &'a [Place], folder: &Path) -> Result<Option<&'a P
 fn choose_alias(
     requested: Option<&str>,
     folder: &Path,
-    known: Option<&Place>,
-    places: &[Place],
+    known: Option<&JoinedStore>,
+    places: &[JoinedStore],
 ) -> Result<String> {
     let is_taken = |alias: &str| {
         places.iter().any(|other| other.alias == alias) && known.is_none_or(|known| known.alias != alias)

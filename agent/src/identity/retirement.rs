@@ -25,6 +25,17 @@ impl Retirement {
         Self { at: Position::default(), accept_loss: true, twin: true }
     }
 
+    /// Whether a machine of which this much is `announced` has gone on writing. An id that twins have left never counts
+    /// as having done so, since one of them may not have noticed yet.
+    pub fn is_outdated_by(&self, announced: &Position) -> bool {
+        !self.twin && !self.at.covers(announced)
+    }
+
+    /// Whether the machine's missing files no longer count.
+    pub fn gives_up(&self, announced: &Position) -> bool {
+        self.accept_loss && !self.is_outdated_by(announced)
+    }
+
     fn path(machine: MachineId) -> NodePath {
         NodePath::reserved().child("retired").child(&machine.to_string())
     }

@@ -22,13 +22,13 @@ pub(super) type FailedOffsets = BTreeMap<(MachineId, BlobRef), u64>;
 
 /// Checks many blobs in one pass, and keeps their packs open meanwhile.
 #[derive(Default)]
-pub(crate) struct Checker {
+pub(crate) struct ArrivalChecker {
     last_reader: Option<CopyReader>,
     /// How many of each machine's blobs have failed, and the problem of the latest.
     failures: BTreeMap<MachineId, (usize, Problem)>,
 }
 
-impl Checker {
+impl ArrivalChecker {
     /// Whether all the bytes of a blob of `machine` are here and right.
     pub fn check(&mut self, objects: &Objects, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
         let failed = match self.failures.get(&machine) {
@@ -45,9 +45,9 @@ impl Checker {
 }
 
 impl Objects {
-    /// [`Checker::check`] for one blob.
+    /// [`ArrivalChecker::check`] for one blob.
     pub fn check(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
-        Checker::default().check(self, machine, blob)
+        ArrivalChecker::default().check(self, machine, blob)
     }
 
     /// Reads a blob to its end. Each pass asks again about a blob that is late or damaged, so the cheap ways to fail

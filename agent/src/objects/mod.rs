@@ -52,7 +52,7 @@ use leaflog_format::{BlobRef, MachineId};
 use parking_lot::Mutex;
 
 pub(crate) use self::announcement::{announced_generation, announcement_path, is_announcement};
-pub(crate) use self::arrival::Checker;
+pub(crate) use self::arrival::ArrivalChecker;
 pub(crate) use self::build::Effort;
 pub use self::build::PackBuild;
 use self::catalog::Catalog;
@@ -67,7 +67,7 @@ pub(crate) use self::staged::{Adoption, Staged};
 pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
 pub(crate) use self::upkeep::Announcer;
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writer::BlobWriter;
 use crate::error::Result;
 use crate::folder::{Findings, Folder};
 use crate::host::Host;

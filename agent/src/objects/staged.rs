@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::leases::Lease;
 use super::resolver::Resolver;
-use super::{Objects, Writer};
+use super::{BlobWriter, Objects};
 use crate::error::{Error, Result};
 
 /// The blobs that are staged now, each with what keeps it so.
@@ -48,7 +48,7 @@ impl Objects {
 /// Makes blobs this machine's own, so that its records may name them.
 pub(crate) struct Adoption<'a> {
     objects: &'a Objects,
-    writer: Option<Writer>,
+    writer: Option<BlobWriter>,
     sources: BTreeMap<MachineId, Resolver>,
     staged: Vec<Staged>,
 }
@@ -74,7 +74,7 @@ impl<'a> Adoption<'a> {
         let objects = self.objects;
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            None => self.writer.insert(Writer::new(objects)?),
+            None => self.writer.insert(BlobWriter::new(objects)?),
         };
         let mut first_error = None;
         for &machine in machines {

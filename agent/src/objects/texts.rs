@@ -16,7 +16,7 @@ use leaflog_format::{BlobRef, Day, Hash, MachineId, Sha256};
 use super::chunker::Chunker;
 use super::resolver::Resolver;
 use super::walk::BlobWalk;
-use super::{Objects, Staged, Writer};
+use super::{BlobWriter, Objects, Staged};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::folder::{Check, Fingerprint};
 use crate::host::if_present;
@@ -188,7 +188,7 @@ impl Objects {
     /// `None` if there is no such copy.
     pub fn publish_text(&self, blob: &BlobRef) -> Result<Option<Staged>> {
         let Some(text) = self.private_text(blob) else { return Ok(None) };
-        let mut writer = Writer::new(self)?;
+        let mut writer = BlobWriter::new(self)?;
         writer.read_from(&mut &text[..])?;
         // Text that was cut with other sizes comes out under another name.
         if writer.end_blob()? != *blob {

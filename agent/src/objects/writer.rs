@@ -23,13 +23,13 @@ use crate::problem::Problem;
 
 /// Writes any number of blobs, one after another. None is durable before [`finish`](Self::finish), and
 /// after an error it must be dropped.
-pub(crate) struct Writer {
+pub(crate) struct BlobWriter {
     chunker: Chunker,
     sink: ObjectSink,
     blobs: Vec<BlobRef>,
 }
 
-impl Writer {
+impl BlobWriter {
     pub fn new(objects: &Objects) -> Result<Self> {
         if !objects.folder.is_present() {
             return Err(objects.folder.absent());

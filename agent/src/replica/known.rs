@@ -277,12 +277,12 @@ impl Known {
     }
 
     pub fn has_written_since_retiring(&self) -> bool {
-        self.retired.as_ref().is_some_and(|retired| !retired.twin && !retired.at.covers(&self.announced))
+        self.retired.as_ref().is_some_and(|retired| retired.is_outdated_by(&self.announced))
     }
 
     /// Whether its missing files no longer count.
     pub fn is_given_up(&self) -> bool {
-        self.retired.as_ref().is_some_and(|retired| retired.accept_loss) && !self.has_written_since_retiring()
+        self.retired.as_ref().is_some_and(|retired| retired.gives_up(&self.announced))
     }
 
     /// Whether its batches show without those of their large values that never came. An id that twins have left is given

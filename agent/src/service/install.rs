@@ -26,7 +26,7 @@ impl Manager {
 }
 
 /// All that installing and uninstalling do, worked out before any of it is done.
-pub(crate) struct Plan {
+pub(crate) struct InstallPlan {
     pub file: PathBuf,
     pub text: String,
     /// The commands to run once the file is written.
@@ -38,7 +38,7 @@ pub(crate) struct Plan {
     manager: Manager,
 }
 
-impl Plan {
+impl InstallPlan {
     /// `command` is the program and its arguments. Unless the manager keeps a log itself, the log goes in `state`.
     pub fn new(manager: Manager, alias: &str, mut command: Vec<String>, state: &Path) -> Result<Self> {
         let dirs =

@@ -22,9 +22,9 @@ use tokio::task::{JoinError, JoinSet};
 pub(crate) use self::log::start_log;
 use self::signals::Signals;
 use self::syncthing::Rescanner;
-use crate::calls::Running;
+use crate::calls::RunningService;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::home::Place;
+use crate::home::JoinedStore;
 use crate::host::{OnWrite, if_present};
 use crate::store::Store;
 
@@ -45,7 +45,7 @@ pub(crate) enum Ending {
 #[derive(Clone)]
 struct App {
     store: Store,
-    running: Arc<Running>,
+    running: Arc<RunningService>,
     stop: Stop,
     /// Changes whenever data or status may have.
     pulse: watch::Sender<()>,
@@ -94,15 +94,15 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub fn take(place: &Place) -> Result<Self> {
+    pub fn take(place: &JoinedStore) -> Result<Self> {
         let path = place.setup.state.join("service.lock");
-        let announcement = Running::file(&place.setup.state);
+        let announcement = RunningService::file(&place.setup.state);
         let lock = File::create(&path).at("create", &path)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(error).at("lock", &path),
             Err(TryLockError::WouldBlock) => {
-                let other = Running::announced(&place.setup.state);
+                let other = RunningService::announced(&place.setup.state);
                 let process = other.map(|other| format!(" (process {})", other.pid)).unwrap_or_default();
                 return Err(Error::refused(format_args!(
                     "a service is already running for the store {} in this home{process}; stop it first",
@@ -141,7 +141,7 @@ pub(crate) fn check_loopback(address: SocketAddr) -> Result<()> {
 }
 
 /// Serves `place` until a signal comes or its folder is moved. It fails if the store halts.
-pub(crate) fn run(place: &Place, http: Option<SocketAddr>) -> Result<Ending> {
+pub(crate) fn run(place: &JoinedStore, http: Option<SocketAddr>) -> Result<Ending> {
     let claim = Claim::take(place)?;
     // Each connection may occupy a thread, and upkeep must still find one.
     let threads = 2 * http::MAX_CONNECTIONS + 16;
@@ -154,7 +154,7 @@ pub(crate) fn run(place: &Place, http: Option<SocketAddr>) -> Result<Ending> {
     ending
 }
 
-async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result<Ending> {
+async fn serve(place: &JoinedStore, http: Option<SocketAddr>, claim: &Claim) -> Result<Ending> {
     let mut signals = Signals::listen().map_err(system_failed("listen for signals"))?;
     let listeners = http::Listeners::bind(&place.setup.state, http).await?;
     let upkeep_due = Arc::new(Notify::new());
@@ -219,7 +219,7 @@ async fn serve(place: &Place, http: Option<SocketAddr>, claim: &Claim) -> Result
 }
 
 /// Tells commands, and the log, where the service listens.
-fn announce(running: &Running, place: &Place) -> Result<()> {
+fn announce(running: &RunningService, place: &JoinedStore) -> Result<()> {
     running.announce(&place.setup.state)?;
     tracing::info!("serving {} from {}", place.alias, place.setup.folder.display());
     tracing::info!("listening on {}", running.socket);
@@ -248,7 +248,7 @@ async fn shut_down(app: &App, tasks: JoinSet<()>, signals: &mut Signals) {
 }
 
 /// Opens the store as soon as no command has it.
-async fn open(place: &Place, on_write: OnWrite) -> Result<Store> {
+async fn open(place: &JoinedStore, on_write: OnWrite) -> Result<Store> {
     let mut tries = 0;
     loop {
         let place = place.clone();
@@ -265,7 +265,7 @@ async fn open(place: &Place, on_write: OnWrite) -> Result<Store> {
 }
 
 /// Ends once the home knows the store in another folder.
-async fn moved(place: &Place, interval: Duration) {
+async fn moved(place: &JoinedStore, interval: Duration) {
     while !place.has_moved() {
         tokio::time::sleep(interval).await;
     }

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 
 use super::follow::is_temporary;
-use crate::home::Place;
+use crate::home::JoinedStore;
 use crate::host::OnWrite;
 
 /// More files than this are rescanned as their machine's directory, to keep the request short.
@@ -44,7 +44,7 @@ struct RescanQueue {
 
 impl Rescanner {
     /// `None` unless the configuration says how to reach Syncthing.
-    pub fn start(place: &Place, warn: fn(&str)) -> Option<Self> {
+    pub fn start(place: &JoinedStore, warn: fn(&str)) -> Option<Self> {
         let config = &place.config.syncthing;
         let (address, api_key) = match (&config.address, &config.api_key) {
             (Some(address), Some(api_key)) => (address, api_key.clone()),

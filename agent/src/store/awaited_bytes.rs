@@ -5,7 +5,7 @@ use leaflog_format::NodePath;
 use super::{Published, Store};
 use crate::cached::AwaitingBytes;
 use crate::error::Result;
-use crate::objects::Checker;
+use crate::objects::ArrivalChecker;
 use crate::problem::Problem;
 use crate::replica::CheckedBytes;
 
@@ -42,7 +42,7 @@ impl Store {
         if !now.survey.surveyed {
             return Ok(None);
         }
-        let mut checker = Checker::default();
+        let mut checker = ArrivalChecker::default();
         let mut checked = None::<CheckedBytes>;
         for awaited in now.cached.awaiting_bytes(None) {
             let awaited = awaited?;
@@ -64,7 +64,7 @@ impl Store {
         &self,
         now: &Published,
         awaited: &AwaitingBytes,
-        checker: &mut Checker,
+        checker: &mut ArrivalChecker,
     ) -> Result<Option<Problem>> {
         // What is longer than any value may be is never read, so it names nothing.
         if awaited.record.is_oversized() {

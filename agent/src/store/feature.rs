@@ -11,7 +11,7 @@ use leaflog_format::{NodePath, PathRef};
 use super::{Published, Status, Store};
 use crate::batch::Batch;
 use crate::error::Result;
-use crate::objects::{Checker, Staged};
+use crate::objects::{ArrivalChecker, Staged};
 use crate::problem::Problem;
 use crate::tree::Cell;
 
@@ -28,7 +28,7 @@ pub(crate) trait Feature: Send + Sync {
         _now: &Published,
         _path: PathRef,
         _record: &Cell,
-        _checker: &mut Checker,
+        _checker: &mut ArrivalChecker,
     ) -> Result<Option<Problem>> {
         Ok(None)
     }

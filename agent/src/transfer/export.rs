@@ -206,7 +206,7 @@ impl Exporter<'_> {
     /// If `what` is pending or damaged and the options allow that, notes it as skipped and returns `None`.
     fn or_skip<T>(&mut self, what: impl std::fmt::Display, result: Result<T>) -> Result<Option<T>> {
         match result.map_err(|error| error.within(what)) {
-            Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+            Err(error) if error.is_about_a_file() => {
                 if !self.options.allow_incomplete {
                     return Err(error.and("or add --allow-incomplete to export the rest"));
                 }

@@ -22,7 +22,7 @@ use crate::git;
 use crate::history::Renamed;
 use crate::json::Doc;
 use crate::limits::{MAX_VALUE_BYTES, check_value_size};
-use crate::objects::{Staged, Writer};
+use crate::objects::{BlobWriter, Staged};
 use crate::store::Store;
 use crate::tree::Shown;
 
@@ -294,7 +294,7 @@ fn stage_files(store: &Store, dir: &Path, batch: &mut Batch) -> Result<Option<St
         let Doc::File(file) = leaf else { return Ok(()) };
         let writer = match &mut writer {
             Some(writer) => writer,
-            none => none.insert(Writer::new(&store.shared().objects)?),
+            none => none.insert(BlobWriter::new(&store.shared().objects)?),
         };
         let path = layout::file_in(dir, file.blob.sha256);
         writer
@@ -308,7 +308,7 @@ fn stage_files(store: &Store, dir: &Path, batch: &mut Batch) -> Result<Option<St
             for_each_leaf(doc, &mut stage)?;
         }
     }
-    writer.map(Writer::finish).transpose()
+    writer.map(BlobWriter::finish).transpose()
 }
 
 fn for_each_leaf(doc: &mut Doc, each: &mut impl FnMut(&mut Doc) -> Result<()>) -> Result<()> {

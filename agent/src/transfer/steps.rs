@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use leaflog_format::{EntryName, NodePath, PathRef};
 
 use super::spool::Spool;
-use crate::batch::{Batch, Members, Op};
+use crate::batch::{Batch, Op, RowRecords};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Clock;
 use crate::json::Doc;
@@ -136,7 +136,7 @@ impl CheckedSteps {
         let (sender, parts) = mpsc::sync_channel(0);
         let parse = move || {
             let send = |mut part: StepBatch| {
-                part.batch.members = Some(Members::of_ops(&part.batch.ops, self.clock.now()));
+                part.batch.members = Some(RowRecords::of_ops(&part.batch.ops, self.clock.now()));
                 sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"))
             };
             let mut filling = None;

@@ -8,7 +8,7 @@ use leaflog_format::{
 
 use super::plan::{Author, Plan};
 use super::{Cell, Shown, Spot, View, keys};
-use crate::batch::{Batch, Members, Summary};
+use crate::batch::{Batch, RowRecords, Summary};
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
 use crate::limits::Allowance;
@@ -124,7 +124,7 @@ impl Plan<'_> {
             Version::next(now, net.floor, machine).ok_or_else(|| self.no_version_above(net.floor))?;
         let members = match self.members.filter(|ready| ready.rows == net.rows.len() && ready.wall <= now) {
             Some(members) => members,
-            None => &Members::of(net.rows, now),
+            None => &RowRecords::of(net.rows, now),
         };
         let mut facts = Facts::default();
         let mut addresses = Addresses::default();

@@ -5,7 +5,7 @@ use leaflog_format::{Day, MachineId, NodePath, PathRef, Time};
 use super::staged::Staged;
 use super::write::Mode;
 use super::{LargeTexts, Shown, Source, Spot, View};
-use crate::batch::{Batch, Members, Op, Target};
+use crate::batch::{Batch, Op, RowRecords, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::json::flat::Flat;
@@ -33,7 +33,7 @@ pub(crate) struct Plan<'a> {
     /// The rows of an import that are new. Only each row's object is staged. Its members are written if that stays live.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
     /// The records of those members, if the importer has encoded them ahead of the commit.
-    pub(super) members: Option<&'a Members>,
+    pub(super) members: Option<&'a RowRecords>,
     /// The spot of the last row's parent, if that row was the last operation.
     pub(super) above_last_row: Option<Spot>,
 }

@@ -6,15 +6,8 @@ use leaflog_format::{Hash, Kind, NodePath, PathRef};
 
 use super::view::ShownChild;
 use super::{KeyRange, Shown, Spot, View};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::json::{self, Doc};
-
-impl Error {
-    /// The caller's writer or callback failed.
-    pub(crate) fn output(error: io::Error) -> Self {
-        Self::new(ErrorKind::Io, format_args!("cannot write the output: {error}"))
-    }
-}
 
 impl<'a> View<'a> {
     /// All that shows at `path`, in memory.

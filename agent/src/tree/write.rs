@@ -321,7 +321,7 @@ impl<'a> Plan<'a> {
         match self.view().doc(path) {
             Ok(old) => Ok(old.is_some_and(|old| old.same(doc))),
             // What cannot be read is written again, which heals it.
-            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => Ok(false),
+            Err(error) if error.is_about_a_file() => Ok(false),
             Err(error) => Err(error),
         }
     }

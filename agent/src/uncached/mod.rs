@@ -154,7 +154,7 @@ impl Archive {
     /// Whether a machine has been retired with its missing files given up.
     fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &ArchivedMachine) -> bool {
         let retired = Retirement::of(&View::new(&self.tree(None), &self.shared.objects), id);
-        matches!(retired, Ok(Some(how)) if how.accept_loss && (how.twin || how.at.covers(&machine.announced)))
+        matches!(retired, Ok(Some(how)) if how.gives_up(&machine.announced))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::problem::{Problem, Reason};
 
 /// How one of the top files in the folder stands to what this machine has published.
 #[derive(PartialEq)]
-enum Found {
+enum Comparison {
     Latest,
     /// An earlier version, which a sync tool has brought back.
     Older,
@@ -58,24 +58,24 @@ impl Writer {
         }
     }
 
-    fn compare(&self, top: TopFile) -> Result<Found, Problem> {
+    fn compare(&self, top: TopFile) -> Result<Comparison, Problem> {
         let folder = &self.shared.folder;
         let state = &self.state;
         Ok(match top {
             TopFile::Machine => match folder.machine_file(self.me())? {
-                Some(file) if file == state.machine => Found::Latest,
-                _ => Found::Older,
+                Some(file) if file == state.machine => Comparison::Latest,
+                _ => Comparison::Older,
             },
             TopFile::Head => match folder.head(self.me())? {
-                head if head == state.head => Found::Latest,
-                head if head.counter >= state.head.counter => Found::Foreign,
-                head if !self.written().position().covers(&head.position()) => Found::Foreign,
-                _ => Found::Older,
+                head if head == state.head => Comparison::Latest,
+                head if head.counter >= state.head.counter => Comparison::Foreign,
+                head if !self.written().position().covers(&head.position()) => Comparison::Foreign,
+                _ => Comparison::Older,
             },
             TopFile::Root => match folder.root_index(self.me())? {
-                (_, file) if Some(file) == state.root => Found::Latest,
-                (root, _) if root.sequence() >= state.sealed.root => Found::Foreign,
-                _ => Found::Older,
+                (_, file) if Some(file) == state.root => Comparison::Latest,
+                (root, _) if root.sequence() >= state.sealed.root => Comparison::Foreign,
+                _ => Comparison::Older,
             },
         })
     }
@@ -92,7 +92,7 @@ impl Writer {
             return Ok(false);
         }
         match self.compare(top) {
-            Ok(Found::Latest) => {
+            Ok(Comparison::Latest) => {
                 folder.verified().remember(
                     Check::Published,
                     &name,
@@ -101,9 +101,9 @@ impl Writer {
                 );
                 Ok(false)
             }
-            Ok(Found::Foreign) => Err(self.meet_twin(Sign::foreign_file(&name))),
+            Ok(Comparison::Foreign) => Err(self.meet_twin(Sign::foreign_file(&name))),
             Err(problem) if problem.reason == Reason::Unreadable => Err(problem.into()),
-            Ok(Found::Older) | Err(_) => Ok(expected.is_some()),
+            Ok(Comparison::Older) | Err(_) => Ok(expected.is_some()),
         }
     }
 

@@ -9,7 +9,7 @@ use leaflog_format::{Day, Hash, MachineId, Period, Position, Time};
 use super::Writer;
 use super::build::build_merged;
 use super::state::{Expiring, Spare, State};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::folder::{LOG_LIST, NewFile, TopFile, private_name};
 use crate::shared::Shared;
 
@@ -146,7 +146,7 @@ impl NewRoot<'_> {
             .and_then(|days| build_merged(self.shared, branch.period, &days));
         let (file, merged) = match built {
             // An old index that is damaged must not stop new days from being sealed. Readers can do without the table.
-            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Pending) => {
+            Err(error) if error.is_about_a_file() => {
                 return Ok(false);
             }
             built => built?,

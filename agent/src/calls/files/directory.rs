@@ -9,11 +9,11 @@ use super::stale::{self, Incoming};
 use super::stream::{Item, ItemReceiver, ItemSender, broke_off};
 use crate::batch::{Batch, Op, parse_path, parse_read_path};
 use crate::calls::read::{Source, Subject};
-use crate::calls::{Call, Caller, Io, output_failed, warn_if_queued};
+use crate::calls::{Call, Caller, Io, warn_if_queued};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::FileReader;
 use crate::json::Doc;
-use crate::objects::Writer;
+use crate::objects::BlobWriter;
 use crate::store::{Snapshot, Store};
 use crate::tree::{KeyRange, Shown, Spot, View};
 
@@ -58,7 +58,7 @@ pub(crate) struct PutDirectory {
 
 /// Files whose bytes go into the same packs, and whose records into the same batch.
 struct FileBatch {
-    writer: Writer,
+    writer: BlobWriter,
     batch: Batch,
     /// Files of the present directory, which become one operation.
     fields: Vec<(String, Doc)>,
@@ -71,7 +71,7 @@ struct FileBatch {
 
 impl FileBatch {
     fn new(store: &Store) -> Result<Self> {
-        let writer = Writer::new(&store.shared().objects)?;
+        let writer = BlobWriter::new(&store.shared().objects)?;
         Ok(Self {
             writer,
             batch: Batch::new(),
@@ -237,13 +237,13 @@ impl<W: Write> TreeWalk<'_, W> {
                     self.send_file(name, self.snapshot.open_record(path, &cell)?)?;
                 }
                 Shown::Object => {
-                    self.to.send_item(&Item::Enter(name)).map_err(output_failed)?;
+                    self.to.send_item(&Item::Enter(name)).map_err(Error::output)?;
                     self.send_directory(view, &path, &child.spot)?;
                 }
                 _ => self.caller.warn(&format!("skipped {path}: it is not a file")),
             }
         }
-        self.to.send_item(&Item::Leave).map_err(output_failed)
+        self.to.send_item(&Item::Leave).map_err(Error::output)
     }
 
     fn send_file(&mut self, name: String, reader: FileReader) -> Result<()> {
@@ -251,10 +251,10 @@ impl<W: Write> TreeWalk<'_, W> {
         let reader = self.last_reader.insert(reader);
         let info = reader.info();
         let item = Item::File { name, executable: info.executable, modified: None };
-        self.to.send_item(&item).map_err(output_failed)?;
-        match self.to.send_bytes(reader).map_err(output_failed)? {
+        self.to.send_item(&item).map_err(Error::output)?;
+        match self.to.send_bytes(reader).map_err(Error::output)? {
             Ok(()) => self.tally.add_file(info.size),
-            Err(error) => self.tally.fail(&error.downcast().unwrap_or_else(output_failed), self.caller),
+            Err(error) => self.tally.fail(&error.downcast().unwrap_or_else(Error::output), self.caller),
         }
         self.caller.progress("Files read", self.tally.files, None);
         self.caller.check()

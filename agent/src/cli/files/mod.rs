@@ -15,12 +15,12 @@ use super::Session;
 use super::output::{self, count, size};
 use super::session::open_input;
 use crate::batch::parse_read_path;
+use crate::calls::Caller;
 use crate::calls::files::directory::{GetDirectory, PutDirectory, Tally};
 use crate::calls::files::stream::{ItemReceiver, ItemSender};
 use crate::calls::files::{GetFile, PutFile};
 use crate::calls::read::Source;
 use crate::calls::write::Guards;
-use crate::calls::{Caller, output_failed};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::range::ByteRange;
 
@@ -130,7 +130,7 @@ impl FilePutCommand {
         if store_dirs.iter().any(|store_dir| dir.starts_with(store_dir)) {
             return Err(Error::refused(format_args!("{} is part of the store itself", self.file.display())));
         }
-        let (mut from, to) = io::pipe().map_err(output_failed)?;
+        let (mut from, to) = io::pipe().map_err(Error::output)?;
         let (tally, failed) = std::thread::scope(|scope| {
             let reading = scope.spawn(|| {
                 let to = ItemSender(BufWriter::with_capacity(BUFFER_BYTES, to));
@@ -216,7 +216,7 @@ impl FileGetCommand {
         let dir = dir.ok_or_else(|| Error::refused("with -r, name a directory to write the files into"))?;
         tidy_up_if_interrupted()?;
         let call = GetDirectory { subject: session.subject(self.path), source: self.source };
-        let (from, mut to) = io::pipe().map_err(output_failed)?;
+        let (from, mut to) = io::pipe().map_err(Error::output)?;
         let (sent, (written, stream_broke_off)) = std::thread::scope(|scope| {
             let writing = scope.spawn(|| {
                 let from = ItemReceiver::new(BufReader::with_capacity(BUFFER_BYTES, from));

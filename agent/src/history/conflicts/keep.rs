@@ -102,7 +102,7 @@ impl Store {
     pub(crate) fn count_conflicts(&self) -> Result<u64> {
         let root = NodePath::root();
         let count = match self.examine_conflicts(&root, |now, archive| examine(now, archive, &root)) {
-            Err(error) if matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) => {
+            Err(error) if error.is_about_a_file() => {
                 self.read(|view| Ok(losers::kept(view, root.as_ref())?.values().flatten().count()))?
             }
             findings => findings?.listed().len(),

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 
 use super::{ClientConnection, Seat};
 use crate::calls::wire::{self, Chunks, Tag};
-use crate::calls::{self, Caller, Io, Running};
+use crate::calls::{self, Caller, Io, RunningService};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::App;
 
@@ -183,7 +183,7 @@ impl Caller for RemoteCommand {
         Ok(())
     }
 
-    fn service(&self) -> Option<&Running> {
+    fn service(&self) -> Option<&RunningService> {
         Some(&self.app.running)
     }
 }

@@ -16,9 +16,9 @@ use super::reply::{COMPLETE, Reply};
 use super::request::{self, BodyTurn, Query, TreePath};
 use super::{stream, understood};
 use crate::batch::Committed;
+use crate::calls::incomplete;
 use crate::calls::read::{Selection, Source};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
-use crate::calls::{incomplete, output_failed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::service::{App, blocking};
 use crate::store::{Snapshot, Store};
@@ -76,7 +76,7 @@ pub(super) async fn get(
     }
     let body = stream::body(move |out| {
         snapshot.write_json(&path, out)?;
-        out.write_all(b"\n").map_err(output_failed)
+        out.write_all(b"\n").map_err(Error::output)
     });
     Ok((tag_headers, [(CONTENT_TYPE, JSON)], body.await?).into_response())
 }
@@ -109,7 +109,7 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
         };
         wanted.source.stream(&app.store, out, begin, |snapshot, to| {
             if count {
-                return writeln!(to, "{}", snapshot.count(&path, &options)?).map_err(output_failed);
+                return writeln!(to, "{}", snapshot.count(&path, &options)?).map_err(Error::output);
             }
             write_children(snapshot, &path, &options, to)
         })
@@ -123,12 +123,12 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
 
 fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &mut dyn Write) -> Result<()> {
     let mut separator = "";
-    to.write_all(b"[").map_err(output_failed)?;
+    to.write_all(b"[").map_err(Error::output)?;
     snapshot.list(path, options, &mut |child| {
         to.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
         Ok(serde_json::to_writer(&mut *to, &child)?)
     })?;
-    to.write_all(b"]\n").map_err(output_failed)
+    to.write_all(b"]\n").map_err(Error::output)
 }
 
 /// Whether `If-None-Match` names the present `tag`. It is an error if there is an `If-Match` that does not name it.

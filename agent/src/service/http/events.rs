@@ -13,8 +13,8 @@ use axum::response::IntoResponse;
 use super::reply::Reply;
 use super::request::{self, Query, TreePath};
 use super::stream::{self, BodyWriter};
-use crate::calls::output_failed;
 use crate::calls::read::WATCH_PATIENCE;
+use crate::error::Error;
 use crate::service::App;
 use crate::watch::Event;
 
@@ -35,13 +35,13 @@ pub(super) async fn watch(
     query.finish()?;
     let body = stream::body(move |out| {
         let mut subscription = app.store.subscribe(&path, since.as_deref())?;
-        send_keep_alive(out).map_err(output_failed)?;
+        send_keep_alive(out).map_err(Error::output)?;
         let mut last_sent = Instant::now();
         while !out.is_closed() && !app.stop.is_set() {
             match subscription.next_timeout(WATCH_PATIENCE)? {
-                Some(event) => send_event(out, &event).map_err(output_failed)?,
+                Some(event) => send_event(out, &event).map_err(Error::output)?,
                 None if last_sent.elapsed() < KEEP_ALIVE => continue,
-                None => send_keep_alive(out).map_err(output_failed)?,
+                None => send_keep_alive(out).map_err(Error::output)?,
             }
             last_sent = Instant::now();
         }

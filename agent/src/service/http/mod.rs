@@ -40,7 +40,7 @@ use tower::Layer;
 pub(super) use self::metrics::Metrics;
 use self::reply::Failure;
 use super::{App, token};
-use crate::calls::{Running, wire};
+use crate::calls::{RunningService, wire};
 use crate::error::{Error, Result};
 
 /// Connections that one listener serves at once.
@@ -84,8 +84,8 @@ impl Listeners {
         Ok(Self { socket: socket::Socket::bind(state)?, loopback })
     }
 
-    pub fn describe(&self) -> Running {
-        Running {
+    pub fn describe(&self) -> RunningService {
+        RunningService {
             socket: self.socket.name(),
             http: self.loopback.as_ref().map(|(_, guard)| format!("http://{}", guard.address)),
             pid: std::process::id(),

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::reply::{COMPLETE, Reply};
 use super::request::{Query, TreePath};
 use crate::calls::incomplete;
-use crate::calls::upkeep::Report;
-use crate::calls::wait::{Goal, Poll, Seconds};
+use crate::calls::upkeep::StatusReport;
+use crate::calls::wait::{Goal, Poll, Timeout};
 use crate::error::Result;
 use crate::service::{App, blocking};
 use crate::store::Store;
@@ -37,7 +37,7 @@ pub(super) async fn report<T: Serialize + Send + 'static>(
 
 pub(super) async fn status(State(app): State<App>, query: Query) -> Reply {
     let running = app.running.clone();
-    report(app, query, move |store| Report::of(store, Some(&running))).await
+    report(app, query, move |store| StatusReport::of(store, Some(&running))).await
 }
 
 pub(super) async fn calendar(State(app): State<App>, query: Query) -> Reply {
@@ -62,7 +62,7 @@ pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query
 
 pub(super) async fn wait(State(app): State<App>, mut query: Query) -> Reply {
     let goal = Goal { copies: query.one("copies")?, peers: query.all("peer") };
-    let timeout = query.one("timeout")?.map_or(Duration::MAX, |Seconds(timeout)| timeout);
+    let timeout = query.one("timeout")?.map_or(Duration::MAX, |Timeout(timeout)| timeout);
     query.finish()?;
     let started = Instant::now();
     let mut pulse = app.pulse.subscribe();
