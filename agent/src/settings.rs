@@ -100,3 +100,13 @@ impl ObjectSizes {
         }
     }
 }
+
+#[cfg(test)]
+impl Setup {
+    /// A store whose folder and private directories lie in `dir`, on the real computer.
+    pub(crate) fn within(dir: &std::path::Path) -> Self {
+        let [folder, state, cache] = ["folder", "state", "cache"].map(|name| dir.join(name));
+        std::fs::create_dir_all(&state).unwrap();
+        Self { host: Host::real(), folder, state, cache, settings: Settings::default() }
+    }
+}

@@ -152,16 +152,16 @@ fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
         ),
         Location::ThisComputer => format!(
             "{name} holds them, but is on this computer \
-             (if it is on a clone with the same machine id, set {COMPUTER_VARIABLE} there to a name of its own)"
+             (if it is on a clone with the same computer id, set {COMPUTER_VARIABLE} there to a name of its own)"
         ),
         Location::OtherComputer => format!("{name} holds them, but its computer is counted already"),
         Location::Unknown if !knows_own_computer => format!(
-            "{name} holds them, but may be on this computer, whose machine id cannot be read \
+            "{name} holds them, but may be on this computer, whose id cannot be read \
              (set {COMPUTER_VARIABLE} here to say which computer this is)"
         ),
         Location::Unknown => format!(
             "{name} holds them, but its computer cannot be told from this one \
-             (run `agent sync` there, with {COMPUTER_VARIABLE} set if that system has no machine id)"
+             (run `agent sync` there, with {COMPUTER_VARIABLE} set if that system has no computer id)"
         ),
     }
 }

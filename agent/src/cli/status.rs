@@ -170,7 +170,7 @@ fn describe_copies(status: &Status, holders: &[Holder]) -> String {
     if !in_doubt.is_empty() {
         text += &format!(
             "\nThis computer cannot be told from that of {in_doubt}. \
-             Set {COMPUTER_VARIABLE} where the system has no machine id, and run `agent sync` there."
+             Set {COMPUTER_VARIABLE} where the system has no computer id, and run `agent sync` there."
         );
     }
     text

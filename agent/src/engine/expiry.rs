@@ -2,7 +2,8 @@
 //!
 //! A log, a pack or a generation that has been replaced stays until every other machine's receipt covers its
 //! replacement, or for 30 days at most. So does a journal or a private copy, from which a file could be published again.
-//! [`Survey::is_awaited`] decides that for all of them.
+//! [`Survey::kept_for`] decides that for all of them. If a sync tool brings such a file back later, it has had its wait,
+//! and the next scrub deletes it at once.
 //!
 //! A repository's pack logs wait for the same machines, [`Survey::awaitable`]. But another machine's push may build on
 //! them, so a receipt is not enough and there is no time limit: `git/epochs.rs` waits for each machine's *floor*.
@@ -26,19 +27,29 @@ impl Survey {
         machines.filter(|(_, known)| known.retired.is_none() || known.has_written_since_retiring())
     }
 
-    /// Whether another machine has yet to acknowledge the `position` that `writer` published `age` ago.
-    pub fn is_awaited(&self, writer: MachineId, position: &Position, age: Duration) -> bool {
-        let lacks_it =
-            |(id, known): (MachineId, &Known)| id != writer && !known.receipt_for(writer).covers(position);
+    /// The machines for which an old file of this machine, `me`, has to stay; `None` if it may be deleted. It was replaced
+    /// `age` ago, and `has_acknowledged` says whether a machine holds what replaced it.
+    pub fn kept_for(
+        &self,
+        me: MachineId,
+        age: Duration,
+        has_acknowledged: impl Fn(MachineId, &Known) -> bool,
+    ) -> Option<Vec<MachineId>> {
+        if age >= PATIENCE {
+            return None;
+        }
+        let behind = self.awaitable().filter(|&(id, known)| id != me && !has_acknowledged(id, known));
+        let behind: Vec<_> = behind.map(|(id, _)| id).collect();
         // Before the first pass it is not known who the others are.
-        age < PATIENCE && (!self.surveyed || self.awaitable().any(lacks_it))
+        if behind.is_empty() && self.surveyed { None } else { Some(behind) }
     }
 }
 
 impl Engine {
     /// Removes the journals, private copies and replaced logs for which no other machine is awaited any more.
     pub fn remove_expired_files(&mut self) -> Result<Freed> {
-        // The last commit is published by now, so its large values need not be held for it.
+        // The writer keeps the object store from collecting the last commit's large values until their records are in
+        // the folder, which they are by now.
         self.writer.release_values();
         if !self.writer.has_expired_files(self.awaits_root()) || !self.are_own_files_whole() {
             return Ok(Freed::default());
@@ -52,13 +63,17 @@ impl Engine {
         Ok(freed)
     }
 
-    /// Says whether a machine has yet to acknowledge the root with a sequence number, which was published at a time.
+    /// A test of whether the files that a root has replaced must stay. It takes that root's sequence number, and the time
+    /// at which the root was published.
     fn awaits_root(&self) -> impl Fn(u64, Time) -> bool + use<> {
         let survey = self.survey.clone();
         let me = self.me();
         let now = self.now();
         move |root, published| {
-            survey.is_awaited(me, &Position { root, ..Position::default() }, now.since(published))
+            let position = Position { root, ..Position::default() };
+            survey
+                .kept_for(me, now.since(published), |_, known| known.receipt_for(me).covers(&position))
+                .is_some()
         }
     }
 

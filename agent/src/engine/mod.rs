@@ -139,6 +139,11 @@ impl Engine {
         self.replica.edit(change)
     }
 
+    /// Makes the cache durable now, and not when that is next due.
+    pub fn save_cache(&mut self) -> Result<()> {
+        self.replica.checkpoint()
+    }
+
     /// Keeps the engine from saving anything when it is dropped.
     pub fn halt(&self) {
         self.shared().halt();

@@ -85,7 +85,7 @@ impl Engine {
         let folder = &self.shared().folder;
         for row in self.replica.cached().days_of(me) {
             let (day, taken) = row?;
-            let is_rewritten = taken.survivors_revision > 1;
+            let is_rewritten = !taken.forked && taken.logs.values().any(|log| log.revision > 1);
             if !is_rewritten {
                 continue;
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use leaflog_format::{LogBytes, LogCursor, LogId, LogPart};
 
+use super::write::write_at;
 use super::{FileVersion, Fingerprint, Folder, LOG_PARTS};
 use crate::error::{IoContext, Result};
 use crate::host::File;
@@ -52,18 +53,18 @@ impl AppendedLog {
         let is_in_burst = self.is_in_burst(now);
         let mut fingerprint = Fingerprint::NO_FILES;
         for open in &mut self.parts {
-            open.file.write_at(bytes.part(open.part), start.offset(open.part)).at("write", &open.path)?;
+            write_at(&*open.file, bytes.part(open.part), start.offset(open.part)).at("write", &open.path)?;
             if is_full {
                 open.file.begin_sync();
             }
             if !is_in_burst {
                 let stat = open.file.stat().at("write", &open.path)?;
                 open.inode = stat.inode;
-                fingerprint = fingerprint.and(FileVersion(stat).fingerprint());
+                fingerprint = fingerprint.and_log_part(FileVersion(stat).fingerprint());
             }
         }
         if is_in_burst {
-            // The burst lasts until these files are closed.
+            // Without a fingerprint there is nothing to compare, so all later appends through these files count as a burst.
             self.burst_until = Duration::MAX;
             return Ok(None);
         }
@@ -88,7 +89,7 @@ impl Folder {
         // A file that cannot be looked at gives another fingerprint, so the log is examined before it is built on.
         let of_part =
             |part| self.stat(&log.file(part)).map_or(Fingerprint::NO_FILES, |stat| stat.fingerprint());
-        LOG_PARTS.into_iter().map(of_part).fold(Fingerprint::NO_FILES, Fingerprint::and)
+        LOG_PARTS.into_iter().map(of_part).fold(Fingerprint::NO_FILES, Fingerprint::and_log_part)
     }
 
     /// Makes what has been appended to one of this machine's logs durable.

@@ -7,7 +7,7 @@
 //! The copies of the root, year and month indexes stay for good, so that this machine never builds on what the folder
 //! says of it. The others stay until no peer is awaited.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,9 +15,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use leaflog_format::Hash;
 use leaflog_format::index::identify;
 
+use super::write::FromStart;
 use super::{Folder, FolderFile, Role};
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::host::{Appender, Fs, Host, if_present};
+use crate::host::{Fs, Host, if_present};
 use crate::problem::Problem;
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -77,9 +78,8 @@ impl OwnFiles {
         fs.create_private_dirs(&self.scratch).at("create", &new.path)?;
         let file = fs.open_write(&new.path).at("create", &new.path)?;
         file.set_len(0).at("create", &new.path)?;
-        let mut appender = Appender::new(file);
-        let (name, hash, rest) = fill(&mut appender, &new.path)?;
-        appender.file.sync().at("write", &new.path)?;
+        let (name, hash, rest) = fill(&mut FromStart::new(&*file), &new.path)?;
+        file.sync().at("write", &new.path)?;
         new.name = name;
         new.hash = hash;
         Ok((new, rest))
@@ -150,11 +150,13 @@ impl OwnFiles {
     }
 
     fn copy_into_folder(&self, path: &Path, name: &str) -> Result<()> {
-        let from = self.host.fs.open(path).at("read", path)?;
+        let unreadable =
+            |problem: Problem| io::Error::other(format!("its private copy is {}", problem.reason));
+        let from = FolderFile::open(&*self.host.fs, path, name).map_err(unreadable).at("read", path)?;
         self.folder.replace_with(name, |to| {
-            let len = from.stat()?.len;
-            for offset in (0..len).step_by(COPY_BYTES as usize) {
-                to.write_all(&from.read_vec(offset, COPY_BYTES.min(len - offset) as usize)?)?;
+            for offset in (0..from.len()).step_by(COPY_BYTES as usize) {
+                let len = COPY_BYTES.min(from.len() - offset) as usize;
+                to.write_all(&from.read(offset, len).map_err(unreadable)?)?;
             }
             Ok(())
         })

@@ -27,7 +27,7 @@ impl Folder {
         let damaged = match problem.reason {
             Reason::Unreadable => false,
             _ if machine == self.me() => self.is_present(),
-            // The problem is reported either way. A file that cannot be opened now is only not called damaged yet.
+            // A file that cannot be opened just now stays a problem, and the next look decides whether it is damage.
             Reason::Mismatched => self.open(&problem.file).is_ok_and(|file| {
                 let has_settled = now.since(file.version.changed()) >= SETTLED;
                 // An index that is whole in itself is another version, and the right one may yet come.

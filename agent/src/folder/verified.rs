@@ -69,13 +69,17 @@ fn decode(row: &[u8]) -> Option<(Fingerprint, Hash)> {
 }
 
 impl Rows {
-    fn get(&self, key: &str) -> Option<&[u8]> {
+    fn try_get(&self, key: &str) -> Result<Option<&[u8]>> {
         if let Some(row) = self.unsaved.get(key) {
-            return row.as_deref();
+            return Ok(row.as_deref());
         }
-        let (snapshot, space) = self.saved.as_ref()?;
-        // If the cache is damaged here, the file is only checked again.
-        snapshot.get(&[&[*space], key.as_bytes()].concat()).ok()?
+        let Some((snapshot, space)) = &self.saved else { return Ok(None) };
+        Ok(snapshot.get(&[&[*space], key.as_bytes()].concat())?)
+    }
+
+    /// If the cache is damaged at this row, its file is only checked again.
+    fn get(&self, key: &str) -> Option<&[u8]> {
+        self.try_get(key).ok()?
     }
 }
 
@@ -117,12 +121,8 @@ impl Verified {
 
     fn change(&self, key: String, row: Option<Vec<u8>>) {
         let mut rows = self.0.lock();
-        // A row that cannot be read now must still be forgotten, so only a known one is compared.
-        let is_as_it_was = match &row {
-            Some(row) => rows.get(&key) == Some(row),
-            None => false,
-        };
-        if !is_as_it_was {
+        // A row that cannot be read may hold anything, so it is written in any case.
+        if rows.try_get(&key).ok() != Some(row.as_deref()) {
             rows.unsaved.insert(key, row);
         }
     }
@@ -164,5 +164,21 @@ impl Verified {
         let mut rows = self.0.lock();
         rows.unsaved.retain(|key, row| changes.get(key) != Some(row));
         rows.saved = Some((cache, space));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forgetting_a_file_that_is_not_remembered_leaves_nothing_to_save() {
+        let verified = Verified::default();
+        verified.forget(Check::Pack, "unknown");
+        assert!(verified.unsaved().is_empty());
+
+        verified.remember(Check::Pack, "known", Fingerprint(1), Hash::default());
+        verified.forget(Check::Pack, "known");
+        assert_eq!(verified.recall(Check::Pack, "known"), None);
     }
 }

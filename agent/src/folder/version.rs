@@ -30,7 +30,8 @@ impl FileVersion {
         self.0.kind == FileKind::Dir
     }
 
-    /// When it last changed on this disk. Sync tools set the modified time to the writer's, so that is the second choice.
+    /// When it last changed on this disk. Sync tools set the modified time to the one that the file had on its
+    /// writer's disk, so that is used only on a system that has no change time.
     pub(super) fn changed(&self) -> Time {
         let nanoseconds = if self.0.changed_ns > 0 { self.0.changed_ns } else { self.0.modified_ns };
         Time(nanoseconds / 1000)
@@ -51,7 +52,12 @@ impl Fingerprint {
     /// That of files which are all missing.
     pub const NO_FILES: Self = Self(0);
 
-    /// The fingerprint of these files and one more.
+    /// The fingerprint of a log's files so far and its next one. The state stores these, so the formula must stay.
+    pub(super) fn and_log_part(self, next: Self) -> Self {
+        Self(self.0.rotate_left(1) ^ next.0)
+    }
+
+    /// The fingerprint of these files and one more, which may be one of them again.
     pub fn and(self, next: Self) -> Self {
         Self(self.0.rotate_left(1).wrapping_add(next.0))
     }

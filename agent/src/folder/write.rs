@@ -7,7 +7,8 @@
 //! | [`Folder::write_in_place`] | A pack log that grows |
 //! | [`AppendedLog`](super::AppendedLog) | An open day's log, which grows without a sync |
 //!
-//! All of them get their path from `own_path`, which keeps a machine within its own directory.
+//! All of them get their path from `own_path`, which keeps a machine within its own directory, and all their bytes pass
+//! through [`write_at`]. So do those of the [private copies](super::OwnFiles), which are read as the folder's files are.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -21,6 +22,11 @@ use crate::host::{File, FileKind, Fs, if_present};
 /// Sync tools miss new bytes that come with the old size and nearly the old modified time.
 const REPLACEMENT_GAP_NS: u64 = 2_000_000_000;
 const BUFFER_BYTES: usize = 1 << 20;
+
+/// Puts bytes into a file of the folder. [`FolderFile`](super::FolderFile) reads them back.
+pub(super) fn write_at(file: &dyn File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_at(bytes, offset)
+}
 
 impl Folder {
     /// Creates the directory that holds all machines' directories, and the folder itself if need be.
@@ -96,7 +102,7 @@ impl Folder {
         let earliest =
             self.fs.stat(&path).map_or(0, |old| old.modified_ns.saturating_add(REPLACEMENT_GAP_NS));
         let replaced = self.fs.replace_with(&path, |file| {
-            fill(&mut FromStart { file, offset: 0 })?;
+            fill(&mut FromStart::new(file))?;
             if file.stat()?.modified_ns < earliest { file.set_modified(earliest) } else { Ok(()) }
         });
         replaced.at("write", &path)
@@ -143,32 +149,40 @@ impl Folder {
             removed => if_present(removed).map(drop).at("remove", &path),
         }
     }
+
     /// Durably puts `bytes` at `offset` in one of this machine's files, which starts with `header`. It says whether the
     /// header had to be written too, in which case the file is new and its name has yet to be synced.
     pub fn write_in_place(&self, name: &str, header: &[u8], offset: u64, bytes: &[u8]) -> Result<bool> {
         let file = self.open_write(name)?;
+        // If the header merely cannot be read, writing it again does no harm.
+        let is_new = self.open(name).and_then(|file| file.read(0, header.len())).as_deref() != Ok(header);
         let write = || {
-            let is_new = file.read_vec(0, header.len())? != header;
             if is_new {
-                file.write_at(header, 0)?;
+                write_at(&*file, header, 0)?;
             }
-            file.write_at(bytes, offset)?;
-            file.sync()?;
-            Ok(is_new)
+            write_at(&*file, bytes, offset)?;
+            file.sync()
         };
-        write().at("write", &self.path(name))
+        write().at("write", &self.path(name))?;
+        Ok(is_new)
     }
 }
 
 /// Writes a file from its start.
-struct FromStart<'a> {
+pub(super) struct FromStart<'a> {
     file: &'a dyn File,
     offset: u64,
 }
 
+impl<'a> FromStart<'a> {
+    pub fn new(file: &'a dyn File) -> Self {
+        Self { file, offset: 0 }
+    }
+}
+
 impl Write for FromStart<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write_at(bytes, self.offset)?;
+        write_at(self.file, bytes, self.offset)?;
         self.offset += bytes.len() as u64;
         Ok(bytes.len())
     }
@@ -219,7 +233,7 @@ impl StreamedFile {
 
     fn write(&mut self, then: impl FnOnce(&dyn File) -> std::io::Result<()>) -> Result<()> {
         let file = self.file.as_deref().expect("it is open until it is finished");
-        let written = file.write_at(&self.buffer, self.written).and_then(|()| then(file));
+        let written = write_at(file, &self.buffer, self.written).and_then(|()| then(file));
         written.at("write", &self.folder.path(&self.name))?;
         self.hasher.update(&self.buffer);
         self.written = self.len();

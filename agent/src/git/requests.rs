@@ -202,6 +202,7 @@ fn read(
                 return error;
             }
             pack_logs.forget_checks(name);
+            store.remember_damage();
             error.within("a pack failed its check, so the next try will offer the last complete tip")
         },
     )

@@ -27,7 +27,7 @@ pub(super) struct VerifiedPrefix {
     pub complete: u64,
 }
 
-/// The verified [`VerifiedPrefix`] of each log of one repository.
+/// The [`VerifiedPrefix`] of each log of one repository.
 #[derive(Default)]
 pub(super) struct VerifiedLogs {
     logs: BTreeMap<LogId, VerifiedPrefix>,

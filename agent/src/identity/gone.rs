@@ -23,12 +23,18 @@ use crate::folder::FolderFile;
 use crate::problem::Problem;
 use crate::tree::{Source, View};
 
+/// Whether a day's index of this revision says which of the day's entries survive. The first one is written before any
+/// entry can have been dropped, so it says nothing.
+fn lists_survivors(revision: u32) -> bool {
+    revision > 1
+}
+
 /// Whether the index of an entry's birth day says that the entry is gone.
 pub(crate) fn is_gone_by(
     index: &DayIndex<impl Bytes<Error = Problem>>,
     entry: PathRef,
 ) -> Result<bool, Problem> {
-    index.proves_gone(entry.address().id())
+    Ok(lists_survivors(index.meta.revision) && index.proves_gone(entry.address().id())?)
 }
 
 /// What the cache is to take from a day's index.
@@ -56,7 +62,7 @@ pub(crate) fn judge(
 ) -> Result<Verdict> {
     let revision = index.meta.revision;
     let twin = twin_that_wrote_otherwise(index, ids);
-    if let Some(twin) = twin.filter(|_| revision > 1) {
+    if let Some(twin) = twin.filter(|_| lists_survivors(revision)) {
         if !twin.is_carried_over() {
             return Ok(Verdict::Wait { orphans: Vec::new() });
         }
@@ -69,7 +75,7 @@ pub(crate) fn judge(
     if taken.forked {
         return Ok(if taken.survivors_revision > 0 { Verdict::Disbelieve } else { Verdict::NoNews });
     }
-    if revision <= taken.survivors_revision.max(1) {
+    if !lists_survivors(revision) || revision <= taken.survivors_revision {
         return Ok(Verdict::NoNews);
     }
     let mut survivors = match index.containers().collect::<Result<Vec<_>, _>>() {
@@ -122,8 +128,11 @@ fn orphans(
     Ok(Ok(orphans))
 }
 
-/// The entries of a twin's day that this machine has deleted. They count as survivors here, so that their tombstones
-/// stay: a machine that has read both histories of the day believes neither index, and needs those tombstones.
+/// The entries of a twin's day that this machine has deleted.
+///
+/// If they counted as gone here, this machine would compact their tombstones away. But a third machine that has read both
+/// histories of the day believes neither index, and only those tombstones can tell it of the deletions. So they are added
+/// to the survivors, which keeps the tombstones.
 fn deleted_here(index: &DayIndex<FolderFile>, cached: &Cached, ids: OwnIds) -> Result<Vec<Hash>> {
     let mut deleted = Vec::new();
     for entry in entries_born(cached, index.meta.machine, index.meta.day) {

@@ -87,9 +87,12 @@ impl SurvivorNote {
 
     /// What this note, which `writer` has left on a day of the id `twin`, changes in the cache; `None` if no entry goes.
     ///
-    /// An entry that it does not list goes if its container is only in the old id's logs, and was read from the history
-    /// that the note is of. The note's own writer also lets go of such an entry after the other twin has carried it
-    /// over. Either the writer had deleted it, or it never had it, and then the other twin gives it a new name.
+    /// An entry that the note does not list goes if its container is only in the old id's logs, and was read from the
+    /// history that the note is of.
+    ///
+    /// On the machine that wrote the note, such an entry also goes if the other twin has carried it over. If this machine
+    /// once had the entry, it has deleted it, so that is right. If it never had it, the other twin gives the entry a new
+    /// name, under which it comes back.
     pub fn apply(
         &self,
         twin: MachineId,

@@ -119,8 +119,7 @@ impl Objects {
         }
         let mut hashed = PackHashes::new(self, machine, Rehash::IfChanged);
         let checked: Vec<_> = table.rules.packs.iter().map(|pack| hashed.check(pack)).collect();
-        // If this fails, the cache only keeps some rows that it no longer needs.
-        let _ = hashed.forget_others();
+        hashed.forget_others();
         checked.into_iter().collect()
     }
 }

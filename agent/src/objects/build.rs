@@ -118,7 +118,7 @@ impl Operation<'_> {
             unindexed.extend(plan.sources.iter().filter(|source| source.is_new()).map(|source| source.pack));
         }
         self.make_current(report.generation, unindexed, &watch)?;
-        hashed.forget_others()?;
+        hashed.forget_others();
         objects.fresh_catalog(me);
         let needed_loose = if report.published { 0 } else { plan.loose };
         let leftovers = report.packs_replaced > 0

@@ -307,7 +307,10 @@ impl<'a> Examiner<'a> {
                 self.note(problem);
             }
         }
-        hashed.map_or(Ok(()), PackHashes::forget_others)
+        if let Some(hashed) = hashed {
+            hashed.forget_others();
+        }
+        Ok(())
     }
 
     /// Finds the blocks that make a pack differ from its name. There are none if the damage is in the pack's tables.

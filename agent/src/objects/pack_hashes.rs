@@ -6,7 +6,6 @@ use leaflog_format::MachineId;
 use leaflog_format::objects::{PackInfo, names};
 
 use super::Objects;
-use crate::error::Result;
 use crate::folder::{Check, Folder};
 use crate::problem::{Problem, Reason};
 
@@ -54,8 +53,9 @@ impl<'a> PackHashes<'a> {
     }
 
     /// Forgets each of the machine's packs that has not passed in this round.
-    pub fn forget_others(self) -> Result<()> {
+    pub fn forget_others(self) {
         let dir = names::packs_dir(self.machine);
-        self.folder.verified().retain(Check::Pack, &dir, |name| self.passed.contains(name))
+        // If the cache is damaged here, it only keeps some rows that it no longer needs.
+        let _ = self.folder.verified().retain(Check::Pack, &dir, |name| self.passed.contains(name));
     }
 }

@@ -13,6 +13,8 @@ mod open_days;
 mod reader;
 mod records;
 mod sealed_days;
+#[cfg(test)]
+mod tests;
 mod top_files;
 mod twins;
 

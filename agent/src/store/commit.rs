@@ -45,7 +45,8 @@ struct Leader<'a> {
 }
 
 impl Leader<'_> {
-    /// Adds the batches that have arrived meanwhile to `group`. If it is smaller than the last one, it first waits briefly.
+    /// Adds the batches that have arrived meanwhile to `group`. If none has, and the group is smaller than the last
+    /// one, it first waits briefly.
     fn admit_latecomers(&mut self, group: &mut Vec<Batch>) {
         let mut state = self.queue.state.lock();
         if state.waiting.is_empty() && group.len() < state.last_group_len {

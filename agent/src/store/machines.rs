@@ -1,5 +1,7 @@
 //! The other machines: which of them hold this one's writes, and which are no longer awaited.
 
+use std::time::Duration;
+
 use leaflog_format::{MachineId, Position, Time};
 use serde::{Deserialize, Serialize};
 
@@ -55,19 +57,20 @@ impl Published {
         Mark { machine: self.shared.folder.me(), position: self.written.position() }
     }
 
-    /// The names of the machines for which an old file has to stay. `replacement` marks the write that has replaced it,
-    /// and says when that was. Without one, all other machines that count are named.
+    /// The names of the machines for which an old pack or loose object has to stay. `replacement` marks the write that
+    /// announced its replacement, and says when that was. If nothing is announced yet, nobody can have acknowledged it.
     pub(crate) fn awaited_for(&self, replacement: Option<(&Mark, Time)>) -> Vec<String> {
-        if let Some((mark, since)) = replacement {
-            let waited = self.shared.host.clock.now().since(since);
-            if !self.survey.is_awaited(mark.machine, &mark.position, waited) {
-                return Vec::new();
-            }
+        let age = replacement.map_or(Duration::ZERO, |(_, since)| self.shared.host.clock.now().since(since));
+        let has_acknowledged = |id, known: &Known| {
+            replacement.is_some_and(|(mark, _)| {
+                known.receipt_for(mark.machine).covers(&mark.position) || self.has_confirmed(id, known, mark)
+            })
+        };
+        match self.survey.kept_for(self.shared.folder.me(), age, has_acknowledged) {
+            None => Vec::new(),
+            Some(machines) if machines.is_empty() => vec!["any machine that has yet to be read".into()],
+            Some(machines) => machines.into_iter().map(|id| self.name_of(id)).collect(),
         }
-        let has_confirmed =
-            |id, known| replacement.is_some_and(|(mark, _)| self.has_confirmed(id, known, mark));
-        let others = self.survey.awaitable().filter(|(id, _)| *id != self.shared.folder.me());
-        others.filter(|(id, known)| !has_confirmed(*id, known)).map(|(id, known)| known.name(id)).collect()
     }
 
     /// One machine, taken by itself. Whether it is a copy depends on the others, so [`Store::holders`] adds that.

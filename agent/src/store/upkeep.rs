@@ -117,7 +117,15 @@ impl Store {
     /// Has the status show what a closer look has found, until those files are verified again.
     pub(crate) fn distrust(&self, problems: &[Problem]) -> Result<()> {
         self.with_engine(|engine| engine.distrust(problems))?;
-        self.catch_up().map(drop)
+        self.catch_up()?;
+        self.remember_damage();
+        Ok(())
+    }
+
+    /// Saves what is known to be verified, right after a file has been found to be wrong. Otherwise a crash would bring
+    /// back the earlier word that the file is right.
+    pub(crate) fn remember_damage(&self) {
+        self.note_attempt("save its cache", self.with_engine(|engine| engine.save_cache()));
     }
 
     /// Notes how a piece of upkeep ended, for the status, and returns its result if it has one.

@@ -65,6 +65,9 @@ impl Store {
                 found.problems.extend(repository.problems);
             }
         }
+        if !found.problems.is_empty() {
+            self.remember_damage();
+        }
         Ok(found)
     }
 

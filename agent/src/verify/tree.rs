@@ -144,7 +144,8 @@ impl<'a> TreeCheck<'a> {
         checked.map_err(|problem| self.found.problems.push(judge(problem))).ok()
     }
 
-    /// Notes a failure of any other file. Only its writer can know that it is damaged.
+    /// Notes a failure of a head, a root or an open log. Another machine's may be changing while it is checked, so it is
+    /// left to the passes to judge it.
     fn announced<T>(&mut self, machine: MachineId, checked: Result<T, Problem>) -> Option<T> {
         if machine == self.folder.me() {
             return self.vouched(machine, checked);

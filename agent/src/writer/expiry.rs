@@ -41,8 +41,8 @@ impl Writer {
         self.state.spared.iter().any(|spared| spared == name) || self.state.expiring.iter().any(is_it)
     }
 
-    /// Whether anything can go. `is_awaited` says whether a peer has yet to acknowledge the root with a sequence number,
-    /// which was published at a time.
+    /// Whether anything can go. `is_awaited` is given the sequence number of the root that made a file unnecessary, and
+    /// the time of that root. It says whether the file must stay.
     pub fn has_expired_files(&self, is_awaited: impl Fn(u64, Time) -> bool) -> bool {
         self.state.expiring.iter().any(|spare| !is_awaited(spare.root, spare.since))
     }

@@ -18,6 +18,8 @@ mod publish;
 mod recovery;
 mod seal;
 mod state;
+#[cfg(test)]
+mod tests;
 mod written;
 
 use std::collections::BTreeSet;

@@ -3,10 +3,21 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::time::Duration;
 
-use leaflog_tests::sim::{Counts, run};
+use leaflog_tests::sim::{Counts, Run, run};
 
 const SEEDS_SHOWN: usize = 3;
+
+/// A seed takes well under a second, so one that takes this long is caught in a loop.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn run_in_time(seed: u64) -> Option<Run> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(run(seed)));
+    receiver.recv_timeout(PATIENCE).ok()
+}
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|argument| argument.parse()).collect();
@@ -25,7 +36,10 @@ fn main() -> ExitCode {
     let mut first_seeds = BTreeMap::<_, Vec<u64>>::new();
     let mut failures = 0;
     for seed in (first..).take(count as usize) {
-        let run = run(seed);
+        let Some(run) = run_in_time(seed) else {
+            println!("seed {seed}: it does not end, so no later seed is run");
+            return ExitCode::FAILURE;
+        };
         if count == 1 {
             println!("{}", run.history.join("\n"));
         }

@@ -47,7 +47,8 @@ fn a_snapshot_whose_cache_is_damaged_fails_and_never_moves_to_the_present() {
     open().put("/rows", &rows()).unwrap();
     for (round, read) in reads.into_iter().enumerate() {
         open().put("/round", &round).unwrap();
-        damage(&world.path("app"), ROWS / 2);
+        // Opening the store searches the cache by halves. It would meet damage in the middle row, and mend it too soon.
+        damage(&world.path("app"), ROWS / 3);
         let store = open();
         let snapshot = store.snapshot();
         store.put("/round", &"later").unwrap();

@@ -212,6 +212,17 @@ fn some_value(rng: &mut Rng, ids: &[String]) -> String {
 }
 
 #[test]
+fn a_value_in_the_place_of_a_section_of_the_reserved_tree_is_named() {
+    for section in ["retired", "objects", "births", "disowned", "outbid", "read", "examined", "losers", "git"]
+    {
+        let world = World::new(2);
+        world[B].plant(&reserved(&[section]), Kind::Value, b"1");
+        world.deliver(B, A);
+        assert!(warnings(&world[A]).contains("what b wrote at"), "{section}: {}", warnings(&world[A]));
+    }
+}
+
+#[test]
 fn no_record_in_the_reserved_tree_stops_the_rest() {
     let seeds = std::env::var("LEAFLOG_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {

@@ -51,7 +51,7 @@ function findings(status) {
   if (inDoubt.length) {
     find(copies.length ? "good" : "wait", "Your data may be only on this computer",
       `This computer cannot be told from that of ${names(inDoubt)}. Set `, el("code", "LEAFLOG_COMPUTER"),
-      " where the system has no machine id, and run ", run("sync"), " there.");
+      " where the system has no computer id, and run ", run("sync"), " there.");
   } else if (others.every((machine) => machine.same_host)) {
     find("wait", "Your data is only on this computer",
       "For a second copy, sync this folder to another computer and start ", run("run FOLDER"), " there.");
