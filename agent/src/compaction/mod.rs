@@ -21,6 +21,10 @@ use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
 use crate::store::{Feature, Space, Store};
 
+/// A few rounds clear all the garbage that there is. Beyond this many, other threads are making new garbage as fast, and
+/// that is left to the next compaction.
+const MAX_ROUNDS: usize = 32;
+
 /// What a compaction did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -86,7 +90,11 @@ impl Store {
 fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     let mut done = Compaction::default();
     // A rewrite makes entries gone, and so makes garbage of their tombstones.
-    while round(store, effort, &mut done)? {}
+    for _ in 0..MAX_ROUNDS {
+        if !round(store, effort, &mut done)? {
+            break;
+        }
+    }
     let freed = store.with_engine(|engine| engine.remove_expired_files())?;
     done.files_deleted = freed.files;
     done.bytes_freed = freed.bytes;

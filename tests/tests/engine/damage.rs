@@ -16,6 +16,25 @@ fn warnings(machine: &Machine) -> String {
     machine.status().unwrap().warnings.join("\n")
 }
 
+#[test]
+fn rot_that_a_check_has_found_is_still_known_after_a_kill() {
+    let mut world = World::new(2);
+    world[B].put("/key", &"value").unwrap();
+    world[B].seal().unwrap();
+    world.settle();
+    assert_eq!(world[A].verify(Level::Content, false).unwrap().problems, []);
+    let (name, _) = world[B].own_file(".data");
+    world[A].disk().rot(format!("{FOLDER}/{name}"), |bytes| bytes[0] ^= 1);
+    assert_eq!(world[A].verify(Level::Content, true).unwrap().problems.len(), 1);
+
+    world[A].disk().kill();
+    world[A].stop();
+    world[A].start().unwrap();
+    world[A].catch_up().unwrap();
+    assert!(!world[A].is_complete());
+    assert_eq!(world[A].verify(Level::Content, false).unwrap().problems.len(), 1);
+}
+
 /// A's directory gets every kind of file: a finished month, a rewritten log, a large value and an open day.
 fn varied_world() -> (World, Value) {
     let mut world = World::new(2);

@@ -67,6 +67,45 @@ fn discarding_history_keeps_every_kind_of_loser_and_says_so() {
 }
 
 #[test]
+fn a_compaction_comes_to_rest_while_the_content_of_a_loser_is_on_its_way() {
+    let mut world = World::new(2);
+    world[A].put_file("/file", &b"the bytes that lost"[..]).unwrap();
+    world[A].sync().unwrap();
+    world.advance(DAY);
+    world[B].put("/file", &1).unwrap();
+    world[B].put("/file", &2).unwrap();
+    let (objects, logs): (Vec<_>, Vec<_>) =
+        world.undelivered(A, B).into_iter().partition(|(name, _)| name.contains("/objects/"));
+    assert!(!objects.is_empty());
+    logs.iter().for_each(|file| world[B].receive(file));
+
+    let done = world[B].compact(true).unwrap();
+    assert!((1..4).contains(&done.logs_rewritten), "{done:?}");
+    let before = world[B].folder();
+    world[B].compact(true).unwrap();
+    assert!(world[B].folder() == before, "a second compaction has written again");
+    assert_eq!(agreed(&mut world).len(), 1);
+}
+
+#[test]
+fn an_edit_is_listed_if_its_entry_was_collected_by_a_machine_that_had_heard_of_no_other() {
+    let mut world = World::new(1);
+    let entry = world[A].add("/t", &json!({})).unwrap();
+    world[A].sync().unwrap();
+    assert_eq!(world.join(), B);
+    world.deliver(A, B);
+    world[B].put(&format!("{entry}/note"), &"unseen").unwrap();
+    world.advance(DAY);
+    world[A].remove(&entry).unwrap();
+    world[A].compact(true).unwrap();
+    assert_eq!(world[A].status().unwrap().machines.len(), 1);
+
+    world.settle();
+    let listed = world[B].newcomer().conflicts("/").unwrap();
+    assert_eq!(listed.iter().map(|conflict| value(&conflict.loser)).collect::<Vec<_>>(), [json!("unseen")]);
+}
+
+#[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_the_remover_wrote_later() {
     let mut world = World::new(2);
     world[A].put("/users/ann", &"Ann").unwrap();

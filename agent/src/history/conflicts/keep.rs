@@ -54,11 +54,10 @@ impl Store {
         }
         carrier.finish(commit)?;
         // The statement comes last: once it is there, others rely on this machine to have kept what it covers.
-        if now.survey.machines.len() > 1 {
-            let peers = now.survey.machines.iter().map(|(&id, known)| known.as_peer(id));
-            let wall = now.shared.host.clock.now();
-            now.cached.state_awareness(Statement::Examined, (me, wall), peers, &mut marks)?;
-        }
+        // A machine that knows of no other needs it too, since one may have joined whose files have not come.
+        let peers = now.survey.machines.iter().map(|(&id, known)| known.as_peer(id));
+        let wall = now.shared.host.clock.now();
+        now.cached.state_awareness(Statement::Examined, (me, wall), peers, &mut marks)?;
         if !marks.is_empty() {
             commit(&marks)?;
         }

@@ -78,14 +78,20 @@ pub(super) fn keep(
         Found { path, cell, collected: false }
     };
     let json_path = |path: &[u8]| format!("\"{}\"", BASE64.encode(path)).into_bytes();
-    let mut records = vec![record(place.child(PATH), Kind::Value, json_path(write.path.as_ref().bytes()))];
+    // A loser that was kept before its content came needs only that. To write the rest again would make new garbage at
+    // each compaction, for as long as the content is missing.
+    let needs_only_content = earlier.is_some_and(|earlier| earlier.write.cell.version == write.cell.version);
+    let mut records = Vec::new();
+    if !needs_only_content {
+        records.push(record(place.child(PATH), Kind::Value, json_path(write.path.as_ref().bytes())));
+    }
     match write.cell.kind {
         _ if write.collected => {}
         // A link record would count among the links to its entry.
         Kind::Link => records.push(record(place.child(LINK), Kind::Value, json_path(&write.cell.value))),
         kind => records.push(record(place.child(VALUE), kind, write.cell.value.to_vec())),
     }
-    if let Some(rival) = rival {
+    if let Some(rival) = rival.filter(|_| !needs_only_content) {
         // The array makes it one value, where an object would be merged key by key.
         let text = serde_json::to_vec(&[rival]).expect("plain data is always JSON");
         records.push(record(place.child(RIVAL), Kind::Value, text));
