@@ -84,6 +84,8 @@ pub(crate) struct Edit<'a> {
     pub(super) noted_garbage: HashSet<Vec<u8>>,
     /// When records were first seen as garbage in an earlier revision of their log.
     pub(super) earlier_deaths: HashMap<Vec<u8>, Death>,
+    /// How many removed writes have become suspects although their remover has probably read them.
+    pub(super) probably_seen: usize,
 }
 
 impl<'a> Edit<'a> {
@@ -105,6 +107,7 @@ impl<'a> Edit<'a> {
             tallies: BTreeMap::new(),
             noted_garbage: HashSet::new(),
             earlier_deaths: HashMap::new(),
+            probably_seen: 0,
         }
     }
 

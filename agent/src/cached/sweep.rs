@@ -76,16 +76,32 @@ impl Edit<'_> {
     }
 }
 
-/// Whether it is certain that `remover` had read `write`, given the highest version that it `saw` in what it removed.
-/// A later version by the same writer proves that too, unless `write` is a large value that may have been waiting for
-/// its text.
-fn had_read(remover: MachineId, saw: Version, write: &Cell) -> bool {
-    if saw == write.version || remover == write.origin.machine {
-        return saw >= write.version;
+/// So many writes in one change of the cache become suspects although their remover has [probably](Seen::Probably) read
+/// them. Beyond that they are taken as read, so that removing a large collection does not make a suspect of each field.
+const MAX_PROBABLY_SEEN: usize = 4096;
+
+/// Whether a removal's writer had read a write, as far as the two records tell.
+#[derive(PartialEq)]
+enum Seen {
+    Surely,
+    /// It had read a higher version by the same writer. That is nearly always a later write. But a version is raised above
+    /// the one that it replaces, so after a machine has overwritten a value from a fast clock, its next write can be lower.
+    Probably,
+    Unknown,
+}
+
+/// `saw` is the highest version that `remover` knew of in what it removed.
+fn seen_by(remover: MachineId, saw: Version, write: &Cell) -> Seen {
+    if saw < write.version {
+        return Seen::Unknown;
     }
-    // Two machines' ids may end in the same byte, and then the later version may be the remover's own.
+    if saw == write.version || remover == write.origin.machine {
+        return Seen::Surely;
+    }
+    // Two machines' ids may end in the same byte, and then the higher version may be the remover's own.
     let is_same_writer = saw.writer() == write.version.writer() && saw.writer() != remover.last_byte();
-    saw > write.version && is_same_writer && write.kind != Kind::Large
+    // A large value may have been waiting for its text while later writes were read.
+    if is_same_writer && write.kind != Kind::Large { Seen::Probably } else { Seen::Unknown }
 }
 
 impl Sweep<'_, '_> {
@@ -134,9 +150,15 @@ impl Sweep<'_, '_> {
     /// Makes the notes that compaction, conflicts and twins need of a record that a removal has made garbage.
     fn note_removed(&mut self, path: PathRef, spot: &Spot, cell: &Cell) -> Result<()> {
         self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
-        let was_read = spot.remover_saw.is_some_and(|(remover, saw)| had_read(remover, saw, cell));
-        if cell.kind.is_leaf() && !was_read {
-            self.edit.suspect(path, cell);
+        if cell.kind.is_leaf() {
+            match spot.remover_saw.map_or(Seen::Unknown, |(remover, saw)| seen_by(remover, saw, cell)) {
+                Seen::Surely => {}
+                Seen::Probably if self.edit.probably_seen >= MAX_PROBABLY_SEEN => {}
+                seen => {
+                    self.edit.probably_seen += usize::from(seen == Seen::Probably);
+                    self.edit.suspect(path, cell);
+                }
+            }
         }
         let is_carried = |name: &EntryName| name.creator() != cell.origin.machine.creator();
         if let Some(name) = path.entry_name().filter(is_carried)

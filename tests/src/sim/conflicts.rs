@@ -17,6 +17,9 @@ use crate::logs::log_of;
 use crate::model::{Fact, Model, Path, Record, pointer};
 use crate::world::Machine;
 
+/// The path and the version of each loser.
+type Losers = BTreeSet<(String, String)>;
+
 /// Who had read what. Records go by their numbers in the truth.
 #[derive(Default)]
 pub struct Causes {
@@ -158,7 +161,9 @@ impl Sim {
         let verified = self.verified_by(machine);
         let known = Model::new(verified.iter().map(|&number| &self.truth.records[number]), is_entry_name);
         // The record that keeps a dropped loser may be among the files that are still on their way.
-        let is_complete = self.world[machine].is_complete() && self.tool.due(machine, "").is_empty();
+        let is_complete = self.world[machine].is_complete()
+            && self.tool.due(machine, "").is_empty()
+            && self.has_read_every_log(machine);
         for &number in
             verified.difference(&losers).filter(|&&number| is_complete || self.truth.is_kept(number))
         {
@@ -193,7 +198,8 @@ impl Sim {
                 && !(is_only_hidden && unread.any(may_uncover_it));
             assert!(
                 !(is_lost && self.cannot_be_settled(number)),
-                "a write has lost in silence: {}",
+                "a write has lost in silence on {}: {}",
+                super::letter(machine),
                 self.account_of(number)
             );
         }
@@ -216,13 +222,31 @@ impl Sim {
         });
     }
 
+    /// Whether a machine has verified all that the others have written. It calls itself complete until its next pass,
+    /// whatever has been delivered since the last one.
+    fn has_read_every_log(&self, machine: usize) -> bool {
+        let verified = verified_positions(&self.world[machine]);
+        self.world.machines.iter().filter(|other| other.is_running()).all(|other| {
+            verified
+                .get(&other.id)
+                .is_some_and(|position| position.covers(&verified_positions(other)[&other.id]))
+        })
+    }
+
     /// A record, and all that bear on it, for the message of a failure.
     fn account_of(&self, number: usize) -> String {
         let line = |at: usize| {
             let (Record { path, fact, version, .. }, write) =
                 (&self.truth.records[at], &self.truth.writes[at]);
             let fate = if self.truth.is_kept(at) { "kept" } else { "dropped" };
-            format!("{} {fact:?} at {version}, by {} at {}, {fate}", pointer(path), write.machine, write.wall)
+            let knew =
+                if self.causes.writers[at].verified.contains(&number) { ", having read it" } else { "" };
+            format!(
+                "{} {fact:?} at {version}, by {} at {}{knew}, {fate}",
+                pointer(path),
+                write.machine,
+                write.wall
+            )
         };
         let others = (0..self.truth.records.len())
             .filter(|&at| bears_on(&self.truth.records[at], &self.truth.records[number]));
@@ -281,7 +305,7 @@ impl Sim {
     /// Each loser's path and version. It leaves out two kinds that are no conflict, but may be listed once the record
     /// that shows it has been dropped: a value that another machine wrote there too, and one that was cleared
     /// knowingly inside an entry that has since been deleted.
-    fn losers(&self, machine: &Machine) -> BTreeSet<(String, String)> {
+    fn losers(&self, machine: &Machine) -> Losers {
         let (all, model) = (&self.truth.records, self.truth.model());
         let has_an_equal = |&number: &usize| {
             all.iter().any(|other| {
@@ -310,16 +334,21 @@ impl Sim {
     }
 
     /// The losers that every machine, and a new one, lists once everything is delivered.
-    pub(super) fn agreed_losers(&self) -> BTreeSet<(String, String)> {
+    pub(super) fn agreed_losers(&self) -> Losers {
         let agreed = self.losers(&self.world.machines[0].newcomer());
         for machine in self.world.machines.iter().filter(|_| !self.has_former_ids) {
-            assert_eq!(
-                self.losers(machine),
-                agreed,
-                "{} lists other conflicts than a new machine",
-                machine.computer.name
-            );
+            let what = format!("{} lists other conflicts than a new machine", machine.computer.name);
+            self.assert_same_losers(&self.losers(machine), &agreed, &what);
         }
         agreed
+    }
+
+    /// Fails unless two lists of losers are equal, with an account of the first loser that only one of them has.
+    pub(super) fn assert_same_losers(&self, left: &Losers, right: &Losers, what: &str) {
+        let Some(loser) = left.symmetric_difference(right).next() else { return };
+        let is_it = |record: &Record| (pointer(&record.path), record.version.to_string()) == *loser;
+        let account = self.truth.records.iter().position(is_it).map(|number| self.account_of(number));
+        let change = if left.contains(loser) { "adds" } else { "lacks" };
+        panic!("{what}: it {change} {}", account.unwrap_or_else(|| format!("{loser:?}")));
     }
 }

@@ -139,6 +139,10 @@ impl<'a> Knowledge<'a> {
             if !is_meant(machine) || horizon < write.version.time() {
                 continue;
             }
+            // Its word on what it examined, and the losers that it kept, may be among the files that are still to be read.
+            if !self.has_read_all_of(machine, horizon) {
+                continue;
+            }
             // A machine that had examined the write has kept it if it lost. Release 1 does not say what it examined.
             let path = Statement::Examined.path(machine);
             let statement = self.now.cached.node(path.as_ref())?.and_then(|node| node.content);
@@ -150,6 +154,16 @@ impl<'a> Knowledge<'a> {
             }
         }
         Ok(false)
+    }
+
+    /// Whether the cache has all that a machine wrote up to the compaction that set this `horizon`, or ever will have.
+    fn has_read_all_of(&self, machine: MachineId, horizon: Time) -> bool {
+        self.now.survey.machines.get(&machine).is_some_and(|known| {
+            let has_read_that_root = known.root.as_ref().is_some_and(|root| root.horizon >= horizon);
+            machine == self.now.shared.folder.me()
+                || known.is_given_up()
+                || known.has_all_records() && has_read_that_root
+        })
     }
 
     fn timelines(&self, machine: MachineId) -> Result<Rc<Timelines>> {
