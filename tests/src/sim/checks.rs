@@ -274,7 +274,7 @@ impl Sim {
         if self.has_former_ids {
             return;
         }
-        self.assert_same_losers(&kept, &losers, "compaction has changed the conflicts");
+        self.assert_agrees(&kept.all, &losers, "compaction has changed the conflicts");
         let (model, mut seen) = (self.truth.model(), BTreeSet::new());
         for record in records(&self.tool.held[&A]) {
             let is_needed = match record.fact {

@@ -17,8 +17,16 @@ use crate::logs::log_of;
 use crate::model::{Fact, Model, Path, Record, pointer};
 use crate::world::Machine;
 
-/// The path and the version of each loser.
-type Losers = BTreeSet<(String, String)>;
+/// A loser's path and version.
+type Loser = (String, String);
+type Losers = BTreeSet<Loser>;
+
+/// The losers that a machine lists.
+pub struct Listed {
+    pub all: Losers,
+    /// Those that do not merely look like losers because of what compaction has dropped.
+    sure: Losers,
+}
 
 /// Who had read what. Records go by their numbers in the truth.
 #[derive(Default)]
@@ -333,22 +341,49 @@ impl Sim {
         listed.map(|Conflict { path, loser, .. }| (path, loser.version)).collect()
     }
 
-    /// The losers that every machine, and a new one, lists once everything is delivered.
-    pub(super) fn agreed_losers(&self) -> Losers {
-        let agreed = self.losers(&self.world.machines[0].newcomer());
+    /// What a new machine lists once everything is delivered, which every other machine must list too.
+    pub(super) fn agreed_losers(&self) -> Listed {
+        let all = self.losers(&self.world.machines[0].newcomer());
+        let sure = all.iter().filter(|loser| !self.has_lost_its_answer(loser)).cloned().collect();
+        let agreed = Listed { all, sure };
         for machine in self.world.machines.iter().filter(|_| !self.has_former_ids) {
             let what = format!("{} lists other conflicts than a new machine", machine.computer.name);
-            self.assert_same_losers(&self.losers(machine), &agreed, &what);
+            self.assert_agrees(&self.losers(machine), &agreed, &what);
         }
         agreed
     }
 
-    /// Fails unless two lists of losers are equal, with an account of the first loser that only one of them has.
-    pub(super) fn assert_same_losers(&self, left: &Losers, right: &Losers, what: &str) {
-        let Some(loser) = left.symmetric_difference(right).next() else { return };
-        let is_it = |record: &Record| (pointer(&record.path), record.version.to_string()) == *loser;
-        let account = self.truth.records.iter().position(is_it).map(|number| self.account_of(number));
-        let change = if left.contains(loser) { "adds" } else { "lacks" };
-        panic!("{what}: it {change} {}", account.unwrap_or_else(|| format!("{loser:?}")));
+    /// Fails unless `listed` has every sure loser that is `expected`, and no further one that is sure.
+    pub(super) fn assert_agrees(&self, listed: &Losers, expected: &Listed, what: &str) {
+        let account =
+            |loser| self.number_of(loser).map_or(format!("{loser:?}"), |number| self.account_of(number));
+        if let Some(loser) = expected.sure.difference(listed).next() {
+            panic!("{what}: it lacks {}", account(loser));
+        }
+        if let Some(loser) = listed.difference(&expected.all).find(|loser| !self.has_lost_its_answer(loser)) {
+            panic!("{what}: it adds {}", account(loser));
+        }
+    }
+
+    fn number_of(&self, loser: &Loser) -> Option<usize> {
+        self.truth
+            .records
+            .iter()
+            .position(|record| (pointer(&record.path), record.version.to_string()) == *loser)
+    }
+
+    /// Whether a machine that had read a write replaced or removed it, with a record that has since been dropped. Such a
+    /// write was no conflict, but can look like one to a machine that never saw that record.
+    fn has_lost_its_answer(&self, loser: &Loser) -> bool {
+        let Some(number) = self.number_of(loser) else { return false };
+        let record = &self.truth.records[number];
+        self.truth.records.iter().enumerate().any(|(at, other)| {
+            let removes = matches!(other.fact, Fact::Clear | Fact::Tombstone) && bears_on(other, record);
+            let is_own = self.truth.writes[at].machine == self.truth.writes[number].machine;
+            (removes || other.path == record.path)
+                && at > number
+                && !self.truth.is_kept(at)
+                && (is_own || self.may_have_read(&self.causes.writers[at], number))
+        })
     }
 }

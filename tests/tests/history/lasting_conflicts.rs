@@ -106,6 +106,25 @@ fn an_edit_is_listed_if_its_entry_was_collected_by_a_machine_that_had_heard_of_n
 }
 
 #[test]
+fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_a_higher_version() {
+    let world = World::new(2);
+    world[B].computer.clock.advance(DAY);
+    world[B].put("/users/ann", &1).unwrap();
+    world.settle();
+    // This takes a version above B's, which lies in A's future.
+    world[A].put("/users/ann", &2).unwrap();
+    world.settle();
+    world.advance(DAY / 24);
+    world[A].put("/users/bob", &"unseen").unwrap();
+    world[B].remove("/users").unwrap();
+    world.settle();
+    for machine in [&world[A], &world[B], &world[A].newcomer()] {
+        let listed = machine.conflicts("/").unwrap();
+        assert_eq!(listed.iter().map(|conflict| &conflict.path).collect::<Vec<_>>(), ["/users/bob"]);
+    }
+}
+
+#[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_the_remover_wrote_later() {
     let mut world = World::new(2);
     world[A].put("/users/ann", &"Ann").unwrap();

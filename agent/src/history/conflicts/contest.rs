@@ -33,6 +33,8 @@ pub(super) struct Contest {
     pub winner: Option<Found>,
     /// The latest write that both sides knew.
     pub base: Option<Found>,
+    /// Whether the loser is still live, and only hidden by the winner, which is a value above it.
+    pub is_hidden: bool,
     pub is_settled: bool,
 }
 
@@ -111,7 +113,8 @@ impl<'a> Examiner<'a> {
         {
             return Ok(None);
         }
-        let is_known_loser = kept.is_some() || opposition.standing == Standing::Hidden;
+        let is_hidden = opposition.standing == Standing::Hidden;
+        let is_known_loser = kept.is_some() || is_hidden;
         let defeat = if is_known_loser { Defeat::Unseen } else { self.defeat(write, &opposition)? };
         if defeat == Defeat::Ordinary {
             return Ok(None);
@@ -135,7 +138,7 @@ impl<'a> Examiner<'a> {
         let winner = opposition.winner();
         let base = self.base(evidence, write, opposition.first().into_iter().chain(winner), doubt)?;
         let winner = winner.map(|winner| self.as_its_writer_meant(winner)).transpose()?;
-        Ok(Some(Contest { loser: write.clone(), writer, rival, winner, base, is_settled }))
+        Ok(Some(Contest { loser: write.clone(), writer, rival, winner, base, is_hidden, is_settled }))
     }
 
     /// The record to show to users. For a clear that only makes way for a value, it is that value.

@@ -124,10 +124,7 @@ impl Findings {
         let objects = self.open().filter(|contest| contest.loser.cell.kind == Kind::Object);
         let objects: BTreeSet<_> = objects.map(|contest| (&contest.loser.path, contest.writer)).collect();
         let is_inside_one = |contest: &Contest| {
-            let hider = contest
-                .winner
-                .as_ref()
-                .filter(|winner| !winner.is_removal() && winner.path != contest.loser.path);
+            let hider = contest.winner.as_ref().filter(|_| contest.is_hidden);
             hider.is_some_and(|hider| objects.contains(&(&hider.path, contest.writer)))
         };
         self.open().filter(|contest| !is_inside_one(contest)).collect()
