@@ -84,8 +84,9 @@ const MAX_PROBABLY_SEEN: usize = 4096;
 #[derive(PartialEq)]
 enum Seen {
     Surely,
-    /// It had read a higher version by the same writer. That is nearly always a later write. But a version is raised above
-    /// the one that it replaces, so after a machine has overwritten a value from a fast clock, its next write can be lower.
+    /// It had read as high a version by the same writer. That is nearly always this write or a later one. But a version is
+    /// raised above the one that it replaces, so after a machine has overwritten a value from a fast clock, its next write
+    /// can have the same version or a lower one.
     Probably,
     Unknown,
 }
@@ -95,7 +96,7 @@ fn seen_by(remover: MachineId, saw: Version, write: &Cell) -> Seen {
     if saw < write.version {
         return Seen::Unknown;
     }
-    if saw == write.version || remover == write.origin.machine {
+    if saw == write.version && !write.has_raised_version() || remover == write.origin.machine {
         return Seen::Surely;
     }
     // Two machines' ids may end in the same byte, and then the higher version may be the remover's own.

@@ -81,6 +81,11 @@ impl<'a> Cell<'a> {
         (self.version, self.kind, self.hash)
     }
 
+    /// Whether its version was raised above its writer's clock, in order to beat what it replaced.
+    pub fn has_raised_version(&self) -> bool {
+        self.version.time() > self.wall
+    }
+
     /// A link's target or an entry's owner.
     pub fn target(&self) -> Option<PathRef<'_>> {
         self.kind.target(&self.value)

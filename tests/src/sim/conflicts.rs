@@ -79,7 +79,13 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
     };
     assert!(resolved.settled.contains(&conflict.path), "{resolved:?}");
     let left = sim.world[machine].conflicts(&conflict.path);
-    if let Some(left) = sim.looked_back(machine, left) {
+    if let Some(mut left) = sim.looked_back(machine, left) {
+        // The folder may hold a write that no pass has read yet. The merged value is then in conflict with that one.
+        let verified = sim.verified_by(machine);
+        left.retain(|conflict| {
+            merged.is_none()
+                || sim.truth.told_by(&conflict.loser).iter().any(|number| verified.contains(number))
+        });
         assert!(left.is_empty(), "{left:?} outlives the resolution of {conflict:?}");
     }
     match merged {
@@ -173,7 +179,7 @@ impl Sim {
             && self.tool.due(machine, "").is_empty()
             && self.has_read_every_log(machine);
         for &number in
-            verified.difference(&losers).filter(|&&number| is_complete || self.truth.is_kept(number))
+            verified.difference(&losers).filter(|&&number| is_complete || self.is_surely_in_its_log(number))
         {
             let record = &self.truth.records[number];
             let is_lost = known.has_put_out_of_sight(record)
@@ -213,8 +219,14 @@ impl Sim {
         }
         if self.known_to(machine).is_some() {
             for &number in &losers {
+                // What shows that it was overwritten knowingly may have been dropped, or not be announced yet.
+                let record = &self.truth.records[number];
+                let is_unread =
+                    |(at, other): (usize, &Record)| bears_on(other, record) && !verified.contains(&at);
+                let lacks_evidence =
+                    self.has_lost_its_answer(number) || self.truth.records.iter().enumerate().any(is_unread);
                 assert!(
-                    self.has_unaware_opponent(number),
+                    lacks_evidence || self.has_unaware_opponent(number),
                     "an overwrite is called a conflict: {}",
                     self.account_of(number)
                 );
@@ -228,6 +240,14 @@ impl Sim {
         } else {
             "conflicts held against the model"
         });
+    }
+
+    /// Whether no compaction can have dropped a record, or marked it as collected, as it does to free the content of a
+    /// file or a large value.
+    fn is_surely_in_its_log(&self, number: usize) -> bool {
+        let names_content = matches!(&self.truth.records[number].fact, Fact::Value(value)
+            if value.get("$file").is_some() || value.as_str().is_some_and(|text| text.starts_with("large ")));
+        self.truth.is_kept(number) && !(names_content && self.has_compacted)
     }
 
     /// Whether a machine has verified all that the others have written. It calls itself complete until its next pass,
@@ -344,7 +364,7 @@ impl Sim {
     /// What a new machine lists once everything is delivered, which every other machine must list too.
     pub(super) fn agreed_losers(&self) -> Listed {
         let all = self.losers(&self.world.machines[0].newcomer());
-        let sure = all.iter().filter(|loser| !self.has_lost_its_answer(loser)).cloned().collect();
+        let sure = all.iter().filter(|loser| self.is_sure(loser)).cloned().collect();
         let agreed = Listed { all, sure };
         for machine in self.world.machines.iter().filter(|_| !self.has_former_ids) {
             let what = format!("{} lists other conflicts than a new machine", machine.computer.name);
@@ -360,9 +380,13 @@ impl Sim {
         if let Some(loser) = expected.sure.difference(listed).next() {
             panic!("{what}: it lacks {}", account(loser));
         }
-        if let Some(loser) = listed.difference(&expected.all).find(|loser| !self.has_lost_its_answer(loser)) {
+        if let Some(loser) = listed.difference(&expected.all).find(|loser| self.is_sure(loser)) {
             panic!("{what}: it adds {}", account(loser));
         }
+    }
+
+    fn is_sure(&self, loser: &Loser) -> bool {
+        !self.number_of(loser).is_some_and(|number| self.has_lost_its_answer(number))
     }
 
     fn number_of(&self, loser: &Loser) -> Option<usize> {
@@ -374,13 +398,13 @@ impl Sim {
 
     /// Whether a machine that had read a write replaced or removed it, with a record that has since been dropped. Such a
     /// write was no conflict, but can look like one to a machine that never saw that record.
-    fn has_lost_its_answer(&self, loser: &Loser) -> bool {
-        let Some(number) = self.number_of(loser) else { return false };
+    fn has_lost_its_answer(&self, number: usize) -> bool {
         let record = &self.truth.records[number];
         self.truth.records.iter().enumerate().any(|(at, other)| {
-            let removes = matches!(other.fact, Fact::Clear | Fact::Tombstone) && bears_on(other, record);
+            let is_opponent =
+                bears_on(other, record) && (other.fact != Fact::Object || other.path == record.path);
             let is_own = self.truth.writes[at].machine == self.truth.writes[number].machine;
-            (removes || other.path == record.path)
+            is_opponent
                 && at > number
                 && !self.truth.is_kept(at)
                 && (is_own || self.may_have_read(&self.causes.writers[at], number))

@@ -100,7 +100,11 @@ impl Sim {
                 self.say(machine, format!("  refuses: {error}"));
                 None
             }
-            Err(error) if !self.faulty && error.to_string().contains("until the conflicts are known") => {
+            Err(error)
+                if !self.faulty
+                    && error.kind() != ErrorKind::Refused
+                    && error.to_string().contains("until the conflicts are known") =>
+            {
                 self.say(machine, format!("  refuses: {error}"));
                 self.looked_back(machine, Err(error))
             }

@@ -125,6 +125,24 @@ fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_a_higher
 }
 
 #[test]
+fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_the_same_version() {
+    let world = World::new(2);
+    world[B].computer.clock.advance(DAY);
+    world[B].put("/user", &json!({"name": 1, "mail": 1})).unwrap();
+    world.settle();
+    let seen = world[A].put("/user/name", &2).unwrap();
+    world.settle();
+    world.advance(DAY / 24);
+    assert_eq!(world[A].put("/user/mail", &"unseen").unwrap().version, seen.version);
+    world[B].remove("/user").unwrap();
+    world.settle();
+    for machine in [&world[A], &world[B], &world[A].newcomer()] {
+        let listed = machine.conflicts("/").unwrap();
+        assert_eq!(listed.iter().map(|conflict| &conflict.path).collect::<Vec<_>>(), ["/user/mail"]);
+    }
+}
+
+#[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_the_remover_wrote_later() {
     let mut world = World::new(2);
     world[A].put("/users/ann", &"Ann").unwrap();

@@ -10,7 +10,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Kind, MachineId, PathRef};
+use leaflog_format::{Kind, MachineId, PathRef, Version};
 
 use super::evidence::{Evidence, Opposition, Standing};
 use super::knowledge::{Doubt, Knowledge};
@@ -61,6 +61,21 @@ enum Defeat {
 
 fn is_same_value(a: &Found, b: &Found) -> bool {
     a.path == b.path && a.cell.kind == b.cell.kind && a.cell.value == b.cell.value
+}
+
+/// Whether `opponent` names that very write as replaced, which proves that its writer had read it.
+///
+/// A removal names only a version, and not where in its subtree that was. A machine with a slow clock that edits two
+/// fields of one object gives both edits the same [raised](crate::tree::Cell::has_raised_version) version, so such a
+/// version proves nothing.
+fn names(opponent: &Found, write: &Found) -> bool {
+    opponent.cell.replaced == write.cell.version
+        && !(opponent.is_removal() && write.cell.has_raised_version())
+}
+
+/// Whether a removal's writer had read nothing of what it removed, as when it cleared a path that was empty for it.
+fn names_nothing(removal: &Found) -> bool {
+    removal.cell.kind == Kind::Clear && removal.cell.replaced == Version(0)
 }
 
 impl<'a> Examiner<'a> {
@@ -185,9 +200,10 @@ impl<'a> Examiner<'a> {
     /// Whether `opponent` may have been written with knowledge of `write`, or replaces a dropped record that was.
     fn may_have_been_seen_by(&self, opponent: &Found, write: &Found) -> Result<bool> {
         let replaced = opponent.cell.replaced;
-        if replaced == write.cell.version
-            || self.knowledge.knew(&opponent.cell, &write.cell, Doubt::MayHave)?
-        {
+        if names_nothing(opponent) {
+            return Ok(self.is_own_and_later(opponent, write));
+        }
+        if names(opponent, write) || self.knowledge.knew(&opponent.cell, &write.cell, Doubt::MayHave)? {
             return Ok(true);
         }
         // Say that B overwrites A's write, and C overwrites B's without having heard from A. Then B compacts.
@@ -204,10 +220,12 @@ impl<'a> Examiner<'a> {
 
     fn is_removed_knowingly(&self, write: &Found, opposition: &Opposition, doubt: Doubt) -> Result<bool> {
         for removal in &opposition.removals {
+            let is_above = removal.path.as_ref().contains(write.path.as_ref());
             // The removal of an owner names no version inside what it owns.
-            let may_name_it = removal.cell.replaced >= write.cell.version
-                || !removal.path.as_ref().contains(write.path.as_ref());
+            let may_name_it =
+                if is_above { removal.cell.replaced >= write.cell.version } else { !names_nothing(removal) };
             if self.is_own_and_later(removal, write)
+                || is_above && names(removal, write)
                 || may_name_it && self.knowledge.knew(&removal.cell, &write.cell, doubt)?
             {
                 return Ok(true);
