@@ -143,6 +143,22 @@ fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_the_same
 }
 
 #[test]
+fn a_conflict_stays_listed_when_the_clock_of_its_winner_is_set_back() {
+    let world = World::new(2);
+    let start = world.now();
+    world[A].put("/users/ann", &"Ann").unwrap();
+    world.advance(DAY);
+    world[B].put("/users/bob", &"Bob").unwrap();
+    world[B].put("/other", &1).unwrap();
+    world[B].remove("/users").unwrap();
+    world.settle();
+    world[B].computer.clock.set(start);
+    world[B].remove("/other").unwrap();
+    world.settle();
+    assert_eq!(world[A].conflicts("/users/ann").unwrap().len(), 1);
+}
+
+#[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_the_remover_wrote_later() {
     let mut world = World::new(2);
     world[A].put("/users/ann", &"Ann").unwrap();

@@ -116,7 +116,11 @@ impl<'a> Examiner<'a> {
         writer: MachineId,
         kept: Option<&KeptLoser>,
     ) -> Result<Option<Contest>> {
-        let write = &evidence.writes[at];
+        let loser = &evidence.writes[at];
+        // A kept loser lies in the log of whoever kept it, but the rules have to know who wrote it.
+        let mut write = loser.clone();
+        write.cell.origin.machine = writer;
+        let write = &write;
         let opposition = evidence.against(at);
         // An object holds nothing itself. It is listed only to explain a value that stands in its place.
         let is_object_under_value = write.cell.kind == Kind::Object
@@ -153,7 +157,7 @@ impl<'a> Examiner<'a> {
         let winner = opposition.winner();
         let base = self.base(evidence, write, opposition.first().into_iter().chain(winner), doubt)?;
         let winner = winner.map(|winner| self.as_its_writer_meant(winner)).transpose()?;
-        Ok(Some(Contest { loser: write.clone(), writer, rival, winner, base, is_hidden, is_settled }))
+        Ok(Some(Contest { loser: loser.clone(), writer, rival, winner, base, is_hidden, is_settled }))
     }
 
     /// The record to show to users. For a clear that only makes way for a value, it is that value.

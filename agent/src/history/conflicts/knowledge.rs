@@ -37,17 +37,16 @@ struct Timelines {
     began: Option<Time>,
 }
 
-/// What a machine had read from each time on, by its own clock. Each step includes the ones before it.
+/// What a machine had read from each time on, by its own clock.
+///
+/// A write goes by the step that is closest before it. The steps need not rise: if the clock was set back, a statement that
+/// knows more has an earlier time, and it must not speak for the writes that were made before it.
 struct Timeline(Vec<(Time, ReadUpTo)>);
 
 impl Timeline {
+    /// Of two steps with one time, the later in `steps` counts.
     fn of(mut steps: Vec<(Time, ReadUpTo)>) -> Self {
         steps.sort_by_key(|(from, _)| *from);
-        let mut so_far = ReadUpTo::default();
-        for (_, read) in &mut steps {
-            read.include(&so_far);
-            so_far.clone_from(read);
-        }
         Self(steps)
     }
 
@@ -63,8 +62,11 @@ impl Timelines {
         let mut at_most = Vec::new();
         let mut at_least = Vec::new();
         let mut previous: Option<&Cell> = None;
+        let mut so_far = ReadUpTo::default();
         for Found { cell, .. } in statements {
-            let Some(read) = stated_awareness(cell) else { continue };
+            let Some(mut read) = stated_awareness(cell) else { continue };
+            read.include(&so_far);
+            so_far.clone_from(&read);
             // The first statement also stands for all that the machine wrote before it, with an older release.
             let is_first = cell.replaced == Version(0);
             let surely_from = if is_first { Time(0) } else { cell.wall };
@@ -74,8 +76,8 @@ impl Timelines {
                 Some(previous) => surely_from.min(previous.wall),
                 None => Time(0),
             };
-            at_most.push((perhaps_from, read.clone()));
-            at_least.push((surely_from, read));
+            at_most.extend([(perhaps_from, read.clone()), (cell.wall, read.clone())]);
+            at_least.extend([(surely_from, read.clone()), (cell.wall, read)]);
             previous = Some(cell);
         }
         let first = statements.first().filter(|first| first.cell.replaced == Version(0));
