@@ -33,6 +33,9 @@ struct Timelines {
     at_most: Timeline,
     /// Answers for [`Doubt::SurelyHad`].
     at_least: Timeline,
+    /// The statements that were made after its clock had been set back, by their wall times. Each is sure only for the
+    /// batch that it was written with, since a later wall time may be that of an earlier write.
+    misdated: HashMap<Time, ReadUpTo>,
     /// When it made its first statement, if that one is still kept.
     began: Option<Time>,
 }
@@ -61,6 +64,7 @@ impl Timelines {
     fn of(statements: &[Found]) -> Self {
         let mut at_most = Vec::new();
         let mut at_least = Vec::new();
+        let mut misdated = HashMap::new();
         let mut previous: Option<&Cell> = None;
         let mut so_far = ReadUpTo::default();
         for Found { cell, .. } in statements {
@@ -77,12 +81,18 @@ impl Timelines {
                 None => Time(0),
             };
             at_most.extend([(perhaps_from, read.clone()), (cell.wall, read.clone())]);
-            at_least.extend([(surely_from, read.clone()), (cell.wall, read)]);
+            if cell.has_raised_version() {
+                // Its version lies just above the time of the statement before it.
+                at_least.push((cell.version.time(), read.clone()));
+                misdated.insert(cell.wall, read);
+            } else {
+                at_least.extend([(surely_from, read.clone()), (cell.wall, read)]);
+            }
             previous = Some(cell);
         }
         let first = statements.first().filter(|first| first.cell.replaced == Version(0));
         let began = first.map(|first| first.cell.wall);
-        Self { at_most: Timeline::of(at_most), at_least: Timeline::of(at_least), began }
+        Self { at_most: Timeline::of(at_most), at_least: Timeline::of(at_least), misdated, began }
     }
 }
 
@@ -111,6 +121,9 @@ impl<'a> Knowledge<'a> {
             return Ok(self.now.survey.has_all_of(machine) || is_given_up);
         }
         let timelines = self.timelines(machine)?;
+        if let Some(read) = timelines.misdated.get(&later.wall) {
+            return Ok(read.covers(write.version, write.wall));
+        }
         let timeline = match doubt {
             Doubt::MayHave => &timelines.at_most,
             Doubt::SurelyHad => &timelines.at_least,
