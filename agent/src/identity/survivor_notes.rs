@@ -106,9 +106,14 @@ impl SurvivorNote {
         let has_read_this_history = !taken.forked
             && [Hash::default(), self.first_hash].contains(&taken.first_hash)
             && forks::can_lead_to(read_while_open, &self.first_ends);
+        // A twin has carried over all of its own containers, so one that is still only in the old id's logs is the other's.
+        let is_from_other_twin =
+            ids.former(twin).is_some_and(|former| former.sign.is_twin) && !ids.contains(writer);
         let may_go = |container: Origin| {
             if container.machine == twin {
-                has_read_this_history || self.speaks_for_log(container, read_while_open, &taken)
+                has_read_this_history
+                    || self.speaks_for_log(container, read_while_open, &taken)
+                    || is_from_other_twin && self.has_read_log_to_its_end(container, &taken)
             } else {
                 ids.contains(writer) && !ids.contains(container.machine)
             }
@@ -139,6 +144,12 @@ impl SurvivorNote {
             taken.forked = true;
         }
         Ok(Some(NewSurvivors { taken, survivors: &so_far - &gone }))
+    }
+
+    /// Whether the cache has taken this note's version of a sealed log, whatever else it has read under that name.
+    fn has_read_log_to_its_end(&self, log: Origin, taken: &TakenDay) -> bool {
+        let first_end = taken.logs.get(&log.log).map(|taken| &taken.first_end);
+        log.day == self.day && first_end.is_some() && first_end == self.first_ends.get(&log.log)
     }
 
     /// Where a day has two histories, a note speaks only for a log that was read to the very end that it states.

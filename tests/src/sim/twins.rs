@@ -118,7 +118,7 @@ impl Sim {
             (both_wrote(".log"), "twins that both wrote one log"),
             (both_wrote("/CURRENT"), "twins that both announced packs"),
             (notes.contains("births"), "a twin's note on a rewritten day"),
-            (notes.contains("births") && both_wrote(".log"), "such a note beside a log with two histories"),
+            (notes.contains("births") && both_wrote(".log"), "a twin's note beside a log with two histories"),
             (notes.contains("disowned"), "a carried entry that is disowned"),
             (notes.contains("outbid"), "a carried entry that is deleted again"),
         ];

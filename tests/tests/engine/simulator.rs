@@ -45,10 +45,25 @@ fn a_seed_replays_exactly() {
     (0..5).for_each(|seed| assert_eq!(run(seed), run(seed)));
 }
 
-/// Each needs a history of twins that fewer than one seed in a thousand plays.
+/// Each seed is kept for a history of twins that few seeds play. If it no longer reaches that, `simulate 0 20000` names
+/// others that do.
 #[test]
-fn the_seeds_with_rare_histories_are_clean() {
-    for seed in [12989, 14537, 17987, 20901, 21085, 25151, 30572, 36029, 47885, 48296, 48620] {
-        assert_eq!(run(seed).failure, None, "seed {seed}");
+fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
+    let pinned = [
+        (116, "a twin's note beside a log with two histories"),
+        (13295, "a twin's note beside a log with two histories"),
+        (1037, "twins that both announced packs"),
+        (12809, "twins that both announced packs"),
+        (1151, "a carried entry that is disowned"),
+        (13538, "a carried entry that is disowned"),
+        (719, "a carried entry that is deleted again"),
+        (14858, "a carried entry that is deleted again"),
+        (13439, "an entry given a new name"),
+        (15185, "an entry given a new name"),
+    ];
+    for (seed, history) in pinned {
+        let run = run(seed);
+        assert_eq!(run.failure, None, "seed {seed}");
+        assert!(run.counts.0.contains_key(history), "seed {seed} no longer reaches {history}");
     }
 }

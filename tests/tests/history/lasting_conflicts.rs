@@ -107,7 +107,7 @@ fn an_edit_is_listed_if_its_entry_was_collected_by_a_machine_that_had_heard_of_n
 
 #[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_a_higher_version() {
-    let world = World::new(2);
+    let mut world = World::new(2);
     world[B].computer.clock.advance(DAY);
     world[B].put("/users/ann", &1).unwrap();
     world.settle();
@@ -126,7 +126,7 @@ fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_a_higher
 
 #[test]
 fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_the_same_version() {
-    let world = World::new(2);
+    let mut world = World::new(2);
     world[B].computer.clock.advance(DAY);
     world[B].put("/user", &json!({"name": 1, "mail": 1})).unwrap();
     world.settle();
@@ -144,7 +144,7 @@ fn a_write_that_a_removal_never_saw_is_listed_though_an_earlier_one_has_the_same
 
 #[test]
 fn a_conflict_stays_listed_when_the_clock_of_its_winner_is_set_back() {
-    let world = World::new(2);
+    let mut world = World::new(2);
     let start = world.now();
     world[A].put("/users/ann", &"Ann").unwrap();
     world.advance(DAY);
