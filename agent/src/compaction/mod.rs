@@ -25,6 +25,8 @@ use crate::store::{Feature, Space, Store};
 /// that is left to the next compaction.
 const MAX_ROUNDS: usize = 32;
 
+const KEEPING_LOSERS: &str = "keep the losers of conflicts, and so to compact";
+
 /// What a compaction did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -110,8 +112,12 @@ fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
 fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     let window_start = if effort == Effort::All { Time(u64::MAX) } else { store.published().window_start() };
     let (me, days) = seal_and_choose(store, effort, window_start)?;
-    if days.is_empty() && effort == Effort::Due {
-        return Ok(false);
+    if days.is_empty() {
+        // Whatever an earlier attempt was kept from doing, nothing is left of it.
+        store.note_attempt(KEEPING_LOSERS, Ok(()));
+        if effort == Effort::Due {
+            return Ok(false);
+        }
     }
     match store.with_engine(|engine| engine.must_be_undamaged()) {
         Err(_) if effort == Effort::Due => return Ok(false),
@@ -131,7 +137,7 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     }
     let kept = store.keep_conflicts();
     let judged = if effort == Effort::Due {
-        let Some(judged) = store.note_attempt("keep the losers of conflicts, and so to compact", kept) else {
+        let Some(judged) = store.note_attempt(KEEPING_LOSERS, kept) else {
             return Ok(false);
         };
         judged

@@ -150,6 +150,12 @@ impl Round {
 
     /// Every machine, and a new one, ends with each writer's last state and with the same conflicts.
     fn check_end(&self, last_states: &[(String, Option<Value>)]) {
+        // Upkeep that met late files shows as a warning until it has had another turn.
+        self.world.settle();
+        self.let_time_pass(HOUR);
+        for machine in &self.world.machines {
+            machine.maintain().expect("maintain");
+        }
         let tree = self.world.converged();
         for (path, state) in last_states {
             assert_eq!(tree.pointer(path), state.as_ref(), "{path} is not as its writer left it");
