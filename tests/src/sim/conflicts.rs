@@ -206,10 +206,10 @@ impl Sim {
             };
             let is_only_hidden = known.live(&record.path) == Some(record);
             let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
-            let is_lost = is_lost
-                && !losers.iter().any(is_its_object)
-                && !verified.iter().any(is_early)
-                && !(is_only_hidden && unread.any(may_uncover_it));
+            let may_be_uncovered = is_only_hidden && unread.any(may_uncover_it);
+            let is_excused =
+                losers.iter().any(is_its_object) || verified.iter().any(is_early) || may_be_uncovered;
+            let is_lost = is_lost && !is_excused;
             assert!(
                 !(is_lost && self.cannot_be_settled(number)),
                 "a write has lost in silence on {}: {}",

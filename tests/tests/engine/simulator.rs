@@ -60,6 +60,7 @@ fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
         (14858, "a carried entry that is deleted again"),
         (13439, "an entry given a new name"),
         (15185, "an entry given a new name"),
+        (2366, "a repair for a twin that is lost"),
     ];
     for (seed, history) in pinned {
         let run = run(seed);
