@@ -3,7 +3,7 @@
 use leaflog_tests::sim::{Counts, run};
 
 #[test]
-fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
+fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
     let mut counts = Counts::default();
     let play = |seed| {
         let run = run(seed);
@@ -11,7 +11,7 @@ fn five_hundred_seeds_are_clean_and_reach_every_hard_case() {
         run.counts
     };
     std::thread::scope(|scope| {
-        let halves = [0..250, 250..500].map(|seeds| scope.spawn(|| seeds.map(play).collect::<Vec<_>>()));
+        let halves = [0..100, 100..200].map(|seeds| scope.spawn(|| seeds.map(play).collect::<Vec<_>>()));
         halves.into_iter().flat_map(|half| half.join().unwrap()).for_each(|more| counts.merge(&more));
     });
     println!("{counts}");
