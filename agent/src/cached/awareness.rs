@@ -31,6 +31,18 @@ pub(crate) struct ReadUpTo {
     /// The versions of batches that are known not to have been read, since they wait for a large value.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     except: BTreeSet<Version>,
+    /// In a statement that is made after the clock has been set back: the latest wall time of the machine's earlier writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_had_reached: Option<Time>,
+}
+
+/// The machine that makes a statement, and what its clock says.
+pub(crate) struct Speaker {
+    pub id: MachineId,
+    /// The time of the writes that the statement is for.
+    pub wall: Time,
+    /// The latest wall time of its earlier writes.
+    pub latest_write: Time,
 }
 
 impl ReadUpTo {
@@ -134,12 +146,11 @@ pub(crate) fn stated_awareness(cell: &Cell) -> Option<ReadUpTo> {
 }
 
 impl Cached {
-    /// Adds to `facts` the record by which `me` says what this cache has read, unless it has said just that already.
-    /// `wall` is the time of the writes that it is for.
+    /// Adds to `facts` the record by which a machine says what this cache has read, unless it has said just that already.
     pub fn state_awareness<'p>(
         &self,
         statement: Statement,
-        (me, wall): (MachineId, Time),
+        Speaker { id: me, wall, latest_write }: Speaker,
         peers: impl Iterator<Item = Peer<'p>>,
         facts: &mut Facts,
     ) -> Result<()> {
@@ -159,10 +170,15 @@ impl Cached {
             read.except.extend(peer.waiting.iter().take(MOST_EXCEPTIONS - read.except.len()));
         }
         // Readers match writes to these records by wall time, so a clock that has gone back needs a new one.
-        let is_dated_right =
-            statement == Statement::Examined || last.as_ref().is_some_and(|last| last.wall <= wall);
-        if stated.as_ref() == Some(&read) && is_dated_right {
+        let last_wall = last.as_ref().map_or(Time(0), |last| last.wall);
+        let is_dated_right = statement == Statement::Examined || last_wall <= wall;
+        let says_the_same =
+            stated.is_some_and(|stated| stated.times == read.times && stated.except == read.except);
+        if says_the_same && is_dated_right {
             return Ok(());
+        }
+        if statement == Statement::Read {
+            read.clock_had_reached = Some(latest_write.max(last_wall)).filter(|&reached| reached > wall);
         }
         let replaced = last.map_or(Version(0), |last| last.version);
         // Only a record of another writer can be at the last version. It must not stop the user's write.

@@ -6,7 +6,7 @@ use leaflog_format::{Fact, Facts, Hash, MAX_INLINE_BYTES, MachineId};
 use super::Engine;
 use crate::batch::{Batch, Committed, Op, Target};
 use crate::cached::Cached;
-use crate::cached::awareness::Statement;
+use crate::cached::awareness::{Speaker, Statement};
 use crate::cached::large::large_values;
 use crate::error::{ErrorKind, Result};
 use crate::json::Doc;
@@ -170,7 +170,8 @@ impl Engine {
         let wall = facts.iter().next().map(|fact| fact.payload.wall).filter(|_| plan.follows_other_writes());
         let Some(wall) = wall else { return Ok(()) };
         let peers = self.replica.machines().iter().map(|(&id, known)| known.as_peer(id));
-        cached.state_awareness(Statement::Read, (self.me(), wall), peers, facts)
+        let speaker = Speaker { id: self.me(), wall, latest_write: self.writer.latest_commit() };
+        cached.state_awareness(Statement::Read, speaker, peers, facts)
     }
 
     fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {

@@ -141,7 +141,7 @@ impl Writer {
         answers: Vec<Answer>,
         meanwhile: impl FnOnce() -> Result<T>,
     ) -> Result<(Vec<LoggedBatch>, T)> {
-        let Frames { mut open, stamp, frames, encoded, large_values, .. } = group;
+        let Frames { mut open, stamp, frames, encoded, large_values, now, .. } = group;
         self.secure_state()?;
         let day = open.day;
         if self.state.place_of(day).is_none() {
@@ -159,11 +159,17 @@ impl Writer {
         self.answers.remember(answers);
         *self.state.place_of(day) = Some(open);
         self.state.stamp = stamp;
+        self.state.latest_commit = self.state.latest_commit.max(now);
         self.has_unsaved_changes = true;
         if self.state.next.is_none() {
             self.append_to_folder(frames, &large_values);
         }
         Ok((logged, done_meanwhile))
+    }
+
+    /// The latest that the clock has read at a commit. It is later than now if the clock has been set back.
+    pub fn latest_commit(&self) -> Time {
+        self.state.latest_commit
     }
 
     pub(super) fn logged(&self, day: Day, frame: &Frame, journal: JournalCursor) -> LoggedBatch {

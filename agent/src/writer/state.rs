@@ -82,6 +82,9 @@ pub(crate) struct State {
     pub(super) last_write: Position,
     /// The highest stamp in the name of any entry.
     pub(super) stamp: u64,
+    /// The latest that the clock has read at a commit.
+    #[serde(default)]
+    pub(super) latest_commit: Time,
     /// The files that have private copies and that the folder may still lack, in the order in which to publish them.
     pub(super) outbox: Vec<(String, Hash)>,
     pub(super) expiring: Vec<Expiring>,
@@ -198,6 +201,7 @@ impl State {
             next: None,
             last_write: Position::default(),
             stamp: 0,
+            latest_commit: Time(0),
             outbox: Vec::new(),
             expiring: Vec::new(),
             spared: Vec::new(),

@@ -1,6 +1,7 @@
 //! A write that loses can be found until somebody decides, whatever compaction does.
 
 use leaflog::{Batch, ErrorKind, Revision};
+use leaflog_format::Time;
 use leaflog_tests::logs::records;
 use leaflog_tests::world::{A, B, C, World};
 use serde_json::{Value, json};
@@ -103,6 +104,27 @@ fn an_edit_is_listed_if_its_entry_was_collected_by_a_machine_that_had_heard_of_n
     world.settle();
     let listed = world[B].newcomer().conflicts("/").unwrap();
     assert_eq!(listed.iter().map(|conflict| value(&conflict.loser)).collect::<Vec<_>>(), [json!("unseen")]);
+}
+
+#[test]
+fn a_kept_loser_stays_listed_when_the_clock_of_its_winner_is_set_back() {
+    // The clock goes back to before B last said what it had read, or only to before its removal.
+    for set_back in [3 * DAY, DAY / 2] {
+        let mut world = World::new(2);
+        world[A].put("/users/ann", &"Ann").unwrap();
+        world.advance(DAY);
+        world[B].put("/other", &1).unwrap();
+        world[B].put("/other", &2).unwrap();
+        world.advance(DAY);
+        world[B].put("/users/bob", &"Bob").unwrap();
+        world[B].remove("/users").unwrap();
+        world.settle();
+        world[A].compact(true).unwrap();
+        world[B].computer.clock.set(Time(world.now().0 - set_back.as_micros() as u64));
+        world[B].remove("/other").unwrap();
+        world.settle();
+        assert_eq!(world[A].conflicts("/users/ann").unwrap().len(), 1, "set back by {set_back:?}");
+    }
 }
 
 #[test]

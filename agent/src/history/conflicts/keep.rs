@@ -12,7 +12,7 @@ use leaflog_format::{Facts, NodePath};
 use super::contest::Contest;
 use super::losers::{self, KeptLoser};
 use super::{Findings, examine};
-use crate::cached::awareness::Statement;
+use crate::cached::awareness::{Speaker, Statement};
 use crate::cached::suspects::Suspect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Carrier;
@@ -57,7 +57,8 @@ impl Store {
         // A machine that knows of no other needs it too, since one may have joined whose files have not come.
         let peers = now.survey.machines.iter().map(|(&id, known)| known.as_peer(id));
         let wall = now.shared.host.clock.now();
-        now.cached.state_awareness(Statement::Examined, (me, wall), peers, &mut marks)?;
+        let speaker = Speaker { id: me, wall, latest_write: wall };
+        now.cached.state_awareness(Statement::Examined, speaker, peers, &mut marks)?;
         if !marks.is_empty() {
             commit(&marks)?;
         }

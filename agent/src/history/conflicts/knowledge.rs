@@ -33,8 +33,8 @@ struct Timelines {
     at_most: Timeline,
     /// Answers for [`Doubt::SurelyHad`].
     at_least: Timeline,
-    /// The statements that were made after its clock had been set back, by their wall times. Each is sure only for the
-    /// batch that it was written with, since a later wall time may be that of an earlier write.
+    /// The statements that were made after its clock had been set back, by their wall times. Until the clock has caught up,
+    /// each is sure only for the batch that it was written with, since a later wall time may be that of an earlier write.
     misdated: HashMap<Time, ReadUpTo>,
     /// When it made its first statement, if that one is still kept.
     began: Option<Time>,
@@ -81,9 +81,11 @@ impl Timelines {
                 None => Time(0),
             };
             at_most.extend([(perhaps_from, read.clone()), (cell.wall, read.clone())]);
-            if cell.has_raised_version() {
-                // Its version lies just above the time of the statement before it.
-                at_least.push((cell.version.time(), read.clone()));
+            // Two statements in one tick of the clock differ only in their versions.
+            let same_tick = Some(cell.version.time()).filter(|_| cell.has_raised_version());
+            let past_earlier_writes = read.clock_had_reached.map(|reached| Time(reached.0.saturating_add(1)));
+            if let Some(sure_again_from) = past_earlier_writes.max(same_tick) {
+                at_least.push((sure_again_from, read.clone()));
                 misdated.insert(cell.wall, read);
             } else {
                 at_least.extend([(surely_from, read.clone()), (cell.wall, read)]);
