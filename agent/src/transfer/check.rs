@@ -6,6 +6,7 @@ use super::import::{ImportFormat, ImportOptions};
 use super::keys::KeyCheck;
 use super::piece::Piece;
 use super::reader::{PIECE_BYTES, Reader};
+use super::row_name::row_name;
 use super::rows::{FlatRow, FlatRows};
 use super::steps::{Action, CheckedSteps, Weight, lead_up_to};
 use crate::batch::{parse_path, parse_read_path};
@@ -209,20 +210,17 @@ impl<'a> InputCheck<'a> {
             let name = if row.text.contains('\n') { row.find(key)? } else { None };
             return self.take_flat_row(flat, name.unwrap_or(row).line);
         }
-        let name = self.name_of(row, wrapper, key)?;
-        let path = match name.text.as_bytes()[0] {
-            b'"' => self.target.child(&name.read::<String>()?),
-            _ => self.target.child(name.text),
-        };
-        self.keys.given(path.as_ref(), name.line)?;
+        let (name, line) = self.name_of(row, wrapper, key)?;
+        let path = self.target.child(&name);
+        self.keys.given(path.as_ref(), line)?;
         if row.text.len() > PIECE_BYTES {
             return self.take_document(&mut Reader::starting_on(row.line, &mut row.text.as_bytes()), &path);
         }
         self.set(&path, row)
     }
 
-    /// The string or number that `key` leads to in the row, or else in its wrapper.
-    fn name_of<'p>(&self, row: Piece<'p>, wrapper: Option<Piece<'p>>, key: &[String]) -> Result<Piece<'p>> {
+    /// The name that `key` leads to in the row, or else in its wrapper, and the line that it is on.
+    fn name_of(&self, row: Piece, wrapper: Option<Piece>, key: &[String]) -> Result<(String, u64)> {
         let field = || quote(self.options.key.as_deref().unwrap_or_default());
         let name = match (row.find(key)?, wrapper) {
             (None, Some(wrapper)) => wrapper.find(key)?,
@@ -234,12 +232,15 @@ impl<'a> InputCheck<'a> {
             let message = format!("this row has no field {}; {}{advice}", field(), row.keys_hint());
             return Err(row.fault(Error::invalid(message)));
         };
-        if !matches!(name.text.as_bytes()[0], b'"' | b'-' | b'0'..=b'9') {
-            let message =
-                format!("the field {} is {}, but a key is a string or a number", field(), name.kind());
-            return Err(name.fault(Error::invalid(message)));
+        if let Some(text) = row_name(name)? {
+            return Ok((text, name.line));
         }
-        Ok(name)
+        let mut message =
+            format!("the field {} is {}, but a key is a string or a number", field(), name.kind());
+        if name.text.starts_with('{') {
+            message += &format!("; {}, so give --key a /pointer into it, or use --entries", name.keys_hint());
+        }
+        Err(name.fault(Error::invalid(message)))
     }
 
     /// Takes a flat row, whose name is on `line`.

@@ -9,6 +9,7 @@ mod load;
 mod piece;
 mod reader;
 mod renames;
+mod row_name;
 mod rows;
 mod spool;
 mod steps;
