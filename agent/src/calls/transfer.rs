@@ -47,6 +47,8 @@ pub(crate) struct Export {
     /// The path is absolute, since the service has another working directory.
     pub dir: PathBuf,
     pub options: ExportOptions,
+    /// The command's directory for temporary files, which may not be the service's.
+    pub temp_dir: PathBuf,
 }
 
 impl Call for Export {
@@ -54,15 +56,16 @@ impl Call for Export {
     type Reply = Exported;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Exported> {
-        transfer::export(store, &self.dir, &self.options, &progress_of(io.caller))
+        transfer::export(store, &self.dir, &self.options, &self.temp_dir, &progress_of(io.caller))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Load {
-    /// The path is absolute, as for [`Export`].
+    /// The paths are absolute and the command's own, as for [`Export`].
     pub dir: PathBuf,
     pub options: LoadOptions,
+    pub temp_dir: PathBuf,
 }
 
 impl Call for Load {
@@ -70,7 +73,8 @@ impl Call for Load {
     type Reply = Loaded;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Loaded> {
-        let loaded = transfer::load(store, &self.dir, &self.options, &progress_of(io.caller))?;
+        let loaded =
+            transfer::load(store, &self.dir, &self.options, &self.temp_dir, &progress_of(io.caller))?;
         warn_if_queued(store, io);
         Ok(loaded)
     }

@@ -18,7 +18,7 @@ pub(crate) const PROTOCOL: &str = "leaflog";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// They must be of this revision too. Raise it whenever a call gains an argument or changes its meaning, since a
 /// service ignores the arguments that it does not know. Release 1 states none, which counts as 0.
-pub(crate) const REVISION: u32 = 1;
+pub(crate) const REVISION: u32 = 2;
 /// How much of a stream travels in one frame.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 

@@ -62,7 +62,7 @@ pub(super) struct ImportCommand {
 impl ImportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let Self { path, file, key, entries, select, format, replace, force, literal, dry_run, json } = self;
-        if file.is_dir() {
+        if file != Path::new("-") && file.is_dir() {
             let advice = "`agent load` reads an export, and `agent file put -r` stores files";
             return Err(Error::invalid(format_args!("{} is a directory; {advice}", file.display())));
         }
@@ -108,9 +108,10 @@ pub(super) struct ExportCommand {
 
 impl ExportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
+        let dir = export_dir(&self.dir)?;
         let allow_incomplete = self.allow_incomplete && !session.options.require_complete;
-        let exported = session.call(transfer::Export { dir, options: ExportOptions { allow_incomplete } })?;
+        let options = ExportOptions { allow_incomplete };
+        let exported = session.call(transfer::Export { dir, options, temp_dir: temp_dir()? })?;
         exported.skipped.iter().for_each(|why| output::warn(format_args!("left out {why}")));
         if !exported.complete {
             output::warn("the store is not complete here, so neither is the export; see `agent status`");
@@ -144,8 +145,9 @@ pub(super) struct LoadCommand {
 
 impl LoadCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let dir = std::path::absolute(&self.dir).at("find", &self.dir)?;
-        let loaded = session.call(transfer::Load { dir, options: LoadOptions { merge: self.merge } })?;
+        let dir = export_dir(&self.dir)?;
+        let options = LoadOptions { merge: self.merge };
+        let loaded = session.call(transfer::Load { dir, options, temp_dir: temp_dir()? })?;
         if !loaded.complete {
             output::warn(
                 "this export was made with --allow-incomplete, and may lack data; see its export.json",
@@ -163,6 +165,23 @@ impl LoadCommand {
         output::note(format_args!("loaded {what}"));
         Ok(())
     }
+}
+
+/// The absolute path of the directory of an export.
+fn export_dir(dir: &Path) -> Result<PathBuf> {
+    if dir == Path::new("-") {
+        return Err(Error::refused(
+            "an export is a directory, so it cannot go through a pipe; name a directory, \
+             or use `agent get /` and `agent import` for the JSON alone",
+        ));
+    }
+    std::path::absolute(dir).at("find", dir)
+}
+
+/// The absolute path of this command's directory for temporary files. An empty `TMPDIR` means the working directory.
+fn temp_dir() -> Result<PathBuf> {
+    let dir = Path::new(".").join(std::env::temp_dir());
+    std::path::absolute(&dir).at("find", &dir)
 }
 
 fn list_contents(tree: String, files: u64, repositories: u64) -> String {

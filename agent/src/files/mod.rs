@@ -7,6 +7,7 @@ mod packing;
 #[cfg(any(feature = "service", feature = "internals"))]
 pub(crate) mod range;
 mod reader;
+mod sparse;
 mod writer;
 
 use std::io::Read;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::feature::Files;
 pub(crate) use self::packing::Packing;
 pub use self::reader::FileReader;
+pub(crate) use self::sparse::SparseWriter;
 pub use self::writer::{FileWriter, StagedFile};
 use crate::batch::{Batch, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};

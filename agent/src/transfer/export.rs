@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Repository};
 use super::{ReportProgress, UNREPORTED};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::SparseWriter;
 use crate::git;
-use crate::host::Host;
+use crate::host::{File as _, Host, if_present};
 use crate::json::{Doc, quote};
 use crate::objects::BlobReader;
 use crate::store::Store;
@@ -72,14 +73,16 @@ impl Store {
     /// # Ok::<(), leaflog::Error>(())
     /// ```
     pub fn export(&self, dir: impl AsRef<Path>, options: &ExportOptions) -> Result<Exported> {
-        export(self, dir.as_ref(), options, UNREPORTED)
+        export(self, dir.as_ref(), options, &std::env::temp_dir(), UNREPORTED)
     }
 }
 
+/// Git works on a copy of each repository in `temp_dir`.
 pub(crate) fn export(
     store: &Store,
     dir: &Path,
     options: &ExportOptions,
+    temp_dir: &Path,
     progress: ReportProgress,
 ) -> Result<Exported> {
     let complete = store.is_complete();
@@ -88,6 +91,10 @@ pub(crate) fn export(
         return Err(Error::new(ErrorKind::Pending, format_args!("the store is not complete here; {advice}")));
     }
     let existed = dir.exists();
+    if existed && !dir.is_dir() {
+        let message = format!("{} is not a directory; export to a new directory", dir.display());
+        return Err(Error::refused(message));
+    }
     fs::create_dir_all(dir).at("create", dir)?;
     if dir.read_dir().at("read", dir)?.next().is_some() {
         let message = format!("{} is not empty; export to a new directory", dir.display());
@@ -97,7 +104,7 @@ pub(crate) fn export(
     let data = dir.join(DATA);
     let out = BufWriter::with_capacity(256 << 10, File::create_new(&data).at("create", &data)?);
     let done = Exported { complete, ..Exported::default() };
-    let exported = Exporter { store, dir, options, progress, data, out, done }.run();
+    let exported = Exporter { store, dir, options, temp_dir, progress, data, out, done }.run();
     if exported.is_err() {
         // Whatever cannot be removed has no manifest, and so is never taken for an export.
         for name in [MANIFEST, DATA] {
@@ -117,6 +124,7 @@ struct Exporter<'a> {
     store: &'a Store,
     dir: &'a Path,
     options: &'a ExportOptions,
+    temp_dir: &'a Path,
     progress: ReportProgress<'a>,
     data: PathBuf,
     out: BufWriter<File>,
@@ -149,14 +157,16 @@ impl Exporter<'_> {
         let store = self.store;
         store.read(|view| {
             // This runs a second time if the cache turns out to be damaged. The files can stay.
-            let emptied = self.out.rewind().and_then(|()| self.out.get_ref().set_len(0));
-            emptied.at("write", &self.data)?;
+            if self.done.lines > 0 {
+                let emptied = self.out.rewind().and_then(|()| self.out.get_ref().set_len(0));
+                emptied.at("write", &self.data)?;
+            }
             self.done.lines = 0;
             self.done.skipped.clear();
             let root = NodePath::root();
             self.write_members(view, root.as_ref(), &view.locate(root.as_ref())?.0)
         })?;
-        self.out.flush().and_then(|()| self.out.get_ref().sync_all()).at("write", &self.data)
+        self.out.flush().and_then(|()| self.out.get_ref().sync()).at("write", &self.data)
     }
 
     fn write_manifest(&self, repositories: Vec<Repository>) -> Result<()> {
@@ -175,7 +185,7 @@ impl Exporter<'_> {
         let write = |mut file: File| {
             serde_json::to_writer_pretty(&mut file, &manifest)?;
             writeln!(file)?;
-            file.sync_all()?;
+            file.sync()?;
             fs.sync_dir(self.dir)
         };
         File::create(&path).and_then(write).at("write", &path)
@@ -195,7 +205,11 @@ impl Exporter<'_> {
             }
             fs::create_dir_all(&dir).at("create", &dir)?;
             let bundle = layout::bundle_name(number + 1, name);
-            let written = git::client::export_bundle(self.store, name, &dir.join(&bundle));
+            let path = dir.join(&bundle);
+            let written = git::client::export_bundle(self.store, name, &path, self.temp_dir);
+            if written.is_err() {
+                if_present(fs::remove_file(&path)).at("remove", &path)?;
+            }
             if self.or_skip(&what, written)? == Some(true) {
                 exported.push(Repository { name: name.clone(), bundle, head: repository.head.clone() });
             }
@@ -310,13 +324,14 @@ impl Exporter<'_> {
     fn copy_file(&mut self, machine: MachineId, file: &FileRef) -> Result<()> {
         let dir = self.dir.join(FILES);
         let path = layout::file_in(self.dir, file.blob.sha256);
-        let mut to = match fs::create_dir_all(dir).and_then(|()| File::create_new(&path)) {
+        let to = match fs::create_dir_all(dir).and_then(|()| File::create_new(&path)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
             created => created.at("create", &path)?,
         };
         let mut from = BlobReader::new(&self.store.shared().objects, machine, &file.blob);
         let mut copied = 0;
-        let mut copy = || {
+        let copy = || {
+            let mut to = SparseWriter::new(to);
             while let Some(chunk) = from.next_chunk()? {
                 to.write_all(&chunk).at("write", &path)?;
                 copied += chunk.len() as u64;
@@ -324,10 +339,9 @@ impl Exporter<'_> {
                     (self.progress)("file bytes", copied, Some(file.blob.size))?;
                 }
             }
-            to.sync_all().at("write", &path)
+            to.finish().and_then(|whole| whole.sync()).at("write", &path)
         };
         if let Err(error) = copy() {
-            drop(to);
             fs::remove_file(&path).at("remove", &path)?;
             return Err(error);
         }

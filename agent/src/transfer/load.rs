@@ -64,14 +64,16 @@ impl Store {
     /// [`Refused`](ErrorKind::Refused) if the store has one of its top-level keys or repositories and `options`
     /// do not allow that. Then nothing was written.
     pub fn load(&self, dir: impl AsRef<Path>, options: &LoadOptions) -> Result<Loaded> {
-        load(self, dir.as_ref(), options, UNREPORTED)
+        load(self, dir.as_ref(), options, &std::env::temp_dir(), UNREPORTED)
     }
 }
 
+/// Git unpacks each repository in `temp_dir`.
 pub(crate) fn load(
     store: &Store,
     dir: &Path,
     options: &LoadOptions,
+    temp_dir: &Path,
     progress: ReportProgress,
 ) -> Result<Loaded> {
     let mut load = Loader {
@@ -86,7 +88,7 @@ pub(crate) fn load(
         last_top: NodePath::root(),
     };
     let manifest = load.check().map_err(|error| error.and("nothing was written"))?;
-    load.write(&manifest)
+    load.write(&manifest, temp_dir)
         .map_err(|error| error.and("a part may be written, so remove that before you load again"))
 }
 
@@ -231,13 +233,13 @@ impl Loader<'_> {
         }
     }
 
-    fn write(mut self, manifest: &Manifest) -> Result<Loaded> {
+    fn write(mut self, manifest: &Manifest, temp_dir: &Path) -> Result<Loaded> {
         let Self { store, dir, progress, .. } = self;
         // Repositories come first: git may yet refuse one, and unlike entries they can be loaded twice.
         for (number, repository) in (0..).zip(&manifest.repositories) {
             progress("repositories", number, Some(manifest.repositories.len() as u64))?;
             let bundle = self.bundle(repository)?;
-            git::client::load_bundle(store, &repository.name, &bundle, repository.head.as_deref())?;
+            git::client::load_bundle(store, &repository.name, &bundle, repository.head.as_deref(), temp_dir)?;
         }
         let mut records = self.renames.make(store, progress)?;
         let renames = &self.renames;

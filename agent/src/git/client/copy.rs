@@ -50,10 +50,15 @@ impl ScratchCopy {
 
 impl Remote<'_> {
     /// Copies all that is offered; `None` if nothing is. Git works out every object's id anew from its content.
-    fn copy(&mut self, listing: &Listing, show_progress: bool) -> Result<Option<ScratchCopy>> {
+    fn copy(
+        &mut self,
+        listing: &Listing,
+        temp_dir: &Path,
+        show_progress: bool,
+    ) -> Result<Option<ScratchCopy>> {
         let tips: BTreeSet<_> = listing.offered().map(|named| named.tip.id).collect();
         let Some(first) = tips.first() else { return Ok(None) };
-        let git = Git::scratch(first.format())?;
+        let git = Git::scratch(first.format(), temp_dir)?;
         let options = FetchOptions { cloning: true, progress: show_progress, ..FetchOptions::default() };
         self.fetch(&git, listing, &tips, options)?;
         Ok(Some(ScratchCopy { git, tips, show_progress }))
@@ -63,7 +68,7 @@ impl Remote<'_> {
     pub fn verify(&mut self, progress: bool) -> Result<VerifiedRepository> {
         let inspection = self.ask(Request::Inspect)?;
         let listing = self.list(None)?;
-        if let Some(ScratchCopy { git, tips, .. }) = self.copy(&listing, progress)? {
+        if let Some(ScratchCopy { git, tips, .. }) = self.copy(&listing, &std::env::temp_dir(), progress)? {
             let walked = git.run(&["rev-list", "--objects", "--quiet", "--stdin"], &lines("", tips));
             walked.map_err(|error| Error::new(ErrorKind::Damaged, error).within("a ref lacks objects"))?;
         }
@@ -75,7 +80,7 @@ impl Remote<'_> {
     /// Begins an epoch with one pack of all that the refs reach.
     pub fn recompact(&mut self, progress: bool) -> Result<Tidied> {
         let listing = self.list(None)?;
-        let copy = self.copy(&listing, progress)?;
+        let copy = self.copy(&listing, &std::env::temp_dir(), progress)?;
         // Pushes leave new versions as deltas against old ones, which is the wrong way round for reading.
         let packed = copy.as_ref().map(|copy| copy.range().pack(&["--no-reuse-delta"]));
         match packed.transpose()?.flatten() {
@@ -93,11 +98,11 @@ impl Remote<'_> {
 }
 
 /// Writes a repository as a git bundle. Returns false, and writes nothing, if it offers no refs.
-pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path) -> Result<bool> {
+pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path, temp_dir: &Path) -> Result<bool> {
     let mut remote = Remote { name, transport: &mut store };
     let listing = remote.list(None)?;
     let show_progress = false;
-    let Some(copy) = remote.copy(&listing, show_progress)? else { return Ok(false) };
+    let Some(copy) = remote.copy(&listing, temp_dir, show_progress)? else { return Ok(false) };
     let mut header = match copy.git.format {
         ObjectFormat::Sha1 => "# v2 git bundle\n".to_owned(),
         format => format!("# v3 git bundle\n@object-format={format}\n"),
@@ -111,12 +116,18 @@ pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path) -> Result<
     let mut file = File::create(to).at("write", to)?;
     writeln!(file, "{header}").at("write", to)?;
     copy.range().stream(&[], |pack| io::copy(pack, &mut file).at("write", to))?;
-    file.sync_all().at("write", to)?;
+    crate::host::File::sync(&file).at("write", to)?;
     Ok(true)
 }
 
 /// Pushes all the refs of a git bundle, or none, without force. `head` suggests the default branch.
-pub(crate) fn load_bundle(mut store: &Store, name: &str, from: &Path, head: Option<&str>) -> Result<()> {
+pub(crate) fn load_bundle(
+    mut store: &Store,
+    name: &str,
+    from: &Path,
+    head: Option<&str>,
+    temp_dir: &Path,
+) -> Result<()> {
     let from = std::path::absolute(from).at("read", from)?;
     let within = |error: Error| error.within(format_args!("cannot load {}", from.display()));
     let listed = text(Command::new("git").args(["bundle", "list-heads"]).arg(&from), "").map_err(within)?;
@@ -130,7 +141,7 @@ pub(crate) fn load_bundle(mut store: &Store, name: &str, from: &Path, head: Opti
         }
     }
     let Some(format) = format else { return Ok(()) };
-    let git = Git::scratch(format)?;
+    let git = Git::scratch(format, temp_dir)?;
     text(git.command(&["bundle", "unbundle"]).arg(&from), "").map_err(within)?;
 
     let mut remote = Remote { name, transport: &mut store };

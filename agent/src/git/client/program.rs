@@ -62,10 +62,10 @@ impl Git {
         })
     }
 
-    /// An empty bare repository, which is removed when this is dropped.
-    pub fn scratch(format: ObjectFormat) -> Result<Self> {
-        let dir = tempfile::Builder::new().prefix("leaflog-git-").tempdir();
-        let dir = dir.at("create a directory in", &std::env::temp_dir())?;
+    /// An empty bare repository in `temp_dir`, which is removed when this is dropped.
+    pub fn scratch(format: ObjectFormat, temp_dir: &Path) -> Result<Self> {
+        let dir = tempfile::Builder::new().prefix("leaflog-git-").tempdir_in(temp_dir);
+        let dir = dir.at("create a directory in", temp_dir)?;
         let objects = dir.path().join("objects");
         let shallow_file = dir.path().join("shallow");
         let git = Self { dir: dir.path().into(), scratch: Some(dir), format, objects, shallow_file };
