@@ -28,6 +28,12 @@ pub enum Fault {
     ReadFails,
     /// Opening it panics, as a mistake in Leaflog would.
     OpenPanics,
+    /// Reading it waits, once its start has been read.
+    HangsMidway,
+    /// It gains a byte with every read.
+    Grows,
+    /// Its name stands for every other that differs only in case.
+    IgnoresCase,
 }
 
 /// The drive of one home.
@@ -62,6 +68,14 @@ impl Drive {
         let Ok(evicted) = fs::read(self.0.join("evicted")) else { return false };
         let (part, fault): (String, Fault) = serde_json::from_slice(&evicted).unwrap();
         fault == wanted && path.to_string_lossy().contains(&part)
+    }
+
+    /// The name under which the disk has `path`.
+    fn spelling(&self, path: &Path) -> PathBuf {
+        let lower = |path: &Path| path.to_string_lossy().to_lowercase();
+        let dir = path.parent().filter(|_| self.has(path, Fault::IgnoresCase));
+        let siblings = dir.into_iter().flat_map(fs::read_dir).flatten().flatten();
+        siblings.map(|found| found.path()).find(|found| lower(found) == lower(path)).unwrap_or(path.into())
     }
 
     fn hang_if(&self, path: &Path, fault: Fault) -> io::Result<()> {
@@ -110,12 +124,18 @@ impl Fs for Cloud {
         Ok(Box::new(CloudFile { file, path: path.into(), drive: self.drive.clone() }))
     }
 
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        self.disk.stat(&self.drive.spelling(path))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.disk.rename(from, &self.drive.spelling(to))
+    }
+
     pass_on! { disk:
         open_write(path: &Path) -> Box<dyn File>;
-        stat(path: &Path) -> Stat;
         list(dir: &Path) -> Vec<String>;
         create_dir(path: &Path, private: bool) -> ();
-        rename(from: &Path, to: &Path) -> ();
         remove_file(path: &Path) -> ();
         remove_dir(path: &Path) -> ();
         sync_dir(path: &Path) -> ();
@@ -127,6 +147,12 @@ impl Fs for Cloud {
 impl File for CloudFile {
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<usize> {
         self.drive.hang_if(&self.path, Fault::ReadHangs)?;
+        if offset > 0 {
+            self.drive.hang_if(&self.path, Fault::HangsMidway)?;
+        }
+        if self.drive.has(&self.path, Fault::Grows) {
+            fs::File::options().append(true).open(&self.path)?.write_all(b"\n")?;
+        }
         if self.drive.has(&self.path, Fault::ReadFails) {
             return Err(io::Error::other("the cloud is out of reach"));
         }

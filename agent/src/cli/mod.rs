@@ -13,6 +13,7 @@ mod repo;
 mod serve;
 mod session;
 mod status;
+mod steady;
 mod stores;
 mod transfer;
 mod upkeep;

@@ -1,6 +1,7 @@
 //! Printing. Results go to stdout, and everything else to stderr.
 //!
-//! If the reader of stdout has left, as `head` does, writing fails. `main` then ends the program without a message.
+//! If the reader of stdout has left, as `head` does, writing fails. `main` then ends the program without a message,
+//! unless the command has asked to [outlive its reader](outlive_reader).
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -13,22 +14,33 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
+static OUTLIVES_READER: AtomicBool = AtomicBool::new(false);
 
 /// Stdout, which notes when it is found to be a closed pipe.
 struct Stdout;
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        note_closed_pipe(io::stdout().write(bytes))
+        note_closed_pipe(io::stdout().write(bytes), bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        note_closed_pipe(io::stdout().flush())
+        note_closed_pipe(io::stdout().flush(), ())
     }
 }
 
-fn note_closed_pipe<T>(outcome: io::Result<T>) -> io::Result<T> {
+/// Says that stdout only reports on this command's work. If nobody reads it, the work goes on all the same, and the
+/// exit code says how it went.
+pub(super) fn outlive_reader() {
+    OUTLIVES_READER.store(true, Ordering::Relaxed);
+}
+
+/// `success` is what a command that outlives its reader gets in place of the error.
+fn note_closed_pipe<T>(outcome: io::Result<T>, success: T) -> io::Result<T> {
     if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if OUTLIVES_READER.load(Ordering::Relaxed) {
+            return Ok(success);
+        }
         READER_LEFT.store(true, Ordering::Relaxed);
     }
     outcome
@@ -48,7 +60,7 @@ pub(super) fn check_reader() -> io::Result<()> {
         if unsafe { libc::poll(&mut stdout, 1, 0) } > 0
             && stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0
         {
-            return note_closed_pipe(Err(io::ErrorKind::BrokenPipe.into()));
+            return note_closed_pipe(Err(io::ErrorKind::BrokenPipe.into()), ());
         }
     }
     Ok(())

@@ -1,10 +1,11 @@
 //! `agent import`, `agent export` and `agent load`.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::Session;
 use super::output::{self, count, printable};
+use super::steady::read_regular_input;
 use crate::calls::transfer;
 use crate::error::{Error, IoContext, Result};
 use crate::transfer::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
@@ -61,6 +62,7 @@ pub(super) struct ImportCommand {
 
 impl ImportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
+        output::outlive_reader();
         let Self { path, file, key, entries, select, format, replace, force, literal, dry_run, json } = self;
         if file != Path::new("-") && file.is_dir() {
             let advice = "`agent load` reads an export, and `agent file put -r` stores files";
@@ -77,11 +79,19 @@ impl ImportCommand {
         let options =
             ImportOptions { key, entries, select, format, replace, allow_root: force, dry_run, literal };
         let has_rows = options.has_rows();
-        let name = if file == Path::new("-") { "stdin".into() } else { file.display().to_string() };
-        let mut input = session.input_as_file(&file)?;
-        let len = input.metadata().at("read", &file)?.len();
-        let call = transfer::Import { path: path.clone(), name, len, options };
-        let imported = session.stream(call, &mut input, &mut io::sink())?;
+        let name = if file == Path::new("-") { "stdin".to_owned() } else { file.display().to_string() };
+        let import = |len, input: &mut dyn Read| {
+            let call =
+                transfer::Import { path: path.clone(), name: name.clone(), len, options: options.clone() };
+            session.stream(call, input, &mut io::sink())
+        };
+        let imported = match read_regular_input(session, &file, |input| import(input.size(), input))? {
+            Some(imported) => imported,
+            None => {
+                let mut copy = session.input_as_file(&file)?;
+                import(copy.metadata().at("read", &file)?.len(), &mut copy)?
+            }
+        };
         if json {
             return output::json(&imported);
         }
@@ -108,6 +118,7 @@ pub(super) struct ExportCommand {
 
 impl ExportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
+        output::outlive_reader();
         let dir = export_dir(&self.dir)?;
         let allow_incomplete = self.allow_incomplete && !session.options.require_complete;
         let options = ExportOptions { allow_incomplete };
@@ -145,6 +156,7 @@ pub(super) struct LoadCommand {
 
 impl LoadCommand {
     pub fn run(self, session: &Session) -> Result<()> {
+        output::outlive_reader();
         let dir = export_dir(&self.dir)?;
         let options = LoadOptions { merge: self.merge };
         let loaded = session.call(transfer::Load { dir, options, temp_dir: temp_dir()? })?;

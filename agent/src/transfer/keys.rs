@@ -10,8 +10,10 @@ use crate::store::Store;
 
 /// The line of a key that comes from the store. No key of the input has it, since lines count from 1.
 const STORED: u64 = 0;
+/// The line of a key that the input may have more than once.
+const REPEATABLE: u64 = u64::MAX;
 
-pub(super) struct KeyCheck {
+pub(crate) struct KeyCheck {
     /// Every [`Occurrence`]. Sorting brings those of one path together, in the order in which they were noted.
     occurrences: Sorter<32>,
     /// The numbers of the paths that only the store has.
@@ -61,13 +63,19 @@ impl KeyCheck {
         }
     }
 
-    /// Notes a key of the input. All of those must be noted before any key of the store.
+    /// Notes a key of the input. That must come before the same key is noted as stored.
     pub fn given(&mut self, path: PathRef, line: u64) -> Result<()> {
         let path_hash = u128::from_be_bytes(Hash::of(path.bytes()).0);
         self.occurrences.push(Occurrence { path_hash, number: self.count, line }.encode())?;
         self.paths.push([self.count], [path.bytes()])?;
         self.count += 1;
         Ok(())
+    }
+
+    /// Notes a key of an input that has no lines, and in which a repeat is no fault.
+    #[cfg(feature = "service")]
+    pub fn given_once_or_more(&mut self, path: PathRef) -> Result<()> {
+        self.given(path, REPEATABLE)
     }
 
     pub fn stored(&mut self, path: PathRef) -> Result<()> {
@@ -83,7 +91,7 @@ impl KeyCheck {
             let is_earliest = first_repeat.as_ref().is_none_or(|repeat| current.number < repeat.again.number);
             match previous.replace(current).filter(|earlier| earlier.path_hash == current.path_hash) {
                 None if current.line == STORED => self.only_stored.push(current.number.to_be_bytes())?,
-                Some(earlier) if current.line != STORED && is_earliest => {
+                Some(earlier) if !matches!(current.line, STORED | REPEATABLE) && is_earliest => {
                     first_repeat = Some(Repeat { again: current, first_line: earlier.line });
                 }
                 _ => {}

@@ -20,6 +20,8 @@ pub(crate) use self::export::export;
 pub use self::export::{ExportOptions, Exported};
 pub use self::import::{ImportFormat, ImportOptions, Imported};
 pub(crate) use self::import::{Input, import};
+#[cfg(feature = "service")]
+pub(crate) use self::keys::KeyCheck;
 pub(crate) use self::load::load;
 pub use self::load::{LoadOptions, Loaded};
 use crate::error::Result;

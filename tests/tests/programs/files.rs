@@ -1,12 +1,21 @@
 //! `agent file`, `agent pack` and the routes for files.
 
+mod changing;
+mod excluding;
+mod exporting;
+#[cfg(target_os = "linux")]
+mod refusing;
+mod replacing;
+mod summaries;
+mod targets;
+
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use leaflog_tests::programs::{Agent, World, eventually, files_in, fingerprint, finish};
+use leaflog_tests::programs::{Agent, Ran, World, eventually, files_in, fingerprint, finish};
 use serde_json::json;
 
 use crate::http::listen;
@@ -46,6 +55,30 @@ fn with_and_without_a_service(test: impl Fn(&World, &Agent)) {
         let _service = served.then(|| agent.serve(&[]));
         test(&world, &agent);
     }
+}
+
+/// Fills `dir` with files that each hold their own name.
+fn write_all(dir: &Path, names: &[&str]) {
+    names.iter().for_each(|name| write(&dir.join(name), name));
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    files_in(dir).iter().map(|file| text(file.strip_prefix(dir).unwrap()).into()).collect()
+}
+
+/// The names of all files that are stored beneath `path`.
+fn stored_names(agent: &Agent, path: &str) -> Vec<String> {
+    let copy = tempfile::tempdir().unwrap();
+    agent.ok(&["file", "get", "-r", path, text(copy.path())]);
+    names_in(copy.path())
+}
+
+/// Runs a shell script in the world's directory. `agent` is the program.
+fn shell(world: &World, agent: &Agent, script: &str) -> Ran {
+    let script = format!(r#"agent() {{ "$PROGRAM" "$@"; }}; {script}"#);
+    let mut command = Command::new("sh");
+    command.args(["-c", &script]).current_dir(world.path(""));
+    finish(command.env("PROGRAM", &agent.program).env("LEAFLOG_HOME", &agent.home), b"")
 }
 
 #[test]

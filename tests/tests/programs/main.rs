@@ -12,6 +12,7 @@ mod http_limits;
 mod install;
 mod kills;
 mod links;
+mod mongodb;
 mod older_copies;
 mod past;
 mod placeholders;

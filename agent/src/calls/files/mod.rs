@@ -43,7 +43,7 @@ pub(crate) struct Stored {
     pub file: FileInfo,
     #[serde(flatten)]
     pub committed: Committed,
-    /// Says that it replaced another machine's version, which may be newer.
+    /// Says that it is empty where the old file was not, or replaced another machine's version which may be newer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }

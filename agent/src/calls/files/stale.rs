@@ -1,13 +1,14 @@
-//! Notices that storing a file replaces another machine's version which its user has probably never seen.
+//! Notices that storing a file probably loses something: it is empty where the old one was not, or it replaces another
+//! machine's version which its user has never seen.
 //!
-//! That is no conflict, since this machine had the record that it replaces. But a file on a disk does not say
+//! The latter is no conflict, since this machine had the record that it replaces. But a file on a disk does not say
 //! which version it came from, so two signs stand in: its bytes are those of an earlier version, or it was last
 //! changed before the other version was stored. A file that was fetched and then edited shows neither.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use leaflog_format::{BlobRef, Kind, NodePath, PathRef, Time};
+use leaflog_format::{BlobRef, Kind, MachineId, NodePath, PathRef, Time, Version};
 
 use crate::error::Result;
 use crate::store::{Published, Store};
@@ -44,6 +45,10 @@ impl StaleCheck<'_> {
         let path = incoming.path.as_ref();
         let view = self.now.view();
         match view.read(path)? {
+            // That is what a program which has failed leaves in a pipe.
+            (_, Shown::Leaf(old)) if is_emptied(&old, incoming) => {
+                Ok(Some(self.describe(path, &old, "an empty file")))
+            }
             (_, Shown::Leaf(old)) if old.origin.machine != self.now.shared.folder.me() => {
                 Ok(self.doubtful_replacement(incoming, &old).map(|what| self.describe(path, &old, &what)))
             }
@@ -91,9 +96,7 @@ impl StaleCheck<'_> {
     }
 
     fn describe(&self, path: PathRef, old: &Cell, replacement: &str) -> String {
-        let id = old.origin.machine;
-        let machine =
-            self.now.survey.machines.get(&id).map_or_else(|| id.to_string(), |known| known.name(id));
+        let machine = name_of(self.now, old.origin.machine);
         let command = if old.kind == Kind::File {
             format!("agent file get {} FILE", shell_word(path))
         } else {
@@ -105,6 +108,39 @@ impl StaleCheck<'_> {
             old.wall, old.version
         )
     }
+}
+
+fn is_emptied(old: &Cell, incoming: &Incoming) -> bool {
+    incoming.content.is_some_and(|content| content.size == 0)
+        && old.kind.blob(&old.value).is_some_and(|content| content.size > 0)
+}
+
+/// The warning that `file`, which another `machine` stored, has been removed, alone or with the directory `removed`.
+/// All that was removed was there at `version`.
+pub(super) fn removal(
+    now: &Published,
+    removed: PathRef,
+    file: PathRef,
+    machine: MachineId,
+    version: Version,
+) -> String {
+    let word = shell_word(removed);
+    let (how, arguments) = if removed == file {
+        (String::new(), format!("{word} FILE"))
+    } else {
+        (format!(" with all of {removed}"), format!("-r {word} DIR"))
+    };
+    format!(
+        "{file}, which {} stored, is now removed{how}; `agent file get {arguments} --at {version}` gets it back",
+        name_of(now, machine)
+    )
+}
+
+fn name_of(now: &Published, machine: MachineId) -> String {
+    if machine == now.shared.folder.me() {
+        return "this machine".into();
+    }
+    now.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
 }
 
 /// A path as it can be pasted into a shell.

@@ -21,12 +21,34 @@ pub(crate) enum Item {
     Enter(String),
     /// The last one leaves the directory that was named to the command, and ends the stream.
     Leave,
-    File {
-        name: String,
-        executable: bool,
-        /// When it was last changed, if it comes from a disk that knows.
-        modified: Option<Time>,
-    },
+    /// Its bytes follow. If they break off, the same name may come again.
+    File(FileItem),
+    /// The directory has this name, but the sender leaves it out.
+    Skipped(String),
+    /// The directory may have names that the sender could not list.
+    Unlisted,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileItem {
+    pub name: String,
+    /// The length that the sender expects it to have.
+    pub size: u64,
+    pub executable: bool,
+    /// When it was last changed, if it comes from a disk that knows.
+    pub modified: Option<Time>,
+    /// The digest of its bytes in hex, if it comes from the store.
+    pub sha256: Option<String>,
+}
+
+impl Item {
+    /// The name that it has in its directory.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Enter(name) | Self::File(FileItem { name, .. }) | Self::Skipped(name) => Some(name),
+            Self::Leave | Self::Unlisted => None,
+        }
+    }
 }
 
 /// The error for a stream whose next item cannot be read.
@@ -79,16 +101,35 @@ impl<R: BufRead> ItemReceiver<R> {
 
     /// Reads the next item, and first passes over whatever of the last file has not been read.
     pub fn next_item(&mut self) -> io::Result<Item> {
-        if self.left.is_some() {
-            io::copy(self, &mut io::sink())?;
-        }
+        self.pass_over_file()?;
         let mut line = String::new();
         self.from.read_line(&mut line)?;
         self.ended = !line.ends_with('\n');
         let item = serde_json::from_str(&line)?;
-        self.left = matches!(item, Item::File { .. }).then_some(0);
+        self.left = matches!(item, Item::File(_)).then_some(0);
         self.broken = false;
         Ok(item)
+    }
+
+    /// Reads what is left of the last file's bytes.
+    pub fn pass_over_file(&mut self) -> io::Result<()> {
+        if self.left.is_some() {
+            io::copy(self, &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    /// Reads all that is in the directory which was just entered, and its `Leave`.
+    pub fn pass_over_directory(&mut self) -> io::Result<()> {
+        let mut depth = 1_u64;
+        while depth > 0 {
+            match self.next_item()? {
+                Item::Enter(_) => depth += 1,
+                Item::Leave => depth -= 1,
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Whether the sender has stopped, so that an error here only follows from its own.
@@ -136,7 +177,9 @@ mod tests {
     #[test]
     fn a_stream_that_is_cut_anywhere_is_an_error() {
         let mut sender = ItemSender(Vec::new());
-        let file = Item::File { name: "a\nb".into(), executable: true, modified: Some(Time(1)) };
+        let name = "a\nb".into();
+        let file =
+            Item::File(FileItem { name, size: 6, executable: true, modified: Some(Time(1)), sha256: None });
         sender.send_item(&file).unwrap();
         sender.send_bytes(&mut b"one".chain(&b"two"[..])).unwrap().unwrap();
         sender.send_item(&Item::Leave).unwrap();

@@ -1,27 +1,24 @@
-//! Reading a directory for `file put -r`.
+//! Reading a directory for `file put -r`. The call is told of every name, even of one that is left out, so that
+//! `--replace` never takes it for deleted.
 
 use std::ffi::OsString;
-use std::fs::{self, DirEntry, File, FileType, Metadata, ReadDir};
-use std::io::{self, BufRead, BufReader, Write};
+use std::fs::{self, FileType, Metadata, ReadDir};
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use leaflog_format::Time;
+use leaflog_format::{NodePath, Time};
 
-use crate::calls::files::stream::{Item, ItemSender};
+use super::Warn;
+use super::permissions::is_executable;
+use crate::calls::files::directory::{Exclusions, Tally};
+use crate::calls::files::stream::{FileItem, Item, ItemSender};
+use crate::cli::steady::{SteadyFile, read_steadily};
+use crate::error::ErrorKind;
+use crate::host::Fs;
 
 /// So many names of a directory are sorted together. Files that are stored in order are read back faster.
 const NAMES_AT_ONCE: usize = 100_000;
-
-#[cfg(unix)]
-pub(super) fn is_executable(metadata: &Metadata) -> bool {
-    metadata.is_file() && std::os::unix::fs::MetadataExt::mode(metadata) & 0o100 != 0
-}
-
-#[cfg(windows)]
-pub(super) fn is_executable(_: &Metadata) -> bool {
-    false
-}
 
 /// When a file was last changed, if its file system says.
 pub(super) fn modified(metadata: &Metadata) -> Option<Time> {
@@ -31,97 +28,98 @@ pub(super) fn modified(metadata: &Metadata) -> Option<Time> {
     Some(Time(since_1970.as_micros() as u64))
 }
 
-/// Walks a directory on disk, and sends what is in it to the call that stores it.
+/// Walks a directory on disk, and sends what is in it to the call that stores it. Only a failure to send is an error.
 pub(super) struct DirectoryReader<'a, W> {
+    pub fs: &'a dyn Fs,
     pub to: ItemSender<W>,
     /// The store's own directories, which would grow while they are read.
     pub store_dirs: Vec<PathBuf>,
-    pub warn: &'a (dyn Fn(&str) + Sync),
-    /// How many files and directories could not be read.
-    pub failed: u64,
+    pub exclusions: &'a Exclusions,
+    pub warn: Warn<'a>,
+    /// What has been left out.
+    pub tally: Tally,
 }
 
 impl<W: Write> DirectoryReader<'_, W> {
-    /// Sends what is in `dir`, which is canonical, and then a `Leave`. Only a failure to send is an error.
-    pub fn send_directory(&mut self, dir: &Path) -> io::Result<()> {
-        match fs::read_dir(dir) {
-            Ok(mut listing) => loop {
-                let children = self.next_children(dir, &mut listing);
-                if children.is_empty() {
-                    break;
-                }
-                for (name, kind) in children {
-                    self.send_child(dir, name, kind)?;
-                }
-            },
-            Err(error) => self.fail(dir, &error),
-        }
-        self.to.send_item(&Item::Leave)
-    }
-
-    /// The next names in the listing of `dir`, sorted. They end early at one that cannot be read.
-    fn next_children(&mut self, dir: &Path, listing: &mut ReadDir) -> Vec<(OsString, FileType)> {
-        let mut children = Vec::new();
-        for entry in listing.take(NAMES_AT_ONCE) {
-            match entry.and_then(name_and_type) {
-                Ok(child) => children.push(child),
-                Err(error) => {
-                    self.fail(dir, &error);
-                    break;
-                }
+    /// Sends what is in `dir`, which is canonical, and then a `Leave`. `within` leads to it from the top of the walk.
+    pub fn send_listing(&mut self, dir: &Path, within: &NodePath, mut listing: ReadDir) -> io::Result<()> {
+        loop {
+            let mut children = Vec::new();
+            let listed = listing.by_ref().take(NAMES_AT_ONCE).try_for_each(|entry| {
+                entry.map(|entry| children.push((entry.file_name(), entry.file_type())))
+            });
+            let is_last = children.len() < NAMES_AT_ONCE;
+            children.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            for (name, kind) in children {
+                self.send_child(dir, within, name, kind)?;
+            }
+            if let Err(error) = listed {
+                self.fail(dir, &error);
+                self.to.send_item(&Item::Unlisted)?;
+            }
+            if is_last {
+                return self.to.send_item(&Item::Leave);
             }
         }
-        children.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        children
     }
 
-    fn send_child(&mut self, dir: &Path, name: OsString, kind: FileType) -> io::Result<()> {
+    fn send_child(
+        &mut self,
+        dir: &Path,
+        within: &NodePath,
+        name: OsString,
+        kind: io::Result<FileType>,
+    ) -> io::Result<()> {
         let path = dir.join(&name);
-        match name.into_string() {
-            Err(_) => self.fail(&path, &io::Error::other("its name is not UTF-8")),
-            Ok(_) if self.store_dirs.contains(&path) => self.skip(&path, "it is part of the store"),
-            Ok(name) if kind.is_file() => self.send_file(&path, name)?,
-            Ok(name) if kind.is_dir() => {
-                self.to.send_item(&Item::Enter(name))?;
-                self.send_directory(&path)?;
+        let within = within.child(&name.to_string_lossy());
+        let is_dir = kind.as_ref().is_ok_and(FileType::is_dir);
+        match (name.to_str(), kind) {
+            _ if self.exclusions.cover(NodePath::root().as_ref(), within.as_ref(), is_dir) => {
+                self.tally.excluded += 1;
             }
-            Ok(_) if kind.is_symlink() => self.skip(&path, "it is a link"),
-            Ok(_) => self.skip(&path, "it is neither a file nor a directory"),
+            (None, _) => self.fail(&path, &io::Error::other("its name is not UTF-8")),
+            (_, Err(error)) => self.fail(&path, &error),
+            _ if self.store_dirs.contains(&path) => self.skip(&path, "it is part of the store"),
+            (Some(name), Ok(kind)) if kind.is_file() => match self.send_file(&path, name)? {
+                Ok(()) => return Ok(()),
+                Err(error) => self.fail(&path, &error),
+            },
+            (Some(name), _) if is_dir => match fs::read_dir(&path) {
+                Ok(listing) => {
+                    self.to.send_item(&Item::Enter(name.into()))?;
+                    return self.send_listing(&path, &within, listing);
+                }
+                Err(error) => self.fail(&path, &error),
+            },
+            (_, Ok(kind)) if kind.is_symlink() => self.skip(&path, "it is a link"),
+            _ => self.skip(&path, "it is neither a file nor a directory"),
         }
-        Ok(())
+        self.to.send_item(&Item::Skipped(within.as_ref().key().into()))
     }
 
-    fn send_file(&mut self, path: &Path, name: String) -> io::Result<()> {
-        let read = match open(path) {
-            Ok((mut file, metadata)) => {
-                let executable = is_executable(&metadata);
-                self.to.send_item(&Item::File { name, executable, modified: modified(&metadata) })?;
-                self.to.send_bytes(&mut file)?
-            }
-            Err(error) => Err(error),
+    /// The outer error is a failure to send, and the inner one a failure to read.
+    fn send_file(&mut self, path: &Path, name: &str) -> io::Result<io::Result<()>> {
+        let open = || SteadyFile::open(self.fs, path, fs::symlink_metadata(path)?);
+        let send = |file: &mut SteadyFile| {
+            self.to.send_item(&Item::File(FileItem {
+                name: name.into(),
+                size: file.size(),
+                executable: file.metadata.as_ref().is_some_and(is_executable),
+                modified: file.metadata.as_ref().and_then(modified),
+                sha256: None,
+            }))?;
+            self.to.send_bytes(&mut BufReader::with_capacity(file.buffer_bytes(), file))
         };
-        if let Err(error) = read {
-            self.fail(path, &error);
-        }
-        Ok(())
+        read_steadily(open, send).unwrap_or_else(|error| Ok(Err(error)))
     }
 
-    fn skip(&self, path: &Path, why: &str) {
+    fn skip(&mut self, path: &Path, why: &str) {
+        self.tally.skipped += 1;
         (self.warn)(&format!("skipped {}: {why}", path.display()));
     }
 
     fn fail(&mut self, path: &Path, error: &io::Error) {
-        self.failed += 1;
-        self.skip(path, &error.to_string());
+        self.tally.add_failure(ErrorKind::Io);
+        (self.warn)(&format!("skipped {}: {error}", path.display()));
     }
-}
-
-fn name_and_type(entry: DirEntry) -> io::Result<(OsString, FileType)> {
-    Ok((entry.file_name(), entry.file_type()?))
-}
-
-fn open(path: &Path) -> io::Result<(impl BufRead + use<>, Metadata)> {
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
-    Ok((BufReader::with_capacity(metadata.len().clamp(4 << 10, 256 << 10) as usize, file), metadata))
 }

@@ -1,54 +1,34 @@
 //! Writing a directory, for `file get -r`. Neither a stored name nor a link that is already on the disk can lead
-//! outside the directory that the user has named.
+//! outside the directory that the user has named. What cannot be written is skipped, and the rest goes on.
 
-use std::collections::HashSet;
-use std::fs;
-use std::io::{self, BufRead};
-use std::path::{Component, Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
-use super::partial::PartialFile;
-use crate::calls::files::directory::Tally;
-use crate::calls::files::stream::{Item, ItemReceiver, broke_off};
-use crate::error::{IoContext, Result};
-use crate::host::if_present;
+use leaflog_format::Sha256;
+use sha2::Digest;
 
-/// Whether a key can be the name of something within a directory, and of nothing else.
-pub(super) fn is_file_name(key: &str) -> bool {
-    let mut parts = Path::new(key).components();
-    let is_one_name =
-        matches!((parts.next(), parts.next()), (Some(Component::Normal(only)), None) if only == key);
-    is_one_name && !key.contains('\0') && (!cfg!(windows) || suits_windows(key))
-}
-
-/// Windows reads some names as streams or devices, and drops dots and spaces from the end of the others.
-fn suits_windows(key: &str) -> bool {
-    let stem = key.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
-    let mut numbered = ["COM", "LPT"].iter().filter_map(|device| stem.strip_prefix(device));
-    let is_device = numbered.any(|rest| rest.chars().count() == 1 && rest.contains(char::is_numeric))
-        || ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"].contains(&stem.as_str());
-    !is_device && !key.ends_with(['.', ' ']) && !key.contains(|c: char| c < ' ' || r#"<>:"\|?*"#.contains(c))
-}
-
-/// What two names share if this disk takes them for one, as it may `a` and `A`.
-#[cfg(unix)]
-fn identity(path: &Path) -> Option<u64> {
-    // What cannot be looked at is not known to be there, and writing it gives the error.
-    fs::symlink_metadata(path).ok().map(|found| std::os::unix::fs::MetadataExt::ino(&found))
-}
-
-#[cfg(windows)]
-fn identity(path: &Path) -> Option<u64> {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    let name = path.file_name()?.to_string_lossy().to_uppercase();
-    Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(name))
-}
+use super::BUFFER_BYTES;
+use super::names::{DirectoryNames, is_file_name};
+use super::partial::{Disk, PartialFile, cannot_create};
+use super::permissions::is_executable;
+use crate::calls::files::directory::{Outcome, Tally};
+use crate::calls::files::stream::{FileItem, Item, ItemReceiver, broke_off};
+use crate::error::{Error, IoContext, Result};
+use crate::host::{FileKind, Stat, if_present};
 
 /// Writes to disk the files and directories that a call sends.
 pub(super) struct DirectoryWriter<'a, R> {
     pub from: ItemReceiver<R>,
-    pub warn: &'a (dyn Fn(&str) + Sync),
+    pub disk: Disk<'a>,
     /// What has been written, and what could not be.
     pub tally: Tally,
+}
+
+/// A directory that is being filled.
+struct Directory<'a> {
+    path: &'a Path,
+    names: DirectoryNames,
 }
 
 impl<R: BufRead> DirectoryWriter<'_, R> {
@@ -56,97 +36,123 @@ impl<R: BufRead> DirectoryWriter<'_, R> {
     pub fn write_all(&mut self, dir: &Path) -> Result<()> {
         let first = self.next_item()?;
         fs::create_dir_all(dir).at("create", dir)?;
-        self.write_directory(Some(dir), first)
+        self.write_directory(dir, first)
     }
 
     fn next_item(&mut self) -> Result<Item> {
         self.from.next_item().map_err(broke_off)
     }
 
-    /// Writes `item` and those after it into `dir`, up to its `Leave`. If `dir` is `None`, they are passed over.
-    fn write_directory(&mut self, dir: Option<&Path>, mut item: Item) -> Result<()> {
-        let mut written = HashSet::new();
+    /// Writes `item` and those after it into the directory at `path`, up to its `Leave`. Only a failure of the stream
+    /// is an error.
+    fn write_directory(&mut self, path: &Path, mut item: Item) -> Result<()> {
+        let mut dir = Directory { path, names: DirectoryNames::new(self.disk.fs.list(path).ok()) };
         loop {
-            let (name, is_dir) = match &item {
+            match item {
                 Item::Leave => return Ok(()),
-                Item::Enter(name) => (name, true),
-                Item::File { name, .. } => (name, false),
-            };
-            let mut path = None;
-            if let Some(dir) = dir {
-                match make_room(dir, name, is_dir, &written) {
-                    Ok(room) => path = Some(room),
-                    Err(why) => {
-                        self.tally.failed += 1;
-                        (self.warn)(&format!("skipped {name:?} in {}: {why}", dir.display()));
+                Item::Enter(name) => match self.make_directory(&mut dir, &name) {
+                    Ok(path) => {
+                        let first = self.next_item()?;
+                        self.write_directory(&path, first)?;
+                    }
+                    Err(error) => {
+                        self.fail(&error);
+                        self.from.pass_over_directory().map_err(broke_off)?;
+                    }
+                },
+                Item::File(file) => {
+                    let written = self.write_file(&mut dir, &file);
+                    self.from.pass_over_file().map_err(broke_off)?;
+                    match written {
+                        // The sender has warned of this file, and counts it.
+                        _ if !self.from.was_whole() => {}
+                        Ok(outcome) => self.tally.add_file(outcome, file.size),
+                        Err(error) => self.fail(&error),
                     }
                 }
-            }
-            match (&item, &path) {
-                (Item::File { executable, .. }, Some(path)) => self.write_file(path, *executable)?,
-                (Item::Enter(_), _) => {
-                    let first = self.next_item()?;
-                    self.write_directory(path.as_deref(), first)?;
-                }
-                _ => {}
-            }
-            if let Some(identity) = path.as_deref().and_then(identity) {
-                written.insert(identity);
+                Item::Skipped(_) | Item::Unlisted => {}
             }
             item = self.next_item()?;
         }
     }
 
-    fn write_file(&mut self, path: &Path, executable: bool) -> Result<()> {
-        let mut partial = PartialFile::create(path)?;
-        let mut to = io::BufWriter::with_capacity(64 << 10, partial.file.as_file_mut());
-        let bytes = io::copy(&mut self.from, &mut to).at("write", path)?;
-        to.into_inner().map_err(io::Error::from).at("write", path)?;
-        if self.from.was_whole() {
-            partial.finish(executable)?;
-            self.tally.add_file(bytes);
+    fn fail(&mut self, error: &Error) {
+        self.tally.add_failure(error.kind());
+        (self.disk.warn)(&error.to_string());
+    }
+
+    /// The path of `name` in `dir`, and what is there now.
+    fn find_room(&self, dir: &Directory, name: &str) -> Result<(PathBuf, Option<Stat>)> {
+        if !is_file_name(name) {
+            return Err(skipped(dir, name, "a file cannot have this name"));
         }
-        Ok(())
+        let path = dir.path.join(name);
+        let found = if_present(self.disk.fs.stat(&path)).map_err(|error| cannot_create(&path, error))?;
+        if found.is_some() && dir.names.is_taken(name) {
+            let why = "this disk does not tell its name from that of another which was just written";
+            return Err(skipped(dir, name, why));
+        }
+        Ok((path, found))
+    }
+
+    fn make_directory(&self, dir: &mut Directory, name: &str) -> Result<PathBuf> {
+        let (path, found) = self.find_room(dir, name)?;
+        match found {
+            None => self.disk.fs.create_dir(&path, false).map_err(|error| cannot_create(&path, error))?,
+            Some(found) if found.kind == FileKind::Dir => {}
+            Some(_) => {
+                return Err(skipped(dir, name, "a file or a link is in the directory's place; move it away"));
+            }
+        }
+        dir.names.note_written(name, found.is_some());
+        Ok(path)
+    }
+
+    /// After an error, a part of the file's bytes may not have been read.
+    fn write_file(&mut self, dir: &mut Directory, file: &FileItem) -> Result<Outcome> {
+        let (path, found) = self.find_room(dir, &file.name)?;
+        let may_be_same = found.is_some_and(|found| found.kind == FileKind::File && found.len == file.size);
+        let same = if may_be_same { open_if_same(&path, file) } else { None };
+        let outcome = if let Some(same) = same {
+            self.from.pass_over_file().map_err(broke_off)?;
+            self.check_whole()?;
+            self.set_executable(&same, &path, file.executable).at("write", &path)?
+        } else {
+            let mut partial = PartialFile::create(&self.disk, &path)?;
+            let mut to = BufWriter::with_capacity(64 << 10, &mut partial.writer);
+            io::copy(&mut self.from, &mut to).and_then(|_| to.flush()).at("write", &path)?;
+            drop(to);
+            self.check_whole()?;
+            partial.finish(file.executable)?;
+            if found.is_some() { Outcome::Changed } else { Outcome::New }
+        };
+        dir.names.note_written(&file.name, found.is_some());
+        Ok(outcome)
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        if self.from.was_whole() { Ok(()) } else { Err(broke_off(io::ErrorKind::UnexpectedEof.into())) }
+    }
+
+    /// Corrects the one thing that may be wrong with a file which has the right bytes.
+    fn set_executable(&self, file: &File, path: &Path, executable: bool) -> io::Result<Outcome> {
+        let before = file.metadata()?;
+        if is_executable(&before) == executable {
+            return Ok(Outcome::Unchanged);
+        }
+        self.disk.give_permissions(file, path, Some(&before), executable)?;
+        Ok(if is_executable(&file.metadata()?) == executable { Outcome::Changed } else { Outcome::Unchanged })
     }
 }
 
-/// Gives the path of `name` in `dir`, and creates it if it is to be a directory. A link in a file's place is left to be
-/// replaced. `written` has the [`identity`] of all that this command has put into `dir`.
-fn make_room(dir: &Path, name: &str, is_dir: bool, written: &HashSet<u64>) -> io::Result<PathBuf> {
-    let refuse = |why: &str| Err(io::Error::other(why));
-    if !is_file_name(name) {
-        return refuse("a file cannot have this name");
-    }
-    let path = dir.join(name);
-    match if_present(fs::symlink_metadata(&path))? {
-        None if is_dir => {
-            fs::create_dir(&path)?;
-            Ok(path)
-        }
-        None => Ok(path),
-        Some(_) if identity(&path).is_some_and(|identity| written.contains(&identity)) => {
-            refuse("this disk does not tell its name from that of another which was just written")
-        }
-        Some(found) if found.is_dir() == is_dir => Ok(path),
-        Some(_) if is_dir => refuse("a file or a link is in the directory's place; move it away"),
-        Some(_) => refuse("a directory is in the file's place; move it away"),
-    }
+fn skipped(dir: &Directory, name: &str, why: &str) -> Error {
+    Error::refused(format_args!("skipped {name:?} in {}: {why}", dir.path.display()))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_plain_names_are_file_names() {
-        for key in ["", ".", "..", "../x", "a/b", "/etc", "a/", "a/.", "a\0"] {
-            assert!(!is_file_name(key), "{key:?}");
-        }
-        for key in ["a\\b", "c:", "x:stream", "nul", "Con.txt", "com1", "lpt¹.x", ".. ", "a."] {
-            assert!(!suits_windows(key), "{key:?}");
-        }
-        for key in ["a", ".hidden", "..a", "naïve file.txt", "-", "~", "common", "com10"] {
-            assert!(is_file_name(key) && suits_windows(key), "{key:?}");
-        }
-    }
+/// Opens the file at `path` if it has the bytes of `wanted`. One that cannot be read is taken to differ.
+fn open_if_same(path: &Path, wanted: &FileItem) -> Option<File> {
+    let file = File::open(path).ok()?;
+    let mut hasher = sha2::Sha256::new();
+    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, &file), &mut hasher).ok()?;
+    (Some(Sha256(hasher.finalize().into()).to_string()) == wanted.sha256).then_some(file)
 }
