@@ -10,6 +10,7 @@ use tempfile::TempPath;
 
 use super::permissions::{create_new, give_permissions};
 use super::{BUFFER_BYTES, Warn};
+use crate::cli::interrupt;
 use crate::error::{Error, IoContext, Result};
 use crate::files::SparseWriter;
 use crate::host::{File as _, Fs, if_present};
@@ -18,30 +19,15 @@ use crate::host::{File as _, Fs, if_present};
 static LAST_PARTIAL: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 /// Has Ctrl-C remove what is written of a file before it ends the program.
-#[cfg(unix)]
 pub(super) fn tidy_up_if_interrupted() -> Result<()> {
-    use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-    let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGXFSZ]);
-    let mut signals =
-        signals.map_err(|error| Error::refused(format_args!("cannot listen for signals: {error}")))?;
-    std::thread::spawn(move || {
-        // A file that is past this process's limit on size need not end the program. Its write fails.
-        for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
-            // The lock is held to the end, so that no other file is begun.
-            let last = LAST_PARTIAL.lock();
-            // The process is ending. At worst a partial file stays, under a name that says so.
-            if let Some(path) = &*last {
-                let _ = fs::remove_file(path);
-            }
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
+    interrupt::tidy_up_if_interrupted(|| {
+        let last = LAST_PARTIAL.lock();
+        // The process is ending. At worst a partial file stays, under a name that says so.
+        if let Some(path) = &*last {
+            let _ = fs::remove_file(path);
         }
-    });
-    Ok(())
-}
-
-#[cfg(windows)]
-pub(super) fn tidy_up_if_interrupted() -> Result<()> {
-    Ok(())
+        last
+    })
 }
 
 /// The disk that a command writes its files to.
