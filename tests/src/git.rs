@@ -10,7 +10,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 #[cfg(unix)]
-use crate::programs::Agent;
+use crate::programs::{Agent, write_program};
 use crate::programs::{Ran, finish};
 
 /// Object ids by the full names of their refs.
@@ -62,6 +62,20 @@ impl Repo {
         repo.ok(&format!("clone {options} leaflog::notes ."));
         repo.fsck();
         repo
+    }
+
+    /// Puts a shell script of this name first in the `PATH` of a repository that was made [`beside`](Self::beside) an agent.
+    #[cfg(unix)]
+    pub fn install(&self, name: &str, script: &str) {
+        let file = self.root.path().join(name);
+        // It may be a link to the real program, which must not be written through.
+        let _ = fs::remove_file(&file);
+        write_program(&file, format!("#!/bin/sh\n{script}\n"));
+    }
+
+    /// Sets an environment variable for all later commands.
+    pub fn set_variable(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.push((name, value.into()));
     }
 
     /// The directory that git runs in.

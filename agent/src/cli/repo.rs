@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal, Read, Write};
 
 use serde_json::value::RawValue;
 
+use super::interrupt::tidy_up_if_interrupted;
 use super::output::{self, count, printable, size};
 use super::session::{Connection, Session};
 use crate::calls::repo::{AskRepository, ListRepositories};
 use crate::error::{Error, ErrorKind, Result};
-use crate::git::client::{Remote, Transport};
+use crate::git::client::{Remote, Transport, remove_temporary_dirs};
 use crate::git::{Request, Summary, Tidied};
 
 #[derive(clap::Subcommand)]
@@ -50,6 +51,7 @@ pub(super) struct RepoArguments {
 
 impl RepoCommand {
     pub fn run(self, session: &Session) -> Result<()> {
+        tidy_up_if_interrupted(remove_temporary_dirs)?;
         let transport = &mut LazyConnection::new(session);
         let show_progress = io::stderr().is_terminal();
         match self {

@@ -24,6 +24,8 @@ use crate::store::Store;
 pub(crate) enum Request {
     /// A [`Listing`]. Unless `or_empty`, a repository that does not exist is an error.
     List { preferred: Option<ObjectFormat>, or_empty: bool },
+    /// Whether the repository exists. It needs no file of the folder.
+    Exists,
     /// Up to `limit` [`Link`]s: those of the packs `from`, then of the packs that they build on.
     Ancestry { from: Vec<PackId>, limit: usize },
     /// The [`Place`]s of those `ids` that are in the packs `within` or, if `deep`, in any that they build on.
@@ -105,10 +107,25 @@ pub(crate) fn serve(
 ) -> Result<Box<RawValue>> {
     check_name(name)?;
     let folder = &store.shared().folder;
-    if !folder.is_present() {
+    if !folder.is_present() && !matches!(request, Request::Exists) {
         return Err(folder.absent());
     }
-    Repository::with(store, name, |repository| answer(repository, request.clone(), input, output))
+    Repository::with(store, name, |repository| {
+        answer(repository, request.clone(), input, output).inspect_err(|error| {
+            if error.is_about_a_file() {
+                check_again(repository);
+            }
+        })
+    })
+}
+
+/// Hashes every pack after a file has failed a read, since it may have gone bad without any sign. Then the status names
+/// it, this machine restores it if it can, and listings no longer offer what needs it.
+fn check_again(repository: Repository) {
+    if let Err(error) = report::inspect(repository, Depth::Rehash) {
+        tracing::warn!("cannot check the packs of {}: {error}", repository.name);
+    }
+    repository.store.remember_damage();
 }
 
 fn answer(
@@ -124,6 +141,11 @@ fn answer(
         }
         Request::List { preferred, or_empty: false } => {
             to_raw_value(&list_existing(&mut open_recovered(repository)?, preferred)?)
+        }
+        Request::Exists => {
+            let records = Records::new(&repository.store.published(), repository.name);
+            let has_tips = records.refs()?.values().any(|of_ref| !of_ref.tips().is_empty());
+            to_raw_value(&(has_tips || records.has_packs_since(records.latest_epoch()?)?))
         }
         Request::Ancestry { from, limit } => to_raw_value(&open()?.ancestry(&from, limit)?),
         Request::Locate { ids, within, deep } => {
@@ -201,8 +223,6 @@ fn read(
             if error.kind() == ErrorKind::Io {
                 return error;
             }
-            pack_logs.forget_checks(name);
-            store.remember_damage();
             error.within("a pack failed its check, so the next try will offer the last complete tip")
         },
     )

@@ -21,6 +21,8 @@ use crate::problem::Reason;
 /// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
 const FULL_LOG_BYTES: u64 = 4 << 20;
 const PACK_CHANGED: &str = "the pack changed on its way to the store; push again";
+const MUST_APPEND: &str = "nothing was stored, and earlier pushes are safe. The folder's file system must be able to \
+                           append to a file, for which an `rclone mount` needs `--vfs-cache-mode writes`";
 
 impl PackLogs {
     /// The spare copies of what this machine wrote while it had this id.
@@ -88,7 +90,9 @@ impl PackLogs {
         let spares_dir = spares.path(&machine_dir(spares.me()));
         self.host.fs.create_private_dirs(&spares_dir).at("create", &spares_dir)?;
         write_in_place(&spares, name, bookmark, &pack)?;
-        write_in_place(&self.folder, name, bookmark, &pack)
+        let written = write_in_place(&self.folder, name, bookmark, &pack);
+        let is_first_pack = bookmark.pack.offset == HEADER_BYTES;
+        written.map_err(|error| if is_first_pack { error } else { error.and(MUST_APPEND) })
     }
 
     fn write_large(&self, name: &str, bookmark: &Bookmark, run: &[u8], records: &mut dyn Read) -> Result<()> {

@@ -179,6 +179,49 @@ fn bytes_that_rot_without_a_sign_are_caught_as_they_are_served() {
 }
 
 #[test]
+fn what_a_clone_finds_the_status_names_until_it_is_mended() {
+    let (mut world, _, tips) = two_pushes();
+    for name in own_files(&world[A], "") {
+        for is_missing in [false, true] {
+            if is_missing {
+                world[B].receive(&(name.clone(), None));
+            } else {
+                world[B].disk().rot(format!("{FOLDER}/{name}"), |bytes| *bytes.last_mut().unwrap() ^= 1);
+            }
+            assert!(world[B].try_mirror().is_err());
+            assert_eq!((named_files(&world[B]), world[B].is_complete()), (vec![name.clone()], false));
+            world[B].disk().kill();
+            world[B].start().unwrap();
+            world[B].catch_up().unwrap();
+            assert_eq!(named_files(&world[B]), [name.as_str()]);
+
+            let good = world[A].folder()[&name].clone();
+            world[B].receive(&(name.clone(), Some(good)));
+            world[B].catch_up().unwrap();
+            assert_eq!((named_files(&world[B]), world[B].is_complete()), (vec![], true));
+            assert_eq!(world[B].mirror().id("main"), tips[1]);
+        }
+    }
+}
+
+#[test]
+fn what_verifying_or_a_search_for_a_commit_finds_the_status_names() {
+    for is_search in [false, true] {
+        let (world, _, tips) = two_pushes();
+        let index = own_files(&world[A], ".idx").remove(0);
+        world[B].disk().rot(format!("{FOLDER}/{index}"), |bytes| *bytes.last_mut().unwrap() ^= 1);
+        if is_search {
+            let old_commit = Refs::from([(tips[0].clone(), tips[0].clone())]);
+            // The first try meets the damage, and the second has the commit as the last complete tip.
+            world[B].try_fetch(&empty_repo(), &old_commit, "").unwrap();
+        } else {
+            assert_eq!(world[B].client(|client| client.inspect()).unwrap().len(), 1);
+        }
+        assert_eq!(named_files(&world[B]), [index]);
+    }
+}
+
+#[test]
 fn a_placeholder_is_pending_and_is_not_written_over() {
     let (world, _, tips) = two_pushes();
     let log = own_files(&world[A], ".keeper").remove(0);

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::path::Path;
 
 use leaflog::internals::git::{Call, Client};
 use leaflog_tests::git::{noise, page};
-use leaflog_tests::memfs::Fault;
-use leaflog_tests::world::{A, Machine, World};
+use leaflog_tests::memfs::{Fault, Op};
+use leaflog_tests::world::{A, FOLDER, Machine, World};
 
 use crate::rig::{MAIN, Notes, empty_repo, own_files, push_through};
 
@@ -64,6 +65,34 @@ fn a_full_disk_is_named_and_gets_its_space_back() {
     world[A].disk().heal();
     call.make(&world[A], &mut io::sink()).unwrap();
     assert_eq!(world[A].mirror().id("main"), tip);
+}
+
+#[test]
+fn a_file_system_that_cannot_append_is_named_and_loses_nothing() {
+    for (refused, ending) in [(Op::OpenWrite, ".keeper"), (Op::Write, ".keeper"), (Op::Write, ".idx")] {
+        let world = World::new(1);
+        let repo = empty_repo();
+        let first = world[A].push_file(&repo, "f", page(1));
+        let file = Path::new(FOLDER).join(own_files(&world[A], ending).remove(0));
+        world[A].disk().before_each_call(move |call| {
+            if call.op == refused && call.path == file {
+                Err(io::ErrorKind::NotSeekable.into())
+            } else {
+                Ok(())
+            }
+        });
+        let second = repo.commit("f", page(2));
+        let error = world[A].try_push(&repo, &format!("HEAD:{MAIN}")).unwrap_err().to_string();
+        assert!(error.contains(ending) && error.contains("--vfs-cache-mode writes"), "{error}");
+        assert_eq!((world[A].mirror().id("main"), world[A].is_complete()), (first, true));
+
+        world[A].disk().unhook();
+        world[A].push(&repo, &format!("HEAD:{MAIN}"));
+        world[A].flush().unwrap();
+        let newcomer = world[A].newcomer();
+        newcomer.catch_up().unwrap();
+        assert_eq!(newcomer.mirror().id("main"), second);
+    }
 }
 
 fn sweep_push(earlier_pushes: usize, content: &[u8]) {

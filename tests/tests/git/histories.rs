@@ -161,5 +161,10 @@ fn fsck_objects_is_obeyed() {
     repo.ok(&format!("push origin {bad}:refs/heads/main"));
     Repo::beside(&agent).fails("-c transfer.fsckObjects=yes clone --bare leaflog::notes .", "missingEmail");
     Repo::init(&agent, "").fails("-c fetch.fsckObjects=true fetch origin", "missingEmail");
+    let mut redirected = Repo::init(&agent, "");
+    redirected.ok("config transfer.fsckObjects true");
+    // Only `git config` heeds this variable.
+    redirected.set_variable("GIT_CONFIG", "/dev/null");
+    redirected.fails("fetch origin", "missingEmail");
     Repo::init(&agent, "").ok("-c fetch.fsckObjects=true -c fetch.fsck.missingEmail=ignore fetch origin");
 }

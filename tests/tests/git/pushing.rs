@@ -1,17 +1,9 @@
 //! What git expects of a server: refusals in its own words, and its options.
 
 use leaflog_tests::git::Repo;
-use leaflog_tests::programs::{Agent, World, fingerprint};
+use leaflog_tests::programs::{World, fingerprint};
 
-/// A repository with two commits on `main`, pushed.
-fn pushed(world: &World) -> (Agent, Repo) {
-    let agent = world.machine("a");
-    let repo = Repo::init(&agent, "");
-    repo.commit("f", "1");
-    repo.commit("f", "2");
-    repo.ok("push --set-upstream origin main");
-    (agent, repo)
-}
+use crate::rig::pushed;
 
 #[test]
 fn a_non_fast_forward_is_refused_in_gits_words_until_it_is_forced() {
@@ -60,6 +52,8 @@ fn a_mirror_push_adds_moves_and_deletes() {
     let world = World::new();
     let (agent, repo) = pushed(&world);
     repo.ok("push origin main:gone");
+    // Newer versions of git would move the tracking branches of a remote with the same URL.
+    repo.ok("remote remove origin");
     repo.ok("branch kept HEAD~1");
     repo.ok("tag --annotate --message=release v1");
     repo.ok("commit --amend --message=amended");
@@ -156,15 +150,4 @@ fn of_pushes_at_once_on_one_machine_exactly_one_wins() {
             .filter_map(|(push, tip)| push.wait_with_output().unwrap().status.success().then_some(tip));
         assert_eq!(Vec::from_iter(won), Vec::from_iter(racers[0].remote_refs().into_values()));
     }
-}
-
-#[test]
-fn a_url_names_one_of_several_stores() {
-    let world = World::new();
-    let (agent, repo) = pushed(&world);
-    std::fs::create_dir(world.path("second")).unwrap();
-    agent.ok(&["init", world.path("second").to_str().unwrap(), "--alias", "work"]);
-    repo.ok("push leaflog::work/notes main:elsewhere");
-    assert!(repo.ok("ls-remote leaflog::work/notes").ends_with("refs/heads/elsewhere"));
-    assert!(repo.ok("ls-remote leaflog::folder/notes").ends_with("refs/heads/main"));
 }

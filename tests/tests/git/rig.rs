@@ -18,6 +18,16 @@ pub fn logs_in(dir: &Path) -> Vec<PathBuf> {
     files_in(dir).into_iter().filter(|file| file.extension().is_some_and(|end| end == "keeper")).collect()
 }
 
+/// A machine, and a repository with two commits on `main` that it has pushed.
+pub fn pushed(world: &programs::World) -> (Agent, Repo) {
+    let agent = world.machine("a");
+    let repo = Repo::init(&agent, "");
+    repo.commit("f", "1");
+    repo.commit("f", "2");
+    repo.ok("push --set-upstream origin main");
+    (agent, repo)
+}
+
 /// A machine with a real folder of its own.
 pub struct Site {
     pub agent: Agent,

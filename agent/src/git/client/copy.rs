@@ -4,9 +4,8 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
-use std::process::Command;
 
 use leaflog_format::packlog::{ObjectFormat, ObjectId};
 use serde::Serialize;
@@ -14,7 +13,7 @@ use serde::Serialize;
 use super::Remote;
 use super::fetch::FetchOptions;
 use super::pack::PackRange;
-use super::program::{Git, lines, parse_id, text, unexpected};
+use super::program::{Git, lines, text, unexpected};
 use super::push::{PushOptions, Refspec};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git::listing::Listing;
@@ -59,7 +58,8 @@ impl Remote<'_> {
         let tips: BTreeSet<_> = listing.offered().map(|named| named.tip.id).collect();
         let Some(first) = tips.first() else { return Ok(None) };
         let git = Git::scratch(first.format(), temp_dir)?;
-        let options = FetchOptions { cloning: true, progress: show_progress, ..FetchOptions::default() };
+        let options =
+            FetchOptions { takes_everything: true, progress: show_progress, ..FetchOptions::default() };
         self.fetch(&git, listing, &tips, options)?;
         Ok(Some(ScratchCopy { git, tips, show_progress }))
     }
@@ -120,6 +120,24 @@ pub(crate) fn export_bundle(mut store: &Store, name: &str, to: &Path, temp_dir: 
     Ok(true)
 }
 
+/// The object format that a bundle's header states. Older versions of git read a bundle rightly only in a repository of
+/// that format, so git cannot be asked.
+fn bundle_format(bundle: &Path) -> Result<ObjectFormat> {
+    const MAX_CAPABILITIES_BYTES: u64 = 64 << 10;
+    let start = File::open(bundle).at("read", bundle)?.take(MAX_CAPABILITIES_BYTES);
+    // The capabilities follow the first line, and each starts with `@`.
+    for line in BufReader::new(start).split(b'\n').skip(1) {
+        let line = line.at("read", bundle)?;
+        if let Some(format) = String::from_utf8_lossy(&line).strip_prefix("@object-format=") {
+            return format.parse().map_err(|broken| Error::refused(format_args!("{format} is {broken}")));
+        }
+        if !line.starts_with(b"@") {
+            break;
+        }
+    }
+    Ok(ObjectFormat::Sha1)
+}
+
 /// Pushes all the refs of a git bundle, or none, without force. `head` suggests the default branch.
 pub(crate) fn load_bundle(
     mut store: &Store,
@@ -130,19 +148,16 @@ pub(crate) fn load_bundle(
 ) -> Result<()> {
     let from = std::path::absolute(from).at("read", from)?;
     let within = |error: Error| error.within(format_args!("cannot load {}", from.display()));
-    let listed = text(Command::new("git").args(["bundle", "list-heads"]).arg(&from), "").map_err(within)?;
+    let format = bundle_format(&from).map_err(within)?;
+    let git = Git::scratch(format, temp_dir)?;
+    let listed = text(git.command(&["bundle", "unbundle"]).arg(&from), "").map_err(within)?;
     let mut specs = Vec::new();
-    let mut format = None;
     for line in listed.lines() {
         let (id, name) = line.split_once(' ').ok_or_else(|| unexpected(line))?;
-        format = Some(parse_id(id)?.format());
         if name != "HEAD" {
             specs.push(Refspec { source: Some(id.into()), name: name.into(), force: false });
         }
     }
-    let Some(format) = format else { return Ok(()) };
-    let git = Git::scratch(format, temp_dir)?;
-    text(git.command(&["bundle", "unbundle"]).arg(&from), "").map_err(within)?;
 
     let mut remote = Remote { name, transport: &mut store };
     let listing = remote.list_for_push(format)?;

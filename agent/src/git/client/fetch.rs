@@ -7,23 +7,22 @@ use std::path::PathBuf;
 use leaflog_format::packlog::{ObjectId, Place};
 
 use super::Remote;
+use super::config::Config;
+use super::lookups::Lookups;
 use super::program::{Git, failed, lines, spawn_piped, unexpected};
 use super::walk::PackWalk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::listing::Listing;
 use crate::git::{Request, pipe_failed};
 
-/// Fewer objects than this are stored loose, as git does, so that small fetches do not pile up packs.
-const DEFAULT_UNPACK_LIMIT: u64 = 100;
-
 #[derive(Clone, Copy, Default)]
 pub(super) struct FetchOptions {
-    /// The local repository is empty.
+    /// The local repository has no branches yet. It may have objects, as after `git clone --reference`.
     pub cloning: bool,
+    /// Whether to bring even the objects that the local repository has.
+    pub takes_everything: bool,
     pub check_connectivity: bool,
     pub progress: bool,
-    /// Whether to obey git's settings of a fetch, such as `transfer.fsckObjects`.
-    pub obeys_config: bool,
 }
 
 #[derive(Default)]
@@ -60,19 +59,22 @@ impl Remote<'_> {
         options: FetchOptions,
     ) -> Result<Fetched> {
         let places = self.places(listing, wanted)?;
-        let mut walk = PackWalk::default();
-        if !options.cloning {
-            let mut local = git.lookups()?;
-            walk = self.walk(&places, |id| Ok(local.find(id)?.is_some()))?;
+        let config = Config::read(git)?;
+        let mut walk = None;
+        if !options.takes_everything {
+            let mut local = Lookups::start(git, &config)?;
+            let new = self.walk(&places, |id| Ok(local.find(id)?.is_some()))?;
+            walk = can_build_on(git, &config, &new)?.then_some(new);
         }
-        // An interrupted fetch leaves commits without their trees, and those are nothing to build on.
-        let connected = ["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", "--alternate-refs"];
-        if options.cloning
-            || !walk.common.is_empty() && !git.succeeds(&connected, &lines("", walk.common.keys()))?
-        {
-            walk = self.walk(&places, |_| Ok(false))?;
+        let walk = match walk {
+            Some(walk) => walk,
+            None => self.walk(&places, |_| Ok(false))?,
+        };
+        if walk.lacking.is_empty() {
+            Ok(Fetched::default())
+        } else {
+            self.receive(git, &config, walk, options)
         }
-        if walk.lacking.is_empty() { Ok(Fetched::default()) } else { self.receive(git, walk, options) }
     }
 
     /// Where the wanted objects are. Git may ask for any object by its id, not only for a tip.
@@ -88,14 +90,25 @@ impl Remote<'_> {
     }
 
     /// Streams the packs that `walk` found lacking from the store into git.
-    fn receive(&mut self, git: &Git, walk: PackWalk, options: FetchOptions) -> Result<Fetched> {
-        let config = if options.obeys_config { FetchConfig::read(git)? } else { FetchConfig::default() };
-        let loose = !options.cloning && walk.objects < config.unpack_limit();
+    fn receive(
+        &mut self,
+        git: &Git,
+        config: &Config,
+        walk: PackWalk,
+        options: FetchOptions,
+    ) -> Result<Fetched> {
+        // `git unpack-objects` leaves alone an object that seems to be there, and in a partial clone it would fetch bases.
+        let needs_pack = options.cloning || options.takes_everything || config.is_partial_clone();
+        let loose = !needs_pack && walk.objects < config.unpack_limit()?;
         let checks_connectivity = options.cloning && options.check_connectivity;
         let name = if loose { "unpack-objects" } else { "index-pack" };
         let mut command = git.command(&[name]);
         if !loose {
-            command.args(["--stdin", "--fix-thin", "--keep=git-remote-leaflog"]);
+            command.args(["--stdin", "--fix-thin"]);
+            // Git is told of the file in one line, and could not remove one whose path has a line end.
+            if !git.objects.as_os_str().as_encoded_bytes().contains(&b'\n') {
+                command.arg("--keep=git-remote-leaflog");
+            }
             if options.progress {
                 command.arg("-v");
             }
@@ -105,7 +118,7 @@ impl Remote<'_> {
         if checks_connectivity {
             command.arg("--check-self-contained-and-connected");
         }
-        let (mut child, mut input, mut output) = spawn_piped(command.args(config.strict_argument()))?;
+        let (mut child, mut input, mut output) = spawn_piped(command.args(config.strict_argument()?))?;
         let request = Request::Read { packs: walk.lacking, format: git.format };
         let sent: Result<()> = self.stream(request, &mut io::empty(), &mut input);
         drop(input);
@@ -134,44 +147,16 @@ impl Remote<'_> {
     }
 }
 
-/// The settings that git's own fetch would obey: names in lower case, and booleans as `true` and `false`.
-#[derive(Default)]
-struct FetchConfig(Vec<(String, String)>);
-
-impl FetchConfig {
-    fn read(git: &Git) -> Result<Self> {
-        let mut config = Self::default();
-        for entry in git.run(&["config", "--null", "--list"], "")?.split_terminator('\0') {
-            let name = entry.split_once('\n').map_or(entry, |(name, _)| name);
-            // Git itself reads the value, since it knows all the ways to write one.
-            let kind = match name.strip_prefix("fetch.").or_else(|| name.strip_prefix("transfer.")) {
-                Some("fsckobjects") => "--type=bool",
-                Some("unpacklimit") => "--type=int",
-                Some("fsck.skiplist") => "--type=path",
-                Some(other) if other.starts_with("fsck.") => "--no-type",
-                _ => continue,
-            };
-            let value = git.run(&["config", "--null", kind, "--get", "--", name], "")?;
-            config.0.push((name.into(), value.trim_end_matches('\0').into()));
-        }
-        Ok(config)
+/// Whether the local repository has all that the lacking packs need from the objects at which `walk` stopped.
+fn can_build_on(git: &Git, config: &Config, walk: &PackWalk) -> Result<bool> {
+    if walk.common.is_empty() {
+        return Ok(true);
     }
-
-    fn get(&self, key: &str) -> Option<&str> {
-        let find = |section| self.0.iter().find(|(name, _)| *name == format!("{section}.{key}"));
-        find("fetch").or_else(|| find("transfer")).map(|(_, value)| value.as_str())
-    }
-
-    fn unpack_limit(&self) -> u64 {
-        self.get("unpacklimit").and_then(|limit| limit.parse().ok()).unwrap_or(DEFAULT_UNPACK_LIMIT)
-    }
-
-    /// The `--strict` argument, if the settings ask for objects to be checked.
-    fn strict_argument(&self) -> Option<String> {
-        let level =
-            |(name, value): &(String, String)| Some(format!("{}={value}", name.strip_prefix("fetch.fsck.")?));
-        let levels = self.0.iter().filter_map(level);
-        let argument = format!("--strict={}", levels.collect::<Vec<_>>().join(","));
-        (self.get("fsckobjects") == Some("true")).then(|| argument.trim_end_matches('=').into())
-    }
+    let common = lines("", walk.common.keys());
+    let has_all = |range: &[&str]| {
+        git.succeeds(&[&["rev-list", "--objects", "--quiet", "--stdin"], range].concat(), &common)
+    };
+    // An interrupted fetch leaves commits without their trees. In a partial clone even those that refs reach may lack some.
+    Ok(has_all(&["--not", "--all", "--alternate-refs"])?
+        && (!config.is_partial_clone() || has_all(&["--no-walk"])?))
 }

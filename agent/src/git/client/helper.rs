@@ -5,9 +5,9 @@ use std::io::{BufRead, Write};
 use std::path::Path;
 
 use super::Remote;
-use super::fetch::FetchOptions;
+use super::options::Options;
 use super::program::{Git, parse_id, unexpected};
-use super::push::{PushOptions, Refspec};
+use super::push::Refspec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::listing::Listing;
 use crate::git::pipe_failed;
@@ -24,10 +24,7 @@ struct Helper<'a> {
     /// The local repository, from the listing for a push. A fetch looks it up again, since a clone may change its
     /// object format after the listing.
     git: Option<Git>,
-    /// Whether git has asked for listings to state their object format.
-    states_format: bool,
-    fetch: FetchOptions,
-    push: PushOptions,
+    options: Options,
 }
 
 /// Answers git's commands until it has no more.
@@ -38,10 +35,7 @@ pub(crate) fn converse<'a>(
     output: &mut dyn Write,
     warn: &'a dyn Fn(&str),
 ) -> Result<()> {
-    let fetch = FetchOptions { obeys_config: true, ..FetchOptions::default() };
-    let push = PushOptions::default();
-    let mut helper =
-        Helper { remote, git_dir, warn, listing: None, git: None, states_format: false, fetch, push };
+    let mut helper = Helper { remote, git_dir, warn, listing: None, git: None, options: Options::default() };
     let mut lines = input.split(b'\n').map(|line| {
         String::from_utf8(line.map_err(pipe_failed)?).map_err(|line| {
             let line = String::from_utf8_lossy(line.as_bytes());
@@ -51,11 +45,11 @@ pub(crate) fn converse<'a>(
     // Fetches and pushes come in batches, which a blank line ends.
     let mut batch: Vec<String> = Vec::new();
     while let Some(line) = lines.next().transpose()? {
-        let reply = match line.split_once(' ').unwrap_or((&line, "")) {
+        let reply: Vec<u8> = match line.split_once(' ').unwrap_or((&line, "")) {
             ("capabilities", _) => CAPABILITIES.into(),
-            ("option", option) => format!("{}\n", helper.set_option(option)?),
-            ("list", "for-push") => helper.list_for_push()?,
-            ("list", _) => helper.list()?,
+            ("option", option) => format!("{}\n", helper.options.set(option, warn)?).into(),
+            ("list", "for-push") => helper.list_for_push()?.into(),
+            ("list", _) => helper.list()?.into(),
             ("fetch" | "push", _) => {
                 batch.push(line);
                 continue;
@@ -63,56 +57,19 @@ pub(crate) fn converse<'a>(
             ("", _) => match std::mem::take(&mut batch) {
                 batch if batch.is_empty() => break,
                 batch if batch[0].starts_with("fetch") => helper.fetch(&batch)?,
-                batch => helper.push(&batch)?,
+                batch => helper.push(&batch)?.into(),
             },
             _ => return Err(unexpected(&line)),
         };
         // Git may now run a hook, which may run `agent`.
         helper.remote.transport.release();
-        output.write_all(reply.as_bytes()).and_then(|()| output.flush()).map_err(pipe_failed)?;
+        output.write_all(&reply).and_then(|()| output.flush()).map_err(pipe_failed)?;
     }
     Ok(())
 }
 
 impl Helper<'_> {
-    fn set_option(&mut self, option: &str) -> Result<&'static str> {
-        let (name, value) = option.split_once(' ').unwrap_or((option, "true"));
-        let on = value == "true";
-        match name {
-            "progress" => {
-                self.fetch.progress = on;
-                self.push.progress = on;
-            }
-            "cloning" => self.fetch.cloning = on,
-            "check-connectivity" => self.fetch.check_connectivity = on,
-            "object-format" => self.states_format = true,
-            "atomic" => self.push.atomic = on,
-            "dry-run" => self.push.dry_run = on,
-            "cas" => {
-                let value = unquote(value).ok_or_else(|| unexpected(option))?;
-                let (name, id) = value.rsplit_once(':').ok_or_else(|| unexpected(option))?;
-                self.push.leases.insert(name.into(), parse_id(id)?);
-            }
-            // Warnings are printed at any verbosity, and git checks `--force-if-includes` by itself.
-            "verbosity" | "force-if-includes" => {}
-            // Told that these are unsupported, git would fetch everything without a word.
-            "depth" | "deepen-since" | "deepen-not" if value != "0" => {
-                return Err(Error::refused(
-                    "shallow clones and fetches are not supported; leave out --depth, --deepen, --unshallow \
-                     and --shallow-*",
-                ));
-            }
-            "filter" => {
-                (self.warn)(
-                    "partial clones are not supported, so --filter is ignored and everything is fetched",
-                );
-                return Ok("unsupported");
-            }
-            _ => return Ok("unsupported"),
-        }
-        Ok("ok")
-    }
-
+    /// These tell of commits that git does not get or that a push has displaced, so `--quiet` does not hide them.
     fn warn_of(&self, warnings: &[String]) {
         for warning in warnings {
             (self.warn)(warning);
@@ -132,7 +89,7 @@ impl Helper<'_> {
             return Err(self.still_arriving("its first push"));
         }
         let mut reply = String::new();
-        if let Some(format) = listing.format.filter(|_| self.states_format) {
+        if let Some(format) = listing.format.filter(|_| self.options.states_format) {
             reply += &format!(":object-format {format}\n");
         }
         if let Some(head) = listing.head.as_ref().filter(|head| listing.find(head).is_some()) {
@@ -153,8 +110,11 @@ impl Helper<'_> {
         let git = self.local()?;
         let listing = self.remote.list_for_push(git.format)?;
         listing.check_format(git.format)?;
-        let mut reply =
-            if self.states_format { format!(":object-format {}\n", git.format) } else { String::new() };
+        let mut reply = if self.options.states_format {
+            format!(":object-format {}\n", git.format)
+        } else {
+            String::new()
+        };
         reply.extend(listing.offered().map(|named| format!("{} {}\n", named.tip.id, named.name)));
         self.warn_of(&listing.warnings);
         self.listing = Some(listing);
@@ -168,7 +128,7 @@ impl Helper<'_> {
         Error::new(ErrorKind::Pending, format_args!("{message}; run `agent wait`, then try again"))
     }
 
-    fn fetch(&mut self, batch: &[String]) -> Result<String> {
+    fn fetch(&mut self, batch: &[String]) -> Result<Vec<u8>> {
         let ids = batch.iter().map(|line| parse_id(line.split(' ').nth(1).unwrap_or_default()));
         let wanted = ids.collect::<Result<BTreeSet<_>>>()?;
         let git = self.local()?;
@@ -179,32 +139,42 @@ impl Helper<'_> {
         };
         listing.check_format(git.format)?;
         // Without its default branch a clone would look empty.
-        if self.fetch.cloning
+        if self.options.fetch.cloning
             && let Some(head) = &listing.head
             && listing.find(head).is_none()
             && listing.withholds(head)
         {
             return Err(self.still_arriving(head));
         }
-        let fetched = self.remote.fetch(&git, &listing, &wanted, self.fetch)?;
+        let fetched = self.remote.fetch(&git, &listing, &wanted, self.options.fetch)?;
         self.listing = Some(listing);
-        let mut reply = fetched.lock.map(|lock| format!("lock {}\n", lock.display())).unwrap_or_default();
-        if fetched.connected {
-            reply += "connectivity-ok\n";
+        let mut reply = Vec::new();
+        if let Some(lock) = fetched.lock {
+            // Git removes the file by this name, which need not be UTF-8.
+            reply = [b"lock ", lock.as_os_str().as_encoded_bytes(), b"\n"].concat();
         }
-        Ok(reply + "\n")
+        if fetched.connected {
+            reply.extend(b"connectivity-ok\n");
+        }
+        reply.push(b'\n');
+        Ok(reply)
     }
 
     fn push(&mut self, batch: &[String]) -> Result<String> {
         let specs = batch.iter().map(|line| {
             let (source, name) = line.strip_prefix("push ")?.rsplit_once(':')?;
             let (force, source) = source.strip_prefix('+').map_or((false, source), |source| (true, source));
+            let force = force || self.options.force;
             Some(Refspec { source: (!source.is_empty()).then(|| source.into()), name: name.into(), force })
         });
         let specs: Vec<Refspec> =
             specs.collect::<Option<_>>().ok_or_else(|| unexpected(&batch.join("\n")))?;
+        // A batch that follows another is judged against what that one has left.
+        if self.git.is_none() {
+            self.list_for_push()?;
+        }
         let (listing, git) = self.listing.take().zip(self.git.take()).ok_or_else(|| unexpected(&batch[0]))?;
-        let pushed = self.remote.push(&git, &listing, &specs, &self.push)?;
+        let pushed = self.remote.push(&git, &listing, &specs, &self.options.push)?;
         self.warn_of(&pushed.warnings);
         let answers =
             specs.iter().zip(pushed.refusals).map(|(Refspec { name, .. }, refusal)| match refusal {
@@ -213,19 +183,4 @@ impl Helper<'_> {
             });
         Ok(answers.chain(["\n".into()]).collect())
     }
-}
-
-/// Undoes the quoting that git gives a value with unusual bytes. A ref's name has no control characters.
-fn unquote(value: &str) -> Option<String> {
-    let Some(quoted) = value.strip_prefix('"') else { return Some(value.into()) };
-    let mut parts = quoted.strip_suffix('"')?.split('\\');
-    let mut bytes = parts.next()?.as_bytes().to_vec();
-    for mut part in parts {
-        if !part.starts_with('"') {
-            bytes.push(u8::from_str_radix(part.get(..3)?, 8).ok()?);
-            part = &part[3..];
-        }
-        bytes.extend(part.bytes());
-    }
-    String::from_utf8(bytes).ok()
 }

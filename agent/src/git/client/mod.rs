@@ -1,12 +1,16 @@
 //! The half that runs git: the remote helper, and the commands that need a repository's objects.
 
+mod config;
 mod copy;
 mod fetch;
 mod helper;
+mod lookups;
+mod options;
 mod pack;
 mod plan;
 mod program;
 mod push;
+mod temporary;
 mod walk;
 
 use std::io::{self, Read, Write};
@@ -17,6 +21,7 @@ use serde_json::value::RawValue;
 
 pub(crate) use self::copy::{export_bundle, load_bundle};
 pub(crate) use self::helper::converse;
+pub(crate) use self::temporary::remove_temporary_dirs;
 use super::listing::Listing;
 use super::{Request, serve};
 use crate::error::{Error, Result};

@@ -10,9 +10,9 @@ use leaflog_format::packlog::{
     parse_pack_header,
 };
 use leaflog_format::{Hash, Malformed};
-use tempfile::TempDir;
 
 use super::program::{Git, finish, lines, parse_id, spawn_piped, text, unexpected};
+use super::temporary::TemporaryDir;
 use crate::error::{Error, IoContext, Result};
 use crate::git::pipe_failed;
 
@@ -33,7 +33,7 @@ pub(super) struct TemporaryPack {
     pub info: PackInfo,
     pub run: Run,
     file: File,
-    _dir: TempDir,
+    _dir: TemporaryDir,
 }
 
 impl PackRange<'_> {
@@ -81,7 +81,7 @@ impl PackRange<'_> {
     /// Gives `take` the output of `git pack-objects`.
     pub fn stream<T>(&self, arguments: &[&str], take: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         // With a bitmap, git would make deltas against any object in the history of the bases.
-        let mut command = self.git.command(&["pack-objects", "--revs", "--stdout"]);
+        let mut command = self.git.command_that_may_fetch(&["pack-objects", "--revs", "--stdout"]);
         command.args(["--delta-base-offset", "--no-use-bitmap-index"]).args(arguments);
         command.arg(if self.show_progress { "--all-progress" } else { "--quiet" });
         let (child, mut input, mut output) = spawn_piped(&mut command)?;
@@ -99,7 +99,8 @@ impl PackRange<'_> {
     pub fn pack(&self, arguments: &[&str]) -> Result<Option<TemporaryPack>> {
         let git = self.git;
         // The repository's disk has room for the pack, whereas a temporary directory in memory may not.
-        let dir = TempDir::with_prefix_in("tmp_leaflog-", &git.objects).or_else(|_| TempDir::new());
+        let dir =
+            TemporaryDir::create_in(&git.objects).or_else(|_| TemporaryDir::create_in(&std::env::temp_dir()));
         let dir = dir.at("create a directory in", &git.objects)?;
         let path = dir.path().join("new.pack");
         let objects = self.stream(arguments, |pack| store_and_index(git, pack, &path))?;

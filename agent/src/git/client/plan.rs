@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use leaflog_format::packlog::{ObjectId, PackId, Place};
 
 use super::Remote;
+use super::lookups::{Lookups, Object};
 use super::pack::{PackRange, TemporaryPack};
-use super::program::{Git, Lookups, Object, lines, parse_id};
+use super::program::{Git, lines, parse_id};
 use super::push::PushOptions;
 use crate::error::{Error, Result};
 use crate::git::Request;

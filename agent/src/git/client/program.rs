@@ -1,26 +1,28 @@
 //! Running `git` on one repository. Names and ids travel on its standard input, never as arguments.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
 
 use leaflog_format::packlog::{ObjectFormat, ObjectId};
-use tempfile::TempDir;
 
+use super::temporary::TemporaryDir;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git::pipe_failed;
 use crate::host::if_present;
 
 /// What would make git look at some other repository than the one that `GIT_DIR` names.
-const LOCATION_VARIABLES: [&str; 8] = [
+const LOCATION_VARIABLES: [&str; 9] = [
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
     "GIT_INDEX_FILE",
     "GIT_NAMESPACE",
     "GIT_OBJECT_DIRECTORY",
     "GIT_QUARANTINE_PATH",
+    "GIT_REFERENCE_BACKEND",
     "GIT_SHALLOW_FILE",
     "GIT_WORK_TREE",
 ];
@@ -29,62 +31,83 @@ const LOCATION_VARIABLES: [&str; 8] = [
 pub(super) struct Git {
     dir: PathBuf,
     /// The directory that holds the repository, if Leaflog made it with [`Git::scratch`].
-    scratch: Option<TempDir>,
+    scratch: Option<TemporaryDir>,
     pub format: ObjectFormat,
     pub objects: PathBuf,
-    shallow_file: PathBuf,
-}
-
-/// An object that a repository has.
-#[derive(Clone, Copy)]
-pub(super) struct Object {
-    pub id: ObjectId,
-    pub is_commit: bool,
+    is_shallow: bool,
 }
 
 impl Git {
     /// The repository whose `GIT_DIR` this is.
     pub fn at(dir: &Path) -> Result<Self> {
         let arguments =
-            ["rev-parse", "--show-object-format", "--git-path", "objects", "--git-path", "shallow"];
-        let answer = text(Command::new("git").env("GIT_DIR", dir).args(arguments), "")?;
-        let [format, objects, shallow_file] = answer.lines().collect::<Vec<_>>()[..] else {
-            return Err(unexpected(&answer));
+            ["rev-parse", "--show-object-format", "--is-shallow-repository", "--git-path", "objects"];
+        let answer = bytes(Command::new("git").env("GIT_DIR", dir).args(arguments), b"")?;
+        // The path comes last, since it may have a line end in it.
+        let [format, is_shallow, objects] = answer.splitn(3, |&byte| byte == b'\n').collect::<Vec<_>>()[..]
+        else {
+            return Err(unexpected(&String::from_utf8_lossy(&answer)));
         };
+        let format = String::from_utf8_lossy(format);
         let format = format.parse().map_err(|broken| Error::refused(format_args!("{format} is {broken}")))?;
-        let absolute = |path| std::path::absolute(path).at("find", Path::new(path));
-        Ok(Self {
-            dir: dir.into(),
-            scratch: None,
-            format,
-            objects: absolute(objects)?,
-            shallow_file: absolute(shallow_file)?,
-        })
+        let is_shallow = is_shallow == b"true";
+        Ok(Self { dir: dir.into(), scratch: None, format, objects: parse_path(objects)?, is_shallow })
     }
 
     /// An empty bare repository in `temp_dir`, which is removed when this is dropped.
     pub fn scratch(format: ObjectFormat, temp_dir: &Path) -> Result<Self> {
-        let dir = tempfile::Builder::new().prefix("leaflog-git-").tempdir_in(temp_dir);
-        let dir = dir.at("create a directory in", temp_dir)?;
+        let dir = TemporaryDir::create_in(temp_dir).at("create a directory in", temp_dir)?;
         let objects = dir.path().join("objects");
-        let shallow_file = dir.path().join("shallow");
-        let git = Self { dir: dir.path().into(), scratch: Some(dir), format, objects, shallow_file };
+        let git = Self { dir: dir.path().into(), scratch: Some(dir), format, objects, is_shallow: false };
         git.run(&["init", "--quiet", "--bare", "--template=", &format!("--object-format={format}")], "")?;
         Ok(git)
     }
 
-    pub fn command(&self, arguments: &[&str]) -> Command {
+    pub fn is_scratch(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    /// Git as the user runs it: with replace refs and grafts, and free to fetch what a partial clone lacks.
+    pub fn command_as_user(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("git");
-        // History is stored as it is, not as replacements and grafts make it look here.
-        command.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_GRAFT_FILE", "");
-        command.env("GIT_DIR", &self.dir);
-        if self.scratch.is_some() {
+        // `git config` would read only the file that `GIT_CONFIG` names, which no other command heeds.
+        command.env("GIT_DIR", &self.dir).env_remove("GIT_CONFIG");
+        if self.is_scratch() {
             for variable in LOCATION_VARIABLES {
                 command.env_remove(variable);
             }
-            command.args(["-c", "core.fsync=none"]);
+            // The user's hooks are for the user's repositories. This directory does not exist.
+            let mut no_hooks = OsString::from("core.hooksPath=");
+            no_hooks.push(self.dir.join("hooks"));
+            command.args(["-c", "core.fsync=none", "-c"]).arg(no_hooks);
         }
         command.args(arguments);
+        command
+    }
+
+    /// Git that sees history as it is, not as replacements and grafts make it look here. It may fetch what a partial clone
+    /// lacks, perhaps through this very helper, so the store must be released while it runs.
+    pub fn command_that_may_fetch(&self, arguments: &[&str]) -> Command {
+        // In older versions the setting overrules the variable.
+        let mut command = self.command_as_user(&["-c", "core.useReplaceRefs=false"]);
+        command.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_GRAFT_FILE", "").args(arguments);
+        command
+    }
+
+    /// Git that sees history as it is, and fetches nothing. So a fetch never starts another.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command_that_may_fetch(arguments);
+        // Versions before 2.45 do not know the first variable.
+        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none");
+        command
+    }
+
+    /// As [`command`](Self::command), but with the objects of `other` in place of this repository's own.
+    pub fn command_with_objects_of(&self, other: &Git, arguments: &[&str]) -> Command {
+        const ALTERNATES: &str = "GIT_ALTERNATE_OBJECT_DIRECTORIES";
+        let mut command = self.command(arguments);
+        command.env("GIT_OBJECT_DIRECTORY", &other.objects);
+        command.envs(std::env::var_os(ALTERNATES).map(|dirs| (ALTERNATES, dirs)));
         command
     }
 
@@ -104,44 +127,12 @@ impl Git {
 
     /// The commits whose parents were left out of this repository.
     pub fn shallow_commits(&self) -> Result<HashSet<ObjectId>> {
-        let listed = if_present(std::fs::read_to_string(&self.shallow_file));
-        listed.at("read", &self.shallow_file)?.unwrap_or_default().lines().map(parse_id).collect()
-    }
-
-    pub fn lookups(&self) -> Result<Lookups> {
-        let mut command = self.command(&["cat-file", "--batch-check=%(objectname) %(objecttype)"]);
-        // A partial clone would otherwise go and fetch what it is asked about, perhaps through this very helper.
-        let (child, input, output) = spawn_piped(command.env("GIT_NO_LAZY_FETCH", "1"))?;
-        Ok(Lookups { child, input: Some(input), output: BufReader::new(output) })
-    }
-}
-
-/// A running `git cat-file`, which says what a repository has.
-pub(super) struct Lookups {
-    child: Child,
-    input: Option<ChildStdin>,
-    output: BufReader<ChildStdout>,
-}
-
-impl Lookups {
-    /// The object that `revision` names, if the repository has it.
-    pub fn find(&mut self, revision: impl Display) -> Result<Option<Object>> {
-        let input = self.input.as_mut().expect("it is open until this is dropped");
-        input.write_all(format!("{revision}\n").as_bytes()).map_err(pipe_failed)?;
-        let mut line = String::new();
-        self.output.read_line(&mut line).map_err(pipe_failed)?;
-        match line.trim_end().rsplit_once(' ').ok_or_else(|| unexpected(&line))? {
-            (_, "missing" | "ambiguous") => Ok(None),
-            (id, kind) => Ok(Some(Object { id: parse_id(id)?, is_commit: kind == "commit" })),
+        if !self.is_shallow {
+            return Ok(HashSet::new());
         }
-    }
-}
-
-impl Drop for Lookups {
-    fn drop(&mut self) {
-        self.input = None;
-        // It ends at the end of its input, and has nothing more to say.
-        let _ = self.child.wait();
+        let file = parse_path(&bytes(&mut self.command(&["rev-parse", "--git-path", "shallow"]), b"")?)?;
+        let listed = if_present(std::fs::read_to_string(&file));
+        listed.at("read", &file)?.unwrap_or_default().lines().map(parse_id).collect()
     }
 }
 
@@ -174,13 +165,28 @@ fn output(command: &mut Command, input: &[u8]) -> Result<Output> {
 
 /// What `command` prints, given `input`. If it fails, the error has git's own words.
 pub(super) fn text(command: &mut Command, input: impl AsRef<[u8]>) -> Result<String> {
-    let ended = output(command, input.as_ref())?;
+    Ok(String::from_utf8_lossy(&bytes(command, input.as_ref())?).into_owned())
+}
+
+/// As [`text`], for output that need not be UTF-8.
+fn bytes(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+    let ended = output(command, input)?;
     if !ended.status.success() {
         let said = [ended.stderr, ended.stdout].concat();
         let said = String::from_utf8_lossy(&said);
         return Err(Error::refused(format_args!("git failed: {}", said.trim_end())));
     }
-    Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
+    Ok(ended.stdout)
+}
+
+/// The absolute form of a path that git has printed as its last line.
+fn parse_path(line: &[u8]) -> Result<PathBuf> {
+    let path = line.strip_suffix(b"\n").unwrap_or(line);
+    #[cfg(unix)]
+    let path = PathBuf::from(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(path));
+    #[cfg(windows)]
+    let path = PathBuf::from(&*String::from_utf8_lossy(path));
+    std::path::absolute(&path).at("find", &path)
 }
 
 /// One line for each item, after `prefix`.

@@ -9,9 +9,11 @@ use std::io;
 use leaflog_format::packlog::ObjectId;
 
 use super::Remote;
+use super::config::Config;
+use super::lookups::{Lookups, no_object, resolve};
 use super::plan::{PushPlan, PushSource};
-use super::program::{Git, Lookups};
-use crate::error::{Error, Result};
+use super::program::Git;
+use crate::error::Result;
 use crate::git::Request;
 use crate::git::listing::Listing;
 use crate::git::requests::{NewPack, NewTip, Push, Pushed, Update};
@@ -56,7 +58,7 @@ impl Remote<'_> {
         options: &PushOptions,
     ) -> Result<Pushed> {
         listing.check_format(git.format)?;
-        let mut local = git.lookups()?;
+        let mut local = Lookups::start(git, &Config::read(git)?)?;
         let Judgement { mut refusals, mut updates, sources } =
             judge(git, &mut local, listing, specs, options)?;
         if updates.is_empty() || options.atomic && updates.len() < specs.len() {
@@ -104,8 +106,11 @@ fn judge(
         tips_of.entry(&named.of).or_default().push(named.tip.id);
     }
     let mut judgement = Judgement::default();
+    let revisions = Vec::from_iter(specs.iter().filter_map(|spec| spec.source.as_deref()));
+    let mut ids = resolve(git, &revisions)?.into_iter();
     for spec in specs {
-        let source = spec.source.as_ref().map(|source| find_source(local, source)).transpose()?;
+        let id = spec.source.as_ref().and_then(|_| ids.next());
+        let source = id.map(|id| find_source(local, id)).transpose()?;
         let old = listing.find(&spec.name).filter(|named| named.is_offered()).map(|named| named.tip.id);
         let refusal = refusal(git, local, spec, old, source, options)?;
         judgement.refusals.push(refusal.map(String::from));
@@ -133,10 +138,9 @@ fn judge(
     Ok(judgement)
 }
 
-fn find_source(local: &mut Lookups, source: &str) -> Result<PushSource> {
-    let missing = || Error::refused(format_args!("{source} names no object in this repository"));
-    let object = local.find(source)?.ok_or_else(missing)?;
-    Ok(PushSource { object, peeled: local.find(format_args!("{}^{{}}", object.id))?.ok_or_else(missing)? })
+fn find_source(local: &mut Lookups, id: ObjectId) -> Result<PushSource> {
+    let (object, peeled) = local.find(id)?.zip(local.peel(id)?).ok_or_else(|| no_object(id))?;
+    Ok(PushSource { object, peeled })
 }
 
 fn descends(git: &Git, local: &mut Lookups, old: ObjectId, new: PushSource) -> Result<bool> {
@@ -164,7 +168,7 @@ fn refusal(
     let Some(old) = old.filter(|&old| old != new.object.id && !spec.force && lease.is_none()) else {
         return Ok(None);
     };
-    Ok(match local.find(format_args!("{old}^{{}}"))? {
+    Ok(match local.peel(old)? {
         _ if spec.name.starts_with("refs/tags/") => Some("already exists"),
         None => Some("fetch first"),
         Some(old) if !old.is_commit || !new.peeled.is_commit => Some("needs force"),
