@@ -18,6 +18,9 @@ pub(super) use crate::packlog::NewPack;
 use crate::packlog::logs::LogReader;
 use crate::store::Store;
 
+pub(super) const PACK_FAILED: &str =
+    "a pack failed its check, so the next try will offer the last complete tip";
+
 /// The comment on each variant names its answer. A request that brings a pack has the pack as its input: first the run,
 /// then the records.
 #[derive(Clone, Serialize, Deserialize)]
@@ -177,7 +180,13 @@ fn answer(
             let listing = list_existing(&mut packs, None)?;
             to_raw_value(&update::set_head(&packs, &listing, &name)?)
         }
-        Request::Inspect => to_raw_value(&report::inspect(repository, Depth::Rehash)?),
+        Request::Inspect => {
+            let inspection = report::inspect(repository, Depth::Rehash)?;
+            if !inspection.problems.is_empty() {
+                repository.store.remember_damage();
+            }
+            to_raw_value(&inspection)
+        }
     };
     reply.map_err(Error::invalid)
 }
@@ -223,7 +232,7 @@ fn read(
             if error.kind() == ErrorKind::Io {
                 return error;
             }
-            error.within("a pack failed its check, so the next try will offer the last complete tip")
+            error.within(PACK_FAILED)
         },
     )
 }

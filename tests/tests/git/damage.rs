@@ -205,6 +205,21 @@ fn what_a_clone_finds_the_status_names_until_it_is_mended() {
 }
 
 #[test]
+fn rot_at_which_git_stops_reading_a_large_pack_is_named_too() {
+    let (world, repo, tips) = two_pushes();
+    repo.ok("config core.compression 0");
+    world[A].push_file(&repo, "large", noise(1, 4_300_000));
+    world.settle();
+    world[B].offered();
+    let log = own_files(&world[A], ".keeper").pop().unwrap();
+    world[B].disk().rot(format!("{FOLDER}/{log}"), |bytes| bytes[40] ^= 1);
+    let error = world[B].try_mirror().err().unwrap();
+    assert!(error.to_string().contains(&log), "{error}");
+    assert_eq!(named_files(&world[B]), [log]);
+    assert_eq!(world[B].mirror().id("main"), tips[1]);
+}
+
+#[test]
 fn what_verifying_or_a_search_for_a_commit_finds_the_status_names() {
     for is_search in [false, true] {
         let (world, _, tips) = two_pushes();

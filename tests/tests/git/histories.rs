@@ -166,5 +166,6 @@ fn fsck_objects_is_obeyed() {
     // Only `git config` heeds this variable.
     redirected.set_variable("GIT_CONFIG", "/dev/null");
     redirected.fails("fetch origin", "missingEmail");
-    Repo::init(&agent, "").ok("-c fetch.fsckObjects=true -c fetch.fsck.missingEmail=ignore fetch origin");
+    let levels = "-c fetch.fsck.missingEmail=ignore -c fetch.fsck.ofALaterVersion=ignore";
+    Repo::init(&agent, "").ok(&format!("-c fetch.fsckObjects=true {levels} fetch origin"));
 }

@@ -44,12 +44,17 @@ impl<'a> Config<'a> {
         if self.of_fetch("fsckobjects", "--type=bool")?.as_deref() != Some("true") {
             return Ok(None);
         }
+        let mut checks =
+            Vec::from_iter(self.names.iter().filter_map(|name| name.strip_prefix("fetch.fsck.")));
+        if !checks.is_empty() {
+            // A fetch passes over a check that this version of git does not know, whereas `--strict` would fail.
+            let known = self.git.run(&["help", "--config"], "")?.to_lowercase();
+            checks.retain(|&check| known.lines().any(|name| name.strip_prefix("fsck.") == Some(check)));
+        }
         let mut levels = Vec::new();
-        for name in &self.names {
-            if let Some(check) = name.strip_prefix("fetch.fsck.") {
-                let kind = if check == "skiplist" { "--type=path" } else { "--no-type" };
-                levels.push(format!("{check}={}", self.value(name, kind)?));
-            }
+        for check in checks {
+            let kind = if check == "skiplist" { "--type=path" } else { "--no-type" };
+            levels.push(format!("{check}={}", self.value(&format!("fetch.fsck.{check}"), kind)?));
         }
         Ok(Some(format!("--strict={}", levels.join(",")).trim_end_matches('=').into()))
     }

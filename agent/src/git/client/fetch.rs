@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use leaflog_format::packlog::{ObjectId, Place};
+use leaflog_format::packlog::{ObjectId, PackId, Place};
 
 use super::Remote;
 use super::config::Config;
@@ -13,6 +13,8 @@ use super::program::{Git, failed, lines, spawn_piped, unexpected};
 use super::walk::PackWalk;
 use crate::error::{Error, ErrorKind, Result};
 use crate::git::listing::Listing;
+use crate::git::report::Inspection;
+use crate::git::requests::PACK_FAILED;
 use crate::git::{Request, pipe_failed};
 
 #[derive(Clone, Copy, Default)]
@@ -119,7 +121,7 @@ impl Remote<'_> {
             command.arg("--check-self-contained-and-connected");
         }
         let (mut child, mut input, mut output) = spawn_piped(command.args(config.strict_argument()?))?;
-        let request = Request::Read { packs: walk.lacking, format: git.format };
+        let request = Request::Read { packs: walk.lacking.clone(), format: git.format };
         let sent: Result<()> = self.stream(request, &mut io::empty(), &mut input);
         drop(input);
         self.transport.release();
@@ -136,7 +138,7 @@ impl Remote<'_> {
             return Err(error);
         }
         if !stored {
-            return Err(failed(name));
+            return Err(self.damage_in(&walk.lacking).unwrap_or_else(|| failed(name)));
         }
         let lock = match printed.trim_end().split_once('\t') {
             Some(("keep", pack)) => Some(git.objects.join("pack").join(format!("pack-{pack}.keep"))),
@@ -144,6 +146,15 @@ impl Remote<'_> {
             _ => None,
         };
         Ok(Fetched { connected: checks_connectivity && code == Some(0) && lock.is_some(), lock })
+    }
+
+    /// Has the store look for damage after git has refused `packs`. Git may stop at a bad byte before the store has read
+    /// far enough to compare a hash.
+    fn damage_in(&mut self, packs: &[PackId]) -> Option<Error> {
+        let found: Inspection = self.ask(Request::Inspect).ok()?;
+        let files = BTreeSet::from_iter(packs.iter().flat_map(|pack| pack.log.files(self.name)));
+        let problem = found.problems.into_iter().find(|problem| files.contains(&problem.file))?;
+        Some(Error::from(problem).within(PACK_FAILED))
     }
 }
 

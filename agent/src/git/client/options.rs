@@ -16,7 +16,8 @@ pub(super) struct Options {
     pub states_format: bool,
     /// Whether every update of a push is forced.
     pub force: bool,
-    quiet: bool,
+    /// Whether to keep quiet about `--filter`: git was told to, or it has been said already.
+    hides_filter_warning: bool,
 }
 
 impl Options {
@@ -43,7 +44,7 @@ impl Options {
                 OK
             }
             "verbosity" => {
-                self.quiet = value == "0";
+                self.hides_filter_warning |= value == "0";
                 OK
             }
             "cas" => {
@@ -61,7 +62,8 @@ impl Options {
                      and --shallow-*",
                 ));
             }
-            "filter" if !self.quiet => {
+            "filter" if !self.hides_filter_warning => {
+                self.hides_filter_warning = true;
                 warn("partial clones are not supported, so --filter is ignored and everything is fetched");
                 UNSUPPORTED
             }
