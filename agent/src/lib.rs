@@ -11,6 +11,7 @@ mod cli;
 mod compaction;
 mod doctor;
 mod engine;
+mod errand;
 mod error;
 mod files;
 mod folder;

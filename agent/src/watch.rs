@@ -110,6 +110,25 @@ impl Subscription {
 
     /// The next event that is ready. It is a snapshot if the changes since the cursor are not known one by one.
     fn poll(&mut self, now: &Published) -> Result<Option<Event>> {
+        match self.poll_change(now)? {
+            None if self.cursor.is_none() => self.snapshot(now).map(Some),
+            change => Ok(change),
+        }
+    }
+
+    /// The next event if it is ready and is a change, which unlike a snapshot is never large.
+    #[cfg(feature = "service")]
+    pub(crate) fn next_change(&mut self) -> Result<Option<Event>> {
+        self.store.clone().with_published(|now| self.poll_change(now))
+    }
+
+    /// The watched path, if the next event is known to be a snapshot of it.
+    #[cfg(feature = "service")]
+    pub(crate) fn due_snapshot(&self) -> Option<String> {
+        self.cursor.is_none().then(|| self.path.to_string())
+    }
+
+    fn poll_change(&mut self, now: &Published) -> Result<Option<Event>> {
         while let Some(cursor) = self.cursor {
             let step = match now.cached.step_after(cursor)? {
                 NextStep::Nothing => return Ok(None),
@@ -133,7 +152,8 @@ impl Subscription {
             };
             return Ok(Some(Event::Change { cursor: step.cursor.to_string(), machine, changes }));
         }
-        self.snapshot(now).map(Some)
+        self.cursor = None;
+        Ok(None)
     }
 
     /// What an effect at, above or beneath the watched path means for that path; `None` if the effect is unlisted.

@@ -1,4 +1,4 @@
-//! Real Syncthing instances that share one folder over loopback.
+//! Real Syncthing instances that share one folder over loopback. They are of version 1 or 2, whichever is first in `PATH`.
 //!
 //! Each gets a whole configuration before its first start. In it every address is on 127.0.0.1, and
 //! discovery, relays, NAT traversal, reports and upgrades are off, so nothing leaves this computer.
@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use crate::programs::{Process, client, eventually, files_in, finish};
 
-const FOLDER_ID: &str = "leaflog-test";
+/// The id of the shared folder.
+pub const FOLDER_ID: &str = "leaflog-test";
 
 const OFFLINE: &str = "\
     <globalAnnounceEnabled>false</globalAnnounceEnabled><globalAnnounceServer></globalAnnounceServer>\
@@ -58,11 +59,7 @@ impl Mesh {
     pub fn start(&mut self, number: usize) {
         let peers = self.devices.iter().filter(|device| device.process.is_some()).count();
         let device = &mut self.devices[number];
-        let log = File::create(device.home.join("output.log")).unwrap();
-        let mut command = syncthing("serve", &device.home);
-        command.arg("--no-browser").stdout(log.try_clone().unwrap()).stderr(log);
-        device.reserved.clear();
-        device.process = Some(Process::start(&mut command));
+        device.launch();
         eventually("Syncthing to start and connect", || {
             let running = device.process.as_mut()?.is_running();
             assert!(running, "{}", fs::read_to_string(device.home.join("output.log")).unwrap());
@@ -140,6 +137,23 @@ impl Device {
 </configuration>
 "#
         )
+    }
+
+    /// Replaces a piece of its `config.xml`, before its first start.
+    pub fn reconfigure(&self, old: &str, new: &str) {
+        let file = self.home.join("config.xml");
+        let config = fs::read_to_string(&file).unwrap();
+        assert!(config.contains(old), "{config}");
+        fs::write(file, config.replace(old, new)).unwrap();
+    }
+
+    /// Starts it, and does not wait for it.
+    pub fn launch(&mut self) {
+        let log = File::create(self.home.join("output.log")).unwrap();
+        let mut command = syncthing("serve", &self.home);
+        command.arg("--no-browser").stdout(log.try_clone().unwrap()).stderr(log);
+        self.reserved.clear();
+        self.process = Some(Process::start(&mut command));
     }
 
     /// The part of Leaflog's `config.toml` that makes it ask this instance for rescans.

@@ -62,6 +62,7 @@ impl Digest {
             }
             Op::Test(at, Some(doc)) => self.part("test").target(at).doc(doc),
             Op::Test(at, None) => self.part("if absent").target(at),
+            Op::IfNoneMatch(at, tag) => self.part("if none match").target(at).part(tag),
             Op::IfMatch(at, tag) => self.part("if match").target(at).part(tag),
         };
     }

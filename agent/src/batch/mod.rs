@@ -74,6 +74,8 @@ pub(crate) enum Op {
     Test(Target, Option<Doc>),
     /// Holds if the value has one of these tags, which commas separate.
     IfMatch(Target, String),
+    #[cfg_attr(not(feature = "service"), expect(dead_code, reason = "only HTTP has this condition"))]
+    IfNoneMatch(Target, String),
 }
 
 impl Op {

@@ -22,7 +22,7 @@ impl Batch {
                     count_fields(&mut left, path_bytes, doc)?;
                 }
                 // An import cuts its own batches.
-                Op::Row { .. } | Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) => {}
+                Op::Row { .. } | Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) | Op::IfNoneMatch(..) => {}
             }
         }
         Ok(())

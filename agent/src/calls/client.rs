@@ -1,6 +1,6 @@
 //! The command's end of a call to the service. It is plain blocking code, so a command starts no runtime.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,8 @@ impl Client {
     }
 
     fn send(&mut self, tag: Tag, bytes: &[u8]) -> Result<()> {
-        wire::send(self.0.get_mut(), tag, bytes).map_err(connection_lost)
+        let mut to = BufWriter::new(self.0.get_mut());
+        wire::send(&mut to, tag, bytes).and_then(|()| to.flush()).map_err(connection_lost)
     }
 }
 

@@ -30,7 +30,7 @@ macro_rules! calls {
         pub(crate) fn dispatch(name: &str, arguments: &[u8], store: &Store, io: &mut Io) -> Result<Vec<u8>> {
             // If two calls have one name, the compiler warns of an unreachable pattern.
             match name {
-                $(<$call>::NAME => wire::encode(&wire::decode::<$call>(arguments)?.run(store, io)?),)*
+                $(<$call>::NAME => run_encoded::<$call>(arguments, store, io),)*
                 _ => Err(Error::refused("the service is older than this command; restart the service")),
             }
         }
@@ -72,6 +72,26 @@ calls![
     write::Commit,
 ];
 
+fn run_encoded<C: Call>(arguments: &[u8], store: &Store, io: &mut Io) -> Result<Vec<u8>> {
+    let call: C = wire::decode(arguments)?;
+    io.caller.wait_for_turn(call.demand())?;
+    wire::encode(&call.run(store, io)?)
+}
+
+/// What a piece of work needs. The service runs only a few of each kind at once.
+pub(crate) enum Demand {
+    /// It never waits for a turn.
+    Slight,
+    /// It reads what is at this path from the cache, and holds its values in memory.
+    Read(String),
+    /// It searches the folder's indexes, with dozens of files open.
+    Search,
+    /// It reads all of the folder.
+    Check,
+    /// It looks whether a wait is over, which a crowd may do at the same moment.
+    Poll,
+}
+
 /// Work on the store. It may block: in the service it has a thread of its own.
 pub(crate) trait Call: Serialize + DeserializeOwned {
     /// Its name on the socket.
@@ -84,6 +104,11 @@ pub(crate) trait Call: Serialize + DeserializeOwned {
     /// Whether, without a service, the folder is read before it runs.
     fn catches_up(&self) -> bool {
         true
+    }
+
+    /// A call that reads its input must leave this as it is, since it would keep its turn while its command stalls.
+    fn demand(&self) -> Demand {
+        Demand::Slight
     }
 }
 
@@ -105,6 +130,10 @@ pub(crate) trait Caller: Sync {
     fn check(&self) -> Result<()>;
     /// The service that runs the call, if one does.
     fn service(&self) -> Option<&RunningService>;
+    /// Returns once the call may start, which outside a service is at once.
+    fn wait_for_turn(&self, _demand: Demand) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// How to reach a running service.
@@ -127,11 +156,15 @@ pub(crate) fn warn_if_queued(store: &Store, io: &Io) {
 
 /// Warns a command that is about to read if the store is not complete, or fails if the command requires that it is.
 fn check_complete(complete: bool, required: bool, caller: &dyn Caller) -> Result<()> {
+    check_complete_with(complete, required, &mut |warning| caller.warn(warning))
+}
+
+pub(crate) fn check_complete_with(complete: bool, required: bool, warn: &mut dyn FnMut(&str)) -> Result<()> {
     if !complete && required {
         return Err(incomplete());
     }
     if !complete {
-        caller.warn("the store is not complete here, so this may be out of date; see `agent status`");
+        warn("the store is not complete here, so this may be out of date; see `agent status`");
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::write::{Change, Commit, Guards};
-use super::{Call, Io, warn_if_queued};
+use super::{Call, Demand, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
 use crate::history::{Resolved, RestoreOptions, Restored};
@@ -30,6 +30,10 @@ impl Restore {
 impl Call for Restore {
     const NAME: &str = "restore";
     type Reply = Restored;
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Restored> {
         let restored = self.apply(store)?;
@@ -67,6 +71,10 @@ impl Resolve {
 impl Call for Resolve {
     const NAME: &str = "resolve";
     type Reply = Resolved;
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Resolved> {
         let resolved = self.apply(store)?;

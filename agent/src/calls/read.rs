@@ -7,14 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::resumable::{self, Resumable};
-use super::{Call, Caller, Io, check_complete, incomplete};
+use super::{Call, Caller, Demand, Io, check_complete, incomplete};
 use crate::error::{Error, Result};
 use crate::history::{Conflict, Revision};
 use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
-
-/// How often a watch that has nothing to say looks whether its reader is still there.
-pub(crate) const WATCH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// The path that a command reads, and whether the command was given `--require-complete`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +32,10 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub fn demand(&self, path: &str) -> Demand {
+        if self.at.is_some() || self.no_cache { Demand::Search } else { Demand::Read(path.into()) }
+    }
+
     /// Calls `read` with a snapshot of that state. If `read` meets damage in the cache, it is called once more, with
     /// a new snapshot.
     pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
@@ -115,6 +116,10 @@ impl Call for Get {
 
     fn catches_up(&self) -> bool {
         !self.source.no_cache
+    }
+
+    fn demand(&self) -> Demand {
+        self.source.demand(&self.subject.path)
     }
 }
 
@@ -216,15 +221,20 @@ impl Call for List {
     fn catches_up(&self) -> bool {
         !self.source.no_cache
     }
+
+    fn demand(&self) -> Demand {
+        self.source.demand(&self.subject.path)
+    }
 }
 
-fn json_line(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+pub(crate) fn json_line(to: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *to, value)?;
     to.write_all(b"\n")
 }
 
-/// Writes a line for each event. In a service it goes on until that stops; otherwise it ends once it has
-/// read the folder. It replies with the cursor to go on from.
+/// Writes a line for each event. It replies with the cursor to go on from.
+///
+/// A service answers it with its own watchers, until it stops. Without one, it ends once it has read the folder.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Watch {
     pub subject: Subject,
@@ -238,29 +248,24 @@ impl Call for Watch {
     type Reply = Option<String>;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Option<String>> {
-        let served = io.caller.service().is_some();
         let mut cursor = self.since;
         // A new watch starts with a snapshot, which should hold what has arrived. A watch that resumes from a cursor
         // should see it arrive as changes, so it subscribes before the folder is read.
-        if !served && cursor.is_none() {
+        if cursor.is_none() {
             store.catch_up()?;
         }
         let mut subscription = store.subscribe(&self.subject.path, cursor.as_deref())?;
-        if !served && cursor.is_some() {
+        if cursor.is_some() {
             store.catch_up()?;
         }
         if self.first {
             self.subject.check_complete(store.is_complete(), io.caller)?;
         }
-        while io.caller.check().is_ok() {
-            match subscription.next_timeout(if served { WATCH_PATIENCE } else { Duration::ZERO })? {
-                Some(event) => {
-                    json_line(io.output, &event).and_then(|()| io.output.flush()).map_err(Error::output)?;
-                    cursor = Some(event.cursor().to_owned());
-                }
-                None if served => {}
-                None => break,
-            }
+        while io.caller.check().is_ok()
+            && let Some(event) = subscription.next_timeout(Duration::ZERO)?
+        {
+            json_line(io.output, &event).and_then(|()| io.output.flush()).map_err(Error::output)?;
+            cursor = Some(event.cursor().to_owned());
         }
         Ok(cursor)
     }
@@ -272,7 +277,7 @@ impl Call for Watch {
 
 /// Declares a call that reports on one path.
 macro_rules! report {
-    ($call:ident, $name:literal, $reply:ty, $read:expr) => {
+    ($call:ident, $name:literal, $demand:expr, $reply:ty, $read:expr) => {
         #[derive(Serialize, Deserialize)]
         pub(crate) struct $call(pub Subject);
 
@@ -284,11 +289,15 @@ macro_rules! report {
                 self.0.check_complete(store.is_complete(), io.caller)?;
                 $read(store, &self.0.path)
             }
+
+            fn demand(&self) -> Demand {
+                $demand(self.0.path.clone())
+            }
         }
     };
 }
 
-report!(History, "history", Vec<Revision>, Store::history);
-report!(Conflicts, "conflicts", Vec<Conflict>, Store::conflicts);
-report!(Refs, "refs", Vec<String>, |store: &Store, entry| store
+report!(History, "history", |_| Demand::Search, Vec<Revision>, Store::history);
+report!(Conflicts, "conflicts", |_| Demand::Search, Vec<Conflict>, Store::conflicts);
+report!(Refs, "refs", Demand::Read, Vec<String>, |store: &Store, entry| store
     .with_snapshot(|snapshot| snapshot.refs(entry)));

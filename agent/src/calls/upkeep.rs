@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::wait::is_called;
-use super::{Call, Io, RunningService, warn_if_queued};
+use super::{Call, Demand, Io, RunningService, warn_if_queued};
 use crate::compaction::Compaction;
 use crate::doctor::Diagnosis;
 use crate::error::Result;
@@ -124,6 +124,10 @@ impl Call for Verify {
     const NAME: &str = "verify";
     type Reply = Verification;
 
+    fn demand(&self) -> Demand {
+        Demand::Check
+    }
+
     fn run(self, store: &Store, io: &mut Io) -> Result<Verification> {
         io.caller.progress("Verifying", 0, None);
         store.verify(self.level, self.rehash)
@@ -139,6 +143,10 @@ pub(crate) struct Doctor {
 impl Call for Doctor {
     const NAME: &str = "doctor";
     type Reply = Diagnosis;
+
+    fn demand(&self) -> Demand {
+        Demand::Check
+    }
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Diagnosis> {
         if !self.repair {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Io};
+use super::{Call, Demand, Io};
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
 use crate::home::config::parse_duration;
@@ -195,6 +195,10 @@ impl Call for Poll {
 
     fn catches_up(&self) -> bool {
         false
+    }
+
+    fn demand(&self) -> Demand {
+        Demand::Poll
     }
 }
 

@@ -33,30 +33,68 @@ pub(crate) enum Tag {
     Output,
     Progress,
     Warning,
-    /// Finds out whether the command is still there.
+    /// Prompts the command to look whether its own reader is still there.
     Ping,
     Reply,
     Failure,
 }
 
+/// The tag and the length.
+pub(crate) const HEADER_BYTES: usize = 5;
+
 pub(crate) fn send(to: &mut dyn Write, tag: Tag, bytes: &[u8]) -> io::Result<()> {
     let len = u32::try_from(bytes.len()).map_err(io::Error::other)?;
-    to.write_all(&[&[tag as u8][..], &len.to_le_bytes(), bytes].concat())
+    to.write_all(&[&[tag as u8][..], &len.to_le_bytes()].concat())?;
+    to.write_all(bytes)
+}
+
+/// A short frame, in memory.
+pub(crate) fn frame(tag: Tag, bytes: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    send(&mut frame, tag, bytes).expect("a short frame fits in memory");
+    frame
+}
+
+/// Ends a call, with its encoded reply or with its error.
+pub(crate) fn send_outcome(to: &mut dyn Write, outcome: Result<Vec<u8>>) -> io::Result<()> {
+    match outcome {
+        Ok(reply) => send(to, Tag::Reply, &reply),
+        Err(error) => send(to, Tag::Failure, &serde_json::to_vec(&(error.kind(), error.to_string()))?),
+    }
+}
+
+/// A frame's tag, and how many bytes follow.
+pub(crate) fn parse_header([tag, len @ ..]: [u8; HEADER_BYTES]) -> io::Result<(Tag, usize)> {
+    use Tag::*;
+    const TAGS: [Tag; 10] = [Name, Arguments, Read, Input, Output, Progress, Warning, Ping, Reply, Failure];
+    let tag = TAGS.into_iter().find(|known| *known as u8 == tag).ok_or(io::ErrorKind::InvalidData)?;
+    Ok((tag, u32::from_le_bytes(len) as usize))
 }
 
 pub(crate) fn receive(from: &mut dyn Read) -> io::Result<(Tag, Vec<u8>)> {
-    use Tag::*;
-    const TAGS: [Tag; 10] = [Name, Arguments, Read, Input, Output, Progress, Warning, Ping, Reply, Failure];
-    let mut header = [0; 5];
+    let mut header = [0; HEADER_BYTES];
     from.read_exact(&mut header)?;
-    let [tag, len @ ..] = header;
-    let tag = TAGS.into_iter().find(|known| *known as u8 == tag).ok_or(io::ErrorKind::InvalidData)?;
-    let len = u32::from_le_bytes(len) as usize;
+    let (tag, len) = parse_header(header)?;
     let mut bytes = Vec::with_capacity(len.min(CHUNK_BYTES));
     if from.take(len as u64).read_to_end(&mut bytes)? < len {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     Ok((tag, bytes))
+}
+
+/// Cuts a call's output into pieces that fit a frame, and gives each to a function that sends it.
+pub(crate) struct OutputFrames<F>(pub F);
+
+impl<F: FnMut(&[u8]) -> io::Result<()>> Write for OutputFrames<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        (self.0)(chunk)?;
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
-use crate::batch::{Batch, Committed};
+use crate::batch::{Batch, Committed, Op, Target};
 use crate::error::{Error, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
@@ -48,6 +48,9 @@ pub(crate) enum Change {
 pub(crate) struct Guards {
     pub if_match: Option<String>,
     pub if_absent: bool,
+    /// Tags that the value must not have. Only HTTP has this condition.
+    #[serde(skip)]
+    pub unless_tagged: Vec<String>,
     /// Allows the root to be replaced or removed.
     pub force: bool,
     /// Takes `$link`, `$file` and `$literal` in its values for keys like any other.
@@ -65,6 +68,9 @@ impl Guards {
         }
         if self.if_absent {
             batch.if_absent(path)?;
+        }
+        for tag in &self.unless_tagged {
+            batch.push(Op::IfNoneMatch(Target::parse(path)?, tag.clone()));
         }
         Ok(batch)
     }

@@ -13,7 +13,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::home::{JoinedStore, Joining, write_private};
 use crate::service::install::{self, InstallPlan, Manager};
 use crate::service::token::token;
-use crate::service::{self, Ending};
+use crate::service::{self, Ending, ticket};
 
 #[derive(clap::Args)]
 #[command(
@@ -36,6 +36,9 @@ pub(super) struct RunCommand {
     /// error, warn, info, or debug for a line per request
     #[arg(long, value_name = "LEVEL", default_value = "info", env = "LEAFLOG_LOG")]
     log_level: tracing::Level,
+    /// Close the console window, on Windows. The task that `service install` creates uses this
+    #[arg(long, hide = true, requires = "log_file")]
+    no_console: bool,
 }
 
 impl RunCommand {
@@ -45,6 +48,9 @@ impl RunCommand {
             session.check_agrees_with(dir, None)?;
         }
         service::start_log(self.log_file.as_deref(), self.log_level)?;
+        if self.no_console {
+            service::leave_console();
+        }
         let by_folder = session.options.folder.as_ref().filter(|_| session.options.store.is_none());
         let mut place = match self.dir.as_ref().or(by_folder) {
             // The home is asked first, since a folder that it has joined may be missing, as it often is at login.
@@ -175,22 +181,32 @@ impl DashboardCommand {
             )));
         };
         let state = &session.place()?.setup.state;
-        let url = format!("{address}/#token={}", token(state)?);
         if self.print {
-            return output::line(url);
+            return output::line(format_args!("{address}/#token={}", token(state)?));
         }
-        // Other users can read a program's arguments, so the browser gets a private file that redirects it.
-        let page = state.join("dashboard.html");
-        let html = format!(
-            "<!doctype html><title>Leaflog</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
-             <a href=\"{url}\">Open the dashboard</a>\n"
-        );
-        write_private(&page, html.as_bytes())?;
+        let url = format!("{address}/#ticket={}", ticket::issue(state)?);
+        // A browser from a snap or a flatpak cannot read the state, so on Linux it gets the link itself.
+        let target = if cfg!(target_os = "linux") {
+            url.into()
+        } else {
+            write_redirect(state, &url)?.into_os_string()
+        };
         output::line(
             "Opening the dashboard. If it does not appear, `agent dashboard --print` gives its address.",
         )?;
-        open::that(&page).map_err(|error| Error::refused(format_args!("cannot start a browser: {error}")))
+        open::that(target).map_err(|error| Error::refused(format_args!("cannot start a browser: {error}")))
     }
+}
+
+/// Writes a private page that leads to `url`, since other users can read a program's arguments.
+fn write_redirect(state: &Path, url: &str) -> Result<PathBuf> {
+    let page = state.join("dashboard.html");
+    let html = format!(
+        "<!doctype html><title>Leaflog</title><meta http-equiv=\"refresh\" content=\"0; url={url}\">\
+         <a href=\"{url}\">Open the dashboard</a>\n"
+    );
+    write_private(&page, html.as_bytes())?;
+    Ok(page)
 }
 
 #[derive(clap::Args)]

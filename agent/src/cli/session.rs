@@ -15,10 +15,12 @@ use super::output;
 use super::progress::ProgressDisplay;
 use crate::calls::client::Client;
 use crate::calls::read::Subject;
+use crate::calls::upkeep::GetStatus;
 use crate::calls::{Call, Caller, Io, RunningService};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::home::{Home, JoinedStore};
 use crate::host::Host;
+use crate::service::descriptors;
 use crate::service::syncthing::Rescanner;
 use crate::store::Store;
 
@@ -69,12 +71,13 @@ enum Access {
         store: Store,
         caught_up: bool,
         /// This is dropped after the store, so that it hears of the head that the store publishes as it closes.
-        _rescanner: Option<Rescanner>,
+        rescanner: Option<Rescanner>,
     },
 }
 
 impl Session {
     pub fn new(host: Host, mut options: GlobalOptions) -> Result<Self> {
+        descriptors::raise_limit();
         // Either option overrules both variables.
         if options.folder.is_none() && options.store.is_none() {
             options.is_inherited = true;
@@ -173,13 +176,13 @@ impl Session {
         let place = self.place()?;
         let started = Instant::now();
         let mut has_told_user = false;
-        let rescanner = Rescanner::start(place, |message| output::warn(message));
+        let rescanner = Rescanner::start(place, |outcome| outcome.unwrap_or_else(output::warn));
         let on_write = Rescanner::listener(rescanner.as_ref());
         loop {
             // The store's lock is tried first. If nobody holds it, any `service.json` is from a service that has died.
             let busy = match place.open(on_write.clone()) {
                 Ok(store) => {
-                    let access = Access::Direct { store, caught_up: false, _rescanner: rescanner };
+                    let access = Access::Direct { store, caught_up: false, rescanner };
                     return Ok(Connection { session: self, access });
                 }
                 Err(error) if error.kind() == ErrorKind::Busy => error,
@@ -285,13 +288,17 @@ impl Connection<'_> {
         let mut io = Io { input, output, caller: session };
         let reply = match &mut self.access {
             Access::Served(client) => client.call(&call, &mut io),
-            Access::Direct { store, caught_up, .. } => {
+            Access::Direct { store, caught_up, rescanner } => {
                 if call.catches_up() && !*caught_up {
                     *caught_up = true;
                     session.progress("Reading the folder", 0, None);
                     let outcome = store.catch_up();
                     session.progress.clear();
                     outcome?;
+                }
+                // A service would know already whether Syncthing takes its requests.
+                if let Some(rescanner) = rescanner.as_ref().filter(|_| C::NAME == GetStatus::NAME) {
+                    rescanner.probe_for(store);
                 }
                 call.run(store, &mut io)
             }

@@ -12,12 +12,13 @@ use sha2::Digest;
 
 use super::Objects;
 use super::catalog::{Catalog, read_current};
-use super::operation::{OnProgress, References, UNWATCHED};
+use super::operation::{OnProgress, References};
 use super::pack_hashes::{PackHashes, Rehash};
 use super::reader::ChunkReader;
 use super::resolver::{CopyPlace, Resolver};
 use super::table::Table;
 use super::walk::BlobWalk;
+use crate::errand;
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 use crate::sorter::Sorter;
@@ -139,7 +140,7 @@ impl Blobs {
         let rows = RefCell::new(self.rows?.finish()?.distinct());
         let blob = |row: &[u8]| BlobRef::read(&mut Reader(row)).expect("it was written above");
         let references: References = &|visit| rows.borrow_mut().try_for_each(|row| visit(&blob(&row?)));
-        self.objects.examine(machine, depth, references, UNWATCHED)
+        self.objects.examine(machine, depth, references, &|_, _| errand::check())
     }
 }
 

@@ -33,6 +33,23 @@ pub(crate) fn start_log(file: Option<&Path>, level: tracing::Level) -> Result<()
     Ok(())
 }
 
+/// Closes the window that Windows opens for a task's program. Nothing can be printed afterwards.
+pub(crate) fn leave_console() {
+    #[cfg(windows)]
+    {
+        use windows_sys::Win32::System::Console::{
+            FreeConsole, STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
+        };
+        for stream in [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE] {
+            // Otherwise a file could get the number of a handle that the console has closed, and be printed into.
+            // SAFETY: a null handle stands for no stream, and the standard library looks the handle up at each use.
+            unsafe { SetStdHandle(stream, std::ptr::null_mut()) };
+        }
+        // SAFETY: it takes no argument, and no handle of the console is in use any more.
+        unsafe { FreeConsole() };
+    }
+}
+
 /// Logs what is new in the status.
 pub(super) async fn narrate(app: App) {
     let mut pulse = app.pulse.subscribe();
@@ -42,7 +59,7 @@ pub(super) async fn narrate(app: App) {
             let store = app.store.clone();
             let status = blocking(move || store.status()).await;
             if let Some(status) = app.store.note_attempt("work out its status", status) {
-                narrator.observe(remarks_on(&status));
+                narrator.observe(remarks_on(&status), &app.store.shared().setbacks.warnings());
             }
             tokio::time::sleep(SETTLING_TIME).await;
             if narrator.has_logged_all() {
@@ -73,9 +90,11 @@ struct Narrator {
 
 impl Narrator {
     /// Logs each new remark that has lasted since the last look. Once all have lasted, it logs which troubles are over.
-    fn observe(&mut self, current: BTreeSet<Remark>) {
+    /// `setbacks` have been logged as they happened.
+    fn observe(&mut self, current: BTreeSet<Remark>, setbacks: &[String]) {
         let lasting = &current & self.previous.as_ref().unwrap_or(&current);
-        for Remark { is_trouble, text } in lasting.difference(&self.logged) {
+        let news = lasting.difference(&self.logged).filter(|remark| !setbacks.contains(&remark.text));
+        for Remark { is_trouble, text } in news {
             if *is_trouble { tracing::warn!("{text}") } else { tracing::info!("{text}") }
         }
         if lasting == current {

@@ -2,13 +2,18 @@
 //!
 //! One thread runs tokio, and only moves bytes. The engine blocks, so it is always called on other threads.
 
+pub(crate) mod descriptors;
 mod follow;
 mod http;
 pub(crate) mod install;
 mod log;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 mod signals;
 pub(crate) mod syncthing;
+pub(crate) mod ticket;
 pub(crate) mod token;
+mod watches;
 
 use std::fs::{self, File, TryLockError};
 use std::net::SocketAddr;
@@ -16,10 +21,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinError, JoinSet};
 
-pub(crate) use self::log::start_log;
+pub(crate) use self::log::{leave_console, start_log};
 use self::signals::Signals;
 use self::syncthing::Rescanner;
 use crate::calls::RunningService;
@@ -49,10 +54,14 @@ struct App {
     stop: Stop,
     /// Changes whenever data or status may have.
     pulse: watch::Sender<()>,
+    /// Changes whenever the tree has.
+    changes: watch::Sender<()>,
     metrics: Arc<http::Metrics>,
     client_timeout: Duration,
-    /// Turns for requests with large bodies.
-    large_bodies: Arc<Semaphore>,
+    http_turns: Arc<http::Turns>,
+    /// Commands have turns of their own, so that they never queue behind HTTP.
+    command_turns: Arc<http::Turns>,
+    spool_space: Arc<http::SpoolSpace>,
 }
 
 /// Tells every part that the service is stopping.
@@ -143,8 +152,10 @@ pub(crate) fn check_loopback(address: SocketAddr) -> Result<()> {
 /// Serves `place` until a signal comes or its folder is moved. It fails if the store halts.
 pub(crate) fn run(place: &JoinedStore, http: Option<SocketAddr>) -> Result<Ending> {
     let claim = Claim::take(place)?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    memory::limit_arenas();
     // Each connection may occupy a thread, and upkeep must still find one.
-    let threads = 2 * http::MAX_CONNECTIONS + 16;
+    let threads = 2 * http::MAX_SEATS + 64;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(threads).build();
     let runtime = runtime.map_err(system_failed("start the service"))?;
@@ -158,7 +169,8 @@ async fn serve(place: &JoinedStore, http: Option<SocketAddr>, claim: &Claim) -> 
     let mut signals = Signals::listen().map_err(system_failed("listen for signals"))?;
     let listeners = http::Listeners::bind(&place.setup.state, http).await?;
     let upkeep_due = Arc::new(Notify::new());
-    let rescanner = Rescanner::start(place, |message| tracing::warn!("{message}"));
+    let (rescanned, rescans) = watch::channel(Ok(()));
+    let rescanner = Rescanner::start(place, move |outcome| drop(rescanned.send_replace(outcome)));
     let due = upkeep_due.clone();
     let rescan = Rescanner::listener(rescanner.as_ref());
     let on_write = Arc::new(move |file: &Path| {
@@ -173,19 +185,22 @@ async fn serve(place: &JoinedStore, http: Option<SocketAddr>, claim: &Claim) -> 
     let listener = halted.clone();
     store.on_halt(move || listener.notify_one());
     let app = App {
-        store,
         running: Arc::new(listeners.describe()),
         stop: Stop::default(),
         pulse: watch::Sender::new(()),
+        changes: watch::Sender::new(()),
         metrics: Arc::default(),
         client_timeout: place.config.client_timeout.unwrap_or(DEFAULT_CLIENT_TIMEOUT),
-        large_bodies: Arc::new(Semaphore::new(http::MAX_LARGE_BODIES)),
+        http_turns: Arc::new(http::Turns::new(&store)),
+        command_turns: Arc::new(http::Turns::new(&store)),
+        spool_space: Arc::new(http::SpoolSpace::new(&place.setup.state)),
+        store,
     };
 
     // One pass comes before the first request, so that nothing which has arrived is reported as absent.
     let mut follower = follow::Follower::new(app.clone(), upkeep_due.clone());
     tokio::select! {
-        () = follower.pass() => {}
+        () = follower.pass(false) => {}
         () = signals.next() => return Ok(Ending::Signal),
     }
     app.store.shared().must_be_running()?;
@@ -197,8 +212,13 @@ async fn serve(place: &JoinedStore, http: Option<SocketAddr>, claim: &Claim) -> 
     tasks.spawn(follower.run(poll_interval));
     tasks.spawn(follow::maintain(app.clone(), upkeep_due, poll_interval));
     tasks.spawn(log::narrate(app.clone()));
+    if let Some(rescanner) = &rescanner {
+        tasks.spawn(syncthing::show_in_status(app.clone(), rescanner.prober(), rescans, poll_interval));
+    }
+    let watched = app.clone();
+    tokio::task::spawn_blocking(move || http::announce_changes(&watched));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    tokio::spawn(follow::release_memory());
+    tokio::spawn(memory::release());
     let ending = tokio::select! {
         () = signals.next() => Ok(Ending::Signal),
         () = moved(place, poll_interval) => Ok(Ending::Moved),

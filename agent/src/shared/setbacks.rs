@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+use crate::errand;
 use crate::error::Result;
 
 /// The warning for each task whose last attempt failed.
@@ -22,6 +23,8 @@ impl Setbacks {
                 self.0.lock().remove(task);
                 Some(done)
             }
+            // Work that was told to stop has not failed.
+            Err(_) if errand::check().is_err() => None,
             Err(error) => {
                 let warning = format!("this machine could not {task}, and will try again: {error}");
                 let earlier = self.0.lock().insert(task.into(), warning.clone());

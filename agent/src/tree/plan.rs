@@ -60,8 +60,12 @@ pub(crate) fn plan<'a>(
         members: batch.members.as_ref(),
         above_last_row: None,
     };
-    let has_several =
-        batch.ops.iter().filter(|op| !matches!(op, Op::IfMatch(..) | Op::Test(_, None))).count() > 1;
+    let has_several = batch
+        .ops
+        .iter()
+        .filter(|op| !matches!(op, Op::IfMatch(..) | Op::IfNoneMatch(..) | Op::Test(_, None)))
+        .count()
+        > 1;
     for (number, op) in (1..).zip(&batch.ops) {
         let applied =
             if batch.is_verbatim { plan.apply_verbatim(op) } else { plan.apply(op, batch.allow_root) };
@@ -102,7 +106,8 @@ impl<'a> Plan<'a> {
         | Op::Remove(target)
         | Op::Add { under: target, .. }
         | Op::Test(target, _)
-        | Op::IfMatch(target, _)) = op;
+        | Op::IfMatch(target, _)
+        | Op::IfNoneMatch(target, _)) = op;
         let path = self.resolve(target)?;
         let above_last_row = self.above_last_row.take();
         if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {
@@ -120,6 +125,7 @@ impl<'a> Plan<'a> {
             Op::Add { doc, owner, .. } => self.add(path, doc, owner.as_ref()),
             Op::Test(_, wanted) => self.test(path.as_ref(), wanted.as_ref()),
             Op::IfMatch(_, tag) => self.if_match(path.as_ref(), tag),
+            Op::IfNoneMatch(_, tag) => self.if_none_match(path.as_ref(), tag),
             Op::Remove(_) => self.remove_named(path.as_ref()),
         }
     }
@@ -135,6 +141,13 @@ impl<'a> Plan<'a> {
             (_, Some(_)) => "has another value",
         };
         Err(unmet(path, why))
+    }
+
+    fn if_none_match(&self, path: PathRef, tag: &str) -> Result<()> {
+        match self.view().etag(path)? {
+            Some(found) if found == tag => Err(unmet(path, "still has that tag")),
+            _ => Ok(()),
+        }
     }
 
     fn if_match(&self, path: PathRef, tags: &str) -> Result<()> {

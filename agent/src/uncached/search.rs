@@ -9,6 +9,7 @@ use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, PathRef, Period, Ver
 use super::day::{Found, IndexedDay};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
+use crate::errand;
 use crate::error::Result;
 use crate::folder::{Visit, Visitor, walk};
 use crate::identity::gone;
@@ -90,6 +91,7 @@ impl Archive {
 
     /// Asks one sealed day, and says whether its answer was whole.
     fn search_day<T>(&self, machine: MachineId, part: &Part, search: &mut Search<T>) -> Result<bool> {
+        errand::check()?;
         let Some(day) = self.day(machine, part)? else { return Ok(false) };
         let rows = (search.rows)(&day.index)?;
         if rows.is_empty() {

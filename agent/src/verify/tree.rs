@@ -7,6 +7,7 @@ use leaflog_format::index::{Branch, DayIndex, LogEntry, Part};
 use leaflog_format::{Hash, Head, Kind, LogCursor, LogId, LogPart, MachineId, Position, RECORD_BYTES};
 
 use super::{Level, Verification};
+use crate::errand;
 use crate::error::Result;
 use crate::folder::{Check, Folder, FolderFile, LOG_PARTS, TopFile, Visit, Visitor, walk};
 use crate::objects::Blobs;
@@ -96,6 +97,7 @@ impl Visitor for TreeCheck<'_> {
     }
 
     fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
+        errand::check()?;
         let Some(index) = self.vouched(machine, self.folder.day_index(machine, part)) else {
             return Ok(false);
         };

@@ -162,6 +162,14 @@ impl Agent {
         command
     }
 
+    /// The same home, with a program that first runs `setup` in a shell, such as `ulimit -n 1024`.
+    #[cfg(unix)]
+    pub fn after_shell(&self, setup: &str) -> Agent {
+        let program = self.home.with_extension("sh");
+        write_program(&program, format!("#!/bin/sh\n{setup} && exec '{}' \"$@\"\n", self.program.display()));
+        Agent { home: self.home.clone(), program }
+    }
+
     /// Runs a command to its end.
     pub fn run(&self, arguments: &[&str]) -> Ran {
         self.run_with(arguments, "")

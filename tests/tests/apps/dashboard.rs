@@ -52,6 +52,33 @@ fn push_a_repository(world: &World, agent: &Agent) {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_link_that_the_command_opens_lets_the_page_in_once() {
+    if !require("chromedriver") {
+        return;
+    }
+    let world = World::new();
+    let agent = world.machine("a");
+    let _service = agent.serve(&["--http", "127.0.0.1:0"]);
+    fs::create_dir(world.path("bin")).unwrap();
+    leaflog_tests::programs::write_program(
+        &world.path("bin/xdg-open"),
+        "#!/bin/sh\necho \"$1\" > \"$0.link\"\n",
+    );
+    assert_eq!(finish(agent.command().arg("dashboard").env("PATH", world.path("bin")), b"").code, 0);
+    let link = fs::read_to_string(world.path("bin/xdg-open.link")).unwrap();
+
+    let browser = Browser::start(&world.path("profile"));
+    browser.visit(link.trim());
+    browser.see("#live", "Live");
+    assert!(!browser.evaluate("location.href").to_string().contains("ticket"));
+    browser.evaluate("sessionStorage.clear()");
+    browser.visit("about:blank");
+    browser.visit(link.trim());
+    browser.see("#verdict", "This page needs its token");
+}
+
+#[test]
 fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
     if !require("chromedriver") || !require("git") {
         return;

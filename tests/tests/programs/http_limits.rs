@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use leaflog_tests::programs::{PATIENCE, Service, World, eventually};
 
@@ -13,7 +12,7 @@ fn host(service: &Service) -> &str {
     service.url().strip_prefix("http://").unwrap()
 }
 
-fn send(service: &Service, text: &str) -> TcpStream {
+pub fn send(service: &Service, text: &str) -> TcpStream {
     let mut stream = TcpStream::connect(host(service)).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(text.as_bytes()).unwrap();
@@ -21,11 +20,11 @@ fn send(service: &Service, text: &str) -> TcpStream {
 }
 
 /// The start of a request that is admitted.
-fn head(service: &Service, request: &str) -> String {
+pub fn head(service: &Service, request: &str) -> String {
     format!("{request} HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n", host(service), service.token())
 }
 
-fn status(stream: impl Read) -> u16 {
+pub fn status(stream: impl Read) -> u16 {
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line).unwrap();
     line.split(' ').nth(1).unwrap_or("0").parse().unwrap()
@@ -97,35 +96,6 @@ fn a_body_and_a_head_are_taken_up_to_their_limits() {
 }
 
 #[test]
-fn large_bodies_take_turns_and_small_ones_do_not_wait() {
-    let world = World::new();
-    let service = listen(&world.machine("a"));
-    // More than a socket holds, so the service has read past a mebibyte once all but the end is sent.
-    let padding = " ".repeat(4 << 20);
-    let begin = |key: &str| {
-        let mut socket = UnixStream::connect(service.socket()).unwrap();
-        let length = padding.len() + 1;
-        write!(socket, "PUT /v1/data/{key} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n").unwrap();
-        socket
-    };
-    let [mut first, mut second, mut third] = ["a", "b", "c"].map(begin);
-    [&mut first, &mut second].into_iter().for_each(|socket| socket.write_all(padding.as_bytes()).unwrap());
-    third.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
-    let mut rest = padding.as_bytes();
-    while let Ok(sent) = third.write(rest) {
-        rest = &rest[sent..];
-        assert!(!rest.is_empty(), "a third large body is not read");
-    }
-    assert_eq!(service.request("PUT", "/v1/data/small", &[], "1").status, 200);
-
-    drop(first);
-    third.set_write_timeout(Some(PATIENCE)).unwrap();
-    third.write_all(&[rest, b"3"].concat()).unwrap();
-    assert_eq!(status(&third), 200);
-    assert_eq!(service.get("/v1/data").text(), "{\"c\":3,\"small\":1}\n");
-}
-
-#[test]
 fn clients_that_stall_are_dropped() {
     const LEN: usize = 2 << 20;
     let world = World::new();
@@ -147,39 +117,4 @@ fn clients_that_stall_are_dropped() {
     let _ = not_reading.read_to_end(&mut received);
     assert!(received.len() < LEN);
     assert!(paged.lines().line().unwrap().len() > LEN, "a command's reader may take its time");
-}
-
-#[test]
-fn a_full_listener_says_so_and_does_not_lock_commands_out() {
-    let world = World::new();
-    let agent = world.machine("a");
-    let service = listen(&agent);
-    let watch = format!("{}\r\n", head(&service, "GET /v1/watch"));
-    let watchers: Vec<_> = (0..96).map(|_| send(&service, &watch)).collect();
-    assert!(watchers.iter().all(|watcher| status(watcher) == 200));
-    assert_eq!(service.get("/v1/status").json()["kind"], "busy");
-    agent.ok(&["put", "/x", "1"]);
-    drop(watchers);
-    eventually("room", || (service.get("/v1/data/x").status == 200).then_some(()));
-}
-
-#[test]
-fn a_command_waits_for_room_on_a_full_socket() {
-    let world = World::new();
-    let agent = world.machine("a");
-    let service = agent.serve(&[]);
-    let watch = |_| {
-        let mut socket = UnixStream::connect(service.socket()).unwrap();
-        socket.write_all(b"GET /v1/watch HTTP/1.1\r\nHost: any\r\n\r\n").unwrap();
-        let mut start = [0; 12];
-        socket.read_exact(&mut start).unwrap();
-        (String::from_utf8_lossy(&start[9..]).into_owned(), socket)
-    };
-    let mut watchers: Vec<_> = (0..97).map(watch).collect();
-    assert_eq!(watchers.pop().unwrap().0, "503");
-    assert!(watchers.iter().all(|(status, _)| status == "200"));
-    let mut put = agent.start(&["put", "/x", "1"]);
-    agent.fails(&["wait", "--timeout", "0.2"], 4, "timed out");
-    watchers.pop();
-    assert_eq!(put.wait(), 0);
 }

@@ -3,6 +3,8 @@
 
 mod arrays;
 mod commands;
+mod conditions;
+mod crowds;
 mod damaged_cache;
 mod doctor;
 mod files;
@@ -18,6 +20,9 @@ mod past;
 mod placeholders;
 mod requests;
 mod service;
+mod slow_clients;
 mod syncthing;
+mod syncthing_settings;
 mod turns;
 mod vanishing;
+mod watches;

@@ -7,13 +7,20 @@ export class Failure extends Error {
   }
 }
 
-/** Moves a token out of the address, and so out of the browser's history. */
-export function takeToken() {
+/** Moves a token, or a ticket that is good for one, out of the address and so out of the browser's history. */
+export async function takeToken() {
   const fragment = new URLSearchParams(location.hash.slice(1));
-  if (!fragment.has("token")) return;
-  sessionStorage.setItem("token", fragment.get("token"));
+  const token = fragment.get("token");
+  const ticket = fragment.get("ticket");
+  if (token === null && ticket === null) return;
   fragment.delete("token");
+  fragment.delete("ticket");
   history.replaceState(null, "", fragment.size ? `#${fragment}` : location.pathname);
+  if (token !== null) return sessionStorage.setItem("token", token);
+  // If this fails, the page says that it needs its token.
+  const headers = { Authorization: `Bearer ${ticket}` };
+  const response = await fetch("/dashboard/token", { method: "POST", headers }).catch(() => null);
+  if (response?.ok) sessionStorage.setItem("token", await response.text());
 }
 
 /** A route followed by a path of the tree. */

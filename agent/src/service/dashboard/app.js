@@ -58,7 +58,7 @@ const status = paced(() => showStatus().catch(showLost));
 const parts = [status, ...tree, part("conflicts", showConflicts), part("repositories", showRepositories)];
 const refresh = (which) => which.forEach((update) => update());
 
-takeToken();
+await takeToken();
 addEventListener("hashchange", takeToken);
 startTree(() => refresh(tree));
 // A tab that nobody looks at asks only for the status, which is in its title.

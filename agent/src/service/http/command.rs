@@ -1,35 +1,43 @@
-//! The service's end of a command's calls. Only the private socket has this route.
+//! The connection of a command, which carries its calls. Only the private socket has this route.
+//!
+//! The connection is always read, so a command that goes away is noticed at once. It holds a thread only during a call.
 
-use std::io::{self, BufWriter, Read, Write};
-use std::time::{Duration, Instant};
+use std::io::{self, BufWriter, Cursor, Write};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
-use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::response::IntoResponse;
+use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::runtime::Handle;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
 
-use super::{ClientConnection, Seat};
-use crate::calls::wire::{self, Chunks, Tag};
-use crate::calls::{self, Caller, Io, RunningService};
-use crate::error::{Error, ErrorKind, Result};
+use super::ClientConnection;
+use super::outbox::{self, Outbox};
+use super::remote_call::{self, Inbox};
+use super::seats::Seat;
+use super::watchers::{self, Dialect};
+use crate::calls::read::{Watch, json_line};
+use crate::calls::wire::{self, OutputFrames, Tag};
+use crate::calls::{Call, check_complete_with};
+use crate::error::{Error, Result};
 use crate::service::App;
+use crate::watch::Event;
 
-/// The least time between two frames of progress, and between two pings that look whether the command is still there.
-const NOTICE_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a stopping service still waits for input, so that a command that has just connected gets its call served.
-const LAST_CALL_GRACE: Duration = Duration::from_millis(500);
+/// How often a command that watches is prompted to look whether its own reader is still there.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) async fn upgrade(
     State(app): State<App>,
-    Extension(seat): Extension<Seat>,
+    Extension(seat): Extension<Arc<Seat>>,
     request: Request,
 ) -> impl IntoResponse {
+    seat.give_to_command();
     tokio::spawn(async move {
         // The command sees its connection close, and says so.
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
@@ -37,153 +45,97 @@ pub(super) async fn upgrade(
         let mut connection = parts.io.into_inner();
         // A command's output may be going to a pager, for as long as its user likes.
         connection.as_mut().set_timeout_pinned(None);
-        let socket = BlockingSocket {
-            connection,
-            read_ahead: parts.read_buf,
-            runtime: Handle::current(),
-            app: app.clone(),
+        let (from, mut to) = tokio::io::split(connection);
+        let (received, frames) = mpsc::channel(2);
+        let (outbox, answers) = outbox::channel(&app);
+        tokio::spawn(answer_calls(Inbox::new(frames, &app), outbox, seat.clone(), app));
+        let send = async {
+            let mut answers = pin!(answers);
+            while let Some(Ok(bytes)) = answers.next().await {
+                to.write_all(&bytes).await?;
+            }
+            to.flush().await
         };
-        tokio::task::spawn_blocking(move || {
-            let command = RemoteCommand::new(socket, app);
-            // A call that fails sends its own error. An error here means that the command has gone.
-            while command.answer().is_ok() {}
-            drop(seat);
-        });
+        // An error here means that the command has gone.
+        tokio::select! {
+            _ = receive_frames(Cursor::new(parts.read_buf).chain(from), received) => {}
+            _ = send => {}
+            () = seat.evicted() => {}
+        }
     });
     (StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, wire::PROTOCOL)])
 }
 
-/// The upgraded connection, for code that blocks.
-struct BlockingSocket {
-    connection: ClientConnection,
-    read_ahead: Bytes,
-    runtime: Handle,
-    app: App,
-}
-
-impl Read for BlockingSocket {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if !self.read_ahead.is_empty() {
-            let early = self.read_ahead.split_to(into.len().min(self.read_ahead.len()));
-            return Read::read(&mut &early[..], into);
+/// Ends only with the connection.
+async fn receive_frames(
+    mut from: impl AsyncRead + Unpin,
+    to: mpsc::Sender<(Tag, Vec<u8>)>,
+) -> io::Result<()> {
+    loop {
+        let mut header = [0; wire::HEADER_BYTES];
+        from.read_exact(&mut header).await?;
+        let (tag, len) = wire::parse_header(header)?;
+        let mut bytes = Vec::with_capacity(len.min(wire::CHUNK_BYTES));
+        if (&mut from).take(len as u64).read_to_end(&mut bytes).await? < len {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        self.runtime.block_on(async {
-            tokio::select! {
-                read = self.connection.read(into) => read,
-                () = async { self.app.stop.wait().await; tokio::time::sleep(LAST_CALL_GRACE).await } => {
-                    Err(io::Error::other(stopping()))
-                }
-            }
-        })
+        // Nobody listens after the last call, whose answer may still be on its way.
+        let _ = to.send((tag, bytes)).await;
     }
 }
 
-impl Write for BlockingSocket {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.runtime.block_on(self.connection.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.runtime.block_on(self.connection.flush())
-    }
-}
-
-fn stopping() -> Error {
-    Error::new(ErrorKind::Busy, "the service is stopping; run the command again")
-}
-
-/// The `agent` command at the other end of the connection.
-struct RemoteCommand {
-    socket: Mutex<BlockingSocket>,
-    last_progress: Mutex<Instant>,
-    last_ping: Mutex<Instant>,
-    app: App,
-}
-
-impl RemoteCommand {
-    fn new(socket: BlockingSocket, app: App) -> Self {
-        let now = Instant::now();
-        Self { socket: Mutex::new(socket), last_progress: Mutex::new(now), last_ping: Mutex::new(now), app }
-    }
-
-    fn send(&self, tag: Tag, bytes: &[u8]) -> io::Result<()> {
-        wire::send(&mut *self.socket.lock(), tag, bytes)
-    }
-
-    fn receive(&self, expected: Tag) -> io::Result<Vec<u8>> {
-        let (tag, bytes) = wire::receive(&mut *self.socket.lock())?;
-        if tag == expected { Ok(bytes) } else { Err(io::ErrorKind::InvalidData.into()) }
-    }
-
-    /// Serves one call.
-    fn answer(&self) -> io::Result<()> {
-        let name = String::from_utf8_lossy(&self.receive(Tag::Name)?).into_owned();
-        let arguments = self.receive(Tag::Arguments)?;
+/// A call that fails sends its own error. An error here ends the connection.
+async fn answer_calls(mut inbox: Inbox, mut outbox: Outbox, seat: Arc<Seat>, app: App) -> Result<()> {
+    loop {
+        let name = String::from_utf8_lossy(&inbox.receive(Tag::Name).await?).into_owned();
+        let arguments = inbox.receive(Tag::Arguments).await?;
         tracing::debug!("command {}", name.escape_debug());
-        let mut input = Chunks::new(|| {
-            self.check().map_err(io::Error::other)?;
-            self.send(Tag::Read, &[])?;
-            Ok(Some(self.receive(Tag::Input)?).filter(|chunk| !chunk.is_empty()))
-        });
-        let mut output = BufWriter::with_capacity(64 << 10, self);
-        let mut io = Io { input: &mut input, output: &mut output, caller: self };
-        let outcome = calls::dispatch(&name, &arguments, &self.app.store, &mut io);
-        output.flush()?;
-        match outcome {
-            Ok(reply) => self.send(Tag::Reply, &reply),
-            Err(error) => self.send(Tag::Failure, &serde_json::to_vec(&(error.kind(), error.to_string()))?),
+        if name == Watch::NAME {
+            outbox = watch(&arguments, outbox, &seat, &app).await?;
+        } else {
+            (outbox, inbox) = remote_call::run(name, arguments, inbox, outbox, &seat, &app).await?;
         }
+        outbox.send(&[]).await?;
     }
 }
 
-impl Write for &RemoteCommand {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let chunk = &bytes[..bytes.len().min(wire::CHUNK_BYTES)];
-        self.send(Tag::Output, chunk)?;
-        Ok(chunk.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Serves a [`Watch`]. It may last for ever, so unlike other calls it is not given a thread.
+async fn watch(arguments: &[u8], mut outbox: Outbox, seat: &Arc<Seat>, app: &App) -> Result<Outbox> {
+    let mut warnings = Vec::new();
+    let begun = wire::decode(arguments).and_then(|Watch { subject, since, first }| {
+        let mut warn = |message: &str| warnings.extend(wire::frame(Tag::Warning, message.as_bytes()));
+        let subscription = app.store.subscribe(&subject.path, since.as_deref())?;
+        if first {
+            check_complete_with(app.store.is_complete(), subject.require_complete, &mut warn)?;
+        }
+        // The command tries again by itself, and would not say why.
+        let kept = seat.keep_for_watcher().inspect_err(|full| {
+            if first {
+                warn(&format!("waiting for room: {full}"));
+            }
+        })?;
+        Ok((subscription, since, kept))
+    });
+    outbox.send(&warnings).await?;
+    let (subscription, since, _kept) = match begun {
+        Ok(begun) => begun,
+        Err(error) => return end_call(outbox, Err(error)).await,
+    };
+    let dialect =
+        Dialect { write_event, keep_alive: wire::frame(Tag::Ping, &[]), keep_alive_interval: PING_INTERVAL };
+    let (outbox, outcome) = watchers::follow(app, &app.command_turns, subscription, dialect, outbox).await?;
+    end_call(outbox, outcome.and_then(|cursor| wire::encode(&cursor.or(since)))).await
 }
 
-/// Whether [`NOTICE_INTERVAL`] has passed since `last`. If it has, the next interval starts now.
-fn is_due(last: &Mutex<Instant>) -> bool {
-    let mut last = last.lock();
-    let due = last.elapsed() >= NOTICE_INTERVAL;
-    if due {
-        *last = Instant::now();
-    }
-    due
+async fn end_call(mut outbox: Outbox, outcome: Result<Vec<u8>>) -> Result<Outbox> {
+    let mut frame = Vec::new();
+    wire::send_outcome(&mut frame, outcome).map_err(Error::output)?;
+    outbox.send(&frame).await?;
+    Ok(outbox)
 }
 
-impl Caller for RemoteCommand {
-    fn progress(&self, label: &str, done: u64, total: Option<u64>) {
-        if (done == 0 || is_due(&self.last_progress))
-            && let Ok(frame) = wire::encode(&(label, done, total))
-        {
-            // This fails only if the command has gone, and sending the answer will then fail too.
-            let _ = self.send(Tag::Progress, &frame);
-        }
-    }
-
-    fn warn(&self, message: &str) {
-        // This fails only if the command has gone, and sending the answer will then fail too.
-        let _ = self.send(Tag::Warning, message.as_bytes());
-    }
-
-    fn check(&self) -> Result<()> {
-        if self.app.stop.is_set() {
-            return Err(stopping());
-        }
-        if is_due(&self.last_ping) {
-            self.send(Tag::Ping, &[]).map_err(|_| Error::refused("the command was interrupted"))?;
-        }
-        Ok(())
-    }
-
-    fn service(&self) -> Option<&RunningService> {
-        Some(&self.app.running)
-    }
+fn write_event(to: &mut dyn Write, event: &Event) -> io::Result<()> {
+    let mut frames = BufWriter::new(OutputFrames(|bytes: &[u8]| wire::send(to, Tag::Output, bytes)));
+    json_line(&mut frames, event)?;
+    frames.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
 }

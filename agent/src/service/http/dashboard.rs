@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::reply::Reply;
 use super::request::{Query, TreePath};
 use crate::batch::parse_read_path;
+use crate::calls::Demand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::service::{App, blocking};
@@ -99,7 +100,9 @@ async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query
     let options = ListOptions { prefix, after, limit: Some(PAGE_KEYS + 1), ..ListOptions::default() };
     query.finish()?;
     let path = parse_read_path(&path)?;
+    let turn = app.http_turns.take(Demand::Read(path.to_string())).await;
     let read = move || {
+        let _turn = turn;
         app.store.with_snapshot(|snapshot| {
             snapshot.read_at(&path, |view, spot, shown| {
                 if shown != Shown::Object {

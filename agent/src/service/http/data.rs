@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONTENT_TYPE, ETAG, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
 
+use super::conditions::{guards, is_unmodified};
 use super::reply::{COMPLETE, Reply};
-use super::request::{self, BodyTurn, Query, TreePath};
-use super::{stream, understood};
+use super::request::{self, Query, TreePath};
+use super::upload::{BodyTurn, TextBody};
+use super::{outbox, understood};
 use crate::batch::Committed;
-use crate::calls::incomplete;
 use crate::calls::read::{Selection, Source};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
-use crate::error::{Error, ErrorKind, Result};
+use crate::calls::{Demand, incomplete};
+use crate::error::{Error, Result};
 use crate::service::{App, blocking};
 use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
@@ -44,6 +45,10 @@ impl WantedState {
         Ok(Self { source, require_complete })
     }
 
+    pub fn demand(&self, path: &str) -> Demand {
+        self.source.demand(path)
+    }
+
     fn check(&self, complete: bool) -> Result<()> {
         if self.require_complete && !complete { Err(incomplete()) } else { Ok(()) }
     }
@@ -65,16 +70,18 @@ pub(super) async fn get(
 ) -> Reply {
     let wanted = WantedState::of(query)?;
     // Working out the tag reads all of the value, so any damage to the cache is met before anything is sent.
-    let (tag, snapshot, path) = blocking(move || {
-        let (tag, snapshot) = wanted.read(&app.store, |snapshot| Ok((snapshot.etag(&path)?, snapshot)))?;
-        Ok((tag, snapshot, path))
+    let turn = app.http_turns.take(wanted.demand(&path)).await;
+    let store = app.store.clone();
+    let (tag, snapshot, path, turn) = blocking(move || {
+        let (tag, snapshot) = wanted.read(&store, |snapshot| Ok((snapshot.etag(&path)?, snapshot)))?;
+        Ok((tag, snapshot, path, turn))
     })
     .await?;
     let tag_headers = [(ETAG, format!("\"{tag}\"")), (COMPLETE, snapshot.is_complete().to_string())];
     if is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, tag_headers).into_response());
     }
-    let body = stream::body(move |out| {
+    let body = outbox::body(&app, turn, move |out| {
         snapshot.write_json(&path, out)?;
         out.write_all(b"\n").map_err(Error::output)
     });
@@ -102,12 +109,14 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
     let wanted = WantedState::of(query)?;
     let is_complete = Arc::new(AtomicBool::new(false));
     let found_complete = is_complete.clone();
-    let body = stream::body(move |out| {
+    let turn = app.http_turns.take(wanted.demand(&path)).await;
+    let store = app.store.clone();
+    let body = outbox::body(&app, turn, move |out| {
         let begin = |complete| {
             found_complete.store(complete, Ordering::SeqCst);
             wanted.check(complete)
         };
-        wanted.source.stream(&app.store, out, begin, |snapshot, to| {
+        wanted.source.stream(&store, out, begin, |snapshot, to| {
             if count {
                 return writeln!(to, "{}", snapshot.count(&path, &options)?).map_err(Error::output);
             }
@@ -131,19 +140,6 @@ fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &m
     to.write_all(b"]\n").map_err(Error::output)
 }
 
-/// Whether `If-None-Match` names the present `tag`. It is an error if there is an `If-Match` that does not name it.
-pub(super) fn is_unmodified(headers: &HeaderMap, tag: &str) -> Result<bool> {
-    let names_tag = |name| {
-        let header = request::header(headers, name)?;
-        Ok::<_, Error>(header.map(|header| request::tags(header).any(|named| named == "*" || named == tag)))
-    };
-    if names_tag("if-match")? == Some(false) {
-        let message = "the value is not the one that If-Match names; read it again";
-        return Err(Error::new(ErrorKind::Condition, message));
-    }
-    Ok(names_tag("if-none-match")? == Some(true))
-}
-
 /// Commits a change under the conditions in `headers`. The body's `turn` is held until the commit ends.
 async fn commit(
     app: App,
@@ -164,31 +160,13 @@ async fn commit(
     committed.await
 }
 
-/// The conditions and the idempotency key that `headers` put on a write.
-pub(super) fn guards(headers: &HeaderMap) -> Result<Guards> {
-    let if_absent = match request::header(headers, "if-none-match")? {
-        None => false,
-        Some("*") => true,
-        Some(_) => return Err(Error::invalid("a write takes only `If-None-Match: *`")),
-    };
-    let idempotency_key =
-        request::header(headers, "idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-    if idempotency_key.as_deref() == Some("") {
-        return Err(Error::invalid("the Idempotency-Key is empty; use a new random key for each write"));
-    }
-    let if_match = request::header(headers, "if-match")?;
-    let if_match = if_match.map(|header| request::tags(header).collect::<Vec<_>>().join(","));
-    Ok(Guards { if_match, if_absent, idempotency_key, ..Guards::default() })
-}
-
 pub(super) async fn put(
     State(app): State<App>,
     TreePath(path): TreePath,
     query: Query,
     headers: HeaderMap,
-    body: Body,
+    TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    let (json, turn) = request::text(body, &headers, &app).await?;
     Ok(Json(commit(app, Change::Put { path, json }, turn, query, headers).await?))
 }
 
@@ -197,9 +175,8 @@ pub(super) async fn patch(
     TreePath(path): TreePath,
     query: Query,
     headers: HeaderMap,
-    body: Body,
+    TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    let (json, turn) = request::text(body, &headers, &app).await?;
     if understood::media_type(&headers)? != understood::MERGE_PATCH {
         refuse_empty_json_patch(&json)?;
     }
@@ -212,7 +189,7 @@ pub(super) async fn delete(
     query: Query,
     headers: HeaderMap,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, Change::Remove { path }, None, query, headers).await?))
+    Ok(Json(commit(app, Change::Remove { path }, BodyTurn::default(), query, headers).await?))
 }
 
 pub(super) async fn add(
@@ -220,7 +197,7 @@ pub(super) async fn add(
     TreePath(path): TreePath,
     mut query: Query,
     headers: HeaderMap,
-    body: Body,
+    TextBody(json, turn): TextBody,
 ) -> Reply {
     #[derive(Serialize)]
     struct Added {
@@ -228,7 +205,6 @@ pub(super) async fn add(
         #[serde(flatten)]
         committed: Committed,
     }
-    let (json, turn) = request::text(body, &headers, &app).await?;
     let change = Change::Add { path, owner: query.one("owner")?, json };
     let committed = commit(app, change, turn, query, headers).await?;
     let path = committed.added.first().cloned().unwrap_or_default();
@@ -240,8 +216,7 @@ pub(super) async fn batch(
     State(app): State<App>,
     query: Query,
     headers: HeaderMap,
-    body: Body,
+    TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    let (lines, turn) = request::text(body, &headers, &app).await?;
-    Ok(Json(commit(app, Change::Lines(lines), turn, query, headers).await?))
+    Ok(Json(commit(app, Change::Lines(json), turn, query, headers).await?))
 }

@@ -2,22 +2,25 @@
 
 use std::convert::Infallible;
 use std::io::{self, Write};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
+use super::outbox;
 use super::reply::Reply;
 use super::request::{self, Query, TreePath};
-use super::stream::{self, BodyWriter};
-use crate::calls::read::WATCH_PATIENCE;
-use crate::error::Error;
+use super::seats::Seat;
+use super::watchers::{self, Dialect};
 use crate::service::App;
 use crate::watch::Event;
 
+const COMMENT: &[u8] = b":\n\n";
 const EVENT_STREAM: &str = "text/event-stream";
 /// A comment is sent after this much silence, so that a client can tell a quiet service from a lost connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -26,6 +29,7 @@ const PULSE_GAP: Duration = Duration::from_millis(250);
 
 pub(super) async fn watch(
     State(app): State<App>,
+    Extension(seat): Extension<Arc<Seat>>,
     TreePath(path): TreePath,
     mut query: Query,
     headers: HeaderMap,
@@ -33,40 +37,38 @@ pub(super) async fn watch(
     // A browser that reconnects sends the first URL again, with a newer cursor in the header.
     let since = request::header(&headers, "last-event-id")?.map(str::to_owned).or(query.one("since")?);
     query.finish()?;
-    let body = stream::body(move |out| {
-        let mut subscription = app.store.subscribe(&path, since.as_deref())?;
-        send_keep_alive(out).map_err(Error::output)?;
-        let mut last_sent = Instant::now();
-        while !out.is_closed() && !app.stop.is_set() {
-            match subscription.next_timeout(WATCH_PATIENCE)? {
-                Some(event) => send_event(out, &event).map_err(Error::output)?,
-                None if last_sent.elapsed() < KEEP_ALIVE => continue,
-                None => send_keep_alive(out).map_err(Error::output)?,
-            }
-            last_sent = Instant::now();
+    let subscription = app.store.subscribe(&path, since.as_deref())?;
+    let kept = seat.keep_for_watcher()?;
+    let dialect = Dialect { write_event, keep_alive: COMMENT.into(), keep_alive_interval: KEEP_ALIVE };
+    let body = outbox::body_of_task(&app, |mut outbox| {
+        let app = app.clone();
+        async move {
+            let _kept = kept;
+            outbox.send(COMMENT).await?;
+            let (outbox, outcome) =
+                watchers::follow(&app, &app.http_turns, subscription, dialect, outbox).await?;
+            outcome.map(|_| outbox)
         }
-        Ok(())
     });
     Ok(([(CONTENT_TYPE, EVENT_STREAM)], body.await?).into_response())
 }
 
-fn send_keep_alive(out: &mut BodyWriter) -> io::Result<()> {
-    out.write_all(b":\n\n")?;
-    out.flush()
-}
-
-fn send_event(out: &mut BodyWriter, event: &Event) -> io::Result<()> {
+fn write_event(to: &mut dyn Write, event: &Event) -> io::Result<()> {
     let name = if matches!(event, Event::Snapshot { .. }) { "snapshot" } else { "change" };
-    write!(out, "event: {name}\nid: {}\ndata: ", event.cursor())?;
-    serde_json::to_writer(&mut *out, event)?;
-    out.write_all(b"\n\n")?;
-    out.flush()
+    write!(to, "event: {name}\nid: {}\ndata: ", event.cursor())?;
+    serde_json::to_writer(&mut *to, event)?;
+    to.write_all(b"\n\n")
 }
 
 /// Streams events that say only that data or status may have changed: one at once, then at most four a second.
-pub(super) async fn pulse(State(app): State<App>, query: Query) -> Reply {
+pub(super) async fn pulse(
+    State(app): State<App>,
+    Extension(seat): Extension<Arc<Seat>>,
+    query: Query,
+) -> Reply {
     query.finish()?;
-    let pulses = futures_util::stream::unfold((app.pulse.subscribe(), true), move |(mut pulse, is_first)| {
+    let start = (app.pulse.subscribe(), seat.keep_for_watcher()?, true);
+    let pulses = futures_util::stream::unfold(start, move |(mut pulse, kept, is_first)| {
         let stop = app.stop.clone();
         async move {
             if !is_first {
@@ -77,7 +79,7 @@ pub(super) async fn pulse(State(app): State<App>, query: Query) -> Reply {
                     changed = pulse.changed() => changed.ok()?,
                 }
             }
-            Some((Ok::<_, Infallible>("event: pulse\ndata: {}\n\n"), (pulse, false)))
+            Some((Ok::<_, Infallible>("event: pulse\ndata: {}\n\n"), (pulse, kept, false)))
         }
     });
     Ok(([(CONTENT_TYPE, EVENT_STREAM)], Body::from_stream(pulses)).into_response())

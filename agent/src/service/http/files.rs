@@ -11,23 +11,14 @@ use axum::response::IntoResponse;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::reply::{COMPLETE, Failure, Reply};
-use super::request::{self, Query, TreePath};
-use super::{data, stream};
+use super::request::{Query, TreePath};
+use super::turns::SMALL_BODY_BYTES;
+use super::{conditions, data, outbox, upload};
 use crate::batch::parse_read_path;
 use crate::calls::files::{PutFile, Stored, past_the_end};
 use crate::calls::write::Guards;
-use crate::error::Result;
-use crate::files::range::ByteRange;
 use crate::service::{App, blocking};
 use crate::store::Snapshot;
-
-/// The one range of bytes that the request asks for. Any other kind of `Range` is ignored, as HTTP allows.
-fn wanted_range(headers: &HeaderMap, etag: &str) -> Result<Option<ByteRange>> {
-    let unchanged = request::header(headers, "if-range")?.is_none_or(|known| known == etag);
-    let range = request::header(headers, "range")?.and_then(|range| range.split_once('='));
-    let range = range.filter(|(unit, _)| unchanged && unit.eq_ignore_ascii_case("bytes"));
-    Ok(range.and_then(|(_, range)| range.parse().ok()))
-}
 
 pub(super) async fn get(
     State(app): State<App>,
@@ -38,15 +29,22 @@ pub(super) async fn get(
 ) -> Reply {
     let name = utf8_percent_encode(parse_read_path(&path)?.as_ref().key(), NON_ALPHANUMERIC).to_string();
     let wanted = data::WantedState::of(query)?;
+    let demand = wanted.demand(&path);
     let open = move |snapshot: Snapshot| {
         Ok((snapshot.is_complete(), snapshot.open_file(&path)?, snapshot.etag(&path)?))
     };
-    let (complete, mut reader, tag) = blocking(move || wanted.read(&app.store, open)).await?;
+    let turn = app.http_turns.take(demand).await;
+    let store = app.store.clone();
+    let opened = blocking(move || {
+        let _turn = turn;
+        wanted.read(&store, open)
+    });
+    let (complete, mut reader, tag) = opened.await?;
     let size = reader.info().size;
     let etag = format!("\"{tag}\"");
-    let asked = wanted_range(&headers, &etag)?;
+    let asked = conditions::wanted_range(&method, &headers, &etag, size);
     let tag_headers = [(ETAG, etag), (COMPLETE, complete.to_string()), (ACCEPT_RANGES, "bytes".into())];
-    if data::is_unmodified(&headers, &tag)? {
+    if conditions::is_unmodified(&headers, &tag)? {
         return Ok((StatusCode::NOT_MODIFIED, tag_headers).into_response());
     }
     let Some(range) = asked.map_or(Some(0..size), |asked| asked.within(size)) else {
@@ -62,7 +60,10 @@ pub(super) async fn get(
         (CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
         (CONTENT_LENGTH, (range.end - range.start).to_string()),
     ];
-    let body = stream::body(move |out| {
+    let is_large = method == Method::GET && range.end - range.start > SMALL_BODY_BYTES as u64;
+    let turn = if is_large { Some(app.http_turns.transfers.take().await) } else { None };
+    let body = outbox::body(&app, turn, move |out| {
+        out.never_spool();
         reader.check_presence(range.clone())?;
         if method == Method::HEAD { Ok(()) } else { reader.copy_range(range, out) }
     });
@@ -79,8 +80,8 @@ pub(super) async fn put(
     let executable = query.flag("executable")?;
     let force = query.flag("force")?;
     query.finish()?;
-    let guards = Guards { force, ..data::guards(&headers)? };
-    let mut bytes = stream::reader(body, &app);
+    let guards = Guards { force, ..conditions::guards(&headers)? };
+    let mut bytes = upload::reader(body, &app);
     let stored = blocking(move || {
         let call = PutFile { path, executable, size: None, modified: None, guards };
         call.check(&app.store)?;

@@ -1,26 +1,34 @@
 //! Who may use the loopback listener. Other users of the computer can reach it, and so can any web page.
 
 use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
-use axum::http::{HeaderName, StatusCode};
+use axum::http::{HeaderName, Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 
-use super::dashboard;
 use super::reply::Failure;
+use super::{Peer, dashboard};
+use crate::service::{blocking, ticket};
+
+/// Where the dashboard's page exchanges a ticket for the token.
+const TICKET_ROUTE: &str = "/dashboard/token";
 
 #[derive(Clone)]
 pub(super) struct LoopbackGuard {
     pub address: SocketAddr,
-    /// The token is kept as a hash, because hashes compare in constant time.
+    token: Arc<str>,
+    /// The token is compared by its hash, because hashes compare in constant time.
     token_hash: blake3::Hash,
+    state: Arc<Path>,
 }
 
 impl LoopbackGuard {
-    pub fn new(address: SocketAddr, token: &str) -> Self {
-        Self { address, token_hash: blake3::hash(token.as_bytes()) }
+    pub fn new(address: SocketAddr, token: String, state: &Path) -> Self {
+        Self { address, token_hash: blake3::hash(token.as_bytes()), token: token.into(), state: state.into() }
     }
 
     fn is_own_name(&self, host: &str) -> bool {
@@ -29,7 +37,7 @@ impl LoopbackGuard {
         own.contains(&host) || own.contains(&format!("{host}:80"))
     }
 
-    fn check(&self, request: &Request) -> Result<(), Failure> {
+    fn check_origin(&self, request: &Request) -> Result<(), Failure> {
         let header =
             |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let forbidden = |detail: String| Err(Failure::new(StatusCode::FORBIDDEN, "forbidden", detail));
@@ -41,16 +49,43 @@ impl LoopbackGuard {
         if header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
             return forbidden("pages from other origins may not use this service".into());
         }
-        let bearer = header(AUTHORIZATION).and_then(|value| value.split_once(' '));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        Ok(())
+    }
+
+    fn check_token(&self, request: &Request) -> Result<(), Failure> {
         let has_token =
-            bearer.is_some_and(|(_, token)| blake3::hash(token.trim().as_bytes()) == self.token_hash);
+            bearer(request).is_some_and(|token| blake3::hash(token.as_bytes()) == self.token_hash);
         if has_token || dashboard::is_asset(request.uri().path()) {
             return Ok(());
         }
-        let detail = "send `Authorization: Bearer TOKEN`, with the token that `agent token` prints";
-        Err(Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail))
+        Err(unauthorized("send `Authorization: Bearer TOKEN`, with the token that `agent token` prints"))
     }
+
+    /// Answers with the token, if the request has the ticket.
+    async fn exchange_ticket(self, request: Request) -> Result<Response, Failure> {
+        let offered = bearer(&request).unwrap_or_default().to_owned();
+        let peer = request.extensions().get().and_then(|Peer(peer)| *peer);
+        let Self { address, token, state, .. } = self;
+        let redeem = move || {
+            let is_stranger = peer.is_some_and(|peer| ticket::is_from_another_user(peer, address));
+            Ok(!is_stranger && ticket::redeem(&state, &offered))
+        };
+        if blocking(redeem).await? {
+            return Ok(token.to_string().into_response());
+        }
+        Err(unauthorized(
+            "this link has been used, is too old, or is another user's; run `agent dashboard` again",
+        ))
+    }
+}
+
+fn bearer(request: &Request) -> Option<&str> {
+    let (scheme, secret) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
+}
+
+fn unauthorized(detail: &str) -> Failure {
+    Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
 }
 
 pub(super) async fn admit(
@@ -58,6 +93,10 @@ pub(super) async fn admit(
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
-    guard.check(&request)?;
+    guard.check_origin(&request)?;
+    if request.method() == Method::POST && request.uri().path() == TICKET_ROUTE {
+        return guard.exchange_ticket(request).await;
+    }
+    guard.check_token(&request)?;
     Ok(next.run(request).await)
 }

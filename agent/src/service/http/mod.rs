@@ -1,23 +1,30 @@
 //! The HTTP API, on a private socket and on an optional loopback listener.
 //!
-//! Connections, bodies and stalls are bounded for each listener apart, so that whoever can reach the
-//! loopback port cannot lock the store's own user out.
+//! No client can starve another. Each listener has its own [`seats`] for connections, so that whoever can reach the
+//! loopback port cannot lock the store's own user out. Work takes [`turns`], and gives them up if its client is slow.
 
 mod command;
+mod conditions;
 mod dashboard;
 mod data;
 mod events;
 mod files;
 mod guard;
 mod metrics;
+mod outbox;
 mod past;
+mod remote_call;
 mod reply;
 mod reports;
 mod request;
 mod routes;
+mod seats;
 mod socket;
-mod stream;
+mod spool;
+mod turns;
 mod understood;
+mod upload;
+mod watchers;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,40 +33,37 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use axum::{Extension, Router, middleware, routing};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio_io_timeout::TimeoutWriter;
 use tower::Layer;
 
 pub(super) use self::metrics::Metrics;
-use self::reply::Failure;
-use super::{App, token};
+pub(super) use self::seats::MAX_SEATS;
+use self::seats::{Seat, Seated, Seats};
+pub(super) use self::spool::SpoolSpace;
+pub(super) use self::turns::Turns;
+pub(super) use self::watchers::announce_changes;
+use super::{App, descriptors, token};
 use crate::calls::{RunningService, wire};
 use crate::error::{Error, Result};
 
-/// Connections that one listener serves at once.
-pub(super) const MAX_CONNECTIONS: usize = 96;
-/// How many further connections are told that the service is busy. Any beyond these are closed without a word.
-const MAX_REFUSALS: usize = 8;
-/// Requests that may have a large body in memory at once. Others wait, unread.
-pub(super) const MAX_LARGE_BODIES: usize = 2;
 /// The limit on the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 128 << 10;
+/// The most that is buffered for a connection in each direction. It must hold a whole head.
+const MAX_BUFFER_BYTES: usize = 160 << 10;
+/// How many connections may wait to be accepted, as when all watchers come back after a restart.
+const BACKLOG: u32 = MAX_SEATS as u32;
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// A connection whose writes fail if the client stops reading.
-type ClientConnection = Pin<Box<TimeoutWriter<Box<dyn Duplex>>>>;
-
-/// A connection's place among the [`MAX_CONNECTIONS`].
-type Seat = Arc<OwnedSemaphorePermit>;
+type ClientConnection = Pin<Box<TimeoutWriter<Seated<Box<dyn Duplex>>>>>;
 
 pub(super) struct Listeners {
     socket: socket::Socket,
@@ -75,11 +79,11 @@ impl Listeners {
     pub async fn bind(state: &Path, http: Option<SocketAddr>) -> Result<Self> {
         let mut loopback = None;
         if let Some(address) = http {
-            let bound = TcpListener::bind(address).await.and_then(|bound| Ok((bound.local_addr()?, bound)));
+            let bound = listen(address).and_then(|bound| Ok((bound.local_addr()?, bound)));
             let (address, listener) = bound.map_err(|error| {
                 Error::refused(format_args!("cannot listen on {address}: {error}; choose another port"))
             })?;
-            loopback = Some((listener, guard::LoopbackGuard::new(address, &token::token(state)?)));
+            loopback = Some((listener, guard::LoopbackGuard::new(address, token::token(state)?, state)));
         }
         Ok(Self { socket: socket::Socket::bind(state)?, loopback })
     }
@@ -110,33 +114,39 @@ impl Listeners {
     }
 }
 
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    // On Unix this lets a restarted service have its port back at once. On Windows it would let others take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Where a connection comes from, unless it is to the private socket.
+#[derive(Clone, Copy)]
+struct Peer(Option<SocketAddr>);
+
 impl Listener {
-    async fn accept(&mut self) -> io::Result<Box<dyn Duplex>> {
+    async fn accept(&mut self) -> io::Result<(Box<dyn Duplex>, Peer)> {
         match self {
-            Self::Socket(socket) => Ok(Box::new(socket.accept().await?)),
+            Self::Socket(socket) => Ok((Box::new(socket.accept().await?), Peer(None))),
             Self::Loopback(listener) => {
-                let (stream, _) = listener.accept().await?;
+                let (stream, peer) = listener.accept().await?;
                 stream.set_nodelay(true)?;
-                Ok(Box::new(stream))
+                Ok((Box::new(stream), Peer(Some(peer))))
             }
         }
     }
 
     async fn serve(mut self, router: Router, app: &App) {
-        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let refusal_seats = Arc::new(Semaphore::new(MAX_REFUSALS));
-        let refusal = Router::new().fallback(async || {
-            let detail =
-                format!("the service already has {MAX_CONNECTIONS} connections; close some, and try again");
-            ([("connection", "close")], Failure::new(StatusCode::SERVICE_UNAVAILABLE, "busy", detail))
-        });
+        let mut seats = Seats::new(descriptors::raise_limit());
         loop {
             let accepted = tokio::select! {
                 accepted = self.accept() => accepted,
                 () = app.stop.wait() => break,
             };
-            let stream = match accepted {
-                Ok(stream) => stream,
+            let (stream, peer) = match accepted {
+                Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     // Most likely the process is out of descriptors, so give the open connections time to end.
@@ -144,25 +154,32 @@ impl Listener {
                     continue;
                 }
             };
-            if let Ok(seat) = seats.clone().try_acquire_owned() {
-                tokio::spawn(serve_connection(stream, router.clone(), Arc::new(seat), app.clone()));
-            } else if let Ok(seat) = refusal_seats.clone().try_acquire_owned() {
-                tokio::spawn(serve_connection(stream, refusal.clone(), Arc::new(seat), app.clone()));
-            }
+            let seat = tokio::select! {
+                biased;
+                seat = seats.take() => seat,
+                () = app.stop.wait() => break,
+            };
+            let connection = serve_connection(stream, peer, router.clone(), seat.clone(), app.clone());
+            tokio::spawn(async move {
+                tokio::select! {
+                    () = connection => {}
+                    () = seat.evicted() => {}
+                }
+            });
         }
         drop(self);
-        // Once every seat is free, every connection has ended.
-        let _ = seats.acquire_many(MAX_CONNECTIONS as u32).await;
+        seats.emptied().await;
     }
 }
 
-async fn serve_connection(stream: Box<dyn Duplex>, router: Router, seat: Seat, app: App) {
-    let mut stream = TimeoutWriter::new(stream);
+async fn serve_connection(stream: Box<dyn Duplex>, peer: Peer, router: Router, seat: Arc<Seat>, app: App) {
+    let mut stream = TimeoutWriter::new(Seated { stream, seat: seat.clone() });
     stream.set_timeout(Some(app.client_timeout));
     let stream: ClientConnection = Box::pin(stream);
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout).max_header_size(MAX_HEAD_BYTES);
-    let service = TowerToHyperService::new(Extension(seat).layer(router));
+    http.timer(TokioTimer::new()).header_read_timeout(app.client_timeout);
+    http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
+    let service = TowerToHyperService::new((Extension(seat), Extension(peer)).layer(router));
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
     // An error here is the client's, which has hung up or sent no HTTP. A request's own error is in its response.
     tokio::select! {

@@ -1,14 +1,15 @@
 //! The routes that bring a state back, and that settle conflicts.
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 
-use super::data::guards;
+use super::conditions::guards;
 use super::reply::Reply;
 use super::reports::report;
-use super::request::{self, Query, TreePath};
+use super::request::{Query, TreePath};
+use super::upload::TextBody;
+use crate::calls::Demand;
 use crate::calls::past::{Resolve, Restore};
 use crate::calls::write::Guards;
 use crate::error::Error;
@@ -28,9 +29,9 @@ pub(super) async fn restore(
     let options = RestoreOptions { dry_run, idempotency_key: guards(&headers)?.idempotency_key };
     let restore = Restore { path, at, force: query.flag("force")?, options };
     if gives_full_report {
-        report(app, query, move |store| restore.apply(store)).await
+        report(app, Demand::Search, query, move |store| restore.apply(store)).await
     } else {
-        report(app, query, move |store| Ok(restore.apply(store)?.renamed)).await
+        report(app, Demand::Search, query, move |store| Ok(restore.apply(store)?.renamed)).await
     }
 }
 
@@ -39,14 +40,14 @@ pub(super) async fn resolve(
     TreePath(path): TreePath,
     mut query: Query,
     headers: HeaderMap,
-    body: Body,
+    TextBody(text, body_turn): TextBody,
 ) -> Reply<Json<Resolved>> {
     let guards = Guards { force: query.flag("force")?, literal: query.flag("literal")?, ..guards(&headers)? };
     query.finish()?;
-    let (text, turn) = request::text(body, &headers, &app).await?;
     let resolve = Resolve { path, json: Some(text).filter(|text| !text.is_empty()), guards };
+    let turn = app.http_turns.take(Demand::Search).await;
     let resolved = blocking(move || {
-        let _turn = turn;
+        let _turns = (turn, body_turn);
         resolve.apply(&app.store)
     });
     Ok(Json(resolved.await?))

@@ -1,28 +1,14 @@
-//! Reading a request: its path in the tree, its query, its conditions and its body.
+//! Reading a request: its path in the tree, its query and its headers.
 
 use std::str::FromStr;
 
-use axum::body::Body;
 use axum::extract::FromRequestParts;
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
-use futures_util::StreamExt;
-use hyper::body::Body as _;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::reply::{Failure, Reply};
-use super::understood;
-use crate::error::{Error, ErrorKind, Result};
-use crate::service::App;
-
-/// The largest body that is held in memory. Files are streamed, and have no limit.
-const MAX_BODY_BYTES: usize = 64 << 20;
-/// Once a body is longer than this, the rest of it is read only when the request has a [`BodyTurn`].
-const SMALL_BODY_BYTES: usize = 1 << 20;
-
-/// Leave to hold a large body in memory; `None` for a small body. Keep it until the body is dropped.
-pub(super) type BodyTurn = Option<OwnedSemaphorePermit>;
+use crate::error::{Error, Result};
 
 /// What follows `/v1/ROUTE`, percent-decoded once; the root if nothing does.
 pub(super) struct TreePath(pub String);
@@ -101,37 +87,4 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'
         (Some(Ok(text)), None) => Ok(Some(text.trim())),
         _ => Err(Error::invalid(format_args!("the header {name} must be given once, in ASCII"))),
     }
-}
-
-/// The tags of an `If-Match` or `If-None-Match` header, without their quotes.
-pub(super) fn tags(header: &str) -> impl Iterator<Item = &str> {
-    header.split(',').map(|tag| tag.trim().trim_matches('"'))
-}
-
-/// A whole body, as text.
-pub(super) async fn text(body: Body, headers: &HeaderMap, app: &App) -> Reply<(String, BodyTurn)> {
-    let too_large = || {
-        let message = format!("the body is over {} MiB; use `agent import`, or a file", MAX_BODY_BYTES >> 20);
-        Error::new(ErrorKind::TooLarge, message)
-    };
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large().into());
-    }
-    let mut chunks = body.into_data_stream();
-    let mut bytes = Vec::new();
-    let mut turn = None;
-    let stalled = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
-    while let Some(chunk) = tokio::time::timeout(app.client_timeout, chunks.next()).await.map_err(stalled)? {
-        let chunk = chunk.map_err(|error| Error::invalid(format_args!("the body was cut off: {error}")))?;
-        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(too_large().into());
-        }
-        if bytes.len() + chunk.len() > SMALL_BODY_BYTES && turn.is_none() {
-            // It fails only if the semaphore is closed, and nothing closes it.
-            turn = app.large_bodies.clone().acquire_owned().await.ok();
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    understood::check_charset(headers, &bytes)?;
-    Ok((String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?, turn))
 }

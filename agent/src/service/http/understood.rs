@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
-use axum::http::header::{CONNECTION, EXPECT};
+use axum::http::header::{CONNECTION, EXPECT, IF_MATCH};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use super::reply::{Failure, Reply};
 use super::request;
+use super::seats::Seat;
 use crate::error::Error;
 
 /// What a route acts on, besides its path and its query.
@@ -91,6 +92,7 @@ pub(super) async fn admit(
         let refusal = Error::invalid("this route takes no body; its parameters go in the query");
         return refuse(Failure::from(refusal), &parts.headers, chunks, patience).await;
     }
+    let _kept = parts.extensions.get::<Arc<Seat>>().map(Seat::keep);
     next.run(Request::from_parts(parts, Body::empty())).await
 }
 
@@ -174,7 +176,10 @@ fn check_conditions(takes: Takes, parts: &Parts) -> Reply<()> {
     if !takes.idempotency_key {
         refuse("Idempotency-Key", "leave it out")?;
     }
-    NOT_FOR_WRITES.iter().try_for_each(|(name, advice)| refuse(name, advice))
+    // A client that sends both means the date only for servers that have no tags.
+    let is_superseded = |name: &str| name == "If-Unmodified-Since" && parts.headers.contains_key(IF_MATCH);
+    let mut refused = NOT_FOR_WRITES.iter().filter(|(name, _)| !is_superseded(name));
+    refused.try_for_each(|(name, advice)| refuse(name, advice))
 }
 
 /// The stated type of the body, in lower case and without parameters. It is empty if none is stated.

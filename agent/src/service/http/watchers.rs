@@ -1,0 +1,131 @@
+//! Sending a subscription's events to a client, over HTTP or to a command.
+//!
+//! A watcher that waits for a change, or for its client, holds no thread and no turn.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::outbox::Outbox;
+use super::turns::Turns;
+use crate::error::{Error, Result};
+use crate::service::App;
+use crate::watch::{Event, Subscription};
+
+/// The most events that one watcher is sent in one turn.
+const EVENTS_PER_TURN: usize = 64;
+/// How often the thread that waits for changes looks whether the service is stopping. The last flush wakes it too.
+const STOP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How events are written for one kind of client.
+pub(super) struct Dialect {
+    pub write_event: fn(&mut dyn Write, &Event) -> io::Result<()>,
+    /// What is sent after each `keep_alive_interval` of silence.
+    pub keep_alive: Vec<u8>,
+    pub keep_alive_interval: Duration,
+}
+
+/// Tells the watchers whenever the tree has changed, until the service stops. It blocks.
+pub(in crate::service) fn announce_changes(app: &App) {
+    let mut announced = None;
+    while !app.stop.is_set() && !app.store.shared().has_halted() {
+        let seen = app.store.published();
+        // If the cursor cannot be read, each watcher meets that error itself.
+        let cursor = seen.cached.cursor().ok();
+        if cursor.is_none() || cursor != announced {
+            announced = cursor;
+            app.changes.send_replace(());
+        }
+        app.store.wait_for_change(&seen, STOP_INTERVAL);
+    }
+}
+
+/// Sends events until the service stops, and then gives the cursor of the last one, or else the error of the event that
+/// could not be read. The outer error says that the client has gone.
+pub(super) async fn follow(
+    app: &App,
+    turns: &Turns,
+    mut subscription: Subscription,
+    dialect: Dialect,
+    mut outbox: Outbox,
+) -> Result<(Outbox, Result<Option<String>>)> {
+    let write_event = dialect.write_event;
+    let mut changes = app.changes.subscribe();
+    let mut cursor = None;
+    let mut last_sent = Instant::now();
+    while !app.stop.is_set() {
+        outbox.caught_up().await?;
+        let due_snapshot = subscription.due_snapshot();
+        let turn = async {
+            Some(match due_snapshot {
+                Some(path) => turns.take_for_snapshot(path).await,
+                None => turns.events.take().await,
+            })
+        };
+        outbox.wait_for_turn(turn).await?;
+        changes.mark_unchanged();
+        let written;
+        (outbox, (subscription, written)) = outbox
+            .fill(move |outbox| {
+                let written = write_ready(&mut subscription, write_event, outbox);
+                Ok((subscription, written))
+            })
+            .await?;
+        outbox.send(&[]).await?;
+        let written = match written {
+            Ok(written) => written,
+            Err(error) => return Ok((outbox, Err(error))),
+        };
+        if written.cursor.is_some() {
+            cursor = written.cursor;
+            last_sent = Instant::now();
+        }
+        if written.may_have_more {
+            continue;
+        }
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(last_sent + dialect.keep_alive_interval) => {}
+                _ = changes.changed() => break,
+                () = outbox.closed() => break,
+                () = app.stop.wait() => break,
+            }
+            outbox.send(&dialect.keep_alive).await?;
+            last_sent = Instant::now();
+        }
+    }
+    Ok((outbox, Ok(cursor)))
+}
+
+/// What one turn has written.
+struct Written {
+    /// The cursor of the last event, if there was any.
+    cursor: Option<String>,
+    may_have_more: bool,
+}
+
+/// Writes the snapshot that is due, or else the changes that are ready.
+fn write_ready(
+    subscription: &mut Subscription,
+    write_event: fn(&mut dyn Write, &Event) -> io::Result<()>,
+    to: &mut Outbox,
+) -> Result<Written> {
+    let mut write = |event: Event| -> Result<String> {
+        write_event(to, &event).map_err(Error::output)?;
+        Ok(event.cursor().to_owned())
+    };
+    if subscription.due_snapshot().is_some() {
+        let cursor = subscription.next_timeout(Duration::ZERO)?.map(write).transpose()?;
+        return Ok(Written { cursor, may_have_more: true });
+    }
+    let mut cursor = None;
+    for _ in 0..EVENTS_PER_TURN {
+        let Some(change) = subscription.next_change()? else {
+            return Ok(Written { cursor, may_have_more: subscription.due_snapshot().is_some() });
+        };
+        cursor = Some(write(change)?);
+    }
+    Ok(Written { cursor, may_have_more: true })
+}
