@@ -5,7 +5,14 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::problem::Problem;
+use crate::host::is_out_of_descriptors;
+use crate::problem::{Problem, Reason};
+
+/// What to do about a file that is evicted.
+pub(crate) const EVICTED_ADVICE: &str =
+    "have the sync tool download it and keep the folder on this disk, with \"Keep Downloaded\" or the like";
+/// What to do when no more files can be opened.
+pub(crate) const DESCRIPTOR_ADVICE: &str = "raise the limit on open files, for example with `ulimit -n 1024`";
 
 /// The result of anything that Leaflog does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,6 +23,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    detail: Option<Box<Detail>>,
+}
+
+/// What Leaflog's own code may need to know of an error, beyond its kind.
+#[derive(Clone, Debug)]
+enum Detail {
+    /// It is about this file of the folder.
+    File(String),
+    /// The operating system has given this.
+    System(io::ErrorKind),
+    /// A file that is no longer needed could not be deleted.
+    Tidying,
 }
 
 /// What a caller can do about an [`Error`].
@@ -56,13 +75,48 @@ impl Error {
         matches!(self.kind(), ErrorKind::Pending | ErrorKind::Damaged)
     }
 
+    /// The file of the folder that it is about, if it is about one.
+    pub(crate) fn file(&self) -> Option<&str> {
+        if let Detail::File(file) = self.detail.as_deref()? { Some(file) } else { None }
+    }
+
+    fn system_kind(&self) -> Option<io::ErrorKind> {
+        if let Detail::System(kind) = self.detail.as_deref()? { Some(*kind) } else { None }
+    }
+
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        matches!(self.system_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+
+    /// Whether a disk is read-only, at least for this user.
+    pub(crate) fn is_read_only(&self) -> bool {
+        matches!(
+            self.system_kind(),
+            Some(io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+        )
+    }
+
+    /// Whether it only says that a file which is no longer needed has stayed.
+    pub(crate) fn is_of_tidying(&self) -> bool {
+        matches!(self.detail.as_deref(), Some(Detail::Tidying))
+    }
+
+    /// The same error, for which [`is_of_tidying`](Self::is_of_tidying) holds.
+    pub(crate) fn of_tidying(self) -> Self {
+        self.with(Detail::Tidying)
+    }
+
+    fn with(self, detail: Detail) -> Self {
+        Self { detail: Some(Box::new(detail)), ..self }
+    }
+
     /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), detail: None }
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -75,29 +129,48 @@ impl Error {
 
     /// The same kind of error, with `context` in front of its text.
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{context}: {}", self.message))
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 
     /// The same kind of error, with `more` after its text.
     pub(crate) fn and(self, more: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{}; {more}", self.message))
+        Self { message: format!("{}; {more}", self.message), ..self }
     }
 }
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        if problem.damaged {
-            Self::new(ErrorKind::Damaged, format_args!("{problem}; run `agent verify` to see all damage"))
-        } else {
-            Self::new(ErrorKind::Pending, format_args!("{problem}; `agent wait` returns once it has arrived"))
-        }
+        let (kind, advice) = match problem.reason {
+            _ if problem.damaged => (ErrorKind::Damaged, "run `agent verify` to see all damage"),
+            Reason::Evicted => (ErrorKind::Pending, EVICTED_ADVICE),
+            _ => (ErrorKind::Pending, "`agent wait` returns once it has arrived"),
+        };
+        Self::new(kind, format_args!("{problem}; {advice}")).with(Detail::File(problem.file))
     }
 }
 
 impl From<leaflog_cache::Error> for Error {
     fn from(error: leaflog_cache::Error) -> Self {
-        let damaged = matches!(error, leaflog_cache::Error::Damaged { .. });
-        Self::new(if damaged { ErrorKind::Cache } else { ErrorKind::Io }, error)
+        match &error {
+            leaflog_cache::Error::Io(cause) => Self::of_system(&error, cause),
+            leaflog_cache::Error::Damaged(_) => Self::new(ErrorKind::Cache, error),
+        }
+    }
+}
+
+impl Error {
+    /// The error for a refusal by the operating system, with the cure if there is a usual one.
+    fn of_system(message: impl fmt::Display, cause: &io::Error) -> Self {
+        let error = Self::new(ErrorKind::Io, message).with(Detail::System(cause.kind()));
+        if error.is_out_of_space() {
+            error.and("free some space and try again")
+        } else if error.is_read_only() {
+            error.and("give this user access to it, or mount it for writing, and try again")
+        } else if is_out_of_descriptors(cause) {
+            error.and(DESCRIPTOR_ADVICE)
+        } else {
+            error
+        }
     }
 }
 
@@ -110,16 +183,7 @@ pub(crate) trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     fn at(self, action: &str, path: &Path) -> Result<T> {
         self.map_err(|error| {
-            let advice = match error.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    "; free some space and try again"
-                }
-                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-                    "; give this user access to it, or mount it for writing, and try again"
-                }
-                _ => "",
-            };
-            Error::new(ErrorKind::Io, format_args!("cannot {action} {}: {error}{advice}", path.display()))
+            Error::of_system(format_args!("cannot {action} {}: {error}", path.display()), &error)
         })
     }
 }

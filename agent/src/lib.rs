@@ -53,7 +53,7 @@ pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};
 pub use replica::{Days, MachineState};
-pub use store::{Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store};
+pub use store::{Checks, Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use verify::{Level, Verification};
@@ -81,7 +81,7 @@ pub mod internals {
     pub use crate::files::range::ByteRange;
     pub use crate::git::internals as git;
     pub use crate::host::*;
-    pub use crate::settings::{ObjectSizes, Settings, Setup};
+    pub use crate::settings::{CheckIntervals, ObjectSizes, Settings, Setup};
 
     /// Seals, and calls `meanwhile` at the point where other threads would have their turn.
     pub fn seal_around(store: &crate::Store, meanwhile: impl FnOnce()) -> crate::Result<Option<String>> {

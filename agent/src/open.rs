@@ -6,15 +6,17 @@ use crate::compaction::Compactor;
 use crate::engine::{self, Engine, Joined};
 use crate::error::Result;
 use crate::files::Files;
+use crate::folder::Folder;
 use crate::git::Repositories;
 use crate::history::Orphans;
 use crate::reserved::Misfits;
 use crate::settings::Setup;
 use crate::store::{Feature, Store};
+use crate::verify::BackgroundChecks;
 
 /// The order counts. Compaction makes the garbage that packing collects. And a repository's bookmark may be a large
 /// value, whose objects must be checked before git reads it.
-const FEATURES: &[&dyn Feature] = &[&Orphans, &Compactor, &Files, &Repositories, &Misfits];
+const FEATURES: &[&dyn Feature] = &[&Orphans, &Compactor, &Files, &Repositories, &Misfits, &BackgroundChecks];
 
 impl Setup {
     /// Makes this machine a member of the store in the folder. `name` defaults to the computer's.
@@ -25,6 +27,17 @@ impl Setup {
     /// This machine's id, if it has joined. It takes no lock.
     pub fn machine(&self) -> Result<Option<MachineId>> {
         engine::joined_as(self)
+    }
+
+    /// Whether this machine only reads, because it could not create its directory. It takes no lock.
+    pub(crate) fn is_guest(&self) -> Result<bool> {
+        engine::is_guest(self)
+    }
+
+    /// A sentence for each kind of change that the folder refuses.
+    pub(crate) fn refusals(&self) -> Result<Vec<String>> {
+        let folder = |machine| Folder::new(self.host.fs.clone(), &self.folder, machine);
+        Ok(self.machine()?.map(|machine| folder(machine).refusals()).unwrap_or_default())
     }
 
     /// Opens the store with this machine's own writes, but does not catch up.

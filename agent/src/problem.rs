@@ -18,6 +18,15 @@ pub enum Reason {
     Unreadable,
     /// Its bytes are not those that its writer announced.
     Mismatched,
+    /// A cloud drive has taken its bytes off this disk, and they have not come back.
+    Evicted,
+}
+
+impl Reason {
+    /// Whether nothing is known against the file's bytes, which are merely out of reach.
+    pub(crate) fn may_be_whole(self) -> bool {
+        matches!(self, Reason::Unreadable | Reason::Evicted)
+    }
 }
 
 /// A file that is not verified, and why.
@@ -30,11 +39,14 @@ pub struct Problem {
     pub reason: Reason,
     /// Whether waiting is not expected to mend it.
     pub damaged: bool,
+    /// For a file that is unreadable, what the operating system has said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 impl Problem {
     pub(crate) fn new(file: impl Into<String>, reason: Reason) -> Self {
-        Self { file: file.into(), reason, damaged: false }
+        Self { file: file.into(), reason, damaged: false, cause: None }
     }
 
     pub(crate) fn io(file: impl Into<String>, error: &io::Error) -> Self {
@@ -43,7 +55,7 @@ impl Problem {
             io::ErrorKind::FileTooLarge => Reason::Mismatched,
             _ => Reason::Unreadable,
         };
-        Self::new(file, reason)
+        Self { cause: (reason == Reason::Unreadable).then(|| error.to_string()), ..Self::new(file, reason) }
     }
 
     pub(crate) fn malformed(file: impl Into<String>, malformed: Malformed) -> Self {
@@ -58,12 +70,18 @@ impl fmt::Display for Reason {
             Reason::Short => "short",
             Reason::Unreadable => "unreadable",
             Reason::Mismatched => "mismatched",
+            Reason::Evicted => "evicted",
         })
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {}{}", self.file, self.reason, if self.damaged { " (damaged)" } else { "" })
+        write!(f, "{} is {}", self.file, self.reason)?;
+        match &self.cause {
+            _ if self.damaged => write!(f, " (damaged)"),
+            Some(cause) => write!(f, " ({cause})"),
+            None => Ok(()),
+        }
     }
 }

@@ -27,6 +27,23 @@ pub struct Settings {
     pub cache: Tuning,
     /// The sizes of the object store's files.
     pub objects: ObjectSizes,
+    /// How often upkeep checks the folder for lost and damaged files. `None` is never.
+    pub checks: Option<CheckIntervals>,
+}
+
+/// The times between the checks that upkeep makes unasked.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckIntervals {
+    /// Between two checks that every file is present.
+    pub presence: Duration,
+    /// From the end of one reading of every file to the start of the next.
+    pub content: Duration,
+}
+
+impl Default for CheckIntervals {
+    fn default() -> Self {
+        Self { presence: Duration::from_secs(86_400), content: Duration::from_secs(30 * 86_400) }
+    }
 }
 
 impl Default for Settings {
@@ -37,6 +54,7 @@ impl Default for Settings {
             log_bytes: FULL_LOG_BYTES,
             cache: Tuning::default(),
             objects: ObjectSizes::default(),
+            checks: None,
         }
     }
 }

@@ -177,6 +177,8 @@ impl Cache {
         let mut writer = Writer::new(file, self.tuning.part_rows);
         let (runs, mut merge) = (&snapshot.runs[keep..], Merge::new(false));
         for run in runs {
+            // What is copied gets a new checksum, so a page that went bad after its first check would stay wrong for ever.
+            run.forget_checks();
             merge.push(Source::Run(Cursor::forward(run, &[])?))?;
         }
         merge.push(Source::Memory(Box::new(snapshot.tail_rows(&[], Bound::Unbounded))))?;

@@ -95,6 +95,13 @@ impl Snapshot {
         self.runs.iter().for_each(|run| run.release());
     }
 
+    /// Checks every page against its checksum, even one that has passed before. Fails only with [`Error::Damaged`].
+    pub fn check_again(&self) -> Result<(), Error> {
+        let checked = self.runs.iter().try_for_each(|run| run.check_all());
+        self.release();
+        checked
+    }
+
     fn seek(&self, from: &[u8], until: &[u8], reverse: bool) -> Result<Merge<'_>, Error> {
         let mut merge = Merge::new(reverse);
         if from >= until {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use leaflog::Level;
 
 use crate::memfs::{Fault, Op};
-use crate::world::Machine;
+use crate::world::{FOLDER, Machine};
 
 /// How the chosen call goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +16,11 @@ enum Mishap {
     Error,
     /// The disk is full from there until the work has returned, and the process goes on.
     FullDisk,
+    /// The folder refuses every call of its kind from there until the work has returned: each sync, each rename, each
+    /// deletion, each opening for an append or each change of a file's time.
+    Refusal,
+    /// The folder is read-only from there until the work has returned.
+    ReadOnlyFolder,
     /// The power goes, and takes all that was not synced.
     PowerCut,
     /// The power goes and takes some of what was not synced. It goes again during the recovery.
@@ -46,8 +51,18 @@ pub fn sweep(
     for (number, call) in (0..).zip(&calls) {
         // A cut during a read leaves the same disk as one during the next change.
         let changes = call.op.writes() || matches!(call.op, Op::Sync | Op::SyncDir);
-        let mishaps = [Mishap::Error, Mishap::FullDisk, Mishap::PowerCut, Mishap::TwoPowerCuts];
-        for &mishap in &mishaps[..if changes { mishaps.len() } else { 1 }] {
+        let mut mishaps = vec![Mishap::Error];
+        if changes {
+            mishaps.extend([Mishap::FullDisk, Mishap::PowerCut, Mishap::TwoPowerCuts]);
+        }
+        // A write that fails, and goes on failing, is a full disk.
+        if changes && call.op != Op::Write && call.path.starts_with(FOLDER) {
+            mishaps.push(Mishap::Refusal);
+        }
+        if matches!(call.op, Op::OpenWrite | Op::Rename) && call.path.starts_with(FOLDER) {
+            mishaps.push(Mishap::ReadOnlyFolder);
+        }
+        for mishap in mishaps {
             let run = || {
                 let mut copy = started();
                 let acknowledged = suffer(&mut copy, mishap, number, &work);
@@ -73,6 +88,8 @@ fn suffer(
     let fault = match mishap {
         Mishap::Error => Fault::Once(ErrorKind::Other),
         Mishap::FullDisk => Fault::Full,
+        Mishap::Refusal => Fault::Refused,
+        Mishap::ReadOnlyFolder => Fault::ReadOnly,
         Mishap::PowerCut | Mishap::TwoPowerCuts => Fault::Kill,
     };
     machine.disk().fail_after(call, fault);

@@ -1,8 +1,10 @@
 //! Notes on the bytes that records name outside the logs: those of other machines that are not verified yet, and those
 //! that this machine keeps in its object store.
 
+use std::collections::BTreeSet;
+
 use leaflog_format::bytes::{Put, Reader};
-use leaflog_format::{Fact, Facts, Kind, MachineId, PathRef};
+use leaflog_format::{Fact, Facts, Kind, MachineId, NodePath, PathRef};
 
 use super::keys::{self, Space};
 use super::large::large_blob;
@@ -21,6 +23,20 @@ pub(crate) struct AwaitingBytes<'a> {
 }
 
 impl Cached {
+    /// The record that is the content of each of these paths, where there is one.
+    pub fn records_at<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p NodePath>,
+    ) -> Result<Vec<(NodePath, Cell<'static>)>> {
+        let mut records = Vec::new();
+        for path in paths {
+            if let Some(cell) = self.node(path.as_ref())?.and_then(|node| node.content) {
+                records.push((path.clone(), Cell { value: cell.value.to_vec().into(), ..cell }));
+            }
+        }
+        Ok(records)
+    }
+
     /// The records, of one machine or of all, whose bytes outside the logs are not verified yet. The oldest comes first.
     pub fn awaiting_bytes(
         &self,
@@ -49,16 +65,20 @@ impl Edit<'_> {
         }
     }
 
-    /// Awaits the bytes of the record at `path` again, as if it were the first of its log. Says if that is news.
-    pub fn await_bytes_again(&mut self, path: PathRef) -> Result<bool> {
+    /// Awaits the bytes of records again, each as if it were the first of its log. It says whether any was not awaited.
+    pub fn await_bytes_again(&mut self, records: &[(NodePath, Cell)]) -> Result<bool> {
         let cached = self.cached.clone();
-        let Some(cell) = cached.node(path)?.and_then(|node| node.content) else { return Ok(false) };
-        let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
-        let is_news = cached.get(&key)?.is_none();
-        if is_news {
-            self.set_awaited(&key, path, cell);
+        let awaited =
+            cached.awaiting_bytes(None).map(|row| row.map(|row| (row.record.origin, row.record.hash)));
+        let mut awaited = awaited.collect::<Result<BTreeSet<_>>>()?;
+        let count_before = awaited.len();
+        for (path, cell) in records {
+            if awaited.insert((cell.origin, cell.hash)) {
+                let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
+                self.set_awaited(&key, path.as_ref(), cell.clone());
+            }
         }
-        Ok(is_news)
+        Ok(awaited.len() > count_before)
     }
 
     fn set_awaited(&mut self, key: &[u8], path: PathRef, cell: Cell) {

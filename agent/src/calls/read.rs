@@ -36,12 +36,12 @@ impl Source {
         if self.at.is_some() || self.no_cache { Demand::Search } else { Demand::Read(path.into()) }
     }
 
-    /// Calls `read` with a snapshot of that state. If `read` meets damage in the cache, it is called once more, with
-    /// a new snapshot.
+    /// Calls `read` with a snapshot of that state. If `read` meets damage in the cache, or files of the folder are
+    /// replaced beneath it, it is called again with a new snapshot.
     pub fn read<T>(&self, store: &Store, mut read: impl FnMut(Snapshot) -> Result<T>) -> Result<T> {
         match &self.at {
-            Some(time) => read(store.snapshot_at(time)?),
-            None if self.no_cache => read(store.snapshot_uncached()?),
+            Some(time) => store.read_folder(|| read(store.snapshot_at(time)?)),
+            None if self.no_cache => store.read_folder(|| read(store.snapshot_uncached()?)),
             None => store.with_snapshot(read),
         }
     }

@@ -1,4 +1,4 @@
-//! Output that can be written again from its start, when a damaged cache makes a read start over.
+//! Output that can be written again from its start, when a read has to start over.
 //!
 //! The reader gets what the last attempt wrote, and nothing else. That is possible if it has been sent nothing so far,
 //! or if the last attempt begins with exactly what it has been sent. Otherwise the read fails.
@@ -48,7 +48,8 @@ impl<'a> Resumable<'a> {
         let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, &mut *self);
         let outcome = write(&mut buffered);
         let (_, rest) = buffered.into_parts();
-        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cache) {
+        // These are the errors after which the read may start over.
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cache || error.is_about_a_file()) {
             return outcome;
         }
         let passed_on = self.write_all(&rest.unwrap_or_default());
@@ -62,7 +63,7 @@ impl<'a> Resumable<'a> {
 }
 
 pub(super) fn data_changed() -> io::Error {
-    io::Error::other("the data changed while a damaged cache was rebuilt; read it again")
+    io::Error::other("the read had to start over, and the data changed meanwhile; read it again")
 }
 
 impl Write for Resumable<'_> {

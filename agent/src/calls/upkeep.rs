@@ -13,6 +13,8 @@ use crate::problem::Problem;
 use crate::store::{Holder, Status, Store};
 use crate::verify::{Level, Verification};
 
+const SETTLING_DOUBTS: &str = "verify again what it has failed to read";
+
 /// The engine's status, and whether a service runs.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StatusReport {
@@ -35,6 +37,7 @@ pub(crate) struct ServiceStatus {
 impl StatusReport {
     pub fn of(store: &Store, service: Option<&RunningService>) -> Result<Self> {
         let service = ServiceStatus { running: service.is_some(), details: service.cloned() };
+        store.note_attempt(SETTLING_DOUBTS, store.settle_doubts());
         let holders = store.holders(&store.mark())?;
         Ok(Self {
             status: store.status()?,
@@ -43,6 +46,11 @@ impl StatusReport {
             service,
         })
     }
+}
+
+/// Tells a command of the upkeep that has failed. Without a service, no later status would.
+fn warn_of_setbacks(store: &Store, io: &Io) {
+    store.shared().setbacks.warnings().iter().for_each(|warning| io.caller.warn(warning));
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +86,7 @@ impl Call for SyncNow {
         }
         io.caller.progress("Reading the folder", 0, None);
         store.sync()?;
+        warn_of_setbacks(store, io);
         StatusReport::of(store, io.caller.service())
     }
 
@@ -110,7 +119,9 @@ impl Call for Compact {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Compaction> {
         io.caller.progress("Compacting", 0, None);
-        store.compact(self.discard_history)
+        let done = store.compact(self.discard_history)?;
+        warn_of_setbacks(store, io);
+        Ok(done)
     }
 }
 

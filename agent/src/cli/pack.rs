@@ -90,6 +90,9 @@ fn describe_build(report: &PackBuild) -> Vec<String> {
     if report.bytes_freed > 0 {
         lines.push(format!("{} freed", size(report.bytes_freed)));
     }
+    if report.packs_postponed > 0 {
+        lines.push(format!("{} left for later, for want of space", count(report.packs_postponed, "pack")));
+    }
     let awaited = report.awaited.join(", ");
     if !awaited.is_empty() {
         lines.push(format!("what it replaces stays until {awaited} has it"));

@@ -292,9 +292,9 @@ impl Connection<'_> {
                 if call.catches_up() && !*caught_up {
                     *caught_up = true;
                     session.progress("Reading the folder", 0, None);
-                    let outcome = store.catch_up();
+                    let outcome = store.catch_up_if_there_is_room();
                     session.progress.clear();
-                    outcome?;
+                    outcome?.iter().for_each(output::warn);
                 }
                 // A service would know already whether Syncthing takes its requests.
                 if let Some(rescanner) = rescanner.as_ref().filter(|_| C::NAME == GetStatus::NAME) {

@@ -5,10 +5,11 @@ use console::style;
 use super::Session;
 use super::output::{self, count, printable, printable_path, size, time_and_age};
 use crate::calls::upkeep::{GetStatus, Rename, Retire, StatusReport};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
+use crate::problem::Reason;
 use crate::replica::MachineState;
-use crate::store::{Holder, Location, MachineStatus, Space, Status};
+use crate::store::{Checks, Holder, Location, MachineStatus, Space, Status};
 
 pub(super) const DAMAGE_ADVICE: &str = "`agent doctor` says what can be done";
 /// How many unverified files are named for each machine. `--json` lists them all.
@@ -69,7 +70,8 @@ fn print_status(report: &StatusReport) -> Result<()> {
         ("Folder", printable_path(status.folder.as_ref()) + if *folder_present { "" } else { " (missing)" }),
         ("Machine", printable(&status.machine.name)),
         ("Service", service),
-        ("Space", describe_space(&status.space)),
+        ("Space", format!("{} (this machine's files only)", describe_space(&status.space))),
+        ("Checks", describe_checks(&status.checks)),
     ];
     output::table([""; 2], facts.map(|(title, fact)| [style(title).dim().to_string(), fact]))?;
     output::line("")?;
@@ -82,6 +84,17 @@ fn print_status(report: &StatusReport) -> Result<()> {
         output::line(format_args!("{} {}", style("Warning:").yellow().bold(), printable(warning)))?;
     }
     output::line(format_args!("{}\n{}", describe_arrival(report), describe_copies(status, holders)))
+}
+
+/// When the checks that the service makes in the background last finished.
+fn describe_checks(checks: &Checks) -> String {
+    let when = |finished: &Option<String>| finished.as_deref().map_or("not yet".into(), time_and_age);
+    let mut text =
+        format!("presence {}; content {}", when(&checks.presence_finished), when(&checks.content_finished));
+    if checks.evicted_files > 0 {
+        text += &format!(", but for {}", count(checks.evicted_files, "evicted file"));
+    }
+    if checks.enabled { text } else { text + "; switched off" }
 }
 
 fn print_problems(machine: &MachineStatus) -> Result<()> {
@@ -141,12 +154,17 @@ pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &Sta
     let in_state = |state| names(status.machines.iter().filter(|machine| machine.state == state));
     let damaged = in_state(MachineState::Damaged);
     let pending = in_state(MachineState::Pending);
+    let has_evicted =
+        |machine: &&MachineStatus| machine.problems.iter().any(|problem| problem.reason == Reason::Evicted);
+    let evicted = names(status.machines.iter().filter(has_evicted));
     if !folder_present {
         "Until the folder is back, reads come from the cache and writes are queued.".into()
     } else if !damaged.is_empty() {
         format!("Files of {damaged} are damaged; {DAMAGE_ADVICE}.")
     } else if status.complete {
         "Everything that has been announced is here.".into()
+    } else if !evicted.is_empty() {
+        format!("A file of {evicted} is evicted; {EVICTED_ADVICE}.")
     } else if pending.is_empty() {
         "Not everything can be read here.".into()
     } else {

@@ -19,7 +19,8 @@ use crate::service::Claim;
 
 Examples:
   agent init ~/Sync/notes --name laptop
-  agent init ~/Sync/notes --name desktop --join"
+  agent init ~/Sync/notes --name desktop --join
+  agent init ~/Dropbox/notes --move"
 )]
 pub(super) struct InitCommand {
     /// A directory that a sync tool copies between machines
@@ -33,6 +34,9 @@ pub(super) struct InitCommand {
     /// Refuse to create a store: only join one that has arrived
     #[arg(long)]
     join: bool,
+    /// DIR is a copy of a store's folder: go on there as the same machine, and leave the original
+    #[arg(long = "move", conflicts_with = "name")]
+    moves_to_copy: bool,
     /// Print the outcome as JSON
     #[arg(long)]
     json: bool,
@@ -43,14 +47,31 @@ impl InitCommand {
         let dir = self.dir.or_else(|| session.options.folder.clone());
         let dir = dir.ok_or_else(|| Error::invalid("name the folder: agent init DIR"))?;
         session.check_agrees_with(&dir, self.alias.as_deref())?;
-        let joining =
-            Joining { name: self.name.as_deref(), alias: self.alias.as_deref(), join_only: self.join };
+        let joining = Joining {
+            name: self.name.as_deref(),
+            alias: self.alias.as_deref(),
+            join_only: self.join,
+            moves_to_copy: self.moves_to_copy,
+        };
+        let before = session.home.places()?;
         let (place, joined) = join(session, &dir, joining)?;
+        let earlier = before.iter().find(|earlier| earlier.setup.state == place.setup.state);
+        let moved_from =
+            earlier.map(|earlier| &earlier.setup.folder).filter(|old| **old != place.setup.folder);
         let (outcome, sentence) = match joined {
             Joined::Created => ("created", "Created a store in"),
             Joined::Others => ("joined", "Joined the store in"),
+            Joined::AsGuest => {
+                ("joined", "The folder cannot be written, so this machine only reads the store in")
+            }
+            Joined::Already if moved_from.is_some() => {
+                ("already", "This machine has moved with its store to")
+            }
             Joined::Already => ("already", "This machine has already joined the store in"),
         };
+        if matches!(joined, Joined::Created | Joined::Others) || moved_from.is_some() {
+            place.setup.refusals()?.iter().for_each(output::warn);
+        }
         if joined == Joined::Already && self.name.is_some() {
             output::note("the machine keeps the name that it has; `agent machine rename` changes it");
         }
@@ -59,7 +80,8 @@ impl InitCommand {
         if self.json {
             let machine = place.setup.machine()?.map(|id| id.to_string());
             return output::json(
-                &json!({"outcome": outcome, "folder": folder, "alias": alias, "machine": machine}),
+                &json!({"outcome": outcome, "folder": folder, "alias": alias, "machine": machine,
+                    "moved_from": moved_from, "read_only": joined == Joined::AsGuest}),
             );
         }
         output::line(format_args!("{sentence} {} (alias {alias}).", printable_path(folder)))?;
@@ -74,6 +96,18 @@ impl InitCommand {
 
 /// Creates or joins the store in `dir`, and gives the home a `config.toml` if it has none.
 pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(JoinedStore, Joined)> {
+    if joining.alias.is_none()
+        && !joining.moves_to_copy
+        && let Some(original) = session.home.original_of_copy(dir)?
+    {
+        return Err(Error::refused(format_args!(
+            "{} is a copy of the store {}, which this machine has joined in {}; to go on in the copy, run \
+             `agent init DIR --move`, or to join it as a second machine, `agent init DIR --alias NAME`",
+            dir.display(),
+            original.alias,
+            original.setup.folder.display()
+        )));
+    }
     let joined = session.home.join(dir, joining)?;
     session.home.create_config()?;
     Ok(joined)
@@ -128,7 +162,7 @@ fn list(session: &Session, as_json: bool) -> Result<()> {
         let alias = &place.alias;
         let folder = &place.setup.folder;
         let default = places.len() == 1 || place.config.default_store.as_ref() == Some(alias);
-        let present = place.is_in(folder)?;
+        let present = place.is_in(folder)? || place.setup.is_guest()? && folder.join("machines").is_dir();
         // A service that is of another version fails the connection, but runs all the same.
         let served = !matches!(Client::connect(&place.setup.state), Ok(None));
         objects.push(json!({"alias": alias, "folder": folder, "default": default, "present": present, "service": served}));

@@ -6,7 +6,8 @@ use super::output::{self, count, printable, size};
 use super::{Session, status};
 use crate::calls::upkeep;
 use crate::calls::wait::{Goal, Poll, Polled, Timeout};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
+use crate::problem::Reason;
 use crate::verify::Level;
 
 #[derive(clap::Args)]
@@ -143,8 +144,11 @@ impl CompactCommand {
         if self.json {
             return output::json(&done);
         }
-        if done.logs_rewritten + done.records_copied + done.files_deleted == 0 {
+        let has_changed_logs = done.logs_rewritten + done.records_copied > 0;
+        if !has_changed_logs && done.files_deleted + done.bytes_freed == 0 {
             output::line("No step of compaction is due.")?;
+        } else if !has_changed_logs {
+            output::line(format_args!("Freed {}.", size(done.bytes_freed)))?;
         } else {
             output::line(format_args!(
                 "Dropped {} from {}, copied {} forward, and freed {}.",
@@ -168,7 +172,7 @@ impl CompactCommand {
 enum LevelOption {
     /// Each index matches its checksum
     Integrity,
-    /// And every file that it names is there, and long enough
+    /// And every file that it or a live record names is there, and long enough
     Presence,
     /// And every file has the right hash
     Content,
@@ -216,6 +220,9 @@ impl VerifyCommand {
         }
         match found.problems.iter().filter(|problem| problem.damaged).count() {
             0 if found.problems.is_empty() => Ok(()),
+            0 if found.problems.iter().any(|problem| problem.reason == Reason::Evicted) => {
+                Err(Error::new(ErrorKind::Pending, format_args!("a file is evicted; {EVICTED_ADVICE}")))
+            }
             0 => Err(Error::new(
                 ErrorKind::Pending,
                 "files are still on their way; `agent wait` returns once they are here",

@@ -17,13 +17,17 @@ use serde::{Deserialize, Serialize};
 use self::choose::{Chosen, choose, has_garbage_that_waits_for_a_seal};
 use self::judge::{Judge, Verdict};
 use self::rewrite::Rewriter;
+use crate::errand;
 use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
 use crate::store::{Feature, Space, Store};
 
-/// A few rounds clear all the garbage that there is. Beyond this many, other threads are making new garbage as fast, and
-/// that is left to the next compaction.
+/// Dropping an entry makes garbage of its tombstone, and of the entries that it owned. So it takes a few rounds to clear all
+/// the garbage that there is. What is left after this many waits for the next compaction.
 const MAX_ROUNDS: usize = 32;
+/// Writers make new garbage for each round to find, and a round may seal two days. So beside them, a compaction takes only
+/// the rounds that drop what was garbage at its start and then the tombstones of that.
+const ROUNDS_BESIDE_WRITERS: usize = 2;
 
 const KEEPING_LOSERS: &str = "keep the losers of conflicts, and so to compact";
 
@@ -84,16 +88,19 @@ impl Store {
         let _one_at_a_time = self.hold_compaction();
         self.sync()?;
         let mut done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
-        done.bytes_freed += Packing::new(self).collect()?.bytes_freed;
+        let collected = Packing::watched(self, &|_, _| errand::check()).collect();
+        done.bytes_freed += self.shared().setbacks.note_tidying("delete old packs", collected)?.bytes_freed;
+        done.space = self.with_published(Space::of)?;
         Ok(done)
     }
 }
 
 fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     let mut done = Compaction::default();
-    // A rewrite makes entries gone, and so makes garbage of their tombstones.
-    for _ in 0..MAX_ROUNDS {
-        if !round(store, effort, &mut done)? {
+    let commits_before = store.commits();
+    for rounds in 1..=MAX_ROUNDS {
+        let may_get_further = round(store, effort, &mut done)?;
+        if !may_get_further || rounds >= ROUNDS_BESIDE_WRITERS && store.commits() != commits_before {
             break;
         }
     }
@@ -103,7 +110,6 @@ fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     store.note_attempt("look for conflicts", store.dismiss_suspects());
     if effort != Effort::Due {
         done.conflicts_kept = store.count_conflicts()?;
-        done.space = store.with_published(Space::of)?;
     }
     Ok(done)
 }
@@ -126,6 +132,7 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     for (&day, chosen) in days.iter().filter(|(_, chosen)| !chosen.to_copy.is_empty()) {
         let (_, meta) = store.with_engine(|engine| engine.sealed_day(me, day))?;
         for log in meta.logs.iter().filter(|log| chosen.to_copy.contains(&log.id.number)) {
+            errand::check()?;
             done.records_copied += copy_live(store, log)?;
         }
     }
@@ -147,6 +154,7 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     let rewriter = Rewriter { store, judged: &judged, me, window_start };
     let rewritten_before = done.logs_rewritten;
     for (day, chosen) in days {
+        errand::check()?;
         match rewriter.rewrite_day(day, &chosen, done) {
             Err(error) if error.kind() == ErrorKind::Cache => return store.rebuilt(&judged).map(|_| true),
             rewritten => rewritten?,
@@ -190,7 +198,8 @@ fn read_own_log(store: &Store, log: &LogEntry) -> Result<LogRead> {
     let shared = store.shared();
     shared.folder.sealed_log(log).or_else(|problem| {
         // This also publishes the log again, if there is a private copy of it.
-        store.distrust(&[problem])?;
+        shared.folder.doubts().doubt_file(&problem.file);
+        store.settle_doubts()?;
         shared.folder.sealed_log(log).map_err(|problem| shared.own_files.error(problem))
     })
 }

@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{Kind, MachineId, NodePath, PathRef};
 
 use super::unless_unreadable;
-use super::wording::{EXAMPLES, path_name};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::objects::is_announcement;
 use crate::store::Published;
 use crate::tree::{Cell, Fate, KeyRange, Node, Source, Spot, View};
@@ -24,13 +23,16 @@ pub(super) enum Side<'a> {
 type VisitRecord<'v> = &'v mut dyn FnMut(PathRef, Side) -> Result<()>;
 
 /// Calls `visit` for every live record of the cache or the folder, parents first. What cannot be read from the folder
-/// counts as missing there.
+/// counts as missing there, if its writer has a file that is wrong.
+///
+/// It fails with [`ErrorKind::Cache`] if the cache has another value for a record than the folder has.
 pub(super) fn walk(now: &Published, visit: VisitRecord) -> Result<()> {
     let folder = Archive::open(now)?.tree(None);
     let mut comparison = Comparison { now, view: now.view(), folder: &folder, visit };
     for mut root in [NodePath::root(), NodePath::reserved()] {
         let cached = now.cached.node(root.as_ref())?.unwrap_or_default();
-        let stored = unless_unreadable(folder.node(root.as_ref()))?.unwrap_or_default();
+        let stored =
+            unless_unreadable(folder.node(root.as_ref()).map(|node| Some(node.unwrap_or_default())))?;
         comparison.node(&mut root, &Spot::default(), cached, stored)?;
     }
     Ok(())
@@ -45,10 +47,11 @@ struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// Compares the node that the cache has at `path` with the one that is `stored` in the folder, and all beneath.
-    fn node(&mut self, path: &mut NodePath, above: &Spot, cached: Node, stored: Node) -> Result<()> {
+    /// `stored` is `None` if a file that would tell cannot be read.
+    fn node(&mut self, path: &mut NodePath, above: &Spot, cached: Node, stored: Option<Node>) -> Result<()> {
         let at = path.as_ref();
         let spot = self.view.step(above, at, &cached)?;
-        self.compare_records(at, &spot, &cached, &stored)?;
+        self.compare_records(at, &spot, &cached, stored.as_ref())?;
         if spot.fate != Fate::Dead && self.is_orphan(at, &cached)? {
             (self.visit)(at, Side::Orphan)?;
         }
@@ -57,35 +60,66 @@ impl Comparison<'_> {
         if spot.fate == Fate::Dead || (is_leaf && in_cache.peek().is_none()) {
             return Ok(());
         }
-        let mut in_folder = unless_unreadable(self.folder.children(at, KeyRange::ALL).map(Some))?
-            .into_iter()
-            .flatten()
-            .peekable();
+        let listed = unless_unreadable(self.folder.children(at, KeyRange::ALL).map(Some))?;
+        let mut is_cut_off = listed.is_none();
+        let mut in_folder = listed.into_iter().flatten().peekable();
         // Both lists of children are sorted, so the lower of their next keys comes first.
         loop {
+            is_cut_off |= in_folder.peek().is_some_and(Result::is_err);
             let keys = [key_of(in_cache.peek())?, unless_unreadable(key_of(in_folder.peek()))?];
             let Some(first) = keys.into_iter().flatten().min() else { return Ok(()) };
             let is_first = |child: &ReadChild| child.as_ref().is_ok_and(|(key, _)| *key == first);
             let (_, cached) = in_cache.next_if(is_first).and_then(Result::ok).unwrap_or_default();
-            let (_, stored) = in_folder.next_if(is_first).and_then(Result::ok).unwrap_or_default();
             path.push(&first);
+            let stored = match in_folder.next_if(is_first).and_then(Result::ok) {
+                Some((_, stored)) => Some(stored),
+                // One bad record has ended the list, but the keys after it can still be looked up.
+                None if is_cut_off => unless_unreadable(
+                    self.folder.node(path.as_ref()).map(|node| Some(node.unwrap_or_default())),
+                )?,
+                None => Some(Node::default()),
+            };
             self.node(path, &spot, cached, stored)?;
             path.pop();
         }
     }
 
-    fn compare_records(&mut self, at: PathRef, spot: &Spot, cached: &Node, stored: &Node) -> Result<()> {
+    fn compare_records(
+        &mut self,
+        at: PathRef,
+        spot: &Spot,
+        cached: &Node,
+        stored: Option<&Node>,
+    ) -> Result<()> {
+        let is_readable = stored.is_some();
+        let nothing = Node::default();
+        let stored = stored.unwrap_or(&nothing);
         let is_live =
             |cell: &&Cell| !spot.makes_garbage(cell.kind, cell.version) && !is_announcement(cell.kind, at);
         for (in_cache, in_folder) in [(&cached.content, &stored.content), (&cached.clear, &stored.clear)] {
+            if let (Some(ours), Some(theirs)) = (in_cache, in_folder)
+                && ours.rank() == theirs.rank()
+                && ours.value != theirs.value
+            {
+                return Err(Error::new(
+                    ErrorKind::Cache,
+                    format_args!("the cache has a wrong value at {at}"),
+                ));
+            }
             if let Some(cell) = in_folder.as_ref().filter(is_live).filter(|cell| beats(cell, in_cache)) {
                 (self.visit)(at, Side::OnlyFolder(cell))?;
             } else if let Some(cell) = in_cache.as_ref().filter(is_live) {
-                let side = if beats(cell, in_folder) { Side::OnlyCache(cell) } else { Side::Both(cell) };
-                (self.visit)(at, side)?;
+                // Another machine's bad record can keep a path from being read, though this record's log is whole.
+                let is_lacking =
+                    beats(cell, in_folder) && (is_readable || self.has_problems(cell.origin.machine));
+                (self.visit)(at, if is_lacking { Side::OnlyCache(cell) } else { Side::Both(cell) })?;
             }
         }
         Ok(())
+    }
+
+    fn has_problems(&self, machine: MachineId) -> bool {
+        self.now.survey.machines.get(&machine).is_none_or(|known| !known.problems.is_empty())
     }
 
     fn is_orphan(&self, path: PathRef, cached: &Node) -> Result<bool> {
@@ -112,42 +146,4 @@ fn beats(cell: &Cell, other: &Option<Cell>) -> bool {
         cell.rank() > other.rank()
             && (cell.version, cell.kind, &cell.value) != (other.version, other.kind, &other.value)
     })
-}
-
-/// The paths at which only one side has a live record.
-#[derive(Default)]
-pub(super) struct Discrepancies {
-    pub only_in_cache: CountedPaths,
-    pub only_in_folder: CountedPaths,
-}
-
-#[derive(Default)]
-pub(super) struct CountedPaths {
-    /// The names of the first few.
-    pub first: Vec<String>,
-    pub count: u64,
-}
-
-pub(super) fn count(now: &Published) -> Result<Discrepancies> {
-    let mut found = Discrepancies::default();
-    let is_queued =
-        |cell: &Cell| now.written.queued.is_some() && cell.origin.machine == now.shared.folder.me();
-    walk(now, &mut |path, side| {
-        let paths = match side {
-            Side::Both(_) => return Ok(()),
-            Side::OnlyCache(cell) if is_queued(cell) => return Ok(()),
-            Side::OnlyCache(_) | Side::Orphan => &mut found.only_in_cache,
-            Side::OnlyFolder(_) => &mut found.only_in_folder,
-        };
-        let name = path_name(path);
-        if path.is_reserved() && paths.first.contains(&name) {
-            return Ok(());
-        }
-        if paths.first.len() < EXAMPLES {
-            paths.first.push(name);
-        }
-        paths.count += 1;
-        Ok(())
-    })?;
-    Ok(found)
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use leaflog_format::{MachineId, NodePath};
 
-use super::compare::Discrepancies;
+use super::discrepancies::Discrepancies;
 use super::lost_values::values_passed_over;
 use super::wording::{examples, examples_of, machine_name, path_names};
 use super::{Diagnosis, Severity};
-use crate::error::Result;
+use crate::error::{EVICTED_ADVICE, Result};
 use crate::folder::{Folder, Litter, Role};
 use crate::history::stranded;
 use crate::problem::{Problem, Reason};
@@ -68,8 +68,17 @@ impl Diagnosis {
     fn explain_pending(&mut self, now: &Published, id: MachineId, problems: &[Problem]) {
         let name = machine_name(now, id);
         let pending = problems.iter().filter(|problem| !problem.damaged);
-        let (unreadable, late): (Vec<_>, Vec<_>) =
-            pending.partition(|problem| problem.reason == Reason::Unreadable);
+        let (out_of_reach, late): (Vec<_>, Vec<_>) =
+            pending.partition(|problem| problem.reason.may_be_whole());
+        let (evicted, unreadable): (Vec<&Problem>, Vec<_>) =
+            out_of_reach.into_iter().partition(|problem| problem.reason == Reason::Evicted);
+        if !evicted.is_empty() {
+            let what = format_args!(
+                "Files of {name} are in the cloud, but not on this disk: {}.",
+                examples(&evicted)
+            );
+            self.find(Severity::Pending, what, format_args!("For each of them, {EVICTED_ADVICE}."));
+        }
         if !unreadable.is_empty() {
             let what = format_args!("Files of {name} cannot be read: {}.", examples(&unreadable));
             let advice = "Have the sync tool keep the whole folder on this disk, and check that this user may read it.";

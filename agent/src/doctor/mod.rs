@@ -1,6 +1,7 @@
 //! Finds trouble and explains it, and on request brings back what only this machine still holds.
 
 mod compare;
+mod discrepancies;
 mod explain;
 mod lost_logs;
 mod lost_values;
@@ -70,9 +71,21 @@ impl Diagnosis {
 
 impl Store {
     /// Reads every byte of the folder, compares it with the cache, and explains whatever is wrong: damage, late
-    /// files, twins, clocks and litter. Trouble is in the report, and is not an error.
+    /// files, twins, clocks, litter and a file system that refuses things. Trouble is in the report, and is not an error.
     pub fn doctor(&self) -> Result<Diagnosis> {
+        let folder = self.shared().folder.clone();
+        let shortages = folder.shortages();
+        // A page of the cache is otherwise checked only when it is first read.
+        self.with_published(|now| Ok(now.cached.0.check_again()?))?;
         self.catch_up()?;
+        let found = self.diagnose()?;
+        if found.findings.iter().any(|finding| finding.severity <= Severity::Pending) {
+            folder.must_have_had_descriptors(shortages)?;
+        }
+        Ok(found)
+    }
+
+    fn diagnose(&self) -> Result<Diagnosis> {
         let mut found = Diagnosis::default();
         let folder = self.shared().folder.clone();
         let setup = self.setup();
@@ -96,10 +109,15 @@ impl Store {
         }
         let senseless = self.with_published(|now| senseless::findings(now, &status.warnings))?;
         found.findings.extend(senseless);
-        found.explain_discrepancies(&self.with_published(compare::count)?, &problems);
+        found.explain_discrepancies(&discrepancies::find(self)?, &problems);
         found.explain_values_given_up(&self.published())?;
         found.explain_stranded(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
+        if !folder.is_guest() {
+            for refusal in folder.refusals() {
+                found.find(Severity::Warning, sentence(&refusal), "");
+            }
+        }
         found.findings.sort_by_key(|finding| finding.severity);
         Ok(found)
     }

@@ -48,7 +48,10 @@ impl Store {
         if !self.shared().folder.is_present() {
             return self.doctor();
         }
+        // Nothing may be published from a cache that is itself wrong. The comparison finds that, and has it rebuilt.
+        self.with_published(|now| Ok(now.cached.0.check_again()?))?;
         self.catch_up()?;
+        self.with_published(|now| compare::walk(now, &mut |_, _| Ok(())))?;
         let problems = self.verify(Level::Content, true)?.problems;
         let shared = self.shared();
         let mut done = Diagnosis::default();

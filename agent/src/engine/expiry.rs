@@ -58,7 +58,10 @@ impl Engine {
         if self.scrub()? || self.writer.has_undelivered() {
             return Ok(Freed::default());
         }
-        let freed = self.writer.remove_expired_files(self.awaits_root())?;
+        let removed = self.writer.remove_expired_files(self.awaits_root());
+        self.schedule.removal_failed = removed.is_err().then(|| self.elapsed());
+        let freed =
+            self.shared().setbacks.note_tidying("delete the logs that compaction has replaced", removed)?;
         self.update_survey()?;
         Ok(freed)
     }

@@ -18,6 +18,8 @@ pub enum Joined {
     Others,
     /// This machine was one of them.
     Already,
+    /// It held other machines, but cannot be written, so this machine only reads it.
+    AsGuest,
 }
 
 /// Keeps every other process from opening this machine's state.
@@ -34,6 +36,10 @@ pub(super) fn lock(setup: &Setup) -> Result<Lock> {
 
 pub(crate) fn joined_as(setup: &Setup) -> Result<Option<MachineId>> {
     Ok(State::load(setup)?.map(|state| state.id()))
+}
+
+pub(crate) fn is_guest(setup: &Setup) -> Result<bool> {
+    Ok(State::load(setup)?.is_some_and(|state| state.is_guest))
 }
 
 pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result<Joined> {
@@ -53,7 +59,9 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
         let advice = "wait until the sync tool has brought it, or leave out --join to create one";
         return Err(Error::refused(format_args!("{} holds no store; {advice}", setup.folder.display())));
     }
-    folder.create_machines_dir()?;
+    if others.is_empty() {
+        folder.create_machines_dir()?;
+    }
     setup.host.fs.create_private_dirs(&setup.state).at("create", &setup.state)?;
     let held = lock(setup)?;
     let state = match State::load(setup)? {
@@ -69,7 +77,13 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
     let joined =
         if others.iter().any(|&other| other != state.id()) { Joined::Others } else { Joined::Created };
     let mut engine = Engine::start(setup.clone(), state, held)?;
-    engine.shared().folder.create_own_dir()?;
+    match engine.shared().folder.create_own_dir() {
+        Err(error) if joined == Joined::Others && (error.is_read_only() || error.is_out_of_space()) => {
+            engine.writer.become_guest()?;
+            return Ok(Joined::AsGuest);
+        }
+        created => created?,
+    }
     engine.writer.prepare_day(engine.now().day());
     engine.announce_writes()?;
     // The state has just been saved, and nothing in the cache is worth a sync.

@@ -39,7 +39,9 @@ impl Engine {
             }
             self.writer.answers().forget_expired()?;
         }
-        self.remove_expired_files()?;
+        if self.schedule.may_try_removal(now) {
+            self.remove_expired_files()?;
+        }
         Ok(next)
     }
 

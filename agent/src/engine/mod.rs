@@ -7,6 +7,7 @@
 
 mod announce;
 mod commit;
+mod doubts;
 mod expiry;
 mod join;
 mod maintain;
@@ -25,7 +26,7 @@ use std::time::Duration;
 use leaflog_format::{MachineId, Time};
 
 pub use self::join::Joined;
-pub(crate) use self::join::{join, joined_as};
+pub(crate) use self::join::{is_guest, join, joined_as};
 pub(crate) use self::published::Published;
 use self::schedule::Schedule;
 pub(crate) use self::survey::Survey;
@@ -45,6 +46,8 @@ pub(crate) struct Engine {
     survey: Arc<Survey>,
     /// Whether the folder was there at the last pass.
     has_folder: bool,
+    /// Whether the last pass failed, so that the cache may lack what has arrived.
+    is_behind: bool,
     schedule: Schedule,
     /// Whether closing saves what is unsaved. After a failed start it must not, as some commits may not be counted.
     saves_at_close: bool,
@@ -73,6 +76,7 @@ impl Engine {
             replica,
             survey: Arc::default(),
             has_folder: true,
+            is_behind: false,
             schedule: Schedule::default(),
             saves_at_close: false,
             _lock: lock,
@@ -85,6 +89,10 @@ impl Engine {
             engine.migrate()?;
         }
         engine.saves_at_close = true;
+        if engine.writer.stop_being_guest()? {
+            let announced = engine.announce_writes();
+            engine.shared().setbacks.note("announce that it has joined", announced);
+        }
         Ok(engine)
     }
 
@@ -178,6 +186,8 @@ impl Drop for Engine {
         if !self.saves_at_close || std::thread::panicking() || shared.has_halted() {
             return;
         }
+        // The next process verifies again what this one's readers have doubted.
+        shared.setbacks.note("note what it could not read", self.heed_doubts());
         if self.writer.sign().is_none() && (self.writer.has_news(None) || self.writer.is_seal_cut_off()) {
             shared.setbacks.note("announce its writes", self.announce_writes());
         }

@@ -5,7 +5,6 @@ use leaflog_format::NodePath;
 use super::{Engine, Survey};
 use crate::error::Result;
 use crate::identity::Sign;
-use crate::problem::Problem;
 use crate::replica::{CheckedBytes, Flaw, OwnFilesExpected, Reading};
 
 /// What a pass has found.
@@ -27,7 +26,12 @@ impl Engine {
         self.has_folder = self.shared().folder.is_present() || self.writer.may_publish().is_ok();
         let mut reading = Reading::of_one_pass();
         if self.has_folder {
-            self.read_durably(&mut reading, Self::read_all_machines)?;
+            self.heed_doubts()?;
+            let outcome = self.read_durably(&mut reading, Self::read_all_machines);
+            self.is_behind = outcome.is_err();
+            if let Err(error) = outcome {
+                return self.update_survey().and(Err(error));
+            }
         } else {
             self.writer.note_missing_folder();
         }
@@ -71,7 +75,11 @@ impl Engine {
 
     fn read_all_machines(&mut self, reading: &mut Reading) -> Result<()> {
         let listed = self.shared().folder.machines();
+        let acquaintances = self.replica.acquaintances();
         let others = self.replica.read_top_files(listed.as_deref().unwrap_or_default());
+        let former_ids = self.writer.ids().former.iter().map(|former| former.id);
+        let own_ids: Vec<_> = former_ids.chain([self.me()]).collect();
+        self.replica.note_strangers(&acquaintances, self.writer.head(), &own_ids);
         self.writer.set_neighbours(others.iter().copied());
         if let Some(witness) = self.replica.witness_of_twin(&self.writer.written().position()) {
             self.writer.meet_twin(Sign::foreign_receipt(&witness));
@@ -129,20 +137,6 @@ impl Engine {
         let is_news = self.replica.note_checked_bytes(checked)?;
         self.update_survey()?;
         Ok(is_news)
-    }
-
-    /// Forgets that these files were verified, so that the next pass checks them again.
-    pub fn distrust(&mut self, problems: &[Problem]) -> Result<()> {
-        for problem in problems {
-            let Some(log) = self.replica.distrust(&problem.file)? else { continue };
-            // The cache has this machine's open logs from the journal, so it is the folder's copy that is in doubt.
-            if log.machine == self.me() && Some(log.day) == self.writer.open_day_label() {
-                self.writer.doubt_log(&log);
-            } else {
-                self.replica.read_again(&log);
-            }
-        }
-        Ok(())
     }
 }
 

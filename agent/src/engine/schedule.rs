@@ -18,6 +18,8 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 /// After a failed seal, commits go on into the open day for this long before one tries again.
 const SEAL_RETRY: Duration = Duration::from_secs(60);
+/// After a failure to delete old files, upkeep waits this long before it tries again.
+const REMOVAL_RETRY: Duration = Duration::from_secs(60);
 
 /// When each thing was last done.
 #[derive(Default)]
@@ -28,6 +30,7 @@ pub(super) struct Schedule {
     scrub: Option<Duration>,
     compaction: Option<Duration>,
     pub seal_failed: Option<Duration>,
+    pub removal_failed: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -66,6 +69,10 @@ impl Schedule {
 
     pub fn may_try_seal(&self, now: Duration) -> bool {
         self.seal_failed.is_none_or(|failed| now >= failed + SEAL_RETRY)
+    }
+
+    pub fn may_try_removal(&self, now: Duration) -> bool {
+        self.removal_failed.is_none_or(|failed| now >= failed + REMOVAL_RETRY)
     }
 
     /// How long it is until the head may be replaced. Zero means now.

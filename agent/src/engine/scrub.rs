@@ -20,9 +20,11 @@ impl Engine {
         self.carry_over_late_records()?;
         let changed = self.shared().folder.changed_own_files()?;
         if changed.is_empty() && !self.rebuild_merged_tables()? {
-            self.remove_returned_logs()?;
+            self.shared()
+                .setbacks
+                .note_tidying("delete old logs that have come back", self.remove_returned_logs())?;
         }
-        self.distrust(&changed)?;
+        self.distrust(changed.iter().map(String::as_str))?;
         Ok(!changed.is_empty() || self.writer.sign().is_some())
     }
 

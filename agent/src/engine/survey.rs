@@ -34,6 +34,10 @@ pub(crate) struct Survey {
     pub inherited: Vec<(MachineId, Position)>,
     /// How often this process has rebuilt the cache.
     pub rebuilds: u64,
+    /// How many [changes of the findings](crate::folder::Findings::changes) the receipts take into account.
+    pub changes_of_findings: u64,
+    /// Whether the head has a receipt that has since been withdrawn.
+    pub has_unannounced_loss: bool,
 }
 
 impl Survey {
@@ -52,6 +56,7 @@ impl Survey {
 impl Engine {
     pub(super) fn update_survey(&mut self) -> Result<()> {
         let me = self.me();
+        let changes_of_findings = self.shared().findings.changes();
         let mut machines = self.replica.sum_up()?;
         self.writer.set_neighbours(machines.keys().copied());
         let former_ids = self.writer.ids().former;
@@ -68,7 +73,9 @@ impl Engine {
         let surveyed = self.has_read_folder() && self.writer.sign().is_none();
         self.survey = Arc::new(Survey {
             surveyed,
-            complete: surveyed && machines.values().all(|known| known.state() == MachineState::Complete),
+            complete: surveyed
+                && !self.is_behind
+                && machines.values().all(|known| known.state() == MachineState::Complete),
             name: self.writer.name().into(),
             host: self.writer.computer_hash(),
             warnings,
@@ -77,6 +84,8 @@ impl Engine {
             former_ids: former_ids.iter().map(|former| former.id).collect(),
             inherited: former_ids.iter().filter_map(|former| former.to_hold()).collect(),
             rebuilds: self.replica.rebuilds(),
+            changes_of_findings,
+            has_unannounced_loss: self.has_unannounced_loss(),
             machines,
         });
         Ok(())

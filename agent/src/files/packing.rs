@@ -78,7 +78,7 @@ impl<'a> Packing<'a> {
         if !folder.is_present() {
             return Err(folder.absent());
         }
-        objects.examine(folder.me(), depth, &|visit| self.references(visit), self.progress)
+        objects.examine(depth, &|visit| self.references(visit), self.progress)
     }
 
     /// Mends what conflict copies and other machines' objects can, and returns how many references that was.

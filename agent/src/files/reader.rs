@@ -20,6 +20,7 @@ pub struct FileReader {
     path: NodePath,
     file: FileRef,
     blob: BlobReader,
+    objects: Objects,
     /// The chunk that is being given out, and how much of it has been.
     chunk: Arc<Vec<u8>>,
     used: usize,
@@ -29,7 +30,7 @@ pub struct FileReader {
 impl FileReader {
     pub(crate) fn new(objects: &Objects, path: NodePath, machine: MachineId, file: FileRef) -> Self {
         let blob = BlobReader::new(objects, machine, &file.blob);
-        Self { path, file, blob, chunk: Arc::default(), used: 0, position: 0 }
+        Self { path, file, blob, objects: objects.clone(), chunk: Arc::default(), used: 0, position: 0 }
     }
 
     /// As [`BlobReader::after`].
@@ -55,7 +56,10 @@ impl FileReader {
 
     /// Fails, without reading much, if a file that `range` needs is missing or short.
     pub(crate) fn check_presence(&mut self, range: Range<u64>) -> Result<()> {
-        self.blob.check_presence(range).map_err(|problem| Error::from(problem).within(&self.path))
+        self.blob.check_presence(range).map_err(|problem| {
+            self.objects.doubt_record(&self.path);
+            Error::from(problem).within(&self.path)
+        })
     }
 
     pub(crate) fn copy_range(&mut self, range: Range<u64>, to: &mut dyn Write) -> Result<()> {
@@ -86,6 +90,7 @@ impl FileReader {
     }
 
     fn failure(&self, problem: Problem) -> Error {
+        self.objects.doubt_record(&self.path);
         Error::from(problem).within(format_args!("cannot read {} from byte {}", self.path, self.position))
     }
 

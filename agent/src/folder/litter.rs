@@ -2,7 +2,9 @@
 
 use leaflog_format::{MachineId, Period, names};
 
+use super::evicted::is_stub;
 use super::{Folder, Role};
+use crate::host::TEMPORARY_PREFIX;
 use crate::problem::Reason;
 
 /// The object store and the pack logs nest no deeper than this.
@@ -41,6 +43,14 @@ impl Litter {
 
     fn add(&mut self, dir: &str, name: &str) {
         const STEMS: [&str; 6] = ["index", "head", "machine", "merged-", "pack-", "CURRENT"];
+        // The status names an evicted file by its own name. Leaflog's temporary files are in use, or are left from a crash
+        // and go with the next upkeep. And Syncthing's are files on their way.
+        if is_stub(name)
+            || name.starts_with(TEMPORARY_PREFIX)
+            || name.starts_with(".syncthing.") && name.ends_with(".tmp")
+        {
+            return;
+        }
         let is_copy = name.starts_with(|first: char| first.is_ascii_digit())
             || STEMS.iter().any(|stem| name.starts_with(stem))
             || name.to_lowercase().contains("conflict");

@@ -119,11 +119,11 @@ impl Folder {
         self.check_presence(log)?;
         for part in LOG_PARTS.into_iter().filter(|_| log.end.records > 0) {
             let file = self.open(&log.id.file(part))?;
-            let hash = match self.verified.recall(Check::Content, &file.name) {
+            let hash = match self.verified().recall(Check::Content, &file.name) {
                 Some((fingerprint, hash)) if fingerprint == file.version.fingerprint() => hash,
                 _ => file.hash(log.end.offset(part))?,
             };
-            self.verified.remember(Check::Content, &file.name, file.version.fingerprint(), hash);
+            self.verified().remember(Check::Content, &file.name, file.version.fingerprint(), hash);
             if hash != log.hash(part) {
                 return Err(file.problem(Reason::Mismatched));
             }
@@ -143,19 +143,22 @@ impl Folder {
         let file = self.open(name)?;
         let fingerprint = file.version.fingerprint();
         let opened = open(file)?;
-        if !self.verified.has_passed(Check::Content, name, fingerprint, hash) {
+        if !self.verified().has_passed(Check::Content, name, fingerprint, hash) {
             verify(&opened)?;
-            self.verified.remember(Check::Content, name, fingerprint, hash);
+            self.verified().remember(Check::Content, name, fingerprint, hash);
         }
         Ok(opened)
     }
 
     /// Those of this machine's sealed files that have changed, or have gone, since they were hashed.
-    pub fn changed_own_files(&self) -> Result<Vec<Problem>> {
+    /// Eviction changes how a file looks, but is no reason to download it.
+    pub fn changed_own_files(&self) -> Result<Vec<String>> {
         let mut changed = Vec::new();
-        for (name, fingerprint) in self.verified.all(Check::Content, &names::machine_dir(self.me))? {
-            if !self.stat(&name).is_ok_and(|stat| stat.fingerprint() == fingerprint) {
-                changed.push(Problem::new(name, Reason::Mismatched));
+        for (name, fingerprint) in self.verified().all(Check::Content, &names::machine_dir(self.me))? {
+            if !self.stat(&name).is_ok_and(|stat| stat.fingerprint() == fingerprint)
+                && !self.is_dataless(&name)
+            {
+                changed.push(name);
             }
         }
         Ok(changed)

@@ -4,6 +4,8 @@
 //! Files are named by their path within the folder, with `/` between the parts. A failed read is a [`Problem`], since the
 //! file may be late; a failed write is an error.
 
+mod doubts;
+mod evicted;
 mod kinds;
 mod litter;
 mod machine_files;
@@ -11,6 +13,7 @@ mod mark;
 mod open_log;
 mod own_days;
 mod own_files;
+mod probe;
 mod problems;
 mod verified;
 mod version;
@@ -18,11 +21,16 @@ mod walk;
 mod write;
 
 use std::cmp::Ordering;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use leaflog_format::{Hash, MachineId, names};
 
+pub(crate) use self::doubts::Doubts;
+pub(crate) use self::evicted::NoDownloads;
 pub(crate) use self::kinds::{Role, original_of};
 pub(crate) use self::litter::Litter;
 pub(crate) use self::machine_files::{LOG_PARTS, TopFile};
@@ -35,8 +43,8 @@ pub(crate) use self::verified::{Check, Verified};
 pub(crate) use self::version::{FileVersion, Fingerprint};
 pub(crate) use self::walk::{Visit, Visitor, find_day, walk};
 pub(crate) use self::write::StreamedFile;
-use crate::error::Error;
-use crate::host::{File, Fs, if_present};
+use crate::error::{DESCRIPTOR_ADVICE, Error, ErrorKind};
+use crate::host::{File, Fs, if_present, is_out_of_descriptors};
 use crate::problem::{Problem, Reason};
 
 /// A large file is read in pieces of this length. One stays in the processor's cache between reading and hashing.
@@ -48,7 +56,18 @@ pub(crate) struct Folder {
     fs: Arc<dyn Fs>,
     root: Arc<Path>,
     me: MachineId,
-    verified: Arc<Verified>,
+    memory: Arc<Memory>,
+}
+
+/// What all clones of one [`Folder`] have in common.
+#[derive(Default)]
+struct Memory {
+    verified: Verified,
+    doubts: Doubts,
+    /// How often a file could not be opened because too many were open.
+    shortages: AtomicU64,
+    /// Whether this machine is a *guest*: it could not create its directory, and so only reads.
+    is_guest: AtomicBool,
 }
 
 /// A file of the folder, open for reading.
@@ -61,8 +80,12 @@ pub(crate) struct FolderFile {
 impl FolderFile {
     /// Opens the file at `path`, which is the folder's file `name` or a private copy of it.
     fn open(fs: &dyn Fs, path: &Path, name: &str) -> Result<Self, Problem> {
+        Self::of(fs.open(path), name)
+    }
+
+    fn of(opened: io::Result<Box<dyn File>>, name: &str) -> Result<Self, Problem> {
         let failed = |error| Problem::io(name, &error);
-        let file = fs.open(path).map_err(failed)?;
+        let file = opened.map_err(failed)?;
         let version = FileVersion(file.stat().map_err(failed)?);
         if !version.is_file() {
             return Err(Problem::new(name, Reason::Unreadable));
@@ -127,7 +150,7 @@ impl FolderFile {
 
 impl Folder {
     pub fn new(fs: Arc<dyn Fs>, root: &Path, me: MachineId) -> Self {
-        Self { fs, root: root.into(), me, verified: Arc::default() }
+        Self { fs, root: root.into(), me, memory: Arc::default() }
     }
 
     /// The same folder, for a machine that has taken the id `me`.
@@ -142,7 +165,12 @@ impl Folder {
 
     /// Which versions of its files have passed which checks.
     pub fn verified(&self) -> &Verified {
-        &self.verified
+        &self.memory.verified
+    }
+
+    /// What readers have failed to read.
+    pub fn doubts(&self) -> &Doubts {
+        &self.memory.doubts
     }
 
     pub fn root(&self) -> &Path {
@@ -182,12 +210,43 @@ impl Folder {
 
     /// The names in a directory, sorted; none if it is missing.
     pub fn list(&self, dir: &str) -> Result<Vec<String>, Problem> {
-        let names = if_present(self.fs.list(&self.path(dir))).map_err(|error| Problem::io(dir, &error))?;
+        let names = if_present(self.open_with(dir, |path| self.fs.list(path)))
+            .map_err(|error| Problem::io(dir, &error))?;
         Ok(names.unwrap_or_default())
     }
 
     pub fn open(&self, name: &str) -> Result<FolderFile, Problem> {
-        FolderFile::open(&*self.fs, &self.path(name), name)
+        FolderFile::of(self.open_with(name, |path| self.fs.open(path)), name)
+    }
+
+    /// Makes a call that opens a file or a directory for reading.
+    fn open_with<T>(&self, name: &str, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        self.must_not_be_spared(name)?;
+        let outcome = call(&self.path(name));
+        if outcome.as_ref().is_err_and(is_out_of_descriptors) {
+            self.memory.shortages.fetch_add(1, Relaxed);
+        }
+        outcome
+    }
+
+    /// How often a file could not be opened because too many were open.
+    pub fn shortages(&self) -> u64 {
+        self.memory.shortages.load(Relaxed)
+    }
+
+    /// Fails if there have been more [`shortages`](Self::shortages) than `before`. Whatever has seemed to be late or
+    /// damaged since then may be neither.
+    pub fn must_have_had_descriptors(&self, before: u64) -> Result<(), Error> {
+        if self.shortages() == before {
+            return Ok(());
+        }
+        let what = "the folder cannot be read, because this process may open no more files";
+        Err(Error::new(ErrorKind::Io, format_args!("{what}; {DESCRIPTOR_ADVICE}")))
+    }
+
+    /// How many more bytes the folder's disk would take, if it says.
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.fs.free_bytes(&self.root)
     }
 
     /// A whole file, which is mismatched if it is longer than `max_bytes`.
@@ -199,9 +258,30 @@ impl Folder {
         file.read(0, file.len() as usize)
     }
 
-    /// Whether this machine's directory is there. If not, the folder is unmounted or is another one.
+    /// Whether this machine's directory is there. If not, the folder is unmounted or is another one. For a guest, any
+    /// machine's directory will do.
     pub fn is_present(&self) -> bool {
+        if self.is_guest() {
+            return self.machines().is_ok_and(|machines| !machines.is_empty());
+        }
         self.stat(&names::machine_dir(self.me)).is_ok_and(|found| found.is_dir())
+    }
+
+    /// Whether this machine only reads, because it could not create its directory.
+    pub fn is_guest(&self) -> bool {
+        self.memory.is_guest.load(Relaxed)
+    }
+
+    pub fn set_guest(&self, is_guest: bool) {
+        self.memory.is_guest.store(is_guest, Relaxed);
+    }
+
+    /// The error for anything that a guest tries to write.
+    pub fn guest_error(&self) -> Error {
+        Error::refused(format_args!(
+            "this machine only reads, because it cannot write to {}; once it can, it joins at its next start",
+            self.root.display()
+        ))
     }
 
     /// The error for work that cannot wait for a folder that is away.

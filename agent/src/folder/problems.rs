@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use leaflog_format::index::identify;
@@ -22,10 +23,18 @@ impl Folder {
     /// a machine damaged if any of its problems is.
     ///
     /// Nobody else writes this machine's own files, so any that is wrong is damaged. Another machine's file is damaged only
-    /// if it has the wrong bytes and has stopped changing.
+    /// if it has the wrong bytes and has stopped changing. A file that a cloud drive has evicted is never damaged.
     pub fn judge(&self, machine: MachineId, problem: Problem, now: Time) -> Problem {
+        let is_evicted = match problem.reason {
+            Reason::Missing => self.has_stub(&problem.file),
+            Reason::Unreadable => self.is_dataless(&problem.file),
+            _ => false,
+        };
+        if is_evicted {
+            return Problem::new(problem.file, Reason::Evicted);
+        }
         let damaged = match problem.reason {
-            Reason::Unreadable => false,
+            reason if reason.may_be_whole() => false,
             _ if machine == self.me() => self.is_present(),
             // A file that cannot be opened just now stays a problem, and the next look decides whether it is damage.
             Reason::Mismatched => self.open(&problem.file).is_ok_and(|file| {
@@ -59,11 +68,17 @@ pub(crate) struct Findings {
     path: PathBuf,
     /// They are read when they are first needed.
     loaded: Mutex<Option<ByMachine>>,
+    changes: AtomicU64,
 }
 
 impl Findings {
     pub fn new(folder: Folder, path: PathBuf) -> Self {
-        Self { folder, path, loaded: Mutex::new(None) }
+        Self { folder, path, loaded: Mutex::new(None), changes: AtomicU64::new(0) }
+    }
+
+    /// How often this process has changed them.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Relaxed)
     }
 
     fn lock(&self) -> MappedMutexGuard<'_, ByMachine> {
@@ -133,6 +148,7 @@ impl Findings {
         if *findings == before {
             return Ok(());
         }
+        self.changes.fetch_add(1, Ordering::Relaxed);
         let bytes = serde_json::to_vec(&*all).expect("plain data is always JSON");
         let fs = &self.folder.fs;
         fs.create_private_dirs(self.path.parent().unwrap_or(&self.path)).at("write", &self.path)?;

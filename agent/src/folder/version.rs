@@ -44,7 +44,7 @@ impl FileVersion {
 }
 
 /// A short stand-in for one version of a file, or of several files.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Fingerprint(pub(super) u64);
 

@@ -21,6 +21,10 @@ use crate::host::{File, FileKind, Fs, if_present};
 
 /// Sync tools miss new bytes that come with the old size and nearly the old modified time.
 const REPLACEMENT_GAP_NS: u64 = 2_000_000_000;
+/// Those gaps add up when a file is replaced many times in a row, but they never date it further ahead than this.
+const MAX_LEAD_NS: u64 = 30_000_000_000;
+/// At that limit, each version is still dated later than the one before.
+const LEAST_GAP_NS: u64 = 1_000_000;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Puts bytes into a file of the folder. [`FolderFile`](super::FolderFile) reads them back.
@@ -54,6 +58,9 @@ impl Folder {
         let below = name.strip_prefix(&own).and_then(|rest| rest.strip_prefix('/'));
         let mut parts = below.expect("a machine writes only in its own directory").split('/');
         let last = parts.next_back().unwrap_or_default();
+        if self.is_guest() {
+            return Err(self.guest_error());
+        }
         if !self.is_present() {
             return Err(self.absent());
         }
@@ -99,11 +106,15 @@ impl Folder {
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
         let path = self.own_path(name, true)?;
-        let earliest =
-            self.fs.stat(&path).map_or(0, |old| old.modified_ns.saturating_add(REPLACEMENT_GAP_NS));
+        let old_time = self.fs.stat(&path).map(|old| old.modified_ns).ok();
         let replaced = self.fs.replace_with(&path, |file| {
             fill(&mut FromStart::new(file))?;
-            if file.stat()?.modified_ns < earliest { file.set_modified(earliest) } else { Ok(()) }
+            let now = file.stat()?.modified_ns;
+            if let Some(time) = old_time.map(|old| time_of_replacement(old, now)).filter(|&time| time > now) {
+                // Some shares let nobody set a time. The file then keeps the one that it has.
+                let _ = file.set_modified(time);
+            }
+            Ok(())
         });
         replaced.at("write", &path)
     }
@@ -123,7 +134,7 @@ impl Folder {
     /// Removes one of this machine's files, if it is there.
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.own_path(name, false)?;
-        if_present(self.fs.remove_file(&path)).map(drop).at("remove", &path)
+        if_present(self.fs.remove_file(&path)).map(drop).at("remove", &path).map_err(Error::of_tidying)
     }
 
     /// Removes one of this machine's regular files if it `is_as_expected`, and returns how much of the disk that has freed.
@@ -146,7 +157,7 @@ impl Folder {
         let path = self.own_path(name, false)?;
         match self.fs.remove_dir(&path) {
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
-            removed => if_present(removed).map(drop).at("remove", &path),
+            removed => if_present(removed).map(drop).at("remove", &path).map_err(Error::of_tidying),
         }
     }
 
@@ -256,6 +267,12 @@ impl Drop for StreamedFile {
             let _ = self.folder.remove(&self.name);
         }
     }
+}
+
+/// The earliest modified time for a file that `now` replaces one whose modified time is `old`.
+fn time_of_replacement(old: u64, now: u64) -> u64 {
+    let wanted = old.saturating_add(REPLACEMENT_GAP_NS).min(now.saturating_add(MAX_LEAD_NS));
+    wanted.max(old.saturating_add(LEAST_GAP_NS))
 }
 
 fn not_a_directory(path: &Path) -> Error {

@@ -22,7 +22,7 @@ use crate::shared::Shared;
 use crate::store::{Published, Store};
 use crate::tree::{KeyRange, Shown, View};
 
-pub(super) fn repository_names(now: &Published) -> Result<Vec<String>> {
+pub(crate) fn repository_names(now: &Published) -> Result<Vec<String>> {
     keys(&now.view(), &top())
 }
 

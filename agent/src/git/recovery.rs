@@ -12,7 +12,6 @@ use super::requests::NewPack;
 use crate::error::Result;
 use crate::packlog::append::remove_logs;
 use crate::packlog::logs::{Extent, LogFiles, find_copy};
-use crate::problem::Reason;
 use crate::replica::Known;
 
 /// Where to look for a good copy of a pack.
@@ -95,7 +94,7 @@ pub(super) fn salvage(packs: &mut Packs) -> Result<u64> {
     for (epoch, writer) in packs.records.parts(0)? {
         lost.extend(packs.records.expected(epoch, writer)?);
     }
-    lost.retain(|bookmark| packs.check(bookmark).is_err_and(|problem| problem.reason != Reason::Unreadable));
+    lost.retain(|bookmark| packs.check(bookmark).is_err_and(|problem| !problem.reason.may_be_whole()));
     append_again(packs, lost, LookIn::SparesAndFolder)
 }
 

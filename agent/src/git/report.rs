@@ -171,5 +171,21 @@ pub(super) fn inspect(repository: Repository, depth: Depth) -> Result<Inspection
 /// [`inspect`] for every repository.
 pub(crate) fn verify_all(store: &Store, depth: Depth) -> Result<Vec<Inspection>> {
     let names = store.with_published(repository_names)?;
-    names.iter().map(|name| Repository::with(store, name, |repository| inspect(repository, depth))).collect()
+    names.iter().filter_map(|name| verify_one(store, name, depth).transpose()).collect()
+}
+
+/// [`inspect`] for one repository. It returns `None` if this thread is to download nothing, and a log is evicted.
+pub(crate) fn verify_one(store: &Store, name: &str, depth: Depth) -> Result<Option<Inspection>> {
+    Repository::with(store, name, |repository| {
+        let now = store.published();
+        let folder = &now.shared.folder;
+        for (epoch, writer) in Records::new(&now, name).parts(0)? {
+            let dir = repository_dir(writer, name, epoch);
+            let files = folder.list(&dir).unwrap_or_default();
+            if folder.is_spared(&dir) || files.iter().any(|file| folder.is_spared(&format!("{dir}/{file}"))) {
+                return Ok(None);
+            }
+        }
+        inspect(repository, depth).map(Some)
+    })
 }

@@ -18,8 +18,6 @@ use crate::store::{Detached, Published, Store};
 use crate::tree::{Children, KeyRange, Node, Source};
 use crate::uncached::{Archive, Found, Moment, Tree};
 
-/// How often a look back starts again because this machine has sealed or compacted beneath it.
-const ATTEMPTS: usize = 8;
 /// A horizon that is no further ahead than this is waited out.
 const CLOCK_ERROR: Duration = Duration::from_secs(60);
 
@@ -30,35 +28,20 @@ impl Store {
         &self,
         mut look: impl FnMut(&Arc<Published>, &Arc<Archive>) -> Result<T>,
     ) -> Result<T> {
-        let mut attempts = 1..ATTEMPTS;
-        loop {
+        let mut look_once = |now: &Arc<Published>| {
+            let archive = Archive::behind(now)?;
+            let answer =
+                look(now, &archive).inspect_err(|error| now.shared.folder.doubts().doubt_file_of(error));
+            // A missing file explains any other error, such as a path that seems absent.
+            archive.check_has_present().and(answer)
+        };
+        self.read_folder(|| {
             let now = self.published();
-            let answer = Archive::behind(&now).and_then(|archive| {
-                let answer = look(&now, &archive);
-                // A missing file explains any other error, such as a path that seems absent.
-                archive.check_has_present().and(answer)
-            });
-            match &answer {
-                Err(error) if attempts.next().is_some() && self.has_moved_on(&now, error)? => {}
-                _ => return answer,
+            match look_once(&now) {
+                Err(error) if error.kind() == ErrorKind::Cache => look_once(&self.rebuilt(&now)?),
+                answer => answer,
             }
-        }
-    }
-
-    /// Whether an error that a reader of the state `seen` has met may not recur in the present state.
-    fn has_moved_on(&self, seen: &Published, error: &Error) -> Result<bool> {
-        match error.kind() {
-            ErrorKind::Cache => {
-                self.rebuilt(seen)?;
-                Ok(true)
-            }
-            ErrorKind::Pending | ErrorKind::Damaged => {
-                // A step that is replacing this machine's indexes has finished once the engine is free.
-                self.with_engine(|_| Ok(()))?;
-                Ok(self.published().written.sealed != seen.written.sealed)
-            }
-            _ => Ok(false),
-        }
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, de};
 use super::Home;
 use crate::error::{Error, IoContext, Result};
 use crate::host::if_present;
+use crate::settings::CheckIntervals;
 
 /// What a new home's `config.toml` holds.
 #[cfg(feature = "service")]
@@ -28,6 +29,11 @@ pub(crate) struct Config {
     pub poll_interval: Option<Duration>,
     #[serde(deserialize_with = "interval")]
     pub client_timeout: Option<Duration>,
+    pub background_checks: Option<bool>,
+    #[serde(deserialize_with = "interval")]
+    pub presence_check_interval: Option<Duration>,
+    #[serde(deserialize_with = "interval")]
+    pub content_check_interval: Option<Duration>,
     pub syncthing: Syncthing,
     stores: BTreeMap<String, Config>,
 }
@@ -67,6 +73,9 @@ impl Config {
             http: own.http.or(self.http),
             poll_interval: own.poll_interval.or(self.poll_interval),
             client_timeout: own.client_timeout.or(self.client_timeout),
+            background_checks: own.background_checks.or(self.background_checks),
+            presence_check_interval: own.presence_check_interval.or(self.presence_check_interval),
+            content_check_interval: own.content_check_interval.or(self.content_check_interval),
             syncthing: Syncthing {
                 address: own.syncthing.address.or(self.syncthing.address),
                 api_key: own.syncthing.api_key.or(self.syncthing.api_key),
@@ -74,6 +83,15 @@ impl Config {
             },
             ..self
         }
+    }
+
+    /// How often upkeep checks the folder, unless that is switched off.
+    pub fn check_intervals(&self) -> Option<CheckIntervals> {
+        let usual = CheckIntervals::default();
+        (self.background_checks != Some(false)).then(|| CheckIntervals {
+            presence: self.presence_check_interval.unwrap_or(usual.presence),
+            content: self.content_check_interval.unwrap_or(usual.content),
+        })
     }
 }
 

@@ -15,7 +15,7 @@ pub use self::open::OpenOptions;
 pub(crate) use self::stores::JoinedStore;
 pub(crate) use self::stores::Joining;
 use crate::error::{Error, IoContext, Result};
-use crate::host::Host;
+use crate::host::{File, Host, sync_dir};
 
 /// The private directories and the `config.toml` of one user or app.
 #[derive(Clone)]
@@ -99,9 +99,9 @@ pub(crate) fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let dir = path.parent().unwrap_or(path);
     let written = tempfile::NamedTempFile::new_in(dir).and_then(|mut file| {
         file.write_all(bytes)?;
-        file.as_file().sync_all()?;
+        File::sync(file.as_file())?;
         file.persist(path)?;
-        if cfg!(unix) { std::fs::File::open(dir)?.sync_all() } else { Ok(()) }
+        sync_dir(dir)
     });
     written.at("write", path)
 }

@@ -34,6 +34,7 @@ impl Store {
     /// Opens the store in `folder`, creating or joining it if need be, and reads what has arrived.
     ///
     /// `home` is a directory outside the folder that belongs to this app alone: it makes the app a machine.
+    /// A store whose folder cannot be written is opened for reading only.
     /// Nothing runs in the background unless [`OpenOptions::background`] asks for it.
     ///
     /// # Errors
@@ -102,14 +103,14 @@ impl OpenOptions {
 
     /// Opens the store, as [`Store::open`] describes.
     pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
-        let joining = Joining { name: self.name.as_deref(), alias: None, join_only: self.join_only };
+        let joining = Joining { name: self.name.as_deref(), join_only: self.join_only, ..Joining::default() };
         let mut place = Home::at(Host::real(), home.as_ref())?.place_for(folder.as_ref(), joining)?;
         let settings = &mut place.setup.settings;
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);
         let store = place.open(Arc::new(|_| {}))?;
         if !self.skip_catch_up {
-            store.catch_up()?;
+            store.catch_up_if_there_is_room()?;
         }
         if self.background { background::attach(store) } else { Ok(store) }
     }

@@ -43,6 +43,8 @@ pub(crate) struct Joining<'a> {
     pub alias: Option<&'a str>,
     /// Refuses a folder that holds no store yet, and does not create one.
     pub join_only: bool,
+    /// Takes a copy of a store's folder as that store's new place, though the original is still there.
+    pub moves_to_copy: bool,
 }
 
 impl JoinedStore {
@@ -101,6 +103,7 @@ impl Home {
         let mut settings = Settings::default();
         settings.history_window = config.history_window.unwrap_or(settings.history_window);
         settings.wide_index = config.wide_index.unwrap_or(settings.wide_index);
+        settings.checks = config.check_intervals();
         let state = self.state.join(dir_name);
         let cache = self.cache.join(dir_name);
         let setup = Setup { host: self.host.clone(), folder: record.folder, state, cache, settings };
@@ -153,7 +156,16 @@ impl Home {
         }
         let _lock = self.lock()?;
         let places = self.all_places()?;
-        let known = find_by_folder(&places, &folder)?;
+        let mut known = find_by_folder(&places, &folder)?;
+        if joining.moves_to_copy && known.is_none() {
+            let no_copy = || {
+                Error::refused(format_args!(
+                    "{} is no copy of a store that this home has joined; wait until the copy is whole",
+                    folder.display()
+                ))
+            };
+            known = Some(original_of(&places, &folder)?.ok_or_else(no_copy)?);
+        }
         let alias = choose_alias(joining.alias, &folder, known, &places)?;
         let dir_name = match known.and_then(|known| known.setup.state.file_name()) {
             Some(dir_name) => dir_name.to_string_lossy().into_owned(),
@@ -222,6 +234,16 @@ impl Home {
         Ok(place)
     }
 
+    /// The store of which `folder` is a copy that the home has not joined, while the original is still in its place.
+    pub fn original_of_copy(&self, folder: &Path) -> Result<Option<JoinedStore>> {
+        let folder = resolve(folder)?;
+        let places = self.all_places()?;
+        if find_by_folder(&places, &folder)?.is_some() {
+            return Ok(None);
+        }
+        Ok(original_of(&places, &folder)?.cloned())
+    }
+
     /// The same store, as the home knows it now.
     pub fn reread(&self, place: &JoinedStore) -> Result<JoinedStore> {
         let now = self.places()?.into_iter().find(|now| now.setup.state == place.setup.state);
@@ -264,6 +286,16 @@ fn find_by_folder<'a>(places: &'a [JoinedStore], folder: &Path) -> Result<Option
     for place in places {
         let old_folder = &place.setup.folder;
         if place.is_in(folder)? && (resolve(old_folder)? == folder || !place.is_in(old_folder)?) {
+            return Ok(Some(place));
+        }
+    }
+    Ok(None)
+}
+
+/// The store whose machine has its directory in `folder` too.
+fn original_of<'a>(places: &'a [JoinedStore], folder: &Path) -> Result<Option<&'a JoinedStore>> {
+    for place in places.iter().filter(|place| !place.is_forgotten()) {
+        if place.is_in(folder)? {
             return Ok(Some(place));
         }
     }

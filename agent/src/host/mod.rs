@@ -5,6 +5,7 @@
 mod computer_id;
 mod patient;
 mod real;
+mod refusals;
 
 use std::io;
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use self::computer_id::GIVEN_ID_PREFIX;
 pub(crate) use self::computer_id::{COMPUTER_VARIABLE, PLACEHOLDER_IDS, hash_of_id, vague_hosts};
 pub(crate) use self::patient::Hurry;
 pub use self::patient::{OnWrite, Patient};
+pub(crate) use self::refusals::{is_out_of_descriptors, sync_dir};
 
 /// What the names of files that are still being written start with.
 pub(crate) const TEMPORARY_PREFIX: &str = "~syncthing~leaflog-";
@@ -43,6 +45,8 @@ pub trait Clock: Send + Sync {
     fn now(&self) -> Time;
     /// Time since some fixed moment of this process.
     fn elapsed(&self) -> Duration;
+    /// Waits for other programs to get on with their work. A clock that a test drives need not.
+    fn pause(&self, _length: Duration) {}
 }
 
 /// A source of unpredictable bytes.
@@ -102,11 +106,19 @@ pub trait Fs: Send + Sync {
     fn file_id(&self, path: &Path) -> io::Result<u64> {
         self.stat(path).map(|found| found.inode)
     }
+    /// Whether a cloud drive has taken a file's bytes off this disk, and would download them if the file were read.
+    fn is_dataless(&self, _path: &Path) -> bool {
+        false
+    }
+    /// How many more bytes the disk of a directory would take, if it says.
+    fn free_bytes(&self, _dir: &Path) -> Option<u64> {
+        None
+    }
     /// The names in a directory, sorted. Those that are not UTF-8 are changed so that they are.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     /// Creates one directory, whose parent must exist. A private one admits only its user.
     fn create_dir(&self, path: &Path, private: bool) -> io::Result<()>;
-    /// Moves a file over another, or a directory to a free name.
+    /// Moves a file over another, or a directory to a free name. It may wait while another program holds either.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove_file(&self, path: &Path) -> io::Result<()>;

@@ -218,6 +218,14 @@ impl Fs for Patient {
         self.fs.file_id(path)
     }
 
+    fn is_dataless(&self, path: &Path) -> bool {
+        self.fs.is_dataless(path)
+    }
+
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        self.fs.free_bytes(dir)
+    }
+
     fn create_dir(&self, path: &Path, private: bool) -> io::Result<()> {
         self.fs.create_dir(path, private)
     }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use leaflog_format::Time;
 
+use super::refusals::{best_sync, sync_dir, while_held};
 use super::{Clock, File, FileKind, Fs, Host, Lock, Mapped, Mapping, Random, Stat};
 
 impl Host {
@@ -34,6 +35,10 @@ impl Clock for System {
 
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    fn pause(&self, length: Duration) {
+        std::thread::sleep(length);
     }
 }
 
@@ -110,6 +115,26 @@ impl Fs for System {
         Ok(winapi_util::file::information(fs::File::open(path)?)?.file_index())
     }
 
+    #[cfg(target_os = "macos")]
+    fn is_dataless(&self, path: &Path) -> bool {
+        use std::os::macos::fs::MetadataExt;
+        const SF_DATALESS: u32 = 0x4000_0000;
+        fs::symlink_metadata(path).is_ok_and(|found| found.st_flags() & SF_DATALESS != 0)
+    }
+
+    #[cfg(windows)]
+    fn is_dataless(&self, path: &Path) -> bool {
+        use std::os::windows::fs::MetadataExt;
+        const OFFLINE: u32 = 0x1000;
+        const RECALL_ON_DATA_ACCESS: u32 = 0x40_0000;
+        fs::symlink_metadata(path)
+            .is_ok_and(|found| found.file_attributes() & (OFFLINE | RECALL_ON_DATA_ACCESS) != 0)
+    }
+
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        fs4::available_space(dir).ok()
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let names = fs::read_dir(dir)?.map(|found| Ok(found?.file_name().to_string_lossy().into_owned()));
         let mut names = names.collect::<io::Result<Vec<_>>>()?;
@@ -129,7 +154,7 @@ impl Fs for System {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
+        while_held(|| fs::rename(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
@@ -141,8 +166,7 @@ impl Fs for System {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        // Windows has no such call; NTFS journals its names.
-        if cfg!(windows) { Ok(()) } else { fs::File::open(path)?.sync_all() }
+        sync_dir(path)
     }
 
     fn map(&self, path: &Path) -> io::Result<Mapped> {
@@ -251,7 +275,7 @@ impl File for fs::File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        best_sync(self, fs::File::sync_data)
     }
 
     fn stat(&self) -> io::Result<Stat> {

@@ -95,7 +95,12 @@ impl Objects {
 
     /// Whether every object of a blob of `machine` is in a file that is long enough.
     pub fn has_arrived(&self, machine: MachineId, blob: &BlobRef) -> bool {
-        CopyReader::new(self, machine, blob).check_presence(0..blob.size).is_ok()
+        self.check_presence(machine, blob).is_ok()
+    }
+
+    /// The same, and names a file that is not.
+    pub fn check_presence(&self, machine: MachineId, blob: &BlobRef) -> Result<(), Problem> {
+        CopyReader::new(self, machine, blob).check_presence(0..blob.size)
     }
 
     /// Whether `machine` seems to have stored this blob, whole or not.

@@ -1,24 +1,15 @@
 //! Building a generation. It only adds files, so an interrupted build harms nothing.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use leaflog_format::bytes::Reader;
-use leaflog_format::objects::{BlockRecord, Encoded, Meta, PackInfo, names};
-use leaflog_format::{Hash, Sha256};
+use leaflog_format::objects::{PackInfo, names};
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Catalog;
-use super::jobs::{DEPTH, Jobs};
-use super::leases::{Lease, LeaseWatch};
+use super::leases::LeaseWatch;
 use super::operation::Operation;
-use super::pack::{PackWriter, write_rows};
 use super::pack_hashes::{PackHashes, Rehash};
 use super::plan::{BuildPlan, GATHERED_PACKS, SourcePack};
-use super::resolver::Resolver;
-use super::table::Table;
 use crate::error::{Error, Result};
-use crate::folder::StreamedFile;
 use crate::problem::{Problem, Reason};
 
 /// How much a build does.
@@ -51,6 +42,9 @@ pub struct PackBuild {
     pub bytes_written: u64,
     /// Packs that are no longer needed.
     pub packs_replaced: u64,
+    /// Packs with garbage that are left for a later build, because the disk has no room for all the copies at once.
+    #[serde(default)]
+    pub packs_postponed: u64,
     /// Bytes of disk that were freed by removing such packs, and earlier generations.
     pub bytes_freed: u64,
     /// The machines that must acknowledge this generation before anything that it replaces is removed.
@@ -67,11 +61,14 @@ impl BuildPlan {
     /// What a build reports if it publishes nothing.
     fn report(&self) -> PackBuild {
         let packs_kept = self.sources.iter().filter(|source| source.kept.is_some()).count() as u64;
+        let packs_postponed = self.postponed().count() as u64;
+        let to_index = self.sources.iter().filter(|source| !source.is_postponed);
         PackBuild {
             generation: self.catalog.generation.as_ref().map_or(0, |(number, _)| *number),
-            objects: self.loose + self.sources.iter().map(|source| source.live).sum::<u64>(),
+            objects: self.loose + to_index.map(|source| source.live).sum::<u64>(),
             packs_kept,
-            packs_replaced: self.sources.len() as u64 - packs_kept,
+            packs_postponed,
+            packs_replaced: self.sources.len() as u64 - packs_kept - packs_postponed,
             ..PackBuild::default()
         }
     }
@@ -79,10 +76,27 @@ impl BuildPlan {
 
 impl Operation<'_> {
     pub(super) fn build(&self, effort: Effort) -> Result<Built> {
+        // Half of the free space is left to the sync tool and to other programs.
+        let room = self.objects.folder.free_bytes().map_or(u64::MAX, |free| free / 2);
+        match self.build_within(effort, room) {
+            // A quota, or a share that does not know its size, shows only now.
+            Err(error) if error.is_out_of_space() && effort != Effort::Rewrite => {
+                self.build_within(effort, 0)
+            }
+            built => built,
+        }
+    }
+
+    /// Builds, and copies only as many packs as fit in `room` bytes, but enough to get some space back.
+    fn build_within(&self, effort: Effort, room: u64) -> Result<Built> {
         let objects = self.objects;
         let me = objects.me();
         let watch = objects.shared.leases.watch();
-        self.clear_temporaries(&watch)?;
+        match self.clear_temporaries(&watch) {
+            // What stays costs only space, and the sweep names whatever cannot be deleted.
+            Err(error) if error.is_of_tidying() => {}
+            cleared => cleared?,
+        }
         let announced = objects.ledger()?.current;
         if effort != Effort::IfDue {
             objects.rechecked_catalog(me);
@@ -99,6 +113,7 @@ impl Operation<'_> {
         let mut hashed = PackHashes::new(objects, me, rehash);
         if effort != Effort::Rewrite {
             plan.keep_sound_packs(self, &mut hashed, may_wait)?;
+            plan.postpone_beyond(room);
         }
         let mut report = plan.report();
         let new_packs = plan.sources.iter().filter(|source| source.is_new()).count();
@@ -114,6 +129,8 @@ impl Operation<'_> {
         if report.published {
             report.generation = self.next_generation(announced.generation)?;
             self.publish(&mut plan, effort, &mut hashed, &mut report)?;
+            // `CURRENT` names them, as it does the packs that are written after a generation.
+            unindexed.extend(plan.postponed());
         } else {
             unindexed.extend(plan.sources.iter().filter(|source| source.is_new()).map(|source| source.pack));
         }
@@ -165,169 +182,5 @@ impl Operation<'_> {
     pub(super) fn generations(&self) -> Result<Vec<u64>> {
         let listed = self.objects.folder.list(&names::root(self.objects.me()))?;
         Ok(listed.iter().filter_map(|name| names::parse_generation(name)).collect())
-    }
-
-    /// Writes the packs and the index, and gives the index its name once it has been verified.
-    fn publish(
-        &self,
-        plan: &mut BuildPlan,
-        effort: Effort,
-        hashed: &mut PackHashes,
-        report: &mut PackBuild,
-    ) -> Result<()> {
-        let objects = self.objects;
-        let me = objects.me();
-        let mut lease = objects.shared.leases.lease(None);
-        let written = self.write_packs(plan, &mut lease)?;
-        report.packs_written = written.len() as u64;
-        report.bytes_written = written.iter().map(|pack| pack.bytes).sum();
-        let mut tables: Vec<Table> = Vec::new();
-        let mut trusted = BTreeSet::new();
-        for source in &mut plan.sources {
-            if let Some(table) = source.kept.take() {
-                if source.indexed && effort == Effort::IfDue {
-                    trusted.insert(source.pack.hash);
-                }
-                tables.push(table);
-            }
-        }
-        for pack in &written {
-            let table = hashed.check(pack).and_then(|()| Table::of_pack(&objects.folder, me, pack.hash));
-            tables.push(table.map_err(|problem| objects.own_error(problem))?);
-        }
-        let packs: Vec<String> = tables.iter().map(|table| names::pack(me, table.own_pack().hash)).collect();
-        objects.sync_names(packs.iter().map(String::as_str))?;
-
-        let candidate = names::candidate(me);
-        self.write_index(&candidate, report.generation, tables)?;
-        self.verify_candidate(&candidate, report, &trusted)?;
-        objects.folder.rename(&candidate, &names::generation(me, report.generation))
-    }
-
-    /// Copies the objects that need a new pack into as many as they fill. Each is checked on its way.
-    fn write_packs(&self, plan: &mut BuildPlan, lease: &mut Lease) -> Result<Vec<PackInfo>> {
-        let objects = self.objects;
-        let mut resolver = Resolver::new(objects, objects.me(), plan.catalog.clone());
-        let block_bytes = objects.sizes.block_bytes;
-        let mut checking = Jobs::new();
-        let mut written = Vec::new();
-        let mut pack = None;
-        let mut done = 0;
-        loop {
-            let next = plan.next_to_copy()?;
-            if let Some(digest) = next {
-                let stored = resolver.fetch_any(&digest)?;
-                checking.push(stored.raw_len(), move || {
-                    (digest, stored.decode().and_then(|_| stored.with_block_bytes(block_bytes)))
-                });
-            }
-            while let Some((digest, checked)) = checking.pop_beyond(if next.is_some() { DEPTH } else { 0 }) {
-                let object = match checked {
-                    Ok(object) => object,
-                    // This copy is bad. Reading tries the others, and fails if none is good.
-                    Err(_) => Encoded::new(&resolver.read(&digest)?, digest, block_bytes),
-                };
-                let mut open = pack.take().map_or_else(|| PackWriter::create(objects, lease), Ok)?;
-                open.add(&object)?;
-                if open.is_full() {
-                    written.push(open.finish(lease)?)
-                } else {
-                    pack = Some(open)
-                }
-                done += 1;
-                (self.progress)("objects packed", done)?;
-            }
-            if next.is_none() {
-                if let Some(open) = pack {
-                    written.push(open.finish(lease)?);
-                }
-                return Ok(written);
-            }
-        }
-    }
-
-    /// Merges the packs' own tables, which have no object in common, into a generation in `dir`.
-    fn write_index(&self, dir: &str, generation: u64, tables: Vec<Table>) -> Result<()> {
-        let folder = &self.objects.folder;
-        // An object lies in one pack with its blocks in order, so these rows sort as the table must.
-        let mut rows = self.objects.sorter::<{ 32 + BlockRecord::BYTES }>();
-        let mut packs = Vec::new();
-        for (table, pack) in tables.into_iter().zip(0..) {
-            table.scan::<Error>(folder, |digest, packed| {
-                packed.blocks.iter().try_for_each(|block| {
-                    let mut row = digest.0.to_vec();
-                    BlockRecord { pack, ..*block }.write(&mut row);
-                    rows.push(row.try_into().expect("the fields fill a row"))
-                })
-            })?;
-            packs.push(table.own_pack());
-        }
-        let create = |name| StreamedFile::create(folder, format!("{dir}/{name}"));
-        let mut objects = create(names::OBJECTS)?;
-        let mut blocks = create(names::BLOCKS)?;
-        let mut object_count = 0;
-        let mut block_count = 0;
-        let mut records = Vec::new();
-        let mut rows = rows.finish()?.peekable();
-        while let Some(row) = rows.next().transpose()? {
-            let (digest, record) = row.split_first_chunk().expect("a row starts with a digest");
-            records.push(BlockRecord::read(&mut Reader(record)).expect("it was written above"));
-            if !matches!(rows.peek(), Some(Ok(next)) if next.starts_with(digest)) {
-                write_rows(
-                    &Sha256(*digest),
-                    &records,
-                    &mut block_count,
-                    &mut objects.buffer,
-                    &mut blocks.buffer,
-                );
-                records.clear();
-                object_count += 1;
-                objects.spill()?;
-                blocks.spill()?;
-            }
-        }
-        let meta = Meta {
-            generation,
-            block_size: self.objects.sizes.block_bytes,
-            objects: object_count,
-            blocks: block_count,
-            packs,
-            objects_hash: objects.finish()?,
-            blocks_hash: blocks.finish()?,
-        };
-        let mut file = create(names::META)?;
-        file.buffer = meta.encode();
-        file.finish()?;
-        folder.sync_name(&format!("{dir}/{}", names::META))
-    }
-
-    /// Opens the candidate as any reader would, and reads every object that is not in a `trusted` pack.
-    fn verify_candidate(&self, dir: &str, report: &PackBuild, trusted: &BTreeSet<Hash>) -> Result<()> {
-        let objects = self.objects;
-        let table = Table::of_generation(&objects.folder, dir, report.generation);
-        let table = Arc::new(table.map_err(|problem| objects.own_error(problem))?);
-        if table.rules.objects != report.objects {
-            return Err(Error::refused("a pack changed while it was being indexed; build again"));
-        }
-        let mut resolver =
-            Resolver::confined(objects, objects.me(), Catalog::only(report.generation, table.clone()));
-        let mut checking = Jobs::new();
-        let mut done = 0;
-        let fail_on_damage = |checking: &mut Jobs<Option<Hash>>, keep| {
-            let damaged = std::iter::from_fn(|| checking.pop_beyond(keep)).flatten().next();
-            damaged.map_or(Ok(()), |pack| {
-                Err(objects.own_error(Problem::new(names::pack(objects.me(), pack), Reason::Mismatched)))
-            })
-        };
-        table.scan(&objects.folder, |digest, packed| {
-            if !trusted.contains(&packed.pack.hash) {
-                let stored = resolver.fetch_any(digest)?;
-                checking.push(stored.raw_len(), move || stored.decode().is_err().then_some(packed.pack.hash));
-            }
-            done += 1;
-            (self.progress)("objects verified", done)?;
-            fail_on_damage(&mut checking, DEPTH)
-        })?;
-        fail_on_damage(&mut checking, 0)
     }
 }

@@ -99,17 +99,11 @@ pub(super) struct Examiner<'a> {
 }
 
 impl Objects {
-    /// Checks the object store of `machine`, and the blobs of its `references`.
-    pub fn examine(
-        &self,
-        machine: MachineId,
-        depth: Depth,
-        references: References,
-        progress: OnProgress,
-    ) -> Result<PackHealth> {
+    /// Checks this machine's object store and the blobs of its `references`, and has the status show what is wrong.
+    pub fn examine(&self, depth: Depth, references: References, progress: OnProgress) -> Result<PackHealth> {
         // A sweep would take files away from under this, which would look like damage.
-        let _lock = if machine == self.me() { Some(self.shared.operation.lock()) } else { None };
-        Examiner::new(self, machine, depth).run(references, progress)
+        let _no_sweep = self.shared.operation.lock();
+        Examiner::new(self, self.me(), depth).run(references, progress)
     }
 }
 
@@ -135,12 +129,15 @@ impl Blobs {
         }
     }
 
-    /// As [`Objects::examine`], with each blob once.
+    /// Checks the object store of `machine`, and each blob once. It records no finding: the blobs were gathered a while
+    /// ago, so the caller must first make sure that they are still needed.
     pub fn examine(self, machine: MachineId, depth: Depth) -> Result<PackHealth> {
         let rows = RefCell::new(self.rows?.finish()?.distinct());
         let blob = |row: &[u8]| BlobRef::read(&mut Reader(row)).expect("it was written above");
         let references: References = &|visit| rows.borrow_mut().try_for_each(|row| visit(&blob(&row?)));
-        self.objects.examine(machine, depth, references, &|_, _| errand::check())
+        let objects = &self.objects;
+        let _no_sweep = (machine == objects.me()).then(|| objects.shared.operation.lock());
+        Examiner::new(objects, machine, depth).look(references, &|_, _| errand::check())
     }
 }
 
@@ -168,7 +165,21 @@ impl<'a> Examiner<'a> {
         }
     }
 
+    /// Checks the store, and records what is wrong among the findings.
     pub fn run(&mut self, references: References, progress: OnProgress) -> Result<PackHealth> {
+        let shortages = self.objects.folder.shortages();
+        let health = self.look(references, progress)?;
+        if !health.problems.is_empty() {
+            self.objects.folder.must_have_had_descriptors(shortages)?;
+        }
+        // Without the folder everything is missing, and the status says so already.
+        if self.objects.folder.is_present() {
+            self.objects.record_findings(self.machine, &health.problems, self.depth)?;
+        }
+        Ok(health)
+    }
+
+    fn look(&mut self, references: References, progress: OnProgress) -> Result<PackHealth> {
         self.check_indexes();
         if self.depth >= Depth::Presence {
             self.check_blobs(references, progress)?;
@@ -177,12 +188,7 @@ impl<'a> Examiner<'a> {
         if self.machine == self.objects.me() {
             self.health.loose_objects = self.objects.count_loose()?;
         }
-        let problems: Vec<_> = self.problems.values().cloned().collect();
-        // Without the folder everything is missing, and the status says so already.
-        if self.objects.folder.is_present() {
-            self.objects.record_findings(self.machine, &problems, self.depth)?;
-        }
-        Ok(PackHealth { problems, ..self.health.clone() })
+        Ok(PackHealth { problems: self.problems.values().cloned().collect(), ..self.health.clone() })
     }
 
     fn check_blobs(&mut self, references: References, progress: OnProgress) -> Result<()> {

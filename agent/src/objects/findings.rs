@@ -1,35 +1,82 @@
 //! Which problems with object files are kept among the [findings](crate::folder::Findings), and when each is over.
 
-use leaflog_format::MachineId;
 use leaflog_format::objects::names;
+use leaflog_format::{MachineId, NodePath};
 
 use super::Objects;
 use super::catalog::read_current;
 use super::examine::Depth;
 use super::pack_hashes::{PackHashes, Rehash};
-use super::resolver::Resolver;
+use super::resolver::{CopyPlace, Resolver};
 use crate::error::Result;
-use crate::folder::{FileVersion, Finding, Role};
+use crate::folder::{Check, FileVersion, Finding, Role};
 use crate::problem::{Problem, Reason};
 
 impl Objects {
     /// Adds what a check of this `depth` has found to the findings about `machine`. A check of the content finds every
     /// problem, so it replaces all earlier findings.
-    pub(super) fn record_findings(
-        &self,
-        machine: MachineId,
-        problems: &[Problem],
-        depth: Depth,
-    ) -> Result<()> {
-        // Nothing would say when another machine's loose object has stopped being needed.
+    pub fn record_findings(&self, machine: MachineId, problems: &[Problem], depth: Depth) -> Result<()> {
+        // Nothing would say when another machine's loose object has stopped being needed. If one is missing, the record
+        // that needs it is awaited again instead.
         let is_lasting = |problem: &&Problem| {
-            machine == self.me()
+            let has_an_end = machine == self.me()
                 || problem.reason == Reason::Mismatched
-                || matches!(Role::of(&problem.file), Role::Pack(_))
+                || matches!(Role::of(&problem.file), Role::Pack(_));
+            has_an_end && !self.folder.is_spared(&problem.file)
         };
         let is_all = depth >= Depth::Content;
         let is_outdated = |old: &Problem| is_all || problems.iter().any(|problem| problem.file == old.file);
         self.findings.record(machine, problems.iter().filter(is_lasting).cloned().collect(), is_outdated)
+    }
+
+    /// Adds a problem that a reader has met to the findings, if it is wrong bytes. Those are never merely out of date.
+    pub(super) fn note_damage(&self, machine: MachineId, problem: &Problem) {
+        if problem.damaged && problem.reason == Reason::Mismatched {
+            self.folder.verified().forget(Check::Pack, &problem.file);
+            // The reader has an error of its own to report. If this one is not saved, it lasts as long as the process.
+            let _ = self.record_findings(machine, std::slice::from_ref(problem), Depth::Presence);
+        }
+    }
+
+    /// Has the next pass check the bytes of the record at `path` again.
+    pub fn doubt_record(&self, path: &NodePath) {
+        self.folder.doubts().doubt_record(path);
+    }
+
+    /// The packs that `machine` has in use, the files of its generation, and its loose objects.
+    pub fn files_of(&self, machine: MachineId) -> Vec<String> {
+        let catalog = self.fresh_catalog(machine);
+        let packs = catalog.indexed().iter().chain(catalog.announced());
+        let mut files: Vec<_> = packs.map(|pack| names::pack(machine, pack.hash)).collect();
+        files.extend(catalog.generation.iter().map(|(number, _)| names::generation(machine, *number)));
+        // What cannot be listed is named by the check that every file is present.
+        let paths_in = |dir: String| {
+            self.folder.list(&dir).unwrap_or_default().into_iter().map(move |name| format!("{dir}/{name}"))
+        };
+        files.extend(paths_in(names::loose_dir(machine)).flat_map(paths_in));
+        files
+    }
+
+    /// Reads all of one of [`files_of`](Self::files_of) again. If its bytes are wrong, that becomes a finding.
+    pub fn reread(&self, file: &str) -> Result<()> {
+        let Some(machine) = file.split('/').nth(1).and_then(|id| id.parse().ok()) else { return Ok(()) };
+        let problem = match Role::of(file) {
+            Role::Pack(hash) => {
+                let catalog = self.catalog(machine);
+                let pack = catalog.indexed().iter().chain(catalog.announced()).find(|pack| pack.hash == hash);
+                pack.and_then(|pack| PackHashes::new(self, machine, Rehash::Always).check(pack).err())
+            }
+            Role::LooseObject(digest) => Resolver::new(self, machine, self.catalog(machine))
+                .read_copy(&digest, &CopyPlace::Loose)
+                .err(),
+            Role::Generation => self.rechecked_catalog(machine).index_problem.clone(),
+            _ => None,
+        };
+        // A file that has gone since it was listed has most likely been collected.
+        match problem.filter(|problem| problem.reason != Reason::Missing) {
+            Some(problem) => self.record_findings(machine, &[self.judge(machine, problem)], Depth::Presence),
+            None => Ok(()),
+        }
     }
 
     /// Forgets the findings that no longer hold, and says whether any has changed.
@@ -50,7 +97,7 @@ impl Objects {
         let file = &old.problem.file;
         let has_changed = now != old.version;
         // A file that could not be read may be readable now, though it looks the same.
-        let is_as_before = !has_changed && old.problem.reason != Reason::Unreadable;
+        let is_as_before = !has_changed && !old.problem.reason.may_be_whole();
         let checked = match Role::of(file) {
             Role::Pack(hash) => {
                 let mut packs = catalog.indexed().iter().chain(catalog.announced());

@@ -66,6 +66,12 @@ impl Lease {
             *self.leases.0.lock().names.entry(name.into()).or_default() += 1;
         }
     }
+
+    /// Calls `remove` unless another lease holds `name` too. Nobody can take a name meanwhile.
+    pub fn unless_shared(&self, name: &str, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+        let held = self.leases.0.lock();
+        if held.names.get(name).is_some_and(|&leases| leases > 1) { Ok(()) } else { remove() }
+    }
 }
 
 impl Drop for Lease {

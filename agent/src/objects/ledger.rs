@@ -21,6 +21,8 @@ pub(super) struct Ledger {
     pub indexed_bytes: u64,
     /// The engine's revision when a build last compared the references with the files.
     pub surveyed: Option<u64>,
+    /// Whether the last build left packs for later, because the disk had no room for their copies.
+    pub has_postponed: bool,
     pub awaiting: Option<Awaiting>,
 }
 

@@ -22,6 +22,7 @@ mod catalog;
 mod chunker;
 mod examine;
 mod findings;
+mod generation;
 mod jobs;
 mod leases;
 mod ledger;
@@ -127,7 +128,10 @@ impl Objects {
         scratch: PathBuf,
     ) -> Self {
         let texts = texts::TextDirs::new(&setup.state, &setup.cache);
-        let shared = Arc::new(SharedState { state, scratch, texts, ..SharedState::default() });
+        // The numbers differ from those of earlier processes, whose leftovers the folder may refuse to delete.
+        let next_temporary = AtomicU64::new(setup.host.clock.now().0);
+        let shared =
+            Arc::new(SharedState { state, scratch, texts, next_temporary, ..SharedState::default() });
         Self { host: setup.host.clone(), folder, findings, sizes: setup.settings.objects, shared }
     }
 

@@ -1,5 +1,6 @@
 //! The first half of a build: which copy of each live object to use, and so which packs can stay.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -35,6 +36,10 @@ pub(super) struct SourcePack {
     pub live: u64,
     /// Its own tables, unless it has to be rewritten.
     pub kept: Option<Table>,
+    /// How many objects it holds, if nothing is known against it but that it has garbage or is small.
+    held: Option<u64>,
+    /// Whether it is to stay as it is for now, outside the new generation.
+    pub is_postponed: bool,
 }
 
 impl SourcePack {
@@ -78,7 +83,14 @@ impl Operation<'_> {
         let indexed = catalog.indexed().len();
         let packs = catalog.tables().chain(&catalog.strays).flat_map(|table| &table.rules.packs).enumerate();
         let mut sources: Vec<SourcePack> = packs
-            .map(|(at, &pack)| SourcePack { pack, indexed: at < indexed, live: 0, kept: None })
+            .map(|(at, &pack)| SourcePack {
+                pack,
+                indexed: at < indexed,
+                live: 0,
+                kept: None,
+                held: None,
+                is_postponed: false,
+            })
             .collect();
         let numbers: BTreeMap<Hash, u32> = sources.iter().map(|source| source.pack.hash).zip(0..).collect();
 
@@ -127,6 +139,7 @@ impl BuildPlan {
                 let TableRules { objects: count, block_bytes, .. } = table.rules;
                 let fits = (count, block_bytes) == (source.live, objects.sizes.block_bytes);
                 if !fits {
+                    source.held = Some(count);
                     return Ok(None);
                 }
                 hashed.check(&source.pack)?;
@@ -146,9 +159,33 @@ impl BuildPlan {
         if self.sources.iter().filter(|source| under_filled(source)).count() >= GATHERED_PACKS {
             for source in self.sources.iter_mut().filter(|source| under_filled(source)) {
                 source.kept = None;
+                source.held = Some(source.live);
             }
         }
         Ok(())
+    }
+
+    /// Leaves the packs for a later build whose live objects do not fit in `room` bytes. Those with the most garbage go
+    /// first. One always goes, unless there is a pack of nothing but garbage, whose removal makes room without a copy.
+    pub fn postpone_beyond(&mut self, mut room: u64) {
+        let mut makes_room = self.sources.iter().any(|source| source.indexed && source.live == 0);
+        let live_bytes = |source: &SourcePack| {
+            let share = source.live as f64 / source.held.unwrap_or(source.live).max(1) as f64;
+            (source.pack.bytes as f64 * share.min(1.0)) as u64
+        };
+        let mut sparse: Vec<_> = self.sources.iter_mut().filter(|source| source.held.is_some()).collect();
+        sparse.sort_by_key(|source| Reverse(source.pack.bytes.saturating_sub(live_bytes(source))));
+        for source in sparse {
+            source.is_postponed = makes_room && live_bytes(source) > room;
+            if !source.is_postponed {
+                room = room.saturating_sub(live_bytes(source));
+                makes_room = true;
+            }
+        }
+    }
+
+    pub fn postponed(&self) -> impl Iterator<Item = PackInfo> {
+        self.sources.iter().filter(|source| source.is_postponed).map(|source| source.pack)
     }
 
     /// The next object that is not in a pack that stays.
@@ -156,7 +193,7 @@ impl BuildPlan {
         for row in &mut self.rows {
             let [a, b, c, d, _, _, _, _, _, _, _, _, digest @ ..] = row?;
             let source = self.sources.get(u32::from_be_bytes([a, b, c, d]) as usize);
-            if source.is_none_or(|source| source.kept.is_none()) {
+            if source.is_none_or(|source| source.kept.is_none() && !source.is_postponed) {
                 return Ok(Some(Sha256(digest)));
             }
         }

@@ -172,6 +172,7 @@ impl BlobReader {
             Ok(done) => return Ok(done),
             Err(problem) => problem,
         };
+        self.objects.note_damage(self.copy.resolver.machine, &problem);
         // If no other copy can be found, the first problem stands.
         let mut machines = self.objects.folder.machines().unwrap_or_default();
         machines.retain(|machine| *machine != self.copy.resolver.machine);

@@ -98,6 +98,10 @@ impl Sweep<'_> {
     fn retire_checked(&mut self, checked: &[CheckedLoose], scope: Scope) -> Result<()> {
         if self.report.applied {
             let spare = checked.iter().filter(|loose| self.is_spare(loose, scope));
+            let count = spare.clone().count() as u64;
+            if count > 0 {
+                self.announce_removal(count)?;
+            }
             self.operation.objects.forget_loose(spare.map(|loose| loose.digest))?;
         }
         for loose in checked {

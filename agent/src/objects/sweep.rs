@@ -13,7 +13,7 @@ use super::authorship::Authored;
 use super::examine::{Depth, Examiner};
 use super::leases::LeaseWatch;
 use super::operation::Operation;
-use super::table::read_meta;
+use super::table::GenerationFiles;
 use crate::error::{Error, IoContext, Result};
 use crate::host::if_present;
 
@@ -62,8 +62,10 @@ pub struct Retirement {
 
 #[derive(Serialize)]
 struct Audit<'a> {
-    started: String,
+    started: &'a str,
     finished: bool,
+    /// How many more loose objects were about to be removed. If the run was cut off, any number of them have gone too.
+    retiring: u64,
     error: Option<String>,
     #[serde(flatten)]
     report: &'a Retirement,
@@ -85,6 +87,7 @@ pub(super) struct Sweep<'a> {
     pub report: Retirement,
     /// Whether a lease kept something that could otherwise have gone.
     pub deferred: bool,
+    started: String,
 }
 
 impl Operation<'_> {
@@ -110,7 +113,8 @@ impl Operation<'_> {
         }
         let report = Retirement { applied, generation: health.generation, ..Retirement::default() };
         let authored = objects.authored()?;
-        let mut sweep = Sweep { operation: self, watch, proof, authored, report, deferred: false };
+        let started = objects.host.clock.now().to_string();
+        let mut sweep = Sweep { operation: self, watch, proof, authored, report, deferred: false, started };
         sweep.spare_open_blobs();
         if applied {
             sweep.remove_with_audit(scope)?;
@@ -126,6 +130,7 @@ impl Operation<'_> {
         let me = objects.me();
         let root = names::root(me);
         for name in objects.folder.list(&root)?.iter().map(|name| format!("{root}/{name}")) {
+            // Release 1 built a generation in a temporary directory.
             if name == names::candidate(me) {
                 self.remove_generation(&name)?;
             } else if names::is_temporary(me, &name) {
@@ -168,14 +173,22 @@ impl Sweep<'_> {
             objects.host.fs.remove_file(&dir.join(name)).at("clear", &dir)?;
         }
         let path = dir.join(format!("{:020}-gen-{}.json", now.0, self.report.generation));
-        self.report.audit_record = Some(path.clone());
-        let save = |report: &Retirement, finished, error| {
-            objects.save_state(&path, &Audit { started: now.to_string(), finished, error, report })
-        };
-        save(&self.report, false, None)?;
+        self.report.audit_record = Some(path);
+        self.announce_removal(0)?;
         let removed = self.remove(scope);
-        let saved = save(&self.report, removed.is_ok(), removed.as_ref().err().map(Error::to_string));
+        let saved = self.save_audit(removed.is_ok(), 0, removed.as_ref().err().map(Error::to_string));
         removed.and(saved)
+    }
+
+    /// Brings the record of the run up to date, before so many more loose objects are removed.
+    pub fn announce_removal(&self, loose_objects: u64) -> Result<()> {
+        self.save_audit(false, loose_objects, None)
+    }
+
+    fn save_audit(&self, finished: bool, retiring: u64, error: Option<String>) -> Result<()> {
+        let Some(path) = &self.report.audit_record else { return Ok(()) };
+        let audit = Audit { started: &self.started, finished, retiring, error, report: &self.report };
+        self.operation.objects.save_state(path, &audit)
     }
 
     fn remove(&mut self, scope: Scope) -> Result<()> {
@@ -208,7 +221,7 @@ impl Sweep<'_> {
                 Some(freed) => self.report.bytes_freed += freed,
                 None => {
                     self.deferred = true;
-                    if let Ok(meta) = read_meta(folder, &dir, number) {
+                    if let Ok(meta) = GenerationFiles::within(&dir).read_meta(folder, number) {
                         keep.extend(meta.packs.iter().map(|pack| pack.hash));
                     }
                 }

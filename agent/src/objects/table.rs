@@ -132,15 +132,19 @@ impl Table {
 
     /// The tables of the generation that lies in `dir`.
     pub fn of_generation(folder: &Folder, dir: &str, number: u64) -> Result<Self, Problem> {
-        let meta = read_meta(folder, dir, number)?;
+        Self::of_files(folder, &GenerationFiles::within(dir), number)
+    }
+
+    /// The tables of the generation that these files hold.
+    pub fn of_files(folder: &Folder, files: &GenerationFiles, number: u64) -> Result<Self, Problem> {
+        let meta = files.read_meta(folder, number)?;
         let rules = meta.rules();
-        let region = |name, len, hash| {
-            let file = format!("{dir}/{name}");
-            folder.check_len(&file, len)?;
-            Ok::<_, Problem>(Region { file, start: 0, len, hash })
+        let region = |file: &str, len, hash| {
+            folder.check_len(file, len)?;
+            Ok::<_, Problem>(Region { file: file.into(), start: 0, len, hash })
         };
-        let objects = region(names::OBJECTS, rules.objects_len(), meta.objects_hash)?;
-        let blocks = region(names::BLOCKS, rules.blocks_len(), meta.blocks_hash)?;
+        let objects = region(&files.objects, rules.objects_len(), meta.objects_hash)?;
+        let blocks = region(&files.blocks, rules.blocks_len(), meta.blocks_hash)?;
         Self::checked(folder, rules, objects, blocks)
     }
 
@@ -260,7 +264,27 @@ impl Table {
     }
 }
 
-pub(super) fn read_meta(folder: &Folder, dir: &str, number: u64) -> Result<Meta, Problem> {
-    let name = format!("{dir}/{}", names::META);
-    Meta::decode(&folder.read(&name, Meta::MAX_BYTES)?, number).map_err(|why| Problem::malformed(&name, why))
+/// The names of a generation's three files.
+pub(super) struct GenerationFiles {
+    pub objects: String,
+    pub blocks: String,
+    pub meta: String,
+}
+
+impl GenerationFiles {
+    pub fn within(dir: &str) -> Self {
+        let [objects, blocks, meta] =
+            [names::OBJECTS, names::BLOCKS, names::META].map(|name| format!("{dir}/{name}"));
+        Self { objects, blocks, meta }
+    }
+
+    /// The description comes last, since it names the other two.
+    pub fn all(&self) -> [&str; 3] {
+        [&self.objects, &self.blocks, &self.meta]
+    }
+
+    pub fn read_meta(&self, folder: &Folder, number: u64) -> Result<Meta, Problem> {
+        let bytes = folder.read(&self.meta, Meta::MAX_BYTES)?;
+        Meta::decode(&bytes, number).map_err(|why| Problem::malformed(&self.meta, why))
+    }
 }

@@ -160,6 +160,7 @@ impl Objects {
         }
         let operation = self.operation(references, UNWATCHED)?;
         if must_build {
+            operation.make_room(Scope::Everything, engine)?;
             operation.build_and_announce(Effort::IfDue, engine)?;
         }
         let swept = operation.sweep_if_acknowledged(Scope::Everything, engine)?;
@@ -211,7 +212,8 @@ impl Operation<'_> {
             self.announce(built.report.generation, engine)?;
         }
         self.objects.update_ledger(|ledger| {
-            ledger.surveyed = Some(revision);
+            ledger.has_postponed = built.report.packs_postponed > 0;
+            ledger.surveyed = Some(revision).filter(|_| !ledger.has_postponed);
             if !built.leftovers {
                 ledger.awaiting = None;
             }
@@ -259,14 +261,48 @@ impl Operation<'_> {
         Ok(Some(swept))
     }
 
-    /// Builds, and removes the files of `scope` unless a peer is awaited.
+    /// If the last build ran out of room, this removes what that has replaced, and returns the bytes freed.
+    fn make_room(&self, scope: Scope, engine: &dyn Announcer) -> Result<u64> {
+        if !self.objects.ledger()?.has_postponed {
+            return Ok(0);
+        }
+        match self.sweep_if_acknowledged(scope, engine) {
+            // The store is not sound, or a build was cut off. The build that follows may mend that.
+            Err(error) if error.is_about_a_file() || error.kind() == ErrorKind::Refused => Ok(0),
+            swept => Ok(swept?.map_or(0, |swept| swept.report.bytes_freed)),
+        }
+    }
+
+    /// Builds, and removes the files of `scope` unless a peer is awaited. On a disk that is nearly full it does so in
+    /// several rounds, each of which makes room for the next.
     pub fn pack(&self, effort: Effort, scope: Scope, engine: &dyn Announcer) -> Result<PackBuild> {
-        let report = self.build_and_announce(effort, engine)?;
-        let bytes_freed =
-            self.sweep_if_acknowledged(scope, engine)?.map_or(0, |swept| swept.report.bytes_freed);
+        let mut report = PackBuild { bytes_freed: self.make_room(scope, engine)?, ..PackBuild::default() };
+        let ledger = self.objects.ledger()?;
+        // Another round would only fill the disk, while the last one waits for a peer.
+        let awaited = ledger.awaiting.map(|awaiting| awaiting.awaited(engine)).unwrap_or_default();
+        if effort == Effort::IfDue && ledger.has_postponed && !awaited.is_empty() {
+            return Ok(PackBuild { generation: ledger.current.generation, awaited, ..report });
+        }
+        loop {
+            let round = self.build_and_announce(effort, engine)?;
+            let freed =
+                self.sweep_if_acknowledged(scope, engine)?.map_or(0, |swept| swept.report.bytes_freed);
+            let is_getting_on = report.packs_postponed == 0 || round.packs_postponed < report.packs_postponed;
+            report = PackBuild {
+                published: report.published || round.published,
+                packs_written: report.packs_written + round.packs_written,
+                bytes_written: report.bytes_written + round.bytes_written,
+                packs_replaced: report.packs_replaced + round.packs_replaced,
+                bytes_freed: report.bytes_freed + freed,
+                ..round
+            };
+            if report.packs_postponed == 0 || freed == 0 || !is_getting_on {
+                break;
+            }
+        }
         let awaited =
             self.objects.ledger()?.awaiting.map(|awaiting| awaiting.awaited(engine)).unwrap_or_default();
-        Ok(PackBuild { bytes_freed, awaited, ..report })
+        Ok(PackBuild { awaited, ..report })
     }
 
     /// Removes the loose objects that the generation holds, or without `apply` counts them.

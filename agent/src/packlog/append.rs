@@ -16,7 +16,6 @@ use super::{NewPack, PackLogs, pipe_failed};
 use crate::error::{Error, IoContext, Result};
 use crate::folder::Folder;
 use crate::host::{TEMPORARY_PREFIX, if_present};
-use crate::problem::Reason;
 
 /// Sync tools send a changed file whole, so a log takes no more packs once it is this long.
 const FULL_LOG_BYTES: u64 = 4 << 20;
@@ -139,7 +138,7 @@ impl PackLogs {
         for bookmark in bookmarks {
             // An unreadable file may be a sync tool's placeholder, which has lost nothing: its bytes are only elsewhere.
             if let Ok(pack) = spare.read(bookmark)
-                && in_folder.check(bookmark).is_err_and(|problem| problem.reason != Reason::Unreadable)
+                && in_folder.check(bookmark).is_err_and(|problem| !problem.reason.may_be_whole())
             {
                 write_in_place(&self.folder, name, bookmark, &pack)?;
             }

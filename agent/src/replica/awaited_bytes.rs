@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use leaflog_format::{Day, Kind, MachineId, PathRef};
 
 use super::{Known, Replica};
-use crate::cached::Cached;
+use crate::cached::{AwaitingBytes, Cached};
 use crate::error::Result;
 use crate::objects::is_announcement;
 use crate::packlog::paths::is_bookmark;
@@ -27,6 +27,8 @@ pub(super) struct UnverifiedBytes {
     problems: BTreeSet<Problem>,
     /// The days of those records.
     days: BTreeSet<Day>,
+    /// For each of their logs, the lowest number among them.
+    first_records: BTreeMap<Origin, u32>,
 }
 
 impl UnverifiedBytes {
@@ -54,9 +56,12 @@ impl CheckedBytes {
         self.passed.push(key.to_vec());
     }
 
-    /// Notes a problem with the bytes that a record from `origin` names.
-    pub fn fail(&mut self, origin: Origin, problem: Problem) {
+    /// Notes a problem with the bytes that a record names.
+    pub fn fail(&mut self, awaited: &AwaitingBytes, problem: Problem) {
+        let origin = awaited.record.origin;
         let unverified = self.failed.entry(origin.machine).or_default();
+        let first = unverified.first_records.entry(origin).or_insert(awaited.number);
+        *first = awaited.number.min(*first);
         unverified.problems.insert(problem);
         unverified.days.insert(origin.day);
     }
@@ -68,6 +73,16 @@ impl Replica {
         let is_news = !checked.passed.is_empty() || checked.failed != self.unverified_bytes;
         self.delete_rows(&checked.passed)?;
         self.unverified_bytes.clone_from(&checked.failed);
+        for (&machine, unverified) in checked.failed.iter().filter(|(id, _)| **id != self.progress.me) {
+            let known = self.progress.machines.entry(machine).or_default();
+            let has_receipt =
+                |(log, &number): (&Origin, &u32)| known.receipt.records(log.day, log.log) > number;
+            // The receipt rises again at once, as far as the first record whose bytes are awaited.
+            if unverified.first_records.iter().any(has_receipt) {
+                known.withdraw_receipt();
+                self.has_unsaved_changes = true;
+            }
+        }
         Ok(is_news)
     }
 }

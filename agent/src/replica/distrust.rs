@@ -1,27 +1,25 @@
 //! Forgets that a file was verified, so that the next pass checks it again, and each index above it.
+//!
+//! If that check fails, this machine has *lost* something that it may have given a receipt for. It then withdraws its
+//! receipt for that machine, until all of the machine's files are verified again.
 
-use leaflog_format::{LogId, Period, names};
+use leaflog_format::{LogId, MachineId, Period, Position, names};
 
-use super::Replica;
+use super::{Known, Replica};
 use crate::cached::keys;
 use crate::error::Result;
-use crate::folder::{Check, Fingerprint, Role, TopFile};
+use crate::folder::{Check, Fingerprint, LOG_PARTS, Role, TopFile};
+use crate::problem::{Problem, Reason};
 
 impl Replica {
     /// Distrusts a log or an index by its name in the folder, and returns its id if it is a log.
     pub fn distrust(&mut self, file: &str) -> Result<Option<LogId>> {
         let Some((machine, period, _)) = names::place_of(file) else { return Ok(None) };
-        let day = period.first_day();
-        let mut taken = self.cached.taken_day(machine, day)?;
-        self.edit(|edit| {
-            let [_, year, month, _] = Period::down_to(day);
-            edit.delete(&keys::branch(machine, year));
-            edit.delete(&keys::branch(machine, month));
-            if matches!(period, Period::Day(_)) && taken.index.take().is_some() {
-                edit.set_taken_day(machine, day, &taken);
-            }
-            Ok(())
-        })?;
+        let log = if let Role::Log(log, _) = Role::of(file) { Some(log) } else { None };
+        let was_verified = self.was_verified(file, machine, log);
+        // A missing index has often gone with its whole directory, and a check of the tree sees nothing beneath it.
+        let has_taken_more = was_verified && log.is_none() && self.shared.folder.stat(file).is_err();
+        self.forget_period(machine, period, has_taken_more)?;
         let verified = self.shared.folder.verified();
         verified.forget(Check::Content, file);
         let is_mine = machine == self.me();
@@ -36,8 +34,46 @@ impl Replica {
             for fingerprint in known.fingerprints.iter_mut().flatten() {
                 *fingerprint = Fingerprint::NO_FILES;
             }
+            if was_verified && !is_mine {
+                known.doubted.insert(file.into());
+                // A pass may blame either of a log's two files.
+                known.doubted.extend(log.iter().flat_map(|log| LOG_PARTS.map(|part| log.file(part))));
+            }
         }
-        Ok(if let Role::Log(log, _) = Role::of(file) { Some(log) } else { None })
+        Ok(log)
+    }
+
+    /// Whether a pass has taken anything from this file of `machine`.
+    fn was_verified(&self, file: &str, machine: MachineId, log: Option<LogId>) -> bool {
+        let Some(known) = self.progress.machines.get(&machine) else { return false };
+        self.shared.folder.verified().recall(Check::Content, file).is_some()
+            || log.is_some_and(|log| known.place_in(&log).is_some())
+            || file == TopFile::Root.file(machine) && known.verified.root > 0
+            || file == TopFile::Machine.file(machine) && known.verified != Position::default()
+    }
+
+    /// Has the next pass go down to `period`, and with `all_beneath` to each of its days.
+    fn forget_period(&mut self, machine: MachineId, period: Period, all_beneath: bool) -> Result<()> {
+        let mut days = Vec::new();
+        if all_beneath {
+            days = self.cached.days_of(machine).collect::<Result<_>>()?;
+            days.retain(|(day, _)| period.contains(*day));
+        } else if let Period::Day(day) = period {
+            days.push((day, self.cached.taken_day(machine, day)?));
+        }
+        self.edit(|edit| {
+            for day in days.iter().map(|(day, _)| *day).chain([period.first_day()]) {
+                let [_, year, month, _] = Period::down_to(day);
+                edit.delete(&keys::branch(machine, year));
+                edit.delete(&keys::branch(machine, month));
+            }
+            for (day, taken) in &mut days {
+                if taken.index.take().is_some() {
+                    edit.set_taken_day(machine, *day, taken);
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Forgets how far a log was read while its day was open, so that it is read again from its start.
@@ -45,6 +81,36 @@ impl Replica {
         let known = self.progress.machines.get_mut(&log.machine);
         if let Some(logs) = known.and_then(|known| known.open.get_mut(&log.day)) {
             logs.remove(&log.number);
+        }
+    }
+
+    /// Distrusts all of a machine whose whole directory has left the folder, as selective sync does it.
+    pub(super) fn distrust_if_gone(&mut self, machine: MachineId) -> Result<()> {
+        let name = TopFile::Machine.file(machine);
+        let known = self.known(machine);
+        let is_missing =
+            known.problems.iter().any(|problem| problem.file == name && problem.reason == Reason::Missing);
+        if is_missing && !known.has_lost_files && known.verified != Position::default() {
+            self.distrust(&name)?;
+        }
+        Ok(())
+    }
+}
+
+impl Known {
+    /// Decides, once a pass has read this machine, whether files that had been verified are lost, or are back.
+    pub(super) fn weigh_doubts(&mut self) {
+        // An index that is whole in itself is only another version, whose root is on its way.
+        let is_loss = |problem: &Problem| {
+            problem.damaged
+                || problem.reason != Reason::Mismatched
+                || matches!(Role::of(&problem.file), Role::Log(..))
+        };
+        let is_doubted = |problem: &&Problem| self.doubted.contains(&problem.file);
+        self.has_lost_files |= self.problems.iter().filter(is_doubted).any(is_loss);
+        if self.has_records && self.problems.is_empty() {
+            self.doubted.clear();
+            self.has_lost_files = false;
         }
     }
 }

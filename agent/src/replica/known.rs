@@ -73,6 +73,18 @@ pub(crate) struct Known {
     pub verified: Position,
     /// Those of them whose bytes outside the logs are verified too. This is what the head tells other machines.
     pub receipt: Position,
+    /// Whether a receipt has been withdrawn since the cache was built.
+    #[serde(default)]
+    pub(super) was_receipt_withdrawn: bool,
+    /// The files that had been verified and are being verified again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) doubted: BTreeSet<String>,
+    /// Whether one of those has failed, and the machine has not been whole since.
+    #[serde(default)]
+    pub(super) has_lost_files: bool,
+    /// When it turned up, if it seemed to come from another store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stranger_since: Option<Time>,
     /// The time of the last head that was seen while nothing of this machine was missing.
     pub complete_up_to: Option<Time>,
     /// The latest time that its clock has been seen to read.
@@ -164,6 +176,17 @@ impl Known {
     /// Whether the cache holds every record that has been announced of it.
     pub fn has_all_records(&self) -> bool {
         self.has_records
+    }
+
+    /// Takes back all that this machine has said that it holds of it.
+    pub(super) fn withdraw_receipt(&mut self) {
+        self.receipt = Position::default();
+        self.was_receipt_withdrawn = true;
+    }
+
+    /// Whether a receipt that was `given` earlier says more than this machine now does, because of a loss.
+    pub fn has_withdrawn(&self, given: &Position) -> bool {
+        self.was_receipt_withdrawn && !self.receipt.covers(given)
     }
 
     /// Whether the two differ in anything that a checkpoint saves.

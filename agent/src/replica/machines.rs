@@ -8,7 +8,7 @@ use leaflog_format::{Head, LogId, MachineId, Position};
 use super::known::KnownRoot;
 use super::reader::MachineReader;
 use super::{Known, Reading, Replica};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::folder::TopFile;
 use crate::identity::{OwnIds, Retirement};
 use crate::problem::{Problem, Reason};
@@ -38,10 +38,11 @@ impl Replica {
         {
             match self.shared.own_files.root(file) {
                 Ok(root) => known.root = Some(KnownRoot::of(&root, file)),
-                Err(_) => known.problems.push(Problem {
-                    damaged: true,
-                    ..Problem::new(TopFile::Root.file(me), Reason::Mismatched)
-                }),
+                Err(error) => {
+                    let damaged = error.kind() == ErrorKind::Damaged;
+                    let reason = if damaged { Reason::Mismatched } else { Reason::Unreadable };
+                    known.problems.push(Problem { damaged, ..Problem::new(TopFile::Root.file(me), reason) });
+                }
             }
         }
         let mut reader = MachineReader { replica: self, machine: me, ids, reading };
@@ -66,7 +67,9 @@ impl Replica {
         reading: &mut Reading,
     ) -> Result<()> {
         for machine in others {
+            self.distrust_if_gone(machine)?;
             self.read_other(machine, ids, reading)?;
+            self.known(machine).weigh_doubts();
         }
         self.known(ids.me).problems.extend(listing);
         self.has_read_all_machines = true;
@@ -107,6 +110,10 @@ impl Replica {
         for (&machine, known) in &mut self.progress.machines {
             known.retired = Retirement::of(&view, machine)?;
             known.raise_receipt(machine, &self.cached)?;
+            let has_findings = !self.shared.findings.of(machine).is_empty();
+            if machine != self.progress.me && (known.has_lost_files || has_findings) {
+                known.withdraw_receipt();
+            }
             if known.has_records && known.has_bytes {
                 known.complete_up_to = known.head.as_ref().map(|head| head.time);
             }
@@ -124,8 +131,11 @@ impl Replica {
     pub fn receipts(&self) -> BTreeMap<MachineId, Position> {
         // A machine that took over from another is named even before it has written. That tells readers that this one
         // has run since, and so is not the id that was left behind.
-        let is_worth_naming =
-            |known: &Known| known.receipt != Position::default() || known.predecessor().is_some();
+        let is_worth_naming = |known: &Known| {
+            known.receipt != Position::default()
+                || known.was_receipt_withdrawn
+                || known.predecessor().is_some()
+        };
         let others =
             self.progress.machines.iter().filter(|(id, known)| **id != self.me() && is_worth_naming(known));
         others.map(|(&id, known)| (id, known.receipt.clone())).collect()

@@ -13,6 +13,7 @@ mod open_days;
 mod reader;
 mod records;
 mod sealed_days;
+mod strangers;
 #[cfg(test)]
 mod tests;
 mod top_files;

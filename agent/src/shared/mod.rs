@@ -3,11 +3,14 @@
 mod journal_cursor;
 mod setbacks;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use leaflog_format::MachineId;
+use parking_lot::Mutex;
 
 pub(crate) use self::journal_cursor::JournalCursor;
 use self::setbacks::Setbacks;
@@ -35,8 +38,18 @@ pub(crate) struct Shared {
     pub cache: PathBuf,
     pub settings: Settings,
     pub setbacks: Setbacks,
+    pub check_pace: Mutex<CheckPace>,
     /// Whether the engine has panicked.
     halted: AtomicBool,
+}
+
+/// What this process remembers between the steps of the checks that it makes in the background.
+#[derive(Default)]
+pub(crate) struct CheckPace {
+    /// When the next step may be taken, by the host's steady time.
+    pub not_before: Option<Duration>,
+    /// The files that have yet to be read again.
+    pub unread: BTreeSet<String>,
 }
 
 impl Shared {
@@ -69,6 +82,7 @@ impl Shared {
             cache: setup.cache.clone(),
             settings: setup.settings.clone(),
             setbacks: Setbacks::default(),
+            check_pace: Mutex::default(),
             halted: AtomicBool::new(false),
         }
     }

@@ -36,6 +36,15 @@ impl Setbacks {
         }
     }
 
+    /// As [`note`](Self::note), for work of which only a failure to delete a file is a setback. Any other error is the
+    /// caller's.
+    pub fn note_tidying<T: Default>(&self, task: &str, outcome: Result<T>) -> Result<T> {
+        match outcome {
+            Err(error) if !error.is_of_tidying() => Err(error),
+            outcome => Ok(self.note(task, outcome).unwrap_or_default()),
+        }
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.0.lock().values().cloned().collect()
     }

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::objects::ArrivalChecker;
 use crate::problem::Problem;
 use crate::replica::CheckedBytes;
+use crate::tree::Cell;
 
 impl Store {
     /// Checks all bytes that are awaited, and says whether the result is news.
@@ -21,17 +22,25 @@ impl Store {
     /// Awaits the bytes of the records at these paths again, so that the status names them until they pass. This is for
     /// bytes that went bad after they were verified, and for this machine's own.
     pub(crate) fn await_bytes_again(&self, records: &[NodePath]) -> Result<()> {
+        self.await_records_again(|now| now.cached.records_at(records))
+    }
+
+    /// The same for the records that `choose` gives, from a state that cannot change meanwhile.
+    pub(crate) fn await_records_again(
+        &self,
+        choose: impl Fn(&Published) -> Result<Vec<(NodePath, Cell<'static>)>>,
+    ) -> Result<()> {
         let mut is_any_new = false;
         self.with_engine(|engine| {
+            let records = choose(&engine.published())?;
             engine.edit_cache(|edit| {
-                for path in records {
-                    is_any_new |= edit.await_bytes_again(path.as_ref())?;
-                }
+                is_any_new = edit.await_bytes_again(&records)?;
                 Ok(())
             })
         })?;
         if is_any_new {
             self.check_awaited_bytes()?;
+            self.heed_findings()?;
         }
         Ok(())
     }
@@ -50,10 +59,10 @@ impl Store {
             let checked = checked.get_or_insert_default();
             match self.check_one(now, &awaited, &mut checker)? {
                 None => checked.pass(awaited.key),
-                Some(problem) if problem.damaged => checked.fail(origin, problem),
+                Some(problem) if problem.damaged => checked.fail(&awaited, problem),
                 Some(problem) => {
                     let time = now.shared.host.clock.now();
-                    checked.fail(origin, now.shared.folder.judge(origin.machine, problem, time));
+                    checked.fail(&awaited, now.shared.folder.judge(origin.machine, problem, time));
                 }
             }
         }

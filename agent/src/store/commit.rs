@@ -88,6 +88,11 @@ impl Store {
         }
     }
 
+    /// How many batches callers have given this process to commit.
+    pub(crate) fn commits(&self) -> usize {
+        self.inner.queue.state.lock().taken
+    }
+
     /// Queues a batch and waits for its answer. If no other thread is the leader, this one is.
     fn commit_in_turn(&self, batch: Batch) -> Result<Committed> {
         let queue = &self.inner.queue;

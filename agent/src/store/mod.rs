@@ -13,7 +13,9 @@ mod planned;
 mod snapshot;
 mod space;
 mod status;
+mod steady;
 mod upkeep;
+mod warnings;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,7 +31,8 @@ pub use self::machines::Holder;
 pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Detached, absent};
 pub use self::space::Space;
-pub use self::status::{Machine, MachineStatus, Status};
+pub use self::status::{Checks, Machine, MachineStatus, Status};
+pub(crate) use self::steady::Roots;
 pub(crate) use self::upkeep::{CATCHING_UP, MAINTAINING};
 use crate::engine::Engine;
 pub(crate) use crate::engine::Published;
@@ -168,9 +171,10 @@ impl Store {
         self.inner.engine.lock().setup().clone()
     }
 
-    /// Whether everything that any machine has announced is verified here, as of the last [`Store::catch_up`].
+    /// Whether everything that any machine has announced is verified here, as of the last [`Store::catch_up`], and
+    /// nothing has been found to be lost or damaged since.
     pub fn is_complete(&self) -> bool {
-        self.inner.published.load().survey.complete
+        self.inner.published.load().is_complete()
     }
 
     /// The value at `path`, as [`Snapshot::get`] gives it.

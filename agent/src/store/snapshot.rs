@@ -110,7 +110,10 @@ impl Snapshot {
     pub(crate) fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let (published, store) = match &self.0 {
             Backing::Cache(published, store) => (published, store),
-            Backing::Folder(source, shared) => return read(&View::new(&**source, &shared.objects)),
+            Backing::Folder(source, shared) => {
+                let outcome = read(&View::new(&**source, &shared.objects));
+                return outcome.inspect_err(|error| shared.folder.doubts().doubt_file_of(error));
+            }
         };
         published.shared.must_be_running()?;
         let damage = match read(&published.view()) {

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use leaflog_format::{Day, MachineId, Period};
 use serde::{Deserialize, Serialize};
 
+use super::warnings::warnings;
 use super::{Published, Space, Store};
 use crate::error::Result;
 use crate::folder::Mark;
 use crate::problem::Problem;
 use crate::replica::{Days, Known, MachineState};
-
-/// The status warns of a clock that is ahead by more than this.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(3600);
 
 /// The state of a store on this machine, as of the last [`Store::catch_up`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +29,23 @@ pub struct Status {
     pub space: Space,
     /// What else a person should know.
     pub warnings: Vec<String>,
+    /// When upkeep last looked for lost and damaged files.
+    #[serde(default)]
+    pub checks: Checks,
+}
+
+/// The checks that [`Store::maintain`] makes unasked. What they find is among each machine's problems.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Whether they are switched on.
+    pub enabled: bool,
+    /// When it last finished checking that every file is present, in RFC 3339.
+    pub presence_finished: Option<String>,
+    /// When it last finished reading every file again.
+    pub content_finished: Option<String>,
+    /// How many files that reading left out, because a cloud drive had evicted them.
+    pub evicted_files: u64,
 }
 
 /// A writer.
@@ -82,6 +96,12 @@ struct CalendarDay {
 }
 
 impl Published {
+    /// Whether all that is announced has been verified, and no machine has a finding against it.
+    pub(super) fn is_complete(&self) -> bool {
+        let is_given_up = |id| self.survey.machines.get(id).is_some_and(Known::is_given_up);
+        self.survey.complete && self.shared.findings.machines().iter().all(is_given_up)
+    }
+
     /// What people call a machine.
     pub(crate) fn name_of(&self, machine: MachineId) -> String {
         if machine == self.shared.folder.me() {
@@ -102,11 +122,11 @@ impl Store {
             let mut status = Status {
                 folder: now.shared.folder.root().display().to_string(),
                 machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
-                complete: now.survey.complete
-                    && machines.iter().all(|machine| machine.state == MachineState::Complete),
+                complete: now.is_complete(),
                 machines,
                 space: Space::of(now)?,
                 warnings: warnings(now),
+                checks: Checks::default(),
             };
             for feature in self.features() {
                 feature.add_to_status(now, &mut status)?;
@@ -154,53 +174,6 @@ fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) ->
         retired: known.retired.is_some(),
         problems: known.problems_with(findings),
     }
-}
-
-fn warnings(now: &Published) -> Vec<String> {
-    let mut warnings = now.survey.warnings.clone();
-    if let Some(why) = &now.written.queued {
-        warnings.push(format!("writes are safe here, but not in the folder yet: {why}"));
-    }
-    warnings.extend(now.shared.setbacks.warnings());
-    for (&id, known) in &now.survey.machines {
-        let name = known.name(id);
-        if known.unsupported {
-            warnings.push(format!(
-                "{name} needs a newer Leaflog, so nothing of it is read; upgrade this machine"
-            ));
-        }
-        if known.has_written_since_retiring() {
-            warnings.push(format!("{name} is retired, but has written again; its writes are read as usual"));
-        }
-        if known.forked && !known.is_given_up() {
-            warnings.push(format!(
-                "{name} has two histories, so it has been cloned or restored; run `agent doctor` on each copy"
-            ));
-        }
-        if known.is_given_up()
-            && !known.is_left_by_twins()
-            && let Some(first) = known.problems.first()
-        {
-            warnings.push(format!("{name} is retired, and its files that never came are given up ({first})"));
-        }
-        warnings.extend(clock_warning(now, id, known));
-    }
-    warnings
-}
-
-fn clock_warning(now: &Published, id: MachineId, known: &Known) -> Option<String> {
-    let seen = known.latest_time;
-    let ahead = seen.since(now.shared.host.clock.now());
-    if ahead <= CLOCK_TOLERANCE {
-        return None;
-    }
-    let name = known.name(id);
-    let hours = ahead.as_secs() / 3600;
-    let by = if hours < 48 { format!("{hours} h") } else { format!("{} days", hours / 24) };
-    let whose = if id == now.shared.folder.me() { "its own present one" } else { "this machine's" };
-    Some(format!(
-        "the clock of {name} has read {seen}, {by} ahead of {whose}; check the clocks, and no write is lost"
-    ))
 }
 
 fn calendar(now: &Published, machine: MachineId, known: &Known) -> Result<Calendar> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::Store;
 use crate::error::Result;
 use crate::host::Hurry;
-use crate::problem::Problem;
 
 /// The task of a loop that calls [`Store::catch_up`].
 pub(crate) const CATCHING_UP: &str = "read what has arrived";
@@ -35,7 +34,40 @@ impl Store {
         for feature in self.features() {
             has_news |= feature.after_catch_up(self)?;
         }
+        self.heed_findings()?;
         Ok(has_news)
+    }
+
+    /// Catches up before other work. If the home has no room for what has arrived, that is only a setback, since the
+    /// cache can still answer. The store is then not complete, and this returns the warning.
+    pub(crate) fn catch_up_if_there_is_room(&self) -> Result<Option<String>> {
+        match self.catch_up() {
+            Err(error) if error.is_out_of_space() => {
+                let warning = format!("this machine could not {CATCHING_UP}: {error}");
+                self.note_attempt::<()>(CATCHING_UP, Err(error));
+                Ok(Some(warning))
+            }
+            outcome => outcome.map(|_| self.note_attempt(CATCHING_UP, Ok(None)).flatten()),
+        }
+    }
+
+    /// Verifies again whatever a reader has failed to read, so that the status knows of it.
+    pub(crate) fn settle_doubts(&self) -> Result<()> {
+        if !self.shared().folder.doubts().is_empty() {
+            self.catch_up()?;
+            self.remember_damage();
+        }
+        self.heed_findings()
+    }
+
+    /// Has the receipts, and the head that carries them, agree with what has been found to be lost.
+    pub(crate) fn heed_findings(&self) -> Result<()> {
+        let now = self.published();
+        if now.survey.has_unannounced_loss || now.survey.changes_of_findings != now.shared.findings.changes()
+        {
+            self.with_engine(|engine| engine.heed_findings())?;
+        }
+        Ok(())
     }
 
     /// Catches up, looks over all of this machine's own files, and tells the others what it now holds.
@@ -57,11 +89,14 @@ impl Store {
         }
         // One feature's failure keeps neither the others from their turn, nor the writes from being announced.
         let upkeep: Vec<_> = self.features().map(|feature| feature.before_announcing(self)).collect();
+        self.heed_findings()?;
         self.with_engine(|engine| {
             engine.announce_all()?;
             engine.remove_expired_files()
         })?;
-        upkeep.into_iter().collect()
+        self.shared()
+            .setbacks
+            .note_tidying("delete files that are no longer needed", upkeep.into_iter().collect())
     }
 
     /// Announces this machine's writes now, and not at the next [`Store::maintain`] or when the store closes.
@@ -112,14 +147,6 @@ impl Store {
     /// Keeps compactions from running for as long as the guard lives.
     pub(crate) fn hold_compaction(&self) -> impl Drop {
         self.inner.compacting.lock()
-    }
-
-    /// Has the status show what a closer look has found, until those files are verified again.
-    pub(crate) fn distrust(&self, problems: &[Problem]) -> Result<()> {
-        self.with_engine(|engine| engine.distrust(problems))?;
-        self.catch_up()?;
-        self.remember_damage();
-        Ok(())
     }
 
     /// Saves what is known to be verified, right after a file has been found to be wrong. Otherwise a crash would bring

@@ -87,7 +87,10 @@ impl Archive {
         let folder = &now.shared.folder;
         let mut machines: BTreeMap<MachineId, ArchivedMachine> = BTreeMap::new();
         let mut former_ids = BTreeSet::new();
-        let mut announcements = vec![(folder.me(), now.written.position())];
+        let mut announcements = Vec::new();
+        if !folder.is_guest() {
+            announcements.push((folder.me(), now.written.position()));
+        }
         for id in folder.machines()? {
             let machine = machines.entry(id).or_default();
             let Ok(Some(described)) = folder.machine_file(id) else { continue };
@@ -155,6 +158,15 @@ impl Archive {
     fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &ArchivedMachine) -> bool {
         let retired = Retirement::of(&View::new(&self.tree(None), &self.shared.objects), id);
         matches!(retired, Ok(Some(how)) if how.gives_up(&machine.announced))
+    }
+}
+
+impl Drop for Archive {
+    /// A gap may be a file that was verified once, and has been lost since.
+    fn drop(&mut self) {
+        for (machine, period) in self.sealed.gaps() {
+            self.shared.folder.doubts().doubt_file(&period.index_file(machine));
+        }
     }
 }
 

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Period, Position};
+use leaflog_format::{EntryName, Kind, LogId, LogPart, MachineId, NodePath, PathRef, Period, Position};
 
 use super::{Archive, ArchivedMachine, Found};
 use crate::error::{Error, ErrorKind, Result};
@@ -37,6 +37,7 @@ impl Archive {
             let nothing = Position::default();
             let held = archive.machines.get(&id).map_or(&nothing, |machine| &machine.held);
             if !held.covers(&in_cache) {
+                doubt_what_has_left(now, id, held, &in_cache);
                 return Err(files_have_left(now, id));
             }
             if held.root != known.verified.root {
@@ -176,6 +177,19 @@ fn has_read_any(now: &Published, machine: MachineId, period: Period) -> Result<b
         }
     }
     Ok(false)
+}
+
+/// Doubts the root or the open logs of `machine`, of which the folder has `held` less than is `in_cache`.
+fn doubt_what_has_left(now: &Published, machine: MachineId, held: &Position, in_cache: &Position) {
+    let doubts = now.shared.folder.doubts();
+    if held.root < in_cache.root {
+        return doubts.doubt_file(&Period::All.index_file(machine));
+    }
+    for (day, number, _) in
+        in_cache.logs().filter(|&(day, number, records)| held.records(day, number) < records)
+    {
+        doubts.doubt_file(&LogId::first(machine, day, number).file(LogPart::Records));
+    }
 }
 
 fn files_have_left(now: &Published, machine: MachineId) -> Error {

@@ -169,8 +169,9 @@ impl Archive {
             self.sealed.note_gap(machine, Period::Day(meta.day));
             let mut indexer = Indexer::new(self, machine, meta.day);
             for log in meta.logs.iter().filter(|log| log.end.records > 0 && takes_effect(log)) {
-                if let Ok(read) = self.shared.folder.sealed_log(log) {
-                    indexer.add(log.clone(), &read)?;
+                match self.shared.folder.sealed_log(log) {
+                    Ok(read) => _ = indexer.add(log.clone(), &read)?,
+                    Err(problem) => self.shared.folder.doubts().doubt_file(&problem.file),
                 }
             }
             verdict = Some(Arc::new(indexer.finish()?));

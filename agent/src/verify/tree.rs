@@ -1,31 +1,48 @@
 //! Checks each machine's top files, indexes and logs, and then the objects that those logs name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leaflog_format::index::{Branch, DayIndex, LogEntry, Part};
-use leaflog_format::{Hash, Head, Kind, LogCursor, LogId, LogPart, MachineId, Position, RECORD_BYTES};
+use leaflog_format::{
+    Hash, Head, Kind, LogCursor, LogId, LogPart, MachineId, NodePath, PathRef, Position, RECORD_BYTES,
+};
 
 use super::{Level, Verification};
 use crate::errand;
 use crate::error::Result;
 use crate::folder::{Check, Folder, FolderFile, LOG_PARTS, TopFile, Visit, Visitor, walk};
-use crate::objects::Blobs;
+use crate::objects::{Blobs, Depth};
 use crate::parallel::shared_out;
 use crate::problem::{Problem, Reason};
 use crate::store::Published;
+use crate::tree::Cell;
 use crate::uncached::records_of;
 
 pub(super) struct TreeCheck<'a> {
     now: &'a Published,
     folder: &'a Folder,
     level: Level,
-    rehash: bool,
+    /// Whether to look for the bytes of each of the other machines' records by itself, to learn which records lack theirs.
+    singles_out_records: bool,
     /// The sealed files that have passed in this check.
     passed: BTreeSet<String>,
-    /// The content that the logs of the machine that is being checked name.
-    blobs: Blobs,
+    /// The content that each machine's records name.
+    blobs: BTreeMap<MachineId, Blobs>,
     found: Verification,
+    roots: BTreeMap<MachineId, u64>,
+    without_bytes: Vec<(NodePath, Cell<'static>)>,
+}
+
+/// The outcome of one check.
+pub(super) struct Checked {
+    pub report: Verification,
+    /// How closely it has looked at objects.
+    pub depth: Depth,
+    /// Each machine that it has checked, with the sequence number of the root that it found.
+    pub roots: BTreeMap<MachineId, u64>,
+    /// The records of other machines whose bytes are not all here, if it has singled them out.
+    pub without_bytes: Vec<(NodePath, Cell<'static>)>,
 }
 
 /// A sealed file that has passed.
@@ -42,7 +59,6 @@ struct Passed {
 #[derive(Clone, Copy)]
 struct FileCheck<'a> {
     folder: &'a Folder,
-    rehash: bool,
 }
 
 impl FileCheck<'_> {
@@ -57,7 +73,7 @@ impl FileCheck<'_> {
     ) -> Result<Passed, Problem> {
         let verified = self.folder.verified();
         let fingerprint = self.folder.stat(&name)?.fingerprint();
-        if !self.rehash && verified.has_passed(Check::Verify, &name, fingerprint, hash) {
+        if verified.has_passed(Check::Verify, &name, fingerprint, hash) {
             return Ok(Passed { name, bytes, was_hashed: false, records_with_blobs: Vec::new() });
         }
         let records_with_blobs = check()?;
@@ -107,37 +123,78 @@ impl Visitor for TreeCheck<'_> {
 }
 
 impl<'a> TreeCheck<'a> {
-    pub fn run(now: &'a Published, level: Level, rehash: bool) -> Result<Verification> {
+    pub fn run(now: &'a Published, level: Level, depth: Depth, singles_out_records: bool) -> Result<Checked> {
         let folder = &now.shared.folder;
-        let blobs = Blobs::new(&now.shared.objects);
         let mut check = Self {
             now,
             folder,
             level,
-            rehash,
+            singles_out_records,
             passed: BTreeSet::new(),
-            blobs,
+            blobs: BTreeMap::new(),
             found: Verification::default(),
+            roots: BTreeMap::new(),
+            without_bytes: Vec::new(),
         };
         let known = &now.survey.machines;
-        let machines: BTreeSet<_> = folder.machines()?.into_iter().chain(known.keys().copied()).collect();
-        for machine in machines {
-            if !known.get(&machine).is_some_and(|known| known.is_given_up() || known.unsupported) {
-                check.machine(machine)?;
-                check.objects(machine)?;
-            }
+        let mut machines: BTreeSet<_> = folder.machines()?.into_iter().chain(known.keys().copied()).collect();
+        machines.retain(|machine| {
+            !known.get(machine).is_some_and(|known| known.is_given_up() || known.unsupported)
+        });
+        if folder.is_guest() {
+            machines.remove(&folder.me());
         }
-        // A check that has met every file, or has trusted nothing, knows better than the memory.
-        if level == Level::Content || rehash {
+        check.roots = machines.iter().map(|&machine| (machine, 0)).collect();
+        if level == Level::Presence {
+            check.gather_live_blobs()?;
+        }
+        for machine in machines {
+            check.machine(machine)?;
+            check.objects(machine, depth)?;
+        }
+        // A check that has met every file knows better than the memory.
+        if level == Level::Content {
             folder.verified().retain(Check::Verify, "", |name| check.passed.contains(name))?;
         }
-        check.found.problems.sort();
-        check.found.problems.dedup_by(|a, b| a.file == b.file);
-        Ok(check.found)
+        let Self { found: mut report, roots, without_bytes, .. } = check;
+        report.problems.retain(|problem| !folder.is_spared(&problem.file));
+        report.problems.sort();
+        report.problems.dedup_by(|a, b| a.file == b.file);
+        Ok(Checked { report, depth, roots, without_bytes })
     }
 
     fn files(&self) -> FileCheck<'a> {
-        FileCheck { folder: self.folder, rehash: self.rehash }
+        FileCheck { folder: self.folder }
+    }
+
+    /// Notes the content, if any, that a record names.
+    fn gather(&mut self, path: PathRef, cell: &Cell) {
+        let Some(blob) = cell.kind.blob(&cell.value) else { return };
+        let machine = cell.origin.machine;
+        let objects = &self.now.shared.objects;
+        self.blobs.entry(machine).or_insert_with(|| Blobs::new(objects)).add(&blob);
+        if self.singles_out_records
+            && machine != self.folder.me()
+            && objects
+                .check_presence(machine, &blob)
+                .is_err_and(|problem| !self.folder.is_spared(&problem.file))
+        {
+            self.without_bytes.push((path.to_path(), Cell { value: cell.value.to_vec().into(), ..*cell }));
+        }
+    }
+
+    /// A check of presence reads no log, so it takes the records from the cache.
+    fn gather_live_blobs(&mut self) -> Result<()> {
+        let now = self.now;
+        now.view().each_live(&mut |path, cell| {
+            let machine = cell.origin.machine;
+            // The objects of a large value that is queued have yet to be written.
+            let may_be_queued = machine == self.folder.me() && now.written.queued.is_some();
+            if self.roots.contains_key(&machine) && !may_be_queued && !cell.is_oversized() {
+                self.gather(path, cell);
+            }
+            Ok(())
+        })
     }
 
     /// Notes a failure of a file that the machine's root vouches for.
@@ -202,6 +259,7 @@ impl<'a> TreeCheck<'a> {
                 self.announced::<()>(id, Err(Problem::new(TopFile::Root.file(id), Reason::Mismatched)));
             }
             announced.include(&root.position(file));
+            self.roots.insert(id, root.sequence());
             self.merged_table(&root.years);
             walk(&root.years, self)?;
         }
@@ -256,8 +314,8 @@ impl<'a> TreeCheck<'a> {
     fn gather_blobs(&mut self, index: &DayIndex<FolderFile>, log: &LogEntry, numbers: &[u32]) {
         for record in records_of(self.folder, index, log, numbers) {
             let Some(record) = self.vouched(log.id.machine, record) else { break };
-            if let Some(blob) = record.cell.kind.blob(&record.cell.value).filter(|_| !record.collected) {
-                self.blobs.add(&blob);
+            if !record.collected {
+                self.gather(record.path.as_ref(), &record.cell);
             }
         }
     }
@@ -287,8 +345,8 @@ impl<'a> TreeCheck<'a> {
         let mut cursor = LogCursor::start(log);
         let read = cursor.decode_batches(&self.folder.log_tail(log, cursor)?);
         self.found.hashed_bytes += least.bytes();
-        for blob in read.facts.iter().filter_map(|fact| fact.record.kind.blob(fact.payload.value)) {
-            self.blobs.add(&blob);
+        for fact in read.facts.iter() {
+            self.gather(fact.payload.path, &Cell::of(&fact, (*log).into()));
         }
         match read.stopped {
             Some((part, why)) if cursor.records < records => Err(Problem::malformed(log.file(part), why)),
@@ -298,9 +356,9 @@ impl<'a> TreeCheck<'a> {
     }
 
     /// Checks a machine's object store, and the blobs that its logs were seen to name.
-    fn objects(&mut self, machine: MachineId) -> Result<()> {
-        let blobs = std::mem::replace(&mut self.blobs, Blobs::new(&self.now.shared.objects));
-        let health = blobs.examine(machine, self.level.depth(self.rehash))?;
+    fn objects(&mut self, machine: MachineId, depth: Depth) -> Result<()> {
+        let blobs = self.blobs.remove(&machine).unwrap_or_else(|| Blobs::new(&self.now.shared.objects));
+        let health = blobs.examine(machine, depth)?;
         self.found.files += health.packs + health.loose_objects;
         self.found.bytes = self.found.bytes.saturating_add(health.pack_bytes);
         self.found.problems.extend(health.problems);

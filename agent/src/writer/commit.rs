@@ -108,6 +108,7 @@ impl Frames {
 impl Writer {
     /// Begins a group of commits. It fails if this machine has to take a new id first.
     pub fn begin_frames(&self) -> Result<Frames> {
+        self.must_not_be_guest()?;
         self.must_keep_its_id()?;
         let now = self.now();
         let State { open, next, sealed, .. } = &self.state;

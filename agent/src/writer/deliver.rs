@@ -25,6 +25,7 @@ enum Comparison {
 impl Writer {
     /// Fails unless the folder is there, and nobody else is known to write under this id.
     pub fn may_publish(&mut self) -> Result<()> {
+        self.must_not_be_guest()?;
         self.must_keep_its_id()?;
         let folder = &self.shared.folder;
         if folder.is_present() {
@@ -109,6 +110,9 @@ impl Writer {
 
     /// Puts into the folder all that it lacks of the open day and the latest root. If that fails, writes are queued.
     pub fn deliver(&mut self) -> Result<()> {
+        if self.state.is_guest {
+            return Ok(());
+        }
         let delivered = self.try_to_deliver();
         self.queued = delivered.as_ref().err().map(Error::to_string);
         delivered

@@ -50,23 +50,30 @@ impl Writer {
     pub fn remove_expired_files(&mut self, is_awaited: impl Fn(u64, Time) -> bool) -> Result<Freed> {
         // The saved outbox must not name a copy that is gone.
         self.save_state(|_| ())?;
-        let (waiting, expired): (Vec<_>, Vec<_>) =
+        let (mut waiting, expired): (Vec<_>, Vec<_>) =
             self.state.expiring.iter().cloned().partition(|spare| is_awaited(spare.root, spare.since));
         let mut freed = Freed::default();
+        let mut outcome = Ok(());
         for spare in expired {
-            match spare.file {
-                Spare::PrivateCopy(name) => self.shared.own_files.remove_copy(&name)?,
-                Spare::Journal(day) => Journal::remove(&self.shared, day)?,
-                Spare::Replaced(name, len) => {
-                    self.shared.folder.remove(&name)?;
-                    freed.files += 1;
-                    freed.bytes += len;
-                }
+            match &spare.file {
+                Spare::PrivateCopy(name) => self.shared.own_files.remove_copy(name)?,
+                Spare::Journal(day) => Journal::remove(&self.shared, *day)?,
+                // A file that will not go does not keep the others.
+                Spare::Replaced(name, len) => match self.shared.folder.remove(name) {
+                    Ok(()) => {
+                        freed.files += 1;
+                        freed.bytes += len;
+                    }
+                    Err(error) => {
+                        outcome = Err(error);
+                        waiting.push(spare);
+                    }
+                },
             }
         }
         self.remove_values_without_journal()?;
         self.save_state(|state| state.expiring = waiting)?;
-        Ok(freed)
+        outcome.map(|()| freed)
     }
 
     /// Removes the private copies of large values whose journals have gone.

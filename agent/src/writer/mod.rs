@@ -10,6 +10,7 @@ mod commit;
 mod deliver;
 mod expiry;
 mod frame;
+mod guest;
 mod head;
 mod journal;
 mod new_id;
@@ -94,6 +95,7 @@ impl Writer {
             sign: None,
             neighbours: BTreeSet::new(),
         };
+        writer.shared.folder.set_guest(writer.state.is_guest);
         writer.shared.own_files.clear_scratch();
         writer.recover_journal()?;
         writer.check_whereabouts()?;

@@ -70,6 +70,9 @@ pub(crate) struct State {
     #[serde(rename = "ancestors")]
     pub(super) former_ids: Vec<FormerId>,
     pub(super) name: String,
+    /// Whether it only reads, because it could not create its directory.
+    #[serde(default)]
+    pub is_guest: bool,
     /// The last head that was, or is about to be, published.
     pub(super) head: Head,
     /// The last root, and its position.
@@ -194,6 +197,7 @@ impl State {
             computer: Some(computer),
             former_ids: Vec::new(),
             name,
+            is_guest: false,
             head: Head { id, host: computer.hash().unwrap_or_default(), ..Head::default() },
             root: None,
             sealed: Position::default(),

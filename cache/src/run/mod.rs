@@ -11,7 +11,8 @@
 //! footer    = u32 length of the directory, CRC-32 of the directory
 //! ```
 //!
-//! Opening reads only the directory. A page is checked when it is first touched. The checksums need no check
+//! Opening reads only the directory. A page is checked when it is first touched, and again by a merge.
+//! The checksums need no check
 //! of their own, since a wrong one fails its page; their CRC makes the directory's stand for the whole file.
 
 mod cursor;
@@ -122,6 +123,17 @@ impl Run {
 
     pub fn release(&self) {
         self.file.release();
+    }
+
+    /// Has each page checked again when it is next read. Its bytes may have changed on the disk since it last was.
+    pub fn forget_checks(&self) {
+        self.checked.iter().for_each(|pages| pages.store(0, Relaxed));
+    }
+
+    /// Checks every page now.
+    pub fn check_all(&self) -> Result<(), Error> {
+        let pages = self.pages();
+        (0..self.parts_end.div_ceil(PAGE_BYTES)).try_for_each(|page| pages.check(page))
     }
 
     /// The row with this key, which may be a deletion.

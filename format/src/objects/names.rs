@@ -60,7 +60,7 @@ pub fn parse_generation(name: &str) -> Option<u64> {
     digits.parse().ok().filter(|number: &u64| number.to_string() == digits && *number < 1 << 53)
 }
 
-/// A pack or loose object that is still being written. Sync tools skip it.
+/// A pack, a loose object or a file of a generation that is still being written. Sync tools skip it.
 pub fn temporary(machine: MachineId, number: u64) -> String {
     format!("{}/~syncthing~leaflog-{number}.tmp", root(machine))
 }
@@ -71,7 +71,7 @@ pub fn is_temporary(machine: MachineId, path: &str) -> bool {
     number.is_some_and(|number| temporary(machine, number) == path)
 }
 
-/// The directory of a generation that has not been verified yet. Sync tools skip it.
+/// The directory in which release 1 built a generation. One may be left from a build that was cut off.
 pub fn candidate(machine: MachineId) -> String {
     format!("{}/~syncthing~leaflog-candidate.tmp", root(machine))
 }

@@ -16,6 +16,8 @@ use leaflog::internals::Fs;
 use parking_lot::Mutex;
 use tree::{FileData, Node, Tree};
 
+use crate::world::FOLDER;
+
 /// A file's contents, cheap to clone.
 pub type Bytes = Arc<Vec<u8>>;
 
@@ -68,6 +70,10 @@ pub enum Fault {
     Once(ErrorKind),
     /// It and every later write and sync fail for want of space, until [`Disk::heal`]. Removing still works.
     Full,
+    /// It and every later call of its kind beneath the folder fail for want of permission, until [`Disk::heal`].
+    Refused,
+    /// It and every later change beneath the folder fail as on a read-only disk, until [`Disk::heal`].
+    ReadOnly,
     /// The process dies in it, as by [`Disk::kill`].
     Kill,
 }
@@ -82,7 +88,10 @@ struct State {
     calls: u64,
     fault: Option<(u64, Fault)>,
     full: bool,
+    refused: Option<Op>,
+    read_only: bool,
     unreadable: BTreeSet<PathBuf>,
+    dataless: BTreeSet<PathBuf>,
     written: BTreeSet<PathBuf>,
     trace: Option<Vec<Call>>,
     hook: Option<Hook>,
@@ -116,6 +125,8 @@ impl State {
         match self.fault.take_if(|(call, _)| *call == self.calls) {
             Some((_, Fault::Once(kind))) => return Err(kind.into()),
             Some((_, Fault::Full)) => self.full = true,
+            Some((_, Fault::Refused)) => self.refused = Some(op),
+            Some((_, Fault::ReadOnly)) => self.read_only = true,
             Some((_, Fault::Kill)) => {
                 self.kill();
                 return Err(io::Error::other("the process is dead"));
@@ -124,6 +135,12 @@ impl State {
         }
         if self.full && matches!(op, Op::Write | Op::CreateDir | Op::Sync | Op::SyncDir) {
             return Err(ErrorKind::StorageFull.into());
+        }
+        if self.refused == Some(op) && path.starts_with(FOLDER) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        if self.read_only && op.writes() && path.starts_with(FOLDER) {
+            return Err(ErrorKind::ReadOnlyFilesystem.into());
         }
         if matches!(op, Op::Read | Op::List | Op::Map) && self.unreadable.contains(path) {
             return Err(ErrorKind::TimedOut.into());
@@ -165,7 +182,10 @@ impl Disk {
             calls: 0,
             fault: None,
             full: false,
+            refused: None,
+            read_only: false,
             unreadable: BTreeSet::new(),
+            dataless: BTreeSet::new(),
             written: BTreeSet::new(),
             trace: None,
             hook: None,
@@ -211,6 +231,8 @@ impl Disk {
     pub fn heal(&self) -> bool {
         let mut state = self.0.lock();
         state.full = false;
+        state.refused = None;
+        state.read_only = false;
         state.fault.take().is_none()
     }
 
@@ -237,6 +259,11 @@ impl Disk {
         } else {
             paths.remove(path.as_ref())
         };
+    }
+
+    /// Has a file say that a cloud drive would have to download it. It can still be read.
+    pub fn make_dataless(&self, path: impl AsRef<Path>) {
+        self.0.lock().dataless.insert(path.as_ref().into());
     }
 
     /// How many calls all mounts have made.

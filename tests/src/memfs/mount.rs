@@ -77,6 +77,10 @@ impl Fs for Mount {
         })
     }
 
+    fn is_dataless(&self, path: &Path) -> bool {
+        self.disk.0.lock().dataless.contains(path)
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let state = self.call(Op::List, dir)?;
         Ok(state.tree.dirs[state.tree.dir(dir)?].names.keys().cloned().collect())

@@ -235,6 +235,7 @@ impl Sim {
 
     fn add_machine(&mut self) {
         self.world.settings = Settings {
+            checks: None,
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
             wide_index: self.rng.bool(),
             log_bytes: self.pick(&[300, 1000, 1 << 20]),

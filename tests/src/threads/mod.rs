@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use leaflog::internals::{Clock, ObjectSizes, Settings, Tuning};
+use leaflog::internals::{CheckIntervals, Clock, ObjectSizes, Settings, Tuning};
 use leaflog::{Error, ErrorKind};
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
@@ -77,6 +77,10 @@ pub fn run(seed: u64) -> Counts {
 impl Round {
     fn new(rng: &mut Rng) -> Self {
         let settings = Settings {
+            checks: Some(CheckIntervals {
+                presence: Duration::from_secs(1),
+                content: Duration::from_secs(2),
+            }),
             history_window: [HOUR, DAY * 30][rng.usize(..2)],
             wide_index: rng.bool(),
             log_bytes: [1000, 1 << 20][rng.usize(..2)],

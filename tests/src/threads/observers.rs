@@ -1,7 +1,7 @@
 //! The threads that read, watch and check while others write.
 
 use fastrand::Rng;
-use leaflog::{ErrorKind, Level, MachineState};
+use leaflog::{ErrorKind, Level, MachineState, Severity};
 use serde_json::Value;
 
 use super::writer::document;
@@ -53,8 +53,21 @@ pub(super) fn read_and_watch(round: &Round, machine: usize, rng: &mut Rng) {
 /// Nothing is damaged here, so no check may leave a machine's own files called so.
 pub(super) fn check(round: &Round, machine: usize, rng: &mut Rng) {
     let store = &round.world[machine];
-    if rng.bool() {
-        round.unless_pending(store.verify(Level::Content, rng.bool()));
+    match rng.u8(..8) {
+        0 => {
+            let findings = store.doctor().expect("doctor").findings;
+            assert!(findings.iter().all(|found| found.severity != Severity::Damage), "{findings:?}");
+        }
+        1..4 => {
+            let level = if rng.bool() { Level::Content } else { Level::Presence };
+            let problems = store.verify(level, rng.bool()).expect("verify").problems;
+            // The other machine's files may be on their way.
+            assert!(
+                problems.iter().all(|it| !it.damaged && !it.file.starts_with(&store.dir())),
+                "{problems:?}"
+            );
+        }
+        _ => {}
     }
     let status = store.status().expect("status");
     let own =

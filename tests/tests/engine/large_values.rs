@@ -367,7 +367,8 @@ fn a_peer_keeps_a_large_value_whose_writer_and_objects_are_gone() {
     world[B].retire_accepting_loss("a").unwrap();
     world[B].sync().unwrap();
     world[B].newcomer().assert_shows(&json!({"doc": large(1)}));
-    assert_eq!(world[B].doctor().unwrap().findings.len(), 0);
+    let findings = world[B].doctor().unwrap().findings;
+    assert!(findings.len() == 1 && findings[0].what.contains("given up"), "{findings:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod arrival;
 mod damage;
 mod packing;
 mod rejections;
+mod small_disks;
 mod storing;
 mod sweeps;
 mod twins;

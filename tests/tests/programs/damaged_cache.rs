@@ -81,3 +81,61 @@ fn commands_and_requests_that_meet_a_damaged_cache_answer_from_a_new_snapshot() 
         assert_eq!(listed.json().as_array().unwrap().len(), ROWS);
     }
 }
+
+/// A store whose cache has every row in a file, and has checked every page of that file.
+fn with_checked_cache(world: &World) -> Store {
+    let open = || Store::open(world.folder(), world.path("app")).unwrap();
+    open().put("/rows", &rows()).unwrap();
+    let store = open();
+    assert_eq!(store.get::<Value>("/rows").unwrap(), Some(rows()));
+    store
+}
+
+#[test]
+fn a_merge_of_the_cache_does_not_copy_a_page_that_has_changed_since_its_check() {
+    let world = World::new();
+    let store = with_checked_cache(&world);
+    damage(&world.path("app"), ROWS / 3);
+    for name in ["/more", "/yet-more", "/most"] {
+        store.put(name, &rows()).unwrap();
+        store.seal().unwrap();
+    }
+    drop(store);
+    let store = Store::open(world.folder(), world.path("app")).unwrap();
+    assert!(store.get::<Value>("/rows").unwrap() == Some(rows()));
+}
+
+#[test]
+fn doctor_finds_a_page_of_the_cache_that_has_changed_since_its_check() {
+    let world = World::new();
+    let store = with_checked_cache(&world);
+    damage(&world.path("app"), ROWS / 3);
+    assert!(store.doctor().unwrap().findings.is_empty());
+    assert!(store.get::<Value>("/rows").unwrap() == Some(rows()));
+}
+
+#[test]
+fn doctor_finds_a_wrong_value_in_the_cache_that_has_a_right_checksum() {
+    const PAGE_BYTES: usize = 1024;
+    let world = World::new();
+    drop(with_checked_cache(&world));
+    let runs = files_in(&world.path("app"))
+        .into_iter()
+        .filter(|file| file.extension().is_some_and(|it| it == "run"));
+    let before: Vec<_> = runs.map(|file| (fs::read(&file).unwrap(), file)).collect();
+    damage(&world.path("app"), ROWS / 3);
+    for (old, file) in before {
+        let mut new = fs::read(&file).unwrap();
+        let Some(changed) = old.iter().zip(&new).position(|(old, new)| old != new) else { continue };
+        let checksum =
+            |bytes: &[u8]| crc32fast::hash(bytes.chunks(PAGE_BYTES).nth(changed / PAGE_BYTES).unwrap());
+        let [old_sum, new_sum] = [&old, &new].map(|bytes| checksum(bytes).to_le_bytes());
+        let place = old.windows(4).rposition(|bytes| bytes == old_sum).unwrap();
+        new[place..][..4].copy_from_slice(&new_sum);
+        fs::write(file, new).unwrap();
+    }
+    let store = Store::open(world.folder(), world.path("app")).unwrap();
+    assert!(store.get::<Value>("/rows").unwrap() != Some(rows()), "the damage cannot be seen");
+    assert!(store.doctor().unwrap().findings.is_empty());
+    assert!(store.get::<Value>("/rows").unwrap() == Some(rows()));
+}

@@ -1,6 +1,7 @@
 //! Tests that run the real programs.
 #![cfg(unix)]
 
+mod alarms;
 mod arrays;
 mod commands;
 mod conditions;
@@ -15,9 +16,11 @@ mod install;
 mod kills;
 mod links;
 mod mongodb;
+mod moving;
 mod older_copies;
 mod past;
 mod placeholders;
+mod refusals;
 mod requests;
 mod service;
 mod slow_clients;

@@ -81,6 +81,6 @@ fn a_conflict_copy_that_a_repair_cannot_read_is_named() {
     world[A].disk().set_unreadable(format!("{FOLDER}/{copy}"), true);
     assert_eq!(
         world[A].repair().unwrap().lost,
-        [format!("{copy} is unreadable, so nothing was taken from it")]
+        [format!("{copy} is unreadable (timed out), so nothing was taken from it")]
     );
 }

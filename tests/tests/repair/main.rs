@@ -1,11 +1,13 @@
 //! Twins, restored backups, and what the doctor finds and brings back, on disks in memory.
 
+mod background_checks;
 mod contained;
 #[cfg(unix)]
 mod copies;
 mod doctor;
 mod faulty_peer;
 mod identity;
+mod losses;
 mod panics;
 mod sweeps;
 mod twins;

@@ -1,6 +1,6 @@
 // Turns the status into three answers: is my data safe, which machine is behind, and what should I do?
 
-import { count, el, names, set, show, size } from "./dom.js";
+import { ago, count, el, names, set, show, size } from "./dom.js";
 
 const run = (command) => el("code", `agent ${command}`);
 
@@ -29,7 +29,10 @@ function findings(status) {
       ". Until then, reads come from the cache and writes wait on this computer.");
     return found;
   }
-  const [damaged, unsupported, pending] = ["damaged", "unsupported", "pending"].map(inState);
+  const [damaged, unsupported, incomplete] = ["damaged", "unsupported", "pending"].map(inState);
+  const evicted = incomplete.filter((machine) => machine.problems.some(({ reason }) => reason === "evicted"));
+  const retired = incomplete.filter((machine) => machine.retired && !evicted.includes(machine));
+  const pending = incomplete.filter((machine) => !machine.retired && !evicted.includes(machine));
   if (damaged.length) {
     find("bad", `Files from ${names(damaged)} are damaged`,
       "Run ", run("doctor"), ", here and on ", names(damaged), ". It names each damaged file, and says how to mend it.");
@@ -37,6 +40,15 @@ function findings(status) {
   if (unsupported.length) {
     find("bad", `Reading ${names(unsupported)} needs a newer Leaflog`,
       `Upgrade Leaflog here. Until then, nothing from ${names(unsupported)} is read.`);
+  }
+  if (evicted.length) {
+    find("wait", `Files from ${names(evicted)} are not on this disk`,
+      "Your cloud drive has evicted them. Have it download them, and keep the folder on this disk.");
+  }
+  if (retired.length) {
+    find("wait", `Files from ${names(retired)} never came`,
+      "If no copy of them can be found, run ", run("doctor --repair"), ", and then give them up with ",
+      run("machine retire NAME --accept-loss"), ".");
   }
   const late = [...new Set([...pending, ...behind])];
   if (late.length) {
@@ -103,13 +115,14 @@ function copiesTile(status) {
     el("p.quiet", copies.length ? names(copies) : "A machine confirms once it has verified them."));
 }
 
-function arrivalsTile({ machines, complete }) {
+function arrivalsTile({ machines, complete, checks }) {
   const done = machines.filter((machine) => machine.state === "complete").length;
   const files = machines.flatMap((machine) => machine.problems).length;
   return tile("Complete on this machine", complete ? "good" : "wait",
     el("span.toned", `${done} of ${count(machines.length, "machine")}`),
     meter(machines.length, done),
-    el("p.quiet", complete ? "All that was announced is verified." : `${count(files, "file")} not verified.`));
+    el("p.quiet", complete ? "All that was announced is verified." : `${count(files, "file")} not verified.`),
+    checks.content_finished && el("p.quiet", "Every file was last read again ", ago(checks.content_finished), "."));
 }
 
 function spaceTile({ live_bytes: records, pack_bytes: packs, reclaimable_bytes: reclaimable }) {

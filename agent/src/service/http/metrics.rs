@@ -11,6 +11,7 @@ use axum::response::IntoResponse;
 
 use super::reply::Reply;
 use super::request::Query;
+use crate::calls::upkeep::StatusReport;
 use crate::replica::MachineState;
 use crate::service::{App, blocking};
 use crate::store::{MachineStatus, Status};
@@ -40,9 +41,9 @@ impl Metrics {
 pub(super) async fn get(State(app): State<App>, query: Query) -> Reply {
     query.finish()?;
     let text = blocking(move || {
-        let holders = app.store.holders(&app.store.mark())?;
-        let copies = holders.iter().filter(|holder| holder.is_copy).count();
-        Ok(render(&app.store.status()?, copies, app.store.shared().folder.is_present(), &app.metrics))
+        let report = StatusReport::of(&app.store, None)?;
+        let copies = report.holders.iter().filter(|holder| holder.is_copy).count();
+        Ok(render(&report.status, copies, report.folder_present, &app.metrics))
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await?).into_response())
 }
@@ -76,6 +77,10 @@ impl Page<'_> {
     }
 }
 
+fn unix_time(time: &Option<String>) -> Option<i64> {
+    Some(time.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
+}
+
 fn render(status: &Status, copies: usize, is_folder_present: bool, metrics: &Metrics) -> String {
     let mut page = Page { text: String::new(), machines: &status.machines };
     page.single("folder_present", "Whether the folder is there.", is_folder_present.into());
@@ -97,8 +102,14 @@ fn render(status: &Status, copies: usize, is_folder_present: bool, metrics: &Met
         Some(machine.holds_my_writes.into())
     });
     page.by_machine("machine_complete_up_to_seconds", "Unix time up to which it is complete.", |machine| {
-        Some(machine.complete_up_to.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_second())
+        unix_time(&machine.complete_up_to)
     });
+    let checks =
+        [("presence", &status.checks.presence_finished), ("content", &status.checks.content_finished)];
+    let checks = checks
+        .into_iter()
+        .filter_map(|(check, time)| Some((format!(r#"{{check="{check}"}}"#), unix_time(time)?)));
+    page.family("check_finished_seconds", "Unix time at which a background check last finished.", checks);
     page.single("catch_ups_total", "Passes over the folder.", metrics.passes.load(Relaxed));
     page.single("catch_up_failures_total", "Passes that failed.", metrics.failed_passes.load(Relaxed));
     let responses = (1..).zip(&metrics.responses);

@@ -1,4 +1,5 @@
-//! Three services work over a real sync tool while they, and the tool, are restarted.
+//! Three services work over a real sync tool while they, and the tool, are restarted. `verify` and `doctor` run
+//! throughout.
 //!
 //! At the end every acknowledged write must be on each of them, and on a machine that joins only then.
 //! The seed fixes what is done, but not when the tool delivers it.
@@ -14,8 +15,9 @@ use crate::carrier::Carrier;
 use crate::load::{Ledger, User};
 
 pub const MACHINES: usize = 3;
-/// Short, so that the services compact by themselves during the run.
-const CONFIG: &str = "history_window = '30s'";
+/// Short, so that the services compact and check the folder by themselves during the run.
+const CONFIG: &str =
+    "history_window = '30s'\npresence_check_interval = '30s'\ncontent_check_interval = '60s'";
 /// Longer than any tool takes to pass a change on.
 const QUIET_SPELL: Duration = Duration::from_secs(45);
 const SETTLING_LIMIT: Duration = Duration::from_secs(420);
@@ -45,6 +47,8 @@ pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64
                 fs::create_dir(&desk).unwrap();
                 let mut user =
                     User { name: name(number), agent, ledger: &ledger, random: random.fork(), desk };
+                let ledger = &ledger;
+                scope.spawn(move || check_until(end, agent, ledger));
                 scope.spawn(move || {
                     while Instant::now() < end {
                         user.act();
@@ -92,6 +96,33 @@ pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64
     let copies = files.iter().filter(|file| is_copy(&file.to_string_lossy())).count();
     println!("{}; {copies} conflict copies among {} files", carrier.lock().summary(), files.len());
     println!("passed: {} are right on all three machines, and on a new one", ledger.summary());
+}
+
+/// Runs `verify` and `doctor` in turn. Nothing is damaged here, so they may only say that other machines' files are late.
+fn check_until(end: Instant, agent: &Agent, ledger: &Mutex<Ledger>) {
+    let own_dir = format!("machines/{}", agent.id());
+    for command in ["verify", "doctor"].into_iter().cycle().take_while(|_| Instant::now() < end) {
+        let ran = agent.run(&[command]);
+        // A split branch is a true warning, since the users push at once.
+        let is_alarm = |line: &str| {
+            line.starts_with("Damage:")
+                || line.starts_with("Warning:") && !line.contains("In the repository")
+                || line.contains(&own_dir)
+        };
+        let was_cut_off = ran.code == 1 && ran.stderr.contains("service");
+        let mut ledger = ledger.lock();
+        if !(matches!(ran.code, 0 | 4) || was_cut_off) || ran.stdout.lines().any(is_alarm) {
+            ledger.failures.push(format!("a false alarm of {command}: {ran:?}"));
+        }
+        let outcome = match ran.code {
+            0 => "check found nothing",
+            4 => "check found late files",
+            _ => "check cut off",
+        };
+        *ledger.done.entry(outcome).or_default() += 1;
+        drop(ledger);
+        thread::sleep(Duration::from_secs(2));
+    }
 }
 
 fn name(number: usize) -> String {
