@@ -111,6 +111,27 @@ fn a_sync_that_fails_keeps_the_old_file() {
 }
 
 #[test]
+fn get_and_export_work_on_a_disk_that_cannot_sync() {
+    let world = World::new();
+    let (agent, mut service) = served_store(&world);
+    service.process.stop();
+    for errno in [libc::EINVAL, libc::ENOTSUP] {
+        let out = world.path(&format!("out-{errno}"));
+        let export = world.path(&format!("export-{errno}"));
+        write_all(&out, &["zeros"]);
+        for arguments in [
+            &["file", "get", "/dir/plain", text(&out)][..],
+            &["file", "get", "-r", "/dir", text(&out)],
+            &["export", text(&export)],
+        ] {
+            let ran = run_refusing(&agent, SYNCS, errno, arguments);
+            assert_eq!((ran.code, &*ran.stderr), (0, ""), "{arguments:?}");
+        }
+        assert!(listing(&out) == listing(&world.path("source")) && export.join("export.json").exists());
+    }
+}
+
+#[test]
 fn a_directory_that_cannot_be_written_does_not_stop_the_rest() {
     let world = World::new();
     let (agent, _service) = served_store(&world);
