@@ -69,6 +69,25 @@ fn a_write_takes_the_same_lists_of_tags() {
 }
 
 #[test]
+fn a_malformed_condition_never_lets_a_write_through() {
+    let world = World::new();
+    let service = listen(&world.machine("a"));
+    for url in ["/v1/data/value", "/v1/files/file"] {
+        let put = |name, value| service.request("PUT", url, &[(name, value)], "2").status;
+        service.request("PUT", url, &[], "1");
+        for malformed in [r#""*""#, "W/*", "*;", "", ",", r#""""#, r#""open"#, r#""other", *;"#] {
+            assert_eq!(
+                [put("If-None-Match", malformed), put("If-Match", malformed)],
+                [400, 412],
+                "{malformed}"
+            );
+        }
+        assert_eq!(service.get(url).json(), 1);
+        assert_eq!(put("If-None-Match", r#"W/"of-another,server", bare"#), 200);
+    }
+}
+
+#[test]
 fn a_range_applies_only_to_a_get_of_an_unchanged_file() {
     let world = World::new();
     let service = listen(&world.machine("a"));

@@ -23,26 +23,53 @@ fn if_none_match(headers: &HeaderMap) -> Option<Vec<String>> {
     tags(headers, IF_NONE_MATCH, |member| member.strip_prefix("W/").unwrap_or(member))
 }
 
-/// The members of a list, from all lines of its header, without their quotes. Quotes may be left out, since
-/// `agent get --etag` prints none. A member that cannot be a tag of this service is dropped.
-fn tags(headers: &HeaderMap, name: HeaderName, compared_part: fn(&str) -> &str) -> Option<Vec<String>> {
+/// The members of a list, from all lines of its header.
+fn members(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
     headers.get(&name)?;
-    let mut tags = Vec::new();
+    let mut members = Vec::new();
     for line in headers.get_all(name) {
         let line = String::from_utf8_lossy(line.as_bytes());
         let mut is_quoted = false;
-        let members = line.split(|letter| {
+        let parts = line.split(|letter| {
             is_quoted ^= letter == '"';
             letter == ',' && !is_quoted
         });
-        for member in members.map(str::trim) {
-            let tag = compared_part(member).trim_matches('"');
-            if member == ANY || (!tag.is_empty() && tag.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
-                tags.push(tag.to_owned());
-            }
-        }
+        members.extend(parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned));
     }
-    Some(tags)
+    Some(members)
+}
+
+/// The members of a list without their quotes. Quotes may be left out, since `agent get --etag` prints none. A member
+/// that cannot be a tag of this service is dropped.
+fn tags(headers: &HeaderMap, name: HeaderName, compared_part: fn(&str) -> &str) -> Option<Vec<String>> {
+    let tag_of = |member: String| {
+        let tag = compared_part(&member).trim_matches('"');
+        (member == ANY || could_be_ours(tag)).then(|| tag.to_owned())
+    };
+    Some(members(headers, name)?.into_iter().filter_map(tag_of).collect())
+}
+
+fn could_be_ours(tag: &str) -> bool {
+    !tag.is_empty() && tag.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+/// Whether a member of a list is `*` or a tag. A star in quotes counts as a mistake, since it is meant as `*`.
+fn is_well_formed(member: &str) -> bool {
+    let tag = member.strip_prefix("W/").unwrap_or(member);
+    match tag.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => !quoted.is_empty() && quoted != ANY && !quoted.contains('"'),
+        None => member == ANY || could_be_ours(tag),
+    }
+}
+
+/// A malformed `If-None-Match` matches nothing, and so would let any write through. A malformed `If-Match` needs no such
+/// check, because matching nothing fails the write.
+fn check_if_none_match(headers: &HeaderMap) -> Result<()> {
+    let Some(members) = members(headers, IF_NONE_MATCH) else { return Ok(()) };
+    if members.is_empty() || !members.iter().all(|member| is_well_formed(member)) {
+        return Err(Error::invalid("If-None-Match is malformed; send * without quotes, or a list of tags"));
+    }
+    Ok(())
 }
 
 /// Whether `If-None-Match` names the present `tag`. It is an error if there is an `If-Match` that does not name it.
@@ -62,6 +89,7 @@ pub(super) fn guards(headers: &HeaderMap) -> Result<Guards> {
     if idempotency_key.as_deref() == Some("") {
         return Err(Error::invalid("the Idempotency-Key is empty; use a new random key for each write"));
     }
+    check_if_none_match(headers)?;
     let if_match = if_match(headers).map(|tags| tags.join(","));
     let (any, unless_tagged): (Vec<_>, _) =
         if_none_match(headers).into_iter().flatten().partition(|tag| tag == ANY);
