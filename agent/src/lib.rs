@@ -81,6 +81,8 @@ pub mod internals {
     pub use crate::files::range::ByteRange;
     pub use crate::git::internals as git;
     pub use crate::host::*;
+    #[cfg(all(feature = "service", target_os = "linux"))]
+    pub use crate::service::ticket::is_connection_of;
     pub use crate::settings::{CheckIntervals, ObjectSizes, Settings, Setup};
 
     /// Seals, and calls `meanwhile` at the point where other threads would have their turn.

@@ -4,6 +4,8 @@
 //! short while, and on Linux only for its own user.
 
 use std::fs;
+#[cfg(target_os = "linux")]
+use std::net::IpAddr;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
@@ -35,27 +37,52 @@ pub(super) fn redeem(state: &Path, offered: &str) -> bool {
     is_fresh && is_right && fs::remove_file(&path).is_ok()
 }
 
-/// Whether the system says that the connection from `peer` to `listener` belongs to neither this user nor root.
+/// Whether the connection from `peer` to `listener` may have the token for a ticket. The system must show that it is this
+/// user's.
 #[cfg(target_os = "linux")]
-pub(super) fn is_from_another_user(peer: SocketAddr, listener: SocketAddr) -> bool {
+pub(super) fn admits(peer: SocketAddr, listener: SocketAddr) -> bool {
+    /// A reading can miss a row while other connections come and go.
+    const READINGS: usize = 3;
     // SAFETY: it takes no argument, and cannot fail.
-    let me = unsafe { libc::geteuid() }.to_string();
-    let from = format!(":{:04X}", peer.port());
-    let to = format!(":{:04X}", listener.port());
-    let tables =
-        ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
-    tables.iter().flat_map(|table| table.lines()).any(|line| {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, local, remote, _, _, _, _, user, ..] => {
-                local.ends_with(&from) && remote.ends_with(&to) && user != me && user != "0"
-            }
-            _ => false,
-        }
+    let me = unsafe { libc::geteuid() };
+    let mut tables = ["/proc/net/tcp", "/proc/net/tcp6"].repeat(READINGS).into_iter();
+    tables.any(|table| {
+        fs::read_to_string(table).is_ok_and(|table| is_connection_of(me, &table, peer, listener))
     })
 }
 
-/// On other systems the ticket is in no program's arguments.
+/// On other systems the ticket is in no program's arguments, so only this user can have it.
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_from_another_user(_peer: SocketAddr, _listener: SocketAddr) -> bool {
-    false
+pub(super) fn admits(_peer: SocketAddr, _listener: SocketAddr) -> bool {
+    true
+}
+
+/// Whether `table`, in the form of `/proc/net/tcp`, shows that `user` holds the connection from `peer` to `listener`.
+#[cfg(target_os = "linux")]
+pub fn is_connection_of(user: u32, table: &str, peer: SocketAddr, listener: SocketAddr) -> bool {
+    let is = |text, address: SocketAddr| {
+        parse_address(text) == Some((address.ip().to_canonical(), address.port()))
+    };
+    table.lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        // A socket that has been closed has no inode, and may be listed as root's whoever had it.
+        [_, local, remote, _, _, _, _, owner, _, inode, ..] => {
+            is(local, peer) && is(remote, listener) && owner.parse() == Ok(user) && inode != "0"
+        }
+        _ => false,
+    })
+}
+
+/// Reads an address and a port in hexadecimal. The address is given as 32-bit words in this computer's byte order.
+#[cfg(target_os = "linux")]
+fn parse_address(text: &str) -> Option<(IpAddr, u16)> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..words.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(words.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let address = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(short) => IpAddr::from(short),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
+    };
+    Some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }

@@ -186,3 +186,31 @@ fn the_browser_gets_a_link_that_works_once_and_not_the_token() {
     assert_eq!(offer("/dashboard/token", &ticket), None);
     assert!(!service.log().contains(service.token()));
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_endian = "little"))]
+fn a_link_works_only_if_the_table_of_connections_shows_its_own_user() {
+    let row = |from: &str, to: &str, user: u32, inode: u32| {
+        format!("   1: {from} {to} 01 00000000:00000000 00:00000000 00000000 {user:5}        0 {inode} 1\n")
+    };
+    let admits = |user, table: &str| {
+        let [peer, listener] = ["127.0.0.1:40000", "127.0.0.1:7171"].map(|text| text.parse().unwrap());
+        leaflog::internals::is_connection_of(user, table, peer, listener)
+    };
+    let (peer, listener) = ("0100007F:9C40", "0100007F:1C03");
+    let mapped = |address| format!("0000000000000000FFFF0000{address}");
+    let services_end = row(listener, peer, 1000, 7);
+    assert!(admits(1000, &(services_end.clone() + &row(peer, listener, 1000, 8))));
+    assert!(admits(1000, &row(&mapped(peer), &mapped(listener), 1000, 8)));
+    for (case, rest) in [
+        ("no row", String::new()),
+        ("another user", row(peer, listener, 1001, 8)),
+        ("root", row(peer, listener, 0, 8)),
+        ("the same port of another address", row("0200007F:9C40", listener, 1000, 8)),
+        ("a row that is cut short", format!("   1: {peer} {listener} 01")),
+    ] {
+        assert!(!admits(1000, &(services_end.clone() + &rest)), "{case}");
+    }
+    assert!(!admits(1000, ""));
+    assert!(!admits(0, &row(peer, listener, 0, 0)), "a closed socket is nobody's");
+}

@@ -66,16 +66,17 @@ impl LoopbackGuard {
         let offered = bearer(&request).unwrap_or_default().to_owned();
         let peer = request.extensions().get().and_then(|Peer(peer)| *peer);
         let Self { address, token, state, .. } = self;
-        let redeem = move || {
-            let is_stranger = peer.is_some_and(|peer| ticket::is_from_another_user(peer, address));
-            Ok(!is_stranger && ticket::redeem(&state, &offered))
-        };
-        if blocking(redeem).await? {
-            return Ok(token.to_string().into_response());
+        // The ticket goes first, so that another user who has read it gets only one try.
+        if !blocking(move || Ok(ticket::redeem(&state, &offered))).await? {
+            return Err(unauthorized("this link has been used or is too old; run `agent dashboard` again"));
         }
-        Err(unauthorized(
-            "this link has been used, is too old, or is another user's; run `agent dashboard` again",
-        ))
+        if !blocking(move || Ok(peer.is_some_and(|peer| ticket::admits(peer, address)))).await? {
+            return Err(unauthorized(
+                "the system does not show that this connection is from the service's user; \
+                 open the address that `agent dashboard --print` gives",
+            ));
+        }
+        Ok(token.to_string().into_response())
     }
 }
 
