@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use leaflog_tests::programs::{World, eventually, require};
 use leaflog_tests::syncthing::Mesh;
@@ -70,4 +72,42 @@ fn a_write_asks_for_a_rescan_of_its_files_and_survives_a_refusal() {
     }
     assert_eq!(service.log().matches("did not rescan").count(), 1, "{}", service.log());
     assert_eq!(agent.json(&["get", "/x"]), 3);
+}
+
+#[test]
+fn the_warning_stays_until_a_rescan_succeeds() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let stand_in = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = stand_in.local_addr().unwrap();
+    agent.configure(&format!("poll_interval = '100ms'\n[syncthing]\naddress = '{address}'\napi_key = 'key'"));
+    let folders = json!([{"id": "id", "path": world.folder()}]).to_string();
+    let shared = Arc::new((AtomicBool::new(false), AtomicUsize::new(0)));
+    let (is_mended, listings) = &*shared.clone();
+    std::thread::spawn(move || {
+        let (is_mended, listings) = &*shared;
+        for mut stream in stand_in.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let is_listing = head.starts_with("GET");
+            listings.fetch_add(is_listing.into(), Ordering::SeqCst);
+            let status = if is_listing || is_mended.load(Ordering::SeqCst) { 200 } else { 500 };
+            let length = folders.len();
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{folders}"
+            );
+        }
+    });
+    let _service = agent.serve(&[]);
+    let is_warned = || agent.json(&["status", "--json"])["warnings"].to_string().contains("it answers 500");
+    agent.ok(&["put", "/x", "1"]);
+    eventually("the warning", || is_warned().then_some(()));
+    let before = listings.load(Ordering::SeqCst);
+    eventually("several more probes", || {
+        assert!(is_warned());
+        (listings.load(Ordering::SeqCst) > before + 5).then_some(())
+    });
+    is_mended.store(true, Ordering::SeqCst);
+    eventually("the warning to end", || (!is_warned()).then_some(()));
 }

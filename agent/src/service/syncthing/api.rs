@@ -29,6 +29,8 @@ pub(super) struct Api {
     store: PathBuf,
     /// Where the store is for Syncthing. It is looked up again after any failure.
     location: Option<Location>,
+    /// The files of the last rescan, if it failed.
+    unscanned: BTreeSet<PathBuf>,
     has_mentioned_delay: bool,
 }
 
@@ -65,11 +67,13 @@ impl Api {
             config,
             store: place.setup.folder.clone(),
             location: None,
+            unscanned: BTreeSet::new(),
             has_mentioned_delay: false,
         })
     }
 
-    /// Has Syncthing rescan these files of the store. With none, it only checks that Syncthing shares the store.
+    /// Has Syncthing rescan these files of the store. With none, it repeats a rescan that has failed, since only that
+    /// shows whether the cause is mended. If none has, it only checks that Syncthing shares the store.
     pub fn rescan(&mut self, files: BTreeSet<PathBuf>) -> Result<()> {
         let (Some(address), Some(key)) = (self.config.address.clone(), self.config.api_key.clone()) else {
             return Err(Error::refused(
@@ -78,7 +82,10 @@ impl Api {
         };
         let scheme = if address.contains("://") { "" } else { "http://" };
         let url = format!("{scheme}{}", address.trim_end_matches('/'));
-        self.rescan_at(&url, &key, files).map_err(|cause| {
+        let unscanned = std::mem::take(&mut self.unscanned);
+        let files = if files.is_empty() { unscanned } else { files };
+        self.rescan_at(&url, &key, files.clone()).map_err(|cause| {
+            self.unscanned = files;
             Error::refused(format_args!(
                 "Syncthing at {url} did not rescan, so writes travel at its usual pace: {cause}"
             ))
