@@ -121,12 +121,19 @@ impl WatchCommand {
         let mut first = true;
         let mut stdout = WholeLines::new(output::stdout());
         loop {
-            let call = read::Watch { subject: subject.clone(), since: since.take(), first };
+            let call = read::Watch { subject: subject.clone(), since: since.clone(), first };
             first = false;
+            let passed_before = stdout.passed_bytes;
             match session.call_and_print(call, &mut stdout) {
                 Ok(cursor) => since = cursor,
-                // The service was killed. Without a cursor, the next event is a snapshot.
-                Err(error) if error.kind() == ErrorKind::Busy => stdout.discard_unfinished_line(),
+                // The service has no room for a watcher, or was killed.
+                Err(error) if error.kind() == ErrorKind::Busy => {
+                    stdout.discard_unfinished_line();
+                    // The cursor would repeat what has been printed since. Without one, the next event is a snapshot.
+                    if stdout.passed_bytes > passed_before {
+                        since = None;
+                    }
+                }
                 Err(error) => return Err(error),
             }
             std::thread::sleep(WATCH_INTERVAL);

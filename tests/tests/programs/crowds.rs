@@ -3,10 +3,11 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 use std::thread;
 
-use leaflog_tests::programs::{PATIENCE, Service, World, eventually};
-use serde_json::json;
+use leaflog_tests::programs::{Lines, PATIENCE, Process, Service, World, eventually};
+use serde_json::{Value, json};
 
 use crate::http::listen;
 use crate::http_limits::{head, send, status};
@@ -32,14 +33,21 @@ pub fn on_socket(service: &Service, bytes: &[u8]) -> UnixStream {
     socket
 }
 
-/// Says what `agent watch` would, without the cost of a process.
-pub fn watching_command(service: &Service, path: &str) -> UnixStream {
+/// Makes calls as a command would, without the cost of a process, and reads nothing.
+pub fn calling_command(service: &Service, calls: &[(&str, Value)]) -> UnixStream {
     let mut bytes = b"POST /command HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: leaflog\r\n\r\n".to_vec();
-    let arguments = json!({"subject": {"path": path, "require_complete": false}, "first": true}).to_string();
-    for (tag, text) in [(0, "watch"), (1, &arguments)] {
-        bytes.extend([&[tag][..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat());
+    for (name, arguments) in calls {
+        for (tag, text) in [(0, *name), (1, &arguments.to_string())] {
+            bytes.extend([&[tag][..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat());
+        }
     }
     on_socket(service, &bytes)
+}
+
+/// Says what `agent watch` would.
+pub fn watching_command(service: &Service, path: &str) -> UnixStream {
+    let arguments = json!({"subject": {"path": path, "require_complete": false}, "first": true});
+    calling_command(service, &[("watch", arguments)])
 }
 
 /// Reads lines until one has `wanted` in it.
@@ -102,6 +110,29 @@ fn watchers_beyond_the_limit_are_told_so_and_leave_room_for_everything_else() {
     assert_eq!(late.lines().event()["value"], 1);
     over_http.pop();
     eventually("room", || (status(send(&service, &request)) == 200).then_some(()));
+}
+
+#[test]
+fn a_watch_that_has_to_wait_for_room_keeps_its_cursor() {
+    /// How many watchers a listener takes under `ulimit -n 512`.
+    const WATCHERS: usize = 14;
+    let world = World::new();
+    let agent = world.machine("a").after_shell("ulimit -n 512");
+    let service = listen(&agent);
+    let snapshot = service.events("/v1/watch/x", &[]).event();
+    agent.ok(&["put", "/x", "1"]);
+    let mut crowd: Vec<_> =
+        (0..WATCHERS).map(|_| on_socket(&service, b"GET /v1/watch HTTP/1.1\r\n\r\n")).collect();
+    assert!(crowd.iter().all(|watcher| status(watcher) == 200));
+
+    let arguments = ["watch", "/x", "--since", snapshot["cursor"].as_str().unwrap()];
+    let mut late =
+        Process::start(agent.command().args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()));
+    let warnings = Lines::of(late.child.stderr.take().unwrap());
+    assert!(warnings.line().unwrap().contains("waiting for room"));
+    crowd.pop();
+    let event = late.lines().event();
+    assert_eq!(event["changes"][0]["value"], 1, "{event}");
 }
 
 #[test]
