@@ -42,7 +42,7 @@ impl Git {
     pub fn at(dir: &Path) -> Result<Self> {
         let arguments =
             ["rev-parse", "--show-object-format", "--is-shallow-repository", "--git-path", "objects"];
-        let answer = bytes(Command::new("git").env("GIT_DIR", dir).args(arguments), b"")?;
+        let answer = bytes(git_command().env("GIT_DIR", dir).args(arguments), b"")?;
         // The path comes last, since it may have a line end in it.
         let [format, is_shallow, objects] = answer.splitn(3, |&byte| byte == b'\n').collect::<Vec<_>>()[..]
         else {
@@ -69,7 +69,7 @@ impl Git {
 
     /// Git as the user runs it: with replace refs and grafts, and free to fetch what a partial clone lacks.
     pub fn command_as_user(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new("git");
+        let mut command = git_command();
         // `git config` would read only the file that `GIT_CONFIG` names, which no other command heeds.
         command.env("GIT_DIR", &self.dir).env_remove("GIT_CONFIG");
         if self.is_scratch() {
@@ -134,6 +134,24 @@ impl Git {
         let listed = if_present(std::fs::read_to_string(&file));
         listed.at("read", &file)?.unwrap_or_default().lines().map(parse_id).collect()
     }
+}
+
+#[cfg(not(windows))]
+fn git_command() -> Command {
+    Command::new("git")
+}
+
+/// Windows opens a window for git if this process has no console to share, as the service has not.
+#[cfg(windows)]
+fn git_command() -> Command {
+    use std::os::windows::process::CommandExt;
+    const CREATE_NO_WINDOW: u32 = 0x0800_0000;
+    let mut command = Command::new("git");
+    // SAFETY: it takes no argument. It gives 0 if the process has no console.
+    if unsafe { windows_sys::Win32::System::Console::GetConsoleCP() } == 0 {
+        command.creation_flags(CREATE_NO_WINDOW);
+    }
+    command
 }
 
 /// Starts git with pipes for its input and output. Its errors and progress go where ours do.
