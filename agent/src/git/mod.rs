@@ -10,6 +10,7 @@ mod feature;
 pub mod internals;
 mod listing;
 mod packs;
+mod received;
 mod records;
 mod recovery;
 mod reframe;

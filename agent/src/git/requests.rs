@@ -9,6 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::listing::Listing;
 use super::packs::{Lack, Packs, SearchScope};
+use super::received::Received;
 use super::records::Records;
 use super::upkeep::{open_recovered, tidy};
 use super::{Repository, check_name, epochs, reframe, report, update};
@@ -45,6 +46,17 @@ pub(crate) enum Request {
     SetHead { name: String },
     /// [`Inspection`](report::Inspection).
     Inspect,
+}
+
+impl Request {
+    /// How much input it needs.
+    fn input_bytes(&self) -> u64 {
+        match self {
+            Request::Push(Push { pack: Some(NewPack { info, .. }), dry_run: false, .. })
+            | Request::Recompact { root: Some(info) } => info.run_bytes.saturating_add(info.bytes),
+            _ => 0,
+        }
+    }
 }
 
 /// A pack and the commits that it builds on.
@@ -113,8 +125,9 @@ pub(crate) fn serve(
     if !folder.is_present() && !matches!(request, Request::Exists) {
         return Err(folder.absent());
     }
+    let input = Received::take(store, input, request.input_bytes())?;
     Repository::with(store, name, |repository| {
-        answer(repository, request.clone(), input, output).inspect_err(|error| {
+        answer(repository, request.clone(), &mut input.reader(), output).inspect_err(|error| {
             if error.is_about_a_file() {
                 check_again(repository);
             }

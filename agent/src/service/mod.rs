@@ -21,13 +21,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::{JoinError, JoinSet};
 
 pub(crate) use self::log::{leave_console, start_log};
 use self::signals::Signals;
 use self::syncthing::Rescanner;
 use crate::calls::RunningService;
+use crate::errand::Errand;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::home::JoinedStore;
 use crate::host::{OnWrite, if_present};
@@ -86,6 +87,17 @@ impl Stop {
 /// Runs `work` on a thread where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panicked(panic)))
+}
+
+/// As [`blocking`], but as an errand, which is abandoned once this future is dropped. A request's future is dropped when its
+/// client hangs up.
+async fn blocking_errand<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (asker, _waiting) = oneshot::channel::<()>();
+    let done = blocking(move || {
+        let _errand = Errand::begin(move || asker.is_closed());
+        work()
+    });
+    done.await
 }
 
 fn panicked(panic: JoinError) -> Error {

@@ -4,10 +4,14 @@
 use std::io::{BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use leaflog_format::Hash;
+use leaflog_format::packlog::{ObjectFormat, ObjectId, PackInfo};
 use leaflog_tests::cloud::{Drive, Fault};
-use leaflog_tests::programs::{Agent, Service, World, eventually};
+use leaflog_tests::git::{Repo, noise};
+use leaflog_tests::programs::{Agent, Service, World, eventually, files_in};
+use serde_json::json;
 
-use crate::crowds::{on_socket, read_until, watching_command};
+use crate::crowds::{calling_command, on_socket, read_until, watching_command};
 use crate::http_limits::status;
 
 /// A service that never drops a client for stalling.
@@ -133,6 +137,61 @@ fn file_transfers_that_stall_give_up_their_turns_to_others() {
     let _uploads: Vec<_> = (0..96).map(|_| on_socket(&service, &start)).collect();
     assert_eq!(service.request("PUT", "/v1/files/h", &[], &content).status, 200);
     assert_eq!(service.get("/v1/files/g").status, 404);
+}
+
+#[test]
+fn a_push_or_a_recompaction_whose_pack_stalls_holds_up_no_other() {
+    /// The tag of the frame that asks a command for its input.
+    const READ: u8 = 2;
+    let world = World::new();
+    let agent = world.machine("a");
+    let service = patient_service(&agent);
+    let format = ObjectFormat::Sha1;
+    let hash = Hash::of(b"");
+    let info = PackInfo { format, objects: 1, bytes: 100, hash, run_bytes: 100, run_hash: hash };
+    let id: ObjectId = "1".repeat(40).parse().unwrap();
+    let push = json!({"Push": {
+        "epoch": 0, "format": format, "heads": [], "atomic": false, "dry_run": false,
+        "updates": [{"name": "refs/heads/stalled", "new": {"id": id}, "merged": []}],
+        "pack": {"info": info, "bases": []},
+    }});
+    let _stalled = [push, json!({"Recompact": {"root": info}})].map(|request| {
+        let command = calling_command(&service, &[("repo", json!({"name": "notes", "request": request}))]);
+        let mut command = BufReader::new(command);
+        read_until(&mut command, "101");
+        let mut bytes = command.by_ref().bytes().map(Result::unwrap);
+        assert!(bytes.any(|byte| byte == READ));
+        command
+    });
+
+    let repo = Repo::init(&agent, "");
+    // This is more than the store keeps of a pack in memory.
+    let tip = repo.commit("f", noise(1, 2_500_000));
+    repo.ok("push origin main");
+    agent.ok(&["repo", "recompact", "notes"]);
+    assert_eq!(Repo::cloned(&agent, "").id("HEAD"), tip);
+    agent.ok(&["verify"]);
+}
+
+#[test]
+fn a_pack_build_whose_command_reads_nothing_holds_up_no_other() {
+    let world = World::new();
+    let agent = world.machine("a");
+    assert_eq!(agent.run_with(&["file", "put", "/f", "-"], noise(1, 100_000)).code, 0);
+    let service = patient_service(&agent);
+    let has_pack =
+        || files_in(&world.folder()).iter().any(|file| file.extension().is_some_and(|end| end == "pack"));
+    assert!(!has_pack());
+    // The first refusal quotes its argument, and so fills the socket. The next two fill the queue behind it.
+    let calls = [
+        ("watch", json!("x".repeat(2 << 20))),
+        ("watch", json!("")),
+        ("watch", json!("")),
+        ("pack-build", json!({"incremental": false})),
+    ];
+    let _suspended = calling_command(&service, &calls);
+    eventually("the pack to be built", || has_pack().then_some(()));
+    agent.ok(&["pack", "build"]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ use crate::calls::read::{Selection, Source};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
-use crate::service::{App, blocking};
+use crate::service::{App, blocking, blocking_errand};
 use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
 
@@ -72,7 +72,7 @@ pub(super) async fn get(
     // Working out the tag reads all of the value, so any damage to the cache is met before anything is sent.
     let turn = app.http_turns.take(wanted.demand(&path)).await;
     let store = app.store.clone();
-    let (tag, snapshot, path, turn) = blocking(move || {
+    let (tag, snapshot, path, turn) = blocking_errand(move || {
         let (tag, snapshot) = wanted.read(&store, |snapshot| Ok((snapshot.etag(&path)?, snapshot)))?;
         Ok((tag, snapshot, path, turn))
     })

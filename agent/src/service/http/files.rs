@@ -1,6 +1,7 @@
 //! The routes that stream files.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{
@@ -8,16 +9,18 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::reply::{COMPLETE, Failure, Reply};
 use super::request::{Query, TreePath};
+use super::seats::Seat;
 use super::turns::SMALL_BODY_BYTES;
 use super::{conditions, data, outbox, upload};
 use crate::batch::parse_read_path;
 use crate::calls::files::{PutFile, Stored, past_the_end};
 use crate::calls::write::Guards;
-use crate::service::{App, blocking};
+use crate::service::{App, blocking, blocking_errand};
 use crate::store::Snapshot;
 
 pub(super) async fn get(
@@ -35,7 +38,7 @@ pub(super) async fn get(
     };
     let turn = app.http_turns.take(demand).await;
     let store = app.store.clone();
-    let opened = blocking(move || {
+    let opened = blocking_errand(move || {
         let _turn = turn;
         wanted.read(&store, open)
     });
@@ -72,6 +75,7 @@ pub(super) async fn get(
 
 pub(super) async fn put(
     State(app): State<App>,
+    Extension(seat): Extension<Arc<Seat>>,
     TreePath(path): TreePath,
     mut query: Query,
     headers: HeaderMap,
@@ -81,7 +85,7 @@ pub(super) async fn put(
     let force = query.flag("force")?;
     query.finish()?;
     let guards = Guards { force, ..conditions::guards(&headers)? };
-    let mut bytes = upload::reader(body, &app);
+    let mut bytes = upload::reader(body, seat, &app);
     let stored = blocking(move || {
         let call = PutFile { path, executable, size: None, modified: None, guards };
         call.check(&app.store)?;

@@ -120,6 +120,21 @@ impl Outbox {
         if chunk.is_empty() { Ok(()) } else { self.send_part(Part::Chunk(chunk.into())).await }
     }
 
+    /// Sends `notice` if that needs no waiting, and otherwise drops it. It fails if the client has gone or been cut off.
+    pub fn offer(&self, notice: Vec<u8>) -> Result<()> {
+        if self.sender.is_closed() || matches!(self.route, Route::Cut) {
+            return Err(errand::abandoned());
+        }
+        // It must not overtake bytes that wait here or in a spool, which may be the rest of a frame.
+        if self.chunk.is_empty()
+            && !matches!(self.route, Route::Spool(_))
+            && let Ok(room) = self.sender.try_reserve()
+        {
+            room.send(Part::Chunk(notice.into()));
+        }
+        Ok(())
+    }
+
     async fn send_part(&self, part: Part) -> Result<()> {
         self.sender.send(part).await.map_err(|_| errand::abandoned())
     }

@@ -14,7 +14,7 @@ use crate::calls::past::{Resolve, Restore};
 use crate::calls::write::Guards;
 use crate::error::Error;
 use crate::history::{Resolved, RestoreOptions};
-use crate::service::{App, blocking};
+use crate::service::{App, blocking_errand};
 
 pub(super) async fn restore(
     State(app): State<App>,
@@ -46,7 +46,7 @@ pub(super) async fn resolve(
     query.finish()?;
     let resolve = Resolve { path, json: Some(text).filter(|text| !text.is_empty()), guards };
     let turn = app.http_turns.take(Demand::Search).await;
-    let resolved = blocking(move || {
+    let resolved = blocking_errand(move || {
         let _turns = (turn, body_turn);
         resolve.apply(&app.store)
     });

@@ -62,8 +62,8 @@ pub(super) async fn run(
             outbox: Mutex::new(outbox),
             kept: Mutex::new(Some(seat.keep())),
             seat,
-            last_progress: Mutex::new(Instant::now()),
-            last_ping: Mutex::new(Instant::now()),
+            last_progress: Mutex::new(None),
+            last_ping: Mutex::new(Some(Instant::now())),
             app,
             runtime,
         };
@@ -79,8 +79,8 @@ struct RemoteCommand<'a> {
     seat: Arc<Seat>,
     /// `None` while the call waits for the command's input.
     kept: Mutex<Option<Kept>>,
-    last_progress: Mutex<Instant>,
-    last_ping: Mutex<Instant>,
+    last_progress: Mutex<Option<Instant>>,
+    last_ping: Mutex<Option<Instant>>,
     app: App,
     runtime: Handle,
 }
@@ -113,14 +113,19 @@ impl RemoteCommand<'_> {
         wire::send(*outbox, tag, bytes)?;
         outbox.flush()
     }
+
+    /// Sends a frame that the command can do without. Work sends these while it holds locks, so it never waits for room.
+    fn offer(&self, tag: Tag, bytes: &[u8]) -> Result<()> {
+        self.outbox.lock().offer(wire::frame(tag, bytes))
+    }
 }
 
-/// Whether [`NOTICE_INTERVAL`] has passed since `last`. If it has, the next interval starts now.
-fn is_due(last: &Mutex<Instant>) -> bool {
+/// Whether [`NOTICE_INTERVAL`] has passed since `last`, or there was none. If so, the next interval starts now.
+fn is_due(last: &Mutex<Option<Instant>>) -> bool {
     let mut last = last.lock();
-    let due = last.elapsed() >= NOTICE_INTERVAL;
+    let due = last.is_none_or(|last| last.elapsed() >= NOTICE_INTERVAL);
     if due {
-        *last = Instant::now();
+        *last = Some(Instant::now());
     }
     due
 }
@@ -131,7 +136,7 @@ impl Caller for RemoteCommand<'_> {
             && let Ok(frame) = wire::encode(&(label, done, total))
         {
             // This fails only if the command has gone, and sending the answer will then fail too.
-            let _ = self.send(Tag::Progress, &frame);
+            let _ = self.offer(Tag::Progress, &frame);
         }
     }
 
@@ -145,7 +150,7 @@ impl Caller for RemoteCommand<'_> {
             return Err(stopping());
         }
         if is_due(&self.last_ping) {
-            self.send(Tag::Ping, &[]).map_err(|_| errand::abandoned())?;
+            self.offer(Tag::Ping, &[])?;
         }
         errand::check()
     }

@@ -95,10 +95,11 @@ fn cannot_spool(error: io::Error) -> Error {
 }
 
 /// A file's bytes, for code that blocks. It fails, and does not merely end, if the client goes or stalls.
-pub(super) fn reader(body: Body, app: &App) -> impl io::Read + Send + use<> {
+pub(super) fn reader(body: Body, seat: Arc<Seat>, app: &App) -> impl io::Read + Send + use<> {
     let runtime = tokio::runtime::Handle::current();
     let mut upload = FileUpload {
         chunks: body.into_data_stream(),
+        seat,
         app: app.clone(),
         len: 0,
         turn: None,
@@ -109,6 +110,7 @@ pub(super) fn reader(body: Body, app: &App) -> impl io::Read + Send + use<> {
 
 struct FileUpload {
     chunks: BodyDataStream,
+    seat: Arc<Seat>,
     app: App,
     len: u64,
     turn: Option<Turn>,
@@ -119,6 +121,8 @@ struct FileUpload {
 impl FileUpload {
     async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         if self.len > SMALL_BODY_BYTES as u64 && self.turn.is_none() {
+            // Nothing is read meanwhile, so the silence is not the client's.
+            let _kept = self.seat.keep();
             self.turn = Some(self.app.http_turns.transfers.take().await);
         }
         let started = Instant::now();
