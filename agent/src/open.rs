@@ -1,10 +1,12 @@
 //! Puts a store together: the engine, and the features that are built on it.
 
+use std::path::Path;
+
 use leaflog_format::MachineId;
 
 use crate::compaction::Compactor;
 use crate::engine::{self, Engine, Joined};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::Files;
 use crate::folder::Folder;
 use crate::git::Repositories;
@@ -32,6 +34,18 @@ impl Setup {
     /// Whether this machine only reads, because it could not create its directory. It takes no lock.
     pub(crate) fn is_guest(&self) -> Result<bool> {
         engine::is_guest(self)
+    }
+
+    /// Fails unless `copy` holds all that the folder does.
+    pub(crate) fn check_copy(&self, copy: &Path) -> Result<()> {
+        let folder = |root| Folder::new(self.host.fs.clone(), root, MachineId::default());
+        folder(&self.folder).check_copy(&folder(copy)).map_err(|problem| {
+            Error::refused(format_args!(
+                "{} is not a whole copy of {}: {problem}; stop writing, copy it again, and then repeat this",
+                copy.display(),
+                self.folder.display()
+            ))
+        })
     }
 
     /// A sentence for each kind of change that the folder refuses.

@@ -33,11 +33,14 @@ impl Engine {
     /// machine may be about to count this one as a copy.
     pub fn heed_findings(&mut self) -> Result<()> {
         self.update_survey()?;
-        if self.has_unannounced_loss() {
-            let announced = self.announce_all();
-            self.shared().setbacks.note("withdraw its receipt for files that it has lost", announced);
+        if !self.has_unannounced_loss() {
+            return Ok(());
         }
-        Ok(())
+        match self.announce_all() {
+            // The status says why the folder lacks the head, and the next pass publishes it.
+            Err(_) if self.writer.has_undelivered() => Ok(()),
+            announced => announced,
+        }
     }
 
     /// Whether the last head has a receipt that this machine has since withdrawn.

@@ -39,7 +39,7 @@ pub(crate) fn joined_as(setup: &Setup) -> Result<Option<MachineId>> {
 }
 
 pub(crate) fn is_guest(setup: &Setup) -> Result<bool> {
-    Ok(State::load(setup)?.is_some_and(|state| state.is_guest))
+    Ok(State::load(setup)?.is_some_and(|state| state.is_guest()))
 }
 
 pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result<Joined> {
@@ -77,9 +77,13 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
     let joined =
         if others.iter().any(|&other| other != state.id()) { Joined::Others } else { Joined::Created };
     let mut engine = Engine::start(setup.clone(), state, held)?;
+    if engine.shared().folder.is_guest() {
+        let folder = &engine.shared().folder;
+        return if folder.is_present() { Ok(Joined::AsGuest) } else { Err(folder.absent()) };
+    }
     match engine.shared().folder.create_own_dir() {
         Err(error) if joined == Joined::Others && (error.is_read_only() || error.is_out_of_space()) => {
-            engine.writer.become_guest()?;
+            engine.writer.set_guest_of(&others)?;
             return Ok(Joined::AsGuest);
         }
         created => created?,

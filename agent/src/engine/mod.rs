@@ -90,8 +90,8 @@ impl Engine {
         }
         engine.saves_at_close = true;
         if engine.writer.stop_being_guest()? {
-            let announced = engine.announce_writes();
-            engine.shared().setbacks.note("announce that it has joined", announced);
+            // If this fails, the status says why, and the upkeep or the close tries again.
+            let _ = engine.announce_writes();
         }
         Ok(engine)
     }

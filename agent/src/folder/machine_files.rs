@@ -192,6 +192,12 @@ impl Folder {
             .collect())
     }
 
+    /// Whether an open log holds whole batches up to `end`.
+    pub fn log_passes_through(&self, log: &LogId, end: LogCursor) -> bool {
+        let mut cursor = LogCursor::start(log);
+        self.log_tail(log, cursor).is_ok_and(|bytes| cursor.decode_batches(&bytes).batch_ends.contains(&end))
+    }
+
     /// All that a log's files hold after `from`, unchecked.
     pub fn log_tail(&self, log: &LogId, from: LogCursor) -> Result<LogBytes, Problem> {
         let limit = LogCursor { records: MAX_LOG_RECORDS, data_bytes: MAX_DATA_BYTES, crc: 0 };

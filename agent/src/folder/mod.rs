@@ -4,6 +4,7 @@
 //! Files are named by their path within the folder, with `/` between the parts. A failed read is a [`Problem`], since the
 //! file may be late; a failed write is an error.
 
+mod copy;
 mod doubts;
 mod evicted;
 mod kinds;
@@ -24,10 +25,11 @@ use std::cmp::Ordering;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use leaflog_format::{Hash, MachineId, names};
+use parking_lot::Mutex;
 
 pub(crate) use self::doubts::Doubts;
 pub(crate) use self::evicted::NoDownloads;
@@ -66,8 +68,9 @@ struct Memory {
     doubts: Doubts,
     /// How often a file could not be opened because too many were open.
     shortages: AtomicU64,
-    /// Whether this machine is a *guest*: it could not create its directory, and so only reads.
-    is_guest: AtomicBool,
+    /// If this machine is a *guest*, which could not create its directory and so only reads: the machines that it found
+    /// when it joined. Otherwise none.
+    guest_of: Mutex<Vec<MachineId>>,
 }
 
 /// A file of the folder, open for reading.
@@ -258,22 +261,21 @@ impl Folder {
         file.read(0, file.len() as usize)
     }
 
-    /// Whether this machine's directory is there. If not, the folder is unmounted or is another one. For a guest, any
-    /// machine's directory will do.
+    /// Whether this machine's directory is there. If not, the folder is unmounted or is another one. For a guest, the
+    /// directory of any machine that it found when it joined will do.
     pub fn is_present(&self) -> bool {
-        if self.is_guest() {
-            return self.machines().is_ok_and(|machines| !machines.is_empty());
-        }
-        self.stat(&names::machine_dir(self.me)).is_ok_and(|found| found.is_dir())
+        let has_dir = |machine| self.stat(&names::machine_dir(machine)).is_ok_and(|found| found.is_dir());
+        let guest_of = self.memory.guest_of.lock().clone();
+        if guest_of.is_empty() { has_dir(self.me) } else { guest_of.into_iter().any(has_dir) }
     }
 
     /// Whether this machine only reads, because it could not create its directory.
     pub fn is_guest(&self) -> bool {
-        self.memory.is_guest.load(Relaxed)
+        !self.memory.guest_of.lock().is_empty()
     }
 
-    pub fn set_guest(&self, is_guest: bool) {
-        self.memory.is_guest.store(is_guest, Relaxed);
+    pub fn set_guest_of(&self, machines: &[MachineId]) {
+        *self.memory.guest_of.lock() = machines.to_vec();
     }
 
     /// The error for anything that a guest tries to write.

@@ -54,7 +54,7 @@ impl Folder {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Finding {
     pub problem: Problem,
-    /// How the file looked then, if it could be looked at.
+    /// How the file looked when it was last reviewed, if it could be looked at.
     #[serde(rename = "stat")]
     pub version: Option<FileVersion>,
 }
@@ -102,7 +102,12 @@ impl Findings {
         problems: Vec<Problem>,
         outdated: impl Fn(&Problem) -> bool,
     ) -> Result<()> {
-        let finding = |problem: Problem| Finding { version: self.folder.stat(&problem.file).ok(), problem };
+        // The file may have been mended since it was checked. So a new finding has no version, and the next review looks.
+        let earlier = self.lock().get(&machine).cloned().unwrap_or_default();
+        let finding = |problem: Problem| {
+            let version = earlier.iter().find(|old| old.problem == problem).and_then(|old| old.version);
+            Finding { problem, version }
+        };
         self.replace(machine, problems.into_iter().map(finding).collect(), outdated)
     }
 

@@ -71,7 +71,8 @@ pub(super) fn move_on(packs: &mut Packs) -> Result<Tidied> {
     let mut tidied = Tidied { epoch: latest, ..Tidied::default() };
     let own_parts = OwnParts::before(packs, latest)?;
     let old_floor = packs.records.floor(me)?;
-    if own_parts.filled.is_empty() && old_floor == latest {
+    // Nobody waits for a guest, so it has no floor.
+    if own_parts.filled.is_empty() && old_floor == latest || packs.pack_logs.folder.is_guest() {
         return Ok(tidied);
     }
 

@@ -164,7 +164,9 @@ impl Home {
                     folder.display()
                 ))
             };
-            known = Some(original_of(&places, &folder)?.ok_or_else(no_copy)?);
+            let original = original_of(&places, &folder)?.ok_or_else(no_copy)?;
+            original.setup.check_copy(&folder)?;
+            known = Some(original);
         }
         let alias = choose_alias(joining.alias, &folder, known, &places)?;
         let dir_name = match known.and_then(|known| known.setup.state.file_name()) {

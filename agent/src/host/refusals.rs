@@ -5,9 +5,13 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 /// How long another program may hold a file before its rename counts as failed. Sync tools and virus scanners open each
 /// new file for a moment.
 const HOLD_LIMIT: Duration = Duration::from_secs(10);
+/// A file system that has refused for that long probably always does, so for this long afterwards nothing waits for it.
+const NO_MORE_WAITING: Duration = Duration::from_secs(600);
 
 /// Whether the file system has no such call at all, as opposed to having tried it and failed.
 fn is_unsupported(error: &io::Error) -> bool {
@@ -51,10 +55,18 @@ fn may_be_held(error: &io::Error) -> bool {
 
 /// Makes a call, and makes it again for a while if another program may be holding its file.
 pub(super) fn while_held<T>(call: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    static GAVE_UP: Mutex<Option<Instant>> = Mutex::new(None);
     let started = Instant::now();
     loop {
         match call() {
-            Err(error) if may_be_held(&error) && started.elapsed() < HOLD_LIMIT => std::thread::sleep(
+            Err(error)
+                if !may_be_held(&error)
+                    || GAVE_UP.lock().is_some_and(|at| at.elapsed() < NO_MORE_WAITING) =>
+            {
+                return Err(error);
+            }
+            Err(_) if started.elapsed() >= HOLD_LIMIT => *GAVE_UP.lock() = Some(Instant::now()),
+            Err(_) => std::thread::sleep(
                 (started.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(200)),
             ),
             outcome => return outcome,

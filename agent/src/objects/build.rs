@@ -112,7 +112,7 @@ impl Operation<'_> {
         let rehash = if effort == Effort::IfDue { Rehash::IfChanged } else { Rehash::Always };
         let mut hashed = PackHashes::new(objects, me, rehash);
         if effort != Effort::Rewrite {
-            plan.keep_sound_packs(self, &mut hashed, may_wait)?;
+            plan.keep_sound_packs(self, &mut hashed, room, may_wait)?;
             plan.postpone_beyond(room);
         }
         let mut report = plan.report();

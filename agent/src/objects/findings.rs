@@ -21,7 +21,7 @@ impl Objects {
         let is_lasting = |problem: &&Problem| {
             let has_an_end = machine == self.me()
                 || problem.reason == Reason::Mismatched
-                || matches!(Role::of(&problem.file), Role::Pack(_));
+                || !matches!(Role::of(&problem.file), Role::LooseObject(_));
             has_an_end && !self.folder.is_spared(&problem.file)
         };
         let is_all = depth >= Depth::Content;
@@ -95,13 +95,16 @@ impl Objects {
     fn review(&self, machine: MachineId, old: &Finding, now: Option<FileVersion>) -> Result<(), Problem> {
         let catalog = self.catalog(machine);
         let file = &old.problem.file;
-        let has_changed = now != old.version;
-        // A file that could not be read may be readable now, though it looks the same.
-        let is_as_before = !has_changed && !old.problem.reason.may_be_whole();
+        // Only wrong bytes cost much to find again. And a file that could not be read may be readable now.
+        let is_as_before = now.is_some() && now == old.version && old.problem.reason == Reason::Mismatched;
+        // Until `CURRENT` has followed a new generation, it is not known which packs are in use.
+        let is_in_between =
+            catalog.generation.as_ref().is_some_and(|(number, _)| *number > catalog.current.generation);
         let checked = match Role::of(file) {
             Role::Pack(hash) => {
                 let mut packs = catalog.indexed().iter().chain(catalog.announced());
                 match packs.find(|pack| pack.hash == hash) {
+                    None if is_in_between && is_as_before => Err(old.problem.clone()),
                     None => Ok(()),
                     Some(_) if is_as_before => Err(old.problem.clone()),
                     Some(pack) => self
@@ -112,7 +115,7 @@ impl Objects {
             }
             Role::LooseObject(digest) => match Resolver::new(self, machine, catalog).read(&digest) {
                 // The machine that wrote the object has collected it.
-                Err(_) if machine != self.me() && now.is_none() && has_changed => Ok(()),
+                Err(_) if machine != self.me() && now.is_none() => Ok(()),
                 read => read.map(drop).map_err(|problem| Problem { file: file.clone(), ..problem }),
             },
             _ if *file == names::current(machine) => read_current(&self.folder, machine).map(drop),

@@ -45,15 +45,18 @@ impl Operation<'_> {
         let mut temporary = || objects.temporary(&mut lease);
         let index = GenerationFiles { objects: temporary(), blocks: temporary(), meta: temporary() };
         let mut candidate = Candidate { lease, index, packs: Vec::new() };
-        if let Err(error) = self.write_candidate(&mut candidate, plan, effort, hashed, report) {
-            // The first error is the one to report. What stays is removed by the next sweep.
+        let named = GenerationFiles::within(&names::generation(objects.me(), report.generation));
+        let written = self.write_candidate(&mut candidate, plan, effort, hashed, report).and_then(|()| {
+            objects.folder.rename(&candidate.index.objects, &named.objects)?;
+            objects.folder.rename(&candidate.index.blocks, &named.blocks)
+        });
+        if let Err(error) = written {
+            // The first error is the one to report. What stays is removed by a later sweep.
             let _ = self.remove_candidate(&candidate, plan);
             return Err(error);
         }
-        let named = GenerationFiles::within(&names::generation(objects.me(), report.generation));
-        for (from, to) in candidate.index.all().into_iter().zip(named.all()) {
-            objects.folder.rename(from, to)?;
-        }
+        // With its description the generation can be read. So from here on its packs stay, even after an error.
+        objects.folder.rename(&candidate.index.meta, &named.meta)?;
         objects.sync_names(named.all())
     }
 

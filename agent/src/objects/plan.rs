@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leaflog_format::objects::{PackInfo, TableRules};
+use leaflog_format::objects::{Current, PackInfo, TableRules, names};
 use leaflog_format::{Hash, Sha256};
 
 use super::catalog::Catalog;
 use super::operation::Operation;
 use super::pack_hashes::PackHashes;
 use super::resolver::{CopyPlace, Resolver};
-use super::table::Table;
+use super::table::{GenerationFiles, Table};
 use super::walk::BlobWalk;
 use crate::error::Result;
 use crate::problem::Problem;
@@ -36,7 +36,7 @@ pub(super) struct SourcePack {
     pub live: u64,
     /// Its own tables, unless it has to be rewritten.
     pub kept: Option<Table>,
-    /// How many objects it holds, if nothing is known against it but that it has garbage or is small.
+    /// How many objects it holds, if nothing is known against it but that it has garbage.
     held: Option<u64>,
     /// Whether it is to stay as it is for now, outside the new generation.
     pub is_postponed: bool,
@@ -123,16 +123,28 @@ fn choose_copy(resolver: &mut Resolver, digest: &Sha256) -> Result<CopyPlace> {
 
 impl BuildPlan {
     /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size. It
-    /// fails on a problem that `may_wait`.
+    /// fails on a problem that `may_wait`. Many small packs are not kept either, if their copies fit in `room` bytes.
     pub fn keep_sound_packs(
         &mut self,
         operation: &Operation,
         hashed: &mut PackHashes,
+        room: u64,
         may_wait: impl Fn(&Problem) -> bool,
     ) -> Result<()> {
         let objects = operation.objects;
-        let is_candidate =
-            |source: &&mut SourcePack| source.live > 0 && self.catalog.vouches_for(source.pack.hash);
+        // After a build that was cut off, the packs that it postponed are vouched for only by what `CURRENT` still names.
+        let Current { generation, packs, .. } = &self.catalog.current;
+        let mut last_in_use = packs.clone();
+        if self.catalog.generation.as_ref().is_some_and(|(number, _)| number > generation) {
+            let files = GenerationFiles::within(&names::generation(objects.me(), *generation));
+            last_in_use.extend(
+                files.read_meta(&objects.folder, *generation).into_iter().flat_map(|meta| meta.packs),
+            );
+        }
+        let is_candidate = |source: &&mut SourcePack| {
+            source.live > 0
+                && (self.catalog.vouches_for(source.pack.hash) || last_in_use.contains(&source.pack))
+        };
         for (source, done) in self.sources.iter_mut().filter(is_candidate).zip(0..) {
             (operation.progress)("packs checked", done)?;
             let sound = Table::of_pack(&objects.folder, objects.me(), source.pack.hash).and_then(|table| {
@@ -156,11 +168,10 @@ impl BuildPlan {
                 && source.pack.bytes < objects.sizes.pack_bytes / 4
                 && source.live < objects.sizes.pack_objects as u64 / 4
         };
-        if self.sources.iter().filter(|source| under_filled(source)).count() >= GATHERED_PACKS {
-            for source in self.sources.iter_mut().filter(|source| under_filled(source)) {
-                source.kept = None;
-                source.held = Some(source.live);
-            }
+        let small: Vec<_> = self.sources.iter_mut().filter(|source| under_filled(source)).collect();
+        if small.len() >= GATHERED_PACKS && small.iter().map(|source| source.pack.bytes).sum::<u64>() <= room
+        {
+            small.into_iter().for_each(|source| source.kept = None);
         }
         Ok(())
     }

@@ -278,7 +278,6 @@ impl GenerationFiles {
         Self { objects, blocks, meta }
     }
 
-    /// The description comes last, since it names the other two.
     pub fn all(&self) -> [&str; 3] {
         [&self.objects, &self.blocks, &self.meta]
     }

@@ -16,13 +16,18 @@ impl Replica {
     pub fn distrust(&mut self, file: &str) -> Result<Option<LogId>> {
         let Some((machine, period, _)) = names::place_of(file) else { return Ok(None) };
         let log = if let Role::Log(log, _) = Role::of(file) { Some(log) } else { None };
+        let is_mine = machine == self.me();
+        if !is_mine && log.is_some_and(|log| self.is_as_read_while_open(&log)) {
+            // What it lacks has never been here, and the passes wait for that.
+            return Ok(None);
+        }
         let was_verified = self.was_verified(file, machine, log);
+        let is_rolled_back = !is_mine && file == TopFile::Root.file(machine) && self.has_older_root(machine);
         // A missing index has often gone with its whole directory, and a check of the tree sees nothing beneath it.
         let has_taken_more = was_verified && log.is_none() && self.shared.folder.stat(file).is_err();
-        self.forget_period(machine, period, has_taken_more)?;
+        self.forget_period(machine, period, has_taken_more || is_rolled_back)?;
         let verified = self.shared.folder.verified();
         verified.forget(Check::Content, file);
-        let is_mine = machine == self.me();
         if is_mine {
             for top in TopFile::ALL {
                 verified.forget(Check::Published, &top.file(machine));
@@ -31,6 +36,7 @@ impl Replica {
         if let Some(known) = self.progress.machines.get_mut(&machine) {
             known.verified_root = None;
             known.has_records = false;
+            known.has_lost_files |= is_rolled_back;
             for fingerprint in known.fingerprints.iter_mut().flatten() {
                 *fingerprint = Fingerprint::NO_FILES;
             }
@@ -41,6 +47,21 @@ impl Replica {
             }
         }
         Ok(log)
+    }
+
+    /// Whether a log is of an open day, and the folder still holds all that has been read of it.
+    fn is_as_read_while_open(&self, log: &LogId) -> bool {
+        let known =
+            self.progress.machines.get(&log.machine).filter(|known| Some(log.day) > known.last_sealed_day());
+        known
+            .and_then(|known| known.place_in(log))
+            .is_some_and(|end| self.shared.folder.log_passes_through(log, end))
+    }
+
+    /// Whether the folder has an earlier root of `machine` than the one that has been verified.
+    fn has_older_root(&self, machine: MachineId) -> bool {
+        let verified = self.progress.machines.get(&machine).map_or(0, |known| known.verified.root);
+        self.shared.folder.root_index(machine).is_ok_and(|(root, _)| root.sequence() < verified)
     }
 
     /// Whether a pass has taken anything from this file of `machine`.

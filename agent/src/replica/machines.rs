@@ -110,8 +110,9 @@ impl Replica {
         for (&machine, known) in &mut self.progress.machines {
             known.retired = Retirement::of(&view, machine)?;
             known.raise_receipt(machine, &self.cached)?;
-            let has_findings = !self.shared.findings.of(machine).is_empty();
-            if machine != self.progress.me && (known.has_lost_files || has_findings) {
+            // An object file that is missing may merely be late. If it is lost, the records that need it are awaited again.
+            let has_wrong_bytes = self.shared.findings.of(machine).iter().any(|problem| problem.damaged);
+            if machine != self.progress.me && (known.has_lost_files || has_wrong_bytes) {
                 known.withdraw_receipt();
             }
             if known.has_records && known.has_bytes {

@@ -179,7 +179,7 @@ impl Store {
 
     /// The value at `path`, as [`Snapshot::get`] gives it.
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.with_published(|published| snapshot::get(&published.view(), path, || published.survey.complete))
+        self.with_published(|published| snapshot::get(&published.view(), path, || published.is_complete()))
     }
 }
 

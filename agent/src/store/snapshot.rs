@@ -146,7 +146,7 @@ impl Snapshot {
     /// Whether everything that any machine had announced was verified. If not, later files may change any answer.
     pub fn is_complete(&self) -> bool {
         match &self.0 {
-            Backing::Cache(published, _) => published.survey.complete,
+            Backing::Cache(published, _) => published.is_complete(),
             Backing::Folder(source, _) => source.is_complete(),
         }
     }

@@ -109,7 +109,9 @@ impl Feature for BackgroundChecks {
 /// reading under way has yet to come to, once this process has listed them.
 fn take_step(store: &Store, intervals: CheckIntervals, unread: &mut BTreeSet<String>) -> Result<Option<u64>> {
     let shared = store.shared();
-    if !store.published().survey.surveyed || !shared.folder.is_present() {
+    // A push or a build can take minutes, and the rest of the upkeep should not wait for one.
+    let is_busy = shared.pack_logs.turn.is_locked() || shared.objects.is_busy();
+    if is_busy || !store.published().survey.surveyed || !shared.folder.is_present() {
         return Ok(None);
     }
     let clock = &shared.host.clock;

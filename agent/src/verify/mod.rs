@@ -143,15 +143,18 @@ impl Store {
             }
         }
         if !checked.without_bytes.is_empty() {
-            // Under another root, the cache's logs may not be the ones that hold these records.
+            // Under another root, the cache's logs may not hold these records. What it has at their paths stands in.
             let is_as_checked = |now: &Published, machine| {
                 now.survey.machines.get(&machine).map(|known| &known.verified.root)
                     == checked.roots.get(&machine)
             };
             self.await_records_again(|now| {
-                let records =
-                    checked.without_bytes.iter().filter(|(_, cell)| is_as_checked(now, cell.origin.machine));
-                Ok(records.cloned().collect())
+                let (same, moved): (Vec<_>, Vec<_>) = checked
+                    .without_bytes
+                    .iter()
+                    .cloned()
+                    .partition(|(_, cell)| is_as_checked(now, cell.origin.machine));
+                Ok([same, now.cached.records_at(moved.iter().map(|(path, _)| path))?].concat())
             })?;
         }
         self.settle_doubts()?;

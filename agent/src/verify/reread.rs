@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use leaflog_format::index::identify;
-use leaflog_format::{LogCursor, LogId, LogPart, names};
+use leaflog_format::{LogId, LogPart, names};
 
 use crate::error::Result;
-use crate::folder::{Check, Folder, LOG_PARTS, Role};
+use crate::folder::{Check, LOG_PARTS, Role};
 use crate::git;
 use crate::objects::Depth;
 use crate::store::{Published, Store};
@@ -61,16 +61,10 @@ pub(super) fn reread(store: &Store, name: &str) -> Result<Option<u64>> {
         let Some(&end) = known.and_then(|known| known.open.get(&log.day)?.get(&log.number)) else {
             return Ok(Some(0));
         };
-        if !passes_through(folder, &log, end) {
+        if !folder.log_passes_through(&log, end) {
             folder.doubts().doubt_file(name);
         }
         return Ok(Some(end.bytes()));
     }
     Ok(Some(bytes))
-}
-
-/// Whether an open log still holds the batches up to `end`.
-fn passes_through(folder: &Folder, log: &LogId, end: LogCursor) -> bool {
-    let mut cursor = LogCursor::start(log);
-    folder.log_tail(log, cursor).is_ok_and(|bytes| cursor.decode_batches(&bytes).batch_ends.contains(&end))
 }

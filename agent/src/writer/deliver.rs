@@ -110,7 +110,7 @@ impl Writer {
 
     /// Puts into the folder all that it lacks of the open day and the latest root. If that fails, writes are queued.
     pub fn deliver(&mut self) -> Result<()> {
-        if self.state.is_guest {
+        if self.state.is_guest() {
             return Ok(());
         }
         let delivered = self.try_to_deliver();

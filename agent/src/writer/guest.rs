@@ -1,31 +1,30 @@
 //! A *guest* is a machine that has joined a folder which it cannot write, such as a backup or a read-only share. It has
 //! a state and a cache like any other, but no directory in the folder. It reads everything, and refuses every write.
 
+use leaflog_format::MachineId;
+
 use super::Writer;
 use crate::error::Result;
 
 impl Writer {
-    pub fn become_guest(&mut self) -> Result<()> {
-        self.set_guest(true)
-    }
-
     /// Lets a guest write if its directory can now be created, and says whether that has happened.
     pub fn stop_being_guest(&mut self) -> Result<bool> {
         let folder = &self.shared.folder;
-        let may_write = self.state.is_guest && folder.is_present() && folder.create_own_dir().is_ok();
+        let may_write = self.state.is_guest() && folder.is_present() && folder.create_own_dir().is_ok();
         if may_write {
-            self.set_guest(false)?;
+            self.set_guest_of(&[])?;
         }
         Ok(may_write)
     }
 
-    fn set_guest(&mut self, is_guest: bool) -> Result<()> {
-        self.save_state(|state| state.is_guest = is_guest)?;
-        self.shared.folder.set_guest(is_guest);
+    /// Makes this machine a guest in the store of these `machines`, or with none a machine like any other.
+    pub fn set_guest_of(&mut self, machines: &[MachineId]) -> Result<()> {
+        self.save_state(|state| state.guest_of = machines.to_vec())?;
+        self.shared.folder.set_guest_of(machines);
         Ok(())
     }
 
     pub(super) fn must_not_be_guest(&self) -> Result<()> {
-        if self.state.is_guest { Err(self.shared.folder.guest_error()) } else { Ok(()) }
+        if self.state.is_guest() { Err(self.shared.folder.guest_error()) } else { Ok(()) }
     }
 }

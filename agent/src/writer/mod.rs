@@ -95,7 +95,7 @@ impl Writer {
             sign: None,
             neighbours: BTreeSet::new(),
         };
-        writer.shared.folder.set_guest(writer.state.is_guest);
+        writer.shared.folder.set_guest_of(&writer.state.guest_of);
         writer.shared.own_files.clear_scratch();
         writer.recover_journal()?;
         writer.check_whereabouts()?;

@@ -70,9 +70,9 @@ pub(crate) struct State {
     #[serde(rename = "ancestors")]
     pub(super) former_ids: Vec<FormerId>,
     pub(super) name: String,
-    /// Whether it only reads, because it could not create its directory.
+    /// If it only reads, because it could not create its directory: the machines that it found when it joined.
     #[serde(default)]
-    pub is_guest: bool,
+    pub(super) guest_of: Vec<MachineId>,
     /// The last head that was, or is about to be, published.
     pub(super) head: Head,
     /// The last root, and its position.
@@ -197,7 +197,7 @@ impl State {
             computer: Some(computer),
             former_ids: Vec::new(),
             name,
-            is_guest: false,
+            guest_of: Vec::new(),
             head: Head { id, host: computer.hash().unwrap_or_default(), ..Head::default() },
             root: None,
             sealed: Position::default(),
@@ -219,6 +219,10 @@ impl State {
     /// Whether its machine has got as far as a first head, and so has joined the store.
     pub fn has_joined(&self) -> bool {
         self.head.counter > 0
+    }
+
+    pub fn is_guest(&self) -> bool {
+        !self.guest_of.is_empty()
     }
 
     pub(super) fn computer(&self) -> ComputerId {

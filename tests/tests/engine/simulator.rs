@@ -24,8 +24,7 @@ fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "an own file damaged",
         "a clock set",
     ];
-    let of_files =
-        ["a file stored", "a file whose bytes are not there", "a generation built", "loose objects retired"];
+    let of_files = ["a file stored", "a generation built", "loose objects retired"];
     let of_the_past = [
         "a large value written",
         "a restore held against the model",
@@ -45,11 +44,12 @@ fn a_seed_replays_exactly() {
     (0..5).for_each(|seed| assert_eq!(run(seed), run(seed)));
 }
 
-/// Each seed is kept for a history of twins that few seeds play. If it no longer reaches that, `simulate 0 20000` names
+/// Each seed is kept for a history that few seeds play. If it no longer reaches that, `simulate 0 20000` names
 /// others that do.
 #[test]
 fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
     let pinned = [
+        (301, "a file whose bytes are not there"),
         (116, "a twin's note beside a log with two histories"),
         (13295, "a twin's note beside a log with two histories"),
         (1037, "twins that both announced packs"),

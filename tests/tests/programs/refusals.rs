@@ -145,6 +145,7 @@ fn a_new_computer_reads_verifies_exports_and_clones_from_a_read_only_folder() {
                   git push -q leaflog::code HEAD:refs/heads/main";
     let pushed = finish(&mut git(&writer, script), &[]);
     assert_eq!(pushed.code, 0, "{pushed:?}");
+    writer.ok(&["repo", "recompact", "code"]);
     let before = fingerprint(&world.folder());
 
     let agent = world.agent("guest");
@@ -172,6 +173,13 @@ fn a_new_computer_reads_verifies_exports_and_clones_from_a_read_only_folder() {
         assert!(ran.code == 1 && ran.stderr.contains("only reads"), "{ran:?}");
     }
     assert_eq!(fingerprint(&world.folder()), before);
+
+    // Another store in the folder's place is not joined by accident.
+    fs::rename(world.folder(), world.path("aside")).unwrap();
+    world.machine("stranger");
+    agent.fails(&["put", "/note", "3"], 1, "only reads");
+    fs::remove_dir_all(world.folder()).unwrap();
+    fs::rename(world.path("aside"), world.folder()).unwrap();
 
     agent.ok(&["put", "/note", "3"]);
     assert_eq!(writer.json(&["get", "/note", "--require-complete"]), 3);

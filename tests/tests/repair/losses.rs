@@ -3,7 +3,7 @@
 use leaflog::{ErrorKind, Level, MachineState, Reason, Severity};
 use leaflog_tests::git::noise;
 use leaflog_tests::host::HOUR;
-use leaflog_tests::world::{A, B, FOLDER, Machine, World};
+use leaflog_tests::world::{A, B, FOLDER, Machine, World, difference};
 use serde_json::json;
 
 use crate::{findings, world, write_all_kinds};
@@ -129,6 +129,51 @@ fn files_that_are_only_late_take_no_earlier_receipt_back() {
     world[B].sync().unwrap();
     assert!(!b_is_a_copy(&world));
     assert!(world[A].holders(&earlier).unwrap()[0].holds);
+}
+
+#[test]
+fn a_log_or_a_pack_that_is_late_during_a_check_takes_no_earlier_receipt_back() {
+    for late in ["/16/", ".pack"] {
+        let world = copied();
+        let earlier = world[A].mark();
+        world[A].put("/open", &2).unwrap();
+        world[A].put_file("/late", &noise(7, 12_000)[..]).unwrap();
+        world[A].flush().unwrap();
+        let on_time = world.undelivered(A, B).into_iter().filter(|(name, _)| !name.contains(late));
+        on_time.for_each(|delivery| world[B].receive(&delivery));
+        world[B].catch_up().unwrap();
+        assert_ne!(world[B].verify(Level::Presence, false).unwrap().problems, []);
+        world[B].sync().unwrap();
+        assert!(!b_is_a_copy(&world) && world[A].holders(&earlier).unwrap()[0].holds, "{late}");
+        world.deliver(A, B);
+        assert!(world[B].is_complete(), "{late}");
+    }
+}
+
+#[test]
+fn a_copy_that_is_restored_from_an_older_backup_is_no_copy() {
+    let mut world = copied();
+    let backup = world[B].files_in(&world[A].dir());
+    world[A].seal().unwrap();
+    world.settle();
+    difference(&world[B].files_in(&world[A].dir()), &backup).iter().for_each(|old| world[B].receive(old));
+    assert_ne!(world[B].verify(Level::Presence, false).unwrap().problems, []);
+    assert_lost_until_mended(&mut world, "the rollback");
+}
+
+#[test]
+fn a_lost_index_of_a_peers_packs_is_in_the_status_until_it_is_back() {
+    for part in ["CURRENT", "index.meta.json"] {
+        let world = copied();
+        world[A].pack_build(true).unwrap();
+        world.settle();
+        files_of_a(&world, B, part).into_iter().for_each(|name| world[B].receive(&(name, None)));
+        assert_ne!(world[B].verify(Level::Presence, false).unwrap().problems, []);
+        world[B].catch_up().unwrap();
+        assert!(!world[B].is_complete(), "{part}");
+        world.deliver(A, B);
+        assert!(world[B].is_complete(), "{part}");
+    }
 }
 
 #[test]
