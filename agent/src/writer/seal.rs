@@ -131,6 +131,11 @@ impl Writer {
     /// Makes the logs of the day that is being sealed durable. Once the journal has gone, only the folder has them.
     pub fn secure_sealed_logs(&mut self, sealing: &Sealing) -> Result<()> {
         self.sync_logs();
+        // Some mounts date a file anew when it is closed. Such a log is in doubt now, and reading it settles that.
+        if !self.logs_in_doubt().is_empty() {
+            self.check_logs(true)?;
+            self.sync_logs();
+        }
         if !self.logs_in_doubt().is_empty() {
             return Err(Error::new(
                 ErrorKind::Io,

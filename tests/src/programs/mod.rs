@@ -12,7 +12,7 @@ use std::{env, fs, thread};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use self::process::{Lines, Process, Ran, finish, write_program};
+pub use self::process::{Lines, Process, Ran, STOPPED, finish, write_program};
 pub use self::service::{Response, Service, client};
 use crate::cloud;
 

@@ -10,6 +10,9 @@ use serde_json::Value;
 
 use super::{PATIENCE, eventually};
 
+/// The exit code of a service after [`Process::stop`]. On Windows a test can only kill it.
+pub const STOPPED: i32 = if cfg!(windows) { 1 } else { 0 };
+
 /// What a command did.
 #[derive(Debug)]
 pub struct Ran {

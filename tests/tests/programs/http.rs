@@ -1,9 +1,10 @@
 //! The routes of the HTTP API.
 
 use std::io::{Read, Write};
+#[cfg(unix)]
 use std::os::unix::net::UnixStream;
 
-use leaflog_tests::programs::{Agent, Response, Service, World, deliver};
+use leaflog_tests::programs::{Agent, Response, STOPPED, Service, World, deliver};
 use serde_json::{Value, json};
 
 use crate::commands::{is_log, machine_with_a_late_file};
@@ -173,7 +174,7 @@ fn events_reach_another_service_and_resume_after_a_restart() {
     assert_eq!(change["changes"], json!([{"op": "put", "path": "/w", "value": [1, "a\nb"]}]));
     assert_eq!(pulses.event(), json!({}));
     assert_eq!(writer.get("/v1/wait?peer=b").json()["holders"][0]["name"], "b");
-    assert_eq!(reader.process.stop(), 0);
+    assert_eq!(reader.process.stop(), STOPPED);
     while events.line().is_some() {}
 
     let reader = listen(&b);
@@ -183,6 +184,7 @@ fn events_reach_another_service_and_resume_after_a_restart() {
 }
 
 #[test]
+#[cfg(unix)]
 fn the_private_socket_needs_no_token() {
     let world = World::new();
     let agent = world.machine("a");

@@ -41,6 +41,7 @@ fn init_at_a_moved_folder_says_that_it_has_moved() {
 }
 
 #[test]
+#[cfg(unix)]
 fn a_folder_that_has_left_a_link_in_its_place_works_under_both_names() {
     let world = World::new();
     let agent = world.machine("a");

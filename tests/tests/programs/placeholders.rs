@@ -1,7 +1,7 @@
 //! Files whose reads fail or hang, as those of a cloud drive do while it cannot download them.
 
 use leaflog_tests::cloud::{Drive, Fault};
-use leaflog_tests::programs::{Agent, World, eventually};
+use leaflog_tests::programs::{Agent, STOPPED, World, eventually};
 use serde_json::{Value, json};
 
 /// What a reader's status says of the machine called `evicted`.
@@ -56,7 +56,7 @@ fn a_read_that_hangs_keeps_neither_a_command_nor_a_service_from_ending() {
 
     assert_eq!(reader.fails(&["get", "/x"], 0, "not complete").stdout, "1\n");
     assert_eq!(evicted_as_seen_by(&reader)["problems"][0]["reason"], "unreadable");
-    assert_eq!(reader.serve(&[]).process.stop(), 0);
+    assert_eq!(reader.serve(&[]).process.stop(), STOPPED);
     drive.download();
     assert_eq!(reader.json(&["get", "/x", "--require-complete"]), 2);
 }

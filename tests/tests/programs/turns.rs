@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::process::Stdio;
 
 use leaflog::Store;
-use leaflog_tests::programs::{Lines, Process, World};
+use leaflog_tests::programs::{Lines, Process, STOPPED, World};
 use serde_json::json;
 
 #[test]
@@ -28,7 +28,7 @@ fn a_command_says_that_it_is_waiting_and_notices_a_service() {
     drop(app);
     assert_eq!(put.wait(), 0);
     assert_eq!(agent.json(&["get", "/x"]), 1);
-    assert_eq!(service.stop(), 0);
+    assert_eq!(service.stop(), STOPPED);
 }
 
 #[test]
