@@ -67,7 +67,7 @@ impl Drive {
     fn has(&self, path: &Path, wanted: Fault) -> bool {
         let Ok(evicted) = fs::read(self.0.join("evicted")) else { return false };
         let (part, fault): (String, Fault) = serde_json::from_slice(&evicted).unwrap();
-        fault == wanted && path.to_string_lossy().contains(&part)
+        fault == wanted && path.to_string_lossy().replace('\\', "/").contains(&part)
     }
 
     /// The name under which the disk has `path`.

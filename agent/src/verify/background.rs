@@ -120,15 +120,21 @@ fn take_step(store: &Store, intervals: CheckIntervals, unread: &mut BTreeSet<Str
         last.is_none_or(|last| last > clock.now() || clock.now().since(last) >= interval)
     };
     let mut record = Record::load(&shared);
+    let is_presence_due = is_due(record.presence_finished, intervals.presence);
+    let is_content_due = record.under_way.is_some() || is_due(record.content_finished, intervals.content);
+    if !is_presence_due && !is_content_due {
+        return Ok(None);
+    }
     let mut bytes = FILE_BYTES;
-    if is_due(record.presence_finished, intervals.presence) {
+    if is_presence_due {
         let found = {
             let _no_downloads = NoDownloads::begin();
             store.check_folder(Level::Presence, false)?
         };
         store.act_on(&found)?;
         record.presence_finished = Some(clock.now());
-    } else if record.under_way.is_some() || is_due(record.content_finished, intervals.content) {
+    }
+    if is_content_due {
         let mut progress = record.under_way.take().unwrap_or_default();
         bytes = read_on(store, &mut progress, unread)?;
         store.settle_doubts()?;
@@ -138,8 +144,6 @@ fn take_step(store: &Store, intervals: CheckIntervals, unread: &mut BTreeSet<Str
         } else {
             record.under_way = Some(progress);
         }
-    } else {
-        return Ok(None);
     }
     record.save(&shared)?;
     Ok(Some(bytes))

@@ -100,7 +100,7 @@ impl World {
     /// With another build of the `agent` program.
     pub fn running(program: PathBuf) -> Self {
         Self {
-            dir: tempfile::tempdir_in(env::temp_dir().canonicalize().unwrap()).unwrap(),
+            dir: tempfile::tempdir_in(dunce::canonicalize(env::temp_dir()).unwrap()).unwrap(),
             program,
             kept_on_failure: false,
         }

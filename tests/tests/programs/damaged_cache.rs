@@ -1,6 +1,7 @@
 //! Damage to the cache never moves a snapshot, and costs a command or a request only time.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use leaflog::{ErrorKind, ListOptions, Snapshot, Store};
@@ -29,7 +30,8 @@ fn damage(home: &Path, row: usize) {
             bytes[place] ^= 1;
             changed += 1;
         }
-        fs::write(&file, bytes).unwrap();
+        // The file may be mapped, so it is not cut short first.
+        fs::File::options().write(true).open(&file).unwrap().write_all(&bytes).unwrap();
     }
     assert!(changed > 0, "the cache does not hold row {row}");
 }

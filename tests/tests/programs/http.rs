@@ -1,5 +1,6 @@
 //! The routes of the HTTP API.
 
+#[cfg(unix)]
 use std::io::{Read, Write};
 #[cfg(unix)]
 use std::os::unix::net::UnixStream;

@@ -72,7 +72,7 @@ fn the_service_survives_200_kills_under_load() {
             thread::sleep(Duration::from_micros(random.u64(..20_000)));
             service.process.child.kill().unwrap();
         });
-        assert_eq!(service.process.wait(), -1, "{}", service.log());
+        assert_eq!(service.process.wait(), if cfg!(windows) { 1 } else { -1 }, "{}", service.log());
         if round % 10 == 5 {
             assert_holds(&agent, &acknowledged.lock(), &[]);
         }

@@ -10,7 +10,7 @@ fn in_conflict(world: &World, keys: &[&str]) -> (Agent, Agent) {
     let folders = [world.path("at-a"), world.path("at-b")];
     let agents = [world.machine_in("a", &folders[0]), world.machine_in("b", &folders[1])];
     let carry = |from: usize| {
-        let own = format!("machines/{}", agents[from].id());
+        let own = agents[from].id();
         deliver(&folders[from], &folders[1 - from], |file: &Path| file.to_string_lossy().contains(&own));
     };
     keys.iter().for_each(|key| _ = agents[0].ok(&["put", key, "0"]));

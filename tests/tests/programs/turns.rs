@@ -73,5 +73,10 @@ fn watch_goes_on_while_a_service_comes_and_goes() {
 
     drop(events);
     agent.ok(&["put", "/n", "6"]);
+    // Windows tells that a pipe's reader has gone only when the pipe is written to.
+    #[cfg(windows)]
+    for number in (7..100).take_while(|_| watch.is_running()) {
+        agent.ok(&["put", "/n", &number.to_string()]);
+    }
     assert_eq!(watch.wait(), 0, "it ends once nobody reads it");
 }

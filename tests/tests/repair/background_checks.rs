@@ -100,7 +100,7 @@ fn a_long_reading_rests_between_steps_and_goes_on_after_a_restart() {
     }
     idle(&mut world, A, 3);
     switch_on(&mut world, A);
-    idle(&mut world, A, 2);
+    idle(&mut world, A, 1);
     let packs_read = |world: &World| {
         let (rest, calls) = world[A].disk().trace(|| world[A].maintain().unwrap());
         let is_pack = |path: &std::path::Path| path.extension().is_some_and(|it| it == "pack");

@@ -39,7 +39,8 @@ function showLost(error) {
   main.className = "stale";
   if (error.status === 401) {
     showLive("No token", "bad");
-    showBanner("bad", "This page needs its token", ["Open it with ", el("code", "agent dashboard"), "."]);
+    showBanner("bad", "This page needs its token", ["Open it with ", el("code", "agent dashboard"), ", or with the link that ",
+      el("code", "agent dashboard --print"), " gives."]);
   } else if (error instanceof Failure) {
     showLive("Failed", "bad");
     showBanner("bad", "The service cannot give its status", error.message);

@@ -14,6 +14,7 @@ use crate::files::range::ByteRange;
 const ANY: &str = "*";
 
 /// The tags that `If-Match` names, or `None` without that header. A weak tag never satisfies it.
+/// Clients that quote every tag send `"*"`, which stands for `*`.
 fn if_match(headers: &HeaderMap) -> Option<Vec<String>> {
     tags(headers, IF_MATCH, |member| member)
 }
@@ -44,7 +45,7 @@ fn members(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
 fn tags(headers: &HeaderMap, name: HeaderName, compared_part: fn(&str) -> &str) -> Option<Vec<String>> {
     let tag_of = |member: String| {
         let tag = compared_part(&member).trim_matches('"');
-        (member == ANY || could_be_ours(tag)).then(|| tag.to_owned())
+        (tag == ANY || could_be_ours(tag)).then(|| tag.to_owned())
     };
     Some(members(headers, name)?.into_iter().filter_map(tag_of).collect())
 }
