@@ -152,7 +152,10 @@ impl From<Problem> for Error {
 impl From<leaflog_cache::Error> for Error {
     fn from(error: leaflog_cache::Error) -> Self {
         match &error {
-            leaflog_cache::Error::Io(cause) => Self::of_system(&error, cause),
+            leaflog_cache::Error::Io(cause) => Self::of_system(
+                format_args!("the cache in this machine's home cannot be used: {cause}"),
+                cause,
+            ),
             leaflog_cache::Error::Damaged(_) => Self::new(ErrorKind::Cache, error),
         }
     }

@@ -18,6 +18,7 @@ use crate::calls::read::Subject;
 use crate::calls::upkeep::GetStatus;
 use crate::calls::{Call, Caller, Io, RunningService};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::Packing;
 use crate::home::{Home, JoinedStore};
 use crate::host::Host;
 use crate::service::descriptors;
@@ -300,7 +301,12 @@ impl Connection<'_> {
                 if let Some(rescanner) = rescanner.as_ref().filter(|_| C::NAME == GetStatus::NAME) {
                     rescanner.probe_for(store);
                 }
-                call.run(store, &mut io)
+                let reply = call.run(store, &mut io);
+                // A service would do this in its upkeep.
+                if let Err(error) = Packing::new(store).remove_strays() {
+                    output::warn(format_args!("{error}; `agent compact` frees what the command has left"));
+                }
+                reply
             }
         };
         session.progress.clear();

@@ -153,7 +153,10 @@ fn names<'a>(machines: impl Iterator<Item = &'a MachineStatus>) -> String {
 pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &StatusReport) -> String {
     let in_state = |state| names(status.machines.iter().filter(|machine| machine.state == state));
     let damaged = in_state(MachineState::Damaged);
-    let pending = in_state(MachineState::Pending);
+    // A machine can be pending with no file at fault, if this one has had no room to read it.
+    let has_late_files =
+        |machine: &&MachineStatus| machine.state == MachineState::Pending && !machine.problems.is_empty();
+    let pending = names(status.machines.iter().filter(has_late_files));
     let has_evicted =
         |machine: &&MachineStatus| machine.problems.iter().any(|problem| problem.reason == Reason::Evicted);
     let evicted = names(status.machines.iter().filter(has_evicted));

@@ -96,19 +96,16 @@ impl InitCommand {
 
 /// Creates or joins the store in `dir`, and gives the home a `config.toml` if it has none.
 pub(super) fn join(session: &Session, dir: &Path, joining: Joining) -> Result<(JoinedStore, Joined)> {
-    if joining.alias.is_none()
-        && !joining.moves_to_copy
-        && let Some(original) = session.home.original_of_copy(dir)?
-    {
-        return Err(Error::refused(format_args!(
-            "{} is a copy of the store {}, which this machine has joined in {}; to go on in the copy, run \
-             `agent init DIR --move`, or to join it as a second machine, `agent init DIR --alias NAME`",
-            dir.display(),
-            original.alias,
-            original.setup.folder.display()
-        )));
-    }
+    let original = session.home.original_of_copy(dir)?.filter(|_| !joining.moves_to_copy);
     let joined = session.home.join(dir, joining)?;
+    if let (Some(original), Some(second)) = (original, joined.0.setup.machine()?) {
+        output::warn(format_args!(
+            "this is a copy of the store {}, whose writes still go to {}, and the home has joined it as a second machine; \
+             to move the store here instead, run `agent init` on it with --move, and then run `agent machine retire {second}`",
+            original.alias,
+            printable_path(&original.setup.folder)
+        ));
+    }
     session.home.create_config()?;
     Ok(joined)
 }

@@ -1,6 +1,7 @@
 //! Compares the two ways of reading: the cache, and the folder's indexes.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use leaflog_format::{Kind, MachineId, NodePath, PathRef};
 
@@ -27,7 +28,12 @@ type VisitRecord<'v> = &'v mut dyn FnMut(PathRef, Side) -> Result<()>;
 ///
 /// It fails with [`ErrorKind::Cache`] if the cache has another value for a record than the folder has.
 pub(super) fn walk(now: &Published, visit: VisitRecord) -> Result<()> {
-    let folder = Archive::open(now)?.tree(None);
+    walk_beside(now, &Archive::open(now)?, visit)
+}
+
+/// The same, with the folder as an `archive` has it.
+pub(super) fn walk_beside(now: &Published, archive: &Arc<Archive>, visit: VisitRecord) -> Result<()> {
+    let folder = archive.tree(None);
     let mut comparison = Comparison { now, view: now.view(), folder: &folder, visit };
     for mut root in [NodePath::root(), NodePath::reserved()] {
         let cached = now.cached.node(root.as_ref())?.unwrap_or_default();

@@ -8,11 +8,12 @@ use std::collections::HashSet;
 
 use leaflog_format::Hash;
 
-use super::compare::{Side, walk};
+use super::compare::{Side, walk_beside};
 use super::wording::{EXAMPLES, path_name};
 use crate::error::Result;
 use crate::store::{Published, Roots, Store};
 use crate::tree::Cell;
+use crate::uncached::Archive;
 
 /// How often the comparison is repeated while seals and compactions go on beneath it.
 const ATTEMPTS: usize = 24;
@@ -22,6 +23,8 @@ const ATTEMPTS: usize = 24;
 pub(super) struct Discrepancies {
     pub only_in_cache: CountedPaths,
     pub only_in_folder: CountedPaths,
+    /// Whether either side lacked files that are announced, which may account for all of them.
+    pub lacked_files: bool,
     /// A number that stands for each of those records.
     records: HashSet<u64>,
 }
@@ -54,7 +57,8 @@ fn count(now: &Published, earlier: Option<&HashSet<u64>>) -> Result<Discrepancie
     let mut found = Discrepancies::default();
     let is_queued =
         |cell: &Cell| now.written.queued.is_some() && cell.origin.machine == now.shared.folder.me();
-    walk(now, &mut |path, side| {
+    let archive = Archive::open(now)?;
+    walk_beside(now, &archive, &mut |path, side| {
         let (paths, record) = match side {
             Side::Both(_) => return Ok(()),
             Side::OnlyCache(cell) if is_queued(cell) => return Ok(()),
@@ -76,5 +80,6 @@ fn count(now: &Published, earlier: Option<&HashSet<u64>>) -> Result<Discrepancie
         paths.count += 1;
         Ok(())
     })?;
+    found.lacked_files = !found.records.is_empty() && !(now.survey.complete && archive.is_complete());
     Ok(found)
 }

@@ -87,7 +87,7 @@ impl Diagnosis {
         if !late.is_empty() {
             let what = format_args!("Files of {name} have not arrived: {}.", examples(&late));
             let advice = format_args!(
-                "Check that the sync tool runs here and on {name}, and run `agent sync` and then `agent doctor` there. \
+                "If they were here before, copy them from {name} again. Otherwise check that the sync tool runs here and on {name}, and run `agent sync` and then `agent doctor` there. \
                  If {name} is gone for good, run `agent doctor --repair` and then `agent machine retire {id} --accept-loss`."
             );
             self.find(Severity::Pending, what, advice);
@@ -108,14 +108,16 @@ impl Diagnosis {
     pub(super) fn explain_discrepancies(&mut self, found: &Discrepancies, problems: &[Problem]) {
         if found.only_in_cache.count > 0 {
             let paths = examples_of(&found.only_in_cache.first, found.only_in_cache.count);
-            let may_be_late = problems.iter().any(|problem| !problem.damaged);
+            // Files may have begun to arrive only after the check that found the `problems`.
+            let may_be_late =
+                problems.iter().any(|problem| !problem.damaged) || problems.is_empty() && found.lacked_files;
             self.find(
                 if may_be_late { Severity::Pending } else { Severity::Damage },
                 format_args!("This machine's cache holds writes that the folder lacks, at {paths}."),
                 "Unless their files are only late, run `agent doctor --repair` to publish them again.",
             );
         }
-        if found.only_in_folder.count > 0 && problems.is_empty() {
+        if found.only_in_folder.count > 0 && problems.is_empty() && !found.lacked_files {
             let paths = examples_of(&found.only_in_folder.first, found.only_in_folder.count);
             self.find(
                 Severity::Warning,

@@ -69,7 +69,7 @@ fn explain_claims(now: &Published, found: &mut Diagnosis) {
         }
         awaited.sort();
         awaited.dedup();
-        if !awaited.is_empty() {
+        if !awaited.is_empty() && witness != now.shared.folder.me() {
             let name = known.name(witness);
             found.find(
                 Severity::Note,

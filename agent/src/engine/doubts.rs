@@ -43,11 +43,11 @@ impl Engine {
         }
     }
 
-    /// Whether the last head has a receipt that this machine has since withdrawn.
+    /// Whether the last head has a receipt that this machine has since withdrawn, or lacks one that it can give again.
     pub(super) fn has_unannounced_loss(&self) -> bool {
-        let is_withdrawn = |(machine, given)| {
-            self.replica.machines().get(machine).is_some_and(|known| known.has_withdrawn(given))
+        let is_outdated = |(machine, given)| {
+            self.replica.machines().get(machine).is_some_and(|known| known.is_outdated_by_loss(given))
         };
-        self.has_read_folder() && self.writer.head().verified.iter().any(is_withdrawn)
+        self.has_read_folder() && self.writer.head().verified.iter().any(is_outdated)
     }
 }

@@ -36,7 +36,7 @@ pub(crate) struct Survey {
     pub rebuilds: u64,
     /// How many [changes of the findings](crate::folder::Findings::changes) the receipts take into account.
     pub changes_of_findings: u64,
-    /// Whether the head has a receipt that has since been withdrawn.
+    /// Whether the head has yet to tell of a loss, or of its end.
     pub has_unannounced_loss: bool,
 }
 

@@ -59,6 +59,15 @@ impl<'a> Packing<'a> {
         self.operate(|operation| operation.pack(Effort::IfDue, Scope::Everything, self))
     }
 
+    /// Removes the packs that a failed write of this process has left, if there may be any.
+    pub fn remove_strays(&self) -> Result<()> {
+        if self.shared.objects.is_untidy() {
+            self.operate(|operation| operation.remove_strays())
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn build(&self, incremental: bool) -> Result<PackBuild> {
         let effort = if incremental { Effort::Incremental } else { Effort::Rewrite };
         self.operate(|operation| operation.pack(effort, Scope::Replaced, self))

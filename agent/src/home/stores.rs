@@ -157,16 +157,24 @@ impl Home {
         let _lock = self.lock()?;
         let places = self.all_places()?;
         let mut known = find_by_folder(&places, &folder)?;
-        if joining.moves_to_copy && known.is_none() {
-            let no_copy = || {
-                Error::refused(format_args!(
-                    "{} is no copy of a store that this home has joined; wait until the copy is whole",
-                    folder.display()
-                ))
-            };
-            let original = original_of(&places, &folder)?.ok_or_else(no_copy)?;
-            original.setup.check_copy(&folder)?;
-            known = Some(original);
+        if joining.moves_to_copy {
+            match original_of(&places, &folder)? {
+                Some(original) => {
+                    original.setup.check_copy(&folder)?;
+                    // The copy may have been joined as a second machine before.
+                    if let Some(second) = known.filter(|known| known.setup.state != original.setup.state) {
+                        second.save_as_forgotten()?;
+                    }
+                    known = Some(original);
+                }
+                None if known.is_some() => {}
+                None => {
+                    return Err(Error::refused(format_args!(
+                        "{} is no copy of a store that this home has joined; wait until the copy is whole",
+                        folder.display()
+                    )));
+                }
+            }
         }
         let alias = choose_alias(joining.alias, &folder, known, &places)?;
         let dir_name = match known.and_then(|known| known.setup.state.file_name()) {
@@ -294,9 +302,9 @@ fn find_by_folder<'a>(places: &'a [JoinedStore], folder: &Path) -> Result<Option
     Ok(None)
 }
 
-/// The store whose machine has its directory in `folder` too.
+/// The store in another folder whose machine has its directory in `folder` too.
 fn original_of<'a>(places: &'a [JoinedStore], folder: &Path) -> Result<Option<&'a JoinedStore>> {
-    for place in places.iter().filter(|place| !place.is_forgotten()) {
+    for place in places.iter().filter(|place| !place.is_forgotten() && place.setup.folder != folder) {
         if place.is_in(folder)? {
             return Ok(Some(place));
         }

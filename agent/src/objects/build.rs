@@ -81,6 +81,7 @@ impl Operation<'_> {
         match self.build_within(effort, room) {
             // A quota, or a share that does not know its size, shows only now.
             Err(error) if error.is_out_of_space() && effort != Effort::Rewrite => {
+                self.remove_strays()?;
                 self.build_within(effort, 0)
             }
             built => built,

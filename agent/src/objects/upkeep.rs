@@ -146,6 +146,9 @@ impl Objects {
         if (is_repeat && !untidy && sweep != NextSweep::Due) || !self.folder.is_present() {
             return Ok(DueSteps::NoneDue);
         }
+        if untidy {
+            self.operation(references, UNWATCHED)?.remove_strays()?;
+        }
         let untidy = untidy || schedule.last_look.is_none();
         schedule.last_look = Some(look);
         let is_damaged = self.look_over()?;
@@ -166,6 +169,11 @@ impl Objects {
         let swept = operation.sweep_if_acknowledged(Scope::Everything, engine)?;
         let is_finished = swept.is_none_or(|swept| !swept.deferred) && self.findings.of(self.me()).is_empty();
         Ok(if is_finished { DueSteps::Finished } else { DueSteps::Unfinished })
+    }
+
+    /// Whether a writer may have been cut off since upkeep last looked.
+    pub fn is_untidy(&self) -> bool {
+        self.shared.untidy.load(Ordering::Relaxed)
     }
 
     /// Publishes `CURRENT` again if need be, and says whether another of this machine's files is known or
@@ -259,6 +267,20 @@ impl Operation<'_> {
             })?;
         }
         Ok(Some(swept))
+    }
+
+    /// Removes the packs of writes that failed. No peer has been told of those, so none is awaited, and nothing has to be
+    /// written to the folder first. While a build's old packs wait for a peer, these wait with them.
+    pub fn remove_strays(&self) -> Result<()> {
+        let objects = self.objects;
+        if objects.ledger()?.awaiting.is_some() || objects.fresh_catalog(objects.me()).strays.is_empty() {
+            return Ok(());
+        }
+        match self.sweep(Scope::Replaced) {
+            // The store is not sound, or a build was cut off. The strays then stay until the next build.
+            Err(error) if error.is_about_a_file() || error.kind() == ErrorKind::Refused => Ok(()),
+            swept => swept.map(drop),
+        }
     }
 
     /// If the last build ran out of room, this removes what that has replaced, and returns the bytes freed.

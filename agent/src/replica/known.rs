@@ -170,6 +170,8 @@ impl Known {
             problems.retain(|problem| problem.file != finding.file);
             problems.push(finding);
         }
+        // Messages that name only one file name the first.
+        problems.sort_by_key(|problem| !problem.damaged);
         problems
     }
 
@@ -184,9 +186,11 @@ impl Known {
         self.was_receipt_withdrawn = true;
     }
 
-    /// Whether a receipt that was `given` earlier says more than this machine now does, because of a loss.
-    pub fn has_withdrawn(&self, given: &Position) -> bool {
-        self.was_receipt_withdrawn && !self.receipt.covers(given)
+    /// Whether a loss has made wrong the receipt that was `given` last. It says too much, or nothing though all is mended.
+    pub fn is_outdated_by_loss(&self, given: &Position) -> bool {
+        let nothing = Position::default();
+        self.was_receipt_withdrawn
+            && (!self.receipt.covers(given) || *given == nothing && self.receipt != nothing)
     }
 
     /// Whether the two differ in anything that a checkpoint saves.

@@ -126,3 +126,25 @@ fn a_retirement_that_is_cut_off_has_recorded_all_that_it_may_have_removed() {
     let [retired, retiring] = ["retired", "retiring"].map(|field| audit[field].as_u64().unwrap());
     assert!(retired > 0 && (retired..=retired + retiring).contains(&5), "{audit}");
 }
+
+#[test]
+fn the_packs_of_a_file_that_did_not_fit_go_without_waiting_for_a_peer() {
+    let world = world(2);
+    limit_objects(&world[A], 70_000);
+    assert_eq!(kind(world[A].put_file("/large", &noise(1, 200_000)[..])), ErrorKind::Io);
+    assert!(object_bytes(&world[A]) > 60_000);
+    world[A].maintain().unwrap();
+    assert_eq!(object_bytes(&world[A]), 0);
+}
+
+#[test]
+fn such_packs_do_not_keep_a_compaction_from_making_room() {
+    let world = with_sparse_packs(1);
+    let before = object_bytes(&world[A]);
+    limit_objects(&world[A], before / 3);
+    assert_eq!(kind(world[A].put_file("/large", &noise(99, before)[..])), ErrorKind::Io);
+    world[A].disk().unhook();
+    limit_objects(&world[A], 0);
+    world[A].compact(true).unwrap();
+    assert!(object_bytes(&world[A]) < before * 3 / 4);
+}

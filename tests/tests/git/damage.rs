@@ -247,7 +247,11 @@ fn a_placeholder_is_pending_and_is_not_written_over() {
         assert_eq!(machine.try_list().unwrap_err().kind(), ErrorKind::Pending);
         let problems = machine.client(|client| client.inspect()).unwrap();
         assert!(matches!(&problems[..], [only] if only.reason == Reason::Unreadable && !only.damaged));
-        assert!(!machine.assert_wrote_only_its_own());
+        // A head may say that the machine cannot vouch for the log just now.
+        let written = machine.disk().take_written();
+        assert!(
+            !written.iter().any(|path| path.starts_with(FOLDER) && path.iter().any(|part| part == "git"))
+        );
         machine.disk().set_unreadable(format!("{FOLDER}/{log}"), false);
         assert_eq!(machine.offered()[MAIN], tips[1]);
     }

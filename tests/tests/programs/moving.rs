@@ -15,7 +15,7 @@ fn init_in_a_copy_says_how_to_move_and_the_machine_then_moves() {
     deliver(&world.folder(), &copy, |_| true);
     agent.ok(&["put", "/y", "2"]);
     let copy = copy.to_str().unwrap();
-    agent.fails(&["init", copy], 1, "--move");
+    agent.fails(&["init", copy], 0, "--move");
     agent.fails(&["init", copy, "--move"], 1, "is short");
     deliver(&world.folder(), copy.as_ref(), |_| true);
     assert!(agent.ok(&["init", copy, "--move"]).contains("has moved"));

@@ -58,7 +58,7 @@ pub(crate) fn assert_lost_until_mended(world: &mut World, what: &str) {
         world[B].start().unwrap();
     }
     world.copy(A, B);
-    world[B].sync().unwrap();
+    world[B].catch_up().unwrap();
     assert!(world[B].is_complete(), "{what}: {:?}", world[B].status());
     assert!(b_is_a_copy(world), "{what}: it is mended");
 }

@@ -45,9 +45,9 @@ fn members(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
 fn tags(headers: &HeaderMap, name: HeaderName, compared_part: fn(&str) -> &str) -> Option<Vec<String>> {
     let tag_of = |member: String| {
         let tag = compared_part(&member).trim_matches('"');
-        (tag == ANY || could_be_ours(tag)).then(|| tag.to_owned())
+        (member == ANY || name == IF_MATCH && tag == ANY || could_be_ours(tag)).then(|| tag.to_owned())
     };
-    Some(members(headers, name)?.into_iter().filter_map(tag_of).collect())
+    Some(members(headers, name.clone())?.into_iter().filter_map(tag_of).collect())
 }
 
 fn could_be_ours(tag: &str) -> bool {
