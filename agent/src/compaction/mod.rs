@@ -144,6 +144,10 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     }
     let kept = store.keep_conflicts();
     let judged = if effort == Effort::Due {
+        // Files that are on their way are no setback. The status names them, and compaction goes on once they are here.
+        if kept.as_ref().is_err_and(|error| error.kind() == ErrorKind::Pending) {
+            return Ok(false);
+        }
         let Some(judged) = store.note_attempt(KEEPING_LOSERS, kept) else {
             return Ok(false);
         };
