@@ -12,10 +12,9 @@ use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
 use crate::host::{Computer, ManualClock};
+pub use crate::memfs::FOLDER;
 use crate::memfs::{Bytes, Disk};
 
-/// Where each machine has its copy of the folder.
-pub const FOLDER: &str = "/folder";
 /// Where each machine keeps its state.
 pub const STATE: &str = "/home/state";
 /// Where each machine keeps its cache.

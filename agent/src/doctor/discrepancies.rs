@@ -80,6 +80,8 @@ fn count(now: &Published, earlier: Option<&HashSet<u64>>) -> Result<Discrepancie
         paths.count += 1;
         Ok(())
     })?;
-    found.lacked_files = !found.records.is_empty() && !(now.survey.complete && archive.is_complete());
+    if !found.records.is_empty() {
+        found.lacked_files = !now.survey.complete || !archive.is_complete();
+    }
     Ok(found)
 }

@@ -16,7 +16,8 @@ use leaflog::internals::Fs;
 use parking_lot::Mutex;
 use tree::{FileData, Node, Tree};
 
-use crate::world::FOLDER;
+/// Where a machine has its copy of the folder.
+pub const FOLDER: &str = "/folder";
 
 /// A file's contents, cheap to clone.
 pub type Bytes = Arc<Vec<u8>>;
