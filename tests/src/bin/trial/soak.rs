@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use leaflog_tests::programs::{Agent, Service, World, files_in, fingerprint};
+use leaflog_tests::programs::{Agent, Service, World, eventually, files_in, fingerprint};
 use parking_lot::Mutex;
 
 use crate::carrier::Carrier;
@@ -41,6 +41,10 @@ pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64
                 thread::sleep(Duration::from_secs(2));
             }
         });
+        // Machines that write before they have met are separate stores, and the status would rightly warn of their merger.
+        let has_met_all =
+            |agent: &Agent| agent.json(&["machine", "list", "--json"])[MACHINES - 1].is_object();
+        eventually("the machines to meet", || agents.iter().all(has_met_all).then_some(()));
         thread::scope(|scope| {
             for (number, agent) in agents.iter().enumerate() {
                 let desk = world.path(&format!("desk-{number}"));
