@@ -105,6 +105,16 @@ impl Objects {
         let _no_sweep = self.shared.operation.lock();
         Examiner::new(self, self.me(), depth).run(references, progress)
     }
+
+    /// Fails if the `CURRENT` of a machine with this `catalog` is wrong, or is missing though there should be one.
+    pub(super) fn check_current(&self, machine: MachineId, catalog: &Catalog) -> Result<(), Problem> {
+        // A generation implies a `CURRENT`, except in this machine's own store, whose first build may have been cut off.
+        let is_expected = catalog.generation.is_some() && machine != self.me() || catalog.current.counter > 0;
+        match read_current(&self.folder, machine) {
+            Err(problem) if is_expected || problem.reason != Reason::Missing => Err(problem),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// References that are gathered for an examination, in bounded memory.
@@ -226,12 +236,8 @@ impl<'a> Examiner<'a> {
         if let Some(problem) = &catalog.index_problem {
             self.note(problem.clone());
         }
-        // A generation implies a `CURRENT`, except in this machine's own store, whose first build may have been cut off.
-        let is_mine = self.machine == self.objects.me();
-        let expected = (catalog.generation.is_some() && !is_mine) || catalog.current.counter > 0;
-        match read_current(&self.objects.folder, self.machine) {
-            Err(problem) if expected || problem.reason != Reason::Missing => self.note(problem),
-            _ => {}
+        if let Err(problem) = self.objects.check_current(self.machine, &catalog) {
+            self.note(problem);
         }
     }
 

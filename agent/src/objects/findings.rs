@@ -4,7 +4,6 @@ use leaflog_format::objects::names;
 use leaflog_format::{MachineId, NodePath};
 
 use super::Objects;
-use super::catalog::read_current;
 use super::examine::Depth;
 use super::pack_hashes::{PackHashes, Rehash};
 use super::resolver::{CopyPlace, Resolver};
@@ -118,7 +117,7 @@ impl Objects {
                 Err(_) if machine != self.me() && now.is_none() => Ok(()),
                 read => read.map(drop).map_err(|problem| Problem { file: file.clone(), ..problem }),
             },
-            _ if *file == names::current(machine) => read_current(&self.folder, machine).map(drop),
+            _ if *file == names::current(machine) => self.check_current(machine, &catalog),
             _ => catalog.index_problem.clone().filter(|problem| problem.file == *file).map_or(Ok(()), Err),
         };
         checked

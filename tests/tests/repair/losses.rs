@@ -218,3 +218,15 @@ fn a_peers_damaged_log_is_not_blamed_on_this_machines_own_keys() {
     let said = findings(&world[B], Severity::Damage) + &findings(&world[B], Severity::Pending);
     assert!(said.contains(".data") && !said.contains("mine"), "{said}");
 }
+
+#[test]
+fn a_file_that_could_not_be_looked_for_is_no_loss_once_it_is_known_never_to_have_been_there() {
+    let world = world(1);
+    world[A].disk().before_each_call(|call| {
+        if call.path.ends_with("CURRENT") { Err(std::io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+    });
+    assert_ne!(world[A].pack_doctor().unwrap().problems, []);
+    world[A].disk().unhook();
+    world[A].catch_up().unwrap();
+    assert_eq!(world[A].problems(), []);
+}
