@@ -127,6 +127,11 @@ impl Error {
         Self::new(ErrorKind::Refused, message)
     }
 
+    /// The refusal of `what`, which the store's format cannot hold.
+    pub(crate) fn needs_upgrade(what: &str) -> Self {
+        Self::refused(format_args!("{what} needs format 2, and this store has format 1; run `agent upgrade`"))
+    }
+
     /// The same kind of error, with `context` in front of its text.
     pub(crate) fn within(self, context: impl fmt::Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
@@ -163,7 +168,7 @@ impl From<leaflog_cache::Error> for Error {
 
 impl Error {
     /// The error for a refusal by the operating system, with the cure if there is a usual one.
-    fn of_system(message: impl fmt::Display, cause: &io::Error) -> Self {
+    pub(crate) fn of_system(message: impl fmt::Display, cause: &io::Error) -> Self {
         let error = Self::new(ErrorKind::Io, message).with(Detail::System(cause.kind()));
         if error.is_out_of_space() {
             error.and("free some space and try again")

@@ -53,7 +53,7 @@ pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};
 pub use replica::{Days, MachineState};
-pub use store::{Checks, Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store};
+pub use store::{Checks, Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store, Upgraded};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use verify::{Level, Verification};

@@ -29,6 +29,8 @@ pub struct Settings {
     pub objects: ObjectSizes,
     /// How often upkeep checks the folder for lost and damaged files. `None` is never.
     pub checks: Option<CheckIntervals>,
+    /// The format of a store that this machine creates. Only tests choose an older one.
+    pub format_of_new_store: u32,
 }
 
 /// The times between the checks that upkeep makes unasked.
@@ -55,6 +57,7 @@ impl Default for Settings {
             cache: Tuning::default(),
             objects: ObjectSizes::default(),
             checks: None,
+            format_of_new_store: leaflog_format::FORMAT,
         }
     }
 }

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::bytes::{Malformed, ensure};
 use crate::{Day, Hash, LogCursor, MachineId, Time};
 
-/// The format that this code reads and writes.
-pub const FORMAT: u32 = 1;
+/// The newest format that this code reads and writes.
+pub const FORMAT: u32 = 2;
+/// The oldest.
+pub const FIRST_FORMAT: u32 = 1;
 /// The longest JSON file.
 pub const MAX_JSON_BYTES: u64 = 16 << 20;
 
@@ -40,7 +42,7 @@ fn decode_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     })
 }
 
-/// `machine.json`, which is written once.
+/// `machine.json`, which is written again only when the machine moves to another format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MachineFile {
     /// The format of everything in the machine's directory.
@@ -51,6 +53,9 @@ pub struct MachineFile {
     pub id: MachineId,
     /// The machine that this one took over from.
     pub predecessor: Option<MachineId>,
+    /// Whether a user has upgraded the store to this format, so that every machine that can is to follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upgraded: bool,
 }
 
 impl MachineFile {
@@ -137,9 +142,17 @@ pub struct Head {
     pub logs: Vec<LogCursor>,
     /// Its receipts.
     pub verified: BTreeMap<MachineId, Position>,
+    /// The newest format that its program reads. A program that reads only the first does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reads: Option<u32>,
 }
 
 impl Head {
+    /// Whether its writer can read this format.
+    pub fn can_read(&self, format: u32) -> bool {
+        self.reads.unwrap_or(FIRST_FORMAT) >= format
+    }
+
     /// What the machine announces of itself.
     pub fn position(&self) -> Position {
         let logs = || (1..).zip(&self.logs).map(|(number, end)| (number, end.records)).collect();

@@ -272,4 +272,7 @@ pub struct FileRef {
     pub blob: BlobRef,
     /// Whether it is a program.
     pub executable: bool,
+    /// Whether only its owner could read it. Format 1 cannot say so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }

@@ -3,8 +3,10 @@
 //! Every decoder takes bytes that may be cut short or garbled, and answers with a [`Malformed`], never
 //! a panic. `docs/format.md` is the specification. This crate serves `leaflog` and is not a stable API.
 
+mod bundle;
 pub mod bytes;
 mod entry;
+mod facts;
 mod head;
 mod ids;
 pub mod index;
@@ -15,9 +17,13 @@ pub mod packlog;
 mod path;
 mod record;
 
+pub use bundle::{BundleWriter, Member, Members};
 pub use bytes::Malformed;
 pub use entry::{Creator, EntryName};
-pub use head::{FORMAT, Head, MAX_JSON_BYTES, MachineFile, Position, decode_checked, encode_checked};
+pub use facts::{Fact, Facts};
+pub use head::{
+    FIRST_FORMAT, FORMAT, Head, MAX_JSON_BYTES, MachineFile, Position, decode_checked, encode_checked,
+};
 pub use ids::{BlobRef, Day, FileRef, Hash, MachineId, Sha256, Time, Version};
 pub use log::{
     BLOCK_HEAD_BYTES, BlockPlace, LogBytes, LogCursor, LogPart, LogRead, MAX_DATA_BYTES, MAX_LOG_RECORDS,
@@ -25,4 +31,4 @@ pub use log::{
 };
 pub use names::{LogId, MAX_LOG_NUMBER, Period};
 pub use path::{Address, Addresses, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef};
-pub use record::{Fact, Facts, Kind, MAX_INLINE_BYTES, MAX_PAYLOAD_BYTES, Payload, RECORD_BYTES, Record};
+pub use record::{Kind, MAX_INLINE_BYTES, MAX_PAYLOAD_BYTES, Payload, RECORD_BYTES, Record};

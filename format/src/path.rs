@@ -13,7 +13,7 @@ pub const MAX_DEPTH: usize = 128;
 /// The most bytes that a path may have.
 pub const MAX_PATH_BYTES: usize = 32 << 10;
 
-const SEPARATOR: u8 = 0xFF;
+pub(crate) const SEPARATOR: u8 = 0xFF;
 
 /// A path from the root of a tree.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -287,6 +287,13 @@ impl Address {
     /// The ID of the node's clear register.
     pub fn clear_id(&self) -> Hash {
         Hash::of(&[&self.parent.0[..], &self.name.0, b"clear"].concat())
+    }
+
+    /// The ID under which an index lists the node's bundles. It ends in four zeros, by which a merged table knows it.
+    pub fn bundle_id(&self) -> Hash {
+        let mut id = Hash::of([self.parent.0, self.name.0, *b"bundle of fields"].as_flattened());
+        id.0[12..].fill(0);
+        id
     }
 }
 

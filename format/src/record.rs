@@ -1,7 +1,7 @@
 //! A record and its payload: one self-contained fact about one path.
 
 use crate::bytes::{Malformed, Put, Reader, ensure};
-use crate::{Address, Addresses, BlobRef, FileRef, Hash, MAX_PATH_BYTES, PathRef, Time, Version};
+use crate::{Address, BlobRef, FIRST_FORMAT, FileRef, Hash, MAX_PATH_BYTES, PathRef, Time, Version, bundle};
 
 /// The length of a record in a log.
 pub const RECORD_BYTES: usize = 64;
@@ -10,7 +10,7 @@ pub const MAX_INLINE_BYTES: usize = 64 << 10;
 /// The longest payload.
 pub const MAX_PAYLOAD_BYTES: usize = PAYLOAD_HEAD_BYTES + MAX_PATH_BYTES + MAX_INLINE_BYTES;
 
-const PAYLOAD_HEAD_BYTES: usize = 19;
+pub(crate) const PAYLOAD_HEAD_BYTES: usize = 19;
 const ENDS_BATCH: u32 = 1 << 24;
 
 /// What a record says of its path. Between equal versions the higher kind wins.
@@ -32,6 +32,10 @@ pub enum Kind {
     Value,
     /// The value is a [`BlobRef`] to JSON text.
     Large,
+    /// Shorthand for several records of the kinds `Object` and `Value`. The value holds its [`Members`](crate::Members).
+    Bundle,
+    /// A file that only its owner could read. The value is as for `File`.
+    PrivateFile,
 }
 
 impl Kind {
@@ -39,29 +43,49 @@ impl Kind {
     #[inline]
     pub fn new(number: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        let kinds = [Clear, Entry, File, Link, Object, Tombstone, Value, Large];
+        let kinds = [Clear, Entry, File, Link, Object, Tombstone, Value, Large, Bundle, PrivateFile];
         kinds
             .get(usize::from(number).wrapping_sub(1))
             .copied()
             .ok_or(Malformed::Invalid("an unknown kind of record"))
     }
 
+    /// The first format that has this kind.
+    #[inline]
+    pub fn format(self) -> u32 {
+        if self <= Kind::Large { FIRST_FORMAT } else { 2 }
+    }
+
+    /// Whether it is a file, private or not.
+    #[inline]
+    pub fn is_file(self) -> bool {
+        matches!(self, Kind::File | Kind::PrivateFile)
+    }
+
+    /// The file that a record of this kind with this value is, if it is one.
+    pub fn file(self, value: &[u8]) -> Option<FileRef> {
+        let mut from = Reader(value);
+        let blob = BlobRef::read(&mut from).ok().filter(|_| self.is_file())?;
+        let file = FileRef { blob, executable: from.u8().ok()? != 0, private: self == Kind::PrivateFile };
+        from.finish().is_ok().then_some(file)
+    }
+
     /// Whether a live record of this kind hides what is beneath it.
     #[inline]
     pub fn is_leaf(self) -> bool {
-        matches!(self, Kind::Value | Kind::Large | Kind::Link | Kind::File)
+        matches!(self, Kind::Value | Kind::Large | Kind::Link) || self.is_file()
     }
 
     /// The content in the object store that a record of this kind with this value names.
     #[inline]
     pub fn blob(self, value: &[u8]) -> Option<BlobRef> {
-        matches!(self, Kind::File | Kind::Large).then(|| BlobRef::read(&mut Reader(value)).ok())?
+        (self.is_file() || self == Kind::Large).then(|| BlobRef::read(&mut Reader(value)).ok())?
     }
 
     /// Whether a record, as a log holds it, is of a kind that names content in the object store.
     #[inline]
     pub fn names_blob(record: &[u8; RECORD_BYTES]) -> bool {
-        [Kind::File as u8, Kind::Large as u8].contains(&(record[56] >> 4))
+        [Kind::File as u8, Kind::PrivateFile as u8, Kind::Large as u8].contains(&(record[56] >> 4))
     }
 
     /// The link's target or the entry's owner that a record of this kind with this value names.
@@ -72,24 +96,22 @@ impl Kind {
 }
 
 impl FileRef {
-    /// The value of a [`Kind::File`] record.
+    /// The kind of its record.
+    pub fn kind(&self) -> Kind {
+        if self.private { Kind::PrivateFile } else { Kind::File }
+    }
+
+    /// The value of its record, which [`Kind::file`] reads.
     pub fn encode(&self) -> Vec<u8> {
         let mut value = Vec::new();
         self.blob.write(&mut value);
         value.push(self.executable.into());
         value
     }
-
-    /// Reads what [`FileRef::encode`] wrote.
-    pub fn decode(value: &[u8]) -> Result<Self, Malformed> {
-        let mut from = Reader(value);
-        let file = Self { blob: BlobRef::read(&mut from)?, executable: from.u8()? != 0 };
-        from.finish().map(|()| file)
-    }
 }
 
 /// A record without its framing, which is the same wherever it is copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Record {
     /// Its node.
     pub address: Address,
@@ -104,9 +126,13 @@ pub struct Record {
 }
 
 impl Record {
-    /// The ID of its register.
+    /// The ID of its register. A bundle has none, and gives the ID under which it is listed.
     pub fn id(&self) -> Hash {
-        if self.kind == Kind::Clear { self.address.clear_id() } else { self.address.id() }
+        match self.kind {
+            Kind::Clear => self.address.clear_id(),
+            Kind::Bundle => self.address.bundle_id(),
+            _ => self.address.id(),
+        }
     }
 
     /// The first 60 bytes of a record: all but the CRC.
@@ -150,7 +176,20 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    fn encode(&self, to: &mut Vec<u8>) {
+    /// The hash that its record has.
+    pub fn hash(&self) -> Hash {
+        let mut bytes = Vec::with_capacity(self.encoded_len());
+        self.encode(&mut bytes);
+        Hash::of(&bytes)
+    }
+
+    /// Its length in a log, before compression.
+    #[inline]
+    pub fn encoded_len(&self) -> usize {
+        PAYLOAD_HEAD_BYTES + self.path.bytes().len() + self.value.len()
+    }
+
+    pub(crate) fn encode(&self, to: &mut Vec<u8>) {
         assert!(self.path.is_within_limits() && self.value.len() <= MAX_INLINE_BYTES, "writers check limits");
         to.push(self.kind as u8);
         to.put_u64(self.wall.0);
@@ -186,117 +225,18 @@ impl<'a> Payload<'a> {
             Kind::Clear | Kind::Object | Kind::Tombstone => value.is_empty(),
             Kind::Entry => value.is_empty() || names_entry(),
             Kind::Link => names_entry(),
-            Kind::File => FileRef::decode(value).is_ok(),
+            Kind::File | Kind::PrivateFile => kind.file(value).is_some(),
+            Kind::Bundle => bundle::is_valid(path, value),
             Kind::Large => value.len() == 72,
             Kind::Value => !value.is_empty() && (value.is_ascii() || str::from_utf8(value).is_ok()),
         };
         let path_fits = match kind {
             Kind::Entry | Kind::Tombstone => path.entry_name().is_some(),
             Kind::Clear => path.entry_name().is_none(),
+            Kind::Bundle => true,
             _ => !path.is_root() && path.entry_name().is_none(),
         };
         ensure(kind == record.kind && value_fits && path_fits, "a payload does not fit its kind")
             .map(|()| payload)
-    }
-}
-
-/// A record with its payload.
-#[derive(Clone, Copy, Debug)]
-pub struct Fact<'a> {
-    /// The fixed part.
-    pub record: &'a Record,
-    /// The rest.
-    pub payload: Payload<'a>,
-    raw: &'a [u8],
-}
-
-/// Records with their payloads, each well formed and matching its hash.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Facts {
-    pub(crate) records: Vec<Record>,
-    /// One after another, in the records' order.
-    pub(crate) payloads: Vec<u8>,
-}
-
-impl Facts {
-    /// Makes room for so many more records, and bytes of their paths and values.
-    pub fn reserve(&mut self, records: usize, bytes: usize) {
-        self.records.reserve(records);
-        self.payloads.reserve(records * PAYLOAD_HEAD_BYTES + bytes);
-    }
-
-    /// Adds a new fact. Its path and value must be within the limits.
-    pub fn write(&mut self, addresses: &mut Addresses, version: Version, payload: Payload) {
-        let start = self.payloads.len();
-        payload.encode(&mut self.payloads);
-        let raw = &self.payloads[start..];
-        let (address, hash) = (addresses.of(payload.path), Hash::of(raw));
-        self.records.push(Record {
-            address,
-            version,
-            hash,
-            kind: payload.kind,
-            payload_bytes: raw.len() as u32,
-        });
-    }
-
-    /// Adds a fact unchanged.
-    pub fn copy(&mut self, fact: &Fact) {
-        self.records.push(*fact.record);
-        self.payloads.put(fact.raw);
-    }
-
-    /// Adds a record that was read, once its payload has passed [`Payload::decode`].
-    pub fn read(&mut self, record: Record, raw: &[u8]) -> Result<(), Malformed> {
-        ensure(raw.len() == record.payload_bytes as usize, "a payload has the wrong length")?;
-        let payload = Payload::decode(&record, raw)?;
-        self.copy(&Fact { record: &record, payload, raw });
-        Ok(())
-    }
-
-    /// Adds all of `other` with this version, which no hash covers.
-    pub fn extend_at(&mut self, version: Version, other: &Facts) {
-        self.records.extend(other.records.iter().map(|record| Record { version, ..*record }));
-        self.payloads.put(&other.payloads);
-    }
-
-    /// Moves all of `other` to the end.
-    pub fn append(&mut self, mut other: Facts) {
-        if self.is_empty() {
-            *self = other;
-        } else {
-            self.records.append(&mut other.records);
-            self.payloads.append(&mut other.payloads);
-        }
-    }
-
-    /// Each fact, in order.
-    pub fn iter(&self) -> impl Iterator<Item = Fact<'_>> {
-        let mut rest = &self.payloads[..];
-        self.records.iter().map(move |record| {
-            let raw;
-            (raw, rest) = rest.split_at(record.payload_bytes as usize);
-            Fact { record, payload: Payload::split(raw).expect("checked when it was added"), raw }
-        })
-    }
-
-    /// Whether any is of this kind.
-    pub fn has_kind(&self, kind: Kind) -> bool {
-        self.records.iter().any(|record| record.kind == kind)
-    }
-
-    /// How many there are.
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
-    }
-
-    /// The length of all payloads, uncompressed.
-    pub fn payload_bytes(&self) -> usize {
-        self.payloads.len()
     }
 }

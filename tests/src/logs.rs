@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use leaflog_format::index::{DayIndex, identify};
 use leaflog_format::{
-    Day, FileRef, Kind, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_INLINE_BYTES, PathRef, Period,
+    Day, Facts, Kind, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_INLINE_BYTES, PathRef, Period,
     Sha256, Time, names,
 };
 use serde_json::{Value, json};
@@ -29,20 +29,46 @@ pub fn emptied_logs(name: &str, bytes: &[u8]) -> Vec<LogId> {
     logs.iter().filter(|log| log.end.records == 0).map(|log| log.id).collect()
 }
 
-/// The records of one log's whole batches, in order, each after the number of its batch. `None` stands for one
-/// in the reserved tree.
-pub fn read_log(files: &Files, log: &LogId) -> Vec<Option<(usize, Record)>> {
-    let read = decode(files, log);
-    let batch = |number: u32| read.batch_ends.partition_point(|end| end.records <= number);
-    let facts = (0..).zip(read.facts.iter());
-    facts
-        .map(|(number, fact)| (!fact.payload.path.is_reserved()).then(|| (batch(number), record(&fact))))
-        .collect()
+/// One of the users' records, where its log has it.
+pub struct Logged {
+    /// Its number in the log, which the members of a bundle share.
+    pub number: u32,
+    /// The number of its batch.
+    pub batch: usize,
+    /// Its writer's clock.
+    pub wall: Time,
+    /// What it says.
+    pub record: Record,
 }
 
-/// The writer's clock in each record that [`read_log`] gives.
-pub fn wall_times(files: &Files, log: &LogId) -> Vec<Time> {
-    decode(files, log).facts.iter().map(|fact| fact.payload.wall).collect()
+/// The users' records in one log's whole batches, in order. A bundle gives the single records that it stands for.
+pub fn read_log(files: &Files, log: &LogId) -> Vec<Logged> {
+    let read = decode(files, log);
+    let mut all = Vec::new();
+    for (number, fact) in (0..).zip(read.facts.iter()).filter(|(_, fact)| !fact.payload.path.is_reserved()) {
+        let batch = read.batch_ends.partition_point(|end| end.records <= number);
+        let mut alone = Facts::default();
+        alone.copy(&fact);
+        let wall = fact.payload.wall;
+        all.extend(alone.unbundled().iter().map(|single| Logged {
+            number,
+            batch,
+            wall,
+            record: record(&single),
+        }));
+    }
+    all
+}
+
+/// The path of each bundle in all logs among `files`, with how many members it has.
+pub fn bundles(files: &Files) -> Vec<(String, usize)> {
+    let mut all = Vec::new();
+    for log in files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name)) {
+        let read = decode(files, &log);
+        let bundles = read.facts.iter().filter(|fact| fact.record.kind == Kind::Bundle);
+        all.extend(bundles.map(|fact| (fact.payload.path.to_string(), fact.singles())));
+    }
+    all
 }
 
 fn decode(files: &Files, log: &LogId) -> LogRead {
@@ -54,7 +80,7 @@ fn decode(files: &Files, log: &LogId) -> LogRead {
 /// The users' records in all logs among `files`, whether an index names them or not.
 pub fn records(files: &Files) -> Vec<Record> {
     let logs = files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name));
-    logs.flat_map(|log| read_log(files, &log)).flatten().map(|(_, record)| record).collect()
+    logs.flat_map(|log| read_log(files, &log)).map(|logged| logged.record).collect()
 }
 
 /// Replaces each string that is too long for a log by what stands for it in these records.
@@ -94,7 +120,10 @@ fn record(logged: &leaflog_format::Fact) -> Record {
         Kind::Link => Fact::Link(keys(kind.target(value).expect("a link has a target"))),
         Kind::Value => Fact::Value(serde_json::from_slice(value).expect("a value is JSON")),
         Kind::Large => Fact::Value(large(kind.blob(value).expect("a large value has a blob").sha256)),
-        Kind::File => Fact::Value(json!({"$file": FileRef::decode(value).expect("a file is well formed")})),
+        Kind::File | Kind::PrivateFile => {
+            Fact::Value(json!({"$file": kind.file(value).expect("a file is well formed")}))
+        }
+        Kind::Bundle => unreachable!("it has been taken apart"),
     };
     let (version, tie) = (logged.record.version.0, (kind as u8, logged.record.hash.0));
     Record { path: keys(logged.payload.path), fact, version, tie }

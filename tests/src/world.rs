@@ -265,7 +265,13 @@ impl IndexMut<usize> for World {
 impl World {
     /// Machines named `a`, `b` and so on, which have heard of each other, at noon on 15 September 2026.
     pub fn new(machines: usize) -> World {
-        let mut world = World::empty(0, Settings::default(), crate::host::ManualClock::default().now());
+        World::in_format(leaflog_format::FORMAT, machines)
+    }
+
+    /// The same, in a store of this format.
+    pub fn in_format(format: u32, machines: usize) -> World {
+        let settings = Settings { format_of_new_store: format, ..Settings::default() };
+        let mut world = World::empty(0, settings, ManualClock::default().now());
         (0..machines).for_each(|_| _ = world.join());
         world.settle();
         world

@@ -78,7 +78,9 @@ impl Digest {
         match doc {
             Doc::Value(text) => self.part("value").part(text),
             Doc::Link(entry) => self.part("link").part(entry),
-            Doc::File(file) => self.part("file").part(file.encode()),
+            Doc::File(file) => {
+                self.part(if file.private { "private file" } else { "file" }).part(file.encode())
+            }
             Doc::Object(fields) => {
                 self.part("object").number(fields.len());
                 for (key, field) in fields {

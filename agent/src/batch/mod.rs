@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::members::RowRecords;
+pub(crate) use self::members::{MAX_MEMBER_BYTES, RowRecords};
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
 use crate::json::{Doc, quote};
@@ -58,7 +58,7 @@ pub(crate) enum Op {
     /// A `put` that keeps the keys that the document lacks, and writes even a lone value only if it differs.
     Merge(Target, Doc),
     /// A row of an import: a `Put` if it is to `replace`, and otherwise a `Merge`. Later operations of its
-    /// batch may not see its members.
+    /// batch may not see it.
     Row {
         at: Target,
         row: Flat,
@@ -138,7 +138,7 @@ pub struct Batch {
 pub struct Committed {
     /// Its version, unless it changed nothing.
     pub version: Option<String>,
-    /// How many records it took.
+    /// How many records it took, counting each member of a bundle.
     pub records: usize,
     /// The path of each entry that it added.
     pub added: Vec<String>,

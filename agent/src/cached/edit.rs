@@ -7,7 +7,7 @@ use leaflog_cache::{Cache, Change};
 use leaflog_format::{MachineId, PathRef, Time};
 use serde::Serialize;
 
-use super::garbage::{Death, Tally};
+use super::garbage::{Amount, Death, Tally};
 use super::place::Nodes;
 use super::row::Row;
 use super::{Cached, keys};
@@ -80,6 +80,8 @@ pub(crate) struct Edit<'a> {
     rows: Rows,
     /// What each log's garbage has grown by since the last flush.
     pub(super) tallies: BTreeMap<Origin, Tally>,
+    /// How much of each of this machine's logs has been merged since the last flush.
+    pub(super) sizes: BTreeMap<Origin, Amount>,
     /// Keys of garbage that was noted since the last flush.
     pub(super) noted_garbage: HashSet<Vec<u8>>,
     /// When records were first seen as garbage in an earlier revision of their log.
@@ -105,6 +107,7 @@ impl<'a> Edit<'a> {
             nodes: Nodes::default(),
             rows: Rows::default(),
             tallies: BTreeMap::new(),
+            sizes: BTreeMap::new(),
             noted_garbage: HashSet::new(),
             earlier_deaths: HashMap::new(),
             probably_seen: 0,

@@ -1,67 +1,162 @@
-//! Finds the *families* among records that arrive together: the fields of a flat document that one batch has written.
-//! If that document is new, the merge makes its row in one step, and not field by field.
+//! Takes the records that arrive together out of their bundles, and finds the *families* among them: the fields of a flat
+//! document that one batch has written. If that document is new, the merge makes its row in one step.
 
-use leaflog_format::{Fact, Kind, PathRef};
+use std::ops::Range;
+
+use bumpalo::Bump;
+use leaflog_format::{Fact, Hash, Kind, Member, PathRef, Version};
+
+use super::garbage::weight;
+use crate::tree::{Cell, Origin};
+
+/// One single record, or one member of a bundle.
+pub(super) struct Arrival<'f> {
+    pub depth: usize,
+    pub path: PathRef<'f>,
+    pub cell: Cell<'f>,
+}
 
 /// Plain values beneath one parent, with ascending keys, and all with the same version, wall time and replaced
 /// version. No other record that arrives with them lies beneath that parent.
-pub(super) struct Family<'a, 'f> {
+pub(super) struct Family<'f> {
     pub parent: PathRef<'f>,
-    pub members: &'a [Fact<'f>],
+    /// The record of the first value. The others differ from it only in what a [`Field`] has.
+    pub first: Cell<'f>,
+    /// Where its values are in [`Arrivals::fields`].
+    fields: Range<usize>,
 }
 
-impl Family<'_, '_> {
+/// One value of a family.
+pub(super) struct Field<'f> {
+    pub key: &'f [u8],
+    pub value: &'f [u8],
+    pub stored_hash: Option<&'f Hash>,
+}
+
+/// The records of one step of a merge.
+pub(super) struct Arrivals<'f> {
+    /// Holds the paths of members, which a bundle does not spell out.
+    paths: &'f Bump,
+    pub families: Vec<Family<'f>>,
+    fields: Vec<Field<'f>>,
+    /// The records that are in no family.
+    pub others: Vec<Arrival<'f>>,
+    /// The sum of the [`weight`] of all records.
+    pub weight: u64,
+}
+
+impl<'f> Arrivals<'f> {
+    pub fn of(facts: &[Fact<'f>], origin: Origin, paths: &'f Bump) -> Self {
+        let mut arrivals =
+            Self { paths, families: Vec::new(), fields: Vec::new(), others: Vec::new(), weight: 0 };
+        for fact in facts {
+            let cell = Cell::of(fact, origin);
+            match fact.members() {
+                Some(members) => {
+                    members.for_each(|member| arrivals.add_member(fact.payload.path, &cell, &member))
+                }
+                None => arrivals.add(fact.payload.path, cell, Some(&fact.record.hash)),
+            }
+        }
+        arrivals.keep_true_families();
+        arrivals
+    }
+
+    pub fn fields_of(&self, family: &Family) -> &[Field<'f>] {
+        &self.fields[family.fields.clone()]
+    }
+
+    /// The path that these parts make up.
+    fn join(&self, parts: &[&[u8]]) -> PathRef<'f> {
+        let mut path = bumpalo::collections::Vec::with_capacity_in(
+            parts.iter().map(|part| part.len()).sum(),
+            self.paths,
+        );
+        parts.iter().for_each(|part| path.extend_from_slice_copy(part));
+        PathRef::trusted(path.into_bump_slice())
+    }
+
     #[inline]
-    pub fn key<'k>(&self, member: &Fact<'k>) -> &'k [u8] {
-        &member.payload.path.bytes()[self.parent.bytes().len() + 1..]
+    fn add_member(&mut self, bundle_path: PathRef<'f>, bundle: &Cell, member: &Member<'f>) {
+        let cell = bundle.member(member);
+        match member.child_key() {
+            // Most members are such values, and their paths are never needed.
+            Some(key) if is_plain(key, &cell) => {
+                self.weight += weight(&cell, bundle_path.bytes().len() + member.below.len(), key.len());
+                self.add_field(bundle_path, cell, Field { key, value: member.value, stored_hash: None });
+            }
+            _ if member.below.is_empty() => self.add(bundle_path, cell, None),
+            _ => self.add(self.join(&[bundle_path.bytes(), member.below]), cell, None),
+        }
+    }
+
+    fn add(&mut self, path: PathRef<'f>, cell: Cell<'f>, stored_hash: Option<&'f Hash>) {
+        let key = path.key().as_bytes();
+        self.weight += weight(&cell, path.bytes().len(), key.len());
+        match (path.parent(), &cell.value) {
+            (Some(parent), &std::borrow::Cow::Borrowed(value)) if is_plain(key, &cell) => {
+                self.add_field(parent, cell, Field { key, value, stored_hash });
+            }
+            _ => self.others.push(Arrival { depth: path.depth(), path, cell }),
+        }
+    }
+
+    /// Adds a value to the last family if it can belong there, and otherwise begins another.
+    #[inline]
+    fn add_field(&mut self, parent: PathRef<'f>, cell: Cell<'f>, field: Field<'f>) {
+        let stamp = |cell: &Cell| -> (Version, _, Version) { (cell.version, cell.wall, cell.replaced) };
+        let is_ascending = self.fields.last().is_some_and(|last| last.key < field.key);
+        let end = self.fields.len() + 1;
+        match self.families.last_mut() {
+            Some(last) if is_ascending && stamp(&last.first) == stamp(&cell) && last.parent == parent => {
+                last.fields.end = end;
+            }
+            _ => self.families.push(Family { parent, first: cell, fields: end - 1..end }),
+        }
+        self.fields.push(field);
+    }
+
+    /// Breaks up each family that has only one value, or beneath whose parent anything else has arrived.
+    fn keep_true_families(&mut self) {
+        let (families, lone): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.families).into_iter().partition(|family| family.fields.len() > 1);
+        lone.iter().for_each(|family| self.break_up(family));
+        if families.is_empty() {
+            return;
+        }
+        // Any other path beneath a parent would start with the parent's prefix, and so would sort right after it.
+        let prefixes: Vec<_> =
+            families.iter().map(|family| self.join(&[family.parent.bytes(), b"\xff"])).collect();
+        let mut paths: Vec<_> =
+            self.others.iter().map(|other| other.path).chain(prefixes.iter().copied()).collect();
+        paths.sort();
+        for (family, prefix) in families.into_iter().zip(prefixes) {
+            let next = paths.get(paths.partition_point(|path| *path < prefix) + 1);
+            if next.is_some_and(|next| next.bytes().starts_with(prefix.bytes())) {
+                self.break_up(&family);
+            } else {
+                self.families.push(family);
+            }
+        }
+    }
+
+    /// Adds the values of a family to the other records.
+    pub fn break_up(&mut self, family: &Family<'f>) {
+        let depth = family.parent.depth() + 1;
+        for number in family.fields.clone() {
+            let Field { key, value, stored_hash } = self.fields[number];
+            let cell = Cell { stored_hash: stored_hash.copied(), value: value.into(), ..family.first };
+            self.others.push(Arrival {
+                depth,
+                path: self.join(&[family.parent.bytes(), b"\xff", key]),
+                cell,
+            });
+        }
     }
 }
 
-/// The longest run at the start of `facts` that could be a family. It may be empty.
-fn first_run<'a, 'f>(facts: &'a [Fact<'f>]) -> Option<Family<'a, 'f>> {
-    let stamp = |fact: &Fact| (fact.record.version, fact.payload.wall, fact.payload.replaced);
-    let first = facts.first()?;
-    let parent = first.payload.path.parent()?;
-    let prefix = &first.payload.path.bytes()[..=parent.bytes().len()];
-    let is_plain = |key: &[u8]| key.first() != Some(&b'$') && key.iter().all(|&byte| byte != 0xFF);
-    let mut last_key = None;
-    let belongs = |fact: &&Fact<'f>| {
-        let key = fact.payload.path.bytes().strip_prefix(prefix).filter(|_| fact.record.kind == Kind::Value);
-        let is_ascending = last_key < key;
-        last_key = key;
-        key.is_some_and(is_plain) && is_ascending && stamp(fact) == stamp(first)
-    };
-    Some(Family { parent, members: &facts[..facts.iter().take_while(belongs).count()] })
-}
-
-/// The families among `facts`, and all other records.
-pub(super) fn split<'a, 'f>(mut facts: &'a [Fact<'f>]) -> (Vec<Family<'a, 'f>>, Vec<&'a Fact<'f>>) {
-    let mut runs = Vec::new();
-    let mut others = Vec::new();
-    while let Some(first) = facts.first() {
-        let run = first_run(facts).filter(|run| run.members.len() > 1);
-        facts = &facts[run.as_ref().map_or(1, |run| run.members.len())..];
-        match run {
-            Some(run) => runs.push(run),
-            None => others.push(first),
-        }
-    }
-    if runs.is_empty() {
-        return (runs, others);
-    }
-    // A run is a family only if nothing else lies beneath its parent. Such a path would start with the same prefix as
-    // the members, and so would sort right after that prefix.
-    let prefix = |run: &Family<'a, 'f>| &run.members[0].payload.path.bytes()[..=run.parent.bytes().len()];
-    let mut paths: Vec<_> =
-        others.iter().map(|fact| fact.payload.path.bytes()).chain(runs.iter().map(prefix)).collect();
-    paths.sort_unstable();
-    runs.retain(|run| {
-        let next = paths.get(paths.partition_point(|path| *path < prefix(run)) + 1);
-        let is_alone = !next.is_some_and(|next| next.starts_with(prefix(run)));
-        if !is_alone {
-            others.extend(run.members);
-        }
-        is_alone
-    });
-    (runs, others)
+/// Whether a record with this key can be in a family.
+#[inline]
+fn is_plain(key: &[u8], cell: &Cell) -> bool {
+    cell.kind == Kind::Value && key.first() != Some(&b'$')
 }

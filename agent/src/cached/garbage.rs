@@ -1,10 +1,10 @@
 //! This machine's own *garbage*: the records in its logs that have been replaced, removed or copied. The cache notes
-//! when it first saw each of them to be garbage, and keeps a count for each log.
+//! when it first saw each of them to be garbage, and keeps the sum of their weights for each log.
 //!
 //! Compaction uses these notes to choose a log. It decides anew for each record whether that may be dropped.
 
 use leaflog_format::bytes::Reader;
-use leaflog_format::{Day, Hash, MachineId, Time, Version};
+use leaflog_format::{Day, LogCursor, MachineId, PathRef, Time, Version};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Space};
@@ -15,10 +15,39 @@ use crate::tree::{Cell, Origin};
 /// The time noted for a record that a later log holds too. It needs no keeping for history.
 const COPIED: Time = Time(0);
 
+/// What a single record takes besides its path and value: its 64 bytes, the start of its payload, and its rows in an index.
+const SINGLE_RECORD_BYTES: usize = 124;
+
+/// About how many bytes a record takes in the folder, given the lengths of its path and of the last key in that.
+#[inline]
+pub(super) fn weight(record: &Cell, path_bytes: usize, key_bytes: usize) -> u64 {
+    let besides_value =
+        if record.stored_hash.is_some() { SINGLE_RECORD_BYTES + path_bytes } else { key_bytes + 2 };
+    (besides_value + record.value.len()) as u64
+}
+
+/// Some of a log's records, with the sum of their [`weight`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Amount {
+    records: u32,
+    /// It is zero in a cache of release 1.
+    #[serde(default)]
+    weight: u64,
+}
+
+impl Amount {
+    fn add(&mut self, more: Amount) {
+        self.records = self.records.saturating_add(more.records);
+        self.weight = self.weight.saturating_add(more.weight);
+    }
+}
+
 /// The garbage of one log.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
-    pub records: u32,
+    records: u32,
+    #[serde(default)]
+    weight: u64,
     /// When the first and the last of those records became garbage.
     pub seen: Option<(Time, Time)>,
     /// The latest day that holds copies from this log.
@@ -32,6 +61,7 @@ impl Tally {
         let spans = self.seen.into_iter().chain(more.seen);
         self.seen = spans.reduce(|(first, last), (from, until)| (first.min(from), last.max(until)));
         self.records = self.records.saturating_add(more.records);
+        self.weight = self.weight.saturating_add(more.weight);
         self.copied_into = self.copied_into.max(more.copied_into);
         self.blob_seen = self.blob_seen.into_iter().chain(more.blob_seen).min();
     }
@@ -56,9 +86,15 @@ impl Death {
         Ok(Self { seen, needed_until })
     }
 
-    fn row(self) -> Vec<u8> {
-        [self.seen.0.to_be_bytes(), self.needed_until.0.to_be_bytes()].concat()
+    /// Its row, which also has the record's weight.
+    fn row(self, weight: u64) -> Vec<u8> {
+        [self.seen.0, self.needed_until.0, weight].map(u64::to_be_bytes).concat()
     }
+}
+
+/// The weight in a row that [`Death::row`] has made.
+fn weight_in(row: &[u8]) -> u64 {
+    Reader(row.get(16..).unwrap_or_default()).u64().unwrap_or(0)
 }
 
 /// Why a record is garbage.
@@ -70,8 +106,9 @@ pub(super) enum Cause {
     BeatenBy(Version),
 }
 
-fn key(origin: Origin, version: Version, hash: Hash) -> Vec<u8> {
-    Space::Garbage.of_log(origin, &[&version.0.to_be_bytes()[..], &hash.0].concat())
+fn key(path: PathRef, record: &Cell) -> Vec<u8> {
+    Space::Garbage
+        .of_log(record.origin, &[&record.version.0.to_be_bytes()[..], &record.hash(path).0].concat())
 }
 
 impl Cached {
@@ -86,30 +123,64 @@ impl Cached {
     }
 
     /// When this record of this machine's became garbage.
-    pub fn death_of(&self, cell: &Cell) -> Result<Option<Death>> {
-        self.get(&key(cell.origin, cell.version, cell.hash))?.map(Death::read).transpose()
+    pub fn death_of(&self, path: PathRef, record: &Cell) -> Result<Option<Death>> {
+        self.get(&key(path, record))?.map(Death::read).transpose()
     }
 
-    /// How many of a log's records were already garbage at `time`.
-    pub fn garbage_by(&self, origin: Origin, tally: &Tally, time: Time) -> Result<u32> {
+    /// How much of the log that has this `tally` and `end` was already garbage at `time`, from 0 to 1.
+    pub fn share_of_garbage(
+        &self,
+        origin: Origin,
+        tally: &Tally,
+        end: &LogCursor,
+        time: Time,
+    ) -> Result<f64> {
+        let garbage = self.garbage_by(origin, tally, time)?;
+        let merged: Amount = self.json(&Space::LogSize.of_log(origin, &[]))?.unwrap_or_default();
+        // A record may have been merged twice, or before weights were noted. So only their average weight is used.
+        let whole = u128::from(merged.weight) * u128::from(end.records) / u128::from(merged.records.max(1));
+        let share = if garbage.weight > 0 && whole > 0 {
+            garbage.weight as f64 / whole as f64
+        } else {
+            f64::from(garbage.records) / f64::from(end.records.max(1))
+        };
+        Ok(share.min(1.0))
+    }
+
+    fn garbage_by(&self, origin: Origin, tally: &Tally, time: Time) -> Result<Amount> {
+        let mut garbage = Amount::default();
         match tally.seen {
-            Some((_, last)) if last <= time => Ok(tally.records),
-            Some((first, _)) if first <= time => {
-                let rows = self.scan(&Space::Garbage.of_log(origin, &[]));
-                rows.map(|row| Ok(u32::from(Death::read(row?.1)?.seen <= time))).sum()
+            Some((_, last)) if last <= time => {
+                garbage = Amount { records: tally.records, weight: tally.weight }
             }
-            _ => Ok(0),
+            Some((first, _)) if first <= time => {
+                for row in self.scan(&Space::Garbage.of_log(origin, &[])) {
+                    let (_, row) = row?;
+                    if Death::read(row)?.seen <= time {
+                        garbage.add(Amount { records: 1, weight: weight_in(row) });
+                    }
+                }
+            }
+            _ => {}
         }
+        Ok(garbage)
     }
 }
 
 impl Edit<'_> {
+    /// Notes that so many of a log's records, with this weight, have been taken in, if the log is this machine's.
+    pub(super) fn note_size(&mut self, origin: Origin, records: usize, weight: u64) {
+        if origin.machine == self.me {
+            self.sizes.entry(origin).or_default().add(Amount { records: records as u32, weight });
+        }
+    }
+
     /// Notes that a record is garbage, if it is this machine's.
-    pub(super) fn note_garbage(&mut self, cell: &Cell, cause: Cause) -> Result<()> {
+    pub(super) fn note_garbage(&mut self, path: PathRef, cell: &Cell, cause: Cause) -> Result<()> {
         if cell.origin.machine != self.me {
             return Ok(());
         }
-        let key = key(cell.origin, cell.version, cell.hash);
+        let key = key(path, cell);
         if self.noted_garbage.contains(&key) || self.cached.get(&key)?.is_some() {
             return Ok(());
         }
@@ -125,10 +196,11 @@ impl Edit<'_> {
             }
         };
         let seen = death.seen;
-        self.set(&key, &death.row());
+        let weight = weight(cell, path.bytes().len(), path.key().len());
+        self.set(&key, &death.row(weight));
         self.noted_garbage.insert(key);
         let blob_seen = cell.kind.blob(&cell.value).filter(|_| copied_into.is_none()).map(|_| seen);
-        let more = Tally { records: 1, seen: Some((seen, seen)), copied_into, blob_seen };
+        let more = Tally { records: 1, weight, seen: Some((seen, seen)), copied_into, blob_seen };
         self.tallies.entry(cell.origin).or_default().add(more);
         Ok(())
     }
@@ -140,6 +212,12 @@ impl Edit<'_> {
             tally.add(more);
             self.set_json(&key, &tally);
         }
+        for (origin, more) in std::mem::take(&mut self.sizes) {
+            let key = Space::LogSize.of_log(origin, &[]);
+            let mut size: Amount = self.cached.json(&key)?.unwrap_or_default();
+            size.add(more);
+            self.set_json(&key, &size);
+        }
         Ok(())
     }
 
@@ -150,7 +228,7 @@ impl Edit<'_> {
             let (key, death) = row?;
             self.earlier_deaths.insert(key.to_vec(), Death::read(death)?);
         }
-        for space in [Space::Garbage, Space::Tally, Space::AwaitedBytes, Space::Blob] {
+        for space in [Space::Garbage, Space::Tally, Space::LogSize, Space::AwaitedBytes, Space::Blob] {
             self.delete_all(&space.of_log(origin, &[]))?;
         }
         self.flush()

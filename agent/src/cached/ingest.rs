@@ -2,15 +2,19 @@
 
 use std::collections::HashSet;
 
+use bumpalo::Bump;
 use leaflog_format::{Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
 use super::changes::{ChangedPaths, Reach};
-use super::families::{self, Family};
-use super::garbage::Cause;
+use super::families::{Arrival, Arrivals, Family, Field};
+use super::garbage::{Cause, weight};
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
 use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
+
+/// A merge takes about so many single records in one step, which bounds its memory.
+const RECORDS_IN_A_STEP: usize = 1 << 15;
 
 /// How to tell whether a path that has just been merged needs sweeping.
 #[derive(Clone, Copy)]
@@ -25,13 +29,6 @@ enum SweepCheck {
     AllRecords,
 }
 
-/// A record with what it is sorted by.
-struct Arrival<'a, 'f> {
-    depth: usize,
-    path: PathRef<'f>,
-    fact: &'a Fact<'f>,
-}
-
 /// The parent of the last path that was merged. The next path is usually a sibling.
 #[derive(Clone, Copy)]
 struct Parent<'f> {
@@ -40,12 +37,11 @@ struct Parent<'f> {
     is_new: bool,
 }
 
-/// One merge: the cache as it was before, and what the records have done so far.
+/// One step of a merge: the cache as it was before, and what the records have done so far.
 struct Merging<'a, 'f> {
     before: &'a Cached,
-    origin: Origin,
     has_families: bool,
-    changed: ChangedPaths,
+    changed: &'a mut ChangedPaths,
     to_check: Vec<(PathRef<'f>, SweepCheck)>,
     /// The paths that had no node before, so that nothing beneath them needs looking up.
     new_paths: HashSet<PathRef<'f>>,
@@ -65,8 +61,11 @@ impl<'f> Merging<'_, 'f> {
         });
         let is_leaf = |content: Option<&Cell>| content.is_some_and(|cell| cell.kind.is_leaf());
         let may_hide = old.is_some() && !is_leaf(old_content) && is_leaf(new_content);
-        let has_new_clear = old_clear.map(Cell::rank) != new.clear.as_ref().map(Cell::rank);
-        let has_new_content = old_content.map(Cell::rank) != new_content.map(Cell::rank);
+        let is_new = |old: Option<&Cell>, new: Option<&Cell>| {
+            new.is_some_and(|new| old.is_none_or(|old| new.rank_against(old, path).is_ne()))
+        };
+        let has_new_clear = is_new(old_clear, new.clear.as_ref());
+        let has_new_content = is_new(old_content, new_content);
         if has_new_clear {
             self.changed.add(path, Reach::Deep);
         } else if has_new_content {
@@ -95,55 +94,77 @@ impl Edit<'_> {
         self.flush()?;
         self.note_reading(origin, facts)?;
         let before = self.cached.clone();
-        let (families, others) = families::split(facts);
+        let mut changed = ChangedPaths::default();
+        facts.iter().for_each(|fact| changed.add_to_digest(fact.record.hash));
+        let mut rest = facts;
+        while !rest.is_empty() {
+            let mut records = 0;
+            let fits = |fact: &&Fact| {
+                let has_room = records < RECORDS_IN_A_STEP;
+                records += fact.singles();
+                has_room
+            };
+            let step;
+            (step, rest) = rest.split_at(rest.iter().take_while(fits).count());
+            self.merge_step(origin, step, &mut changed)?;
+        }
+        self.log_changes(&before, origin.machine, changed)
+    }
+
+    fn merge_step(&mut self, origin: Origin, facts: &[Fact], changed: &mut ChangedPaths) -> Result<()> {
+        let before = self.cached.clone();
+        let paths = Bump::new();
+        let mut arrivals = Arrivals::of(facts, origin, &paths);
+        self.note_size(origin, facts.len(), arrivals.weight);
+        let families = std::mem::take(&mut arrivals.families);
         let mut merging = Merging {
             before: &before,
-            origin,
             has_families: !families.is_empty(),
-            changed: ChangedPaths::default(),
+            changed,
             to_check: Vec::new(),
             new_paths: HashSet::new(),
             owners: Vec::new(),
         };
-        self.merge_each(others, &mut merging)?;
-        let mut unpacked = Vec::new();
-        for family in families {
-            if !self.pack_if_new(&family, &mut merging)? {
-                unpacked.extend(family.members);
+        self.merge_each(&mut arrivals.others, &mut merging)?;
+        for family in &families {
+            if !self.pack_if_new(family, arrivals.fields_of(family), &mut merging)? {
+                arrivals.break_up(family);
             }
         }
-        self.merge_each(unpacked, &mut merging)?;
+        self.merge_each(&mut arrivals.others, &mut merging)?;
 
-        let Merging { mut changed, to_check, owners, .. } = merging;
+        let Merging { changed, to_check, owners, .. } = merging;
         self.flush()?;
         self.await_owners(&owners)?;
         let roots = self.to_sweep(&to_check)?;
-        self.sweep(&before, roots, &mut changed)?;
-        self.log_changes(&before, origin.machine, changed)
+        self.sweep(&before, roots, changed)
     }
 
-    /// Merges a family in one step, if its parent is new and the members fit in the parent's row. Says whether it did.
-    fn pack_if_new<'f>(&mut self, family: &Family<'_, 'f>, merging: &mut Merging<'_, 'f>) -> Result<bool> {
-        let Family { parent, members } = *family;
+    /// Merges a family in one step, if its parent is new and its `fields` fit in the parent's row. Says whether it did.
+    fn pack_if_new<'f>(
+        &mut self,
+        family: &Family<'f>,
+        fields: &[Field],
+        merging: &mut Merging<'_, 'f>,
+    ) -> Result<bool> {
+        let parent = family.parent;
         let is_new = self.make_node(merging.before, parent, &mut merging.new_paths)?;
-        if !is_new || !self.nodes.pack(family, merging.origin) {
+        if !is_new || !self.nodes.pack(family, fields) {
             return Ok(false);
         }
-        for member in members {
-            merging.changed.add_to_digest(member.record.hash);
-        }
-        merging.changed.add_with_children(parent, members.len());
+        merging.changed.add_with_children(parent, fields.len());
         let check = if parent.entry_name().is_some() { SweepCheck::Entry } else { SweepCheck::Ancestors };
-        merging.to_check.push((parent, check(members[0].record.version)));
+        merging.to_check.push((parent, check(family.first.version)));
         Ok(true)
     }
 
-    /// Merges records path by path, shallowest first.
-    fn merge_each<'f>(&mut self, facts: Vec<&Fact<'f>>, merging: &mut Merging<'_, 'f>) -> Result<()> {
-        let mut sorted: Vec<_> = facts
-            .into_iter()
-            .map(|fact| Arrival { depth: fact.payload.path.depth(), path: fact.payload.path, fact })
-            .collect();
+    /// Merges records path by path, shallowest first, and takes them out of `records`.
+    fn merge_each<'f>(
+        &mut self,
+        records: &mut Vec<Arrival<'f>>,
+        merging: &mut Merging<'_, 'f>,
+    ) -> Result<()> {
+        let mut sorted = std::mem::take(records);
         sorted.sort_by_key(|arrival| (arrival.depth, arrival.path));
         let deepest = sorted.last().map_or(0, |last| last.depth);
         let mut parent: Option<Parent> = None;
@@ -158,9 +179,8 @@ impl Edit<'_> {
             let old =
                 if parent.is_some_and(|parent| parent.is_new) { None } else { merging.before.node(path)? };
             let mut node = old.clone().unwrap_or_default();
-            for Arrival { fact, .. } in arrivals {
-                self.compete(path, &mut node, Cell::of(fact, merging.origin))?;
-                merging.changed.add_to_digest(fact.record.hash);
+            for arrival in arrivals {
+                self.compete(path, &mut node, arrival.cell.clone())?;
             }
             if old.is_none() {
                 self.add_node(path, &node);
@@ -237,10 +257,11 @@ impl Edit<'_> {
             *register = Some(new);
             return Ok(());
         };
-        if winner.rank() == new.rank() {
+        let rank = new.rank_against(winner, path);
+        if rank.is_eq() {
             return self.choose_copy(path, winner, new);
         }
-        let loser = if winner.rank() > new.rank() {
+        let loser = if rank.is_lt() {
             new
         } else {
             self.remove_referrer(path, winner);
@@ -252,7 +273,7 @@ impl Edit<'_> {
         if (loser.kind.is_leaf() || winner.kind.is_leaf()) && loser.version != winner.replaced && differs {
             self.suspect(path, &loser);
         }
-        self.note_garbage(&loser, Cause::BeatenBy(winner.version))
+        self.note_garbage(path, &loser, Cause::BeatenBy(winner.version))
     }
 
     /// Leaves in `held` the one of two copies of a record that counts. That is this machine's latest, if it has one.
@@ -270,7 +291,7 @@ impl Edit<'_> {
         };
         let other = if prefers_new { std::mem::replace(held, new) } else { new };
         if is_same_machine && other.origin != held.origin {
-            self.note_garbage(&other, Cause::CopiedInto(held.origin.day))?;
+            self.note_garbage(path, &other, Cause::CopiedInto(held.origin.day))?;
         }
         Ok(())
     }
@@ -322,7 +343,10 @@ impl Edit<'_> {
 
     /// Notes a record whose content has been collected. It is garbage, and is not merged.
     pub fn skip_collected(&mut self, origin: Origin, fact: &Fact) -> Result<()> {
-        self.note_garbage(&Cell { kind: Kind::Value, ..Cell::of(fact, origin) }, Cause::BeatenBy(Version(0)))
+        let path = fact.payload.path;
+        let record = Cell { kind: Kind::Value, ..Cell::of(fact, origin) };
+        self.note_size(origin, 1, weight(&record, path.bytes().len(), 0));
+        self.note_garbage(path, &record, Cause::BeatenBy(Version(0)))
     }
 
     /// Stores that, of the entries that `machine` made on `day`, all but the `listed` ones are gone, and sweeps those.

@@ -57,6 +57,8 @@ pub enum Space {
     Large,
     /// Origin, payload hash: a record of a machine that is given up, whose large value has not come.
     PassedOver,
+    /// Own origin: how many of that log's records have been merged, and their weight.
+    LogSize,
 }
 
 impl Space {

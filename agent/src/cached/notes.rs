@@ -31,7 +31,7 @@ impl Cached {
         let mut records = Vec::new();
         for path in paths {
             if let Some(cell) = self.node(path.as_ref())?.and_then(|node| node.content) {
-                records.push((path.clone(), Cell { value: cell.value.to_vec().into(), ..cell }));
+                records.push((path.clone(), cell.to_owned()));
             }
         }
         Ok(records)
@@ -68,13 +68,15 @@ impl Edit<'_> {
     /// Awaits the bytes of records again, each as if it were the first of its log. It says whether any was not awaited.
     pub fn await_bytes_again(&mut self, records: &[(NodePath, Cell)]) -> Result<bool> {
         let cached = self.cached.clone();
-        let awaited =
-            cached.awaiting_bytes(None).map(|row| row.map(|row| (row.record.origin, row.record.hash)));
+        let awaited = cached
+            .awaiting_bytes(None)
+            .map(|row| row.map(|row| (row.record.origin, row.record.hash(row.path))));
         let mut awaited = awaited.collect::<Result<BTreeSet<_>>>()?;
         let count_before = awaited.len();
         for (path, cell) in records {
-            if awaited.insert((cell.origin, cell.hash)) {
-                let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &cell.hash.0].concat());
+            let hash = cell.hash(path.as_ref());
+            if awaited.insert((cell.origin, hash)) {
+                let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &hash.0].concat());
                 self.set_awaited(&key, path.as_ref(), cell.clone());
             }
         }

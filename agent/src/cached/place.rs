@@ -5,11 +5,11 @@ use std::ops::Range;
 use leaflog_format::PathRef;
 
 use super::edit::Rows;
-use super::families::Family;
+use super::families::{Family, Field};
 use super::row::{self, Below, Encoded, Member, Row, SPREAD, encode_node};
 use super::{Cached, keys};
 use crate::error::Result;
-use crate::tree::{Node, Origin};
+use crate::tree::Node;
 
 /// Nodes that have been set or deleted. Of two changes to one node, the later stays.
 #[derive(Default)]
@@ -79,9 +79,9 @@ impl Nodes {
     }
 
     /// Gives a node that has just been added all its children, if they fit in its row. Says whether they do.
-    pub fn pack(&mut self, family: &Family, origin: Origin) -> bool {
+    pub fn pack(&mut self, family: &Family, fields: &[Field]) -> bool {
         let start = self.belows.len();
-        let fits = row::pack_family(family, origin, &mut self.belows);
+        let fits = row::pack_family(&family.first, fields, &mut self.belows);
         if fits {
             let pack = start..self.belows.len();
             self.note(family.parent, |_| Action::Packed(pack)).is_new = true;
@@ -263,7 +263,7 @@ mod tests {
     use super::*;
     use crate::cached::CacheDir;
     use crate::host::Host;
-    use crate::tree::{Cell, KeyRange, Source};
+    use crate::tree::{Cell, KeyRange, Origin, Source};
 
     fn node(rng: &mut fastrand::Rng) -> Node<'static> {
         let mut cell = |kind, max_bytes: usize| {
@@ -272,7 +272,7 @@ mod tests {
             (rng.u8(..4) > 0).then_some(Cell {
                 kind,
                 version,
-                hash: Default::default(),
+                stored_hash: rng.bool().then(Default::default),
                 wall: Default::default(),
                 replaced: Version(0),
                 origin: Origin::default(),

@@ -4,7 +4,7 @@
 //! ```text
 //! row    = u32 length of node, node, below
 //! node   = its clear, then its content, each if it has one
-//! cell   = kind, hash, stamp, value            a member's may leave out a stamp that is its pack's
+//! cell   = kind, hash, stamp, value            one from a bundle has no hash, and a member leaves out its pack's stamp
 //! stamp  = version, wall time, replaced, origin
 //! below  = nothing | SPREAD | count, stamp, a tag per member, a u16 end per member, the members by key
 //! member = u8 length of key, key, node
@@ -14,7 +14,7 @@ use leaflog_format::bytes::{Malformed, Put, Reader};
 use leaflog_format::{Day, Hash, Kind, MachineId, Time, Version};
 
 use super::bad_row;
-use super::families::Family;
+use super::families::Field;
 use crate::error::Result;
 use crate::tree::{Cell, Node, Origin};
 
@@ -24,8 +24,10 @@ const MAX_PACK_BYTES: usize = 4096;
 pub(super) const SPREAD: u8 = u8::MAX;
 /// Is added to the kind of a cell that has its pack's stamp.
 const SHARES_STAMP: u8 = 0x80;
-/// A cell's kind and hash come before its stamp.
-const STAMP_AT: usize = 17;
+/// Is added to the kind of a cell that has no hash.
+const LACKS_HASH: u8 = 0x40;
+const KIND_BITS: u8 = !(SHARES_STAMP | LACKS_HASH);
+const HASH_BYTES: usize = 16;
 const STAMP_BYTES: usize = 40;
 
 type Stamp = [u8; STAMP_BYTES];
@@ -34,12 +36,18 @@ const NO_STAMP: &Stamp = &[0; STAMP_BYTES];
 #[inline]
 pub(super) fn encode_node(node: &Node, to: &mut Vec<u8>) {
     for cell in [&node.clear, &node.content].into_iter().flatten() {
-        to.reserve(STAMP_AT + STAMP_BYTES + cell.value.len());
-        to.push(cell.kind as u8);
-        to.put(&cell.hash.0);
+        to.reserve(1 + HASH_BYTES + STAMP_BYTES + cell.value.len());
+        put_kind_and_hash(cell.kind as u8, cell.stored_hash.as_ref().map_or(&[], |hash| &hash.0), to);
         put_stamp(cell, to);
         to.put(&cell.value);
     }
+}
+
+/// `hash` is empty if the cell has none.
+#[inline]
+fn put_kind_and_hash(kind: u8, hash: &[u8], to: &mut Vec<u8>) {
+    to.push(if hash.is_empty() { kind | LACKS_HASH } else { kind });
+    to.put(hash);
 }
 
 #[inline]
@@ -55,6 +63,7 @@ fn put_stamp(cell: &Cell, to: &mut Vec<u8>) {
 /// The parts of an encoded node that has content and no clear.
 struct LoneCell<'a> {
     kind: u8,
+    /// Empty if it has none.
     hash: &'a [u8],
     stamp: &'a Stamp,
     value: &'a [u8],
@@ -81,7 +90,7 @@ impl<'a> Encoded<'a> {
     /// Whether it has content of this kind, and no clear.
     #[inline]
     pub fn is_only(self, kind: Kind) -> bool {
-        self.bytes.first().is_some_and(|first| first & !SHARES_STAMP == kind as u8)
+        self.bytes.first().is_some_and(|first| first & KIND_BITS == kind as u8)
     }
 
     /// Its text, if it has a plain value and no clear.
@@ -94,7 +103,7 @@ impl<'a> Encoded<'a> {
     pub fn decode(self) -> Result<Node<'a>> {
         let mut from = Reader(self.bytes);
         let mut read = || -> Result<_, Malformed> {
-            let is_cleared = from.0.first() == Some(&(Kind::Clear as u8));
+            let is_cleared = from.0.first().is_some_and(|first| first & KIND_BITS == Kind::Clear as u8);
             let clear = if is_cleared { Some(self.cell(&mut from)?) } else { None };
             let content = if from.0.is_empty() { None } else { Some(self.cell(&mut from)?) };
             Ok(Node { content, clear })
@@ -105,8 +114,8 @@ impl<'a> Encoded<'a> {
     #[inline(always)]
     fn cell(self, from: &mut Reader<'a>) -> Result<Cell<'a>, Malformed> {
         let first = from.u8()?;
-        let hash = Hash(from.array()?);
-        let kind = Kind::new(first & !SHARES_STAMP)?;
+        let stored_hash = if first & LACKS_HASH == 0 { Some(Hash(from.array()?)) } else { None };
+        let kind = Kind::new(first & KIND_BITS)?;
         let stamp =
             &mut Reader(if first & SHARES_STAMP == 0 { from.take(STAMP_BYTES)? } else { self.shared });
         let version = Version(stamp.u64()?);
@@ -114,15 +123,17 @@ impl<'a> Encoded<'a> {
         let replaced = Version(stamp.u64()?);
         let origin = Origin { machine: MachineId(stamp.array()?), day: Day::read(stamp)?, log: stamp.u32()? };
         let value = from.take(if kind == Kind::Clear { 0 } else { from.0.len() })?.into();
-        Ok(Cell { kind, version, hash, wall, replaced, origin, value })
+        Ok(Cell { kind, version, stored_hash, wall, replaced, origin, value })
     }
 
     #[inline]
     fn lone_cell(self) -> Option<LoneCell<'a>> {
-        let ([first, hash @ ..], rest) = self.bytes.split_first_chunk::<STAMP_AT>()?;
+        let (first, rest) = self.bytes.split_first()?;
+        let (hash, rest) = rest.split_at_checked(if first & LACKS_HASH == 0 { HASH_BYTES } else { 0 })?;
         let (stamp, value) =
             if first & SHARES_STAMP == 0 { rest.split_first_chunk()? } else { (self.shared, rest) };
-        (*first != Kind::Clear as u8).then_some(LoneCell { kind: first & !SHARES_STAMP, hash, stamp, value })
+        let kind = first & KIND_BITS;
+        (kind != Kind::Clear as u8).then_some(LoneCell { kind, hash, stamp, value })
     }
 
     /// Appends the node, and leaves its stamp out if that is `shared`.
@@ -130,8 +141,7 @@ impl<'a> Encoded<'a> {
     fn write(self, shared: Option<&Stamp>, to: &mut Vec<u8>) {
         let Some(LoneCell { kind, hash, stamp, value }) = self.lone_cell() else { return to.put(self.bytes) };
         let is_shared = shared == Some(stamp);
-        to.push(if is_shared { kind | SHARES_STAMP } else { kind });
-        to.put(hash);
+        put_kind_and_hash(if is_shared { kind | SHARES_STAMP } else { kind }, hash, to);
         to.put(if is_shared { &[] } else { stamp });
         to.put(value);
     }
@@ -275,23 +285,20 @@ pub(super) fn pack(members: &[Member], to: &mut Vec<u8>) -> bool {
     true
 }
 
-/// As [`pack`], for a family that is not in the cache yet.
-pub(super) fn pack_family(family: &Family, origin: Origin, to: &mut Vec<u8>) -> bool {
-    let lengths = |fact| (family.key(fact).len(), STAMP_AT + STAMP_BYTES + fact.payload.value.len());
-    if !fits(family.members.iter().map(lengths)) {
+/// As [`pack`], for the `fields` of a family that is not in the cache yet. They have the stamp of the `first`.
+pub(super) fn pack_family(first: &Cell, fields: &[Field], to: &mut Vec<u8>) -> bool {
+    fn hash<'f>(field: &Field<'f>) -> &'f [u8] {
+        field.stored_hash.map_or(&[], |hash| &hash.0)
+    }
+    if !fits(fields.iter().map(|field| (field.key.len(), 1 + hash(field).len() + field.value.len()))) {
         return false;
     }
-    to.push(family.members.len() as u8);
-    put_stamp(&Cell::of(&family.members[0], origin), to);
-    put_members(
-        family.members,
-        |fact| family.key(fact),
-        to,
-        |fact, to| {
-            to.push(Kind::Value as u8 | SHARES_STAMP);
-            to.put(&fact.record.hash.0);
-            to.put(fact.payload.value);
-        },
-    );
+    to.push(fields.len() as u8);
+    put_stamp(first, to);
+    let write = |field: &Field, to: &mut Vec<u8>| {
+        put_kind_and_hash(Kind::Value as u8 | SHARES_STAMP, hash(field), to);
+        to.put(field.value);
+    };
+    put_members(fields, |field| field.key, to, write);
     true
 }

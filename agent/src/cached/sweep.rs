@@ -150,7 +150,7 @@ impl Sweep<'_, '_> {
 
     /// Makes the notes that compaction, conflicts and twins need of a record that a removal has made garbage.
     fn note_removed(&mut self, path: PathRef, spot: &Spot, cell: &Cell) -> Result<()> {
-        self.edit.note_garbage(cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
+        self.edit.note_garbage(path, cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
         if cell.kind.is_leaf() {
             match spot.remover_saw.map_or(Seen::Unknown, |(remover, saw)| seen_by(remover, saw, cell)) {
                 Seen::Surely => {}

@@ -38,6 +38,7 @@ macro_rules! calls {
 }
 
 calls![
+    files::DescribeFile,
     files::GetFile,
     files::PutFile,
     files::directory::GetDirectory,
@@ -67,6 +68,7 @@ calls![
     upkeep::Retire,
     upkeep::Seal,
     upkeep::SyncNow,
+    upkeep::Upgrade,
     upkeep::Verify,
     wait::Poll,
     write::Commit,

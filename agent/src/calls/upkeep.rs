@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::git;
 use crate::host::Hurry;
 use crate::problem::Problem;
-use crate::store::{Holder, Status, Store};
+use crate::store::{Holder, Status, Store, Upgraded};
 use crate::verify::{Level, Verification};
 
 const SETTLING_DOUBTS: &str = "verify again what it has failed to read";
@@ -221,6 +221,26 @@ impl Call for GetService {
 
     fn run(self, _: &Store, io: &mut Io) -> Result<Option<RunningService>> {
         Ok(io.caller.service().cloned())
+    }
+
+    fn catches_up(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Upgrade {
+    pub force: bool,
+}
+
+impl Call for Upgrade {
+    const NAME: &str = "upgrade";
+    type Reply = Upgraded;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Upgraded> {
+        let upgraded = if self.force { store.upgrade_by_force()? } else { store.upgrade()? };
+        warn_if_queued(store, io);
+        Ok(upgraded)
     }
 
     fn catches_up(&self) -> bool {

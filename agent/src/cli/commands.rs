@@ -1,6 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
-use super::{Session, doctor, files, pack, past, read, repo, serve, status, stores, transfer, upkeep, write};
+use super::{
+    Session, doctor, files, pack, past, read, repo, serve, status, stores, transfer, upgrade, upkeep, write,
+};
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
 
@@ -66,6 +68,8 @@ pub(super) enum Command {
     Verify(upkeep::VerifyCommand),
     /// Find and explain trouble, and on request repair it
     Doctor(doctor::DoctorCommand),
+    /// Move the store to the newest format
+    Upgrade(upgrade::UpgradeCommand),
     /// Build, check or tidy the packs that hold the bytes of files
     #[command(subcommand)]
     Pack(pack::PackCommand),
@@ -142,6 +146,7 @@ impl Command {
             Self::Compact(command) => command.run(session),
             Self::Verify(command) => command.run(session),
             Self::Doctor(command) => command.run(session),
+            Self::Upgrade(command) => command.run(session),
             Self::Pack(command) => command.run(session),
             Self::Machine(command) => command.run(session),
             Self::Store(command) => command.run(session),

@@ -17,6 +17,7 @@ mod status;
 mod steady;
 mod stores;
 mod transfer;
+mod upgrade;
 mod upkeep;
 mod write;
 mod writers;

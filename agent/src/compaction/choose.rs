@@ -1,4 +1,4 @@
-//! Chooses the logs that are worth compacting, by the cache's counts of their garbage.
+//! Chooses the logs that are worth compacting, by the cache's sums of their garbage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,8 +9,8 @@ use super::Effort;
 use crate::error::Result;
 use crate::store::Published;
 
-/// A log is worth compacting once one record in so many is garbage that has outlived the history window.
-const WORTHWHILE_SHARE: u32 = 3;
+/// A log is worth compacting once this much of it is garbage that has outlived the history window.
+const WORTHWHILE_SHARE: f64 = 1.0 / 3.0;
 /// It is also worth it once any of its garbage has outlived the window by this long.
 const LONGEST_STAY: Duration = Duration::from_secs(90 * 86_400);
 
@@ -33,14 +33,13 @@ pub(super) fn choose(now: &Published, window_start: Time, effort: Effort) -> Res
         for (origin, tally) in same_day {
             let Some(log) = taken.logs.get(&origin.log) else { continue };
             let is_overdue = tally.seen.is_some_and(|(first, _)| window_start.since(first) >= LONGEST_STAY);
-            let is_worthwhile = effort == Effort::All
-                || is_overdue
-                || now.cached.garbage_by(*origin, tally, window_start)?.saturating_mul(WORTHWHILE_SHARE)
-                    >= log.end.records;
+            let share_by = |time| now.cached.share_of_garbage(*origin, tally, &log.end, time);
+            let is_worthwhile =
+                effort == Effort::All || is_overdue || share_by(window_start)? >= WORTHWHILE_SHARE;
             if is_worthwhile && tally.copied_into <= now.written.sealed.sealed {
                 let chosen = days.entry(origin.day).or_default();
                 chosen.to_rewrite.insert(origin.log);
-                if tally.copied_into.is_none() && tally.records < log.end.records {
+                if tally.copied_into.is_none() && share_by(Time(u64::MAX))? < 1.0 {
                     chosen.to_copy.insert(origin.log);
                 }
             } else if tally.blob_seen.is_some_and(|seen| seen <= window_start) {

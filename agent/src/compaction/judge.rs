@@ -1,7 +1,9 @@
 //! Judges each record of a log by the merge itself. The counts by which the log was chosen prove nothing.
 
+use std::cmp::Ordering;
+
 use leaflog_format::index::LogEntry;
-use leaflog_format::{Fact, Kind, NodePath, PathRef};
+use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef};
 
 use crate::cached::garbage::Death;
 use crate::error::Result;
@@ -34,20 +36,53 @@ impl<'a> Judge<'a> {
         Self { now, view: now.view(), log, parent: None }
     }
 
-    pub fn verdict(&mut self, fact: &Fact) -> Result<Verdict> {
-        let path = fact.payload.path;
-        let record = Cell::of(fact, self.log.id.into());
+    /// Judges each single record and each member of a bundle in the log, and returns those that `keeps` accepts.
+    ///
+    /// What is kept of a bundle is a bundle at the same path, even if it is one member. Merged tables rely on that.
+    pub fn sift(
+        &mut self,
+        log: &LogRead,
+        mut keeps: impl FnMut(PathRef, &Cell, Verdict) -> bool,
+    ) -> Result<Facts> {
+        let mut kept = Facts::default();
+        let mut path = Vec::new();
+        for fact in log.facts.iter() {
+            let record = Cell::of(&fact, self.log.id.into());
+            let Some(members) = fact.members() else {
+                let is_collected = self.log.is_collected(fact.record);
+                if keeps(fact.payload.path, &record, self.verdict(fact.payload.path, &record, is_collected)?)
+                {
+                    kept.copy(&fact);
+                }
+                continue;
+            };
+            let mut kept_members = Vec::new();
+            for member in members {
+                let path = member.payload(&fact.payload, &mut path).path;
+                let record = record.member(&member);
+                if keeps(path, &record, self.verdict(path, &record, false)?) {
+                    kept_members.push(member);
+                }
+            }
+            if kept_members.len() == fact.singles() {
+                kept.copy(&fact);
+            } else {
+                kept.copy_members(&fact, kept_members);
+            }
+        }
+        Ok(kept)
+    }
+
+    fn verdict(&mut self, path: PathRef, record: &Cell, is_collected: bool) -> Result<Verdict> {
         let above = self.spot_above(path)?;
         let mut node = self.now.cached.node(path)?.unwrap_or_default();
         let spot = self.view.step(&above, path, &node)?;
         let winner = node.register(record.kind).take();
-        let is_beaten = winner.as_ref().is_some_and(|winner| winner.rank() > record.rank());
-        if is_beaten || spot.makes_garbage(record.kind, record.version) || self.log.is_collected(fact.record)
-        {
-            return self.verdict_on_dead(path, &record);
+        let rank = winner.as_ref().map(|winner| record.rank_against(winner, path));
+        if rank == Some(Ordering::Less) || spot.makes_garbage(record.kind, record.version) || is_collected {
+            return self.verdict_on_dead(path, record);
         }
-        let Some(winner) =
-            winner.filter(|winner| winner.rank() == record.rank() && record.kind != Kind::Entry)
+        let Some(winner) = winner.filter(|_| rank == Some(Ordering::Equal) && record.kind != Kind::Entry)
         else {
             return Ok(Verdict::Stays);
         };
@@ -63,7 +98,7 @@ impl<'a> Judge<'a> {
         }
         let clock = self.now.shared.host.clock.now();
         let unnoted = Death { seen: clock, needed_until: clock.max(record.version.time()) };
-        Ok(Verdict::Garbage(self.now.cached.death_of(record)?.unwrap_or(unnoted)))
+        Ok(Verdict::Garbage(self.now.cached.death_of(path, record)?.unwrap_or(unnoted)))
     }
 
     fn spot_above(&mut self, path: PathRef) -> Result<Spot> {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use leaflog_format::index::LogEntry;
-use leaflog_format::{Day, Facts, LogRead, MachineId, Time};
+use leaflog_format::{Day, LogRead, MachineId, Time};
 use serde::{Deserialize, Serialize};
 
 use self::choose::{Chosen, choose, has_garbage_that_waits_for_a_seal};
@@ -182,18 +182,10 @@ fn seal_and_choose(
 /// Copies a log's live records, other than containers, into the open day.
 fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
     let read = read_own_log(store, log)?;
-    let live = store.with_published(|now| {
-        let mut judge = Judge::new(now, log);
-        let mut live = Facts::default();
-        for fact in read.facts.iter() {
-            if judge.verdict(&fact)? == Verdict::Live {
-                live.copy(&fact);
-            }
-        }
-        Ok(live)
-    })?;
+    let live = store
+        .with_published(|now| Judge::new(now, log).sift(&read, |_, _, verdict| verdict == Verdict::Live))?;
     store.with_engine(|engine| engine.carry(log.id.machine, &live))?;
-    Ok(live.len() as u64)
+    Ok(live.singles() as u64)
 }
 
 /// One of this machine's sealed logs. If it is wrong, the status says so from now on.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leaflog_format::index::{DayMeta, LogEntry};
-use leaflog_format::{Day, Fact, Facts, Hash, LogRead, MachineId, Time};
+use leaflog_format::{Day, Facts, Hash, LogRead, MachineId, Time};
 
 use super::choose::Chosen;
 use super::judge::{Judge, Verdict};
@@ -13,7 +13,7 @@ use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::folder::{LOG_PARTS, NewFile};
 use crate::store::{Published, Store};
-use crate::tree::Origin;
+use crate::tree::{Cell, Origin};
 use crate::writer::{NewDay, Spare, build_day, next_meta, next_revision};
 
 /// No time zone explains a clock that is ahead by more than this.
@@ -65,9 +65,9 @@ struct Sifted {
 /// If it was replaced under a clock that was years ahead, that is years away, and such a horizon would hide the real
 /// one. Readers check the paths of such writes by themselves. This machine's own clock is believed over that one
 /// unless it is behind the record, which the same clock once dated.
-fn horizon_for(dropped: &Fact, death: Death, clock: Time) -> Time {
-    let is_misdated = death.needed_until.since(clock) > WRONG_CLOCK && dropped.payload.wall <= clock;
-    if is_misdated { death.seen.min(clock).max(dropped.payload.wall) } else { death.needed_until }
+fn horizon_for(dropped: &Cell, death: Death, clock: Time) -> Time {
+    let is_misdated = death.needed_until.since(clock) > WRONG_CLOCK && dropped.wall <= clock;
+    if is_misdated { death.seen.min(clock).max(dropped.wall) } else { death.needed_until }
 }
 
 impl Rewriter<'_> {
@@ -127,7 +127,7 @@ impl Rewriter<'_> {
         let marked = LogEntry { collected: sifted.marks.into_iter().collect(), ..log.clone() };
         revision.horizon = revision.horizon.max(sifted.horizon);
         revision.has_new_marks |= marked.collected != log.collected;
-        if sifted.kept.len() == read.facts.len() {
+        if sifted.kept.singles() == read.facts.singles() {
             return Ok((marked, read));
         }
 
@@ -143,35 +143,35 @@ impl Rewriter<'_> {
 
     fn sift(&self, log: &LogEntry, read: &LogRead, treatment: Treatment) -> Result<Sifted> {
         let drops = treatment == Treatment::Drop;
-        let mut judge = Judge::new(self.judged, log);
         let mut sifted = Sifted::default();
-        for fact in read.facts.iter() {
-            let names_content = || fact.record.kind.blob(fact.payload.value).is_some();
-            match judge.verdict(&fact)? {
+        sifted.kept = Judge::new(self.judged, log).sift(read, |path, record, verdict| {
+            let names_content = || record.kind.blob(&record.value).is_some();
+            match verdict {
                 Verdict::Copied(copy) if drops && Some(copy.day) <= self.judged.written.sealed.sealed => {
                     sifted.copies.insert(copy);
+                    false
                 }
                 Verdict::Garbage(death) if death.seen <= self.window_start && (drops || names_content()) => {
                     // Nobody reads the past of the reserved tree by time.
-                    if !fact.payload.path.is_reserved() {
+                    if !path.is_reserved() {
                         let clock = self.judged.shared.host.clock.now();
-                        sifted.horizon = sifted.horizon.max(horizon_for(&fact, death, clock));
+                        sifted.horizon = sifted.horizon.max(horizon_for(record, death, clock));
                     }
                     if drops {
                         sifted.dropped += 1;
                     } else {
-                        sifted.marks.insert(fact.record.hash);
-                        sifted.kept.copy(&fact);
+                        sifted.marks.insert(record.hash(path));
                     }
+                    !drops
                 }
                 _ => {
-                    if log.is_collected(fact.record) {
-                        sifted.marks.insert(fact.record.hash);
-                    }
-                    sifted.kept.copy(&fact);
+                    sifted
+                        .marks
+                        .extend(record.stored_hash.filter(|hash| log.collected.binary_search(hash).is_ok()));
+                    true
                 }
             }
-        }
+        })?;
         Ok(sifted)
     }
 }

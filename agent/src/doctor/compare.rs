@@ -104,24 +104,36 @@ impl Comparison<'_> {
             |cell: &&Cell| !spot.makes_garbage(cell.kind, cell.version) && !is_announcement(cell.kind, at);
         for (in_cache, in_folder) in [(&cached.content, &stored.content), (&cached.clear, &stored.clear)] {
             if let (Some(ours), Some(theirs)) = (in_cache, in_folder)
-                && ours.rank() == theirs.rank()
                 && ours.value != theirs.value
+                && self.must_be_one_record(ours, theirs)
             {
                 return Err(Error::new(
                     ErrorKind::Cache,
                     format_args!("the cache has a wrong value at {at}"),
                 ));
             }
-            if let Some(cell) = in_folder.as_ref().filter(is_live).filter(|cell| beats(cell, in_cache)) {
+            if let Some(cell) = in_folder.as_ref().filter(is_live).filter(|cell| beats(at, cell, in_cache)) {
                 (self.visit)(at, Side::OnlyFolder(cell))?;
             } else if let Some(cell) = in_cache.as_ref().filter(is_live) {
                 // Another machine's bad record can keep a path from being read, though this record's log is whole.
                 let is_lacking =
-                    beats(cell, in_folder) && (is_readable || self.has_problems(cell.origin.machine));
+                    beats(at, cell, in_folder) && (is_readable || self.has_problems(cell.origin.machine));
                 (self.visit)(at, if is_lacking { Side::OnlyCache(cell) } else { Side::Both(cell) })?;
             }
         }
         Ok(())
+    }
+
+    /// Whether a record of the cache and one of the folder are the same one, whatever their values.
+    fn must_be_one_record(&self, cached: &Cell, stored: &Cell) -> bool {
+        let stamp = |cell: &Cell| (cell.version, cell.kind, cell.wall, cell.replaced, cell.origin);
+        if cached.stored_hash.is_some() {
+            return (cached.version, cached.stored_hash) == (stored.version, stored.stored_hash);
+        }
+        // A member of a bundle has no hash to go by. Only twins can write two records that differ in nothing else.
+        let writer = self.now.survey.machines.get(&cached.origin.machine);
+        stamp(cached) == stamp(stored)
+            && writer.is_some_and(|known| !known.forked && !known.is_left_by_twins())
     }
 
     fn has_problems(&self, machine: MachineId) -> bool {
@@ -147,9 +159,9 @@ fn key_of(child: Option<&ReadChild>) -> Result<Option<String>> {
 
 /// Whether `cell` wins over `other`, and is more than a copy of it. A copy may differ from its original in its wall
 /// time, and so in its rank.
-fn beats(cell: &Cell, other: &Option<Cell>) -> bool {
+fn beats(path: PathRef, cell: &Cell, other: &Option<Cell>) -> bool {
     other.as_ref().is_none_or(|other| {
-        cell.rank() > other.rank()
+        cell.rank_against(other, path).is_gt()
             && (cell.version, cell.kind, &cell.value) != (other.version, other.kind, &other.value)
     })
 }

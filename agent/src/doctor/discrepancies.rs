@@ -62,9 +62,9 @@ fn count(now: &Published, earlier: Option<&HashSet<u64>>) -> Result<Discrepancie
         let (paths, record) = match side {
             Side::Both(_) => return Ok(()),
             Side::OnlyCache(cell) if is_queued(cell) => return Ok(()),
-            Side::OnlyCache(cell) => (&mut found.only_in_cache, cell.hash),
+            Side::OnlyCache(cell) => (&mut found.only_in_cache, cell.hash(path)),
             Side::Orphan => (&mut found.only_in_cache, Hash::of(path.bytes())),
-            Side::OnlyFolder(cell) => (&mut found.only_in_folder, cell.hash),
+            Side::OnlyFolder(cell) => (&mut found.only_in_folder, cell.hash(path)),
         };
         if earlier.is_some_and(|earlier| !earlier.contains(&record.prefix())) {
             return Ok(());

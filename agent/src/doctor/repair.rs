@@ -136,11 +136,11 @@ impl Store {
             let now = self.published();
             let view = now.view();
             let mut carrier = self.carrier(&now);
-            for fact in facts.iter() {
+            for fact in facts.unbundled().iter() {
                 let cell = Cell::of(&fact, log.into());
                 let (spot, mut node) = view.locate(fact.payload.path)?;
                 let is_beaten = node.register(cell.kind).as_ref().is_some_and(|winner| {
-                    winner.rank() >= cell.rank()
+                    winner.rank_against(&cell, fact.payload.path).is_ge()
                         || (winner.version, &winner.value) == (cell.version, &cell.value)
                 });
                 if !is_beaten && !spot.makes_garbage(cell.kind, cell.version) {

@@ -8,7 +8,7 @@ use crate::batch::{Batch, Committed, Op, Target};
 use crate::cached::Cached;
 use crate::cached::awareness::{Speaker, Statement};
 use crate::cached::large::large_values;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::parallel::side_by_side;
 use crate::tree::{Plan, plan};
@@ -157,7 +157,7 @@ impl Engine {
         let plan = plan(&draft.cached, objects, batch, draft.frames.author()).ok()?;
         let mut facts = plan.finish(|text| objects.take_new_text(text)).ok()?;
         self.add_awareness(&draft.cached, &plan, &mut facts).ok()?;
-        if facts.len() != 1 {
+        if facts.singles() != 1 {
             return None;
         }
         let version = version_of(&facts);
@@ -189,7 +189,7 @@ impl Engine {
         large_values(&facts).try_for_each(|blob| objects.keep_new_text(day, &blob))?;
         let committed = Committed {
             version: version_of(&facts),
-            records: facts.len() + batch.marks.len(),
+            records: facts.singles() + batch.marks.len(),
             added: plan.added.iter().map(ToString::to_string).collect(),
             queued: None,
             summary: plan.summary(batch)?,
@@ -223,13 +223,16 @@ impl Engine {
         if facts.is_empty() {
             return Ok(());
         }
+        if facts.format() > draft.frames.author().format {
+            return Err(Error::needs_upgrade("a copy of another machine's private file"));
+        }
         let log = draft.frames.choose_log(facts)?;
         let merge = || self.replica.draft(&draft.cached, |edit| edit.take_own(log.id.into(), facts));
         let encode = || match source {
             Source::Request(answer) => draft.frames.frame_of_request(log, facts, answer),
             Source::Copies => draft.frames.frame_of_copies(log, facts),
         };
-        let (cached, frame) = side_by_side(facts.len(), merge, encode);
+        let (cached, frame) = side_by_side(facts.singles(), merge, encode);
         draft.cached = cached?;
         draft.frames.push(frame);
         Ok(())

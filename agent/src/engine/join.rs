@@ -1,6 +1,6 @@
 //! Becoming a member of a store.
 
-use leaflog_format::{MachineId, names};
+use leaflog_format::{FIRST_FORMAT, FORMAT, MachineId, names};
 
 use super::Engine;
 use crate::error::{Error, ErrorKind, IoContext, Result};
@@ -42,6 +42,13 @@ pub(crate) fn is_guest(setup: &Setup) -> Result<bool> {
     Ok(State::load(setup)?.is_some_and(|state| state.is_guest()))
 }
 
+/// The format of the store that these machines are in. If none of their files can be read yet, it is taken to be the first,
+/// from which this machine can still move on.
+fn format_of(folder: &Folder, machines: &[MachineId]) -> u32 {
+    let formats = machines.iter().filter_map(|&machine| folder.machine_file(machine).ok());
+    formats.map(|file| file.map_or(FORMAT, |file| file.format)).fold(FIRST_FORMAT, u32::max)
+}
+
 pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result<Joined> {
     name.map(check_name).transpose()?;
     let folder_of = |machine| Folder::new(setup.host.fs.clone(), &setup.folder, machine);
@@ -69,7 +76,12 @@ pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result
         Some(unfinished) => unfinished,
         None => {
             let computer = || gethostname::gethostname().to_string_lossy().into_owned();
-            let state = State::new(setup, name.map_or_else(computer, String::from), None)?;
+            let format = if others.is_empty() {
+                setup.settings.format_of_new_store
+            } else {
+                format_of(&folder, &others)
+            };
+            let state = State::new(setup, name.map_or_else(computer, String::from), format, None)?;
             state.save(setup)?;
             state
         }

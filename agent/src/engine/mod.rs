@@ -19,6 +19,7 @@ mod schedule;
 mod scrub;
 mod seal;
 mod survey;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -61,7 +61,11 @@ impl Engine {
 
     /// Does a task unless a new id has to come first, and says whether it has changed anything. A failure shows in the
     /// status, and the next pass tries again.
-    fn attempt(&mut self, task: &str, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
+    pub(super) fn attempt(
+        &mut self,
+        task: &str,
+        work: impl FnOnce(&mut Self) -> Result<bool>,
+    ) -> Result<bool> {
         if self.writer.sign().is_some() {
             return Ok(false);
         }

@@ -37,6 +37,8 @@ impl Engine {
         }
         let given_up = self.machines_given_up();
         self.update_survey()?;
+        // This comes before the twins' tasks, which may have to copy records of the newer format.
+        let has_moved = self.attempt("move to the store's new format", Self::follow_upgrade)?;
         let is_unfinished = reading.is_over_budget()
             || self.follow_up_on_twins(&mut reading.orphans)?
             // What has been passed over depends on who is given up, which only the records just read have told.
@@ -47,6 +49,7 @@ impl Engine {
             self.replica.mark_unsaved();
         }
         let has_news = machines_differ
+            || has_moved
             || before.complete != self.survey.complete
             || edits_before != self.replica.edits();
         Ok(Pass { has_news, is_unfinished, orphans: reading.orphans })

@@ -13,7 +13,7 @@ mod writer;
 use std::io::Read;
 
 use leaflog_format::objects::names;
-use leaflog_format::{FileRef, Kind, MachineId, NodePath};
+use leaflog_format::{FileRef, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::feature::Files;
@@ -39,11 +39,14 @@ pub struct FileInfo {
     pub sha256: String,
     /// Whether it is a program.
     pub executable: bool,
+    /// Whether only its owner could read it. Its JSON has this only if it is true.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 impl From<FileRef> for FileInfo {
-    fn from(FileRef { blob, executable }: FileRef) -> Self {
-        Self { size: blob.size, sha256: blob.sha256.to_string(), executable }
+    fn from(FileRef { blob, executable, private }: FileRef) -> Self {
+        Self { size: blob.size, sha256: blob.sha256.to_string(), executable, private }
     }
 }
 
@@ -101,7 +104,7 @@ impl Snapshot {
     pub fn open_file(&self, path: &str) -> Result<FileReader> {
         let path = parse_read_path(path)?;
         self.read_at(&path, |_, _, shown| match shown {
-            Shown::Leaf(cell) if cell.kind == Kind::File => self.open_record(path.clone(), &cell),
+            Shown::Leaf(cell) if cell.kind.is_file() => self.open_record(path.clone(), &cell),
             Shown::Leaf(_) => {
                 Err(Error::refused(format_args!("{path} is a value, not a file; `get` prints it")))
             }
@@ -113,9 +116,9 @@ impl Snapshot {
 
     /// Opens the file that a record names.
     pub(crate) fn open_record(&self, path: NodePath, cell: &Cell) -> Result<FileReader> {
-        let file = FileRef::decode(&cell.value);
-        let file = file.map_err(|why| {
-            Error::new(ErrorKind::Damaged, format_args!("the record of {path} is wrong: {why}"))
+        let file = cell.kind.file(&cell.value);
+        let file = file.ok_or_else(|| {
+            Error::new(ErrorKind::Damaged, format_args!("the record of {path} names no file"))
         })?;
         Ok(FileReader::new(&self.shared().objects, path, cell.origin.machine, file))
     }

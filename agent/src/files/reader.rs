@@ -39,7 +39,7 @@ impl FileReader {
         Self { blob: self.blob.after(earlier.map(|earlier| earlier.blob)), ..self }
     }
 
-    /// Its size, digest and executable bit, which are known even if its bytes have not arrived.
+    /// What the tree says of it, which is known even if its bytes have not arrived.
     pub fn info(&self) -> FileInfo {
         self.file.into()
     }

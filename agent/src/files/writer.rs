@@ -15,6 +15,7 @@ pub struct FileWriter {
     /// The writer, or its first error. It cannot go on after one, since what it had taken may be lost.
     writer: Result<BlobWriter>,
     executable: bool,
+    private: bool,
     store: Store,
 }
 
@@ -31,12 +32,18 @@ pub struct StagedFile {
 impl FileWriter {
     pub(super) fn new(store: &Store) -> Result<Self> {
         let writer = BlobWriter::new(&store.shared().objects)?;
-        Ok(Self { writer: Ok(writer), executable: false, store: store.clone() })
+        Ok(Self { writer: Ok(writer), executable: false, private: false, store: store.clone() })
     }
 
     /// Says whether the file is a program. It is not, unless this says so.
     pub fn set_executable(&mut self, executable: bool) {
         self.executable = executable;
+    }
+
+    /// Says whether only its owner is to read the file once it is restored. That is not so, unless this says so.
+    /// A store of format 1 refuses the write of such a file.
+    pub fn set_private(&mut self, private: bool) {
+        self.private = private;
     }
 
     pub(crate) fn read_from(&mut self, from: &mut dyn Read) -> Result<()> {
@@ -54,7 +61,7 @@ impl FileWriter {
     /// If this or any earlier write to the folder failed.
     pub fn finish(self) -> Result<StagedFile> {
         let mut writer = self.writer?;
-        let file = FileRef { blob: writer.end_blob()?, executable: self.executable };
+        let file = FileRef { blob: writer.end_blob()?, executable: self.executable, private: self.private };
         Ok(StagedFile { file, _staged: writer.finish()?, _store: self.store })
     }
 }
@@ -73,7 +80,7 @@ impl Write for FileWriter {
 }
 
 impl StagedFile {
-    /// Its size, digest and executable bit.
+    /// Its size and digest, and whether it is a program or private.
     pub fn info(&self) -> FileInfo {
         self.file.into()
     }

@@ -26,7 +26,7 @@ pub(crate) fn stranded(now: &Published) -> Result<BTreeMap<NodePath, MachineId>>
     let archive = Archive::open(now)?;
     let machines = &now.survey.machines;
     for note in notes.iter().filter(|note| !note.is_settled) {
-        let winner = archive.winner(note.id, None)?;
+        let winner = archive.winner_of_entry(note.id)?;
         let Some(container) = winner.filter(|winner| winner.cell.kind == Kind::Entry) else { continue };
         let carrier = container.cell.origin.machine;
         let Origin { machine: writer, day, log } = note.origin;

@@ -19,7 +19,7 @@ const IF_PLAIN_DATA: &str = "if it is plain data, wrap that object in {\"$litera
     or take all of the JSON as it is with --literal (over HTTP, ?literal)";
 
 /// The members of a file as `get` prints it.
-const FILE_KEYS: [&str; 4] = ["size", "sha256", "manifest", "executable"];
+const FILE_KEYS: [&str; 5] = ["size", "sha256", "manifest", "executable", "private"];
 
 /// What the three shapes mean in some JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ pub(super) fn file(text: &str) -> Result<Doc> {
         return Err(refuse(format!("a file has no {}", quote(key))));
     }
     let file: FileRef = serde_json::from_str(text).map_err(|error| refuse(fault::cause(&error)))?;
-    Ok(Doc::File(file))
+    Ok(Doc::File(Box::new(file)))
 }
 
 /// The members of the object that a `$literal` wraps.

@@ -30,7 +30,8 @@ pub(crate) enum Doc {
     Value(String),
     /// The pointer to an entry.
     Link(String),
-    File(FileRef),
+    /// It is boxed, since it would otherwise make every field of every document more than twice as large.
+    File(Box<FileRef>),
 }
 
 /// An object's members in the order given, each still as text.

@@ -18,7 +18,7 @@ use crate::tree::Origin;
 /// Whether a record names bytes that must be verified before a receipt covers it. A large value is not among those,
 /// since its whole batch waits for it.
 pub(super) fn names_bytes(kind: Kind, path: PathRef) -> bool {
-    kind == Kind::File || is_announcement(kind, path) || is_bookmark(path)
+    kind.is_file() || is_announcement(kind, path) || is_bookmark(path)
 }
 
 /// What keeps the bytes that one machine's records name from being verified.

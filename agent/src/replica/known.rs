@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use leaflog_format::index::{FileId, Root};
-use leaflog_format::{Day, Hash, Head, LogCursor, LogId, MachineFile, MachineId, Position, Time, Version};
+use leaflog_format::{
+    Day, FORMAT, Hash, Head, LogCursor, LogId, MachineFile, MachineId, Position, Time, Version,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::cached::awareness::Peer;
@@ -60,6 +62,9 @@ pub(crate) struct Known {
     /// Another machine's `machine.json`, unless it needs a newer reader.
     #[serde(default)]
     pub(super) machine_file: Option<MachineFile>,
+    /// Whether such records of it have been read. They may come before the `machine.json` that names that format.
+    #[serde(default)]
+    pub(super) has_records_of_format_2: bool,
     /// The newest head that has been seen.
     pub head: Option<Head>,
     /// The newest root that has been seen.
@@ -296,6 +301,21 @@ impl Known {
     /// The id that its home had before this one.
     pub fn predecessor(&self) -> Option<MachineId> {
         self.machine_file.as_ref()?.predecessor
+    }
+
+    /// Whether it is known to write the newest format. This is not noted of the machine itself.
+    pub fn writes_newest_format(&self) -> bool {
+        self.has_records_of_format_2 || self.machine_file.as_ref().is_some_and(|file| file.format == FORMAT)
+    }
+
+    /// Whether it says that a user has upgraded the store to that format.
+    pub fn tells_of_upgrade(&self) -> bool {
+        self.machine_file.as_ref().is_some_and(|file| file.format == FORMAT && file.upgraded)
+    }
+
+    /// Whether its head says that its program is too old to read that format.
+    pub fn runs_older_program(&self) -> bool {
+        !self.unsupported && self.head.as_ref().is_some_and(|head| !head.can_read(FORMAT))
     }
 
     /// Whether two computers wrote under this id, and have left it.

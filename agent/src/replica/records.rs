@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{Fact, Hash, Kind, LogCursor, LogId, LogRead};
+use leaflog_format::{FIRST_FORMAT, Fact, Hash, Kind, LogCursor, LogId, LogRead};
 
 use super::awaited_bytes::names_bytes;
 use super::reader::MachineReader;
@@ -95,11 +95,12 @@ impl MachineReader<'_> {
             edit.keep_large_values(origin, &merged)
         })?;
         self.known().latest_time = latest_time;
+        self.known().has_records_of_format_2 |= batches.read.facts.format() > FIRST_FORMAT;
         // These may be a twin's records, under its old id or its new one, so the notes on twins are applied again.
         for known in self.replica.progress.machines.values_mut() {
             known.applied_notes = 0;
         }
-        self.reading.spend(batches.read.facts.len());
+        self.reading.spend(batches.read.facts.singles());
         Ok(reached)
     }
 

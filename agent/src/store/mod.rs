@@ -14,6 +14,7 @@ mod snapshot;
 mod space;
 mod status;
 mod steady;
+mod upgrade;
 mod upkeep;
 mod warnings;
 
@@ -33,6 +34,7 @@ pub(crate) use self::snapshot::{Detached, absent};
 pub use self::space::Space;
 pub use self::status::{Checks, Machine, MachineStatus, Status};
 pub(crate) use self::steady::Roots;
+pub use self::upgrade::Upgraded;
 pub(crate) use self::upkeep::{CATCHING_UP, MAINTAINING};
 use crate::engine::Engine;
 pub(crate) use crate::engine::Published;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Day, LogCursor};
+use leaflog_format::{Day, LogCursor, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Published;
 use crate::error::Result;
 
-/// The bytes of this machine's files. Within a log they are shared out by the count of records.
+/// The bytes of this machine's files. Within a log they are shared out by the records' sizes before compression.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Space {
@@ -41,12 +41,10 @@ impl DaySize {
         self.logs.values().map(LogCursor::bytes).fold(self.index_bytes, u64::saturating_add)
     }
 
-    /// The share of the day's bytes that falls to so many `records` of the log that has this `end`.
-    fn bytes_of(&self, records: u32, end: &LogCursor) -> u64 {
-        let records = u64::from(records.min(end.records));
+    /// The bytes of the log that has this `end`, with its part of the index.
+    fn bytes_of(&self, end: &LogCursor) -> u64 {
         let all_records: u64 = self.logs.values().map(|end| u64::from(end.records)).sum();
-        end.bytes() * records / u64::from(end.records)
-            + self.index_bytes.saturating_mul(records) / all_records
+        end.bytes() + self.index_bytes.saturating_mul(end.records.into()) / all_records
     }
 }
 
@@ -76,8 +74,12 @@ impl Space {
         for (origin, tally) in now.cached.tallies(now.shared.folder.me())? {
             let Some(day) = days.get(&origin.day) else { continue };
             let Some(end) = day.logs.get(&origin.log).filter(|end| end.records > 0) else { continue };
-            let garbage = day.bytes_of(tally.records, end);
-            let beyond_window = day.bytes_of(now.cached.garbage_by(origin, &tally, now.window_start())?, end);
+            let garbage_by = |time| -> Result<u64> {
+                Ok((day.bytes_of(end) as f64 * now.cached.share_of_garbage(origin, &tally, end, time)?)
+                    as u64)
+            };
+            let garbage = garbage_by(Time(u64::MAX))?;
+            let beyond_window = garbage_by(now.window_start())?;
             let is_sealed = Some(origin.day).max(tally.copied_into) <= now.written.sealed.sealed;
             if is_sealed {
                 space.due_bytes += beyond_window;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use leaflog_format::{Day, MachineId, Period};
+use leaflog_format::{Day, FIRST_FORMAT, MachineId, Period};
 use serde::{Deserialize, Serialize};
 
 use super::warnings::warnings;
@@ -32,6 +32,13 @@ pub struct Status {
     /// When upkeep last looked for lost and damaged files.
     #[serde(default)]
     pub checks: Checks,
+    /// The format in which this machine writes to the folder. [`Store::upgrade`] moves a store on from format 1.
+    #[serde(default = "first_format")]
+    pub format: u32,
+}
+
+fn first_format() -> u32 {
+    FIRST_FORMAT
 }
 
 /// The checks that [`Store::maintain`] makes unasked. What they find is among each machine's problems.
@@ -127,6 +134,7 @@ impl Store {
                 space: Space::of(now)?,
                 warnings: warnings(now),
                 checks: Checks::default(),
+                format: now.written.format,
             };
             for feature in self.features() {
                 feature.add_to_status(now, &mut status)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use leaflog_format::MachineId;
+use leaflog_format::{FORMAT, MachineId};
 
 use super::copies::Locator;
 use super::{Location, Published};
@@ -46,6 +46,7 @@ pub(super) fn warnings(now: &Published) -> Vec<String> {
         }
         warnings.extend(clock_warning(now, id, known));
     }
+    warnings.extend(older_program_warnings(now));
     warnings.extend(merger_warning(now));
     warnings.extend(namesake_warnings(now));
     warnings
@@ -64,6 +65,19 @@ fn clock_warning(now: &Published, id: MachineId, known: &Known) -> Option<String
     Some(format!(
         "the clock of {name} has read {seen}, {by} ahead of {whose}; check the clocks, and no write is lost"
     ))
+}
+
+/// A warning for each machine that cannot read what this one writes.
+fn older_program_warnings(now: &Published) -> impl Iterator<Item = String> {
+    let format = now.written.format;
+    let older = now.others_in_use().filter(move |(_, known)| format == FORMAT && known.runs_older_program());
+    older.map(move |(id, known)| {
+        format!(
+            "{} runs an older Leaflog, which cannot read format {format}; update it there, and until then do not repair or \
+             accept a loss there",
+            known.name(id)
+        )
+    })
 }
 
 fn merger_warning(now: &Published) -> Option<String> {

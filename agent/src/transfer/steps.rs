@@ -104,13 +104,16 @@ pub(super) struct CheckedSteps {
     /// Each record has the action, whether the text is a [`Flat`] row, and the weight; then the path and the text.
     spool: Spool<4, 2>,
     clock: Arc<dyn Clock>,
+    /// The format that this machine writes.
+    format: u32,
     /// The fields in all steps.
     pub fields: u64,
 }
 
 impl CheckedSteps {
     pub fn new(store: &Store) -> Self {
-        Self { spool: Spool::new(store), clock: store.shared().host.clock.clone(), fields: 0 }
+        let clock = store.shared().host.clock.clone();
+        Self { spool: Spool::new(store), clock, format: store.format(), fields: 0 }
     }
 
     /// Adds a step. The caller has made sure that `json` passes [`Doc::parse`].
@@ -136,7 +139,7 @@ impl CheckedSteps {
         let (sender, parts) = mpsc::sync_channel(0);
         let parse = move || {
             let send = |mut part: StepBatch| {
-                part.batch.members = Some(RowRecords::of_ops(&part.batch.ops, self.clock.now()));
+                part.batch.members = Some(RowRecords::of_ops(&part.batch.ops, self.clock.now(), self.format));
                 sender.send(part).map_err(|_| Error::new(ErrorKind::Io, "a commit failed"))
             };
             let mut filling = None;

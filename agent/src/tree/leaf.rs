@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use leaflog_format::{FileRef, Kind, MAX_DEPTH, PathRef};
+use leaflog_format::{Kind, MAX_DEPTH, PathRef};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Cell, View};
@@ -79,7 +79,10 @@ impl View<'_> {
     pub fn leaf_doc(&self, cell: &Cell) -> Result<Doc> {
         match cell.kind {
             Kind::Link => Ok(Doc::Link(PathRef::trusted(&cell.value).to_string())),
-            Kind::File => FileRef::decode(&cell.value).map(Doc::File).map_err(|_| flawed("names no file")),
+            kind if kind.is_file() => kind
+                .file(&cell.value)
+                .map(|file| Doc::File(Box::new(file)))
+                .ok_or_else(|| flawed("names no file")),
             _ => {
                 let text = self.value_text(cell)?.map_err(flawed)?;
                 Ok(Doc::Value(String::from_utf8(text.into_owned()).expect("it has been checked")))

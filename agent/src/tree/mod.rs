@@ -4,97 +4,31 @@
 //! planned are each a [`Source`], so one set of rules serves them all.
 
 mod arrays;
+mod cell;
 pub(crate) mod keys;
 mod leaf;
 mod list;
 mod net;
 mod plain;
 mod plan;
+mod records;
 mod render;
 mod staged;
+mod unstaged;
 mod verbatim;
 mod view;
 mod write;
 
 use std::borrow::Cow;
 
-use leaflog_format::{
-    BlobRef, Day, EntryName, Fact, Hash, Kind, LogId, MachineId, NodePath, PathRef, Payload, Time, Version,
-};
+use leaflog_format::{BlobRef, EntryName, Kind, MachineId, NodePath, PathRef};
 
+pub(crate) use self::cell::{Cell, Origin};
 pub use self::list::{Child, ListOptions};
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, Plan, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
 use crate::error::Result;
-
-/// The log that holds a record, whatever its revision.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Origin {
-    pub machine: MachineId,
-    pub day: Day,
-    pub log: u32,
-}
-
-impl From<LogId> for Origin {
-    fn from(log: LogId) -> Self {
-        Self { machine: log.machine, day: log.day, log: log.number }
-    }
-}
-
-/// One record, without its path. It competes for one of the path's two *registers*: clears for one, and all other
-/// kinds for the other.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Cell<'a> {
-    pub kind: Kind,
-    pub version: Version,
-    pub hash: Hash,
-    /// Its writer's clock.
-    pub wall: Time,
-    /// The highest version that its writer knew it to replace or remove, or zero.
-    pub replaced: Version,
-    pub origin: Origin,
-    pub value: Cow<'a, [u8]>,
-}
-
-impl<'a> Cell<'a> {
-    pub fn of(fact: &Fact<'a>, origin: Origin) -> Self {
-        let Fact { record, payload, .. } = fact;
-        Self {
-            kind: record.kind,
-            version: record.version,
-            hash: record.hash,
-            wall: payload.wall,
-            replaced: payload.replaced,
-            origin,
-            value: payload.value.into(),
-        }
-    }
-
-    /// The payload that this record has in a log.
-    pub fn payload<'p>(&'p self, path: PathRef<'p>) -> Payload<'p> {
-        Payload { kind: self.kind, wall: self.wall, replaced: self.replaced, path, value: &self.value }
-    }
-
-    /// The highest rank wins the register.
-    pub fn rank(&self) -> (Version, Kind, Hash) {
-        (self.version, self.kind, self.hash)
-    }
-
-    /// Whether its version was raised above its writer's clock, in order to beat what it replaced.
-    pub fn has_raised_version(&self) -> bool {
-        self.version.time() > self.wall
-    }
-
-    /// A link's target or an entry's owner.
-    pub fn target(&self) -> Option<PathRef<'_>> {
-        self.kind.target(&self.value)
-    }
-
-    fn borrowed(&self) -> Cell<'_> {
-        Cell { value: (*self.value).into(), ..*self }
-    }
-}
 
 /// The winners of a path's two registers. It has neither if only records beneath it are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -109,10 +43,10 @@ impl<'a> Node<'a> {
         if kind == Kind::Clear { &mut self.clear } else { &mut self.content }
     }
 
-    /// Keeps `cell` if it beats its register's winner.
-    pub fn offer(&mut self, cell: Cell<'a>) {
+    /// Keeps `cell` if it beats its register's winner. `path` is the node's.
+    pub fn offer(&mut self, path: PathRef, cell: Cell<'a>) {
         let register = self.register(cell.kind);
-        if register.as_ref().is_none_or(|winner| winner.rank() < cell.rank()) {
+        if register.as_ref().is_none_or(|winner| cell.rank_against(winner, path).is_gt()) {
             *register = Some(cell);
         }
     }

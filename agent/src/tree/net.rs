@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{
-    Addresses, BlobRef, Facts, Kind, MAX_INLINE_BYTES, NodePath, PathRef, Payload, Version,
-};
+use leaflog_format::{BlobRef, Facts, Kind, MAX_INLINE_BYTES, NodePath, PathRef, Payload, Version};
 
 use super::plan::{Author, Plan};
-use super::{Cell, Shown, Spot, View, keys};
+use super::records::Records;
+use super::unstaged::Unstaged;
+use super::{Cell, Fate, Shown, Spot, View, keys};
 use crate::batch::{Batch, RowRecords, Summary};
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
@@ -16,6 +16,7 @@ use crate::limits::Allowance;
 #[derive(Default)]
 struct NetEffect<'p> {
     cells: Vec<(PathRef<'p>, &'p Cell<'p>)>,
+    unstaged: Vec<(PathRef<'p>, Unstaged<'p>)>,
     rows: Vec<(PathRef<'p>, &'p Flat)>,
     /// The batch's version must be above this.
     floor: Version,
@@ -24,7 +25,7 @@ struct NetEffect<'p> {
 impl Plan<'_> {
     fn net(&self) -> Result<NetEffect<'_>> {
         let view = self.view();
-        let mut net = NetEffect::default();
+        let mut net = NetEffect { floor: self.floor_of_rows, ..NetEffect::default() };
         let mut allowance = Allowance::WHOLE;
         for (key, touched) in &self.staged.touched {
             let path = keys::path(key);
@@ -42,9 +43,20 @@ impl Plan<'_> {
                 }
             }
         }
-        for (path, row) in self.rows.iter().map(|(path, row)| (path.as_ref(), *row)) {
-            if !self.removes || view.locate(path).map(|(spot, node)| spot.live(&node).is_some())? {
-                net.rows.push((path, row));
+        // What is not staged has not been removed itself, but the owner of an entry around it may have been.
+        let is_live = |path| -> Result<bool> { Ok(!self.removes || view.locate(path)?.0.fate != Fate::Dead) };
+        for (path, &unstaged) in &self.unstaged {
+            let path = path.as_ref();
+            if is_live(path)? {
+                for (key, text) in unstaged.values() {
+                    allowance.take(path.bytes().len() + 1 + key.len(), text.len())?;
+                }
+                net.unstaged.push((path, unstaged));
+            }
+        }
+        for (path, row) in &self.rows {
+            if is_live(path.as_ref())? {
+                net.rows.push((path.as_ref(), row));
             }
         }
         Ok(net)
@@ -104,46 +116,46 @@ impl Plan<'_> {
 
     /// Whether the batch replaces or removes anything of the users', or writes where something has been removed.
     pub fn follows_other_writes(&self) -> bool {
-        self.staged
-            .touched
-            .iter()
-            .any(|(key, touched)| touched.floor != Version(0) && !keys::path(key).is_reserved())
+        let mut touched = self.staged.touched.iter();
+        self.floor_of_rows != Version(0)
+            || touched.any(|(key, touched)| touched.floor != Version(0) && !keys::path(key).is_reserved())
     }
 
-    /// How many records the batch takes.
+    /// How many records the batch takes, counting each member of a bundle.
     pub fn records(&self) -> Result<usize> {
         let net = self.net()?;
-        Ok(net.cells.len() + net.rows.iter().map(|(_, row)| row.len()).sum::<usize>())
+        let unstaged: usize = net.unstaged.iter().map(|(_, unstaged)| unstaged.values().count()).sum();
+        let of_rows: usize = net.rows.iter().map(|(_, row)| 1 + row.len()).sum();
+        Ok(net.cells.len() + unstaged + of_rows)
     }
 
     /// The batch's records. `store_large` is given the text of each large value, and returns what its record names.
     pub fn finish(&self, mut store_large: impl FnMut(&[u8]) -> Result<BlobRef>) -> Result<Facts> {
         let net = self.net()?;
-        let Author { machine, now, .. } = self.author;
+        let Author { machine, now, format, .. } = self.author;
         let version =
             Version::next(now, net.floor, machine).ok_or_else(|| self.no_version_above(net.floor))?;
-        let members = match self.members.filter(|ready| ready.rows == net.rows.len() && ready.wall <= now) {
-            Some(members) => members,
-            None => &RowRecords::of(net.rows, now),
+        let is_usable =
+            |ready: &&RowRecords| ready.rows == net.rows.len() && ready.wall <= now && ready.format == format;
+        let rows = match self.members.filter(is_usable) {
+            Some(rows) => rows,
+            None => &RowRecords::of(net.rows, now, format),
         };
-        let mut facts = Facts::default();
-        let mut addresses = Addresses::default();
+        let mut records = Records::new(version, rows.wall, format);
         for (path, cell) in net.cells {
-            let mut payload = Payload {
-                kind: cell.kind,
-                wall: members.wall,
-                replaced: cell.replaced,
-                path,
-                value: &cell.value,
-            };
-            let mut reference = Vec::new();
             if cell.value.len() > MAX_INLINE_BYTES {
+                let mut reference = Vec::new();
                 store_large(&cell.value)?.write(&mut reference);
-                payload = Payload { kind: Kind::Large, value: &reference, ..payload };
+                records.add_single(Payload { kind: Kind::Large, value: &reference, ..cell.payload(path) });
+            } else {
+                records.add(path, cell);
             }
-            facts.write(&mut addresses, version, payload);
         }
-        facts.extend_at(version, &members.facts);
+        for (object, values) in net.unstaged {
+            records.add_unstaged(object, values);
+        }
+        let mut facts = records.finish(self.staged.base)?;
+        facts.extend_at(version, &rows.facts);
         Ok(facts)
     }
 

@@ -1,8 +1,11 @@
 //! Turns a batch's operations into records. A batch has one version, so only its net effect is written.
 
-use leaflog_format::{Day, MachineId, NodePath, PathRef, Time};
+use std::collections::BTreeMap;
+
+use leaflog_format::{Day, MachineId, NodePath, PathRef, Time, Version};
 
 use super::staged::Staged;
+use super::unstaged::Unstaged;
 use super::write::Mode;
 use super::{LargeTexts, Shown, Source, Spot, View};
 use crate::batch::{Batch, Op, RowRecords, Target};
@@ -19,6 +22,8 @@ pub(crate) struct Author {
     pub now: Time,
     /// The highest stamp in any entry's name so far.
     pub stamp: u64,
+    /// The format that it writes.
+    pub format: u32,
 }
 
 /// A batch whose operations have all applied.
@@ -30,9 +35,15 @@ pub(crate) struct Plan<'a> {
     /// Whether any removal is staged. If none is, every staged record is still live.
     pub(super) removes: bool,
     pub(super) is_verbatim: bool,
-    /// The rows of an import that are new. Only each row's object is staged. Its members are written if that stays live.
+    /// The values of new objects that have been left in their documents, by the path of the object.
+    pub(super) unstaged: BTreeMap<NodePath, Unstaged<'a>>,
+    /// Whether every record has to be staged, since the batch is to say what it has written.
+    pub(super) stages_all: bool,
+    /// The rows of an import that are new. Nothing of them is staged.
     pub(super) rows: Vec<(NodePath, &'a Flat)>,
-    /// The records of those members, if the importer has encoded them ahead of the commit.
+    /// The highest clear above any of those rows.
+    pub(super) floor_of_rows: Version,
+    /// The records of the rows, if the importer has encoded them ahead of the commit.
     pub(super) members: Option<&'a RowRecords>,
     /// The spot of the last row's parent, if that row was the last operation.
     pub(super) above_last_row: Option<Spot>,
@@ -56,7 +67,10 @@ pub(crate) fn plan<'a>(
         added: Vec::new(),
         removes: false,
         is_verbatim: batch.is_verbatim,
+        unstaged: BTreeMap::new(),
+        stages_all: batch.summary.is_some(),
         rows: Vec::new(),
+        floor_of_rows: Version(0),
         members: batch.members.as_ref(),
         above_last_row: None,
     };
@@ -109,6 +123,7 @@ impl<'a> Plan<'a> {
         | Op::IfMatch(target, _)
         | Op::IfNoneMatch(target, _)) = op;
         let path = self.resolve(target)?;
+        self.stage_values_near(&path)?;
         let above_last_row = self.above_last_row.take();
         if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {
             return Err(Error::refused(

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use leaflog_format::{EntryName, Hash, Kind, NodePath, PathRef, Time, Version};
+use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
 
 use super::{Cell, Children, KeyRange, Node, Origin, Source, keys};
 use crate::error::Result;
@@ -61,7 +61,7 @@ impl<'a> Staged<'a> {
         *node.register(kind) = Some(Cell {
             kind,
             version,
-            hash: Hash::default(),
+            stored_hash: None,
             wall: Time::default(),
             replaced,
             origin: Origin::default(),

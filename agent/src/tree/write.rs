@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use leaflog_format::{EntryName, Kind, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef, Version};
 
 use super::plan::{Author, Plan};
+use super::unstaged::{Unstaged, small_value};
 use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot};
 use crate::batch::Target;
 use crate::error::{Error, ErrorKind, Result};
@@ -80,11 +81,13 @@ impl<'a> Plan<'a> {
             Some(spot) => spot,
             None => self.make_ancestors(path.as_ref())?,
         };
-        let mut site = self.enter(&parent, path.as_ref())?;
+        let site = self.enter(&parent, path.as_ref())?;
         if !site.is_new {
             return self.write(&mut path, site, row.doc(), mode);
         }
-        self.make_object(path.as_ref(), &mut site)?;
+        if parent.cleared < Version::LIMIT {
+            self.floor_of_rows = self.floor_of_rows.max(parent.cleared);
+        }
         self.rows.push((path, row));
         self.above_last_row = Some(parent);
         Ok(())
@@ -228,7 +231,7 @@ impl<'a> Plan<'a> {
 
     /// The path of a new entry beneath `path`.
     pub(super) fn name_entry(&mut self, path: NodePath) -> NodePath {
-        let Author { machine, day, now, stamp } = &mut self.author;
+        let Author { machine, day, now, stamp, .. } = &mut self.author;
         *stamp = now.0.max(stamp.saturating_add(1));
         path.child(&EntryName::new(*stamp, *day, *machine).text(path.as_ref().address().id()))
     }
@@ -270,7 +273,16 @@ impl<'a> Plan<'a> {
                 }
             }
         }
+        let has_removals = mode == Mode::Patch && fields.iter().any(|(_, value)| value.is_null());
+        let may_leave_values = site.is_new && !has_removals && !self.stages_all;
+        let unstaged = may_leave_values.then(|| Unstaged::of(path.as_ref(), fields)).flatten();
+        if let Some(unstaged) = unstaged.filter(|unstaged| unstaged.values().next().is_some()) {
+            self.unstaged.insert(path.clone(), unstaged);
+        }
         for (key, value) in fields {
+            if unstaged.is_some() && small_value(value).is_some() {
+                continue;
+            }
             if mode == Mode::Patch && value.is_null() {
                 dropped.push(key.clone());
                 continue;
@@ -311,7 +323,10 @@ impl<'a> Plan<'a> {
                 })?;
                 (Kind::Link, target.as_ref().bytes().to_vec().into())
             }
-            Doc::File(file) => (Kind::File, file.encode().into()),
+            Doc::File(file) if file.kind().format() > self.author.format => {
+                return Err(Error::needs_upgrade("a private file"));
+            }
+            Doc::File(file) => (file.kind(), file.encode().into()),
             Doc::Value(text) => (Kind::Value, text.as_bytes().into()),
             Doc::Object(_) => (Kind::Object, Cow::default()),
         })

@@ -1,5 +1,7 @@
 //! From a day's index to its records. Each is checked against its row or its CRC, and its payload's hash.
 
+use std::cmp::Ordering;
+
 use leaflog_format::index::{Bytes, DayIndex, Hit, LogEntry, Place};
 use leaflog_format::{Hash, Kind, LogPart, NodePath, PathRef, Payload, Period, Record, Version};
 
@@ -30,8 +32,7 @@ pub(crate) struct Found {
 impl Found {
     /// A record that comes from the cache.
     pub fn cached(path: PathRef, cell: &Cell) -> Self {
-        let cell = Cell { value: cell.value.to_vec().into(), ..*cell };
-        Self { path: path.to_path(), cell, collected: false }
+        Self { path: path.to_path(), cell: cell.to_owned(), collected: false }
     }
 
     /// Whether it is a clear or a tombstone.
@@ -44,15 +45,23 @@ impl Found {
         !self.collected && at.is_none_or(|at| at.includes(self))
     }
 
+    /// Compares it with another record as the merge would. Those of one version and kind at two paths go by their paths.
+    pub fn rank_against(&self, other: &Found) -> Ordering {
+        (self.cell.version, self.cell.kind, &self.path)
+            .cmp(&(other.cell.version, other.cell.kind, &other.path))
+            .then_with(|| self.cell.rank_against(&other.cell, self.path.as_ref()))
+    }
+
     /// Puts records in the order of their rank, and keeps one of each that compaction has copied.
     pub fn sort_distinct(records: &mut Vec<Found>) {
-        records.sort_by_key(|found| (found.cell.rank(), found.collected, found.cell.origin));
-        records.dedup_by_key(|found| found.cell.rank());
+        let preference = |found: &Found| (found.collected, found.cell.origin);
+        records.sort_by(|a, b| a.rank_against(b).then_with(|| preference(a).cmp(&preference(b))));
+        records.dedup_by(|later, earlier| later.rank_against(earlier).is_eq());
     }
 }
 
 impl IndexedDay {
-    fn log(&self, number: u32) -> Result<&LogEntry, Problem> {
+    pub fn log(&self, number: u32) -> Result<&LogEntry, Problem> {
         let meta = &self.index.meta;
         meta.log(number)
             .ok_or_else(|| Problem::new(Period::Day(meta.day).index_file(meta.machine), Reason::Mismatched))
@@ -115,8 +124,15 @@ fn with_payload(log: &LogEntry, record: &Record, block: &[u8], offset: u32) -> R
     let Payload { kind, wall, replaced, path, value } =
         payload.ok_or_else(|| mismatched(log, LogPart::Data))?;
     let Record { version, hash, .. } = *record;
-    let cell =
-        Cell { kind, version, hash, wall, replaced, origin: log.id.into(), value: value.to_vec().into() };
+    let cell = Cell {
+        kind,
+        version,
+        stored_hash: Some(hash),
+        wall,
+        replaced,
+        origin: log.id.into(),
+        value: value.to_vec().into(),
+    };
     Ok(Found { path: path.to_path(), cell, collected: log.is_collected(record) })
 }
 

@@ -8,6 +8,7 @@
 //!   so a batch shows whole or not at all. A file that fails after it has been used is an error.
 //! - Any gap, or any announced position that is not here, makes the archive incomplete.
 
+mod bundles;
 mod day;
 mod files;
 mod indexer;
@@ -24,6 +25,7 @@ use std::sync::{Arc, OnceLock};
 use leaflog_format::index::Root;
 use leaflog_format::{Day, Head, MachineId, Position, Time};
 
+use self::bundles::Bundles;
 use self::day::IndexedDay;
 pub(crate) use self::day::{Found, records_of};
 use self::files::ArchiveFiles;
@@ -42,6 +44,7 @@ pub(crate) struct Archive {
     /// If the archive is for looking back, the state of the store that it looks back from, whose every write it must see.
     present: Option<Arc<Published>>,
     files: ArchiveFiles,
+    bundles: Bundles,
     /// The machines whose missing large values are no longer awaited.
     lost_values_given_up: BTreeSet<MachineId>,
     machines: BTreeMap<MachineId, ArchivedMachine>,
@@ -116,6 +119,7 @@ impl Archive {
             shared: now.shared.clone(),
             present,
             files: ArchiveFiles::new(folder.clone()),
+            bundles: Bundles::default(),
             lost_values_given_up: given_up.map(|(&id, _)| id).collect(),
             machines: BTreeMap::new(),
             former_ids,

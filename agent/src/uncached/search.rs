@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part};
-use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, PathRef, Period, Version};
+use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part, Place};
+use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, NodePath, PathRef, Period, Version};
 
+use super::bundles::{OpenBundle, bundle_ids};
 use super::day::{Found, IndexedDay};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
@@ -34,6 +36,60 @@ impl<T> Search<'_, T> {
     fn may_skip(&self, part: &Part) -> bool {
         part.records == 0 || part.max_version < self.floor.get()
     }
+}
+
+/// Where the records of one register can be: in rows of their own, or in bundles.
+struct Register<'p> {
+    path: PathRef<'p>,
+    id: Hash,
+    bundle_ids: Vec<Hash>,
+}
+
+impl<'p> Register<'p> {
+    /// The register at `path` for which records of this kind compete.
+    fn of(path: PathRef<'p>, kind: Kind) -> Self {
+        let address = path.address();
+        let id = if kind == Kind::Clear { address.clear_id() } else { address.id() };
+        let may_be_bundled = kind != Kind::Clear && path.entry_name().is_none();
+        Self { path, id, bundle_ids: if may_be_bundled { bundle_ids(path) } else { Vec::new() } }
+    }
+
+    fn rows(&self, index: &DayIndex<IndexBytes>) -> IndexRows<(Hash, Hit)> {
+        let mut rows = bundle_rows(index, &self.bundle_ids)?;
+        rows.extend(index.by_id(self.id)?.into_iter().map(|hit| (self.id, hit)));
+        Ok(rows)
+    }
+}
+
+/// A row that leads to children of a path.
+enum ChildRow {
+    /// A record at or beneath a child.
+    Beneath(Place),
+    /// A bundle at or above the parent, with the ID under which it is listed.
+    Above(Hash, Hit),
+}
+
+/// The rows of the bundles that have any of these IDs, each with its ID.
+fn bundle_rows(index: &DayIndex<IndexBytes>, ids: &[Hash]) -> IndexRows<(Hash, Hit)> {
+    let mut rows = Vec::new();
+    for &id in ids.iter().filter(|_| index.may_have_bundles) {
+        rows.extend(index.by_id(id)?.into_iter().map(|hit| (id, hit)));
+    }
+    Ok(rows)
+}
+
+/// Adds to `days` those that have a bundle with any of these IDs. It is `None` if the table cannot be read.
+fn with_days_of_bundles(
+    table: &MergedTable<IndexBytes>,
+    ids: &[Hash],
+    mut days: Vec<Day>,
+) -> Option<Vec<Day>> {
+    for &id in ids {
+        days.extend(table.days_of_node(id).ok()?);
+    }
+    days.sort();
+    days.dedup();
+    Some(days)
 }
 
 /// Puts a question to the sealed days of one machine.
@@ -105,45 +161,81 @@ impl Archive {
         Ok(false)
     }
 
-    /// The record that wins the register `id`, or that did at some moment.
-    pub fn winner(&self, id: Hash, at: Option<Moment>) -> Result<Option<Found>> {
+    /// The bundle that a row leads to, unless it is known to have nothing at or beneath `path`.
+    fn bundle(&self, day: &IndexedDay, id: Hash, hit: Hit, path: PathRef) -> Result<Option<Arc<OpenBundle>>> {
+        let row = (day.log(hit.log())?.id, hit);
+        Ok(self.bundles.open_for(path, row, || day.read_hit(&self.files, id, hit))?)
+    }
+
+    /// The record of `register` that one of its rows leads to. A bundle may hold none.
+    fn read_row(
+        &self,
+        day: &IndexedDay,
+        register: &Register,
+        (id, hit): (Hash, Hit),
+    ) -> Result<Option<Found>> {
+        if id == register.id {
+            return Ok(Some(day.read_hit(&self.files, id, hit)?));
+        }
+        Ok(self.bundle(day, id, hit, register.path)?.and_then(|bundle| bundle.at(register.path)))
+    }
+
+    /// The record that wins a path's content register or, for [`Kind::Clear`], its other one. With `at`, it is the record
+    /// that won at that moment.
+    pub fn winner(&self, path: PathRef, kind: Kind, at: Option<Moment>) -> Result<Option<Found>> {
+        self.winner_in(&Register::of(path, kind), at)
+    }
+
+    /// The container or the tombstone that wins for the entry with this ID.
+    pub fn winner_of_entry(&self, id: Hash) -> Result<Option<Found>> {
+        // No bundle holds either, so the path is not needed.
+        self.winner_in(&Register { path: NodePath::root().as_ref(), id, bundle_ids: Vec::new() }, None)
+    }
+
+    fn winner_in(&self, register: &Register, at: Option<Moment>) -> Result<Option<Found>> {
         let floor = Cell::new(Version(0));
         let mut best = None::<Found>;
-        // A merged table names only the day of a register's last record in the period. For a moment within the period, it
-        // can therefore tell only that there is no record at all.
+        // A merged table names only the day of a register's last single record in the period. For a moment within the
+        // period, it can therefore tell only that there is no such record at all.
         let days = |table: &MergedTable<_>, part: &Part| {
             let is_over = at.is_none_or(|at| at.is_after_all(part.max_version));
-            table.days_of_node(id).ok().filter(|days| is_over || days.is_empty())
+            let days = table.days_of_node(register.id).ok().filter(|days| is_over || days.is_empty())?;
+            with_days_of_bundles(table, &register.bundle_ids, days)
         };
-        let mut take = |day: &IndexedDay, mut hits: Vec<Hit>| {
-            hits.sort_by_key(|hit| Reverse(hit.version()));
-            for hit in hits.into_iter().take_while(|hit| hit.version() >= floor.get()) {
-                let found = day.read_hit(&self.files, id, hit)?;
-                if found.counts_at(at)
-                    && best.as_ref().is_none_or(|best| best.cell.rank() < found.cell.rank())
-                {
+        let mut take = |day: &IndexedDay, mut rows: Vec<(Hash, Hit)>| {
+            rows.sort_by_key(|(_, hit)| Reverse(hit.version()));
+            for row in rows.into_iter().take_while(|(_, hit)| hit.version() >= floor.get()) {
+                let Some(found) = self.read_row(day, register, row)? else { continue };
+                if found.counts_at(at) && best.as_ref().is_none_or(|best| found.rank_against(best).is_gt()) {
                     floor.set(found.cell.version);
                     best = Some(found);
                 }
             }
             Ok(())
         };
-        self.search(Search { floor: &floor, days: &days, rows: &|index| index.by_id(id), take: &mut take })?;
+        self.search(Search {
+            floor: &floor,
+            days: &days,
+            rows: &|index| register.rows(index),
+            take: &mut take,
+        })?;
         Ok(best)
     }
 
     /// Every record of a path's content register or, for [`Kind::Clear`], of its other one. Oldest first.
     pub fn register(&self, path: PathRef, kind: Kind) -> Result<Vec<Found>> {
-        let address = path.address();
+        let register = Register::of(path, kind);
         let mut all = Vec::new();
-        let id = if kind == Kind::Clear { address.clear_id() } else { address.id() };
         self.search(Search {
             floor: &Cell::default(),
-            days: &|table, _| table.days_of_node(id).ok().filter(Vec::is_empty),
-            rows: &|index| index.by_id(id),
-            take: &mut |day, hits| {
-                for hit in hits {
-                    all.push(day.read_hit(&self.files, id, hit)?);
+            days: &|table, _| {
+                let days = table.days_of_node(register.id).ok().filter(Vec::is_empty)?;
+                with_days_of_bundles(table, &register.bundle_ids, days)
+            },
+            rows: &|index| register.rows(index),
+            take: &mut |day, rows| {
+                for row in rows {
+                    all.extend(self.read_row(day, &register, row)?);
                 }
                 Ok(())
             },
@@ -157,19 +249,36 @@ impl Archive {
     /// A record may be visited twice.
     pub fn beneath(&self, parent: PathRef, visit: &mut dyn FnMut(PathRef, Found)) -> Result<()> {
         let id = parent.address().id();
+        let bundle_ids = bundle_ids(parent);
         let depth = parent.depth();
+        let mut visit_child_of = |found: Found| {
+            let path = found.path.as_ref();
+            let child = path.descent().nth(depth + 1).filter(|_| parent.contains(path));
+            if let Some(child) = child.map(PathRef::to_path) {
+                visit(child.as_ref(), found);
+            }
+        };
         self.search(Search {
             floor: &Cell::default(),
-            days: &|table, _| table.days_of_parent(id).ok(),
-            rows: &|index| index.by_parent(id),
-            take: &mut |day, mut places| {
+            days: &|table, _| with_days_of_bundles(table, &bundle_ids, table.days_of_parent(id).ok()?),
+            rows: &|index| {
+                let mut places = index.by_parent(id)?;
                 places.sort_unstable();
-                for place in places {
-                    let found = day.read(&self.files, place)?;
-                    let path = found.path.as_ref();
-                    let child = path.descent().nth(depth + 1).filter(|_| parent.contains(path));
-                    if let Some(child) = child.map(PathRef::to_path) {
-                        visit(child.as_ref(), found);
+                let above =
+                    bundle_rows(index, &bundle_ids)?.into_iter().map(|(id, hit)| ChildRow::Above(id, hit));
+                Ok(places.into_iter().map(ChildRow::Beneath).chain(above).collect())
+            },
+            take: &mut |day, rows| {
+                for row in rows {
+                    match row {
+                        ChildRow::Beneath(place) => {
+                            visit_child_of(day.read(&self.files, place)?.first_single())
+                        }
+                        ChildRow::Above(id, hit) => {
+                            if let Some(bundle) = self.bundle(day, id, hit, parent)? {
+                                bundle.children(parent).for_each(&mut visit_child_of);
+                            }
+                        }
                     }
                 }
                 Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leaflog_format::{EntryName, NodePath, PathRef, Time, Version};
+use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
 
 use super::{Archive, Found};
 use crate::error::Result;
@@ -97,7 +97,7 @@ impl Tree {
                 node = earlier;
             }
             if found.path.as_ref() == child && found.counts_at(self.at) {
-                node.offer(found.cell);
+                node.offer(child, found.cell);
             }
             bytes += size(key, &node);
             page.insert(key.into(), node);
@@ -121,15 +121,15 @@ impl Tree {
 
 impl Source for Tree {
     fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
-        let winner = |id| self.archive.winner(id, self.at).map(|found| found.map(|found| found.cell));
+        let winner =
+            |kind| self.archive.winner(path, kind, self.at).map(|found| found.map(|found| found.cell));
         // No root has content, and no entry has a clear.
-        let address = path.address();
-        let content = if path.is_root() { None } else { winner(address.id())? };
-        let clear = if path.entry_name().is_some() { None } else { winner(address.clear_id())? };
+        let content = if path.is_root() { None } else { winner(Kind::Value)? };
+        let clear = if path.entry_name().is_some() { None } else { winner(Kind::Clear)? };
         let mut node = Node { content, clear };
         for found in self.archive.cached_winners(path)? {
             if found.counts_at(self.at) {
-                node.offer(found.cell);
+                node.offer(path, found.cell);
             }
         }
         Ok(Some(node))

@@ -16,6 +16,7 @@ use crate::tree::Author;
 /// The frames of batches that are to share one sync.
 pub(crate) struct Frames {
     me: MachineId,
+    format: u32,
     full_log_bytes: u64,
     now: Time,
     /// The day that takes them, as it will be once they are durable.
@@ -54,7 +55,7 @@ pub(crate) struct LoggedBatch {
 impl Frames {
     /// Who writes the next batch, and when.
     pub fn author(&self) -> Author {
-        Author { machine: self.me, day: self.open.day, now: self.now, stamp: self.stamp }
+        Author { machine: self.me, day: self.open.day, now: self.now, stamp: self.stamp, format: self.format }
     }
 
     pub fn choose_log(&self, facts: &Facts) -> Result<ChosenLog> {
@@ -124,6 +125,7 @@ impl Writer {
         };
         Ok(Frames {
             me: self.me(),
+            format: self.format(),
             full_log_bytes: self.setup.settings.log_bytes,
             now,
             open,

@@ -1,7 +1,7 @@
 //! Holds this machine's own files in the folder against its state, and publishes what the folder lacks.
 
 use leaflog_format::index::{LogEntry, Part};
-use leaflog_format::{BlobRef, Hash, LogCursor, encode_checked, names};
+use leaflog_format::{BlobRef, Hash, LogCursor, MachineFile, encode_checked, names};
 
 use super::Writer;
 use super::build::build_day;
@@ -20,6 +20,8 @@ enum Comparison {
     Older,
     /// One that this machine never published, so a twin has.
     Foreign,
+    /// A `machine.json` of a newer format than the state knows of.
+    Upgraded(MachineFile),
 }
 
 impl Writer {
@@ -51,7 +53,7 @@ impl Writer {
     /// What stands for the version of a top file that the folder should have; `None` if there is to be no such file yet.
     fn expected(&self, top: TopFile) -> Option<Hash> {
         match top {
-            TopFile::Machine => Some(Hash::default()),
+            TopFile::Machine => Some(Hash::of(&encode_checked(&self.state.machine))),
             TopFile::Head => {
                 self.state.has_joined().then(|| Hash::of(&self.state.head.counter.to_be_bytes()))
             }
@@ -65,6 +67,7 @@ impl Writer {
         Ok(match top {
             TopFile::Machine => match folder.machine_file(self.me())? {
                 Some(file) if file == state.machine => Comparison::Latest,
+                Some(file) if file.format > state.machine.format => Comparison::Upgraded(file),
                 _ => Comparison::Older,
             },
             TopFile::Head => match folder.head(self.me())? {
@@ -100,6 +103,10 @@ impl Writer {
                     stat.fingerprint(),
                     expected.unwrap_or_default(),
                 );
+                Ok(false)
+            }
+            Ok(Comparison::Upgraded(published)) => {
+                self.resume_format_of(&published);
                 Ok(false)
             }
             Ok(Comparison::Foreign) => Err(self.meet_twin(Sign::foreign_file(&name))),

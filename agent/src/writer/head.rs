@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Head, MachineId, Position, encode_checked, names};
+use leaflog_format::{FORMAT, Head, MachineId, Position, encode_checked, names};
 
 use super::Writer;
 use crate::error::{Error, Result};
@@ -40,6 +40,7 @@ impl Writer {
             day: written.day,
             logs: written.logs,
             verified: receipts.unwrap_or_else(|| last.verified.clone()),
+            reads: Some(FORMAT),
             ..last.clone()
         }
     }

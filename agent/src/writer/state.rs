@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use leaflog_format::index::FileId;
 use leaflog_format::{
-    Day, FORMAT, Hash, Head, LogCursor, MachineFile, MachineId, Position, Time, decode_checked,
+    Day, FIRST_FORMAT, FORMAT, Hash, Head, LogCursor, MachineFile, MachineId, Position, Time, decode_checked,
     encode_checked,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -39,7 +39,7 @@ struct SavedMachine {
 }
 
 fn first_format() -> u32 {
-    1
+    FIRST_FORMAT
 }
 
 impl SavedMachine {
@@ -186,12 +186,12 @@ pub(crate) enum Spare {
 
 impl State {
     /// The state of a machine that has a new id, and has published nothing.
-    pub fn new(setup: &Setup, name: String, predecessor: Option<MachineId>) -> Result<Self> {
+    pub fn new(setup: &Setup, name: String, format: u32, predecessor: Option<MachineId>) -> Result<Self> {
         let mut id = MachineId::default();
         setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?;
         let computer = ComputerId::of(&setup.host);
         Ok(Self {
-            machine: MachineFile { format: FORMAT, features: Vec::new(), id, predecessor },
+            machine: MachineFile { format, features: Vec::new(), id, predecessor, upgraded: false },
             is_of_release_1: false,
             anchor: create_anchor(setup)?,
             computer: Some(computer),

@@ -8,7 +8,7 @@ use super::{State, Writer};
 use crate::settings::Setup;
 
 fn joined(setup: &Setup) -> Writer {
-    let state = State::new(setup, "desk".into(), None).unwrap();
+    let state = State::new(setup, "desk".into(), leaflog_format::FORMAT, None).unwrap();
     state.save(setup).unwrap();
     let mut writer = Writer::start(setup.clone(), state).unwrap();
     writer.shared().folder.create_own_dir().unwrap();

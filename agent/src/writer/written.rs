@@ -18,6 +18,8 @@ pub(crate) struct Written {
     /// The day that takes commits while the open one is being sealed, with the end of each of its logs.
     next: Option<(Day, Vec<LogCursor>)>,
     stamp: u64,
+    /// The format that it writes.
+    pub format: u32,
     /// Why some of it is not in the folder.
     pub queued: Option<String>,
 }
@@ -38,6 +40,7 @@ impl Written {
             logs,
             next: state.next.as_ref().map(|next| (next.day, next.ends())),
             stamp: state.stamp,
+            format: state.machine.format,
             queued,
         }
     }
@@ -84,6 +87,6 @@ impl Written {
     pub fn author(&self, shared: &Shared) -> Author {
         let now = shared.host.clock.now();
         let day = self.day.or(next_day(self.sealed.sealed, now)).unwrap_or(Day::MAX);
-        Author { machine: shared.folder.me(), day, now, stamp: self.stamp }
+        Author { machine: shared.folder.me(), day, now, stamp: self.stamp, format: self.format }
     }
 }

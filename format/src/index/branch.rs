@@ -154,8 +154,10 @@ impl Branch {
 
     /// Reads the file that `part` names.
     pub fn decode<B: Bytes>(bytes: B, machine: MachineId, part: &Part) -> Result<Self, B::Error> {
-        Ok(Paged::open(bytes, Some(part.index), (BRANCH, 0), |from| Self::read(from, machine, part.period))?
-            .1)
+        Ok(Paged::open(bytes, Some(part.index), (&[BRANCH], 0), |from| {
+            Self::read(from, machine, part.period)
+        })?
+        .1)
     }
 }
 
@@ -200,7 +202,7 @@ impl Root {
 
     /// Reads the root of `machine`.
     pub fn decode<B: Bytes>(bytes: B, machine: MachineId) -> Result<(Self, FileId), B::Error> {
-        let (file, root) = Paged::open(bytes, None, (ROOT, 0), |from| {
+        let (file, root) = Paged::open(bytes, None, (&[ROOT], 0), |from| {
             let (years, sealed) = (Branch::read(from, machine, Period::All)?, Day::read(from)?);
             let horizon = Time(from.u64()?);
             let evidence = serde_json::from_slice(std::mem::take(&mut from.0));

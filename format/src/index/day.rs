@@ -12,7 +12,9 @@ use crate::{
     Version,
 };
 
-pub(super) const MAGIC: Magic = b"LEAFLGD1";
+/// The magic number of a day whose records are all of format 1, and that of any other. A reader that knows only the first
+/// would find none of a bundle's members, so it must not use such a day at all.
+pub(super) const MAGICS: [Magic; 2] = [b"LEAFLGD1", b"LEAFLGD2"];
 
 pub(super) const BY_ID: usize = 0;
 pub(super) const BLOCKS: usize = 1;
@@ -133,7 +135,7 @@ impl DayMeta {
 }
 
 /// A record's place in its day.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     /// The log's number.
     pub log: u32,
@@ -142,7 +144,7 @@ pub struct Place {
 }
 
 /// A row of the by-ID table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hit {
     /// The narrow form: the record's version, and where it is.
     Narrow(Version, Place),
@@ -190,6 +192,8 @@ impl Hit {
 pub struct DayIndex<B> {
     /// The file table and the rest of the trailer.
     pub meta: DayMeta,
+    /// Whether it is of format 2, and so may list bundles.
+    pub may_have_bundles: bool,
     pub(super) file: Paged<B>,
     /// For each log, how many records the logs before it have.
     firsts: Vec<u64>,
@@ -200,12 +204,13 @@ impl<B: Bytes> DayIndex<B> {
     /// Opens the index of this machine and day, which must be the file `expected`.
     pub fn open(bytes: B, machine: MachineId, day: Day, expected: FileId) -> Result<Self, B::Error> {
         let (file, meta) =
-            Paged::open(bytes, Some(expected), (MAGIC, TABLES), |from| DayMeta::read(from, machine, day))?;
+            Paged::open(bytes, Some(expected), (&MAGICS, TABLES), |from| DayMeta::read(from, machine, day))?;
         let first =
             |sum: &mut u64, log: &LogEntry| Some(std::mem::replace(sum, *sum + u64::from(log.end.records)));
         Ok(Self {
             firsts: meta.logs.iter().scan(0, first).collect(),
             meta,
+            may_have_bundles: file.page(0)?.starts_with(MAGICS[1]),
             file,
             filter: LazyFilter::default(),
         })

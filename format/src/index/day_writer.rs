@@ -4,10 +4,10 @@
 
 use std::io::{self, Write};
 
-use super::day::{BLOCKS, BLOOM, BY_ID, BY_PARENT, BY_TARGET, CONTAINERS, MAGIC, TABLES, TOMBSTONES};
+use super::day::{BLOCKS, BLOOM, BY_ID, BY_PARENT, BY_TARGET, CONTAINERS, MAGICS, TABLES, TOMBSTONES};
 use super::paged::PagedWriter;
 use super::{DayMeta, Filter, Part};
-use crate::{Address, Addresses, EntryName, Fact, Hash, Kind, LogRead, Period, Version};
+use crate::{Address, Addresses, EntryName, FIRST_FORMAT, Fact, Hash, Kind, LogRead, Period, Version};
 
 /// The length of a row of the by-ID table in its narrow form.
 pub const NARROW_ROW_BYTES: usize = 32;
@@ -34,6 +34,7 @@ pub struct DayRows<const N: usize> {
     filter_keys: usize,
     records: u32,
     max_version: Version,
+    has_records_of_format_2: bool,
 }
 
 impl<const N: usize> DayRows<N> {
@@ -47,6 +48,7 @@ impl<const N: usize> DayRows<N> {
         let (mut ids, mut others) = (Vec::new(), Vec::new());
         let (number, mut blocks) = (number.to_be_bytes(), log.blocks.iter().peekable());
         let (mut block, mut offset) = ([0; 4], 0u32);
+        self.has_records_of_format_2 |= log.facts.format() > FIRST_FORMAT;
         for (at, fact) in (0u32..).zip(log.facts.iter()) {
             if let Some(next) = blocks.next_if(|next| next.first_record == at) {
                 (block, offset) = (next.offset.to_be_bytes(), 0);
@@ -99,7 +101,8 @@ impl<const N: usize> DayRows<N> {
     /// Starts the file.
     pub fn writer<W: Write>(self, to: W) -> DayWriter<W, N> {
         let filter = Filter::new(self.filter_keys);
-        DayWriter { file: PagedWriter::new(to, MAGIC), filter, last_edge: [0; EDGE_ROW_BYTES], rows: self }
+        let file = PagedWriter::new(to, MAGICS[usize::from(self.has_records_of_format_2)]);
+        DayWriter { file, filter, last_edge: [0; EDGE_ROW_BYTES], rows: self }
     }
 }
 

@@ -25,7 +25,10 @@ impl<B: Bytes> DayIndex<B> {
     pub fn merged_rows(&self) -> impl Iterator<Item = Result<[u8; MERGED_ROW_BYTES], B::Error>> {
         let day = self.meta.day.number().to_be_bytes();
         let nodes = self.versions().map(move |found| {
-            found.map(|(id, version)| row(&[&[NODES as u8], &id.0, &(!version.0).to_be_bytes(), &day]))
+            let (id, version) = found?;
+            // Bundles never beat one another, so the table must name every day that has one. Equal versions see to that.
+            let version = if id.0.ends_with(&[0; 4]) { 0 } else { version.0 };
+            Ok(row(&[&[NODES as u8], &id.0, &(!version).to_be_bytes(), &day]))
         });
         let mut last = None;
         let parents = (0..self.file.row_count::<8>(BY_PARENT)).filter_map(move |number| {
@@ -81,7 +84,7 @@ pub struct MergedTable<B> {
 impl<B: Bytes> MergedTable<B> {
     /// Opens the file `expected`.
     pub fn open(bytes: B, expected: FileId) -> Result<Self, B::Error> {
-        let (file, ()) = Paged::open(bytes, Some(expected), (MAGIC, TABLES), |_| Ok(()))?;
+        let (file, ()) = Paged::open(bytes, Some(expected), (&[MAGIC], TABLES), |_| Ok(()))?;
         Ok(Self { file, filter: LazyFilter::default() })
     }
 
@@ -90,7 +93,7 @@ impl<B: Bytes> MergedTable<B> {
         self.file.verify()
     }
 
-    /// The days with the highest record of the register `id`.
+    /// The days with the highest record of the register `id`. For the ID of a node's bundles, all days that have one.
     pub fn days_of_node(&self, id: Hash) -> Result<Vec<Day>, B::Error> {
         self.days(NODES, id)
     }

@@ -129,16 +129,20 @@ pub(super) struct Paged<B> {
 }
 
 impl<B: Bytes> Paged<B> {
-    /// Opens a file of so many tables, which must be `expected` if that is given, and decodes the rest
-    /// of its trailer with `meta`.
+    /// Opens a file that has one of these magic numbers and so many tables. It must be `expected`, if that is given.
+    /// `meta` decodes the rest of its trailer.
     pub fn open<M>(
         bytes: B,
         expected: Option<FileId>,
-        (magic, tables): (Magic, usize),
+        (magics, tables): (&[Magic], usize),
         meta: impl FnOnce(&mut Reader) -> Result<M, Malformed>,
     ) -> Result<(Self, M), B::Error> {
         let (file, meta) = Self::open_any(bytes, expected, Some(tables), meta)?;
-        file.check(ensure(file.page(0)?.starts_with(magic), "it is another kind of file"))?;
+        let first_page = file.page(0)?;
+        file.check(ensure(
+            magics.iter().any(|magic| first_page.starts_with(*magic)),
+            "it is another kind of file",
+        ))?;
         Ok((file, meta))
     }
 
@@ -193,7 +197,7 @@ impl<B: Bytes> Paged<B> {
         self.check(ensure(matches, "a page does not match its hash").map(|()| pages))
     }
 
-    fn page(&self, number: u64) -> Result<Arc<Vec<u8>>, B::Error> {
+    pub fn page(&self, number: u64) -> Result<Arc<Vec<u8>>, B::Error> {
         let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(page) = pages.get(&number) {
             return Ok(page.clone());

@@ -49,7 +49,7 @@ pub fn position(rng: &mut Rng) -> Position {
 
 pub fn file(rng: &mut Rng) -> FileRef {
     let blob = BlobRef { size: rng.u64(..), sha256: Sha256(array(rng)), manifest: Sha256(array(rng)) };
-    FileRef { blob, executable: rng.bool() }
+    FileRef { blob, executable: rng.bool(), private: rng.bool() }
 }
 
 /// Often a key that needs care.
@@ -85,13 +85,14 @@ fn json(rng: &mut Rng) -> Vec<u8> {
 pub fn facts(rng: &mut Rng, count: usize) -> (Facts, Vec<(Kind, NodePath, Vec<u8>)>) {
     let (mut facts, mut addresses, mut said) = (Facts::default(), Addresses::default(), Vec::new());
     for _ in 0..count {
-        let kind = Kind::new(rng.u8(1..=8)).unwrap();
+        let kind = Kind::new(rng.u8(1..=10)).unwrap();
         let path = if matches!(kind, Kind::Entry | Kind::Tombstone) { entry(rng) } else { path(rng) };
         let value = match kind {
             Kind::Clear | Kind::Object | Kind::Tombstone => Vec::new(),
             Kind::Entry if rng.bool() => Vec::new(),
             Kind::Entry | Kind::Link => entry(rng).as_ref().bytes().to_vec(),
-            Kind::File => file(rng).encode(),
+            Kind::File | Kind::PrivateFile => file(rng).encode(),
+            Kind::Bundle => b"\0\x02\xfe\xffa\xfe1".to_vec(),
             Kind::Large => file(rng).encode()[..72].to_vec(),
             Kind::Value => json(rng),
         };

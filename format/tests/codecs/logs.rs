@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use leaflog_format::bytes::Reader;
 use leaflog_format::{
-    Addresses, Facts, FileRef, Hash, Kind, LogBytes, LogCursor, LogId, NodePath, Payload, RECORD_BYTES,
-    Record, Version, block_len, decode_block,
+    Addresses, Facts, Hash, Kind, LogBytes, LogCursor, LogId, NodePath, Payload, RECORD_BYTES, Record,
+    Version, block_len, decode_block,
 };
 
 use crate::{for_seeds, garbled, generate};
@@ -152,9 +152,9 @@ fn cursors_and_file_references_read_back_and_refuse_a_wrong_length() {
 
         let file = generate::file(rng);
         let mut bytes = file.encode();
-        assert_eq!((FileRef::decode(&bytes), Kind::File.blob(&bytes)), (Ok(file), Some(file.blob)));
+        assert_eq!((file.kind().file(&bytes), file.kind().blob(&bytes)), (Some(file), Some(file.blob)));
         bytes.resize(if rng.bool() { rng.usize(..73) } else { 74 }, 0);
-        assert!(FileRef::decode(&bytes).is_err());
+        assert_eq!(file.kind().file(&bytes), None);
     });
 }
 

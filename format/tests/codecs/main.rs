@@ -1,6 +1,7 @@
 //! Seeded property tests of each encoder and decoder: what is written reads back, and what is cut or
 //! garbled is refused, never misread and never a panic.
 
+mod bundles;
 mod generate;
 mod indexes;
 mod logs;

@@ -126,6 +126,7 @@ fn a_head_reads_back_and_any_change_to_it_is_refused() {
             day: rng.bool().then(|| generate::day(rng)),
             logs: (0..rng.u8(..4)).map(|_| generate::cursor(rng)).collect(),
             verified: (0..rng.u8(..4)).map(|_| (generate::machine(rng), generate::position(rng))).collect(),
+            reads: rng.bool().then(|| rng.u32(..)),
         };
         let bytes = encode_checked(&head);
         assert_eq!(decode_checked(&bytes), Ok(head));
@@ -137,8 +138,13 @@ fn a_head_reads_back_and_any_change_to_it_is_refused() {
 fn a_machine_file_reads_back_unless_it_is_changed_or_newer() {
     for_seeds(300, |rng| {
         let predecessor = rng.bool().then(|| generate::machine(rng));
-        let file =
-            MachineFile { format: FORMAT, features: Vec::new(), id: generate::machine(rng), predecessor };
+        let file = MachineFile {
+            format: FORMAT,
+            features: Vec::new(),
+            id: generate::machine(rng),
+            predecessor,
+            upgraded: rng.bool(),
+        };
         let bytes = encode_checked(&file);
         assert_eq!(MachineFile::decode(&bytes), Ok(Some(file.clone())));
         assert!(!matches!(MachineFile::decode(&garbled(&bytes, rng)), Ok(Some(_))));

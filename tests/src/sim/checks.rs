@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::truth::is_entry_name;
 use super::watch::Watcher;
-use super::{Sim, files, upkeep};
-use crate::logs::{abridge, log_of, records};
+use super::{Formats, Sim, files, upkeep};
+use crate::logs::{abridge, bundles, log_of, records};
 use crate::model::{Fact, Model, Path, Record, pointer};
-use crate::world::{A, Delivery, tree};
+use crate::world::{A, Delivery, Machine, tree};
 
 /// What a machine has shown since its cache was last lost.
 #[derive(Default)]
@@ -338,5 +338,19 @@ impl Sim {
             "the machines agree with each other, but not with the model"
         );
         (0..self.world.machines.len()).for_each(|machine| files::check_all_read(self, machine));
+        self.check_formats();
+    }
+
+    /// All machines end in one format, and none has written a bundle unless that is the second.
+    fn check_formats(&mut self) {
+        let format = |machine: &Machine| machine.status().expect("status").format;
+        let formats: BTreeSet<_> = self.world.machines.iter().map(format).collect();
+        assert_eq!(formats.len(), 1, "the machines differ in their formats");
+        let bundles = bundles(&self.tool.held[&A]);
+        assert!(bundles.is_empty() || formats.contains(&2), "a store of format 1 has a bundle");
+        assert!(self.formats != Formats::First || formats.contains(&1), "nobody has upgraded the store");
+        if bundles.iter().any(|&(_, members)| members == 1) {
+            self.counts.add("a bundle compacted to one member");
+        }
     }
 }

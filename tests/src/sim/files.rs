@@ -7,7 +7,7 @@ use leaflog::{Committed, ErrorKind, Revision};
 use leaflog_format::Sha256;
 use serde_json::Value;
 
-use super::{Sim, carry, upkeep};
+use super::{Formats, Sim, carry, upkeep};
 use crate::logs::records;
 use crate::model::{Path, Record, pointer};
 
@@ -26,15 +26,17 @@ fn content(sim: &mut Sim, machine: usize) -> Vec<u8> {
 pub fn store(sim: &mut Sim, machine: usize) {
     let (path, bytes) = (pointer(&sim.path(machine)), content(sim, machine));
     sim.say(machine, format!("stores {} bytes at {path}", bytes.len()));
+    let is_private = sim.formats != Formats::First && sim.chance(4);
     let store = &sim.world[machine];
     let stored = store.create_file().and_then(|mut writer| {
+        writer.set_private(is_private);
         // A write that fails also fails the finish.
         let _ = writer.write_all(&bytes);
         store.put(&path, &writer.finish()?)
     });
     if sim.is_acknowledged(machine, stored) && !sim.faulty {
         assert!(read_file(sim, machine, &path).expect("a stored file reads back") == bytes);
-        sim.counts.add("a file stored");
+        sim.counts.add(if is_private { "a private file stored" } else { "a file stored" });
     }
 }
 

@@ -79,6 +79,20 @@ const TWINS: &[(u32, Action)] =
 /// What one seed in seven adds.
 const THREADS: &[(u32, Action)] = &[(8, upkeep::seal_amid_work), (6, mishaps::fault_amid_seal)];
 
+/// What the seeds add that begin in format 1 and move on.
+const UPGRADES: &[(u32, Action)] = &[(8, upkeep::upgrade)];
+
+/// The formats in which a history is played.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Formats {
+    /// Format 1 throughout.
+    First,
+    /// Format 1, until some machine upgrades the store.
+    Both,
+    /// Format 2 throughout.
+    Second,
+}
+
 const MAX_MACHINES: usize = 5;
 
 /// How often each hard case was reached.
@@ -115,10 +129,22 @@ pub struct Run {
 
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
-    let mut sim = Sim::new(seed);
+    use Formats::{Both, First, Second};
+    run_in(seed, [First, Both, Both, Second, Second][(seed % 5) as usize])
+}
+
+/// Plays one seed in these formats, whichever it has otherwise.
+pub fn run_in(seed: u64, formats: Formats) -> Run {
+    let mut sim = Sim::new(seed, formats);
+    let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };
-    let actions =
-        [ACTIONS, [&[], FILES][(seed % 2) as usize], [&[], COPIES, TWINS][(seed % 3) as usize], threads];
+    let actions = [
+        ACTIONS,
+        [&[], FILES][(seed % 2) as usize],
+        [&[], COPIES, TWINS][(seed % 3) as usize],
+        threads,
+        upgrades,
+    ];
     let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
@@ -133,6 +159,7 @@ fn letter(machine: usize) -> char {
 
 struct Sim {
     rng: Rng,
+    formats: Formats,
     world: World,
     tool: Tool,
     truth: Truth,
@@ -172,7 +199,7 @@ struct Sim {
 }
 
 impl Sim {
-    fn new(seed: u64) -> Sim {
+    fn new(seed: u64, formats: Formats) -> Sim {
         let mut rng = Rng::with_seed(seed);
         // Near the end of a month or of a year, so that merged tables are written.
         let mut start = ManualClock::default().now();
@@ -180,6 +207,7 @@ impl Sim {
         Sim {
             world: World::empty(rng.u64(..), Settings::default(), start),
             rng,
+            formats,
             tool: Tool::default(),
             truth: Truth::default(),
             causes: Causes::default(),
@@ -236,6 +264,7 @@ impl Sim {
     fn add_machine(&mut self) {
         self.world.settings = Settings {
             checks: None,
+            format_of_new_store: if self.formats == Formats::Second { 2 } else { 1 },
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
             wide_index: self.rng.bool(),
             log_bytes: self.pick(&[300, 1000, 1 << 20]),

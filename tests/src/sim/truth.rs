@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use leaflog_format::{LogId, MachineId, Position, Time};
 
 use super::Counts;
-use crate::logs::{read_log, wall_times};
+use crate::logs::{Logged, read_log};
 use crate::model::{Fact, Model, Record};
 use crate::world::Files;
 
@@ -92,8 +92,7 @@ impl Truth {
     /// Takes in a log that its writer has just changed.
     pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
-        for ((number, record), wall) in (0..).zip(read_log(files, &log)).zip(wall_times(files, &log)) {
-            let Some((batch, record)) = record else { continue };
+        for Logged { number, batch, wall, record } in read_log(files, &log) {
             let index = *self.by_rank.entry(record.rank()).or_insert(self.records.len());
             if index == self.records.len() {
                 assert_eq!(log, first, "a rewritten log holds a new record: {record:?}");

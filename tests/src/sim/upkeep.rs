@@ -13,6 +13,19 @@ pub fn sync(sim: &mut Sim, machine: usize) {
     sim.expect(machine, result);
 }
 
+/// It forces the upgrade, since the heads of some machines may not have come.
+pub fn upgrade(sim: &mut Sim, machine: usize) {
+    // An upgrade in the first steps would leave little of format 1 in the history.
+    if sim.step < 10 {
+        return;
+    }
+    sim.say(machine, "upgrades the store");
+    let result = sim.world[machine].upgrade_by_force();
+    if sim.expect(machine, result).is_some_and(|upgraded| upgraded.changed) {
+        sim.counts.add("an upgrade");
+    }
+}
+
 pub fn seal(sim: &mut Sim, machine: usize) {
     sim.say(machine, "seals");
     let result = sim.world[machine].seal();

@@ -86,6 +86,7 @@ impl Round {
             log_bytes: [1000, 1 << 20][rng.usize(..2)],
             cache: if rng.bool() { Tuning::tiny() } else { Tuning::default() },
             objects: ObjectSizes::default(),
+            format_of_new_store: leaflog_format::FORMAT,
         };
         let mut world = World::empty(rng.u64(..), settings, ManualClock::default().now());
         (0..2).for_each(|_| _ = world.join());

@@ -1,5 +1,6 @@
 //! The engine on disks in memory, with the test playing the sync tool.
 
+mod bundles;
 mod cache;
 mod collection;
 mod damage;
@@ -12,6 +13,7 @@ mod migration;
 mod retries;
 mod simulator;
 mod sweeps;
+mod upgrade;
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! The simulator's first seeds.
 
-use leaflog_tests::sim::{Counts, run};
+use leaflog_tests::sim::{Counts, Formats, run, run_in};
 
 #[test]
 fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
@@ -25,6 +25,7 @@ fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "a clock set",
     ];
     let of_files = ["a file stored", "a generation built", "loose objects retired"];
+    let of_format_2 = ["an upgrade", "a private file stored", "a bundle compacted to one member"];
     let of_the_past = [
         "a large value written",
         "a restore held against the model",
@@ -34,7 +35,7 @@ fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "a conflict resolved",
         "a loser that has outlived its log",
     ];
-    for case in of_deletion.into_iter().chain(mishaps).chain(of_files).chain(of_the_past) {
+    for case in of_deletion.into_iter().chain(mishaps).chain(of_files).chain(of_the_past).chain(of_format_2) {
         assert!(counts.0.contains_key(case), "no seed reached {case}");
     }
 }
@@ -63,7 +64,7 @@ fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
         (2366, "a repair for a twin that is lost"),
     ];
     for (seed, history) in pinned {
-        let run = run(seed);
+        let run = run_in(seed, Formats::First);
         assert_eq!(run.failure, None, "seed {seed}");
         assert!(run.counts.0.contains_key(history), "seed {seed} no longer reaches {history}");
     }

@@ -3,6 +3,7 @@
 mod changing;
 mod excluding;
 mod exporting;
+mod private;
 #[cfg(target_os = "linux")]
 mod refusing;
 mod replacing;

@@ -114,7 +114,7 @@ fn a_few_manifests_that_stand_for_an_exabyte_hold_up_no_catch_up() {
         part = Part { digest: store(Manifest { level, parts: vec![part; 16] }.encode()), len: part.len * 16 };
     }
     let blob = BlobRef { size: part.len, sha256: Sha256::default(), manifest: part.digest };
-    world[B].plant(&path("/huge"), Kind::File, &FileRef { blob, executable: false }.encode());
+    world[B].plant(&path("/huge"), Kind::File, &FileRef { blob, executable: false, private: false }.encode());
     world.deliver(B, A);
     assert!(world[A].is_complete(), "{:?}", world[A].status());
     world[A].verify(Level::Content, true).unwrap();

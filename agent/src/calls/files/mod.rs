@@ -6,7 +6,7 @@ pub(crate) mod stream;
 
 use std::io::{self, Read};
 
-use leaflog_format::Time;
+use leaflog_format::{Kind, Time};
 use serde::{Deserialize, Serialize};
 
 use self::stale::Incoming;
@@ -28,6 +28,7 @@ const STEP_BYTES: u64 = 4 << 20;
 pub(crate) struct PutFile {
     pub path: String,
     pub executable: bool,
+    pub private: bool,
     /// The input's length, if that is known.
     pub size: Option<u64>,
     /// When the input was last changed, if that is known.
@@ -70,6 +71,9 @@ impl PutFile {
         {
             return Ok(());
         }
+        if self.private && !can_hold_private_files(store) {
+            return Err(Error::needs_upgrade("a private file"));
+        }
         store.rehearse(&self.batch(&())?)?;
         let has_children = store.read(|view| match view.read(path.as_ref())? {
             (spot, Shown::Object) => Ok(view.children(path.as_ref(), &spot, KeyRange::ALL)?.next().is_some()),
@@ -86,6 +90,7 @@ impl PutFile {
     pub fn store(&self, store: &Store, from: &mut dyn Read) -> Result<Stored> {
         let mut writer = store.create_file()?;
         writer.set_executable(self.executable);
+        writer.set_private(self.private);
         writer.read_from(from)?;
         let file = writer.finish()?;
         let path = parse_path(&self.path)?;
@@ -105,16 +110,29 @@ impl Call for PutFile {
     const NAME: &str = "file-put";
     type Reply = Stored;
 
-    fn run(self, store: &Store, io: &mut Io) -> Result<Stored> {
+    fn run(mut self, store: &Store, io: &mut Io) -> Result<Stored> {
+        // The command has only looked at the file's mode, and has not insisted on it.
+        let loses_privacy = self.private && !can_hold_private_files(store);
+        self.private &= !loses_privacy;
         self.check(store)?;
         let mut input = InputWithProgress { from: io.input, caller: io.caller, done: 0, total: self.size };
         let stored = self.store(store, &mut input)?;
         if let Some(warning) = &stored.warning {
             io.caller.warn(warning);
         }
+        if loses_privacy {
+            io.caller.warn(PRIVACY_NOT_KEPT);
+        }
         warn_if_queued(store, io);
         Ok(stored)
     }
+}
+
+const PRIVACY_NOT_KEPT: &str = "a store of format 1 does not remember which files only their owner could read, so others may \
+    be able to read them once they are restored; to keep that, run `agent upgrade` and store them again";
+
+fn can_hold_private_files(store: &Store) -> bool {
+    store.format() >= Kind::PrivateFile.format()
 }
 
 /// Shows how much of the input has been read.
@@ -131,6 +149,26 @@ impl Read for InputWithProgress<'_> {
         self.done += len as u64;
         self.caller.progress("Storing bytes", self.done, self.total);
         Ok(len)
+    }
+}
+
+/// Says what the tree holds of a file, without its bytes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DescribeFile {
+    pub path: String,
+    pub source: Source,
+}
+
+impl Call for DescribeFile {
+    const NAME: &str = "file-describe";
+    type Reply = FileInfo;
+
+    fn run(self, store: &Store, _: &mut Io) -> Result<FileInfo> {
+        self.source.read(store, |snapshot| Ok(snapshot.open_file(&self.path)?.info()))
+    }
+
+    fn catches_up(&self) -> bool {
+        !self.source.no_cache
     }
 }
 

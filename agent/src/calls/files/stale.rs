@@ -69,7 +69,7 @@ impl StaleCheck<'_> {
     /// What a warning calls `incoming`, if there is a sign that it was not made from `old`.
     fn doubtful_replacement(&self, incoming: &Incoming, old: &Cell) -> Option<String> {
         let Some(content) = incoming.content else { return Some("a directory".into()) };
-        if old.kind != Kind::File {
+        if !old.kind.is_file() {
             return Some("a file".into());
         }
         let old_content = old.kind.blob(&old.value)?.sha256;
@@ -97,7 +97,7 @@ impl StaleCheck<'_> {
 
     fn describe(&self, path: PathRef, old: &Cell, replacement: &str) -> String {
         let machine = name_of(self.now, old.origin.machine);
-        let command = if old.kind == Kind::File {
+        let command = if old.kind.is_file() {
             format!("agent file get {} FILE", shell_word(path))
         } else {
             format!("agent get {}", shell_word(path))
@@ -140,7 +140,7 @@ fn name_of(now: &Published, machine: MachineId) -> String {
     if machine == now.shared.folder.me() {
         return "this machine".into();
     }
-    now.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
+    now.name_of(machine)
 }
 
 /// A path as it can be pasted into a shell.

@@ -35,6 +35,7 @@ pub(crate) struct FileItem {
     /// The length that the sender expects it to have.
     pub size: u64,
     pub executable: bool,
+    pub private: bool,
     /// When it was last changed, if it comes from a disk that knows.
     pub modified: Option<Time>,
     /// The digest of its bytes in hex, if it comes from the store.
@@ -178,8 +179,14 @@ mod tests {
     fn a_stream_that_is_cut_anywhere_is_an_error() {
         let mut sender = ItemSender(Vec::new());
         let name = "a\nb".into();
-        let file =
-            Item::File(FileItem { name, size: 6, executable: true, modified: Some(Time(1)), sha256: None });
+        let file = Item::File(FileItem {
+            name,
+            size: 6,
+            executable: true,
+            private: false,
+            modified: Some(Time(1)),
+            sha256: None,
+        });
         sender.send_item(&file).unwrap();
         sender.send_bytes(&mut b"one".chain(&b"two"[..])).unwrap().unwrap();
         sender.send_item(&Item::Leave).unwrap();

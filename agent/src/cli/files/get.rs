@@ -4,14 +4,15 @@ use std::io::{self, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use super::partial::{Disk, PartialFile, tidy_up_if_interrupted};
+use super::permissions::Mode;
 use super::target::{Target, open_stream, sync_stream};
 use super::write_directory::DirectoryWriter;
 use super::{BUFFER_BYTES, report};
 use crate::batch::parse_read_path;
 use crate::calls::Caller;
-use crate::calls::files::GetFile;
 use crate::calls::files::directory::{Exclusions, GetDirectory, Tally};
 use crate::calls::files::stream::ItemReceiver;
+use crate::calls::files::{DescribeFile, GetFile};
 use crate::calls::read::Source;
 use crate::cli::{Session, output};
 use crate::error::{Error, IoContext, Result};
@@ -56,6 +57,7 @@ impl FileGetCommand {
 
     fn write_file(self, session: &Session) -> Result<()> {
         let path = parse_read_path(&self.path)?;
+        let describe = DescribeFile { path: self.path.clone(), source: self.source.clone() };
         let call = GetFile { subject: session.subject(self.path), source: self.source, range: self.range };
         let target = match &self.file {
             Some(file) => Target::named(file, path.as_ref().key())?,
@@ -79,9 +81,18 @@ impl FileGetCommand {
                 tidy_up_if_interrupted()?;
                 let warn = |message: &str| session.warn(message);
                 let disk = Disk::new(&*session.place()?.setup.host.fs, &warn);
-                let mut partial = PartialFile::create(&disk, &path)?;
-                let info = session.stream(call, &mut io::empty(), &mut partial.writer)?;
-                partial.finish_durably(info.executable && self.range.is_none())
+                let mut connection = session.connect()?;
+                // If there is no such file, the next call says why.
+                let private = connection.call(describe).is_ok_and(|file| file.private);
+                // The service takes one call on each connection.
+                if connection.is_served() {
+                    connection = session.connect()?;
+                }
+                let mut partial = PartialFile::create(&disk, &path, Mode { executable: false, private })?;
+                let info = connection.stream(call, &mut io::empty(), &mut partial.writer)?;
+                drop(connection);
+                let executable = info.executable && self.range.is_none();
+                partial.finish_durably(Mode { executable, private: info.private })
             }
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 use tempfile::TempPath;
 
-use super::permissions::{create_new, give_permissions};
+use super::permissions::{Mode, create_new, give_permissions};
 use super::{BUFFER_BYTES, Warn};
 use crate::cli::interrupt;
 use crate::error::{Error, IoContext, Result};
@@ -50,9 +50,9 @@ impl<'a> Disk<'a> {
         file: &File,
         path: &Path,
         old: Option<&Metadata>,
-        executable: bool,
+        mode: Mode,
     ) -> io::Result<()> {
-        for loss in give_permissions(file, old, executable)? {
+        for loss in give_permissions(file, old, mode)? {
             (self.warn)(&format!("{} is written, but {loss}", path.display()));
         }
         Ok(())
@@ -75,8 +75,9 @@ struct Place<'a> {
 }
 
 impl<'a> PartialFile<'a> {
-    /// Refuses a target that is neither a file nor a link. A link is replaced, and not followed.
-    pub fn create(disk: &'a Disk<'a>, target: &'a Path) -> Result<Self> {
+    /// Refuses a target that is neither a file nor a link. A link is replaced, and not followed. A file whose `mode` is
+    /// private is so from its first byte.
+    pub fn create(disk: &'a Disk<'a>, target: &'a Path, mode: Mode) -> Result<Self> {
         let old = if_present(fs::symlink_metadata(target)).at("write", target)?;
         if let Some(old) = old.as_ref().filter(|old| !old.is_file() && !old.is_symlink()) {
             let what = if old.is_dir() { "a directory" } else { "a pipe or a device" };
@@ -89,23 +90,23 @@ impl<'a> PartialFile<'a> {
         let mut last = LAST_PARTIAL.lock();
         let mut builder = tempfile::Builder::new();
         builder.prefix(".leaflog-").suffix(".part");
-        let created = builder.make_in(place.dir(), |name| create_new(name, place.old_file()));
+        let created = builder.make_in(place.dir(), |name| create_new(name, place.old_file(), mode));
         let (file, name) = created.at("write", target)?.into_parts();
         *last = Some(name.to_path_buf());
         Ok(Self { writer: SparseWriter::new(file), name, place })
     }
 
     /// Gives the file its name. It waits for the disk only if it replaces another, which a crash must not cost.
-    pub fn finish(self, executable: bool) -> Result<()> {
+    pub fn finish(self, mode: Mode) -> Result<()> {
         let must_sync = self.place.old.is_some();
-        self.put_in_place(executable, must_sync)
+        self.put_in_place(mode, must_sync)
     }
 
     /// Gives the file its name, and waits until the disk has both.
-    pub fn finish_durably(self, executable: bool) -> Result<()> {
+    pub fn finish_durably(self, mode: Mode) -> Result<()> {
         let disk = self.place.disk;
         let dir = self.place.dir();
-        self.put_in_place(executable, true)?;
+        self.put_in_place(mode, true)?;
         if let Err(error) = disk.fs.sync_dir(dir) {
             let dir = dir.display();
             (disk.warn)(&format!(
@@ -115,11 +116,11 @@ impl<'a> PartialFile<'a> {
         Ok(())
     }
 
-    fn put_in_place(self, executable: bool, must_sync: bool) -> Result<()> {
+    fn put_in_place(self, mode: Mode, must_sync: bool) -> Result<()> {
         let Self { writer, mut name, place } = self;
         let Place { disk, target, .. } = place;
         let complete = |file: File| {
-            disk.give_permissions(&file, target, place.old_file(), executable)?;
+            disk.give_permissions(&file, target, place.old_file(), mode)?;
             if must_sync {
                 file.sync()?;
             }
@@ -139,7 +140,7 @@ impl<'a> PartialFile<'a> {
                 Err(_) => {}
             }
         }
-        copy_to_new(&name, target, executable).map_err(|error| cannot_create(target, error))?;
+        copy_to_new(&name, target, mode).map_err(|error| cannot_create(target, error))?;
         disk.refuses_renames.set(true);
         let left = name.to_path_buf();
         if let Err(error) = name.close() {
@@ -163,19 +164,19 @@ impl<'a> Place<'a> {
 pub(super) fn cannot_create(path: &Path, cause: io::Error) -> Error {
     use io::ErrorKind::{InvalidFilename, InvalidInput, NotFound};
     let blames_name = matches!(cause.kind(), InvalidFilename | InvalidInput | NotFound);
-    let error = Err::<(), _>(cause).at("create", path).expect_err("it was given an error");
+    let error = Error::of_system(format_args!("cannot create {}: {cause}", path.display()), &cause);
     if blames_name { error.and("this disk may not allow such a name") } else { error }
 }
 
 /// Stands in for a rename, on a disk that has none. It leaves nothing at `to` unless it succeeds.
-fn copy_to_new(from: &Path, to: &Path, executable: bool) -> io::Result<()> {
+fn copy_to_new(from: &Path, to: &Path, mode: Mode) -> io::Result<()> {
     // Ctrl-C has to wait, or it would leave a part of the file under its own name.
     let _uninterrupted = LAST_PARTIAL.lock();
     let mut from = BufReader::with_capacity(BUFFER_BYTES, File::open(from)?);
-    let mut writer = SparseWriter::new(create_new(to, None)?);
+    let mut writer = SparseWriter::new(create_new(to, None, mode)?);
     let copied = io::copy(&mut from, &mut writer).and_then(|_| writer.finish()).and_then(|file| {
         // What this disk does not take has been warned of for the temporary file.
-        give_permissions(&file, None, executable)?;
+        give_permissions(&file, None, mode)?;
         file.sync()?;
         close(file)
     });

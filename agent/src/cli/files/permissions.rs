@@ -1,7 +1,25 @@
-//! The permissions of files on a disk. The store keeps only whether a file is a program, and a file that is replaced
-//! hands the rest on. Windows has nothing of this kind.
+//! The permissions of files on a disk. The store keeps only a file's [`Mode`], and a file that is replaced hands the rest
+//! on. Windows has nothing of this kind.
 
-pub(super) use self::platform::{create_new, give_permissions, is_executable};
+use std::fs::Metadata;
+
+pub(super) use self::platform::{create_new, give_permissions, mode_of};
+
+/// What the store knows of a file's permissions.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Mode {
+    pub executable: bool,
+    /// Whether only its owner can read it.
+    pub private: bool,
+}
+
+impl Mode {
+    /// Whether a file on the disk is as this asks. It may be more private than it has to be.
+    pub fn is_met_by(self, metadata: &Metadata) -> bool {
+        let found = mode_of(metadata);
+        found.executable == self.executable && (found.private || !self.private)
+    }
+}
 
 #[cfg(unix)]
 mod platform {
@@ -10,28 +28,40 @@ mod platform {
     use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
     use std::path::Path;
 
+    use super::Mode;
+
     const READ_AND_WRITE: u32 = 0o666;
 
-    pub fn is_executable(metadata: &Metadata) -> bool {
-        metadata.is_file() && metadata.mode() & 0o100 != 0
+    pub fn mode_of(metadata: &Metadata) -> Mode {
+        let bits = metadata.mode();
+        Mode {
+            executable: metadata.is_file() && bits & 0o100 != 0,
+            private: metadata.is_file() && bits & 0o044 == 0,
+        }
     }
 
-    /// Creates a file that admits nobody whom the `old` one keeps out.
-    pub fn create_new(path: &Path, old: Option<&Metadata>) -> io::Result<File> {
-        let mode = old.map_or(READ_AND_WRITE, |old| old.mode() & READ_AND_WRITE);
-        File::options().write(true).create_new(true).mode(mode).open(path)
+    /// Who may read and write a file of this `mode`, given the `bits` that it would otherwise have.
+    fn access(bits: u32, mode: Mode) -> u32 {
+        bits & if mode.private { 0o600 } else { READ_AND_WRITE }
     }
 
-    /// Gives `file` the owner of the `old` one, and its permissions to read and write. If it is `executable`, whoever
-    /// may read it may run it. Returns what the disk has not taken, in words that follow the file's name.
+    /// Creates a file that admits nobody whom the `old` one or its `mode` keeps out.
+    pub fn create_new(path: &Path, old: Option<&Metadata>, mode: Mode) -> io::Result<File> {
+        let bits = access(old.map_or(READ_AND_WRITE, Metadata::mode), mode);
+        File::options().write(true).create_new(true).mode(bits).open(path)
+    }
+
+    /// Gives `file` the owner of the `old` one, and its permissions to read and write as far as `wanted` allows. Whoever
+    /// may read a program may run it. Returns what the disk has not taken, in words that follow the file's name.
     pub fn give_permissions(
         file: &File,
         old: Option<&Metadata>,
-        executable: bool,
+        wanted: Mode,
     ) -> io::Result<Vec<&'static str>> {
+        let Mode { executable, private } = wanted;
         let mut found = file.metadata()?;
         let owner = old.map_or((found.uid(), found.gid()), |old| (old.uid(), old.gid()));
-        let access = old.unwrap_or(&found).mode() & READ_AND_WRITE;
+        let access = access(old.unwrap_or(&found).mode(), wanted);
         let mode = if executable { access | (access & 0o444) >> 2 } else { access };
         if (found.uid(), found.gid(), found.mode() & 0o777) != (owner.0, owner.1, mode) {
             // Some disks refuse these calls and others ignore them, so only a second look tells what they have done.
@@ -39,9 +69,11 @@ mod platform {
             let _ = file.set_permissions(Permissions::from_mode(mode));
             found = file.metadata()?;
         }
+        let is_exposed = private && !mode_of(&found).private;
         let losses = [
-            (executable && !is_executable(&found), "could not be made executable"),
-            (found.mode() & READ_AND_WRITE != access, "could not keep its permissions"),
+            (executable && !mode_of(&found).executable, "could not be made executable"),
+            (is_exposed, "could not be made private, so others can read it"),
+            (found.mode() & READ_AND_WRITE != access && !is_exposed, "could not keep its permissions"),
             ((found.uid(), found.gid()) != owner, "could not keep its owner or group"),
         ];
         Ok(losses.into_iter().filter_map(|(is_lost, what)| is_lost.then_some(what)).collect())
@@ -54,19 +86,17 @@ mod platform {
     use std::io;
     use std::path::Path;
 
-    pub fn is_executable(_: &Metadata) -> bool {
-        false
+    use super::Mode;
+
+    pub fn mode_of(_: &Metadata) -> Mode {
+        Mode::default()
     }
 
-    pub fn create_new(path: &Path, _old: Option<&Metadata>) -> io::Result<File> {
+    pub fn create_new(path: &Path, _old: Option<&Metadata>, _: Mode) -> io::Result<File> {
         File::create_new(path)
     }
 
-    pub fn give_permissions(
-        _: &File,
-        _old: Option<&Metadata>,
-        _executable: bool,
-    ) -> io::Result<Vec<&'static str>> {
+    pub fn give_permissions(_: &File, _old: Option<&Metadata>, _: Mode) -> io::Result<Vec<&'static str>> {
         Ok(Vec::new())
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use leaflog_format::NodePath;
 
-use super::permissions::is_executable;
+use super::permissions::{Mode, mode_of};
 use super::read_directory::{DirectoryReader, modified};
 use super::{BUFFER_BYTES, report};
 use crate::calls::Caller;
@@ -71,9 +71,11 @@ impl FilePutCommand {
     /// The call that stores this regular file, or for `None` a stream.
     fn call(&self, file: Option<&SteadyFile>) -> PutFile {
         let metadata = file.and_then(|file| file.metadata.as_ref());
+        let Mode { executable, private } = metadata.map(mode_of).unwrap_or_default();
         PutFile {
             path: self.path.clone(),
-            executable: metadata.is_some_and(is_executable),
+            executable,
+            private,
             size: file.map(SteadyFile::size),
             modified: metadata.and_then(modified),
             guards: Guards {

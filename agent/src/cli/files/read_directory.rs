@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use leaflog_format::{NodePath, Time};
 
 use super::Warn;
-use super::permissions::is_executable;
+use super::permissions::{Mode, mode_of};
 use crate::calls::files::directory::{Exclusions, Tally};
 use crate::calls::files::stream::{FileItem, Item, ItemSender};
 use crate::cli::steady::{SteadyFile, read_steadily};
@@ -101,10 +101,12 @@ impl<W: Write> DirectoryReader<'_, W> {
     fn send_file(&mut self, path: &Path, name: &str) -> io::Result<io::Result<()>> {
         let open = || SteadyFile::open(self.fs, path, fs::symlink_metadata(path)?);
         let send = |file: &mut SteadyFile| {
+            let Mode { executable, private } = file.metadata.as_ref().map(mode_of).unwrap_or_default();
             self.to.send_item(&Item::File(FileItem {
                 name: name.into(),
                 size: file.size(),
-                executable: file.metadata.as_ref().is_some_and(is_executable),
+                executable,
+                private,
                 modified: file.metadata.as_ref().and_then(modified),
                 sha256: None,
             }))?;

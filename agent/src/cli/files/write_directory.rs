@@ -11,7 +11,7 @@ use sha2::Digest;
 use super::BUFFER_BYTES;
 use super::names::{DirectoryNames, is_file_name};
 use super::partial::{Disk, PartialFile, cannot_create};
-use super::permissions::is_executable;
+use super::permissions::Mode;
 use crate::calls::files::directory::{Outcome, Tally};
 use crate::calls::files::stream::{FileItem, Item, ItemReceiver, broke_off};
 use crate::error::{Error, IoContext, Result};
@@ -111,19 +111,20 @@ impl<R: BufRead> DirectoryWriter<'_, R> {
     /// After an error, a part of the file's bytes may not have been read.
     fn write_file(&mut self, dir: &mut Directory, file: &FileItem) -> Result<Outcome> {
         let (path, found) = self.find_room(dir, &file.name)?;
+        let mode = Mode { executable: file.executable, private: file.private };
         let may_be_same = found.is_some_and(|found| found.kind == FileKind::File && found.len == file.size);
         let same = if may_be_same { open_if_same(&path, file) } else { None };
         let outcome = if let Some(same) = same {
             self.from.pass_over_file().map_err(broke_off)?;
             self.check_whole()?;
-            self.set_executable(&same, &path, file.executable).at("write", &path)?
+            self.set_mode(&same, &path, mode).at("write", &path)?
         } else {
-            let mut partial = PartialFile::create(&self.disk, &path)?;
+            let mut partial = PartialFile::create(&self.disk, &path, mode)?;
             let mut to = BufWriter::with_capacity(64 << 10, &mut partial.writer);
             io::copy(&mut self.from, &mut to).and_then(|_| to.flush()).at("write", &path)?;
             drop(to);
             self.check_whole()?;
-            partial.finish(file.executable)?;
+            partial.finish(mode)?;
             if found.is_some() { Outcome::Changed } else { Outcome::New }
         };
         dir.names.note_written(&file.name, found.is_some());
@@ -135,13 +136,13 @@ impl<R: BufRead> DirectoryWriter<'_, R> {
     }
 
     /// Corrects the one thing that may be wrong with a file which has the right bytes.
-    fn set_executable(&self, file: &File, path: &Path, executable: bool) -> io::Result<Outcome> {
+    fn set_mode(&self, file: &File, path: &Path, mode: Mode) -> io::Result<Outcome> {
         let before = file.metadata()?;
-        if is_executable(&before) == executable {
+        if mode.is_met_by(&before) {
             return Ok(Outcome::Unchanged);
         }
-        self.disk.give_permissions(file, path, Some(&before), executable)?;
-        Ok(if is_executable(&file.metadata()?) == executable { Outcome::Changed } else { Outcome::Unchanged })
+        self.disk.give_permissions(file, path, Some(&before), mode)?;
+        Ok(if mode.is_met_by(&file.metadata()?) { Outcome::Changed } else { Outcome::Unchanged })
     }
 }
 

@@ -54,7 +54,7 @@ impl Evidence {
                 None => writes.push(write.clone()),
             }
         }
-        writes.sort_by_key(|write| write.cell.rank());
+        writes.sort_by(Found::rank_against);
         let spot = folder.locate(path)?.0;
         let entry_killers = if spot.fate == Fate::Dead { entry_killers(archive, path)? } else { Vec::new() };
         let hiders = if spot.is_hidden() { hiders(archive, folder, path)? } else { Vec::new() };

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use data_encoding::BASE64;
-use leaflog_format::{Addresses, Facts, Hash, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
+use leaflog_format::{Addresses, Facts, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -74,7 +74,7 @@ pub(super) fn keep(
 ) -> Vec<Found> {
     let place = place(write.path.as_ref(), writer);
     let record = |path: NodePath, kind: Kind, value: Vec<u8>| {
-        let cell = Cell { kind, value: value.into(), hash: Hash::default(), ..write.cell };
+        let cell = Cell { kind, value: value.into(), stored_hash: None, ..write.cell };
         Found { path, cell, collected: false }
     };
     let json_path = |path: &[u8]| format!("\"{}\"", BASE64.encode(path)).into_bytes();

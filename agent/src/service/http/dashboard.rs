@@ -151,11 +151,11 @@ fn preview(view: &View, path: &NodePath, spot: &Spot, shown: &Shown, max_bytes: 
     let mut preview =
         Preview { key: path.as_ref().key().into(), path: path.to_string(), text, link: None, file: None };
     if let Shown::Leaf(cell) = shown
-        && matches!(cell.kind, Kind::Link | Kind::File)
+        && (cell.kind == Kind::Link || cell.kind.is_file())
     {
         match view.leaf_doc(cell)? {
             Doc::Link(entry) => preview.link = Some(entry),
-            Doc::File(file) => preview.file = Some(file),
+            Doc::File(file) => preview.file = Some(*file),
             _ => {}
         }
     }

@@ -82,12 +82,13 @@ pub(super) async fn put(
     body: Body,
 ) -> Reply<Json<Stored>> {
     let executable = query.flag("executable")?;
+    let private = query.flag("private")?;
     let force = query.flag("force")?;
     query.finish()?;
     let guards = Guards { force, ..conditions::guards(&headers)? };
     let mut bytes = upload::reader(body, seat, &app);
     let stored = blocking(move || {
-        let call = PutFile { path, executable, size: None, modified: None, guards };
+        let call = PutFile { path, executable, private, size: None, modified: None, guards };
         call.check(&app.store)?;
         call.store(&app.store, &mut bytes)
     });

@@ -52,12 +52,12 @@ impl FileBatch {
         self.memory += RECORD_MEMORY + dir.as_ref().bytes().len() + name.len();
         self.file_bytes += file.blob.size;
         self.incoming.push(Incoming { path: dir.child(&name), content: Some(file.blob), modified });
-        self.fields.push((name, Doc::File(file)));
+        self.fields.push((name, Doc::File(file.into())));
     }
 
     /// Gives a file a record of this machine, although the tree has the same value already.
     pub fn take_over(&mut self, path: NodePath, file: FileRef) {
-        self.batch.push(Op::Put(path.into(), Doc::File(file)));
+        self.batch.push(Op::Put(path.into(), Doc::File(file.into())));
     }
 
     /// Turns the files that have been added since the last call into one operation on `dir`.

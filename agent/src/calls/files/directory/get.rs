@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use leaflog_format::{Kind, NodePath};
+use leaflog_format::NodePath;
 use serde::{Deserialize, Serialize};
 
 use super::{Exclusions, Tally};
@@ -80,12 +80,10 @@ impl<W: Write> TreeWalk<'_, W> {
                 continue;
             }
             match child.shown {
-                Shown::Leaf(cell) if cell.kind == Kind::File => {
-                    match self.snapshot.open_record(path, &cell) {
-                        Ok(reader) => self.send_file(name, reader)?,
-                        Err(error) => self.fail(&error),
-                    }
-                }
+                Shown::Leaf(cell) if cell.kind.is_file() => match self.snapshot.open_record(path, &cell) {
+                    Ok(reader) => self.send_file(name, reader)?,
+                    Err(error) => self.fail(&error),
+                },
                 Shown::Object => {
                     self.to.send_item(&Item::Enter(name)).map_err(Error::output)?;
                     self.send_directory(view, &path, &child.spot)?;
@@ -102,8 +100,9 @@ impl<W: Write> TreeWalk<'_, W> {
     fn send_file(&mut self, name: String, reader: FileReader) -> Result<()> {
         let reader = reader.after(self.last_reader.take());
         let reader = self.last_reader.insert(reader);
-        let FileInfo { size, sha256, executable } = reader.info();
-        let item = Item::File(FileItem { name, size, executable, modified: None, sha256: Some(sha256) });
+        let FileInfo { size, sha256, executable, private } = reader.info();
+        let item =
+            Item::File(FileItem { name, size, executable, private, modified: None, sha256: Some(sha256) });
         self.to.send_item(&item).map_err(Error::output)?;
         if let Err(error) = self.to.send_bytes(reader).map_err(Error::output)? {
             self.fail(&error.downcast().unwrap_or_else(Error::output));

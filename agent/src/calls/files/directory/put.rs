@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, Read};
 
-use leaflog_format::{FileRef, Kind, MachineId, NodePath};
+use leaflog_format::{FileRef, MachineId, NodePath};
 use serde::{Deserialize, Serialize};
 
 use super::batch::FileBatch;
@@ -11,6 +11,7 @@ use super::remove::{Leftovers, count_files};
 use super::{Exclusions, Outcome, Tally};
 use crate::batch::{Batch, Op, parse_path};
 use crate::calls::files::stream::{FileItem, Item, ItemReceiver, broke_off};
+use crate::calls::files::{PRIVACY_NOT_KEPT, can_hold_private_files};
 use crate::calls::{Call, Caller, Io, warn_if_queued};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::FileReader;
@@ -55,6 +56,7 @@ impl Call for PutDirectory {
             tally: Tally::default(),
             taken_over: 0,
             last_reader: None,
+            has_warned_of_privacy: false,
         };
         intake.take_directory(&top)?;
         let Intake { mut batch, leftovers, mut tally, taken_over, .. } = intake;
@@ -91,6 +93,7 @@ struct Intake<'a> {
     taken_over: u64,
     /// The reader of the last stored file that was compared, from which the next one takes over.
     last_reader: Option<FileReader>,
+    has_warned_of_privacy: bool,
 }
 
 /// What the tree has at a path before a file is stored there.
@@ -107,7 +110,7 @@ impl Intake<'_> {
     /// Takes all that is in `dir`, up to its `Leave`.
     fn take_directory(&mut self, dir: &NodePath) -> Result<()> {
         let replaces_file = self.store.read(|view| {
-            Ok(matches!(view.read(dir.as_ref())?.1, Shown::Leaf(cell) if cell.kind == Kind::File))
+            Ok(matches!(view.read(dir.as_ref())?.1, Shown::Leaf(cell) if cell.kind.is_file()))
         })?;
         self.tally.removed += u64::from(replaces_file);
         self.batch.add_directory(dir);
@@ -168,7 +171,9 @@ impl Intake<'_> {
         self.store.read(|view| {
             Ok(match view.read(path.as_ref())? {
                 (_, Shown::Absent) => Before::Nothing,
-                (_, Shown::Leaf(cell)) if cell.kind == Kind::File => FileRef::decode(&cell.value)
+                (_, Shown::Leaf(cell)) if cell.kind.is_file() => cell
+                    .kind
+                    .file(&cell.value)
                     .map_or(Before::Other(0), |file| Before::File(file, cell.origin.machine)),
                 (spot, shown) => Before::Other(count_files(view, path, &spot, &shown)?),
             })
@@ -178,11 +183,18 @@ impl Intake<'_> {
     fn take_file(&mut self, dir: &NodePath, mut item: FileItem) -> Result<()> {
         let path = dir.child(&item.name);
         let before = self.look_at(&path)?;
-        // Windows has no executable bit, so a file there says nothing against the stored one.
+        if item.private && !can_hold_private_files(self.store) {
+            item.private = false;
+            if !std::mem::replace(&mut self.has_warned_of_privacy, true) {
+                self.caller.warn(PRIVACY_NOT_KEPT);
+            }
+        }
+        // Windows has no modes, so a file there says nothing against the stored one.
         if let Before::File(old, _) = before
             && cfg!(windows)
         {
             item.executable = old.executable;
+            item.private = old.private;
         }
         let shared = self.store.shared();
         // The writer stores no chunk twice, and mends those that are damaged. But it knows only this machine's chunks,
@@ -190,7 +202,7 @@ impl Intake<'_> {
         let mut is_of_another = false;
         if let Before::File(old, machine) = before
             && machine != shared.folder.me()
-            && (old.blob.size, old.executable) == (item.size, item.executable)
+            && (old.blob.size, old.executable, old.private) == (item.size, item.executable, item.private)
         {
             is_of_another = true;
             if self.is_same_as(FileReader::new(&shared.objects, path.clone(), machine, old))? {
@@ -200,11 +212,11 @@ impl Intake<'_> {
         }
         let writer = self.batch.writer(self.store)?;
         writer.read_from(&mut self.from)?;
-        let file = FileRef { blob: writer.end_blob()?, executable: item.executable };
+        let file = FileRef { blob: writer.end_blob()?, executable: item.executable, private: item.private };
         if !self.from.was_whole() {
             return Ok(());
         }
-        let content = |file: FileRef| (file.blob.sha256, file.executable);
+        let content = |file: FileRef| (file.blob.sha256, file.executable, file.private);
         let outcome = match before {
             Before::Nothing => Outcome::New,
             Before::File(old, _) if content(old) == content(file) => Outcome::Unchanged,

@@ -4,7 +4,7 @@
 //! excluded stays, and so does what a directory cannot hold: values, links and entries. All this is decided on the
 //! tree as it was when the run began, and whatever has been written since stays too.
 
-use leaflog_format::{Kind, NodePath};
+use leaflog_format::NodePath;
 
 use super::Exclusions;
 use crate::batch::{Batch, Op};
@@ -191,7 +191,7 @@ impl Remover<'_> {
 
 fn as_file<'s, 'a>(shown: &'s Shown<'a>) -> Option<&'s Cell<'a>> {
     match shown {
-        Shown::Leaf(cell) if cell.kind == Kind::File => Some(cell),
+        Shown::Leaf(cell) if cell.kind.is_file() => Some(cell),
         _ => None,
     }
 }
