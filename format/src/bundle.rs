@@ -61,6 +61,15 @@ impl<'a> Member<'a> {
         Payload { kind: self.kind(), wall: bundle.wall, replaced, path: PathRef::trusted(path), value }
     }
 
+    /// Appends the bytes of a member that is a plain value directly in its bundle's object, and replaces nothing.
+    #[inline]
+    pub fn write_child(key: &str, value: &str, to: &mut Vec<u8>) {
+        to.push(SEPARATOR);
+        to.put(key.as_bytes());
+        to.push(BEFORE_VALUE);
+        to.put(value.as_bytes());
+    }
+
     /// The order of members, by their `below`: an object comes before all that is in it, and that before its next sibling.
     #[inline]
     pub fn order(first: &[u8], second: &[u8]) -> Ordering {
@@ -103,7 +112,9 @@ impl<'a> Iterator for Members<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Member<'a>> {
-        let (below, mut rest) = self.0.split_at(memchr::memchr2(BEFORE_REPLACED, BEFORE_VALUE, self.0)?);
+        // Keys are too short for a faster search to pay.
+        let end_of_path = self.0.iter().position(|&byte| matches!(byte, BEFORE_REPLACED | BEFORE_VALUE))?;
+        let (below, mut rest) = self.0.split_at(end_of_path);
         let mut replaced = Version(0);
         if let [BEFORE_REPLACED, after @ ..] = rest {
             let (version, after) = after.split_first_chunk()?;
@@ -195,15 +206,29 @@ impl<'a> BundleWriter<'a> {
         self.push_at([below, &[SEPARATOR], key], replaced, value);
     }
 
+    /// Adds `count` members as [`Member::write_child`] has written them, if they fit in the bundle that has been begun.
+    /// Says whether they do.
+    pub fn push_written(&mut self, members: &[u8], count: usize) -> bool {
+        let fits = self.count > 0 && self.has_room_for(count, members.len());
+        if fits {
+            self.facts.payloads.put(members);
+            self.count += count;
+        }
+        fits
+    }
+
+    #[inline]
+    fn has_room_for(&self, members: usize, bytes: usize) -> bool {
+        self.facts.payloads.len() - self.starts.1 + bytes <= MAX_INLINE_BYTES
+            && (self.count + members) * self.path.bytes().len() <= MAX_REPEATED_PATH_BYTES
+    }
+
     #[inline]
     fn push_at(&mut self, below: [&[u8]; 3], replaced: Version, value: &[u8]) {
         let replaces = replaced != Version(0);
         let bytes =
             below.map(<[u8]>::len).iter().sum::<usize>() + usize::from(replaces) * 9 + 1 + value.len();
-        let filled = self.facts.payloads.len() - self.starts.1;
-        if filled + bytes > MAX_INLINE_BYTES
-            || (self.count + 1) * self.path.bytes().len() > MAX_REPEATED_PATH_BYTES
-        {
+        if !self.has_room_for(1, bytes) {
             self.end_bundle();
         }
         if self.count == 0 {

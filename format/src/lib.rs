@@ -27,7 +27,7 @@ pub use head::{
 pub use ids::{BlobRef, Day, FileRef, Hash, MachineId, Sha256, Time, Version};
 pub use log::{
     BLOCK_HEAD_BYTES, BlockPlace, LogBytes, LogCursor, LogPart, LogRead, MAX_DATA_BYTES, MAX_LOG_RECORDS,
-    OUTLINE_BYTES, block_len, decode_block,
+    OUTLINE_BYTES, block_len, continue_crc, decode_block,
 };
 pub use names::{LogId, MAX_LOG_NUMBER, Period};
 pub use path::{Address, Addresses, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef};

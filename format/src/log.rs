@@ -116,7 +116,10 @@ pub struct LogRead {
     pub stopped: Option<(LogPart, Malformed)>,
 }
 
-fn continue_crc(crc: u32, bytes: &[u8]) -> u32 {
+type CheckPayload = fn(&Record, &[u8]) -> Result<(), Malformed>;
+
+/// The CRC of some bytes whose own is `crc`, followed by `bytes`.
+pub fn continue_crc(crc: u32, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(crc);
     hasher.update(bytes);
     hasher.finalize()
@@ -187,11 +190,20 @@ impl LogCursor {
 
     /// Reads every whole batch at the start of `bytes`, which follow this place, and moves past them.
     pub fn decode_batches(&mut self, bytes: &LogBytes) -> LogRead {
+        self.decode_batches_with(bytes, |record, raw| Payload::decode(record, raw).map(drop))
+    }
+
+    /// The same for a data file that is known to be as this program wrote it, so that no payload needs checking again.
+    pub fn decode_own_batches(&mut self, bytes: &LogBytes) -> LogRead {
+        self.decode_batches_with(bytes, |_, raw| Payload::split(raw).map(drop))
+    }
+
+    fn decode_batches_with(&mut self, bytes: &LogBytes, check: CheckPayload) -> LogRead {
         let (mut records, mut data) = (Reader(&bytes.records), Reader(&bytes.data));
         let mut read = LogRead::default();
         while !records.0.is_empty() {
             let kept = (read.facts.records.len(), read.facts.payloads.len(), read.blocks.len());
-            match self.decode_batch(&mut records, &mut data, &mut read) {
+            match self.decode_batch(&mut records, &mut data, &mut read, check) {
                 Ok(end) => {
                     *self = end;
                     read.batch_ends.push(end);
@@ -223,10 +235,11 @@ impl LogCursor {
         records: &mut Reader,
         data: &mut Reader,
         read: &mut LogRead,
+        check: CheckPayload,
     ) -> Result<LogCursor, (LogPart, Malformed)> {
         let first = read.facts.len();
         self.decode_records(records, &mut read.facts.records).map_err(|why| (LogPart::Records, why))?;
-        self.decode_payloads(data, first, read).map_err(|why| (LogPart::Data, why))?;
+        self.decode_payloads(data, first, read, check).map_err(|why| (LogPart::Data, why))?;
         Ok(self)
     }
 
@@ -255,6 +268,7 @@ impl LogCursor {
         from: &mut Reader,
         first: usize,
         read: &mut LogRead,
+        check: CheckPayload,
     ) -> Result<(), Malformed> {
         let Facts { records, payloads } = &mut read.facts;
         let mut start = payloads.len();
@@ -268,10 +282,7 @@ impl LogCursor {
                 )?;
             }
             let end = start + record.payload_bytes as usize;
-            Payload::decode(
-                record,
-                payloads.get(start..end).ok_or(Malformed::Invalid("a payload spans blocks"))?,
-            )?;
+            check(record, payloads.get(start..end).ok_or(Malformed::Invalid("a payload spans blocks"))?)?;
             self.records += 1;
             start = end;
         }

@@ -50,6 +50,9 @@ impl RowRecords {
     fn add_as_bundle(&mut self, addresses: &mut Addresses, path: PathRef, row: &Flat) {
         let mut bundle = BundleWriter::new(&mut self.facts, addresses, Version(0), self.wall, path);
         bundle.push(Member { below: &[], replaced: Version(0), value: &[] });
+        if row.bytes().len() <= MAX_MEMBER_BYTES && bundle.push_written(row.bytes(), row.len()) {
+            return bundle.finish();
+        }
         let mut long = Vec::new();
         for (key, value) in row.members() {
             if value.len() <= MAX_MEMBER_BYTES {

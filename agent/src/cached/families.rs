@@ -4,9 +4,9 @@
 use std::ops::Range;
 
 use bumpalo::Bump;
-use leaflog_format::{Fact, Hash, Kind, Member, PathRef, Version};
+use leaflog_format::{Fact, Hash, Kind, Member, Members, PathRef, Version};
 
-use super::garbage::weight;
+use super::garbage::{weight, weight_of_member};
 use crate::tree::{Cell, Origin};
 
 /// One single record, or one member of a bundle.
@@ -47,14 +47,12 @@ pub(super) struct Arrivals<'f> {
 
 impl<'f> Arrivals<'f> {
     pub fn of(facts: &[Fact<'f>], origin: Origin, paths: &'f Bump) -> Self {
-        let mut arrivals =
-            Self { paths, families: Vec::new(), fields: Vec::new(), others: Vec::new(), weight: 0 };
+        let fields = Vec::with_capacity(facts.iter().map(Fact::singles).sum());
+        let mut arrivals = Self { paths, families: Vec::new(), fields, others: Vec::new(), weight: 0 };
         for fact in facts {
             let cell = Cell::of(fact, origin);
             match fact.members() {
-                Some(members) => {
-                    members.for_each(|member| arrivals.add_member(fact.payload.path, &cell, &member))
-                }
+                Some(members) => arrivals.add_bundle(fact.payload.path, &cell, members),
                 None => arrivals.add(fact.payload.path, cell, Some(&fact.record.hash)),
             }
         }
@@ -76,25 +74,36 @@ impl<'f> Arrivals<'f> {
         PathRef::trusted(path.into_bump_slice())
     }
 
-    #[inline]
-    fn add_member(&mut self, bundle_path: PathRef<'f>, bundle: &Cell, member: &Member<'f>) {
-        let cell = bundle.member(member);
-        match member.child_key() {
+    fn add_bundle(&mut self, path: PathRef<'f>, bundle: &Cell, members: Members<'f>) {
+        // What the last member has replaced, if it was a plain value directly in the bundle's object.
+        let mut run: Option<Version> = None;
+        for member in members {
+            let Member { below, replaced, value } = member;
             // Most members are such values, and their paths are never needed.
-            Some(key) if is_plain(key, &cell) => {
-                self.weight += weight(&cell, bundle_path.bytes().len() + member.below.len(), key.len());
-                self.add_field(bundle_path, cell, Field { key, value: member.value, stored_hash: None });
+            let Some(key) = member.child_key().filter(|key| is_plain(key, member.kind())) else {
+                let path = if below.is_empty() { path } else { self.join(&[path.bytes(), below]) };
+                self.add(path, bundle.member(&member), None);
+                run = None;
+                continue;
+            };
+            self.weight += weight_of_member(key, value);
+            let field = Field { key, value, stored_hash: None };
+            let goes_on = run.replace(replaced) == Some(replaced);
+            match self.families.last_mut().filter(|_| goes_on) {
+                Some(family) => {
+                    family.fields.end += 1;
+                    self.fields.push(field);
+                }
+                None => self.add_field(path, bundle.member(&member), field),
             }
-            _ if member.below.is_empty() => self.add(bundle_path, cell, None),
-            _ => self.add(self.join(&[bundle_path.bytes(), member.below]), cell, None),
         }
     }
 
     fn add(&mut self, path: PathRef<'f>, cell: Cell<'f>, stored_hash: Option<&'f Hash>) {
         let key = path.key().as_bytes();
-        self.weight += weight(&cell, path.bytes().len(), key.len());
+        self.weight += weight(path, &cell);
         match (path.parent(), &cell.value) {
-            (Some(parent), &std::borrow::Cow::Borrowed(value)) if is_plain(key, &cell) => {
+            (Some(parent), &std::borrow::Cow::Borrowed(value)) if is_plain(key, cell.kind) => {
                 self.add_field(parent, cell, Field { key, value, stored_hash });
             }
             _ => self.others.push(Arrival { depth: path.depth(), path, cell }),
@@ -155,8 +164,8 @@ impl<'f> Arrivals<'f> {
     }
 }
 
-/// Whether a record with this key can be in a family.
+/// Whether a record with this key and kind can be in a family.
 #[inline]
-fn is_plain(key: &[u8], cell: &Cell) -> bool {
-    cell.kind == Kind::Value && key.first() != Some(&b'$')
+fn is_plain(key: &[u8], kind: Kind) -> bool {
+    kind == Kind::Value && key.first() != Some(&b'$')
 }

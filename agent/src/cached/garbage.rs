@@ -18,12 +18,18 @@ const COPIED: Time = Time(0);
 /// What a single record takes besides its path and value: its 64 bytes, the start of its payload, and its rows in an index.
 const SINGLE_RECORD_BYTES: usize = 124;
 
-/// About how many bytes a record takes in the folder, given the lengths of its path and of the last key in that.
+/// About how many bytes a record takes in the folder, before compression.
 #[inline]
-pub(super) fn weight(record: &Cell, path_bytes: usize, key_bytes: usize) -> u64 {
-    let besides_value =
-        if record.stored_hash.is_some() { SINGLE_RECORD_BYTES + path_bytes } else { key_bytes + 2 };
-    (besides_value + record.value.len()) as u64
+pub(super) fn weight(path: PathRef, record: &Cell) -> u64 {
+    match record.stored_hash {
+        Some(_) => (SINGLE_RECORD_BYTES + path.bytes().len() + record.value.len()) as u64,
+        None => weight_of_member(path.key().as_bytes(), &record.value),
+    }
+}
+
+#[inline]
+pub(super) fn weight_of_member(key: &[u8], value: &[u8]) -> u64 {
+    (key.len() + value.len() + 2) as u64
 }
 
 /// Some of a log's records, with the sum of their [`weight`].
@@ -196,7 +202,7 @@ impl Edit<'_> {
             }
         };
         let seen = death.seen;
-        let weight = weight(cell, path.bytes().len(), path.key().len());
+        let weight = weight(path, cell);
         self.set(&key, &death.row(weight));
         self.noted_garbage.insert(key);
         let blob_seen = cell.kind.blob(&cell.value).filter(|_| copied_into.is_none()).map(|_| seen);

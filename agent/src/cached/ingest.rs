@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::tree::{Cell, Fate, Node, Origin, Source, Spot, View};
 
 /// A merge takes about so many single records in one step, which bounds its memory.
-const RECORDS_IN_A_STEP: usize = 1 << 15;
+const RECORDS_IN_A_STEP: usize = 70_000;
 
 /// How to tell whether a path that has just been merged needs sweeping.
 #[derive(Clone, Copy)]
@@ -345,7 +345,7 @@ impl Edit<'_> {
     pub fn skip_collected(&mut self, origin: Origin, fact: &Fact) -> Result<()> {
         let path = fact.payload.path;
         let record = Cell { kind: Kind::Value, ..Cell::of(fact, origin) };
-        self.note_size(origin, 1, weight(&record, path.bytes().len(), 0));
+        self.note_size(origin, 1, weight(path, &record));
         self.note_garbage(path, &record, Cause::BeatenBy(Version(0)))
     }
 

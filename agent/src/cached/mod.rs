@@ -128,7 +128,7 @@ impl Source for Cached {
         for member in last.below.members() {
             let (key, node) = member?;
             let Some(json) = node.json().filter(|_| key.first() != Some(&b'$')) else { return Ok(None) };
-            members.push((str::from_utf8(key).map_err(bad_row)?, str::from_utf8(json).map_err(bad_row)?));
+            members.push((key, json));
         }
         Ok(Some(Plain::Object(members)))
     }

@@ -3,19 +3,18 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use leaflog_format::{Member, Members};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Doc, tidy};
 
-/// The byte that ends each key and each value. It never occurs in UTF-8.
-const END: u8 = 0xFF;
-
 /// An object in which no value is an object or is large, and no key is more than data.
 #[derive(Clone, Debug)]
 pub(crate) struct Flat {
-    /// Each key and its JSON text, sorted by key.
+    /// Each key and its JSON text, sorted by key, as a bundle holds its members.
     bytes: Vec<u8>,
+    len: usize,
     doc: OnceLock<Doc>,
 }
 
@@ -40,19 +39,23 @@ impl<'de> Visitor<'de> for BorrowedMembers {
 
 impl Flat {
     /// Returns `None` if `json` is not one such object, or has a fault. The caller then uses [`Doc::parse`].
-    pub fn parse(json: &str) -> Option<Self> {
+    /// It also gives the JSON text of the member that is called `name`, without which there is no result either.
+    pub fn parse<'j>(json: &'j str, name: &str) -> Option<(Self, &'j str)> {
         let mut text = serde_json::Deserializer::from_str(json);
         let mut members = text.deserialize_map(BorrowedMembers).ok().filter(|_| text.end().is_ok())?;
         members.sort_unstable_by_key(|&(key, _)| key);
+        let (_, named) = members[members.binary_search_by_key(&name, |&(key, _)| key).ok()?];
         let mut bytes = Vec::with_capacity(json.len());
         let mut tidied = String::new();
         let mut previous = None;
+        let len = members.len();
+        let has_escapes = memchr::memchr(b'\\', json.as_bytes()).is_some();
         for (key, value) in members {
             let mut value = value.get();
             if key.starts_with(['$', '@']) || value.starts_with('{') || previous.replace(key) == Some(key) {
                 return None;
             }
-            if value.starts_with('[') || memchr::memchr(b'\\', value.as_bytes()).is_some() {
+            if value.starts_with('[') || has_escapes && value.contains('\\') {
                 tidied.clear();
                 tidy(value, 1, &mut tidied).ok()?;
                 value = &tidied;
@@ -60,35 +63,28 @@ impl Flat {
             if value.len() > leaflog_format::MAX_INLINE_BYTES {
                 return None;
             }
-            for text in [key, value] {
-                bytes.extend_from_slice(text.as_bytes());
-                bytes.push(END);
-            }
+            Member::write_child(key, value, &mut bytes);
         }
-        Some(Self::from_bytes(bytes))
+        Some((Self::from_bytes(bytes, len), named.get()))
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
-    /// Takes what [`Flat::bytes`] gave.
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { bytes, doc: OnceLock::new() }
+    /// Takes what [`Flat::bytes`] and [`Flat::len`] gave.
+    pub fn from_bytes(bytes: Vec<u8>, len: usize) -> Self {
+        Self { bytes, len, doc: OnceLock::new() }
     }
 
     /// How many members it has.
     pub fn len(&self) -> usize {
-        memchr::memchr_iter(END, &self.bytes).count() / 2
+        self.len
     }
 
     /// Each key with its JSON text, both UTF-8.
     pub fn members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut ends = memchr::memchr_iter(END, &self.bytes);
-        let mut start = 0;
-        let mut next =
-            move || ends.next().map(|end| &self.bytes[std::mem::replace(&mut start, end + 1)..end]);
-        std::iter::from_fn(move || next().zip(next()))
+        Members::resume(&self.bytes).map(|member| (&member.below[1..], member.value))
     }
 
     pub fn doc(&self) -> &Doc {
@@ -105,20 +101,22 @@ mod tests {
 
     #[test]
     fn a_flat_object_is_the_document_that_its_text_is() {
-        for json in ["{}", r#"{ "b" : [ 1.10, {"x": "\/"} ], "": null, "é": "\u00e9\n", "a": -1e3 }"#] {
-            assert_eq!(Flat::parse(json).unwrap().doc(), &Doc::parse(json).unwrap());
+        for json in [r#"{"a":1}"#, r#"{ "b" : [ 1.10, {"x": "\/"} ], "": null, "é": "\u00e9\n", "a": -1e3 }"#]
+        {
+            assert_eq!(Flat::parse(json, "a").unwrap().0.doc(), &Doc::parse(json).unwrap());
         }
         for json in [
             "1",
-            "{} {}",
+            "{}",
+            r#"{"a":1} {}"#,
             r#"{"a":01}"#,
             r#"{"a":{}}"#,
             r#"{"a":1,"a":1}"#,
-            r#"{"$link":"/a"}"#,
-            r#"{"@":1}"#,
+            r#"{"a":1,"$link":"/a"}"#,
+            r#"{"a":1,"@":1}"#,
             r#"{"a":"\ud800"}"#,
         ] {
-            assert!(Flat::parse(json).is_none(), "{json}");
+            assert!(Flat::parse(json, "a").is_none(), "{json}");
         }
     }
 }

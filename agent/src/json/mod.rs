@@ -7,6 +7,7 @@ pub(crate) mod fault;
 pub(crate) mod flat;
 pub(crate) mod markers;
 mod pointer;
+pub(crate) mod stored;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -39,9 +39,7 @@ impl<'a> FlatRows<'a> {
         if text.len() > PIECE_BYTES {
             return None;
         }
-        let flat = Flat::parse(text)?;
-        let (_, name) = flat.members().find(|(key, _)| *key == self.key.as_bytes())?;
-        let name = str::from_utf8(name).ok()?;
+        let (flat, name) = Flat::parse(text, &self.key)?;
         let path = match name.as_bytes()[0] {
             b'"' => self.target.child(&serde_json::from_str::<String>(name).ok()?),
             b'-' | b'0'..=b'9' => self.target.child(name),

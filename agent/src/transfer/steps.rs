@@ -15,6 +15,8 @@ use crate::store::Store;
 /// A batch is full at either of these.
 pub(super) const BATCH_FIELDS: u64 = 16_000;
 pub(super) const BATCH_BYTES: u64 = 4 << 20;
+/// A flat row is not planned field by field, so this many of its fields weigh as much as one of any other step.
+const FIELDS_OF_ROWS_IN_ONE: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
@@ -125,7 +127,7 @@ impl CheckedSteps {
     /// Adds a row that nothing can refuse, and that no other step reaches into.
     pub fn push_row(&mut self, action: Action, path: PathRef, row: &Flat) -> Result<()> {
         let fields = row.len() + 1;
-        let bytes = fields * path.bytes().len() + row.bytes().len();
+        let bytes = fields.div_ceil(FIELDS_OF_ROWS_IN_ONE as usize) * path.bytes().len() + row.bytes().len();
         self.fields += fields as u64;
         self.spool.push([action as u64, 1, fields as u64, bytes as u64], [path.bytes(), row.bytes()])
     }
@@ -155,12 +157,13 @@ impl CheckedSteps {
                 });
                 fields_done += fields;
                 part.fields_done = fields_done;
-                part.weight.fields += fields;
+                part.weight.fields +=
+                    if is_row == 0 { fields } else { fields.div_ceil(FIELDS_OF_ROWS_IN_ONE) };
                 part.weight.bytes += bytes;
                 part.batch.push(if is_row == 0 {
                     op(action, path, Doc::parse(str::from_utf8(text).map_err(Error::invalid)?)?)?
                 } else {
-                    let row = Flat::from_bytes(text.into());
+                    let row = Flat::from_bytes(text.into(), fields as usize - 1);
                     Op::Row { at: path.into(), row, replace: action == Action::Put }
                 });
                 filling.take_if(|part| part.weight.is_full()).map_or(Ok(()), send)

@@ -1,14 +1,16 @@
 //! The usual read, which needs no merge: nothing on its way was ever removed, and it is a value or a flat object.
 
 use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer};
-use serde::de::{DeserializeOwned, DeserializeSeed, MapAccess};
+use serde::de::{DeserializeOwned, DeserializeSeed, Error as _, MapAccess};
 use serde_json::Error;
+
+use crate::json::stored::{StoredText, as_text};
 
 /// What shows at a path. Values are JSON text.
 pub(crate) enum Plain<'a> {
     Value(&'a [u8]),
-    /// In the order of their keys, none of which starts with `$`.
-    Object(Vec<(&'a str, &'a str)>),
+    /// Each key with its value, in the order of the keys, none of which starts with `$`.
+    Object(Vec<(&'a [u8], &'a [u8])>),
 }
 
 impl Plain<'_> {
@@ -17,9 +19,9 @@ impl Plain<'_> {
     #[inline]
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         match self {
-            Plain::Value(text) => serde_json::from_slice(text).ok(),
+            Plain::Value(text) => T::deserialize(StoredText(text)).ok(),
             Plain::Object(members) => {
-                let mut members = MemberAccess { rest: members, value: "" };
+                let mut members = MemberAccess { rest: members, value: &[] };
                 let read = T::deserialize(MapAccessDeserializer::new(&mut members));
                 read.ok().filter(|_| members.rest.is_empty())
             }
@@ -28,9 +30,9 @@ impl Plain<'_> {
 }
 
 struct MemberAccess<'a> {
-    rest: &'a [(&'a str, &'a str)],
+    rest: &'a [(&'a [u8], &'a [u8])],
     /// The value of the key that was read last.
-    value: &'a str,
+    value: &'a [u8],
 }
 
 impl<'de> MapAccess<'de> for MemberAccess<'de> {
@@ -40,15 +42,13 @@ impl<'de> MapAccess<'de> for MemberAccess<'de> {
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
         let Some(&(key, value)) = self.rest.split_off_first() else { return Ok(None) };
         self.value = value;
+        let key = as_text(key).ok_or_else(|| Error::custom("a key is not UTF-8"))?;
         seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
     }
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let mut from = serde_json::Deserializer::from_str(self.value);
-        let value = seed.deserialize(&mut from)?;
-        from.end()?;
-        Ok(value)
+        seed.deserialize(StoredText(self.value))
     }
 
     fn size_hint(&self) -> Option<usize> {

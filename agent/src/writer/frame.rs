@@ -16,7 +16,7 @@
 //! zero, so its frames read as version 0, and a journal may hold both kinds.
 
 use leaflog_format::bytes::{Put, Reader, ensure};
-use leaflog_format::{LogBytes, LogCursor, MAX_LOG_NUMBER, Malformed, OUTLINE_BYTES};
+use leaflog_format::{LogBytes, LogCursor, MAX_LOG_NUMBER, Malformed, OUTLINE_BYTES, continue_crc};
 
 use crate::shared::JournalCursor;
 
@@ -32,9 +32,7 @@ const HAS_LARGE_VALUES: u8 = 2;
 impl JournalCursor {
     /// The place after a frame that starts here.
     pub(super) fn after(self, body: &[u8]) -> Self {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.crc);
-        hasher.update(body);
-        Self { offset: self.offset + (HEAD_BYTES + body.len()) as u64, crc: hasher.finalize() }
+        Self { offset: self.offset + (HEAD_BYTES + body.len()) as u64, crc: continue_crc(self.crc, body) }
     }
 }
 

@@ -6,13 +6,13 @@
 use std::sync::{Arc, Weak};
 
 use leaflog_format::index::{DayMeta, LogEntry};
-use leaflog_format::{Day, Hash, LogCursor, LogId, LogPart, LogRead, MachineId, Period};
+use leaflog_format::{Day, Hash, LogCursor, LogId, LogPart, LogRead, MachineId, Period, continue_crc};
 
 use super::Writer;
 use super::build::build_day;
 use super::journal::Journal;
 use super::publish::{Evidence, NewDay};
-use super::state::Spare;
+use super::state::{OpenLog, Spare};
 use crate::error::{Error, ErrorKind, Result};
 use crate::problem::{Problem, Reason};
 use crate::shared::Shared;
@@ -21,8 +21,7 @@ use crate::shared::Shared;
 pub(crate) struct Sealing {
     shared: Arc<Shared>,
     meta: DayMeta,
-    /// The end of each log.
-    ends: Vec<LogCursor>,
+    logs: Vec<OpenLog>,
     /// The index, from when it is built until it is published.
     built: Option<NewDay>,
     _token: Arc<()>,
@@ -39,11 +38,11 @@ impl Sealing {
 
     /// Builds the index. A log that is not as it was written is passed to `republish`, and then read again.
     pub fn build(&mut self, mut republish: impl FnMut(LogId) -> Result<()>) -> Result<()> {
-        let mut logs = (1..).zip(&self.ends).map(|(number, &end)| {
+        let mut logs = (1..).zip(&self.logs).map(|(number, written)| {
             let id = LogId::first(self.meta.machine, self.meta.day, number);
-            final_log(&self.shared, id, end).or_else(|_| {
+            final_log(&self.shared, id, written).or_else(|_| {
                 republish(id)?;
-                final_log(&self.shared, id, end).map_err(|problem| self.shared.own_files.error(problem))
+                final_log(&self.shared, id, written).map_err(|problem| self.shared.own_files.error(problem))
             })
         });
         let (files, part) = build_day(&self.shared, self.meta.clone(), &mut logs)?;
@@ -57,11 +56,14 @@ impl Sealing {
     }
 }
 
-/// A log as the folder has it, if that goes exactly to `end`.
-fn final_log(shared: &Shared, id: LogId, end: LogCursor) -> Result<(LogEntry, LogRead), Problem> {
+/// A log as the folder has it, if that is exactly what has been `written`.
+fn final_log(shared: &Shared, id: LogId, written: &OpenLog) -> Result<(LogEntry, LogRead), Problem> {
     let mut reached = LogCursor::start(&id);
     let bytes = shared.folder.log_tail(&id, reached)?;
-    let read = reached.decode_batches(&bytes);
+    let is_data_as_written = written.data_crc == Some(continue_crc(0, &bytes.data));
+    let read =
+        if is_data_as_written { reached.decode_own_batches(&bytes) } else { reached.decode_batches(&bytes) };
+    let end = written.end;
     if reached != end || read.stopped.is_some() {
         return Err(Problem::new(id.file(LogPart::Records), Reason::Mismatched));
     }
@@ -103,8 +105,8 @@ impl Writer {
         let Some(open) = &self.state.open else { return Ok(None) };
         self.must_keep_its_id()?;
         let day = open.day;
-        let ends = open.ends();
-        if ends.is_empty() {
+        let logs = open.logs.clone();
+        if logs.is_empty() {
             // Its first write failed. A day without writes has no files.
             self.save_state(|state| state.open = None)?;
             self.journal = None;
@@ -125,7 +127,7 @@ impl Writer {
         };
         let token = Arc::new(());
         self.sealing = Arc::downgrade(&token);
-        Ok(Some(Sealing { shared: self.shared.clone(), meta, ends, built: None, _token: token }))
+        Ok(Some(Sealing { shared: self.shared.clone(), meta, logs, built: None, _token: token }))
     }
 
     /// Makes the logs of the day that is being sealed durable. Once the journal has gone, only the folder has them.

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use leaflog_format::index::FileId;
 use leaflog_format::{
-    Day, FIRST_FORMAT, FORMAT, Hash, Head, LogCursor, MachineFile, MachineId, Position, Time, decode_checked,
-    encode_checked,
+    Day, FIRST_FORMAT, FORMAT, Hash, Head, LogCursor, MachineFile, MachineId, Position, Time, continue_crc,
+    decode_checked, encode_checked,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -114,9 +114,13 @@ impl OpenDay {
     /// Counts a frame that starts at this offset of the journal.
     pub fn count(&mut self, frame: &Frame, offset: u64, now: Time) {
         match self.logs.get_mut((frame.log as usize).wrapping_sub(1)) {
-            Some(log) => log.end = frame.end,
+            Some(log) => {
+                log.end = frame.end;
+                log.data_crc = log.data_crc.map(|crc| continue_crc(crc, &frame.bytes.data));
+            }
             None => self.logs.push(OpenLog {
                 end: frame.end,
+                data_crc: Some(continue_crc(0, &frame.bytes.data)),
                 first_frame: offset,
                 fingerprint: None,
                 turn: Turn { began: now, last_write: now },
@@ -134,6 +138,9 @@ impl OpenDay {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct OpenLog {
     pub end: LogCursor,
+    /// The CRC of its data file up to there. Release 1 did not note it.
+    #[serde(default)]
+    pub data_crc: Option<u32>,
     /// The offset in the journal of its first frame.
     pub first_frame: u64,
     /// How its files looked when they were last known to go exactly to `end`.

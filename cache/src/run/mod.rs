@@ -139,10 +139,10 @@ impl Run {
     /// The row with this key, which may be a deletion.
     #[inline]
     pub fn get(&self, key: &[u8], hash: KeyHash) -> Result<Option<Change<'_>>, Error> {
-        match self.parts.get(self.part_reaching(key)) {
-            Some(part) if *part.first_key <= *key => self.pages().find(part, key, hash),
-            _ => Ok(None),
-        }
+        // The part's hash table also tells whether the key lies outside it, and sooner than a comparison would.
+        let Some((last, earlier)) = self.parts.split_last() else { return Ok(None) };
+        let part = earlier.get(earlier.partition_point(|part| *part.last_key < *key)).unwrap_or(last);
+        self.pages().find(part, key, hash)
     }
 
     /// The first part with a key at or after this one.
