@@ -48,7 +48,7 @@ pub use doctor::{Diagnosis, Finding, Severity};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use folder::Mark;
-pub use history::{Conflict, Renamed, Resolved, RestoreOptions, Restored, Revision};
+pub use history::{Conflict, HistoryOptions, Renamed, Resolved, RestoreOptions, Restored, Revision};
 pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};

@@ -1,22 +1,78 @@
-//! Sorts fixed-width rows by their bytes in bounded memory, spilling sorted runs to a private file.
+//! Sorts rows by their bytes in bounded memory, spilling sorted runs to a private file.
 
-use std::cmp::Reverse;
+use std::cmp::{self, Reverse};
 use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use itertools::Itertools;
+use leaflog_format::bytes::{Put, Reader};
+
 use crate::error::{IoContext, Result};
 use crate::host::{File, Fs};
 
 const BUFFER_BYTES: usize = 16 << 20;
-const READ_BYTES: usize = 128 << 10;
+/// A run is written, and read back, in parts of about this length.
+const PART_BYTES: usize = 128 << 10;
 
-/// Gathers rows of `N` bytes, at least eight.
-pub(crate) struct Sorter<const N: usize> {
-    rows: Vec<[u8; N]>,
+/// What a [`Sorter`] can sort: an array of at least eight bytes, or bytes of any length.
+pub(crate) trait SortRow: Ord + Sized {
+    /// About how much memory it takes.
+    fn memory_bytes(&self) -> usize;
+    fn write(&self, to: &mut Vec<u8>);
+    /// Reads what `write` has written; `None` at the end.
+    fn read(from: &mut Reader) -> Option<Self>;
+
+    /// The same as [`Ord::cmp`], but perhaps quicker.
+    fn quick_cmp(&self, other: &Self) -> cmp::Ordering {
+        self.cmp(other)
+    }
+}
+
+impl<const N: usize> SortRow for [u8; N] {
+    fn memory_bytes(&self) -> usize {
+        N
+    }
+
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put(self);
+    }
+
+    fn read(from: &mut Reader) -> Option<Self> {
+        from.array().ok()
+    }
+
+    fn quick_cmp(&self, other: &Self) -> cmp::Ordering {
+        // Most rows differ in their first eight bytes, which compare faster as one number.
+        let lead = |row: &Self| row.first_chunk().map(|lead| u64::from_be_bytes(*lead));
+        lead(self).cmp(&lead(other)).then_with(|| self.cmp(other))
+    }
+}
+
+impl SortRow for Vec<u8> {
+    fn memory_bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.capacity()
+    }
+
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_sized(self);
+    }
+
+    fn read(from: &mut Reader) -> Option<Self> {
+        from.sized().ok().map(<[u8]>::to_vec)
+    }
+}
+
+/// Gathers rows.
+pub(crate) struct Sorter<R> {
+    rows: Vec<R>,
+    memory_bytes: usize,
+    /// Each of its parts holds whole rows.
     spill: Spill,
+    /// For each sorted run that has been spilled, the numbers of its parts.
+    runs: Vec<Range<usize>>,
 }
 
 /// A private file for what does not fit in memory. It is made at the first write, and removed when this is dropped.
@@ -70,73 +126,80 @@ impl Drop for Spill {
     }
 }
 
-impl<const N: usize> Sorter<N> {
+impl<R: SortRow> Sorter<R> {
     /// The directory is created if anything has to be spilled.
     pub fn new(fs: Arc<dyn Fs>, scratch_dir: &Path) -> Self {
-        Self { rows: Vec::new(), spill: Spill::new(fs, scratch_dir) }
+        Self { rows: Vec::new(), memory_bytes: 0, spill: Spill::new(fs, scratch_dir), runs: Vec::new() }
     }
 
-    pub fn push(&mut self, row: [u8; N]) -> Result<()> {
+    pub fn push(&mut self, row: R) -> Result<()> {
+        self.memory_bytes += row.memory_bytes();
         self.rows.push(row);
-        if self.rows.len() * N < BUFFER_BYTES { Ok(()) } else { self.spill() }
-    }
-
-    fn sort(&mut self) {
-        // Most rows differ in their first eight bytes, which compare faster as one number.
-        let lead = |row: &[u8; N]| row.first_chunk().map(|lead| u64::from_be_bytes(*lead));
-        self.rows.sort_unstable_by(|a, b| lead(a).cmp(&lead(b)).then_with(|| a.cmp(b)));
+        if self.memory_bytes < BUFFER_BYTES { Ok(()) } else { self.spill() }
     }
 
     fn spill(&mut self) -> Result<()> {
-        self.sort();
-        self.spill.append(self.rows.as_flattened())?;
-        self.rows.clear();
+        self.rows.sort_unstable_by(R::quick_cmp);
+        let first_part = self.spill.parts.len();
+        let mut part = Vec::new();
+        for row in self.rows.drain(..) {
+            if part.len() >= PART_BYTES {
+                self.spill.append(&part)?;
+                part.clear();
+            }
+            row.write(&mut part);
+        }
+        self.spill.append(&part)?;
+        self.runs.push(first_part..self.spill.parts.len());
+        self.memory_bytes = 0;
         Ok(())
     }
 
     /// Every row, in order. Repeated rows are kept.
-    pub fn finish(mut self) -> Result<Sorted<N>> {
-        self.sort();
-        let spilled_run = |on_disk| SortedRun { rows: Vec::new().into_iter(), on_disk };
-        let mut runs: Vec<_> = self.spill.parts.iter().cloned().map(spilled_run).collect();
-        runs.push(SortedRun { rows: self.rows.into_iter(), on_disk: 0..0 });
+    pub fn finish(mut self) -> Result<Sorted<R>> {
+        self.rows.sort_unstable_by(R::quick_cmp);
+        let spilled_run = |parts| SortedRun { rows: Vec::new().into_iter(), parts };
+        let mut runs: Vec<_> = self.runs.into_iter().map(spilled_run).collect();
+        runs.push(SortedRun { rows: self.rows.into_iter(), parts: 0..0 });
         let mut sorted = Sorted { spill: self.spill, runs, heads: BinaryHeap::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run))?;
         Ok(sorted)
     }
 }
 
-/// What is left of one sorted run: first the `rows` in memory, and then the bytes `on_disk`.
-struct SortedRun<const N: usize> {
-    rows: std::vec::IntoIter<[u8; N]>,
-    on_disk: Range<u64>,
+/// What is left of one sorted run: first the `rows` in memory, and then these `parts` of the spill.
+struct SortedRun<R> {
+    rows: std::vec::IntoIter<R>,
+    parts: Range<usize>,
 }
 
 /// The rows of a [`Sorter`], in order.
-pub(crate) struct Sorted<const N: usize> {
+pub(crate) struct Sorted<R> {
     spill: Spill,
-    runs: Vec<SortedRun<N>>,
+    runs: Vec<SortedRun<R>>,
     /// The least row of each run that has any left, with the number of that run.
-    heads: BinaryHeap<Reverse<([u8; N], usize)>>,
+    heads: BinaryHeap<Reverse<(R, usize)>>,
 }
 
-impl<const N: usize> Sorted<N> {
+impl<R: SortRow> Sorted<R> {
     /// Leaves out repeated rows.
-    pub fn distinct(self) -> impl Iterator<Item = Result<[u8; N]>> {
-        let mut previous = None;
-        self.filter(move |row| !row.as_ref().is_ok_and(|row| previous.replace(*row) == Some(*row)))
+    pub fn distinct(self) -> impl Iterator<Item = Result<R>> {
+        self.dedup_by(
+            |earlier, later| matches!((earlier, later), (Ok(earlier), Ok(later)) if earlier == later),
+        )
     }
 
     /// Moves the next row of a run to `heads`.
     fn advance(&mut self, number: usize) -> Result<()> {
         let run = &mut self.runs[number];
-        if run.rows.len() == 0 && !run.on_disk.is_empty() {
-            let rows_left = (run.on_disk.end - run.on_disk.start) as usize / N;
-            let mut rows = vec![[0; N]; rows_left.min(READ_BYTES / N)];
-            let bytes = rows.as_flattened_mut();
-            self.spill.read_at(bytes, run.on_disk.start)?;
-            run.on_disk.start += bytes.len() as u64;
-            run.rows = rows.into_iter();
+        if run.rows.len() == 0
+            && let Some(part) = run.parts.next()
+        {
+            let Range { start, end } = self.spill.parts[part];
+            let mut bytes = vec![0; (end - start) as usize];
+            self.spill.read_at(&mut bytes, start)?;
+            let mut from = Reader(&bytes);
+            run.rows = Vec::from_iter(std::iter::from_fn(|| R::read(&mut from))).into_iter();
         }
         if let Some(row) = run.rows.next() {
             self.heads.push(Reverse((row, number)));
@@ -145,8 +208,8 @@ impl<const N: usize> Sorted<N> {
     }
 }
 
-impl<const N: usize> Iterator for Sorted<N> {
-    type Item = Result<[u8; N]>;
+impl<R: SortRow> Iterator for Sorted<R> {
+    type Item = Result<R>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let Reverse((row, run)) = self.heads.pop()?;
@@ -164,14 +227,14 @@ mod tests {
         println!("seed {seed}");
         let dir = tempfile::tempdir().unwrap();
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut sorter = Sorter::<4096>::new(crate::host::Host::real().fs, dir.path());
+        let mut sorter = Sorter::<[u8; 4096]>::new(crate::host::Host::real().fs, dir.path());
         let mut leads: Vec<u16> = (0..10_000).map(|_| random.u16(..)).collect();
         for lead in &leads {
             let mut row = [0; 4096];
             row[7..9].copy_from_slice(&lead.to_be_bytes());
             sorter.push(row).unwrap();
         }
-        assert_eq!(sorter.spill.parts.len(), 2);
+        assert_eq!(sorter.runs.len(), 2);
         let sorted = sorter.finish().unwrap().map(|row| row.map(|row| u16::from_be_bytes([row[7], row[8]])));
         leads.sort();
         assert_eq!(sorted.collect::<Result<Vec<_>>>().unwrap(), leads);

@@ -9,6 +9,7 @@ use crate::manifest::{self, Manifest};
 use crate::merge::{Merge, Source};
 use crate::policy::Size;
 use crate::run::{self, Cursor, Run, RunId, Writer};
+use crate::snapshot::find;
 use crate::{Change, Error, Merging, Snapshot, Storage, Tuning};
 
 /// The files behind [`Snapshot`]s. Any snapshot that came from it can be written, also an earlier one.
@@ -184,8 +185,8 @@ impl Cache {
         merge.push(Source::Memory(Box::new(snapshot.tail_rows(&[], Bound::Unbounded))))?;
         merge.push(Source::Memory(Box::new(changes.iter().copied())))?;
         while let Some(row) = merge.next()? {
-            // A deletion is needed only while an older run may hold its key.
-            if row.1.is_some() || keep > 0 {
+            // A deletion is needed only while an older run holds its key. Each one that stays slows down a scan.
+            if row.1.is_some() || find(&snapshot.runs[..keep], row.0)?.is_some() {
                 writer.push(row)?;
             }
             if merge.read_bytes >= self.tuning.release_bytes {

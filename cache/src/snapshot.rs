@@ -39,13 +39,13 @@ impl Snapshot {
         {
             return Ok(value.as_deref());
         }
-        let hash = KeyHash::of(key);
-        for run in self.runs.iter().rev().filter(|run| run.initials.may_have(key)) {
-            if let Some((_, value)) = run.get(key, hash)? {
-                return Ok(value);
-            }
-        }
-        Ok(None)
+        find(&self.runs, key)
+    }
+
+    /// Whether any key may have this first byte. It is much quicker than a lookup.
+    #[inline]
+    pub fn may_have_keys_that_start_with(&self, byte: u8) -> bool {
+        self.tail_initials.may_have(&[byte]) || self.runs.iter().any(|run| run.initials.may_have(&[byte]))
     }
 
     /// The keys from `from` up to but not including `until`, with their values. It ends after an error,
@@ -126,4 +126,16 @@ impl Snapshot {
         let rows = self.tail.range::<_, [u8]>((Bound::Included(from), until));
         rows.map(|(key, value)| (&**key, value.as_deref()))
     }
+}
+
+/// The value that these runs, of which the oldest comes first, give to a key.
+#[inline]
+pub(crate) fn find<'a>(runs: &'a [Arc<Run>], key: &[u8]) -> Result<Option<&'a [u8]>, Error> {
+    let hash = KeyHash::of(key);
+    for run in runs.iter().rev().filter(|run| run.initials.may_have(key)) {
+        if let Some((_, value)) = run.get(key, hash)? {
+            return Ok(value);
+        }
+    }
+    Ok(None)
 }

@@ -14,7 +14,9 @@ use super::{Cached, Edit, bad_row};
 use crate::error::{ErrorKind, Result};
 use crate::tree::{Shown, Spot, View};
 
+/// The log keeps the last steps, as long as they are within both of these limits.
 const KEPT_STEPS: u64 = 4096;
+const KEPT_BYTES: u64 = 4 << 20;
 /// A step with more paths or text than this says only where it changed, and watchers read that anew.
 const MAX_PATHS: usize = 2048;
 const MAX_TEXT_BYTES: usize = 256 << 10;
@@ -84,9 +86,16 @@ impl Cached {
         Ok(cursor.map_err(bad_row)?.unwrap_or_default())
     }
 
+    /// The first step before the one numbered `next`, and the length of all. A cache that release 1 has built does not say.
+    fn count_steps(&self, next: u64) -> Result<(u64, u64)> {
+        self.scan(&Space::Change.key(&[])).try_fold((next, 0), |(oldest, bytes), row| {
+            Ok((oldest.saturating_sub(1), bytes + row?.1.len() as u64))
+        })
+    }
+
     pub fn step_after(&self, cursor: Cursor) -> Result<NextStep<'_>> {
         let sequence = cursor.sequence.wrapping_add(1);
-        let Some(row) = self.get(&Space::Change.key(&[&sequence.to_be_bytes()]))? else {
+        let Some(row) = self.get(&step_key(sequence))? else {
             return Ok(if self.cursor()? == cursor { NextStep::Nothing } else { NextStep::Unknown });
         };
         let read = || -> Result<NextStep, Malformed> {
@@ -269,11 +278,29 @@ impl Edit<'_> {
             to.put_sized(text.as_deref().unwrap_or_default());
         });
         let sequence = last.sequence.wrapping_add(1);
-        self.set(&Space::Change.key(&[&sequence.to_be_bytes()]), &row);
+        self.set(&step_key(sequence), &row);
         self.set(&Space::Cursor.key(&[]), &[&sequence.to_be_bytes()[..], &Hash::of(&row).0].concat());
-        if let Some(expired) = sequence.checked_sub(KEPT_STEPS) {
-            self.delete(&Space::Change.key(&[&expired.to_be_bytes()]));
+        self.expire_steps(sequence, row.len() as u64)
+    }
+
+    /// Drops the oldest steps until the log is within its limits again, now that it has a `newest` step of so many bytes.
+    fn expire_steps(&mut self, newest: u64, newest_bytes: u64) -> Result<()> {
+        let key = Space::KeptChanges.key(&[]);
+        let read = |mut from: Reader| -> Result<_, Malformed> { Ok((from.u64()?, from.u64()?)) };
+        let kept = self.cached.get(&key)?.map(Reader).map(read).transpose().map_err(bad_row)?;
+        let (mut oldest, mut bytes) = kept.map_or_else(|| self.cached.count_steps(newest), Ok)?;
+        bytes += newest_bytes;
+        while oldest < newest && (newest - oldest >= KEPT_STEPS || bytes > KEPT_BYTES) {
+            let expired = step_key(oldest);
+            bytes = bytes.saturating_sub(self.cached.get(&expired)?.map_or(0, |row| row.len() as u64));
+            self.delete(&expired);
+            oldest += 1;
         }
+        self.set(&key, [oldest.to_be_bytes(), bytes.to_be_bytes()].as_flattened());
         Ok(())
     }
+}
+
+fn step_key(sequence: u64) -> Vec<u8> {
+    Space::Change.key(&[&sequence.to_be_bytes()])
 }

@@ -33,7 +33,7 @@ impl Rows {
         start..self.bytes.len()
     }
 
-    fn set(&mut self, key: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
+    pub fn set(&mut self, key: &[u8], value: impl FnOnce(&mut Vec<u8>)) {
         let change = (self.append(|to| to.extend(key)), Some(self.append(value)));
         self.changes.push(change);
     }

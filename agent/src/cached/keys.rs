@@ -59,6 +59,10 @@ pub enum Space {
     PassedOver,
     /// Own origin: how many of that log's records have been merged, and their weight.
     LogSize,
+    /// Alone: the sequence number of the oldest change that is kept, and the length of all that are.
+    KeptChanges,
+    /// A node's key: the row of a node that cannot show (see `cached/buried.rs`).
+    Buried,
 }
 
 impl Space {

@@ -4,6 +4,7 @@
 //! that can never matter again are swept out, but no answer depends on that: reads apply the whole merge.
 
 pub(crate) mod awareness;
+mod buried;
 pub(crate) mod changes;
 pub(crate) mod days;
 mod edit;
@@ -58,7 +59,10 @@ impl Cached {
     /// The row of a node that has one of its own.
     #[inline]
     fn row(&self, path: PathRef) -> Result<Option<Row<'_>>> {
-        keys::with_node(path, |key| self.0.get(key))?.map(Row::split).transpose()
+        match keys::with_node(path, |key| self.0.get(key))? {
+            Some(row) => Row::split(row).map(Some),
+            None => self.buried_row(path),
+        }
     }
 
     /// What the row of `parent` says of its children.
@@ -144,12 +148,9 @@ impl Source for Cached {
             let members = members.map(|member| member.and_then(|(key, node)| child(key, node)));
             return Ok(if reverse { Box::new(members.rev()) } else { Box::new(members) });
         }
-        let (from, until) = keys::children(parent, range);
-        // A child's own key follows its depth, its parent's path and a separator.
-        let key_start = parent.bytes().len() + 2;
-        Ok(Box::new(self.0.range(&from, &until, range.reverse).map(move |row| {
+        Ok(Box::new(self.spread_rows(parent, range).map(|row| {
             let (key, row) = row?;
-            child(&key[key_start..], Row::split(row)?.node)
+            child(key, Row::split(row)?.node)
         })))
     }
 

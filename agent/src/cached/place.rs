@@ -7,7 +7,7 @@ use leaflog_format::PathRef;
 use super::edit::Rows;
 use super::families::{Family, Field};
 use super::row::{self, Below, Encoded, Member, Row, SPREAD, encode_node};
-use super::{Cached, keys};
+use super::{Cached, buried, keys};
 use crate::error::Result;
 use crate::tree::Node;
 
@@ -35,6 +35,10 @@ enum Action {
     Set {
         end: usize,
     },
+    /// As `Set`, for a node that cannot show.
+    Buried {
+        end: usize,
+    },
     Deleted,
     /// The node has been given its first children, which lie here in [`Nodes::belows`].
     Packed(Range<usize>),
@@ -54,6 +58,7 @@ struct PathChange<'a> {
 enum NodeChange<'a> {
     Kept,
     Set(&'a [u8]),
+    Buried(&'a [u8]),
     Deleted,
 }
 
@@ -71,6 +76,14 @@ impl Nodes {
     #[inline]
     pub fn replace(&mut self, path: PathRef, node: &Node) {
         self.set(path, node);
+    }
+
+    /// Sets a node that is a dead entry, or else has neither content nor children.
+    pub fn bury(&mut self, path: PathRef, node: &Node) {
+        self.note(path, |bytes| {
+            encode_node(node, bytes);
+            Action::Buried { end: bytes.len() }
+        });
     }
 
     /// Deletes a node that has no children left.
@@ -122,6 +135,7 @@ impl Nodes {
             let change = level.last_mut().expect("it has been added");
             match note.action {
                 Action::Set { end } => change.node = NodeChange::Set(&bytes[note.path.end..end]),
+                Action::Buried { end } => change.node = NodeChange::Buried(&bytes[note.path.end..end]),
                 Action::Deleted => change.node = NodeChange::Deleted,
                 Action::Packed(pack) => change.below = Some(pack),
             }
@@ -231,13 +245,34 @@ impl<'a> Placing<'a> {
 
     /// Changes a root, or a child in a family that is spread.
     fn place_in_own_row(&mut self, change: &PathChange<'a>) -> Result<()> {
-        let needs_old = !change.is_new && !matches!(change.node, NodeChange::Deleted);
-        let old = if needs_old { self.cached.row(change.path)? } else { None };
+        let path = change.path;
+        let is_entry = || path.entry_name().is_some();
+        let old_buried = if change.is_new { None } else { self.cached.buried_row(path)? };
+        let needs_old = !change.is_new && old_buried.is_none() && !matches!(change.node, NodeChange::Deleted);
+        let old = if needs_old { self.cached.row(path)? } else { old_buried };
         let changed = change.below.clone().map(|below| Below(&self.belows[below]));
-        let below = changed.or(old.map(|row| row.below)).unwrap_or_default();
-        match change.node(old.map(|row| row.node), !below.0.is_empty()) {
-            Some(node) => self.rows.set_row(change.path, Row { node, below }),
-            None => keys::with_node(change.path, |key| self.rows.delete(key)),
+        let mut below = changed.or(old.map(|row| row.below)).unwrap_or_default();
+        let node = change.node(old.map(|row| row.node), !below.0.is_empty());
+        let is_buried = match change.node {
+            NodeChange::Buried(_) => true,
+            // Nothing beneath a dead entry can make it show.
+            NodeChange::Kept => old_buried.is_some() && is_entry(),
+            NodeChange::Set(_) | NodeChange::Deleted => false,
+        };
+        if is_buried && !is_entry() {
+            // If the row went on saying that its children are spread, a new child would not change it, and so not unbury it.
+            below = Below::default();
+        }
+        match (old_buried.is_some(), is_buried) {
+            (true, false) => self.rows.delete(&buried::key(path)),
+            (false, true) => keys::with_node(path, |key| self.rows.delete(key)),
+            _ => {}
+        }
+        match node {
+            Some(node) if is_buried => self.rows.set(&buried::key(path), |to| Row { node, below }.write(to)),
+            Some(node) => self.rows.set_row(path, Row { node, below }),
+            None if old_buried.is_some() => {}
+            None => keys::with_node(path, |key| self.rows.delete(key)),
         }
         Ok(())
     }
@@ -248,7 +283,7 @@ impl<'a> PathChange<'a> {
     fn node(&self, old: Option<Encoded<'a>>, has_children: bool) -> Option<Encoded<'a>> {
         match self.node {
             NodeChange::Kept => old.or(has_children.then(|| Encoded::whole(&[]))),
-            NodeChange::Set(bytes) => Some(Encoded::whole(bytes)),
+            NodeChange::Set(bytes) | NodeChange::Buried(bytes) => Some(Encoded::whole(bytes)),
             NodeChange::Deleted => None,
         }
     }

@@ -139,8 +139,14 @@ impl Sweep<'_, '_> {
             }
         }
         let stays = keeps_node || has_children || node != Node::default();
+        // Only a new record in its own node can bring such an entry back. One that died with its owner is not among them.
+        let has_own_death = |cell: &Cell| cell.kind == Kind::Tombstone || cell.version < spot.cleared;
+        let is_dead_entry = is_entry && node.content.as_ref().is_some_and(has_own_death);
+        let is_bare_removal = !is_entry && !path.is_root() && !has_children && node.content.is_none();
         if !stays {
             self.edit.delete_node(path);
+        } else if is_dead_entry || is_bare_removal {
+            self.edit.nodes.bury(path, &node);
         } else if has_lost_records {
             self.edit.nodes.replace(path, &node);
         }

@@ -1,13 +1,41 @@
-//! Calls that restore an earlier state, and that settle conflicts.
+//! Calls that list earlier writes, restore an earlier state, and settle conflicts.
+
+use std::io::{BufWriter, Write};
 
 use serde::{Deserialize, Serialize};
 
+use super::read::{Subject, json_line};
 use super::write::{Change, Commit, Guards};
 use super::{Call, Demand, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::error::{Error, Result};
-use crate::history::{Resolved, RestoreOptions, Restored};
+use crate::history::{HistoryOptions, Resolved, RestoreOptions, Restored};
 use crate::store::Store;
+
+/// Writes a line of JSON for each revision.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct History {
+    pub subject: Subject,
+    pub options: HistoryOptions,
+}
+
+impl Call for History {
+    const NAME: &str = "history";
+    type Reply = ();
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
+        self.subject.check_complete(store.is_complete(), io.caller)?;
+        let mut output = BufWriter::new(&mut *io.output);
+        for revision in store.history_with(&self.subject.path, &self.options)? {
+            json_line(&mut output, &revision?).map_err(Error::output)?;
+        }
+        output.flush().map_err(Error::output)
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Restore {

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::resumable::{self, Resumable};
 use super::{Call, Caller, Demand, Io, check_complete, incomplete};
 use crate::error::{Error, Result};
-use crate::history::{Conflict, Revision};
+use crate::history::Conflict;
 use crate::store::{Snapshot, Store};
 use crate::tree::ListOptions;
 
@@ -68,6 +68,29 @@ impl Source {
             output.attempt(|to| write(&snapshot, to))
         })
     }
+
+    /// As [`stream`](Self::stream), to a command. To learn whether the folder is complete, a read without the cache would
+    /// have to open every sealed day. So unless the command requires that, it is warned only if its own read lacked a file.
+    fn stream_to_command(
+        &self,
+        store: &Store,
+        subject: &Subject,
+        io: &mut Io,
+        mut write: impl FnMut(&Snapshot, &mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let check = |complete| subject.check_complete(complete, io.caller);
+        if !self.no_cache || subject.require_complete {
+            return self.stream(store, io.output, check, write);
+        }
+        let mut output = Resumable::new(io.output);
+        let mut was_complete = true;
+        let outcome = self.read(store, |snapshot| {
+            let written = output.attempt(|to| write(&snapshot, to));
+            was_complete = snapshot.is_complete_so_far();
+            written
+        });
+        check(was_complete).and(outcome)
+    }
 }
 
 impl Subject {
@@ -104,8 +127,7 @@ impl Call for Get {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<()> {
         let path = &self.subject.path;
-        let begin = |complete| self.subject.check_complete(complete, io.caller);
-        self.source.stream(store, io.output, begin, |snapshot, to| {
+        self.source.stream_to_command(store, &self.subject, io, |snapshot, to| {
             if self.etag {
                 to.write_all(snapshot.etag(path)?.as_bytes()).map_err(Error::output)
             } else {
@@ -200,8 +222,7 @@ impl Call for List {
         let only_count = self.selection.count;
         let as_json = self.json || self.selection.values;
         let options = self.selection.options()?;
-        let begin = |complete| self.subject.check_complete(complete, io.caller);
-        self.source.stream(store, io.output, begin, |snapshot, to| {
+        self.source.stream_to_command(store, &self.subject, io, |snapshot, to| {
             if only_count {
                 return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(Error::output);
             }
@@ -297,7 +318,6 @@ macro_rules! report {
     };
 }
 
-report!(History, "history", |_| Demand::Search, Vec<Revision>, Store::history);
 report!(Conflicts, "conflicts", |_| Demand::Search, Vec<Conflict>, Store::conflicts);
 report!(Refs, "refs", Demand::Read, Vec<String>, |store: &Store, entry| store
     .with_snapshot(|snapshot| snapshot.refs(entry)));

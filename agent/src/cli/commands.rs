@@ -1,7 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{
-    Session, doctor, files, pack, past, read, repo, serve, status, stores, transfer, upgrade, upkeep, write,
+    Session, doctor, files, history, pack, past, read, repo, serve, status, stores, transfer, upgrade,
+    upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -48,7 +49,7 @@ pub(super) enum Command {
     Load(transfer::LoadCommand),
 
     /// Show the earlier values of a path, with machine and time
-    History(past::HistoryCommand),
+    History(history::HistoryCommand),
     /// Show writes that lost to a concurrent one
     Conflicts(past::ConflictsCommand),
     /// Settle a conflict, by accepting the winner or with a merged value

@@ -4,6 +4,7 @@ mod commands;
 mod doctor;
 mod files;
 mod git_remote;
+mod history;
 mod interrupt;
 mod output;
 mod pack;

@@ -1,4 +1,4 @@
-//! Commands about history and conflicts.
+//! Commands that list and settle conflicts, and that bring an earlier state back.
 
 use super::Session;
 use super::output::{self, count, printable};
@@ -10,35 +10,6 @@ use crate::history::{Conflict, RestoreOptions, Revision};
 
 /// How much of a value a table shows; `--json` has all of it.
 const VALUE_WIDTH: usize = 60;
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  agent history /settings/theme")]
-pub(super) struct HistoryCommand {
-    /// A JSON Pointer
-    path: String,
-    /// Print a JSON array
-    #[arg(long)]
-    json: bool,
-}
-
-impl HistoryCommand {
-    pub fn run(self, session: &Session) -> Result<()> {
-        let revisions = session.call(read::History(session.subject(self.path)))?;
-        if self.json {
-            return output::json(&revisions);
-        }
-        if revisions.is_empty() {
-            output::note("no write to this path is known, within the history window");
-            return Ok(());
-        }
-        let row = |write: &Revision| {
-            let machine = printable(&write.machine);
-            let path = printable(&write.path);
-            [output::time_and_age(&write.time), machine, write.version.clone(), path, describe_write(write)]
-        };
-        output::table(["TIME", "MACHINE", "VERSION", "PATH", "WRITE"], revisions.iter().map(row))
-    }
-}
 
 #[derive(clap::Args)]
 #[command(
@@ -87,7 +58,7 @@ fn print_conflict(conflict: &Conflict) -> Result<()> {
 }
 
 /// What a write did, cut to fit on a line.
-fn describe_write(write: &Revision) -> String {
+pub(super) fn describe_write(write: &Revision) -> String {
     let value = write.value.as_deref().map_or("", |value| value.get());
     let shown: String = value.chars().take(VALUE_WIDTH).collect();
     let cut = if shown.len() < value.len() { "..." } else { "" };

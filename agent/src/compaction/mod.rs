@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use leaflog_format::index::LogEntry;
-use leaflog_format::{Day, LogRead, MachineId, Time};
+use leaflog_format::{Day, Fact, Facts, LogRead, MachineId, Time};
 use serde::{Deserialize, Serialize};
 
 use self::choose::{Chosen, choose, has_garbage_that_waits_for_a_seal};
@@ -28,6 +28,9 @@ const MAX_ROUNDS: usize = 32;
 /// Writers make new garbage for each round to find, and a round may seal two days. So beside them, a compaction takes only
 /// the rounds that drop what was garbage at its start and then the tombstones of that.
 const ROUNDS_BESIDE_WRITERS: usize = 2;
+
+/// Commits wait while live records are copied, so that is done in pieces of about this size.
+const RECORDS_COPIED_AT_ONCE: usize = 1 << 14;
 
 const KEEPING_LOSERS: &str = "keep the losers of conflicts, and so to compact";
 
@@ -184,7 +187,21 @@ fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
     let read = read_own_log(store, log)?;
     let live = store
         .with_published(|now| Judge::new(now, log).sift(&read, |_, _, verdict| verdict == Verdict::Live))?;
-    store.with_engine(|engine| engine.carry(log.id.machine, &live))?;
+    let mut piece = Facts::default();
+    let mut records = 0;
+    let mut facts = live.iter().peekable();
+    while let Some(fact) = facts.next() {
+        piece.copy(&fact);
+        records += fact.singles();
+        // The records of one batch share a version. They stay together, so that no reader gets only some of them.
+        let may_end_before =
+            |next: &Fact| records >= RECORDS_COPIED_AT_ONCE && next.record.version != fact.record.version;
+        if facts.peek().is_none_or(may_end_before) {
+            store.with_engine(|engine| engine.carry(log.id.machine, &piece))?;
+            piece = Facts::default();
+            records = 0;
+        }
+    }
     Ok(live.singles() as u64)
 }
 

@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use leaflog_format::Time;
-
 use super::Engine;
 use super::announce::News;
 use crate::error::Result;
 
-/// How long before midnight the next day's directory is made.
-const MIDNIGHT_NOTICE: Duration = Duration::from_secs(30);
 /// How soon to look again when nothing is waiting.
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -18,6 +14,7 @@ impl Engine {
     pub fn maintain(&mut self) -> Result<Duration> {
         let now = self.elapsed();
         let mut next = IDLE;
+        self.schedule.note_upkeep(now);
         self.writer.release_values();
         match self.schedule.until_checkpoint(now) {
             Duration::ZERO => self.replica.checkpoint()?,
@@ -26,7 +23,7 @@ impl Engine {
         if !self.shared().folder.is_present() {
             return Ok(next);
         }
-        self.prepare_for_midnight();
+        self.prepare_coming_days();
         if self.has(News::WritesOrReceipts) || self.writer.has_undelivered() {
             match self.schedule.until_head(now) {
                 Duration::ZERO => self.announce_all()?,
@@ -45,13 +42,15 @@ impl Engine {
         Ok(next)
     }
 
-    /// Writing that goes on just before midnight will go on in the next day.
-    fn prepare_for_midnight(&self) {
-        let soon = Time(self.now().0.saturating_add(MIDNIGHT_NOTICE.as_micros() as u64)).day();
-        if self.schedule.is_writing(self.elapsed())
-            && self.writer.open_day_label().is_some_and(|open| open < soon)
+    fn prepare_coming_days(&mut self) {
+        let coming = self.writer.coming_days();
+        if self.schedule.prepared_days != coming
+            && self.has_read_folder()
+            && self.writer.may_publish().is_ok()
         {
-            self.writer.prepare_day(soon);
+            coming.iter().for_each(|&day| self.writer.prepare_day(day));
+            self.writer.remove_unused_days();
+            self.schedule.prepared_days = coming;
         }
     }
 

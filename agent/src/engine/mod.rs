@@ -35,6 +35,7 @@ use crate::cached::Edit;
 use crate::cached::keys::Space;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{Hurry, Lock};
+use crate::replica::Reading;
 use crate::replica::Replica;
 use crate::settings::Setup;
 use crate::shared::Shared;
@@ -134,7 +135,7 @@ impl Engine {
         tracing::warn!("the cache is damaged, and is being rebuilt from the folder");
         self.empty_cache()?;
         self.replica.mark_unsaved();
-        while self.pass()?.is_unfinished {}
+        while self.pass(Reading::of_one_pass())?.is_unfinished {}
         Ok(())
     }
 

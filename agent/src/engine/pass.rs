@@ -1,6 +1,6 @@
 //! One pass over the folder. The replica reads, and the engine acts on what it has found.
 
-use leaflog_format::NodePath;
+use leaflog_format::{BlobRef, MachineId, NodePath};
 
 use super::{Engine, Survey};
 use crate::error::Result;
@@ -15,16 +15,17 @@ pub(crate) struct Pass {
     pub is_unfinished: bool,
     /// Entries that need new names before a twin's word on which entries are gone can be believed.
     pub orphans: Vec<NodePath>,
+    /// Large values that the next pass needs, in order.
+    pub to_fetch: Vec<(MachineId, BlobRef)>,
 }
 
 impl Engine {
-    pub fn pass(&mut self) -> Result<Pass> {
+    pub fn pass(&mut self, mut reading: Reading) -> Result<Pass> {
         let before = self.survey.clone();
         let edits_before = self.replica.edits();
         self.take_new_id_if_needed()?;
         // Either way of failing shows in the status as a folder that is absent.
         self.has_folder = self.shared().folder.is_present() || self.writer.may_publish().is_ok();
-        let mut reading = Reading::of_one_pass();
         if self.has_folder {
             self.heed_doubts()?;
             let outcome = self.read_durably(&mut reading, Self::read_all_machines);
@@ -52,7 +53,7 @@ impl Engine {
             || has_moved
             || before.complete != self.survey.complete
             || edits_before != self.replica.edits();
-        Ok(Pass { has_news, is_unfinished, orphans: reading.orphans })
+        Ok(Pass { has_news, is_unfinished, orphans: reading.orphans, to_fetch: reading.to_fetch })
     }
 
     fn machines_given_up(&self) -> usize {

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use leaflog_format::Day;
+
 use crate::settings::FILE_REST;
 
 /// Under steady writing the head is replaced for this long and then rests, so that sync tools pick it up.
@@ -16,6 +18,8 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+/// A thread that looks after the store comes by at least once a minute.
+const LONGEST_UPKEEP_GAP: Duration = Duration::from_secs(120);
 /// After a failed seal, commits go on into the open day for this long before one tries again.
 const SEAL_RETRY: Duration = Duration::from_secs(60);
 /// After a failure to delete old files, upkeep waits this long before it tries again.
@@ -29,6 +33,9 @@ pub(super) struct Schedule {
     checkpoint: Option<Duration>,
     scrub: Option<Duration>,
     compaction: Option<Duration>,
+    upkeep: Option<Duration>,
+    /// The days whose directories were last made ahead.
+    pub prepared_days: Vec<Day>,
     pub seal_failed: Option<Duration>,
     pub removal_failed: Option<Duration>,
 }
@@ -63,8 +70,13 @@ impl Schedule {
         self.compaction = None;
     }
 
-    pub fn is_writing(&self, now: Duration) -> bool {
-        self.commit.is_some_and(|last| now < last + FILE_REST)
+    pub fn note_upkeep(&mut self, now: Duration) {
+        self.upkeep = Some(now);
+    }
+
+    /// Whether some thread looks after the store, as the service does.
+    pub fn has_regular_upkeep(&self, now: Duration) -> bool {
+        self.upkeep.is_some_and(|last| now < last + LONGEST_UPKEEP_GAP)
     }
 
     pub fn may_try_seal(&self, now: Duration) -> bool {

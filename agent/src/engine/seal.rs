@@ -6,6 +6,9 @@ use super::Engine;
 use crate::error::{ErrorKind, Result};
 use crate::writer::Sealing;
 
+/// A day whose logs are no longer than this is sealed in a few hundredths of a second.
+const QUICKLY_SEALED_BYTES: u64 = 1 << 20;
+
 impl Engine {
     /// Whether the date is no longer that of the open day's first write, or a seal has to be taken up again.
     pub fn is_seal_due(&self) -> bool {
@@ -54,6 +57,13 @@ impl Engine {
     pub(super) fn seal_if_due(&mut self) -> Result<()> {
         let now = self.elapsed();
         if !self.writer.is_seal_due() || !self.schedule.may_try_seal(now) {
+            return Ok(());
+        }
+        // The upkeep seals without making commits wait. Until it comes by, they go on into the old day.
+        if self.writer.open_bytes() > QUICKLY_SEALED_BYTES
+            && self.schedule.has_regular_upkeep(now)
+            && !self.writer.is_seal_cut_off()
+        {
             return Ok(());
         }
         match self.seal_at_once() {

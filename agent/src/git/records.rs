@@ -212,7 +212,7 @@ impl<'a> Records<'a> {
     pub fn bookmarks_in(&self, log: LogId, offsets: RangeInclusive<u64>) -> Result<Vec<Bookmark>> {
         let from = place_key(log.number, *offsets.start()).into();
         let until = Some((place_key(log.number, *offsets.end()) + "~").into());
-        let range = KeyRange { from, until, reverse: false };
+        let range = KeyRange { from, until, ..KeyRange::default() };
         self.bookmarks(log.epoch, log.machine, &range, usize::MAX)
     }
 

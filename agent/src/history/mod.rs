@@ -9,9 +9,9 @@ mod orphans;
 mod past;
 mod renaming;
 mod restore;
+mod revisions;
 mod stranded;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::{Kind, NodePath, PathRef};
@@ -23,8 +23,8 @@ pub(crate) use self::orphans::Orphans;
 use self::past::Past;
 pub use self::renaming::Renamed;
 pub use self::restore::{RestoreOptions, Restored};
+pub use self::revisions::HistoryOptions;
 pub(crate) use self::stranded::stranded;
-use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};
 use crate::tree::{Shown, View};
@@ -69,32 +69,6 @@ impl Store {
             Ok(Snapshot::detached(Arc::new(Past::at(now, archive, time)?), now.shared.clone()))
         })
     }
-
-    /// The writes at and beneath `path` that are still kept, and the removals above it, newest first.
-    ///
-    /// # Errors
-    ///
-    /// [`Pending`](ErrorKind::Pending) if files that this machine has read are not in the folder just now.
-    pub fn history(&self, path: &str) -> Result<Vec<Revision>> {
-        let path = parse_read_path(path)?;
-        self.look_back(|now, archive| {
-            must_not_be_in_array(&now.view(), &path)?;
-            let mut records = removals(archive, path.as_ref())?;
-            records.extend(archive.register(path.as_ref(), Kind::Value)?);
-            records.extend(records_beneath(archive, path.as_ref())?);
-            let is_clear = |found: &Found| found.cell.kind == Kind::Clear;
-            Found::sort_distinct(&mut records);
-            records.sort_by(|a, b| {
-                let by_path = || a.path.keys().cmp(b.path.keys()).then(is_clear(a).cmp(&is_clear(b)));
-                b.cell.version.cmp(&a.cell.version).then_with(by_path)
-            });
-            // Replacing an object takes a clear too, which is no removal in its writer's eyes.
-            records.dedup_by(|clear, put| {
-                is_clear(clear) && (clear.cell.version, &clear.path) == (put.cell.version, &put.path)
-            });
-            records.iter().map(|found| revision(now, found)).collect()
-        })
-    }
 }
 
 /// A read can reach into an array, but only the whole array is ever written.
@@ -107,21 +81,27 @@ fn must_not_be_in_array(view: &View, path: &NodePath) -> Result<()> {
     )))
 }
 
-/// Every record of every path beneath `path`, some perhaps twice.
-fn records_beneath(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
-    let mut records = Vec::new();
-    let mut parents = vec![path.to_path()];
-    while let Some(parent) = parents.pop() {
-        let mut children = BTreeSet::<NodePath>::new();
-        archive.beneath(parent.as_ref(), &mut |child, found| {
-            children.insert(child.to_path());
-            if found.path.as_ref() == child {
-                records.push(found);
-            }
-        })?;
-        parents.extend(children);
+/// Visits every record of every path beneath `path`, some perhaps twice. It goes down one depth at a time.
+fn visit_beneath(archive: &Archive, path: PathRef, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
+    let mut parents = archive.sorter();
+    parents.push(path.bytes().to_vec())?;
+    let mut has_parents = true;
+    while std::mem::take(&mut has_parents) {
+        for parent in std::mem::replace(&mut parents, archive.sorter()).finish()?.distinct() {
+            let mut outcome = Ok(());
+            archive.beneath(PathRef::trusted(&parent?), &mut |child, found| {
+                has_parents = true;
+                if outcome.is_ok() {
+                    outcome = parents.push(child.bytes().to_vec());
+                }
+                if outcome.is_ok() && found.path.as_ref() == child {
+                    outcome = visit(found);
+                }
+            })?;
+            outcome?;
+        }
     }
-    Ok(records)
+    Ok(())
 }
 
 /// Every clear and tombstone at or above `path`.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
 use parking_lot::Mutex;
 
-use super::{moment, records_beneath};
+use super::{moment, visit_beneath};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Detached, Published, Store};
 use crate::tree::{Children, KeyRange, Node, Source};
@@ -105,9 +105,12 @@ impl Past {
         }
         // A removal names the highest version at or beneath its path.
         if !missing.is_empty() && later.iter().any(|found| found.is_removal()) {
-            for found in records_beneath(archive, path)?.iter().filter(|found| !found.collected) {
-                missing.remove(&found.cell.version);
-            }
+            visit_beneath(archive, path, &mut |found| {
+                if !found.collected {
+                    missing.remove(&found.cell.version);
+                }
+                Ok(())
+            })?;
         }
         let is_collected =
             |found: &Found| found.collected && self.moment.includes(found) && found.cell.version > then;
@@ -164,6 +167,10 @@ impl Source for Past {
 
 impl Detached for Past {
     fn is_complete(&self) -> bool {
-        self.tree.archive.is_complete()
+        self.tree.is_complete()
+    }
+
+    fn is_complete_so_far(&self) -> bool {
+        self.tree.is_complete_so_far()
     }
 }

@@ -31,7 +31,16 @@ pub(crate) fn stranded(now: &Published) -> Result<BTreeMap<NodePath, MachineId>>
         let carrier = container.cell.origin.machine;
         let Origin { machine: writer, day, log } = note.origin;
         let written = machines.get(&writer).map_or(0, |known| known.verified.records(day, log));
-        let has_read_note = |known: &Known| known.receipt_for(writer).records(day, log) >= written;
+        // The survey does not keep every receipt that one other machine has given to another.
+        let has_read_note = |known: &Known| {
+            let mut receipt = known.receipt_for(writer);
+            if let Some(given) =
+                now.shared.folder.head(carrier).ok().and_then(|mut head| head.verified.remove(&writer))
+            {
+                receipt.include(&given);
+            }
+            receipt.records(day, log) >= written
+        };
         if ![writer, now.shared.folder.me()].contains(&carrier)
             && machines.get(&carrier).is_some_and(|known| !has_read_note(known))
         {

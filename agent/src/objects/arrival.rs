@@ -50,6 +50,12 @@ impl Objects {
         ArrivalChecker::default().check(self, machine, blob)
     }
 
+    /// Whether a blob's files are there, and its last check has not met a bad chunk.
+    pub fn is_likely_whole(&self, machine: MachineId, blob: &BlobRef) -> bool {
+        let has_failed = self.shared.failed_offsets.lock().contains_key(&(machine, *blob));
+        !has_failed && self.has_arrived(machine, blob)
+    }
+
     /// Reads a blob to its end. Each pass asks again about a blob that is late or damaged, so the cheap ways to fail
     /// come first: the chunk that failed last time, and then a file that is missing or short.
     fn read_through(

@@ -1,4 +1,4 @@
-//! Building a generation. It only adds files, so an interrupted build harms nothing.
+//! Building a generation. It only adds files, so an interrupted build harms nothing, and the next goes on from there.
 
 use std::collections::BTreeSet;
 
@@ -81,6 +81,7 @@ impl Operation<'_> {
         match self.build_within(effort, room) {
             // A quota, or a share that does not know its size, shows only now.
             Err(error) if error.is_out_of_space() && effort != Effort::Rewrite => {
+                self.objects.update_ledger(|ledger| ledger.built.clear())?;
                 self.remove_strays()?;
                 self.build_within(effort, 0)
             }
@@ -112,14 +113,16 @@ impl Operation<'_> {
         }
         let rehash = if effort == Effort::IfDue { Rehash::IfChanged } else { Rehash::Always };
         let mut hashed = PackHashes::new(objects, me, rehash);
+        plan.keep_sound_packs(self, effort, &mut hashed, room, may_wait)?;
         if effort != Effort::Rewrite {
-            plan.keep_sound_packs(self, &mut hashed, room, may_wait)?;
             plan.postpone_beyond(room);
         }
         let mut report = plan.report();
         let new_packs = plan.sources.iter().filter(|source| source.is_new()).count();
-        let is_stale =
-            report.generation < announced.generation || plan.sources.iter().any(SourcePack::must_be_replaced);
+        let is_resumed = plan.sources.iter().any(|source| source.is_from_killed_build && source.live > 0);
+        let is_stale = is_resumed
+            || report.generation < announced.generation
+            || plan.sources.iter().any(SourcePack::must_be_replaced);
         let has_enough_news = match effort {
             Effort::IfDue => new_packs >= GATHERED_PACKS || plan.loose >= objects.loose_limit(&catalog),
             Effort::Incremental | Effort::Rewrite => new_packs > 0 || plan.loose > 0,
@@ -172,6 +175,7 @@ impl Operation<'_> {
         objects.update_ledger(|ledger| {
             ledger.current.generation = generation;
             ledger.indexed_bytes = indexed_bytes;
+            ledger.built.clear();
             // A pack that a writer has held meanwhile may be needed by a record that the plan did not see.
             let later = ledger.current.packs.iter().filter(|pack| watch.is_held(&names::pack(me, pack.hash)));
             unindexed.extend(later);

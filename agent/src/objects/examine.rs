@@ -121,7 +121,7 @@ impl Objects {
 pub(crate) struct Blobs {
     objects: Objects,
     /// The sorter, or the first error that it gave.
-    rows: Result<Sorter<72>>,
+    rows: Result<Sorter<[u8; 72]>>,
 }
 
 impl Blobs {

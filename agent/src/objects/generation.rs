@@ -63,8 +63,10 @@ impl Operation<'_> {
     fn remove_candidate(&self, candidate: &Candidate, plan: &BuildPlan) -> Result<()> {
         let objects = self.objects;
         candidate.index.all().into_iter().try_for_each(|name| objects.folder.remove(name))?;
-        // A pack's name is its hash, so the same one may have been there before, or a writer may just have made it too.
         let is_new = |pack: &&PackInfo| plan.sources.iter().all(|source| source.pack != **pack);
+        // On a full disk this may fail, and the packs have to go all the same. A build ignores those that it does not find.
+        let _ = objects.update_ledger(|ledger| ledger.built.retain(|pack| !candidate.packs.contains(pack)));
+        // A pack's name is its hash, so the same one may have been there before, or a writer may just have made it too.
         for pack in candidate.packs.iter().filter(is_new) {
             let name = names::pack(objects.me(), pack.hash);
             candidate.lease.unless_shared(&name, || {
@@ -140,7 +142,9 @@ impl Operation<'_> {
                 let mut open = pack.take().map_or_else(|| PackWriter::create(objects, lease), Ok)?;
                 open.add(&object)?;
                 if open.is_full() {
-                    written.push(open.finish(lease)?)
+                    let full = open.finish(lease)?;
+                    written.push(full);
+                    objects.update_ledger(|ledger| ledger.built.push(full))?;
                 } else {
                     pack = Some(open)
                 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use leaflog_format::objects::{Current, Meta, names};
+use leaflog_format::objects::{Current, Meta, PackInfo, names};
 use serde::{Deserialize, Serialize};
 
 use super::Objects;
@@ -24,6 +24,9 @@ pub(super) struct Ledger {
     /// Whether the last build left packs for later, because the disk had no room for their copies.
     pub has_postponed: bool,
     pub awaiting: Option<Awaiting>,
+    /// The packs that a build has finished, until that build ends. If it is killed, the next one goes on with them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub built: Vec<PackInfo>,
 }
 
 impl Objects {

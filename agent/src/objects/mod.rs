@@ -153,7 +153,7 @@ impl Objects {
         self.folder.judge(machine, problem, self.host.clock.now())
     }
 
-    fn sorter<const N: usize>(&self) -> Sorter<N> {
+    fn sorter<const N: usize>(&self) -> Sorter<[u8; N]> {
         Sorter::new(self.host.fs.clone(), &self.shared.scratch)
     }
 

@@ -1,12 +1,13 @@
 //! The first half of a build: which copy of each live object to use, and so which packs can stay.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leaflog_format::objects::{Current, PackInfo, TableRules, names};
 use leaflog_format::{Hash, Sha256};
 
+use super::build::Effort;
 use super::catalog::Catalog;
 use super::operation::Operation;
 use super::pack_hashes::PackHashes;
@@ -32,6 +33,8 @@ pub(super) struct SourcePack {
     pub pack: PackInfo,
     /// Whether the last generation names it.
     pub indexed: bool,
+    /// Whether a build that was killed has finished it.
+    pub is_from_killed_build: bool,
     /// How many live objects are to be taken from it.
     pub live: u64,
     /// Its own tables, unless it has to be rewritten.
@@ -59,7 +62,7 @@ pub(super) struct BuildPlan {
     pub sources: Vec<SourcePack>,
     /// How many live objects are loose and nowhere else.
     pub loose: u64,
-    rows: Sorted<{ size_of::<LiveRow>() }>,
+    rows: Sorted<LiveRow>,
 }
 
 impl Operation<'_> {
@@ -81,11 +84,13 @@ impl Operation<'_> {
         let catalog = objects.fresh_catalog(me);
         let mut resolver = Resolver::new(objects, me, catalog.clone());
         let indexed = catalog.indexed().len();
+        let built = BTreeSet::from_iter(objects.ledger()?.built);
         let packs = catalog.tables().chain(&catalog.strays).flat_map(|table| &table.rules.packs).enumerate();
         let mut sources: Vec<SourcePack> = packs
             .map(|(at, &pack)| SourcePack {
                 pack,
                 indexed: at < indexed,
+                is_from_killed_build: built.contains(&pack),
                 live: 0,
                 kept: None,
                 held: None,
@@ -98,7 +103,7 @@ impl Operation<'_> {
         let mut loose = 0;
         for digest in digests.finish()?.distinct() {
             let digest = Sha256(digest?);
-            let (number, offset) = match choose_copy(&mut resolver, &digest)? {
+            let (number, offset) = match choose_copy(&mut resolver, &digest, &built)? {
                 CopyPlace::Packed(packed) => (numbers[&packed.pack.hash], packed.blocks[0].offset),
                 CopyPlace::Loose => (LOOSE, 0),
             };
@@ -113,9 +118,18 @@ impl Operation<'_> {
     }
 }
 
-/// The first copy, or if there are several the first good one: the others are about to become garbage.
-fn choose_copy(resolver: &mut Resolver, digest: &Sha256) -> Result<CopyPlace> {
-    match <[CopyPlace; 1]>::try_from(resolver.places(digest)) {
+/// The first copy, or if there are several the first good one: the others are about to become garbage. A good copy in a
+/// pack that a killed build has `built` comes before all others.
+fn choose_copy(resolver: &mut Resolver, digest: &Sha256, built: &BTreeSet<PackInfo>) -> Result<CopyPlace> {
+    let mut places = resolver.places(digest);
+    let is_built =
+        |place: &CopyPlace| matches!(place, CopyPlace::Packed(packed) if built.contains(&packed.pack));
+    if let Some(at) = places.iter().position(is_built)
+        && resolver.read_copy(digest, &places[at]).is_ok()
+    {
+        return Ok(places.swap_remove(at));
+    }
+    match <[CopyPlace; 1]>::try_from(places) {
         Ok([only]) => Ok(only),
         Err(_) => Ok(resolver.search(digest, |this, place| this.read_copy(digest, &place).map(|_| place))?),
     }
@@ -124,9 +138,11 @@ fn choose_copy(resolver: &mut Resolver, digest: &Sha256) -> Result<CopyPlace> {
 impl BuildPlan {
     /// Keeps each pack that is vouched for and undamaged, holds only live objects and has the right block size. It
     /// fails on a problem that `may_wait`. Many small packs are not kept either, if their copies fit in `room` bytes.
+    /// A rewrite keeps only what a killed build has finished.
     pub fn keep_sound_packs(
         &mut self,
         operation: &Operation,
+        effort: Effort,
         hashed: &mut PackHashes,
         room: u64,
         may_wait: impl Fn(&Problem) -> bool,
@@ -142,8 +158,8 @@ impl BuildPlan {
             );
         }
         let is_candidate = |source: &&mut SourcePack| {
-            source.live > 0
-                && (self.catalog.vouches_for(source.pack.hash) || last_in_use.contains(&source.pack))
+            let is_in_use = self.catalog.vouches_for(source.pack.hash) || last_in_use.contains(&source.pack);
+            source.live > 0 && (source.is_from_killed_build || is_in_use && effort != Effort::Rewrite)
         };
         for (source, done) in self.sources.iter_mut().filter(is_candidate).zip(0..) {
             (operation.progress)("packs checked", done)?;

@@ -1,10 +1,14 @@
-//! The part of a sweep that removes loose objects. Workers read each packed copy once more; removals are
-//! made one at a time.
+//! The part of a sweep that removes loose objects. One pool of workers reads each packed copy once more, while the sweep's
+//! own thread lists the directories and makes the removals.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
+use itertools::Itertools;
 use leaflog_format::Sha256;
 use leaflog_format::objects::names;
+use parking_lot::Mutex;
 
 use super::Objects;
 use super::resolver::Resolver;
@@ -15,8 +19,8 @@ use crate::problem::Problem;
 
 /// The most workers that can be asked for.
 pub(crate) const MAX_WORKERS: usize = 16;
-/// How many objects are checked before any of them is removed.
-const QUEUE: usize = 256;
+/// How many objects are checked before any of them is removed. The workers may be ahead by as many again.
+const GROUP: usize = 256;
 /// How many of the generation's objects are looked at to choose the number of workers.
 const SAMPLES: u64 = 64;
 /// Below this, more workers only get in each other's way.
@@ -45,32 +49,18 @@ fn check(
     Ok(Some(CheckedLoose { digest: *digest, version, is_packed: place.is_some() }))
 }
 
-/// Checks a queue of objects, with one thread for each resolver. A failure stops them all.
-fn check_all(
-    objects: &Objects,
-    resolvers: &mut [Resolver],
-    queue: &[Sha256],
-) -> Result<Vec<CheckedLoose>, Problem> {
-    let next = AtomicUsize::new(0);
-    let work = |resolver: &mut Resolver| {
-        let digests = std::iter::from_fn(|| queue.get(next.fetch_add(1, Ordering::Relaxed)));
-        let checked = digests.filter_map(|digest| check(objects, resolver, digest).transpose());
-        let checked: Result<Vec<_>, _> = checked.collect();
-        if checked.is_err() {
-            next.store(queue.len(), Ordering::Relaxed);
-        }
-        checked
-    };
-    let (mine, others) = resolvers.split_first_mut().expect("there is at least one worker");
-    let results: Vec<_> = std::thread::scope(|scope| {
-        let others = others.iter_mut().take(queue.len() - 1);
-        let threads: Vec<_> = others.map(|resolver| scope.spawn(|| work(resolver))).collect();
-        let joined = threads.into_iter().map(|thread| thread.join().expect("a worker does not panic"));
-        std::iter::once(work(mine)).chain(joined).collect()
-    });
-    let mut checked = results.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    checked.sort_unstable_by_key(|loose| loose.digest);
-    Ok(checked)
+type Verdict = Result<Option<CheckedLoose>, Problem>;
+
+/// An object to check, and where to send the verdict.
+type Job = (Sha256, SyncSender<Verdict>);
+
+/// Checks the objects of `jobs` until there are no more, or the sweep has ended.
+fn work(objects: &Objects, mut confined: Resolver, jobs: &Mutex<Receiver<Job>>, has_ended: &AtomicBool) {
+    while !has_ended.load(Ordering::Relaxed) {
+        let Ok((digest, verdict)) = jobs.lock().recv() else { return };
+        // Nobody listens if the sweep has ended meanwhile.
+        let _ = verdict.send(check(objects, &mut confined, &digest));
+    }
 }
 
 impl Sweep<'_> {
@@ -78,19 +68,60 @@ impl Sweep<'_> {
     pub fn retire_loose(&mut self, workers: usize, scope: Scope) -> Result<()> {
         let objects = self.operation.objects;
         self.report.workers = if workers == 0 { self.choose_workers()? } else { workers };
-        let mut resolvers: Vec<Resolver> =
-            (0..self.report.workers).map(|_| self.proof.confined.for_another_thread()).collect();
-        for dir in objects.loose_dirs()? {
-            for queue in objects.loose_in(&dir)?.chunks(QUEUE) {
-                let checked = check_all(objects, &mut resolvers, queue);
-                self.retire_checked(&checked.map_err(|problem| objects.own_error(problem))?, scope)?;
+        let dirs = objects.loose_dirs()?;
+        let digests = dirs.iter().map(|dir| -> Result<_> { Ok(objects.loose_in(dir)?) }).flatten_ok();
+        if self.report.workers == 1 {
+            let mut confined = self.proof.confined.for_another_thread();
+            self.retire_all(digests.map_ok(|digest| check(objects, &mut confined, &digest)), scope)?;
+        } else {
+            self.retire_with_pool(digests, scope)?;
+        }
+        for dir in dirs.iter().filter(|_| self.report.applied) {
+            self.watch.unless_held(&dir.name, || {
+                objects.shared.durable_dirs.lock().remove(&dir.name);
+                objects.folder.remove_dir(&dir.name)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn retire_with_pool(
+        &mut self,
+        mut digests: impl Iterator<Item = Result<Sha256>>,
+        scope: Scope,
+    ) -> Result<()> {
+        let objects = self.operation.objects;
+        let (queue, jobs) = mpsc::channel::<Job>();
+        let jobs = &Mutex::new(jobs);
+        let has_ended = &AtomicBool::new(false);
+        std::thread::scope(|threads| {
+            for _ in 0..self.report.workers {
+                let confined = self.proof.confined.for_another_thread();
+                threads.spawn(move || work(objects, confined, jobs, has_ended));
             }
-            if self.report.applied {
-                self.watch.unless_held(&dir.name, || {
-                    objects.shared.durable_dirs.lock().remove(&dir.name);
-                    objects.folder.remove_dir(&dir.name)
-                })?;
-            }
+            let mut awaited = VecDeque::new();
+            let next_verdict = move || -> Result<Option<Verdict>> {
+                for digest in digests.by_ref().take(2 * GROUP - awaited.len()) {
+                    let (sender, verdict) = mpsc::sync_channel(1);
+                    queue.send((digest?, sender)).expect("the queue outlives the pool");
+                    awaited.push_back(verdict);
+                }
+                Ok(awaited.pop_front().map(|verdict| verdict.recv().expect("a worker does not panic")))
+            };
+            // The queue closes when this returns, which ends the workers that wait.
+            let retired =
+                self.retire_all(std::iter::repeat_with(next_verdict).map_while(Result::transpose), scope);
+            has_ended.store(true, Ordering::Relaxed);
+            retired
+        })
+    }
+
+    /// Removes what is spare, a group at a time. If a check fails, nothing more is removed.
+    fn retire_all(&mut self, verdicts: impl Iterator<Item = Result<Verdict>>, scope: Scope) -> Result<()> {
+        let objects = self.operation.objects;
+        for group in &verdicts.chunks(GROUP) {
+            let checked = group.map(|verdict| verdict?.map_err(|problem| objects.own_error(problem)));
+            self.retire_checked(&checked.flatten_ok().collect::<Result<Vec<_>>>()?, scope)?;
         }
         Ok(())
     }

@@ -207,6 +207,8 @@ impl Sweep<'_> {
         let objects = self.operation.objects;
         let folder = &objects.folder;
         let me = objects.me();
+        // A pack that has been removed may come back and go again, so no build may rely on these from now on.
+        objects.update_ledger(|ledger| ledger.built.clear())?;
         let indexed = self.proof.catalog.indexed().iter();
         let announced = objects.ledger()?.current.packs;
         let mut keep: BTreeSet<_> = indexed.chain(&self.proof.needed.packs).map(|pack| pack.hash).collect();

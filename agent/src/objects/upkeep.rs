@@ -273,7 +273,12 @@ impl Operation<'_> {
     /// written to the folder first. While a build's old packs wait for a peer, these wait with them.
     pub fn remove_strays(&self) -> Result<()> {
         let objects = self.objects;
-        if objects.ledger()?.awaiting.is_some() || objects.fresh_catalog(objects.me()).strays.is_empty() {
+        let ledger = objects.ledger()?;
+        // The packs of a build that was killed are strays too. The next build goes on with them.
+        if ledger.awaiting.is_some()
+            || !ledger.built.is_empty()
+            || objects.fresh_catalog(objects.me()).strays.is_empty()
+        {
             return Ok(());
         }
         match self.sweep(Scope::Replaced) {

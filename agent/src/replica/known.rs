@@ -65,8 +65,11 @@ pub(crate) struct Known {
     /// Whether such records of it have been read. They may come before the `machine.json` that names that format.
     #[serde(default)]
     pub(super) has_records_of_format_2: bool,
-    /// The newest head that has been seen.
+    /// The newest head that has been seen. Another machine's lacks the receipts that [tell nothing new](super::mentions).
     pub head: Option<Head>,
+    /// The hash of that head as it came; `None` as long as it lacks nothing.
+    #[serde(default)]
+    head_hash: Option<Hash>,
     /// The newest root that has been seen.
     pub root: Option<KnownRoot>,
     /// The hash of the root beneath which everything is verified.
@@ -142,6 +145,10 @@ impl KnownRoot {
     }
 }
 
+fn hash_of(head: &Head) -> Hash {
+    Hash::of(&leaflog_format::encode_checked(head))
+}
+
 impl Known {
     /// How its files stand after the last pass.
     pub fn state(&self) -> MachineState {
@@ -208,10 +215,27 @@ impl Known {
         self.latest_time = self.latest_time.max(head.time);
         match &self.head {
             Some(old) if old.counter > head.counter => return,
-            Some(old) if old.counter == head.counter && *old != head => self.forked = true,
+            Some(old)
+                if old.counter == head.counter
+                    && self.head_hash.unwrap_or_else(|| hash_of(old)) != hash_of(&head) =>
+            {
+                self.forked = true
+            }
             _ => {}
         }
+        self.head_hash = None;
         self.head = Some(head);
+    }
+
+    /// Keeps only those of the positions in its head and its root for which `is_needed` holds.
+    pub(super) fn retain_mentions(&mut self, is_needed: impl Fn(MachineId, &Position) -> bool) {
+        if let Some(head) = &mut self.head {
+            self.head_hash.get_or_insert_with(|| hash_of(head));
+            head.verified.retain(|&named, seen| is_needed(named, seen));
+        }
+        if let Some(root) = &mut self.root {
+            root.evidence.retain(|&named, seen| is_needed(named, seen));
+        }
     }
 
     /// Keeps a root unless a newer one has been seen.
@@ -293,7 +317,7 @@ impl Known {
         self.head.as_ref().map_or_else(|| id.to_string(), |head| head.name.clone())
     }
 
-    /// What it has said that it holds of another machine.
+    /// What it has said that it holds of another machine. This is sure to be known only for this machine's own ids.
     pub fn receipt_for(&self, machine: MachineId) -> Position {
         self.head.as_ref().and_then(|head| head.verified.get(&machine)).cloned().unwrap_or_default()
     }

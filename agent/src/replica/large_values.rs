@@ -1,11 +1,38 @@
 //! The cache holds the text of each live large value, so that a value is as safe as a small one if the folder loses it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog_format::{BlobRef, MachineId};
 
 use super::Replica;
 use crate::cached::large::large_blob;
 use crate::error::Result;
+use crate::objects::Objects;
+use crate::problem::Problem;
 use crate::tree::View;
+
+/// Large values of other machines that have been read between two passes, so that no commit had to wait for that.
+#[derive(Clone, Default)]
+pub(crate) struct FetchedValues(BTreeMap<(MachineId, BlobRef), Result<(), Problem>>);
+
+impl FetchedValues {
+    /// Checks a value in the folder, and gives the cache its copy. Says whether it was there and right.
+    pub fn fetch(&mut self, objects: &Objects, machine: MachineId, blob: BlobRef) -> bool {
+        let checked = objects.check(machine, &blob);
+        let is_right = checked.is_ok();
+        if is_right {
+            // If this fails, the pass tries again and reports the error.
+            let _ = objects.cache_text(machine, &blob);
+        }
+        self.0.insert((machine, blob), checked);
+        is_right
+    }
+
+    /// The outcome of its check, if the value has been fetched.
+    pub(super) fn outcome(&self, machine: MachineId, blob: BlobRef) -> Option<Result<(), Problem>> {
+        self.0.get(&(machine, blob)).cloned()
+    }
+}
 
 impl Replica {
     /// Has the cache hold the text of each live large value, and of no other.

@@ -66,23 +66,29 @@ impl Replica {
         ids: OwnIds,
         reading: &mut Reading,
     ) -> Result<()> {
+        let mut hearsay = self.hearsay();
         for machine in others {
             self.distrust_if_gone(machine)?;
-            self.read_other(machine, ids, reading)?;
+            self.read_other(machine, &hearsay.remove(&machine).unwrap_or_default(), ids, reading)?;
             self.known(machine).weigh_doubts();
         }
+        self.forget_redundant_mentions(ids);
         self.known(ids.me).problems.extend(listing);
         self.has_read_all_machines = true;
         Ok(())
     }
 
-    fn read_other(&mut self, machine: MachineId, ids: OwnIds, reading: &mut Reading) -> Result<()> {
-        let mut announced = self.known(machine).own_claim();
-        for (_, seen) in self.mentions().filter(|(named, _)| *named == machine) {
-            announced.include(seen);
-        }
+    /// `hearsay` is what other machines say that this one has written.
+    fn read_other(
+        &mut self,
+        machine: MachineId,
+        hearsay: &Position,
+        ids: OwnIds,
+        reading: &mut Reading,
+    ) -> Result<()> {
         let known = self.known(machine);
-        known.announced = announced;
+        known.announced = known.own_claim();
+        known.announced.include(hearsay);
         known.has_records = false;
         if !known.is_readable() {
             return Ok(());

@@ -1,15 +1,20 @@
 //! What one reading of the folder carries along, from machine to machine.
 
-use leaflog_format::index::{LogEntry, Part};
-use leaflog_format::{Hash, MachineId, NodePath};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Known, Replica};
+use leaflog_format::index::{LogEntry, Part};
+use leaflog_format::{BlobRef, Hash, MachineId, NodePath};
+
+use super::{FetchedValues, Known, Replica};
 use crate::folder::Folder;
 use crate::identity::OwnIds;
 use crate::problem::{Problem, Reason};
 
-/// A pass stops after taking about so many records, so that commits need not wait for a long catch-up.
+/// A pass stops after taking about so many records, so that a long catch-up is saved as it goes.
 const RECORDS_PER_PASS: usize = 1 << 19;
+/// If a commit is waiting, a pass stops after so many already.
+const RECORDS_BEFORE_A_COMMIT: usize = 1 << 14;
 
 /// One of this machine's own sealed files that is missing or wrong in the folder.
 #[derive(Clone, PartialEq)]
@@ -26,6 +31,12 @@ pub(crate) enum Flaw {
 /// One reading of the folder: how much more it may take, and what it has found for the engine to act on.
 pub(crate) struct Reading {
     records_left: usize,
+    /// Is set while a commit waits for the engine.
+    has_waiting_commit: Option<Arc<AtomicBool>>,
+    /// If the caller can read large values without the engine's lock, those that it has read so far.
+    pub(super) fetched: Option<Arc<FetchedValues>>,
+    /// The large values that it should read before the next pass.
+    pub to_fetch: Vec<(MachineId, BlobRef)>,
     pub flaws: Vec<Flaw>,
     /// This machine's entries that need new names before a twin's index can be believed.
     pub orphans: Vec<NodePath>,
@@ -34,7 +45,19 @@ pub(crate) struct Reading {
 impl Reading {
     /// A reading that may stop early, and leave the rest to the next.
     pub fn of_one_pass() -> Self {
-        Self { records_left: RECORDS_PER_PASS, flaws: Vec::new(), orphans: Vec::new() }
+        Self {
+            records_left: RECORDS_PER_PASS,
+            has_waiting_commit: None,
+            fetched: None,
+            to_fetch: Vec::new(),
+            flaws: Vec::new(),
+            orphans: Vec::new(),
+        }
+    }
+
+    /// A pass that holds the engine's lock only briefly, because other threads may want to commit.
+    pub fn beside_commits(has_waiting_commit: Arc<AtomicBool>, fetched: Arc<FetchedValues>) -> Self {
+        Self { has_waiting_commit: Some(has_waiting_commit), fetched: Some(fetched), ..Self::of_one_pass() }
     }
 
     pub fn unlimited() -> Self {
@@ -43,6 +66,16 @@ impl Reading {
 
     pub(super) fn spend(&mut self, records: usize) {
         self.records_left = self.records_left.saturating_sub(records);
+        let is_commit_waiting =
+            self.has_waiting_commit.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+        if is_commit_waiting && self.records_left <= RECORDS_PER_PASS - RECORDS_BEFORE_A_COMMIT {
+            self.stop();
+        }
+    }
+
+    /// Leaves all further logs to the next pass.
+    pub(super) fn stop(&mut self) {
+        self.records_left = 0;
     }
 
     pub fn is_over_budget(&self) -> bool {

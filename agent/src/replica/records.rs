@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leaflog_format::{FIRST_FORMAT, Fact, Hash, Kind, LogCursor, LogId, LogRead};
+use leaflog_format::{BlobRef, FIRST_FORMAT, Fact, Hash, Kind, LogCursor, LogId, LogRead};
 
 use super::awaited_bytes::names_bytes;
 use super::reader::MachineReader;
@@ -11,6 +11,9 @@ use crate::cached::large::large_values;
 use crate::error::Result;
 use crate::problem::Problem;
 use crate::tree::{Cell, Origin};
+
+/// Large values of more than this length together are not read while the engine's lock is held.
+const QUICKLY_READ_BYTES: u64 = 1 << 20;
 
 /// Whole batches of one log.
 pub(super) struct Batches<'a> {
@@ -51,6 +54,9 @@ impl MachineReader<'_> {
     /// A batch waits, and those after it too, while one of its large values cannot be read. If its writer has been given
     /// up, only the record of that value is left out.
     pub fn take_records(&mut self, batches: Batches) -> Result<LogCursor> {
+        if self.leaves_values_to_fetch(&batches) {
+            return Ok(batches.first_new());
+        }
         let mut reached = batches.end_before(u32::MAX);
         let mut passed_over = BTreeSet::new();
         if self.known().passes_over_lost_values() {
@@ -104,8 +110,8 @@ impl MachineReader<'_> {
         Ok(reached)
     }
 
-    /// The number of each new record of another machine whose large value cannot be read, and why it cannot.
-    fn missing_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, Problem)> {
+    /// The large value of each new record of another machine, with the record's number.
+    fn new_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, BlobRef)> {
         batches.new_records().filter_map(move |(number, fact)| {
             if fact.record.kind != Kind::Large || self.is_mine() || batches.is_collected(&fact) {
                 return None;
@@ -114,9 +120,39 @@ impl MachineReader<'_> {
             if Cell::of(&fact, batches.log.into()).is_oversized() {
                 return None;
             }
-            let blob = Kind::Large.blob(fact.payload.value)?;
-            Some((number, self.replica.shared.objects.check(self.machine, &blob).err()?))
+            Some((number, Kind::Large.blob(fact.payload.value)?))
         })
+    }
+
+    /// The number of each such record whose value cannot be read, and why it cannot.
+    fn missing_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, Problem)> {
+        self.new_values(batches).filter_map(|(number, blob)| {
+            let fetched =
+                self.reading.fetched.as_ref().and_then(|fetched| fetched.outcome(self.machine, blob));
+            let checked = fetched.unwrap_or_else(|| self.replica.shared.objects.check(self.machine, &blob));
+            Some((number, checked.err()?))
+        })
+    }
+
+    /// Ends the pass if the batches have long values, and the caller can read those before the next. Says whether it did.
+    fn leaves_values_to_fetch(&mut self, batches: &Batches) -> bool {
+        let Some(fetched) = &self.reading.fetched else { return false };
+        let objects = &self.replica.shared.objects;
+        let mut unread = Vec::new();
+        for (_, blob) in self.new_values(batches) {
+            match fetched.outcome(self.machine, blob) {
+                Some(Ok(())) => {}
+                None if objects.is_likely_whole(self.machine, &blob) => unread.push((self.machine, blob)),
+                // The check of this value fails quickly, and the batches after it wait for it.
+                _ => break,
+            }
+        }
+        if unread.iter().map(|(_, blob)| blob.size).sum::<u64>() <= QUICKLY_READ_BYTES {
+            return false;
+        }
+        self.reading.to_fetch = unread;
+        self.reading.stop();
+        true
     }
 
     /// Takes the records that were passed over, and whose large values have come since.

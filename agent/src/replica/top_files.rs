@@ -42,11 +42,6 @@ impl Replica {
         Some(witness.name(me))
     }
 
-    /// Each position that any head or root names.
-    pub(super) fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
-        self.progress.machines.values().flat_map(Known::mentions)
-    }
-
     /// Forgets the machines of which nothing has come, if one that is no longer believed has named them.
     /// The pass finds again those that have a directory, or that another machine names.
     fn forget_hearsay(&mut self) {

@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -23,6 +25,8 @@ pub(super) struct CommitQueue {
     arrived: Condvar,
     /// Signalled when a leader has handed out its answers.
     group_done: Condvar,
+    /// Whether a leader is waiting for the engine. A pass over the folder then ends early.
+    pub is_waiting: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -114,7 +118,9 @@ impl Store {
             state.has_leader = true;
             MutexGuard::unlocked(&mut state, || {
                 let mut leader = Leader { queue, tickets, answers: Vec::new() };
+                queue.is_waiting.store(true, Ordering::Relaxed);
                 let answers = self.with_engine(|engine| {
+                    queue.is_waiting.store(false, Ordering::Relaxed);
                     engine.commit_group(&mut group, |group| leader.admit_latecomers(group))
                 });
                 leader.answers = answers.unwrap_or_else(|error| vec![Err(error); group.len()]);

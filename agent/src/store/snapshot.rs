@@ -32,6 +32,9 @@ enum Backing {
 pub(crate) trait Detached: Source + Send + Sync {
     /// Whether all that is announced has arrived, and no read so far has met a problem.
     fn is_complete(&self) -> bool;
+
+    /// The same, without looking at the files that no read so far has needed.
+    fn is_complete_so_far(&self) -> bool;
 }
 
 impl Store {
@@ -103,6 +106,14 @@ impl Snapshot {
         match &self.0 {
             Backing::Cache(published, _) => &published.shared,
             Backing::Folder(_, shared) => shared,
+        }
+    }
+
+    /// Whether the reads so far have had all the files that could have changed their answers.
+    pub(crate) fn is_complete_so_far(&self) -> bool {
+        match &self.0 {
+            Backing::Cache(published, _) => published.is_complete(),
+            Backing::Folder(source, _) => source.is_complete_so_far(),
         }
     }
 

@@ -1,10 +1,12 @@
 //! The steps that keep a store current. The service, or an app's background thread, calls them in a loop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Store;
 use crate::error::Result;
 use crate::host::Hurry;
+use crate::replica::{FetchedValues, Reading};
 
 /// The task of a loop that calls [`Store::catch_up`].
 pub(crate) const CATCHING_UP: &str = "read what has arrived";
@@ -20,9 +22,16 @@ impl Store {
         // A placeholder whose read hangs is unreadable for now, and is tried again at the next pass.
         let _hurry = Hurry::begin();
         let mut has_news = false;
+        let mut fetched = Arc::<FetchedValues>::default();
         loop {
             // A long catch-up goes in steps, between which commits have their turn.
-            let pass = self.with_engine(|engine| engine.pass())?;
+            let reading = || Reading::beside_commits(self.inner.queue.is_waiting.clone(), fetched.clone());
+            let pass = self.with_engine(|engine| engine.pass(reading()))?;
+            for &(machine, blob) in &pass.to_fetch {
+                if !Arc::make_mut(&mut fetched).fetch(&self.shared().objects, machine, blob) {
+                    break;
+                }
+            }
             has_news |= pass.has_news;
             let needs_another = pass.is_unfinished
                 || self.features().any(|feature| feature.after_passes(self, &pass.orphans));

@@ -15,9 +15,9 @@ const REPEATABLE: u64 = u64::MAX;
 
 pub(crate) struct KeyCheck {
     /// Every [`Occurrence`]. Sorting brings those of one path together, in the order in which they were noted.
-    occurrences: Sorter<32>,
+    occurrences: Sorter<[u8; 32]>,
     /// The numbers of the paths that only the store has.
-    only_stored: Sorter<8>,
+    only_stored: Sorter<[u8; 8]>,
     /// Every path, with its number.
     paths: Spool<1, 1>,
     count: u64,

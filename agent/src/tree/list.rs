@@ -71,7 +71,7 @@ impl ListOptions {
             |key: &Option<String>, suffix: &[u8]| key.as_ref().map(|key| [key.as_bytes(), suffix].concat());
         let from = with(&self.prefix, b"").max(with(&self.after, b"\0")).unwrap_or_default();
         let until = with(&self.prefix, b"\xff").into_iter().chain(with(&self.before, b"")).min();
-        KeyRange { from, until, reverse: self.reverse }
+        KeyRange { from, until, reverse: self.reverse, ..KeyRange::default() }
     }
 }
 

@@ -70,10 +70,13 @@ pub(crate) struct KeyRange {
     /// Exclusive.
     pub until: Option<Vec<u8>>,
     pub reverse: bool,
+    /// Whether the source may leave out children that it knows cannot show.
+    pub may_skip_dead: bool,
 }
 
 impl KeyRange {
-    pub const ALL: &KeyRange = &KeyRange { from: Vec::new(), until: None, reverse: false };
+    pub const ALL: &KeyRange =
+        &KeyRange { from: Vec::new(), until: None, reverse: false, may_skip_dead: false };
 
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {

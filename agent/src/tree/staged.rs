@@ -89,6 +89,8 @@ impl Source for Staged<'_> {
             .range(from..until)
             .map(|(key, touched)| (keys::path(key).key(), touched.node.borrowed()))
             .peekable();
+        // A write stages every object on its way that does not show yet. So no dead child of the base is made to show
+        // without being staged itself.
         let mut base = self.base.children(parent, range)?.peekable();
         Ok(Box::new(std::iter::from_fn(move || {
             let Some(&(key, _)) = staged.peek() else { return base.next() };

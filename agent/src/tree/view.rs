@@ -269,7 +269,7 @@ impl<'a> View<'a> {
             let (spot, shown) = found?;
             Ok((!matches!(shown, Shown::Absent)).then_some(ShownChild { key, spot, shown }))
         };
-        let children = self.source.children(parent, range)?;
+        let children = self.source.children(parent, &KeyRange { may_skip_dead: true, ..range.clone() })?;
         Ok(children.filter_map(move |child| child.and_then(|(key, node)| show(key, node)).transpose()))
     }
 

@@ -77,8 +77,8 @@ pub(super) struct Indexer<'a> {
     archive: &'a Archive,
     meta: DayMeta,
     rows: DayRows<NARROW_ROW_BYTES>,
-    ids: Sorter<NARROW_ROW_BYTES>,
-    others: Sorter<EDGE_ROW_BYTES>,
+    ids: Sorter<[u8; NARROW_ROW_BYTES]>,
+    others: Sorter<[u8; EDGE_ROW_BYTES]>,
 }
 
 impl<'a> Indexer<'a> {

@@ -35,6 +35,7 @@ use crate::error::Result;
 use crate::identity::Retirement;
 use crate::replica::Known;
 use crate::shared::Shared;
+use crate::sorter::Sorter;
 use crate::store::{Published, Snapshot, Store};
 use crate::tree::View;
 
@@ -133,6 +134,11 @@ impl Archive {
         Ok(Arc::new(archive))
     }
 
+    /// A sorter for whoever goes through more of the archive than fits in memory.
+    pub fn sorter(&self) -> Sorter<Vec<u8>> {
+        Sorter::new(self.shared.host.fs.clone(), &self.shared.scratch())
+    }
+
     /// The tree at a moment of the past, or as it is.
     pub fn tree(self: &Arc<Self>, at: Option<Moment>) -> Tree {
         Tree { archive: self.clone(), at }
@@ -152,8 +158,17 @@ impl Archive {
         let with_every_day = self.with_every_day.get_or_init(|| {
             self.machines.keys().copied().filter(|&machine| self.has_every_day(machine)).collect()
         });
+        self.is_complete_given(|machine| with_every_day.contains(&machine))
+    }
+
+    /// Whether the heads, roots and open days are all present, and so is every sealed file that a lookup has needed.
+    pub fn is_complete_so_far(self: &Arc<Self>) -> bool {
+        self.is_complete_given(|_| true)
+    }
+
+    fn is_complete_given(self: &Arc<Self>, has_every_day: impl Fn(MachineId) -> bool) -> bool {
         self.machines.iter().all(|(&id, machine)| {
-            let is_whole = machine.has_announced && with_every_day.contains(&id) && !self.sealed.has_gap(id);
+            let is_whole = machine.has_announced && has_every_day(id) && !self.sealed.has_gap(id);
             is_whole || self.is_given_up(id, machine)
         })
     }

@@ -209,8 +209,11 @@ impl Archive {
     fn has_files(&self, day: &IndexedDay) -> Result<bool, Problem> {
         for log in day.index.meta.logs.iter().filter(|log| log.end.records > 0) {
             self.shared.folder.check_presence(log)?;
-            // This tells the log from one that is still zero-filled, and from a twin's of the same name.
-            if self.files.crc_before(&log.id, log.end.records)? != log.end.crc {
+            // This tells the log from one that is still zero-filled, and from a twin's of the same name. A wide index has
+            // the records themselves, so a read of the present through one does not depend on the log's bytes.
+            let needs_log =
+                !day.index.meta.wide || self.present.is_some() || self.former_ids.contains(&log.id.machine);
+            if needs_log && self.files.crc_before(&log.id, log.end.records)? != log.end.crc {
                 return Ok(false);
             }
             // Under a former id, the data file may still be the twin's, which only its hash can tell.

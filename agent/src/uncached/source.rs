@@ -166,4 +166,8 @@ impl Detached for Tree {
     fn is_complete(&self) -> bool {
         self.archive.is_complete()
     }
+
+    fn is_complete_so_far(&self) -> bool {
+        self.archive.is_complete_so_far()
+    }
 }

@@ -29,8 +29,8 @@ pub(crate) fn build_day(shared: &Shared, meta: DayMeta, logs: Logs) -> Result<(V
 }
 
 fn build<const N: usize>(shared: &Shared, mut meta: DayMeta, logs: Logs) -> Result<(Vec<NewFile>, Part)> {
-    let mut ids = Sorter::<N>::new(shared.host.fs.clone(), &shared.scratch());
-    let mut others = Sorter::<EDGE_ROW_BYTES>::new(shared.host.fs.clone(), &shared.scratch());
+    let mut ids = Sorter::<[u8; N]>::new(shared.host.fs.clone(), &shared.scratch());
+    let mut others = Sorter::<[u8; EDGE_ROW_BYTES]>::new(shared.host.fs.clone(), &shared.scratch());
     let mut rows = DayRows::<N>::default();
     meta.logs.clear();
     for log in logs {
@@ -52,7 +52,7 @@ fn build<const N: usize>(shared: &Shared, mut meta: DayMeta, logs: Logs) -> Resu
 
 /// The merged table of a period that has these days.
 pub(super) fn build_merged(shared: &Shared, period: Period, days: &[Part]) -> Result<(NewFile, MergedRef)> {
-    let mut sorter = Sorter::<MERGED_ROW_BYTES>::new(shared.host.fs.clone(), &shared.scratch());
+    let mut sorter = Sorter::<[u8; MERGED_ROW_BYTES]>::new(shared.host.fs.clone(), &shared.scratch());
     let mut count = 0;
     for day in days.iter().filter(|day| day.records > 0) {
         for row in shared.own_files.day_index(day)?.merged_rows() {

@@ -6,6 +6,7 @@
 
 mod answers;
 mod build;
+mod coming_days;
 mod commit;
 mod deliver;
 mod expiry;

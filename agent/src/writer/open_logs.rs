@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leaflog_format::{
-    BlobRef, Day, Facts, Hash, Kind, LogBytes, LogCursor, LogId, LogPart, MAX_LOG_NUMBER, Period,
-    RECORD_BYTES, Time,
+    BlobRef, Facts, Hash, Kind, LogBytes, LogCursor, LogId, LogPart, MAX_LOG_NUMBER, RECORD_BYTES, Time,
 };
 
 use super::Writer;
@@ -103,13 +102,6 @@ impl Writer {
         if let Some(log) = open.and_then(|open| open.logs.get_mut((log.number as usize).checked_sub(1)?)) {
             log.fingerprint = None;
         }
-    }
-
-    /// Makes the directory of a day that may soon be written to. Syncthing counts every change in a new directory
-    /// as a change of that directory, so under steady writing it would send none of it for a minute.
-    pub fn prepare_day(&self, day: Day) {
-        // Only speed depends on it.
-        let _ = self.shared.folder.create_dir(&Period::Day(day).dir(self.me()));
     }
 
     /// Lets the object store collect the large values of earlier commits, once no record needs them.

@@ -100,6 +100,11 @@ impl Writer {
         self.state.open.as_ref().map(|open| open.day)
     }
 
+    /// The length of the open day's logs together.
+    pub fn open_bytes(&self) -> u64 {
+        self.state.open.iter().flat_map(|open| &open.logs).map(|log| log.end.bytes()).sum()
+    }
+
     /// Closes the open day to commits, once the folder has all its logs. No other seal may be under way.
     pub fn begin_seal(&mut self) -> Result<Option<Sealing>> {
         let Some(open) = &self.state.open else { return Ok(None) };

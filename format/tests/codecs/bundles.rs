@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use leaflog_format::{
-    Addresses, BundleWriter, Facts, Kind, LogCursor, MAX_DEPTH, MAX_PATH_BYTES, Member, NodePath, Payload,
-    Time, Version,
+    Addresses, BundleWriter, Facts, Kind, LogCursor, LogId, MAX_DEPTH, MAX_PATH_BYTES, MachineId, Member,
+    NodePath, Payload, Time, Version,
 };
 
 use crate::{for_seeds, garbled, generate};
@@ -111,4 +111,38 @@ fn a_bundle_that_breaks_a_rule_is_refused() {
         assert!(is_read(&path, b"\0\x01\xfe"));
         assert!(!is_read(&path, b"\0\x01\xff\xfe1"));
     }
+}
+
+/// The worked examples in `docs/format.md` are what the code writes.
+#[test]
+fn the_examples_of_the_manual_have_the_right_bytes() {
+    let manual = include_str!("../../../docs/format.md");
+    let (_, examples) = manual.split_once("## Worked examples").unwrap();
+    let bytes_of = |listing: &str| {
+        let digits = listing.lines().flat_map(|line| line.split("   ").next().unwrap().split(' '));
+        data_encoding::HEXLOWER.decode(digits.collect::<String>().as_bytes()).unwrap()
+    };
+    let printed: Vec<_> = examples.split("```").skip(1).step_by(2).map(bytes_of).collect();
+
+    let machine: MachineId = "0123456789abcdef".parse().unwrap();
+    let wall: Time = "2026-09-15T12:00:00Z".parse().unwrap();
+    let version = Version::next(wall, Version(0), machine).unwrap();
+    let [theme, todo] = ["theme", "todo"].map(|key| NodePath::root().child(key));
+    let mut single = Facts::default();
+    let payload =
+        Payload { kind: Kind::Value, wall, replaced: Version(0), path: theme.as_ref(), value: b"\"dark\"" };
+    single.write(&mut Addresses::default(), version, payload);
+    let mut bundled = Facts::default();
+    let mut addresses = Addresses::default();
+    let mut writer = BundleWriter::new(&mut bundled, &mut addresses, version, wall, todo.as_ref());
+    for (below, value) in [(&b""[..], &b""[..]), (b"\xffdone", b"false"), (b"\xfftitle", b"\"Milk\"")] {
+        writer.push(Member { below, replaced: Version(0), value });
+    }
+    writer.finish();
+
+    let written = [single, bundled].map(|facts| {
+        let bytes = LogCursor::start(&LogId::first(machine, wall.day(), 1)).encode_batch(&facts);
+        [bytes.records, bytes.data]
+    });
+    assert_eq!(printed, written.concat());
 }

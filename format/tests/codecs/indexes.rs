@@ -193,10 +193,11 @@ fn a_merged_table_names_the_days_of_each_highest_record_and_of_each_parent() {
         for day in &days {
             rows.extend(day.open(&day.bytes).unwrap().merged_rows().map(Result::unwrap));
             for Fact { record, payload, .. } in day.facts().into_values() {
+                // Bundles never beat one another, so the table names the day of each.
                 versions
                     .entry(record.id())
                     .or_default()
-                    .entry(record.version)
+                    .entry(Some(record.version).filter(|_| record.kind != Kind::Bundle))
                     .or_default()
                     .insert(day.meta.day);
                 payload.path.descent().skip(1).for_each(|child| {

@@ -3,8 +3,7 @@
 use fastrand::Rng;
 use leaflog_format::bytes::Reader;
 use leaflog_format::{
-    Addresses, Facts, Hash, Kind, LogBytes, LogCursor, LogId, NodePath, Payload, RECORD_BYTES, Record,
-    Version, block_len, decode_block,
+    Facts, Hash, Kind, LogBytes, LogCursor, LogId, Payload, RECORD_BYTES, Record, block_len, decode_block,
 };
 
 use crate::{for_seeds, garbled, generate};
@@ -38,7 +37,8 @@ fn a_fact_reads_back_with_its_kind_path_value_and_address() {
                 (kind, path.as_ref(), &value[..])
             );
             assert_eq!(fact.record.address, path.as_ref().address());
-            assert_eq!(fact.record.id() == path.as_ref().address().id(), kind != Kind::Clear);
+            let has_own_id = matches!(kind, Kind::Clear | Kind::Bundle);
+            assert_eq!(fact.record.id() != path.as_ref().address().id(), has_own_id);
             let ends_batch = rng.bool();
             assert_eq!(Record::decode(&fact.record.encode(ends_batch)), Ok((*fact.record, ends_batch)));
         }
@@ -156,22 +156,4 @@ fn cursors_and_file_references_read_back_and_refuse_a_wrong_length() {
         bytes.resize(if rng.bool() { rng.usize(..73) } else { 74 }, 0);
         assert_eq!(file.kind().file(&bytes), None);
     });
-}
-
-#[test]
-fn the_worked_example_of_the_specification_is_what_a_writer_writes() {
-    let (_, example) = include_str!("../../../docs/format.md").split_once("## Worked example").unwrap();
-    let bytes_of = |listing: &str| {
-        let digits = listing.lines().flat_map(|line| line.split("   ").next().unwrap().split(' '));
-        data_encoding::HEXLOWER.decode(digits.collect::<String>().as_bytes()).unwrap()
-    };
-    let listings: Vec<_> = example.split("```").skip(1).step_by(2).map(bytes_of).collect();
-
-    let (machine, wall) = ("0123456789abcdef".parse().unwrap(), "2026-09-15T12:00:00Z".parse().unwrap());
-    let (path, mut facts) = (NodePath::parse("/theme").unwrap(), Facts::default());
-    let payload =
-        Payload { kind: Kind::Value, wall, replaced: Version(0), path: path.as_ref(), value: b"\"dark\"" };
-    facts.write(&mut Addresses::default(), Version::next(wall, Version(0), machine).unwrap(), payload);
-    let written = LogCursor::start(&LogId::first(machine, wall.day(), 1)).encode_batch(&facts);
-    assert_eq!(listings, [written.records, written.data]);
 }

@@ -115,8 +115,13 @@ fn write(computer: &Computer, after_push: impl FnMut()) -> Result<Vec<Call>> {
     computer.clock.advance(DAY * 31);
     a.put("/plain", "as written")?;
     a.put("/x", &json!({"z": "compressed ".repeat(60), "large": "l".repeat(66_000)}))?;
+    // Each of these is a bundle, and the last is one whose members say what they have replaced.
+    a.put("/doc", &json!({"a": 1, "b": {"c": [2], "d": {}}, "e": 3, "f": 4}))?;
+    a.put("/flat", &json!({"a": 1, "b": 2}))?;
+    a.put("/flat", &json!({"a": 3, "b": 4, "c": 5}))?;
     a.seal()?;
     computer.clock.advance(DAY);
+    a.put("/open", &json!({"a": 1, "b": {"c": 2}}))?;
     a.put_file("/loose", &b"a small file"[..])?;
     a.remove("/x/z")?;
     a.add("/tasks", &json!({"open": true}))?;

@@ -105,6 +105,11 @@ fn log(name: &str, bytes: Vec<u8>) -> Option<()> {
         );
         stored_path(payload.path.bytes()).expect("an accepted path");
     }
+    // Each bundle that was accepted stands for single records that would be accepted too.
+    let singles = facts.unbundled();
+    assert_eq!(singles.len(), facts.singles());
+    let written = LogCursor::start(&id).encode_batch(&singles);
+    assert_eq!(LogCursor::start(&id).decode_batches(&written).facts, singles);
     // What was accepted can be copied, as compaction does.
     let copy = LogCursor::start(&id).encode_batch(&facts);
     assert_eq!(LogCursor::start(&id).decode_batches(&copy).facts, facts);

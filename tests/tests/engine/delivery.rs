@@ -104,20 +104,22 @@ fn a_reader_stays_close_behind_a_steady_writer_though_only_still_files_travel() 
 }
 
 #[test]
-fn only_a_machine_that_is_writing_makes_the_next_days_directory_before_midnight() {
+fn upkeep_makes_the_directories_of_coming_days_and_removes_those_that_stayed_empty() {
     let mut world = World::new(2);
-    let today = world.now().day();
-    let has_dir = |world: &World, machine: usize, day| {
-        let dir = format!("{FOLDER}/{}", Period::Day(day).dir(world[machine].id));
-        world[machine].disk().mount().stat(dir.as_ref()).is_ok()
+    let days: Vec<_> = std::iter::successors(Some(world.now().day()), |day| day.next()).take(5).collect();
+    let dirs_after_upkeep = |world: &World| {
+        world[A].catch_up().unwrap();
+        world[A].maintain().unwrap();
+        let dir = |&day| format!("{FOLDER}/{}", Period::Day(day).dir(world[A].id));
+        Vec::from_iter(days.iter().map(|day| world[A].disk().mount().stat(dir(day).as_ref()).is_ok()))
     };
-    assert!(has_dir(&world, A, today), "joining makes the first one");
-    world[B].put("/b", &1).unwrap();
-    world.advance(DAY - Duration::from_micros(world.now().0 % DAY.as_micros() as u64) - SECOND * 20);
+    assert_eq!(dirs_after_upkeep(&world), [true, true, false, false, false]);
+    world.advance(DAY);
     world[A].put("/a", &1).unwrap();
-    world.machines.iter().for_each(|machine| _ = machine.maintain().unwrap());
-    assert_eq!([A, B].map(|machine| has_dir(&world, machine, today.next().unwrap())), [true, false]);
-    assert_eq!(world.converged(), json!({"a": 1, "b": 1}));
+    assert_eq!(dirs_after_upkeep(&world), [false, true, true, false, false]);
+    world.advance(DAY * 2);
+    assert_eq!(dirs_after_upkeep(&world), [false, true, false, true, true]);
+    assert_eq!(world.converged(), json!({"a": 1}));
 }
 
 #[test]

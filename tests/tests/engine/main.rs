@@ -6,6 +6,7 @@ mod collection;
 mod damage;
 mod delivery;
 mod entries;
+mod growth;
 mod journal;
 mod large_values;
 mod merge;

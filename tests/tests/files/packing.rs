@@ -4,6 +4,7 @@ use std::io::Read;
 
 use leaflog::ErrorKind;
 use leaflog_tests::host::{DAY, HOUR};
+use leaflog_tests::memfs::{Call, Fault, Op};
 use leaflog_tests::world::{A, B, STATE, difference};
 use serde_json::Value;
 
@@ -249,4 +250,38 @@ fn writers_readers_and_collections_at_once_lose_nothing() {
     });
     world.collect();
     assert_sound(machine);
+}
+
+#[test]
+fn a_build_that_was_killed_goes_on_with_the_packs_that_it_had_finished() {
+    let mut world = world(1);
+    let large = put(&world[A], "/large", 1, LARGE);
+    world[A].pack_build(true).unwrap();
+    // With another block size, every pack has to be written anew.
+    world[A].settings.objects.block_bytes /= 2;
+    world[A].start().unwrap();
+    let mut rehearsal = world[A].fork(0);
+    rehearsal.start().unwrap();
+    rehearsal.catch_up().unwrap();
+    let (whole, calls) = rehearsal.disk().trace(|| rehearsal.pack_build(true).unwrap());
+    let is_naming_a_pack =
+        |call: &&Call| call.op == Op::Rename && call.path.to_string_lossy().contains("/objects/");
+    let midway = calls.iter().enumerate().filter(|(_, call)| is_naming_a_pack(call)).nth(6).unwrap().0;
+
+    for is_incremental in [true, false] {
+        let mut machine = world[A].fork(0);
+        machine.start().unwrap();
+        machine.catch_up().unwrap();
+        machine.disk().fail_after(midway as u64, Fault::Kill);
+        assert!(machine.pack_build(true).is_err());
+        machine.disk().heal();
+        machine.start().unwrap();
+        machine.catch_up().unwrap();
+        let resumed = machine.pack_build(is_incremental).unwrap();
+        assert!(resumed.packs_kept >= 2, "{resumed:?}");
+        assert_eq!(resumed.packs_kept + resumed.packs_written, whole.packs_written);
+        assert_eq!(objects(&machine, ".pack").len() as u64, whole.packs_written);
+        assert_reads(&machine, "/large", &large);
+        assert_sound(&machine);
+    }
 }

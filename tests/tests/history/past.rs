@@ -1,6 +1,6 @@
 //! Earlier states and earlier writes.
 
-use leaflog::{ErrorKind, Revision};
+use leaflog::{ErrorKind, HistoryOptions, Revision};
 use leaflog_format::Time;
 use leaflog_tests::world::{A, B, World, tree};
 use serde_json::json;
@@ -127,4 +127,42 @@ fn history_is_pending_rather_than_short_while_a_log_has_left_the_folder() {
     assert_eq!(world[B].history("/x").unwrap_err().kind(), ErrorKind::Pending);
     assert_eq!(world[B].restore("/x", "0s").unwrap_err().kind(), ErrorKind::Pending);
     assert_eq!(world[B].get("/x").unwrap(), Some(1));
+}
+
+#[test]
+fn pages_of_any_length_add_up_to_the_whole_history() {
+    let mut world = World::new(2);
+    for round in 0..3 {
+        // The keys are such that the order of paths by their keys is not the order of their bytes.
+        let document =
+            json!({"a": {"z": round, "": round}, "a b": round, "ab": round, "a\u{0}": round, "é/~": round});
+        world[round % 2].put("/doc", &document).unwrap();
+        world[round % 2].put("/doc/a", &round).unwrap();
+        world[round % 2].remove("/doc").unwrap();
+        world.advance(DAY);
+        world.settle();
+    }
+    let whole = world[A].history("/").unwrap();
+    let first_batch = whole.iter().rev().take(8).rev().map(|write| write.path.as_str());
+    let by_keys =
+        ["/doc", "/doc/a", "/doc/a/~2", "/doc/a/z", "/doc/a\u{0}", "/doc/a b", "/doc/ab", "/doc/é~1~0"];
+    assert_eq!(Vec::from_iter(first_batch), by_keys);
+    for limit in [1, 2, 7, 100] {
+        let mut options = HistoryOptions::default();
+        options.limit = Some(limit);
+        let mut paged: Vec<Revision> = Vec::new();
+        loop {
+            let page: Vec<_> = world[B].history_with("/", &options).unwrap().map(Result::unwrap).collect();
+            assert_eq!(page.len(), limit.min(whole.len() - paged.len()));
+            let Some(last) = page.last() else { break };
+            options.after = Some(last.cursor());
+            paged.extend(page);
+        }
+        assert_eq!(json!(paged), json!(whole));
+    }
+    for wrong in ["", "12", "/doc", "twelve/doc", "12/~x"] {
+        let mut options = HistoryOptions::default();
+        options.after = Some(wrong.into());
+        assert_eq!(world[A].history_with("/", &options).err().unwrap().kind(), ErrorKind::Invalid, "{wrong}");
+    }
 }

@@ -214,3 +214,15 @@ fn children_that_do_not_fit_in_memory_come_in_order_either_way() {
         );
     }
 }
+
+#[test]
+fn with_a_wide_index_a_lookup_opens_only_the_index_and_the_data_file() {
+    let world = world(Settings { wide_index: true, ..Settings::default() }, |world| {
+        world[A].put("/doc", &json!({"a": 1, "b": 2})).unwrap();
+        world[A].seal().unwrap();
+    });
+    let (found, calls) = world[B].disk().trace(|| uncached(&world, B).get("/doc/b").unwrap());
+    assert_eq!(found, Some(2));
+    let opened = calls.iter().filter(|call| call.op == Op::Open).filter_map(|call| call.path.extension());
+    assert_eq!(Vec::from_iter(opened.filter(|extension| *extension != "json")), ["data"]);
+}

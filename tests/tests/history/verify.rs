@@ -2,16 +2,19 @@
 
 use std::path::Path;
 
-use leaflog::{Level, Reason};
+use leaflog::{Batch, Level, Reason};
 use leaflog_tests::world::{A, B, FOLDER, World};
-use serde_json::Value;
+use serde_json::json;
 
 use crate::{DAY, files};
 
 /// A has a finished month with a day index of several pages, a large value, a later day and an open one.
 fn world() -> World {
     let mut world = World::new(2);
-    world[A].put("/rows", &(0..1500).map(|n| (format!("k{n}"), n)).collect::<Value>()).unwrap();
+    // An entry is a record by itself, where the fields of one object would share a bundle.
+    let mut batch = Batch::new();
+    (0..750).for_each(|n| _ = batch.add("/rows", &json!({"n": n})).unwrap());
+    world[A].commit(batch).unwrap();
     for value in ["x".repeat(70_000), "open".into()] {
         world.advance(DAY * 31);
         world[A].put("/x", &value).unwrap();

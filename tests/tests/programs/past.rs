@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use leaflog_tests::programs::{Agent, World, deliver};
+use leaflog_tests::programs::{Agent, World, deliver, files_in};
 use serde_json::json;
 
 /// Two machines, each with its own copy of the folder. At each of `keys`, a's 1 has lost to b's 2, and both replaced 0.
@@ -107,4 +107,44 @@ fn the_winners_machine_resolves_over_http_and_a_retry_writes_nothing() {
         (b.json(&["get", "/"]), service.get("/v1/conflicts").json()),
         (json!({"x": 4, "y": 2}), json!([]))
     );
+}
+
+#[test]
+fn history_comes_in_pages_through_the_command_and_over_http() {
+    let world = World::new();
+    let agent = world.machine("a");
+    assert_eq!(agent.ok(&["history", "/n", "--json"]), "[]\n");
+    ["1", "2", "3"].iter().for_each(|value| _ = agent.ok(&["put", "/n", value]));
+    let whole = agent.json(&["history", "/n", "--json"]);
+    let first = agent.run(&["history", "/n", "--limit", "1"]);
+    assert_eq!(first.stdout.lines().count(), 2);
+    let cursor = first.stderr.split_whitespace().last().unwrap();
+    assert_eq!(cursor, format!("{}/n", whole[0]["version"].as_str().unwrap()));
+    assert_eq!(agent.json(&["history", "/n", "--after", cursor, "--json"]), json!([whole[1], whole[2]]));
+    agent.fails(&["history", "/n", "--after", "yesterday"], 1, "is not a cursor");
+
+    let service = agent.serve(&["--http", "127.0.0.1:0"]);
+    assert_eq!(agent.json(&["history", "/n", "--json"]), whole);
+    assert_eq!(service.get(&format!("/v1/history/n?limit=1&after={cursor}")).json(), json!([whole[1]]));
+    assert_eq!(service.get("/v1/history/n?after=yesterday").status, 400);
+}
+
+#[test]
+fn a_read_without_the_cache_warns_only_if_it_lacked_a_file_unless_completeness_is_required() {
+    let world = World::new();
+    let writer = world.machine("a");
+    for key in ["/old", "/new"] {
+        writer.ok(&["put", key, "1"]);
+        writer.ok(&["seal"]);
+    }
+    let reader = world.machine("b");
+    let mut files = files_in(&world.folder()).into_iter();
+    let oldest_log = files.find(|file| file.extension().is_some_and(|it| it == "log")).unwrap();
+    std::fs::remove_file(oldest_log).unwrap();
+
+    let unaffected = reader.run(&["get", "/new", "--no-cache"]);
+    assert_eq!((&*unaffected.stdout, &*unaffected.stderr), ("1\n", ""));
+    reader.fails(&["get", "/new", "--no-cache", "--require-complete"], 4, "not complete");
+    reader.fails(&["get", "/old", "--no-cache"], 4, "on their way");
+    reader.fails(&["get", "/", "--no-cache"], 0, "not complete");
 }

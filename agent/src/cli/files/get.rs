@@ -81,14 +81,19 @@ impl FileGetCommand {
                 tidy_up_if_interrupted()?;
                 let warn = |message: &str| session.warn(message);
                 let disk = Disk::new(&*session.place()?.setup.host.fs, &warn);
+                // A target that cannot be written is refused before the store is opened, which may take long.
+                let mut partial = PartialFile::create(&disk, &path, Mode::default())?;
                 let mut connection = session.connect()?;
                 // If there is no such file, the next call says why.
-                let private = connection.call(describe).is_ok_and(|file| file.private);
+                if connection.call(describe).ok().is_none_or(|file| file.private) {
+                    // Somebody may have opened the first file already, and a change of its mode would not shut them out.
+                    drop(partial);
+                    partial = PartialFile::create(&disk, &path, Mode { executable: false, private: true })?;
+                }
                 // The service takes one call on each connection.
                 if connection.is_served() {
                     connection = session.connect()?;
                 }
-                let mut partial = PartialFile::create(&disk, &path, Mode { executable: false, private })?;
                 let info = connection.stream(call, &mut io::empty(), &mut partial.writer)?;
                 drop(connection);
                 let executable = info.executable && self.range.is_none();

@@ -1,5 +1,6 @@
 //! The routes that report on the store, or wait for it.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::outbox;
 use super::reply::{COMPLETE, Reply};
@@ -17,6 +18,7 @@ use crate::calls::upkeep::StatusReport;
 use crate::calls::wait::{Goal, Poll, Timeout};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
+use crate::history::HistoryOptions;
 use crate::service::{App, blocking};
 use crate::store::Store;
 
@@ -24,8 +26,21 @@ use crate::store::Store;
 pub(super) async fn report<T: Serialize>(
     app: App,
     demand: Demand,
-    mut query: Query,
+    query: Query,
     read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+) -> Reply {
+    streamed_report(app, demand, query, |store, out| {
+        serde_json::to_writer(out, &read(store)?).map_err(|error| Error::output(error.into()))
+    })
+    .await
+}
+
+/// Answers with the JSON that `write` writes.
+async fn streamed_report(
+    app: App,
+    demand: Demand,
+    mut query: Query,
+    write: impl FnOnce(&Store, &mut dyn Write) -> Result<()> + Send + 'static,
 ) -> Reply {
     let require_complete = query.flag("require_complete")?;
     query.finish()?;
@@ -35,9 +50,7 @@ pub(super) async fn report<T: Serialize>(
         return Err(incomplete().into());
     }
     let store = app.store.clone();
-    let body = outbox::body(&app, turn, move |out| {
-        serde_json::to_writer(out, &read(&store)?).map_err(|error| Error::output(error.into()))
-    });
+    let body = outbox::body(&app, turn, move |out| write(&store, out));
     Ok(([(COMPLETE, complete.to_string()), (CONTENT_TYPE, "application/json".into())], body.await?)
         .into_response())
 }
@@ -55,8 +68,15 @@ pub(super) async fn repositories(State(app): State<App>, query: Query) -> Reply 
     report(app, Demand::Search, query, crate::git::repositories).await
 }
 
-pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
-    report(app, Demand::Search, query, move |store| store.history(&path)).await
+pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+    let options = HistoryOptions { limit: query.one("limit")?, after: query.one("after")? };
+    streamed_report(app, Demand::Search, query, move |store, out| {
+        let revisions = store.history_with(&path, &options)?;
+        let mut serializer = serde_json::Serializer::new(out);
+        itertools::process_results(revisions, |revisions| serializer.collect_seq(revisions))?
+            .map_err(|error| Error::output(error.into()))
+    })
+    .await
 }
 
 pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {

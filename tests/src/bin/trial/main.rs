@@ -5,6 +5,7 @@ mod compaction;
 mod load;
 mod measure;
 mod soak;
+mod upgrade;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use leaflog_tests::programs::World;
 const USAGE: &str = "\
 usage: trial soak syncthing|bisync|unison SECONDS [SEED]
        trial latency folder|rescans|syncthing
+       trial upgrade AGENT-OF-RELEASE-1 SEEDS
        trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging | compaction ROWS
 FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady and two kinds of latency
 need syncthing, real-input also GNU time, and soak git and the tool that it names.";
@@ -54,6 +56,9 @@ fn run(world: World, arguments: &[String]) -> Option<()> {
         ["compaction", rows] => compaction::run(&world, rows.parse().ok().filter(|rows| *rows > 0)?),
         ["steady", seconds, ref start @ ..] if matches!(start, [] | ["new-day"]) => {
             measure::steady(&world, seconds.parse().ok().filter(|seconds| *seconds > 0)?, !start.is_empty())
+        }
+        ["upgrade", program, seeds] => {
+            upgrade::run(&world, &fs::canonicalize(program).ok()?, seeds.parse().ok()?)
         }
         ["paging"] => measure::paging(&world),
         _ => return None,

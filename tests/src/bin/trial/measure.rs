@@ -150,7 +150,7 @@ pub fn latency(world: &World, way: &str) -> Option<()> {
 }
 
 /// How far a reader is behind a machine that writes 20 times a second, over Syncthing as it is installed.
-/// With `new_day`, the writing starts in a directory that Syncthing has not seen.
+/// With `new_day`, the writing starts a day.
 pub fn steady(world: &World, seconds: u32, new_day: bool) {
     let mut mesh = Mesh::new(&world.path("mesh"), 2, 10);
     let agents = [0, 1].map(|number| {

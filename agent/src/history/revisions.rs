@@ -1,0 +1,192 @@
+//! Lists the writes at and beneath a path, newest first, in bounded memory.
+//!
+//! The indexes give records by parent and in no useful order. So each write becomes a row for the [`Sorter`], which starts
+//! with its *place* in the listing: its version, inverted, and then its path.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::{Kind, NodePath, PathRef, Version};
+use serde::{Deserialize, Serialize};
+
+use super::{Revision, must_not_be_in_array, removals, revision, visit_beneath};
+use crate::batch::parse_read_path;
+use crate::error::{Error, Result};
+use crate::json::quote;
+use crate::sorter::{Sorted, Sorter};
+use crate::store::{Published, Store};
+use crate::uncached::Found;
+
+/// With a limit up to this, writes that cannot be within it are dropped as they are found.
+const SMALL_LIMIT: usize = 50_000;
+
+/// Which part of a history is wanted. The default is all of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HistoryOptions {
+    /// At most so many writes. Should two machines have written to one path with the same version, both count as one.
+    pub limit: Option<usize>,
+    /// Only the writes that are listed after the one with this [cursor](Revision::cursor).
+    pub after: Option<String>,
+}
+
+impl Revision {
+    /// Its version followed by its path. A history that is asked for [after](HistoryOptions::after) this goes on with the
+    /// next older write.
+    pub fn cursor(&self) -> String {
+        format!("{}{}", self.version, self.path)
+    }
+}
+
+/// The bytes by which a write is sorted. No place is the start of another.
+fn place(version: Version, path: PathRef) -> Vec<u8> {
+    let mut place = (!version.0).to_be_bytes().to_vec();
+    for key in path.to_path().keys() {
+        // No byte of UTF-8 is above 0xF4. Raising each leaves the two lowest values free to end a key, and a path.
+        place.extend(key.bytes().map(|byte| byte + 2));
+        place.push(1);
+    }
+    place.push(0);
+    place
+}
+
+/// How long the place is with which a row starts.
+fn place_len(row: &[u8]) -> usize {
+    let path_start = size_of::<Version>();
+    path_start + row[path_start..].iter().take_while(|&&byte| byte != 0).count() + 1
+}
+
+fn parse_cursor(cursor: &str) -> Result<Vec<u8>> {
+    let (version, path) = cursor.split_at(cursor.find('/').unwrap_or(cursor.len()));
+    match (version.parse(), parse_read_path(path)) {
+        (Ok(version), Ok(parsed)) if !path.is_empty() => Ok(place(version, parsed.as_ref())),
+        _ => Err(Error::invalid(format_args!(
+            "{} is not a cursor of a history; give the version of the last write that you have, followed by its path",
+            quote(cursor)
+        ))),
+    }
+}
+
+/// What follows the place in a row: whether the record is a clear, its hash, and whether its content has been collected.
+/// Then comes the revision, as JSON.
+const RECORD_BYTES: usize = 1 + 16 + 1;
+
+/// Collects the rows of a listing.
+struct Gathering<'a> {
+    now: &'a Published,
+    after: Option<&'a [u8]>,
+    small_limit: Option<usize>,
+    /// With a small limit, the first places that have been met so far.
+    first_places: BTreeSet<Vec<u8>>,
+    rows: Sorter<Vec<u8>>,
+}
+
+impl Gathering<'_> {
+    fn offer(&mut self, found: &Found) -> Result<()> {
+        let mut row = place(found.cell.version, found.path.as_ref());
+        if self.after.is_some_and(|after| *row <= *after) || !self.is_within_limit(&row) {
+            return Ok(());
+        }
+        row.push((found.cell.kind == Kind::Clear).into());
+        row.extend(found.cell.hash(found.path.as_ref()).0);
+        row.push(found.collected.into());
+        serde_json::to_writer(&mut row, &revision(self.now, found)?).expect("plain data is always JSON");
+        self.rows.push(row)
+    }
+
+    fn is_within_limit(&mut self, place: &[u8]) -> bool {
+        let Some(limit) = self.small_limit else { return true };
+        if self.first_places.len() >= limit && self.first_places.last().is_none_or(|last| **last < *place) {
+            return false;
+        }
+        self.first_places.insert(place.to_vec());
+        if self.first_places.len() > limit {
+            self.first_places.pop_last();
+        }
+        true
+    }
+}
+
+impl Store {
+    /// The writes at and beneath `path` that are still kept, and the removals above it, newest first.
+    ///
+    /// # Errors
+    ///
+    /// [`Pending`](crate::ErrorKind::Pending) if files that this machine has read are not in the folder just now.
+    pub fn history(&self, path: &str) -> Result<Vec<Revision>> {
+        self.history_with(path, &HistoryOptions::default())?.collect()
+    }
+
+    /// As [`history`](Self::history), for a part of it, or for one that is too long to hold in memory. The folder has been
+    /// searched by the time this returns.
+    pub fn history_with(
+        &self,
+        path: &str,
+        options: &HistoryOptions,
+    ) -> Result<impl Iterator<Item = Result<Revision>> + use<>> {
+        let path = parse_read_path(path)?;
+        let after = options.after.as_deref().map(parse_cursor).transpose()?;
+        let rows = self.sorted_writes(&path, after.as_deref(), options.limit)?;
+        let mut listing =
+            Listing { rows, last: Vec::new(), places_left: options.limit.unwrap_or(usize::MAX) };
+        Ok(std::iter::from_fn(move || listing.next_revision().transpose()))
+    }
+
+    fn sorted_writes(
+        &self,
+        path: &NodePath,
+        after: Option<&[u8]>,
+        limit: Option<usize>,
+    ) -> Result<Sorted<Vec<u8>>> {
+        self.look_back(|now, archive| {
+            must_not_be_in_array(&now.view(), path)?;
+            let mut gathering = Gathering {
+                now,
+                after,
+                small_limit: limit.filter(|&limit| limit <= SMALL_LIMIT),
+                first_places: BTreeSet::new(),
+                rows: archive.sorter(),
+            };
+            for found in
+                removals(archive, path.as_ref())?.iter().chain(&archive.register(path.as_ref(), Kind::Value)?)
+            {
+                gathering.offer(found)?;
+            }
+            visit_beneath(archive, path.as_ref(), &mut |found| gathering.offer(&found))?;
+            gathering.rows.finish()
+        })
+    }
+}
+
+/// Turns sorted rows into revisions.
+struct Listing {
+    rows: Sorted<Vec<u8>>,
+    /// The row of the last revision.
+    last: Vec<u8>,
+    places_left: usize,
+}
+
+impl Listing {
+    fn next_revision(&mut self) -> Result<Option<Revision>> {
+        while let Some(row) = self.rows.next().transpose()? {
+            let (place, rest) = row.split_at(place_len(&row));
+            let (record, json) = rest.split_at(RECORD_BYTES);
+            if let Some(last_record) = self.last.strip_prefix(place) {
+                // Replacing an object takes a clear too, which is no removal in its writer's eyes.
+                let is_clear = record[0] != 0;
+                let is_copy = last_record.starts_with(&record[..RECORD_BYTES - 1]);
+                if is_clear || is_copy {
+                    continue;
+                }
+            } else if self.places_left == 0 {
+                break;
+            } else {
+                self.places_left -= 1;
+            }
+            let revision = serde_json::from_slice(json).map_err(|error| Error::output(error.into()))?;
+            self.last = row;
+            return Ok(Some(revision));
+        }
+        Ok(None)
+    }
+}
