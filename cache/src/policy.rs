@@ -10,8 +10,10 @@ use crate::Change;
 const LAZY_RATIO: u64 = 12;
 /// With more runs than this, merging stops being lazy.
 const MAX_LAZY_RUNS: usize = 40;
-/// Everything merges once one row in this many is a deletion.
-const ROWS_PER_DELETION: u64 = 4;
+/// Everything merges once one row in this many is a deletion. A scan has to step over each of those.
+const ROWS_PER_DELETION: u64 = 32;
+/// The same between checkpoints.
+const LAZY_ROWS_PER_DELETION: u64 = 4;
 /// About what a row takes in a run beside its key and value.
 const ROW_OVERHEAD_BYTES: u64 = 12;
 
@@ -68,7 +70,9 @@ impl Tuning {
             newer_bytes += counted_bytes(run);
             all += run;
         }
-        if all.deletions * ROWS_PER_DELETION > all.rows { 0 } else { keep }
+        let rows_per_deletion =
+            if merging == Merging::Eager { ROWS_PER_DELETION } else { LAZY_ROWS_PER_DELETION };
+        if all.deletions * rows_per_deletion > all.rows { 0 } else { keep }
     }
 }
 

@@ -199,6 +199,10 @@ impl Call for Retire {
     type Reply = Vec<Problem>;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Problem>> {
+        // A file may have gone since it was verified, and nothing is to be given up without being named.
+        if self.accept_loss && store.shared().folder.is_present() {
+            store.verify(Level::Presence, false)?;
+        }
         let before = store.status()?.machines;
         if self.accept_loss {
             store.retire_accepting_loss(&self.machine)?

@@ -11,7 +11,7 @@ use crate::folder::Mark;
 use crate::home::config::parse_duration;
 use crate::host::COMPUTER_VARIABLE;
 use crate::replica::MachineState;
-use crate::store::{Holder, Location, Store};
+use crate::store::{Holder, Location, MachineStatus, Store};
 
 /// What a wait is for. A goal that names neither copies nor peers is that this machine is complete.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -190,7 +190,21 @@ impl Call for Poll {
     type Reply = Polled;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Polled> {
-        self.look(store, io.caller.service().is_some())
+        let is_about_others = self.goal.is_about_others();
+        let polled = self.look(store, io.caller.service().is_some())?;
+        if is_about_others && polled.missing.is_empty() {
+            let status = store.status()?;
+            let is_damaged = |machine: &MachineStatus| {
+                machine.id == status.machine.id && machine.state == MachineState::Damaged
+            };
+            if status.machines.iter().any(is_damaged) {
+                io.caller.warn(
+                    "files of this machine are damaged or lost, and the sync tool may have passed that on since the others \
+                     acknowledged them; run `agent verify` there before you rely on their copies",
+                );
+            }
+        }
+        Ok(polled)
     }
 
     fn catches_up(&self) -> bool {

@@ -151,7 +151,10 @@ impl Call for Commit {
     type Reply = Committed;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Committed> {
-        let committed = store.commit(self.batch()?)?;
+        let batch = self.batch()?;
+        // The text of a large batch need not stay in memory beside it.
+        drop(self);
+        let committed = store.commit(batch)?;
         warn_if_queued(store, io);
         Ok(committed)
     }

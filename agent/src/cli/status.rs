@@ -259,6 +259,11 @@ fn retire(session: &Session, name: &str, accept_loss: bool) -> Result<()> {
         for problem in &unverified {
             output::line(format_args!("Given up: {}", printable(&problem.to_string())))?;
         }
+        if !unverified.is_empty() {
+            output::note(
+                "a machine that has read those files may hold the last copy in its cache; run `agent doctor --repair` on each",
+            );
+        }
     } else if let Some(first) = unverified.first() {
         output::note(format_args!(
             "the store stays incomplete without {} of it ({first}); \

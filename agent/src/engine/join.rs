@@ -42,11 +42,16 @@ pub(crate) fn is_guest(setup: &Setup) -> Result<bool> {
     Ok(State::load(setup)?.is_some_and(|state| state.is_guest()))
 }
 
-/// The format of the store that these machines are in. If none of their files can be read yet, it is taken to be the first,
-/// from which this machine can still move on.
+/// The format in which to join these machines. In doubt it is the first, from which this machine can still move on.
+///
+/// One machine of the newest format does not settle it, unless that tells of an upgrade: it may have been started on a folder
+/// that the sync tool had yet to fill.
 fn format_of(folder: &Folder, machines: &[MachineId]) -> u32 {
-    let formats = machines.iter().filter_map(|&machine| folder.machine_file(machine).ok());
-    formats.map(|file| file.map_or(FORMAT, |file| file.format)).fold(FIRST_FORMAT, u32::max)
+    let files: Vec<_> = machines.iter().filter_map(|&machine| folder.machine_file(machine).ok()).collect();
+    // A file that this program cannot read is of a later format still.
+    let is_upgraded = files.iter().any(|file| file.as_ref().is_none_or(|file| file.upgraded));
+    let lowest = files.iter().flatten().map(|file| file.format).min();
+    if is_upgraded { FORMAT } else { lowest.unwrap_or(FIRST_FORMAT) }
 }
 
 pub(crate) fn join(setup: &Setup, name: Option<&str>, join_only: bool) -> Result<Joined> {

@@ -1,11 +1,11 @@
 //! One pass over the folder. The replica reads, and the engine acts on what it has found.
 
-use leaflog_format::{BlobRef, MachineId, NodePath};
+use leaflog_format::NodePath;
 
 use super::{Engine, Survey};
 use crate::error::Result;
 use crate::identity::Sign;
-use crate::replica::{CheckedBytes, Flaw, OwnFilesExpected, Reading};
+use crate::replica::{CheckedBytes, Flaw, OwnFilesExpected, Reading, WantedValue};
 
 /// What a pass has found.
 pub(crate) struct Pass {
@@ -16,7 +16,7 @@ pub(crate) struct Pass {
     /// Entries that need new names before a twin's word on which entries are gone can be believed.
     pub orphans: Vec<NodePath>,
     /// Large values that the next pass needs, in order.
-    pub to_fetch: Vec<(MachineId, BlobRef)>,
+    pub to_fetch: Vec<WantedValue>,
 }
 
 impl Engine {

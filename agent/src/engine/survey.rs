@@ -59,6 +59,8 @@ impl Engine {
         let changes_of_findings = self.shared().findings.changes();
         let mut machines = self.replica.sum_up()?;
         self.writer.set_neighbours(machines.keys().copied());
+        let given_up = machines.iter().filter(|(_, known)| known.passes_over_lost_values());
+        self.shared().objects.set_given_up(given_up.map(|(&id, _)| id).collect());
         let former_ids = self.writer.ids().former;
         let mut warnings: Vec<_> = former_ids.iter().filter_map(|former| former.notice(self.now())).collect();
         if !self.has_folder {

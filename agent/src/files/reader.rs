@@ -19,6 +19,8 @@ use crate::problem::Problem;
 pub struct FileReader {
     path: NodePath,
     file: FileRef,
+    /// Whose object store has the bytes.
+    machine: MachineId,
     blob: BlobReader,
     objects: Objects,
     /// The chunk that is being given out, and how much of it has been.
@@ -30,7 +32,16 @@ pub struct FileReader {
 impl FileReader {
     pub(crate) fn new(objects: &Objects, path: NodePath, machine: MachineId, file: FileRef) -> Self {
         let blob = BlobReader::new(objects, machine, &file.blob);
-        Self { path, file, blob, objects: objects.clone(), chunk: Arc::default(), used: 0, position: 0 }
+        Self {
+            path,
+            file,
+            machine,
+            blob,
+            objects: objects.clone(),
+            chunk: Arc::default(),
+            used: 0,
+            position: 0,
+        }
     }
 
     /// As [`BlobReader::after`].
@@ -58,7 +69,7 @@ impl FileReader {
     pub(crate) fn check_presence(&mut self, range: Range<u64>) -> Result<()> {
         self.blob.check_presence(range).map_err(|problem| {
             self.objects.doubt_record(&self.path);
-            Error::from(problem).within(&self.path)
+            self.objects.error_of_read(self.machine, problem).within(&self.path)
         })
     }
 
@@ -91,7 +102,9 @@ impl FileReader {
 
     fn failure(&self, problem: Problem) -> Error {
         self.objects.doubt_record(&self.path);
-        Error::from(problem).within(format_args!("cannot read {} from byte {}", self.path, self.position))
+        self.objects
+            .error_of_read(self.machine, problem)
+            .within(format_args!("cannot read {} from byte {}", self.path, self.position))
     }
 
     fn move_to(&mut self, offset: u64) {

@@ -34,7 +34,7 @@ pub(crate) fn is_gone_by(
     index: &DayIndex<impl Bytes<Error = Problem>>,
     entry: PathRef,
 ) -> Result<bool, Problem> {
-    Ok(lists_survivors(index.meta.revision) && index.proves_gone(entry.address().id())?)
+    Ok(lists_survivors(index.meta.revision) && index.lacks_container(entry.address().id())?)
 }
 
 /// What the cache is to take from a day's index.

@@ -69,7 +69,7 @@ pub use self::sweep::Retirement;
 pub(crate) use self::sweep::Scope;
 pub(crate) use self::upkeep::Announcer;
 pub(crate) use self::writer::BlobWriter;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::folder::{Findings, Folder};
 use crate::host::Host;
 use crate::problem::Problem;
@@ -110,6 +110,8 @@ struct SharedState {
     /// The number in the name of the next temporary file.
     next_temporary: AtomicU64,
     failed_offsets: Mutex<arrival::FailedOffsets>,
+    /// The machines whose missing files a user has given up on.
+    given_up: Mutex<BTreeSet<MachineId>>,
     schedule: Mutex<upkeep::UpkeepSchedule>,
     writers_ended: AtomicU64,
     /// Since upkeep last looked, a writer has left packs that nothing needs, or has met damage.
@@ -143,6 +145,20 @@ impl Objects {
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes)
+    }
+
+    pub fn set_given_up(&self, machines: BTreeSet<MachineId>) {
+        *self.shared.given_up.lock() = machines;
+    }
+
+    /// The error for a user who cannot read a file of `machine`. Nobody should wait for what has been given up.
+    pub fn error_of_read(&self, machine: MachineId, problem: Problem) -> Error {
+        let is_lost = !problem.reason.may_be_whole() && self.folder.is_present();
+        if is_lost && self.shared.given_up.lock().contains(&machine) {
+            return Error::from(Problem { damaged: true, ..problem })
+                .and("its machine has been given up, so store the file again or remove it");
+        }
+        problem.into()
     }
 
     /// Marks a problem as damage if waiting will not mend it. Nothing is damage while the folder is away.

@@ -11,16 +11,26 @@ use crate::objects::Objects;
 use crate::problem::Problem;
 use crate::tree::View;
 
+/// A large value that a pass has left for its caller to read.
+#[derive(Clone, Copy)]
+pub(crate) struct WantedValue {
+    pub(super) machine: MachineId,
+    pub(super) blob: BlobRef,
+    /// Whether no record is known to have replaced it.
+    pub(super) may_win: bool,
+}
+
 /// Large values of other machines that have been read between two passes, so that no commit had to wait for that.
 #[derive(Clone, Default)]
 pub(crate) struct FetchedValues(BTreeMap<(MachineId, BlobRef), Result<(), Problem>>);
 
 impl FetchedValues {
-    /// Checks a value in the folder, and gives the cache its copy. Says whether it was there and right.
-    pub fn fetch(&mut self, objects: &Objects, machine: MachineId, blob: BlobRef) -> bool {
+    /// Checks a value in the folder, and gives the cache a copy of one that may win. Says whether it was there and right.
+    pub fn fetch(&mut self, objects: &Objects, wanted: WantedValue) -> bool {
+        let WantedValue { machine, blob, may_win } = wanted;
         let checked = objects.check(machine, &blob);
         let is_right = checked.is_ok();
-        if is_right {
+        if is_right && may_win {
             // If this fails, the pass tries again and reports the error.
             let _ = objects.cache_text(machine, &blob);
         }

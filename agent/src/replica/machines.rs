@@ -39,9 +39,13 @@ impl Replica {
             match self.shared.own_files.root(file) {
                 Ok(root) => known.root = Some(KnownRoot::of(&root, file)),
                 Err(error) => {
-                    let damaged = error.kind() == ErrorKind::Damaged;
-                    let reason = if damaged { Reason::Mismatched } else { Reason::Unreadable };
-                    known.problems.push(Problem { damaged, ..Problem::new(TopFile::Root.file(me), reason) });
+                    let reason = if error.kind() == ErrorKind::Damaged {
+                        Reason::Mismatched
+                    } else {
+                        Reason::Unreadable
+                    };
+                    let problem = Problem::new(TopFile::Root.file(me), reason);
+                    known.problems.push(self.shared.folder.judge(me, problem, self.shared.host.clock.now()));
                 }
             }
         }

@@ -31,7 +31,7 @@ pub(crate) use self::awaited_bytes::CheckedBytes;
 use self::awaited_bytes::UnverifiedBytes;
 pub(crate) use self::known::Known;
 pub use self::known::{Days, MachineState};
-pub(crate) use self::large_values::FetchedValues;
+pub(crate) use self::large_values::{FetchedValues, WantedValue};
 pub(crate) use self::machines::OwnFilesExpected;
 pub(crate) use self::reader::{Flaw, Reading};
 use crate::cached::days::TakenDay;

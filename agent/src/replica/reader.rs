@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use leaflog_format::index::{LogEntry, Part};
-use leaflog_format::{BlobRef, Hash, MachineId, NodePath};
+use leaflog_format::{Hash, MachineId, NodePath};
 
-use super::{FetchedValues, Known, Replica};
+use super::{FetchedValues, Known, Replica, WantedValue};
 use crate::folder::Folder;
 use crate::identity::OwnIds;
 use crate::problem::{Problem, Reason};
@@ -36,7 +36,7 @@ pub(crate) struct Reading {
     /// If the caller can read large values without the engine's lock, those that it has read so far.
     pub(super) fetched: Option<Arc<FetchedValues>>,
     /// The large values that it should read before the next pass.
-    pub to_fetch: Vec<(MachineId, BlobRef)>,
+    pub to_fetch: Vec<WantedValue>,
     pub flaws: Vec<Flaw>,
     /// This machine's entries that need new names before a twin's index can be believed.
     pub orphans: Vec<NodePath>,

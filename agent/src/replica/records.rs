@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use leaflog_format::{BlobRef, FIRST_FORMAT, Fact, Hash, Kind, LogCursor, LogId, LogRead};
 
+use super::WantedValue;
 use super::awaited_bytes::names_bytes;
 use super::reader::MachineReader;
 use crate::cached::keys::Space;
 use crate::cached::large::large_values;
 use crate::error::Result;
 use crate::problem::Problem;
-use crate::tree::{Cell, Origin};
+use crate::tree::{Cell, Origin, Source};
 
 /// Large values of more than this length together are not read while the engine's lock is held.
 const QUICKLY_READ_BYTES: u64 = 1 << 20;
@@ -54,7 +55,7 @@ impl MachineReader<'_> {
     /// A batch waits, and those after it too, while one of its large values cannot be read. If its writer has been given
     /// up, only the record of that value is left out.
     pub fn take_records(&mut self, batches: Batches) -> Result<LogCursor> {
-        if self.leaves_values_to_fetch(&batches) {
+        if self.leaves_values_to_fetch(&batches)? {
             return Ok(batches.first_new());
         }
         let mut reached = batches.end_before(u32::MAX);
@@ -106,12 +107,16 @@ impl MachineReader<'_> {
         for known in self.replica.progress.machines.values_mut() {
             known.applied_notes = 0;
         }
-        self.reading.spend(batches.read.facts.singles());
+        // A log that waits for a value and cannot be taken up in the middle is taken again by each pass. If that used up the
+        // pass, another would follow for ever.
+        if batches.cached_up_to.is_some() || reached == batches.end_before(u32::MAX) {
+            self.reading.spend(batches.read.facts.singles());
+        }
         Ok(reached)
     }
 
-    /// The large value of each new record of another machine, with the record's number.
-    fn new_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, BlobRef)> {
+    /// Each new record of another machine that has a large value, with its number and that value.
+    fn new_values<'b>(&self, batches: &'b Batches) -> impl Iterator<Item = (u32, Fact<'b>, BlobRef)> {
         batches.new_records().filter_map(move |(number, fact)| {
             if fact.record.kind != Kind::Large || self.is_mine() || batches.is_collected(&fact) {
                 return None;
@@ -120,13 +125,13 @@ impl MachineReader<'_> {
             if Cell::of(&fact, batches.log.into()).is_oversized() {
                 return None;
             }
-            Some((number, Kind::Large.blob(fact.payload.value)?))
+            Some((number, fact, Kind::Large.blob(fact.payload.value)?))
         })
     }
 
     /// The number of each such record whose value cannot be read, and why it cannot.
     fn missing_values(&self, batches: &Batches) -> impl Iterator<Item = (u32, Problem)> {
-        self.new_values(batches).filter_map(|(number, blob)| {
+        self.new_values(batches).filter_map(|(number, _, blob)| {
             let fetched =
                 self.reading.fetched.as_ref().and_then(|fetched| fetched.outcome(self.machine, blob));
             let checked = fetched.unwrap_or_else(|| self.replica.shared.objects.check(self.machine, &blob));
@@ -135,24 +140,32 @@ impl MachineReader<'_> {
     }
 
     /// Ends the pass if the batches have long values, and the caller can read those before the next. Says whether it did.
-    fn leaves_values_to_fetch(&mut self, batches: &Batches) -> bool {
-        let Some(fetched) = &self.reading.fetched else { return false };
-        let objects = &self.replica.shared.objects;
+    fn leaves_values_to_fetch(&mut self, batches: &Batches) -> Result<bool> {
+        let Some(fetched) = &self.reading.fetched else { return Ok(false) };
         let mut unread = Vec::new();
-        for (_, blob) in self.new_values(batches) {
+        let mut paths = Vec::new();
+        for (_, fact, blob) in self.new_values(batches) {
             match fetched.outcome(self.machine, blob) {
-                Some(Ok(())) => {}
-                None if objects.is_likely_whole(self.machine, &blob) => unread.push((self.machine, blob)),
+                Some(Ok(())) => continue,
+                None if self.replica.shared.objects.is_likely_whole(self.machine, &blob) => {}
                 // The check of this value fails quickly, and the batches after it wait for it.
                 _ => break,
             }
+            let held = self.replica.cached.node(fact.payload.path)?.and_then(|node| node.content);
+            let may_win = held.is_none_or(|held| held.version <= fact.record.version);
+            unread.push(WantedValue { machine: self.machine, blob, may_win });
+            paths.push(fact.payload.path);
         }
-        if unread.iter().map(|(_, blob)| blob.size).sum::<u64>() <= QUICKLY_READ_BYTES {
-            return false;
+        if unread.iter().map(|value| value.blob.size).sum::<u64>() <= QUICKLY_READ_BYTES {
+            return Ok(false);
+        }
+        let mut written_later = BTreeSet::new();
+        for (value, path) in unread.iter_mut().zip(paths).rev() {
+            value.may_win &= written_later.insert(path);
         }
         self.reading.to_fetch = unread;
         self.reading.stop();
-        true
+        Ok(true)
     }
 
     /// Takes the records that were passed over, and whose large values have come since.

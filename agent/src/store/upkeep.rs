@@ -27,8 +27,8 @@ impl Store {
             // A long catch-up goes in steps, between which commits have their turn.
             let reading = || Reading::beside_commits(self.inner.queue.is_waiting.clone(), fetched.clone());
             let pass = self.with_engine(|engine| engine.pass(reading()))?;
-            for &(machine, blob) in &pass.to_fetch {
-                if !Arc::make_mut(&mut fetched).fetch(&self.shared().objects, machine, blob) {
+            for &wanted in &pass.to_fetch {
+                if !Arc::make_mut(&mut fetched).fetch(&self.shared().objects, wanted) {
                     break;
                 }
             }

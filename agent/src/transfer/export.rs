@@ -324,15 +324,25 @@ impl Exporter<'_> {
     fn copy_file(&mut self, machine: MachineId, file: &FileRef) -> Result<()> {
         let dir = self.dir.join(FILES);
         let path = layout::file_in(self.dir, file.blob.sha256);
-        let to = match fs::create_dir_all(dir).and_then(|()| File::create_new(&path)) {
+        let mut options = File::options();
+        #[cfg(unix)]
+        if file.private {
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        }
+        let to = match fs::create_dir_all(dir).and_then(|()| options.write(true).create_new(true).open(&path))
+        {
+            // Another path has the same bytes. If that one is not private, they are no secret.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
             created => created.at("create", &path)?,
         };
-        let mut from = BlobReader::new(&self.store.shared().objects, machine, &file.blob);
+        let objects = &self.store.shared().objects;
+        let mut from = BlobReader::new(objects, machine, &file.blob);
         let mut copied = 0;
         let copy = || {
             let mut to = SparseWriter::new(to);
-            while let Some(chunk) = from.next_chunk()? {
+            while let Some(chunk) =
+                from.next_chunk().map_err(|problem| objects.error_of_read(machine, problem))?
+            {
                 to.write_all(&chunk).at("write", &path)?;
                 copied += chunk.len() as u64;
                 if file.blob.size > 64 << 20 {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use leaflog_format::{BlobRef, NodePath, PathRef};
+use leaflog_format::{BlobRef, FIRST_FORMAT, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
@@ -215,6 +215,9 @@ impl Loader<'_> {
                 Doc::Value(text) => check_value_size(text.len())?,
                 Doc::Link(entry) => {
                     self.required_entries.push([line], [parse_path(entry)?.as_ref().bytes()])?
+                }
+                Doc::File(file) if file.private && self.store.format() == FIRST_FORMAT => {
+                    return Err(Error::needs_upgrade("a private file"));
                 }
                 Doc::File(file) => {
                     self.files.insert(file.blob);

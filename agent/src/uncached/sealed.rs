@@ -209,11 +209,10 @@ impl Archive {
     fn has_files(&self, day: &IndexedDay) -> Result<bool, Problem> {
         for log in day.index.meta.logs.iter().filter(|log| log.end.records > 0) {
             self.shared.folder.check_presence(log)?;
-            // This tells the log from one that is still zero-filled, and from a twin's of the same name. A wide index has
-            // the records themselves, so a read of the present through one does not depend on the log's bytes.
+            // A wide index has the records themselves, so a lookup in the present does not depend on the log's bytes.
             let needs_log =
                 !day.index.meta.wide || self.present.is_some() || self.former_ids.contains(&log.id.machine);
-            if needs_log && self.files.crc_before(&log.id, log.end.records)? != log.end.crc {
+            if needs_log && !self.has_right_end(log)? {
                 return Ok(false);
             }
             // Under a former id, the data file may still be the twin's, which only its hash can tell.
@@ -228,6 +227,11 @@ impl Archive {
             }
         }
         Ok(true)
+    }
+
+    /// Tells a log from one that is still zero-filled, and from a twin's of the same name.
+    fn has_right_end(&self, log: &LogEntry) -> Result<bool, Problem> {
+        Ok(self.files.crc_before(&log.id, log.end.records)? == log.end.crc)
     }
 
     /// Whether every day beneath a machine's root has arrived.
@@ -246,6 +250,12 @@ impl Visitor for Arrivals<'_> {
     }
 
     fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
-        Ok(self.0.arrived(machine, part.period.first_day()).is_some())
+        if self.0.arrived(machine, part.period.first_day()).is_none() {
+            return Ok(false);
+        }
+        let Some(wide) = self.0.day(machine, part)?.filter(|day| day.index.meta.wide) else {
+            return Ok(true);
+        };
+        Ok(wide.index.meta.logs.iter().all(|log| self.0.has_right_end(log).unwrap_or(false)))
     }
 }

@@ -292,9 +292,9 @@ impl<B: Bytes> DayIndex<B> {
         (0..self.file.row_count::<16>(CONTAINERS)).map(|number| self.file.row(CONTAINERS, number).map(Hash))
     }
 
-    /// Whether this index proves that an entry born on its day is gone. Only a rewritten one can.
-    pub fn proves_gone(&self, entry: Hash) -> Result<bool, B::Error> {
-        Ok(self.meta.revision > 1 && self.file.find::<16, _>(CONTAINERS, &entry.0, |_| Ok(()))?.is_empty())
+    /// Whether the day's logs lack the container of the entry with this ID.
+    pub fn lacks_container(&self, entry: Hash) -> Result<bool, B::Error> {
+        Ok(self.file.find::<16, _>(CONTAINERS, &entry.0, |_| Ok(()))?.is_empty())
     }
 
     /// The block that holds a record's payload.

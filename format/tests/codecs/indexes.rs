@@ -147,7 +147,7 @@ fn the_tables_of_entries_hold_exactly_their_links_containers_and_tombstones() {
 
         let entry = generate::entry(rng);
         let (id, creator) = (entry.as_ref().address().id(), entry.as_ref().entry_name().unwrap().creator());
-        assert_eq!(index.proves_gone(id), Ok(day.meta.revision > 1 && !containers.contains(&id)));
+        assert_eq!(index.lacks_container(id), Ok(!containers.contains(&id)));
         let pointing = facts
             .iter()
             .filter(|(_, fact)| fact.record.kind.target(fact.payload.value) == Some(entry.as_ref()));

@@ -140,7 +140,7 @@ fn index(machine: MachineId, period: Period, bytes: &[u8]) -> Option<()> {
             let _ = (index.verify(), index.containers().count(), index.merged_rows().count());
             let mut places = index.large_values().unwrap_or_default();
             for id in ids(bytes) {
-                let _ = (index.by_id(id), index.proves_gone(id), index.tombstones(*id.0.first_chunk()?));
+                let _ = (index.by_id(id), index.lacks_container(id), index.tombstones(*id.0.first_chunk()?));
                 places.extend([index.by_parent(id), index.by_target(id)].into_iter().flatten().flatten());
             }
             for place in places {

@@ -1,10 +1,12 @@
 //! Work and space that must not grow with what a store has been through.
 
+use std::collections::BTreeMap;
+
 use leaflog::internals::Tuning;
 use leaflog::{Batch, ListOptions};
 use leaflog_tests::host::DAY;
 use leaflog_tests::memfs::Op;
-use leaflog_tests::world::{A, B, CACHE, Machine, World};
+use leaflog_tests::world::{A, B, CACHE, FOLDER, Machine, World};
 use serde_json::{Value, json};
 
 fn first_key(machine: &Machine, path: &str) -> Option<String> {
@@ -157,4 +159,38 @@ fn the_first_commit_after_midnight_leaves_a_large_day_to_the_upkeep() {
     world[A].maintain().unwrap();
     assert!(is_sealed());
     assert_eq!(world.converged()["late"], 1);
+}
+
+#[test]
+fn a_peer_keeps_no_copy_of_the_large_values_that_have_been_overwritten() {
+    let world = World::new(2);
+    for edit in 0..20 {
+        world[A].put("/note", &format!("{edit}{}", "x".repeat(200_000))).unwrap();
+    }
+    world[A].flush().unwrap();
+    world.copy(A, B);
+    world[B].catch_up().unwrap();
+    assert_eq!(world[B].disk().files(format!("{CACHE}/values")).len(), 1);
+}
+
+#[test]
+fn a_catch_up_ends_although_a_log_of_very_many_fields_waits_for_a_value() {
+    let mut world = World::new(2);
+    world[A].settings.history_window = std::time::Duration::ZERO;
+    world[A].start().unwrap();
+    let row: Value = (0..60).map(|field| (field.to_string(), 0)).collect();
+    let mut batch = Batch::new();
+    batch.put("/rows", &(0..9000).map(|key| (key.to_string(), &row)).collect::<BTreeMap<_, _>>()).unwrap();
+    batch.put("/value", &"a".repeat(120_000)).unwrap();
+    world[A].commit(batch).unwrap();
+    world[A].put("/value", &"b".repeat(120_000)).unwrap();
+    world[A].seal().unwrap();
+    // This marks the first value as collected, and a log with such a mark cannot be taken up in the middle.
+    world[A].compact(false).unwrap();
+    world.copy(A, B);
+    world[B].disk().remove(format!("{FOLDER}/{}/objects", world[A].dir()));
+
+    world[B].catch_up().unwrap();
+    assert_eq!(world[B].get("/rows/1/1").unwrap(), Some(0));
+    assert!(!world[B].is_complete());
 }

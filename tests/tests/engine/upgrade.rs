@@ -97,6 +97,7 @@ fn a_machine_begun_on_an_unfilled_folder_shuts_no_older_program_out() {
     world[hasty].put("/new", &json!({"a": 1})).unwrap();
     world.deliver(hasty, A);
     assert_eq!((format_of(&world[A]), world[A].tree()), (1, json!({"new": {"a": 1}})));
+    assert_eq!(format_of(&world[A].newcomer()), 1);
     world[A].retire("b").unwrap();
     assert_eq!(format_of(&world[A]), 2);
 }

@@ -226,3 +226,14 @@ fn with_a_wide_index_a_lookup_opens_only_the_index_and_the_data_file() {
     let opened = calls.iter().filter(|call| call.op == Op::Open).filter_map(|call| call.path.extension());
     assert_eq!(Vec::from_iter(opened.filter(|extension| *extension != "json")), ["data"]);
 }
+
+#[test]
+fn a_zero_filled_log_makes_the_folder_incomplete_though_a_wide_index_stands_in_for_it() {
+    let world = world(Settings { wide_index: true, ..Settings::default() }, |world| {
+        world[A].put("/x", &1).unwrap();
+        world[A].seal().unwrap();
+    });
+    assert!(uncached(&world, B).is_complete());
+    world[B].disk().rot(Path::new(FOLDER).join(files(&world[A], ".log").remove(0)), |bytes| bytes.fill(0));
+    assert!(!uncached(&world, B).is_complete());
+}

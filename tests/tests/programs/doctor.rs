@@ -136,3 +136,18 @@ fn a_running_service_that_meets_its_twin_takes_a_new_id_and_goes_on() {
     assert!(service.log().contains("has taken a new id"));
     assert_eq!(agent.json(&["store", "list", "--json"])[0]["present"], true);
 }
+
+#[test]
+fn accepting_a_loss_names_what_has_gone_unnoticed_and_nobody_is_told_to_wait_for_it() {
+    let world = World::new();
+    let (gone, survivor) = (world.machine("gone"), world.machine("survivor"));
+    gone.run_with(&["file", "put", "/file", "-"], "content");
+    gone.ok(&["seal"]);
+    survivor.ok(&["sync"]);
+    std::fs::remove_dir_all(world.folder().join("machines").join(gone.id()).join("objects/loose")).unwrap();
+
+    let retired = survivor.fails(&["machine", "retire", "gone", "--accept-loss"], 0, "agent doctor --repair");
+    assert!(retired.stdout.contains("Given up: machines/"), "{retired:?}");
+    survivor.fails(&["file", "get", "/file"], 5, "has been given up");
+    survivor.fails(&["export", world.path("export").to_str().unwrap()], 5, "has been given up");
+}

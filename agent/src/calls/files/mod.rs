@@ -29,6 +29,8 @@ pub(crate) struct PutFile {
     pub path: String,
     pub executable: bool,
     pub private: bool,
+    /// Whether the input, such as a pipe, has no mode. The file is then as private as the one that it replaces.
+    pub lacks_mode: bool,
     /// The input's length, if that is known.
     pub size: Option<u64>,
     /// When the input was last changed, if that is known.
@@ -93,6 +95,8 @@ impl PutFile {
         writer.set_private(self.private);
         writer.read_from(from)?;
         let file = writer.finish()?;
+        // Reading the input may have taken long, and something else may be at the path by now.
+        self.check(store)?;
         let path = parse_path(&self.path)?;
         let incoming = Incoming { path, content: Some(file.file.blob), modified: self.modified };
         // Whoever names a tag knows what is replaced.
@@ -111,6 +115,7 @@ impl Call for PutFile {
     type Reply = Stored;
 
     fn run(mut self, store: &Store, io: &mut Io) -> Result<Stored> {
+        self.private |= self.lacks_mode && store.open_file(&self.path).is_ok_and(|old| old.info().private);
         // The command has only looked at the file's mode, and has not insisted on it.
         let loses_privacy = self.private && !can_hold_private_files(store);
         self.private &= !loses_privacy;

@@ -1,7 +1,7 @@
-//! Notices that storing a file probably loses something: it is empty where the old one was not, or it replaces another
-//! machine's version which its user has never seen.
+//! Notices that storing a file probably loses something: it is empty where the old one was not, it replaces a JSON
+//! value, or it replaces another machine's version which its user has never seen.
 //!
-//! The latter is no conflict, since this machine had the record that it replaces. But a file on a disk does not say
+//! The last is no conflict, since this machine had the record that it replaces. But a file on a disk does not say
 //! which version it came from, so two signs stand in: its bytes are those of an earlier version, or it was last
 //! changed before the other version was stored. A file that was fetched and then edited shows neither.
 
@@ -49,7 +49,10 @@ impl StaleCheck<'_> {
             (_, Shown::Leaf(old)) if is_emptied(&old, incoming) => {
                 Ok(Some(self.describe(path, &old, "an empty file")))
             }
-            (_, Shown::Leaf(old)) if old.origin.machine != self.now.shared.folder.me() => {
+            (_, Shown::Leaf(old))
+                if old.origin.machine != self.now.shared.folder.me()
+                    || !old.kind.is_file() && !self.forced =>
+            {
                 Ok(self.doubtful_replacement(incoming, &old).map(|what| self.describe(path, &old, &what)))
             }
             (spot, Shown::Object) if incoming.content.is_some() && !self.forced => {

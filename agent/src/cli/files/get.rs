@@ -111,6 +111,7 @@ impl FileGetCommand {
                 dir.display()
             )));
         }
+        self.exclusions.check_relative_to(&dir, &self.path)?;
         output::outlive_reader();
         tidy_up_if_interrupted()?;
         let fs = &*session.place()?.setup.host.fs;

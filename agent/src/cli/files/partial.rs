@@ -120,6 +120,10 @@ impl<'a> PartialFile<'a> {
         let Self { writer, mut name, place } = self;
         let Place { disk, target, .. } = place;
         let complete = |file: File| {
+            #[cfg(target_os = "linux")]
+            if place.old_file().is_some() && !mode.private {
+                super::permissions::copy_access_list(target, &file)?;
+            }
             disk.give_permissions(&file, target, place.old_file(), mode)?;
             if must_sync {
                 file.sync()?;

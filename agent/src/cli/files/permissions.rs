@@ -21,6 +21,18 @@ impl Mode {
     }
 }
 
+/// Gives `file` the access list of the `old` one, if that has any. Without the list, the group would get the rights of everyone
+/// whom it names.
+#[cfg(target_os = "linux")]
+pub(super) fn copy_access_list(old: &std::path::Path, file: &std::fs::File) -> std::io::Result<()> {
+    use rustix::fs::{XattrFlags, fsetxattr, lgetxattr};
+    const NAME: &str = "system.posix_acl_access";
+    let mut list = vec![0; 64 << 10];
+    // A file without a list gives an error, and so does a disk that has no such thing.
+    let Ok(len) = lgetxattr(old, NAME, &mut list) else { return Ok(()) };
+    Ok(fsetxattr(file, NAME, &list[..len], XattrFlags::empty())?)
+}
+
 #[cfg(unix)]
 mod platform {
     use std::fs::{File, Metadata, Permissions};

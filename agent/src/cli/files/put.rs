@@ -76,6 +76,7 @@ impl FilePutCommand {
             path: self.path.clone(),
             executable,
             private,
+            lacks_mode: metadata.is_none() || cfg!(windows),
             size: file.map(SteadyFile::size),
             modified: metadata.and_then(modified),
             guards: Guards {
@@ -115,7 +116,7 @@ impl FilePutCommand {
             return Err(Error::refused(format_args!("{} is not a directory; leave out -r", file.display())));
         }
         let listing = fs::read_dir(&dir).at("read", &file)?;
-        exclusions.check_relative_to(&std::path::absolute(&file).at("read", &file)?)?;
+        exclusions.check_relative_to(&file, &path)?;
         let setup = &session.place()?.setup;
         let store_dirs = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
         // A directory that cannot be reached cannot be walked into either.

@@ -88,7 +88,8 @@ pub(super) async fn put(
     let guards = Guards { force, ..conditions::guards(&headers)? };
     let mut bytes = upload::reader(body, seat, &app);
     let stored = blocking(move || {
-        let call = PutFile { path, executable, private, size: None, modified: None, guards };
+        let call =
+            PutFile { path, executable, private, lacks_mode: false, size: None, modified: None, guards };
         call.check(&app.store)?;
         call.store(&app.store, &mut bytes)
     });

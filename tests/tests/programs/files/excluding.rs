@@ -2,7 +2,7 @@
 
 use leaflog_tests::programs::World;
 
-use super::{names_in, stored_names, text, write_all};
+use super::{names_in, stored_names, text, write, write_all};
 
 const NAMES: [&str; 6] = ["a.log", "build/out", "cafe\u{301}", "src/b.log", "src/build", "src/deep/c.log"];
 
@@ -55,4 +55,32 @@ fn a_pattern_that_could_never_match_is_refused() {
     refuses(text(&dir.join("private")), 1, "write ./private");
     agent.fails(&["file", "get", "/dir/private", "--exclude", "x"], 2, "--recursive");
     agent.fails(&["get", "/dir"], 3, "nothing is at");
+}
+
+#[test]
+fn a_pattern_that_would_not_mean_what_it_seems_to_is_refused() {
+    let world = World::new();
+    let (agent, dir) = (world.machine("a"), world.path("dir"));
+    ["a1", "b1", "secret"].iter().for_each(|name| write(&dir.join(name), "stored"));
+    let (whole_name, other_name) = (dir.join("secret"), dir.join("../dir"));
+    agent.ok(&["file", "put", "-r", "/top", text(&dir), "--exclude", "[^a]1"]);
+    assert_eq!(agent.ok(&["ls", "/top"]), "a1\nsecret\n");
+
+    write(&whole_name, "edited");
+    for command in ["put", "get"] {
+        for pattern in [text(&whole_name), "/top/secret"] {
+            agent.fails(
+                &["file", command, "-r", "/top", text(&other_name), "--exclude", pattern],
+                1,
+                "write ./secret",
+            );
+        }
+        agent.fails(
+            &["file", command, "-r", "/top", text(&dir), "--exclude", "[[:alpha:]]"],
+            2,
+            "not supported",
+        );
+    }
+    assert_eq!(std::fs::read_to_string(whole_name).unwrap(), "edited");
+    assert_eq!(agent.ok(&["file", "get", "/top/secret"]), "stored");
 }

@@ -4,13 +4,20 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use leaflog_tests::programs::{World, deliver};
+use leaflog_tests::programs::{Agent, World, deliver, files_in};
 
 use super::{mode, text, with_and_without_a_service, write};
 
 fn write_with_mode(path: &Path, bits: u32) {
     write(path, path.file_name().unwrap().as_encoded_bytes());
     fs::set_permissions(path, Permissions::from_mode(bits)).unwrap();
+}
+
+/// A new machine on a copy of the store that release 1 has written.
+fn machine_of_format_1(world: &World) -> Agent {
+    let folder = world.path("format-1");
+    deliver(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1/folder"), &folder, |_| true);
+    world.machine_in("new", &folder)
 }
 
 #[test]
@@ -45,10 +52,7 @@ fn a_private_file_is_restored_private_alone_in_a_directory_and_over_an_open_one(
 #[test]
 fn a_store_of_format_1_takes_a_private_file_with_a_warning_until_it_is_upgraded() {
     let world = World::new();
-    deliver(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1/folder"), &world.folder(), |_| {
-        true
-    });
-    let agent = world.machine("new");
+    let agent = machine_of_format_1(&world);
     let key = world.path("source/key");
     write_with_mode(&key, 0o600);
     for arguments in [
@@ -70,4 +74,32 @@ fn a_store_of_format_1_takes_a_private_file_with_a_warning_until_it_is_upgraded(
     assert_eq!(agent.json(&["status", "--json"])["format"], 2);
     agent.ok(&["file", "put", "/key", text(&key)]);
     assert_eq!(agent.json(&["get", "/key"])["$file"]["private"], true);
+}
+
+#[test]
+fn a_file_from_stdin_is_as_private_as_the_one_that_it_replaces() {
+    let world = World::new();
+    let agent = world.machine("a");
+    write_with_mode(&world.path("key"), 0o600);
+    agent.ok(&["file", "put", "/key", text(&world.path("key"))]);
+    for path in ["/key", "/other"] {
+        assert_eq!(agent.run_with(&["file", "put", path, "-"], "new").code, 0);
+        assert_eq!(agent.json(&["get", path])["$file"].get("private").is_some(), path == "/key");
+    }
+}
+
+#[test]
+fn an_export_keeps_a_file_private_and_a_store_of_format_1_refuses_it_whole() {
+    let world = World::new();
+    let (agent, export) = (world.machine("a").after_shell("umask 022"), world.path("export"));
+    write_with_mode(&world.path("key"), 0o600);
+    agent.ok(&["add", "/entries", "{}"]);
+    agent.ok(&["file", "put", "/key", text(&world.path("key"))]);
+    agent.ok(&["export", text(&export)]);
+    assert_eq!(Vec::from_iter(files_in(&export.join("files")).iter().map(|file| mode(file))), [0o600]);
+
+    let older = machine_of_format_1(&world);
+    let before = older.ok(&["get", "/"]);
+    older.fails(&["load", text(&export)], 1, "agent upgrade");
+    assert_eq!(older.ok(&["get", "/"]), before);
 }

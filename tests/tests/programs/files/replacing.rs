@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use leaflog_tests::cloud::{Drive, Fault};
 use leaflog_tests::programs::World;
 
-use super::{shell, stored_names, text, with_and_without_a_service, write_all};
+use super::{shell, stored_names, text, with_and_without_a_service, write, write_all};
 
 #[test]
 fn replace_mirrors_renames_and_deletions_at_every_depth() {
@@ -91,4 +91,17 @@ fn removing_another_machines_files_is_warned_of_with_the_way_back() {
     }
     assert_eq!(super::names_in(&world.path("DIR")), ["a", "b"]);
     assert_eq!(fs::read_to_string(world.path("FILE")).unwrap(), "single");
+}
+
+#[test]
+fn a_directory_replaces_no_value_in_silence() {
+    let world = World::new();
+    let (agent, dir) = (world.machine("a"), world.path("dir"));
+    write(&dir.join("setting"), "a file");
+    write(&dir.join("list/inside"), "a file");
+    agent.ok(&["put", "/top", r#"{"setting": "precious", "list": [1, 2]}"#]);
+    agent.fails(&["file", "put", "-r", "/top/list", text(&dir), "--replace"], 1, "is no directory");
+    let warnings =
+        agent.fails(&["file", "put", "-r", "/top", text(&dir)], 0, "agent get /top/setting --at").stderr;
+    assert!(warnings.contains("agent get /top/list --at"), "{warnings}");
 }

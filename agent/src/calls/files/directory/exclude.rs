@@ -30,9 +30,15 @@ impl Exclusions {
         last_match.is_some_and(|pattern| !pattern.is_exception)
     }
 
-    /// Refuses a pattern that starts with the whole path of `dir`. It would match nothing, and so let through what
-    /// the user means to keep out.
-    pub fn check_relative_to(&self, dir: &Path) -> Result<()> {
+    /// Refuses a pattern that starts with the whole name of `dir` on the disk, or with its `path` in the tree. It would match
+    /// nothing, and so let through what the user means to keep out.
+    pub fn check_relative_to(&self, dir: &Path, path: &str) -> Result<()> {
+        // A directory that does not exist yet has no other name.
+        let names = [std::path::absolute(dir), dunce::canonicalize(dir), Ok(path.into())];
+        names.iter().flatten().try_for_each(|name| self.check_none_starts_with(name))
+    }
+
+    fn check_none_starts_with(&self, dir: &Path) -> Result<()> {
         for Pattern { text, .. } in self.patterns.iter().filter(|_| dir.parent().is_some()) {
             if let Ok(rest) = Path::new(text).strip_prefix(dir) {
                 return Err(Error::refused(format_args!(
@@ -77,7 +83,10 @@ impl FromStr for Pattern {
         if within.split('/').any(|name| ["", ".", ".."].contains(&name)) {
             return Err(Error::invalid("give a name or a path within the directory, such as '*.tmp'"));
         }
-        let glob = glob::Pattern::new(&String::from_iter(within.nfc()));
+        if within.contains("[[:") {
+            return Err(Error::invalid("classes such as [[:alpha:]] are not supported; write [a-zA-Z]"));
+        }
+        let glob = glob::Pattern::new(&String::from_iter(within.nfc()).replace("[^", "[!"));
         Ok(Self {
             text: text.into(),
             glob: glob.map_err(|error| Error::invalid(error.msg))?,

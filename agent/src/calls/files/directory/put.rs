@@ -42,6 +42,12 @@ impl Call for PutDirectory {
         if self.replace && top.as_ref().is_root() && !self.force {
             return Err(Error::refused("this would replace every file; add --force if you mean it"));
         }
+        let is_leaf = store.read(|view| Ok(matches!(view.read(top.as_ref())?.1, Shown::Leaf(_))))?;
+        if self.replace && is_leaf && !self.force {
+            return Err(Error::refused(format_args!(
+                "{top} is no directory, and this would replace it; add --force if you mean it"
+            )));
+        }
         rehearse_directory(store, &top)?;
         let folder = &store.shared().folder;
         if !folder.is_present() {
