@@ -48,13 +48,7 @@ impl Diagnosis {
     fn explain_damage(&mut self, now: &Published, id: MachineId, problem: &Problem) {
         let name = machine_name(now, id);
         let is_mine = id == now.shared.folder.me();
-        let mut advice = if is_mine && matches!(Role::of(&problem.file), Role::Pack(_) | Role::LooseObject(_))
-        {
-            "Run `agent doctor --repair`. For what that lists as lost, put back a good copy of the file from another \
-             machine, a backup or the sync tool's versions. If there is none, store those paths again or remove them, \
-             and then run `agent compact --discard-history`, since history needs the lost bytes too."
-                .into()
-        } else if is_mine {
+        let mut advice = if is_mine {
             "Run `agent doctor --repair`. For what that lists as lost, put back a good copy of the file from \
              another machine, a backup or the sync tool's versions. If there is none, run `agent doctor \
              --repair` on the other machines, let them sync, and run `agent doctor --repair --accept-loss` here."
@@ -65,6 +59,10 @@ impl Diagnosis {
                  --repair` there, or here if {name} is gone."
             )
         };
+        if is_mine && matches!(Role::of(&problem.file), Role::Pack(_) | Role::LooseObject(_)) {
+            advice += " That does not remove a stored file whose bytes are lost: store it again or remove it, and then run \
+                `agent compact --discard-history`.";
+        }
         if Role::of(&problem.file) == Role::Repository {
             advice += " Or push its commits again from any clone; `agent repo list` says which they are.";
         }

@@ -43,6 +43,10 @@ impl Engine {
     }
 
     fn prepare_coming_days(&mut self) {
+        // A program that merely starts and stops again leaves the folder as it is.
+        if !self.schedule.has_sealed && !self.schedule.is_long_running(self.elapsed()) {
+            return;
+        }
         let coming = self.writer.coming_days();
         if self.schedule.prepared_days != coming
             && self.has_read_folder()

@@ -18,6 +18,7 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+const SHORT_RUN: Duration = Duration::from_secs(30);
 /// A thread that looks after the store comes by at least once a minute.
 const LONGEST_UPKEEP_GAP: Duration = Duration::from_secs(120);
 /// After a failed seal, commits go on into the open day for this long before one tries again.
@@ -33,9 +34,12 @@ pub(super) struct Schedule {
     checkpoint: Option<Duration>,
     scrub: Option<Duration>,
     compaction: Option<Duration>,
+    first_upkeep: Option<Duration>,
     upkeep: Option<Duration>,
     /// The days whose directories were last made ahead.
     pub prepared_days: Vec<Day>,
+    /// Whether this process has sealed a day.
+    pub has_sealed: bool,
     pub seal_failed: Option<Duration>,
     pub removal_failed: Option<Duration>,
 }
@@ -68,10 +72,17 @@ impl Schedule {
     /// A seal may make compaction possible, so that is due at once.
     pub fn note_seal(&mut self) {
         self.compaction = None;
+        self.has_sealed = true;
     }
 
     pub fn note_upkeep(&mut self, now: Duration) {
+        self.first_upkeep.get_or_insert(now);
         self.upkeep = Some(now);
+    }
+
+    /// Whether upkeep has gone on for long enough that this is no short run.
+    pub fn is_long_running(&self, now: Duration) -> bool {
+        self.first_upkeep.is_some_and(|first| now >= first + SHORT_RUN)
     }
 
     /// Whether some thread looks after the store, as the service does.

@@ -40,12 +40,13 @@ fn targets(results: &Results) -> String {
         );
     };
     for (what, scale, figure, peers, bound) in [
-        ("Import time ÷ the fastest per-field store's", 1, "import s", &PER_FIELD[..], AtMost(1.0)),
-        ("Field reads ÷ LMDB's", 1, "read fields /s", &["LMDB"], AtLeast(1.0)),
-        ("Document reads ÷ LMDB's", 1, "read documents /s", &["LMDB"], AtLeast(1.0)),
-        ("Commits ÷ SQLite's", 1, "commit one writer /s", &["SQLite"], AtLeast(1.0)),
+        ("Import ÷ LMDB's, by field", 1, "import s", &["LMDB"], AtMost(0.8)),
+        ("Import ÷ SQLite's, by document", 1, "import s", &[PER_DOCUMENT[0]], AtMost(1.0)),
+        ("Field reads ÷ LMDB's", 1, "read fields /s", &["LMDB"], AtLeast(1.5)),
+        ("Document reads ÷ LMDB's, by document", 1, "read documents /s", &[PER_DOCUMENT[1]], AtLeast(1.0)),
+        ("Commits ÷ SQLite's", 1, "commit one writer /s", &["SQLite"], AtLeast(1.2)),
         ("Commits by 16 writers ÷ SQLite's", 1, "commit 16 writers /s", &["SQLite"], AtLeast(5.0)),
-        ("Warm open ÷ SQLite's", 1, "open ms", &["SQLite"], AtMost(2.0)),
+        ("Warm open ÷ SQLite's", 1, "open ms", &["SQLite"], AtMost(1.0)),
         ("… at ten times the size", 10, "open ms", &["SQLite"], AtMost(2.0)),
     ] {
         row(what, (scale, figure, OURS), Some((scale, figure, peers)), bound);
@@ -55,7 +56,7 @@ fn targets(results: &Results) -> String {
         "Best mergeable peer's open after 3,000 edits ÷ Leaflog's",
         merging,
         Some((1, merging.1, OURS)),
-        AtLeast(20.0),
+        AtLeast(40.0),
     );
     row(
         "Loro's open ÷ a new machine's first read",
@@ -64,6 +65,7 @@ fn targets(results: &Results) -> String {
         AtLeast(10.0),
     );
     for (what, above, below, bound) in [
+        ("Sealing ÷ import", "seal s", "import s", AtMost(0.3)),
         ("Building the cache ÷ import", "build cache s", "import s", AtMost(1.0)),
         ("Verification ÷ BLAKE3's speed", "verify MB/s", "verify BLAKE3 MB/s", AtLeast(0.7)),
         ("Open after ten years ÷ fresh", "aged open ms", "young open ms", AtMost(2.0)),
@@ -81,7 +83,8 @@ fn targets(results: &Results) -> String {
     }
     row("`agent import`, s", (1, "agent import s", OURS), None, AtMost(10.0));
     row("… peak resident MB", (1, "agent import resident MB", OURS), None, AtMost(256.0));
-    row("Folder ÷ JSON", (1, "import × JSON", OURS), None, AtMost(3.0));
+    row("Folder ÷ JSON", (1, "import × JSON", OURS), None, AtMost(0.45));
+    row("Folder and home ÷ JSON", (1, "import folder and home × JSON", OURS), None, AtMost(2.0));
     for work in ["import", "build cache", "verify", "export"] {
         let figure = format!("{work} s");
         row(

@@ -94,6 +94,7 @@ impl Bench<'_> {
             if store == LEAFLOG {
                 self.measure("seal", Work::Seal, store, &dir)?;
                 figures.insert("home × JSON".into(), times_json(&dir.join(WRITER))?);
+                figures.insert("folder and home × JSON".into(), times_json(&dir)?);
             }
             figures.insert(
                 "× JSON".into(),

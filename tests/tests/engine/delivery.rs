@@ -113,6 +113,8 @@ fn upkeep_makes_the_directories_of_coming_days_and_removes_those_that_stayed_emp
         let dir = |&day| format!("{FOLDER}/{}", Period::Day(day).dir(world[A].id));
         Vec::from_iter(days.iter().map(|day| world[A].disk().mount().stat(dir(day).as_ref()).is_ok()))
     };
+    assert_eq!(dirs_after_upkeep(&world), [true, false, false, false, false], "joining makes the first");
+    world.advance(SECOND * 60);
     assert_eq!(dirs_after_upkeep(&world), [true, true, false, false, false]);
     world.advance(DAY);
     world[A].put("/a", &1).unwrap();

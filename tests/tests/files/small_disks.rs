@@ -124,7 +124,7 @@ fn a_retirement_that_is_cut_off_has_recorded_all_that_it_may_have_removed() {
     let (_, audit) = state.iter().rfind(|(name, _)| name.contains("/audit/")).unwrap();
     let audit: serde_json::Value = serde_json::from_slice(audit).unwrap();
     let [retired, retiring] = ["retired", "retiring"].map(|field| audit[field].as_u64().unwrap());
-    assert!(retired > 0 && (retired..=retired + retiring).contains(&5), "{audit}");
+    assert!(retiring > 0 && (retired..=retired + retiring).contains(&5), "{audit}");
 }
 
 #[test]
