@@ -23,6 +23,8 @@ pub struct Settings {
     pub wide_index: bool,
     /// A log is full once its two files have this many bytes.
     pub log_bytes: u64,
+    /// A pass stops after taking about so many records, so that a long catch-up is saved as it goes.
+    pub records_per_pass: usize,
     /// The sizes of the cache's files.
     pub cache: Tuning,
     /// The sizes of the object store's files.
@@ -54,6 +56,7 @@ impl Default for Settings {
             history_window: Duration::from_secs(30 * 86_400),
             wide_index: false,
             log_bytes: FULL_LOG_BYTES,
+            records_per_pass: 1 << 19,
             cache: Tuning::default(),
             objects: ObjectSizes::default(),
             checks: None,

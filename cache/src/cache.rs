@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::manifest::{self, Manifest};
-use crate::merge::{Merge, Source};
 use crate::policy::Size;
-use crate::run::{self, Cursor, Run, RunId, Writer};
-use crate::snapshot::find;
-use crate::{Change, Error, Merging, Snapshot, Storage, Tuning};
+use crate::rewrite::Rewrite;
+use crate::run::{self, Run, RunId};
+use crate::{Change, Error, LongMerge, Merged, Merging, Snapshot, Storage, Tuning};
 
 /// The files behind [`Snapshot`]s. Any snapshot that came from it can be written, also an earlier one.
 pub struct Cache {
@@ -26,6 +24,11 @@ pub struct Cache {
     swept: bool,
     /// How many rows have been written since mapped pages were last let go.
     unreleased_rows: usize,
+    puts_off_long_merges: bool,
+    /// How readily the merge that was last put off would have merged.
+    put_off: Option<Merging>,
+    /// The long merge that is under way, if one is.
+    long_merge: Weak<Rewrite>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,10 +54,20 @@ impl Cache {
         };
         let files = runs.iter().map(|run| (run.id, FileState::Named)).collect();
         let durable = Some(runs.iter().map(|run| run.id).collect());
-        Ok((
-            Cache { storage, schema, tuning, files, durable, next_number, swept: false, unreleased_rows: 0 },
-            Snapshot::of(runs),
-        ))
+        let cache = Cache {
+            storage,
+            schema,
+            tuning,
+            files,
+            durable,
+            next_number,
+            swept: false,
+            unreleased_rows: 0,
+            puts_off_long_merges: false,
+            put_off: None,
+            long_merge: Weak::new(),
+        };
+        Ok((cache, Snapshot::of(runs)))
     }
 
     /// Whether a checkpoint has been made in `storage`, even if [`open`](Self::open) can no longer use it.
@@ -100,15 +113,15 @@ impl Cache {
     /// Makes this snapshot the one that [`open`](Self::open) gives, and removes the runs that it does not
     /// use. If it is that one already, no file is touched. The snapshot reads the same either way.
     pub fn checkpoint(&mut self, snapshot: &mut Snapshot, merging: Merging) -> Result<(), Error> {
-        let ids_of = |snapshot: &Snapshot| snapshot.runs.iter().map(|run| run.id).collect::<Vec<_>>();
-        if snapshot.tail_size.rows == 0 && self.durable == Some(ids_of(snapshot)) {
+        if snapshot.tail_size.rows == 0 && self.durable == Some(snapshot.run_ids()) {
             return Ok(());
         }
         let keep = self.runs_to_keep(snapshot, snapshot.tail_size, merging);
         if snapshot.tail_size.rows > 0 || keep < snapshot.runs.len() {
             self.merge(snapshot, keep, &[])?;
         }
-        let (ids, listed) = (ids_of(snapshot), self.list()?);
+        let ids = snapshot.run_ids();
+        let listed = self.list()?;
         // Runs before the manifest: it must never name bytes that a power cut can take.
         for &id in &ids {
             let name = run::file_name(id.number);
@@ -133,10 +146,70 @@ impl Cache {
         Ok(())
     }
 
-    fn runs_to_keep(&self, snapshot: &Snapshot, new: Size, merging: Merging) -> usize {
-        let sizes: Vec<Size> = snapshot.runs.iter().map(|run| run.size).collect();
-        let with_files = snapshot.runs.iter().take_while(|run| self.files.contains_key(&run.id)).count();
-        self.tuning.runs_to_keep(&sizes, new, merging).min(with_files)
+    /// Sets whether writes and checkpoints leave long merges to [`begin_long_merge`](Self::begin_long_merge).
+    pub fn put_off_long_merges(&mut self, puts_off: bool) {
+        self.puts_off_long_merges = puts_off;
+    }
+
+    /// The merge that has been put off, if it is still due and no other is under way.
+    pub fn begin_long_merge(&mut self, snapshot: &Snapshot) -> Option<LongMerge> {
+        if self.long_merge.strong_count() > 0 {
+            return None;
+        }
+        let merging = self.put_off.take()?;
+        let keep = self.tuning.runs_to_keep(&snapshot.run_sizes(), Size::default(), merging);
+        // Until the directory has been swept, no number is known to be free. And a run that has lost its file is written
+        // again by the next checkpoint, together with all newer ones.
+        if !self.swept || keep == snapshot.runs.len() || self.runs_with_files(snapshot) < snapshot.runs.len()
+        {
+            return None;
+        }
+        let rewrite = Arc::new(self.rewrite(Snapshot::of(snapshot.runs.to_vec()), keep));
+        self.long_merge = Arc::downgrade(&rewrite);
+        Some(LongMerge(rewrite))
+    }
+
+    /// Puts the merged run in the place of those that it was made of. If the snapshot no longer has them, the merge is
+    /// thrown away. The snapshot reads the same either way, and the next checkpoint removes the replaced files.
+    pub fn finish_long_merge(&mut self, snapshot: &mut Snapshot, merged: &mut Merged) -> Result<(), Error> {
+        let Rewrite { number, snapshot: before, keep, .. } = &*merged.rewrite;
+        let Some(run) = merged.run.take() else { return Ok(()) };
+        self.long_merge = Weak::new();
+        if !snapshot.run_ids().starts_with(&before.run_ids()) {
+            self.remove(*number);
+            return Ok(());
+        }
+        let run = run.inspect_err(|_| self.remove(*number))?;
+        let mut runs = self.replace_runs(before, *keep, run, FileState::Named);
+        runs.extend_from_slice(&snapshot.runs[before.runs.len()..]);
+        snapshot.runs = runs.into();
+        Ok(())
+    }
+
+    /// How many of the oldest runs stay as they are when `new` is written.
+    fn runs_to_keep(&mut self, snapshot: &Snapshot, new: Size, merging: Merging) -> usize {
+        let sizes = snapshot.run_sizes();
+        let mut keep = self.tuning.runs_to_keep(&sizes, new, merging);
+        let out_of_reach = self.runs_out_of_reach(snapshot, &sizes);
+        if keep < out_of_reach {
+            self.put_off = Some(merging);
+            keep = out_of_reach + self.tuning.large_runs(&sizes[out_of_reach..], new, merging);
+        }
+        keep.min(self.runs_with_files(snapshot))
+    }
+
+    /// How many of the oldest runs are left to a long merge.
+    fn runs_out_of_reach(&self, snapshot: &Snapshot, sizes: &[Size]) -> usize {
+        let being_merged = self.long_merge.upgrade().map(|rewrite| rewrite.snapshot.run_ids());
+        match being_merged.filter(|ids| snapshot.run_ids().starts_with(ids)) {
+            Some(ids) => self.tuning.runs_beyond_a_short_merge(sizes).max(ids.len()),
+            None if self.puts_off_long_merges => self.tuning.runs_beyond_a_short_merge(sizes),
+            None => 0,
+        }
+    }
+
+    fn runs_with_files(&self, snapshot: &Snapshot) -> usize {
+        snapshot.runs.iter().take_while(|run| self.files.contains_key(&run.id)).count()
     }
 
     /// Replaces the tail, `changes` and all but the oldest `keep` runs by one run.
@@ -145,10 +218,26 @@ impl Cache {
             let listed = self.list()?;
             self.sweep(&listed);
         }
+        let rewrite = self.rewrite(snapshot.clone(), keep);
+        let run = rewrite.write(changes).inspect_err(|_| self.remove(rewrite.number))?;
+        *snapshot = Snapshot::of(self.replace_runs(snapshot, keep, run, FileState::Unsynced));
+        Ok(())
+    }
+
+    fn rewrite(&mut self, snapshot: Snapshot, keep: usize) -> Rewrite {
         let number = self.next_number;
         self.next_number += 1;
-        let written = self.write_run(number, snapshot, keep, changes);
-        let run = written.inspect_err(|_| self.remove(number))?;
+        Rewrite { storage: self.storage.clone(), tuning: self.tuning, number, snapshot, keep }
+    }
+
+    /// The oldest `keep` runs of `snapshot`, and `new` in the place of the others.
+    fn replace_runs(
+        &mut self,
+        snapshot: &Snapshot,
+        keep: usize,
+        new: Run,
+        state: FileState,
+    ) -> Vec<Arc<Run>> {
         for merged in &snapshot.runs[keep..] {
             if self.files.get(&merged.id) == Some(&FileState::Unsynced) {
                 self.files.remove(&merged.id);
@@ -156,45 +245,13 @@ impl Cache {
             }
         }
         let mut runs = snapshot.runs[..keep].to_vec();
-        if run.size.rows == 0 {
-            self.remove(number);
+        if new.size.rows == 0 {
+            self.remove(new.id.number);
         } else {
-            self.files.insert(run.id, FileState::Unsynced);
-            runs.push(Arc::new(run));
+            self.files.insert(new.id, state);
+            runs.push(Arc::new(new));
         }
-        *snapshot = Snapshot::of(runs);
-        Ok(())
-    }
-
-    fn write_run(
-        &self,
-        number: u64,
-        snapshot: &Snapshot,
-        keep: usize,
-        changes: &[Change],
-    ) -> Result<Run, Error> {
-        let file = self.storage.create(&run::file_name(number));
-        let file = file.map_err(|error| Error::on("its directory", error))?;
-        let mut writer = Writer::new(file, self.tuning.part_rows);
-        let (runs, mut merge) = (&snapshot.runs[keep..], Merge::new(false));
-        for run in runs {
-            // What is copied gets a new checksum, so a page that went bad after its first check would stay wrong for ever.
-            run.forget_checks();
-            merge.push(Source::Run(Cursor::forward(run, &[])?))?;
-        }
-        merge.push(Source::Memory(Box::new(snapshot.tail_rows(&[], Bound::Unbounded))))?;
-        merge.push(Source::Memory(Box::new(changes.iter().copied())))?;
-        while let Some(row) = merge.next()? {
-            // A deletion is needed only while an older run holds its key. Each one that stays slows down a scan.
-            if row.1.is_some() || find(&snapshot.runs[..keep], row.0)?.is_some() {
-                writer.push(row)?;
-            }
-            if merge.read_bytes >= self.tuning.release_bytes {
-                merge.read_bytes = 0;
-                runs.iter().for_each(|run| run.release());
-            }
-        }
-        Run::open(&*self.storage, RunId { number, checksum: writer.finish()? })
+        runs
     }
 
     /// The numbers of the runs in the directory. New ones will be above them, so that no file that some
@@ -210,8 +267,9 @@ impl Cache {
     }
 
     fn sweep(&mut self, listed: &[u64]) {
+        let being_written = self.long_merge.upgrade().map(|rewrite| rewrite.number);
         for &number in listed {
-            if !self.files.keys().any(|id| id.number == number) {
+            if !self.files.keys().any(|id| id.number == number) && being_written != Some(number) {
                 self.remove(number);
             }
         }

@@ -15,6 +15,7 @@ mod initials;
 mod manifest;
 mod merge;
 mod policy;
+mod rewrite;
 mod run;
 mod snapshot;
 
@@ -22,6 +23,7 @@ use std::io;
 
 pub use cache::Cache;
 pub use policy::{Merging, Tuning};
+pub use rewrite::{LongMerge, Merged};
 pub use snapshot::Snapshot;
 
 /// A key with its new value, or with `None` to delete it.

@@ -33,6 +33,8 @@ pub struct Tuning {
     pub(crate) tail_bytes: u64,
     /// A smaller run counts as this large, so that crumbs merge at once.
     pub(crate) min_run_bytes: u64,
+    /// A merge that reads more than this of existing runs is *long*, and can be put off.
+    pub(crate) short_merge_bytes: u64,
     pub(crate) part_rows: usize,
     /// A merge releases its inputs' pages after reading this much of them,
     pub(crate) release_bytes: usize,
@@ -45,6 +47,7 @@ impl Default for Tuning {
         Tuning {
             tail_bytes: 512 << 10,
             min_run_bytes: 64 << 10,
+            short_merge_bytes: 4 << 20,
             part_rows: 1 << 17,
             release_bytes: 16 << 20,
             release_rows: 1 << 16,
@@ -55,24 +58,48 @@ impl Default for Tuning {
 impl Tuning {
     /// Sizes at which a few dozen rows make runs, parts and merges. For tests.
     pub fn tiny() -> Tuning {
-        Tuning { tail_bytes: 2048, min_run_bytes: 0, part_rows: 16, release_bytes: 4096, release_rows: 64 }
+        Tuning {
+            tail_bytes: 2048,
+            min_run_bytes: 0,
+            short_merge_bytes: 4096,
+            part_rows: 16,
+            release_bytes: 4096,
+            release_rows: 64,
+        }
     }
 
     /// How many of the oldest `runs` stay as they are when `new` is written.
     pub(crate) fn runs_to_keep(&self, runs: &[Size], new: Size, merging: Merging) -> usize {
+        let mut all = new;
+        runs.iter().for_each(|&run| all += run);
+        let rows_per_deletion =
+            if merging == Merging::Eager { ROWS_PER_DELETION } else { LAZY_ROWS_PER_DELETION };
+        if all.deletions * rows_per_deletion > all.rows { 0 } else { self.large_runs(runs, new, merging) }
+    }
+
+    /// How many of the oldest `runs` are so much larger than all that follows them that they need no merge.
+    pub(crate) fn large_runs(&self, runs: &[Size], new: Size, merging: Merging) -> usize {
         let ratio = if merging == Merging::Eager || runs.len() >= MAX_LAZY_RUNS { 1 } else { LAZY_RATIO };
         let counted_bytes = |size: Size| if size.rows == 0 { 0 } else { size.bytes.max(self.min_run_bytes) };
-        let (mut keep, mut newer_bytes, mut all) = (runs.len(), counted_bytes(new), new);
+        let mut keep = runs.len();
+        let mut newer_bytes = counted_bytes(new);
         for (index, &run) in runs.iter().enumerate().rev() {
             if newer_bytes >= ratio * counted_bytes(run) {
                 keep = index;
             }
             newer_bytes += counted_bytes(run);
-            all += run;
         }
-        let rows_per_deletion =
-            if merging == Merging::Eager { ROWS_PER_DELETION } else { LAZY_ROWS_PER_DELETION };
-        if all.deletions * rows_per_deletion > all.rows { 0 } else { keep }
+        keep
+    }
+
+    /// How many of the oldest `runs` a merge must leave alone in order to be short.
+    pub(crate) fn runs_beyond_a_short_merge(&self, runs: &[Size]) -> usize {
+        let mut bytes = 0;
+        let last_too_many = runs.iter().rposition(|run| {
+            bytes += run.bytes;
+            bytes > self.short_merge_bytes
+        });
+        last_too_many.map_or(0, |index| index + 1)
     }
 }
 

@@ -8,7 +8,7 @@ use imbl::OrdMap;
 use crate::initials::Initials;
 use crate::merge::{Merge, Source};
 use crate::policy::Size;
-use crate::run::{Cursor, KeyHash, Run};
+use crate::run::{Cursor, KeyHash, Run, RunId};
 use crate::{Change, Error};
 
 /// The whole map, as a value: cloning takes constant time, and a change to one clone leaves the others alone.
@@ -30,6 +30,14 @@ impl Snapshot {
             tail_size: Size::default(),
             tail_initials: Initials::default(),
         }
+    }
+
+    pub(crate) fn run_ids(&self) -> Vec<RunId> {
+        self.runs.iter().map(|run| run.id).collect()
+    }
+
+    pub(crate) fn run_sizes(&self) -> Vec<Size> {
+        self.runs.iter().map(|run| run.size).collect()
     }
 
     /// The value of a key. Fails only with [`Error::Damaged`].

@@ -3,8 +3,10 @@
 //!
 //! Compaction uses these notes to choose a log. It decides anew for each record whether that may be dropped.
 
+use std::collections::HashSet;
+
 use leaflog_format::bytes::Reader;
-use leaflog_format::{Day, LogCursor, MachineId, PathRef, Time, Version};
+use leaflog_format::{Day, Facts, LogCursor, MachineId, PathRef, Time, Version};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{self, Space};
@@ -117,6 +119,23 @@ fn key(path: PathRef, record: &Cell) -> Vec<u8> {
         .of_log(record.origin, &[&record.version.0.to_be_bytes()[..], &record.hash(path).0].concat())
 }
 
+/// The key that each single record and each member of a bundle would have as garbage.
+fn keys_of(origin: Origin, facts: &Facts) -> HashSet<Vec<u8>> {
+    let mut keys = HashSet::new();
+    let mut path = Vec::new();
+    for fact in facts.iter() {
+        let record = Cell::of(&fact, origin);
+        let Some(members) = fact.members() else {
+            keys.insert(key(fact.payload.path, &record));
+            continue;
+        };
+        for member in members {
+            keys.insert(key(member.payload(&fact.payload, &mut path).path, &record.member(&member)));
+        }
+    }
+    keys
+}
+
 impl Cached {
     /// Each of the logs of this machine, `me`, that has garbage, oldest first.
     pub fn tallies(&self, me: MachineId) -> Result<Vec<(Origin, Tally)>> {
@@ -131,6 +150,25 @@ impl Cached {
     /// When this record of this machine's became garbage.
     pub fn death_of(&self, path: PathRef, record: &Cell) -> Result<Option<Death>> {
         self.get(&key(path, record))?.map(Death::read).transpose()
+    }
+
+    /// The keys of `count` notes on records that the new revision of a log, which holds `facts`, has left out. It is
+    /// `None` if there are fewer.
+    pub fn dropped_garbage(
+        &self,
+        origin: Origin,
+        facts: &Facts,
+        count: usize,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
+        let notes = || self.scan(&Space::Garbage.of_log(origin, &[]));
+        if notes().take(count).count() < count {
+            return Ok(None);
+        }
+        let kept = keys_of(origin, facts);
+        let keys = notes().map(|row| Ok(row?.0.to_vec()));
+        let dropped = keys.filter(|key| !key.as_ref().is_ok_and(|key| kept.contains(key)));
+        let dropped = dropped.take(count).collect::<Result<Vec<_>>>()?;
+        Ok((dropped.len() == count).then_some(dropped))
     }
 
     /// How much of the log that has this `tally` and `end` was already garbage at `time`, from 0 to 1.

@@ -76,7 +76,7 @@ impl Feature for Compactor {
         let _one_at_a_time = store.hold_compaction();
         compact(store, Effort::Due)?;
         // The copies that it has written have to be announced.
-        store.with_engine(|engine| engine.maintain())
+        store.with_engine_then_merge(|engine| engine.maintain())
     }
 }
 
@@ -197,7 +197,7 @@ fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
         let may_end_before =
             |next: &Fact| records >= RECORDS_COPIED_AT_ONCE && next.record.version != fact.record.version;
         if facts.peek().is_none_or(may_end_before) {
-            store.with_engine(|engine| engine.carry(log.id.machine, &piece))?;
+            store.with_engine_then_merge(|engine| engine.carry(log.id.machine, &piece))?;
             piece = Facts::default();
             records = 0;
         }

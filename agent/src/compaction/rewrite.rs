@@ -84,13 +84,13 @@ impl Rewriter<'_> {
         }
         self.read_copies_again(&revision.copies)?;
         revision.files.extend(index);
-        let mut new = Some(NewDay {
+        let new = NewDay {
             spares: revision.spares,
             horizon: revision.horizon,
             evidence: self.judged.survey.evidence(self.me),
             ..NewDay::of(part, revision.files)
-        });
-        self.store.with_engine(|engine| engine.revise_day(self.me, &mut new))?;
+        };
+        self.store.publish_compacted_day(self.me, new)?;
         done.logs_rewritten += revision.logs_rewritten;
         done.records_dropped += revision.records_dropped;
         Ok(())

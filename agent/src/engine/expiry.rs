@@ -82,6 +82,9 @@ impl Engine {
 
     /// Whether the folder had all of this machine's files, and no twin's, at the last look.
     pub(super) fn are_own_files_whole(&self) -> bool {
-        self.survey.has_all_of(self.me()) && self.writer.sign().is_none() && !self.writer.has_undelivered()
+        self.survey.has_all_of(self.me())
+            && !self.replica.is_reading_back()
+            && self.writer.sign().is_none()
+            && !self.writer.has_undelivered()
     }
 }

@@ -24,6 +24,7 @@ mod upgrade;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leaflog_cache::{LongMerge, Merged};
 use leaflog_format::{MachineId, Time};
 
 pub use self::join::Joined;
@@ -135,7 +136,7 @@ impl Engine {
         tracing::warn!("the cache is damaged, and is being rebuilt from the folder");
         self.empty_cache()?;
         self.replica.mark_unsaved();
-        while self.pass(Reading::of_one_pass())?.is_unfinished {}
+        while self.pass(Reading::of_up_to(self.setup().settings.records_per_pass))?.is_unfinished {}
         Ok(())
     }
 
@@ -152,6 +153,23 @@ impl Engine {
     /// Makes the cache durable now, and not when that is next due.
     pub fn save_cache(&mut self) -> Result<()> {
         self.replica.checkpoint()
+    }
+
+    /// Runs a step in which the cache puts off any long merge of its files, if commits might have to wait for that.
+    pub fn putting_off_merges<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.replica.put_off_long_merges(self.schedule.expects_commits());
+        let outcome = step(self);
+        self.replica.put_off_long_merges(false);
+        outcome
+    }
+
+    /// The merge that has been put off. It runs without the engine's lock.
+    pub fn begin_long_merge(&mut self) -> Option<LongMerge> {
+        self.replica.begin_long_merge()
+    }
+
+    pub fn finish_long_merge(&mut self, merged: &mut Merged) -> Result<()> {
+        self.replica.finish_long_merge(merged)
     }
 
     /// Keeps the engine from saving anything when it is dropped.

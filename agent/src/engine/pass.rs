@@ -62,7 +62,11 @@ impl Engine {
 
     /// Reads this machine's own files, and nobody else's.
     pub(super) fn read_own_tree(&mut self) -> Result<()> {
-        self.read_durably(&mut Reading::unlimited(), Self::read_own_files)?;
+        self.read_own_tree_within(&mut Reading::unlimited())
+    }
+
+    pub(super) fn read_own_tree_within(&mut self, reading: &mut Reading) -> Result<()> {
+        self.read_durably(reading, Self::read_own_files)?;
         self.update_survey()
     }
 

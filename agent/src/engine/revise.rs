@@ -4,7 +4,9 @@ use leaflog_format::index::{DayMeta, Part};
 use leaflog_format::{Day, MachineId};
 
 use super::Engine;
+use super::announce::News;
 use crate::error::Result;
+use crate::replica::Reading;
 use crate::writer::NewDay;
 
 impl Engine {
@@ -18,14 +20,35 @@ impl Engine {
     /// Publishes the next revision of a sealed day, if the machine still has the id `me`. The revision is taken out of
     /// `new` once it is durable, so this can be called again after an error of the cache.
     pub fn revise_day(&mut self, me: MachineId, new: &mut Option<NewDay>) -> Result<()> {
+        self.add_revision(me, new)?;
+        self.publish_root()
+    }
+
+    /// Like [`revise_day`](Self::revise_day), for a revision that only leaves records out. It takes only the first step of
+    /// [reading it back](Self::read_back), and says whether more are needed.
+    pub fn compact_day(&mut self, me: MachineId, new: &mut Option<NewDay>, reading: Reading) -> Result<bool> {
+        if self.add_revision(me, new)? {
+            self.replica.begin_reading_back();
+        }
+        let published = self.publish(News::Writes);
+        let is_unfinished = self.read_back(reading)?;
+        published.map(|()| is_unfinished)
+    }
+
+    /// Makes the revision in `new` part of this machine's tree, and says whether there was one.
+    fn add_revision(&mut self, me: MachineId, new: &mut Option<NewDay>) -> Result<bool> {
         if new.is_some() {
             self.prepare_to_write_as(me)?;
             self.writer.deliver()?;
         }
-        match new.take() {
-            Some(new) => self.publish_day(new),
-            None => self.publish_root(),
-        }
+        let Some(new) = new.take() else { return Ok(false) };
+        self.writer.add_day(new, self.survey.evidence(me)).map(|()| true)
+    }
+
+    /// Reads some of what is new in this machine's own files, and says whether more is left.
+    pub fn read_back(&mut self, mut reading: Reading) -> Result<bool> {
+        self.read_own_tree_within(&mut reading)?;
+        Ok(reading.is_over_budget())
     }
 
     /// Has the cache know where every live large value is, and hold its text.

@@ -90,6 +90,11 @@ impl Schedule {
         self.upkeep.is_some_and(|last| now < last + LONGEST_UPKEEP_GAP)
     }
 
+    /// Whether a commit may come during a long step. A command that only catches up or compacts has none to fear.
+    pub fn expects_commits(&self) -> bool {
+        self.commit.is_some() || self.upkeep.is_some()
+    }
+
     pub fn may_try_seal(&self, now: Duration) -> bool {
         self.seal_failed.is_none_or(|failed| now >= failed + SEAL_RETRY)
     }

@@ -7,7 +7,7 @@ use leaflog_format::{Head, LogId, MachineId, Position};
 
 use super::known::KnownRoot;
 use super::reader::MachineReader;
-use super::{Known, Reading, Replica};
+use super::{Days, Known, Reading, Replica};
 use crate::error::{ErrorKind, Result};
 use crate::folder::TopFile;
 use crate::identity::{OwnIds, Retirement};
@@ -58,7 +58,24 @@ impl Replica {
             }
         }
         self.known(me).conclude_reading(has_sealed_days);
+        let is_merely_cut_short =
+            !has_sealed_days && reading.is_over_budget() && self.known(me).problems.is_empty();
+        self.is_reading_back &= is_merely_cut_short;
+        if self.is_reading_back {
+            self.known(me).count_as_whole();
+        }
         Ok(())
+    }
+
+    /// Is told that compaction is about to publish a new revision of one of this machine's days. The cache has to read that
+    /// back, which may take several steps. But such a revision only leaves records out, so if the cache lacks none now, it
+    /// lacks none between those steps either, and the status goes on saying so.
+    pub fn begin_reading_back(&mut self) {
+        self.is_reading_back = self.known(self.me()).has_records;
+    }
+
+    pub fn is_reading_back(&self) -> bool {
+        self.is_reading_back
     }
 
     /// Reads the days of all `others`, whose top files have been read. `listing` is the problem, if any, that kept the
@@ -163,6 +180,12 @@ impl Known {
             let reason = if sequence.is_some() { Reason::Mismatched } else { Reason::Missing };
             self.problems.push(Problem::new(name, reason));
         }
+    }
+
+    fn count_as_whole(&mut self) {
+        self.has_records = true;
+        self.days = Days { verified: self.days.verified.saturating_add(self.days.pending), pending: 0 };
+        self.pending_days.clear();
     }
 
     /// Decides whether all its announced records are in the cache, and adds its open days to the counts of days.

@@ -23,7 +23,7 @@ mod twins;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leaflog_cache::{Cache, Merging};
+use leaflog_cache::{Cache, LongMerge, Merged, Merging};
 use leaflog_format::{Day, LogCursor, LogId, MachineId};
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,8 @@ pub(crate) struct Replica {
     rebuilds: u64,
     /// Whether a pass has looked at every machine since the cache was opened.
     has_read_all_machines: bool,
+    /// Whether logs that this machine's compaction has rewritten are being [read back](Self::begin_reading_back).
+    is_reading_back: bool,
     /// What was wrong at the last check of the bytes that records name.
     unverified_bytes: BTreeMap<MachineId, UnverifiedBytes>,
 }
@@ -113,6 +115,7 @@ impl Replica {
             edits: 0,
             rebuilds: 0,
             has_read_all_machines: false,
+            is_reading_back: false,
             unverified_bytes: BTreeMap::new(),
         };
         match saved {
@@ -133,6 +136,7 @@ impl Replica {
         self.cached = Cached(self.cache.empty());
         self.progress = ReadProgress::new(self.me());
         self.has_read_all_machines = false;
+        self.is_reading_back = false;
         self.rebuilds += 1;
         self.unverified_bytes.clear();
         self.load_verified();
@@ -148,6 +152,7 @@ impl Replica {
         self.progress.hand_over(self.me());
         self.has_unsaved_changes = true;
         self.has_read_all_machines = false;
+        self.is_reading_back = false;
     }
 
     fn me(&self) -> MachineId {
@@ -266,6 +271,22 @@ impl Replica {
     /// Makes the cache durable, together with how far it has read and which files have been verified.
     pub fn checkpoint(&mut self) -> Result<()> {
         self.save(Merging::Eager)
+    }
+
+    /// Sets whether long merges of the cache's files are left to [`begin_long_merge`](Self::begin_long_merge).
+    pub fn put_off_long_merges(&mut self, puts_off: bool) {
+        self.cache.put_off_long_merges(puts_off);
+    }
+
+    pub fn begin_long_merge(&mut self) -> Option<LongMerge> {
+        self.cache.begin_long_merge(&self.cached.0)
+    }
+
+    /// Takes the merged file into use, and removes those that it replaces.
+    pub fn finish_long_merge(&mut self, merged: &mut Merged) -> Result<()> {
+        self.cache.finish_long_merge(&mut self.cached.0, merged)?;
+        self.has_unsaved_changes = true;
+        self.save(Merging::Lazy)
     }
 
     fn save(&mut self, merging: Merging) -> Result<()> {

@@ -11,9 +11,7 @@ use crate::folder::Folder;
 use crate::identity::OwnIds;
 use crate::problem::{Problem, Reason};
 
-/// A pass stops after taking about so many records, so that a long catch-up is saved as it goes.
-const RECORDS_PER_PASS: usize = 1 << 19;
-/// If a commit is waiting, a pass stops after so many already.
+/// If a commit is waiting, a pass stops once it has taken so many records.
 const RECORDS_BEFORE_A_COMMIT: usize = 1 << 14;
 
 /// One of this machine's own sealed files that is missing or wrong in the folder.
@@ -30,7 +28,9 @@ pub(crate) enum Flaw {
 
 /// One reading of the folder: how much more it may take, and what it has found for the engine to act on.
 pub(crate) struct Reading {
-    records_left: usize,
+    records_taken: usize,
+    /// It stops once it has taken so many.
+    budget: usize,
     /// Is set while a commit waits for the engine.
     has_waiting_commit: Option<Arc<AtomicBool>>,
     /// If the caller can read large values without the engine's lock, those that it has read so far.
@@ -43,10 +43,11 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    /// A reading that may stop early, and leave the rest to the next.
-    pub fn of_one_pass() -> Self {
+    /// A reading that stops after about so many records, and leaves the rest to the next.
+    pub fn of_up_to(records: usize) -> Self {
         Self {
-            records_left: RECORDS_PER_PASS,
+            records_taken: 0,
+            budget: records,
             has_waiting_commit: None,
             fetched: None,
             to_fetch: Vec::new(),
@@ -55,31 +56,36 @@ impl Reading {
         }
     }
 
-    /// A pass that holds the engine's lock only briefly, because other threads may want to commit.
-    pub fn beside_commits(has_waiting_commit: Arc<AtomicBool>, fetched: Arc<FetchedValues>) -> Self {
-        Self { has_waiting_commit: Some(has_waiting_commit), fetched: Some(fetched), ..Self::of_one_pass() }
+    /// Has it hold the engine's lock only briefly, because other threads may want to commit.
+    pub fn beside_commits(self, has_waiting_commit: Arc<AtomicBool>, fetched: Arc<FetchedValues>) -> Self {
+        Self { has_waiting_commit: Some(has_waiting_commit), fetched: Some(fetched), ..self }
     }
 
     pub fn unlimited() -> Self {
-        Self { records_left: usize::MAX, ..Self::of_one_pass() }
+        Self::of_up_to(usize::MAX)
     }
 
     pub(super) fn spend(&mut self, records: usize) {
-        self.records_left = self.records_left.saturating_sub(records);
+        self.records_taken = self.records_taken.saturating_add(records);
         let is_commit_waiting =
             self.has_waiting_commit.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-        if is_commit_waiting && self.records_left <= RECORDS_PER_PASS - RECORDS_BEFORE_A_COMMIT {
+        if is_commit_waiting && self.records_taken >= RECORDS_BEFORE_A_COMMIT {
             self.stop();
         }
     }
 
+    /// How many records to handle before asking whether to stop.
+    pub(super) fn piece(&self) -> usize {
+        self.budget.clamp(1, RECORDS_BEFORE_A_COMMIT)
+    }
+
     /// Leaves all further logs to the next pass.
     pub(super) fn stop(&mut self) {
-        self.records_left = 0;
+        self.budget = 0;
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.records_left == 0
+        self.records_taken >= self.budget
     }
 }
 

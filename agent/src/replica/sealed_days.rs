@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use leaflog_format::index::{Branch, DayIndex, FileId, LogEntry, MergedTable, Part, Root};
-use leaflog_format::{Day, LogCursor, LogId, MachineId};
+use leaflog_format::{Day, Facts, LogCursor, LogId, MachineId};
 
 use super::reader::MachineReader;
 use super::records::Batches;
@@ -224,6 +224,9 @@ impl MachineReader<'_> {
             return Ok(true);
         }
         let Some(read) = self.or_note(self.folder().sealed_log(log)) else { return Ok(false) };
+        if self.is_mine() && revision > 1 && !self.forget_dropped_garbage(log.id, &read.facts)? {
+            return Ok(false);
+        }
         let shared_start = read_while_open.filter(|place| read.batch_ends.contains(place));
         if revision == 1 && shared_start != read_while_open {
             taken.forked = true;
@@ -241,5 +244,18 @@ impl MachineReader<'_> {
             self.known().open.entry(day).or_default().insert(number, reached);
         }
         Ok(reached == log.end)
+    }
+
+    /// Forgets the garbage that a rewrite of this machine's log has dropped, piece by piece, and says whether it got to the
+    /// end. The last piece goes when the new revision, which holds `facts`, is taken in.
+    fn forget_dropped_garbage(&mut self, log: LogId, facts: &Facts) -> Result<bool> {
+        while let Some(keys) = self.replica.cached.dropped_garbage(log.into(), facts, self.reading.piece())? {
+            self.replica.delete_rows(&keys)?;
+            self.reading.spend(keys.len());
+            if self.reading.is_over_budget() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

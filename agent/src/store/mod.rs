@@ -141,6 +141,25 @@ impl Store {
         outcome
     }
 
+    /// Like [`with_engine`](Self::with_engine), for a step that may write much to the cache. If that calls for a long
+    /// merge of the cache's files, this thread does it afterwards, while commits have the engine.
+    pub(crate) fn with_engine_then_merge<T>(
+        &self,
+        mut step: impl FnMut(&mut Engine) -> Result<T>,
+    ) -> Result<T> {
+        let (done, merge) = self.with_engine(|engine| {
+            let done = engine.putting_off_merges(&mut step)?;
+            Ok((done, engine.begin_long_merge()))
+        })?;
+        if let Some(merge) = merge {
+            let mut merged = merge.run();
+            self.with_engine(|engine| {
+                engine.putting_off_merges(|engine| engine.finish_long_merge(&mut merged))
+            })?;
+        }
+        Ok(done)
+    }
+
     /// Reads the present state. A damaged cache is rebuilt, and `read` is called again.
     #[inline]
     pub(crate) fn with_published<T>(&self, mut read: impl FnMut(&Published) -> Result<T>) -> Result<T> {

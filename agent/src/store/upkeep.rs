@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use leaflog_format::MachineId;
+
 use super::Store;
 use crate::error::Result;
 use crate::host::Hurry;
 use crate::replica::{FetchedValues, Reading};
+use crate::writer::NewDay;
 
 /// The task of a loop that calls [`Store::catch_up`].
 pub(crate) const CATCHING_UP: &str = "read what has arrived";
@@ -25,8 +28,7 @@ impl Store {
         let mut fetched = Arc::<FetchedValues>::default();
         loop {
             // A long catch-up goes in steps, between which commits have their turn.
-            let reading = || Reading::beside_commits(self.inner.queue.is_waiting.clone(), fetched.clone());
-            let pass = self.with_engine(|engine| engine.pass(reading()))?;
+            let pass = self.with_engine_then_merge(|engine| engine.pass(self.brief_reading(&fetched)))?;
             for &wanted in &pass.to_fetch {
                 if !Arc::make_mut(&mut fetched).fetch(&self.shared().objects, wanted) {
                     break;
@@ -45,6 +47,26 @@ impl Store {
         }
         self.heed_findings()?;
         Ok(has_news)
+    }
+
+    /// Publishes a revision of a sealed day that only leaves records out, if the machine still has the id `me`. The cache
+    /// then takes it in, in steps between which commits have their turn.
+    pub(crate) fn publish_compacted_day(&self, me: MachineId, new: NewDay) -> Result<()> {
+        let nothing_fetched = Arc::default();
+        let reading = || self.brief_reading(&nothing_fetched);
+        let mut new = Some(new);
+        let mut is_unfinished =
+            self.with_engine_then_merge(|engine| engine.compact_day(me, &mut new, reading()))?;
+        while is_unfinished {
+            is_unfinished = self.with_engine_then_merge(|engine| engine.read_back(reading()))?;
+        }
+        Ok(())
+    }
+
+    /// A reading that ends early if a commit is waiting.
+    fn brief_reading(&self, fetched: &Arc<FetchedValues>) -> Reading {
+        Reading::of_up_to(self.shared().settings.records_per_pass)
+            .beside_commits(self.inner.queue.is_waiting.clone(), fetched.clone())
     }
 
     /// Catches up before other work. If the home has no room for what has arrived, that is only a setback, since the
@@ -124,7 +146,7 @@ impl Store {
         let is_seal_due = self.inner.engine.lock().is_seal_due();
         // Writes are announced even if the seal fails, and each feature has its turn even if another fails.
         let sealed = if is_seal_due && self.shared().folder.is_present() { self.seal() } else { Ok(None) };
-        let maintained = self.with_engine(|engine| engine.maintain());
+        let maintained = self.with_engine_then_merge(|engine| engine.maintain());
         sealed?;
         let mut shortest_wait = maintained?;
         let waits: Vec<_> = self.features().map(|feature| feature.maintain(self)).collect();
@@ -145,7 +167,7 @@ impl Store {
         let Some(mut sealing) = self.with_engine(|engine| engine.begin_seal())? else { return Ok(None) };
         meanwhile();
         sealing.build(|log| self.with_engine(|engine| engine.republish_for_seal(log)))?;
-        Ok(Some(self.with_engine(|engine| engine.finish_seal(&mut sealing))?.to_string()))
+        Ok(Some(self.with_engine_then_merge(|engine| engine.finish_seal(&mut sealing))?.to_string()))
     }
 
     /// Waits for a seal that is under way, and keeps another from starting for as long as the guard lives.

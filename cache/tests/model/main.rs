@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use disk::Disk;
 use fastrand::Rng;
-use leaflog_cache::{Cache, Change, Error, Merging, Snapshot, Tuning};
+use leaflog_cache::{Cache, Change, Error, LongMerge, Merging, Snapshot, Tuning};
 
 type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -89,6 +89,7 @@ fn filled(rng: &mut Rng) -> (Disk, Model) {
 #[test]
 fn it_reads_as_a_plain_map_through_failures_and_power_cuts() {
     let mut failures = 0;
+    let mut long_merges = 0;
     for seed in 0..60 {
         println!("seed {seed}");
         let (rng, disk) = (&mut Rng::with_seed(seed), Disk::default());
@@ -96,11 +97,14 @@ fn it_reads_as_a_plain_map_through_failures_and_power_cuts() {
         let mut model = Model::new();
         let mut earlier = (snapshot.clone(), model.clone());
         let mut may_open_as = vec![Model::new()];
-        for _ in 0..100 {
+        let mut begun = None;
+        let mut merged = None;
+        for _ in 0..120 {
+            cache.put_off_long_merges(seed % 3 > 0 && rng.u8(..8) > 0);
             let fail_at = disk.state().calls + rng.u64(1..60);
             disk.state().fail_at = Some(fail_at);
             let batch = batch(rng);
-            let outcome = match rng.u8(..20) {
+            let outcome = match rng.u8(..26) {
                 0..10 => cache.write(&mut snapshot, &changes(&batch)).map(|()| apply(&mut model, batch)),
                 10..12 => {
                     snapshot.apply(&changes(&batch));
@@ -120,7 +124,22 @@ fn it_reads_as_a_plain_map_through_failures_and_power_cuts() {
                     (snapshot, model) = earlier.clone();
                     Ok(())
                 }
+                // A long merge goes its three steps, with anything else between them.
+                19..25 => {
+                    if let Some(mut merged) = merged.take() {
+                        long_merges += 1;
+                        // Its failure may have come at an earlier step.
+                        let finished = cache.finish_long_merge(&mut snapshot, &mut merged);
+                        assert!(matches!(finished, Ok(()) | Err(Error::Io(_))), "{finished:?}");
+                    } else if begun.is_some() {
+                        merged = begun.take().map(LongMerge::run);
+                    } else {
+                        begun = cache.begin_long_merge(&snapshot);
+                    }
+                    Ok(())
+                }
                 _ => {
+                    (begun, merged) = (None, None);
                     disk.state().fail_at = None;
                     disk.cut_power(rng);
                     (cache, snapshot) = open(&disk);
@@ -139,6 +158,7 @@ fn it_reads_as_a_plain_map_through_failures_and_power_cuts() {
         assert_eq!(contents(&snapshot).unwrap(), model);
     }
     assert!(failures > 50, "only {failures} calls failed");
+    assert!(long_merges > 30, "only {long_merges} long merges were finished");
 }
 
 #[test]
@@ -262,4 +282,27 @@ fn rows_beyond_the_reach_of_one_part_are_found() {
     for (key, value) in &batch {
         assert!(snapshot.get(key).unwrap() == value.as_deref());
     }
+}
+
+#[test]
+fn a_long_merge_is_put_off_and_outlives_the_writes_and_checkpoints_beside_it() {
+    let disk = Disk::default();
+    let runs = || disk.state().files.len() - 1;
+    let (mut cache, mut snapshot) = open(&disk);
+    let mut write = |cache: &mut Cache, start: u32| {
+        cache.write(&mut snapshot, &changes(&numbered(start..start + 100, Some(&[7; 50])))).unwrap();
+        cache.checkpoint(&mut snapshot, Merging::Eager).unwrap();
+        snapshot.clone()
+    };
+    cache.put_off_long_merges(true);
+    let before = (0..8).fold(cache.empty(), |_, number| write(&mut cache, number * 100));
+    assert_eq!(runs(), 8);
+
+    let mut merged = cache.begin_long_merge(&before).unwrap().run();
+    cache.put_off_long_merges(false);
+    let mut after = write(&mut cache, 800);
+    cache.finish_long_merge(&mut after, &mut merged).unwrap();
+    cache.checkpoint(&mut after, Merging::Eager).unwrap();
+    assert_eq!(runs(), 2);
+    assert_eq!(contents(&open(&disk).1).unwrap().len(), 900);
 }

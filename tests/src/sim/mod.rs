@@ -268,6 +268,7 @@ impl Sim {
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
             wide_index: self.rng.bool(),
             log_bytes: self.pick(&[300, 1000, 1 << 20]),
+            records_per_pass: self.pick(&[3, 1 << 19, 1 << 19, 1 << 19]),
             cache: if self.chance(4) { Tuning::tiny() } else { Tuning::default() },
             objects: ObjectSizes::tiny(),
         };
