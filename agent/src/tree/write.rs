@@ -185,7 +185,7 @@ impl<'a> Plan<'a> {
         match site.spot.live(&site.node).map(|cell| cell.kind.is_leaf()) {
             Some(false) => return Ok(()),
             None if path.is_root() => return Ok(()),
-            Some(true) if self.hides_anything(path, &site.spot)? => {
+            Some(true) if self.has_beneath(path, &site.spot, |_| true)? => {
                 self.emit(path, site, Kind::Clear, Cow::default())?
             }
             _ => {}
@@ -195,13 +195,13 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Whether any live record lies beneath `path`.
-    fn hides_anything(&self, path: PathRef, spot: &Spot) -> Result<bool> {
+    /// Whether any live record that `counts` lies beneath `path`, whether it shows or not.
+    fn has_beneath(&self, path: PathRef, spot: &Spot, counts: fn(&Cell) -> bool) -> Result<bool> {
         for child in self.staged.children(path, KeyRange::ALL)? {
             let (key, node) = child?;
             let child = path.child(&key);
             let spot = self.view().step(spot, child.as_ref(), &node)?;
-            if spot.live(&node).is_some() || self.hides_anything(child.as_ref(), &spot)? {
+            if spot.live(&node).is_some_and(counts) || self.has_beneath(child.as_ref(), &spot, counts)? {
                 return Ok(true);
             }
         }
@@ -307,6 +307,12 @@ impl<'a> Plan<'a> {
         match self.shown(path, &site)? {
             Shown::Leaf(old) if if_same == IfSame::Skip && self.is_same(&old, doc)? => return Ok(()),
             Shown::Object => self.emit(path, &mut site, Kind::Clear, Cow::default())?,
+            // A link does not show without its entry. If the value merely hid it, it would be taken for a conflict's loser.
+            Shown::Absent
+                if !site.is_new && self.has_beneath(path, &site.spot, |cell| cell.kind == Kind::Link)? =>
+            {
+                self.emit(path, &mut site, Kind::Clear, Cow::default())?
+            }
             _ => {}
         }
         self.emit(path, &mut site, kind, value)

@@ -395,3 +395,24 @@ fn nothing_is_dropped_while_the_records_that_decide_a_conflict_are_out_of_the_fo
     world.collect();
     assert_eq!(agreed(&mut world), ["/x: a 1 lost to b 2"]);
 }
+
+#[test]
+fn a_write_into_a_deleted_entry_stays_listed_though_its_machine_had_cleared_the_list_by_a_later_clock() {
+    let world = World::new(2);
+    let start = world.now();
+    world[A].put("/list/first", &1).unwrap();
+    world[A].computer.clock.advance(2 * DAY);
+    world[A].remove("/list").unwrap();
+    world.settle();
+    let entry = world[B].add("/list", &json!({"x": 0})).unwrap();
+    world.settle();
+    world[A].computer.clock.set(start);
+    world[A].computer.clock.advance(DAY);
+    world[B].remove(&entry).unwrap();
+    world[A].put(&format!("{entry}/x"), &"unseen").unwrap();
+    world.settle();
+    world.collect();
+    for machine in [&world[A], &world[B], &world[A].newcomer()] {
+        assert_eq!(machine.conflicts(&entry).unwrap().len(), 1);
+    }
+}

@@ -101,3 +101,24 @@ fn a_clock_that_is_an_hour_ahead_neither_hides_a_conflict_nor_makes_one() {
         assert_lasting(&mut world, &[expected]);
     }
 }
+
+#[test]
+fn a_value_over_a_link_whose_entry_is_deleted_makes_no_conflict() {
+    let mut world = World::new(2);
+    world[A].put("/pins", &json!({})).unwrap();
+    world.settle();
+    let entry = world[B].add("/list", &json!({})).unwrap();
+    world[B].link("/pins/first", &entry).unwrap();
+    world[B].remove(&entry).unwrap();
+    // Without the object that A has written, nothing at all shows at `/pins`.
+    world[B].stop();
+    for name in world[B].files_in(&world[A].dir()).into_keys() {
+        world[B].receive(&(name, None));
+    }
+    world[B].lose_cache();
+    world[B].start().unwrap();
+    world[B].catch_up().unwrap();
+    world[B].put("/pins", &"none").unwrap();
+    world.settle();
+    assert!(world[A].conflicts("/pins/first").unwrap().is_empty());
+}

@@ -218,8 +218,13 @@ impl<'a> Examiner<'a> {
 
     /// Whether the writer of `write` wrote `other` too, and later by its own clock.
     fn is_own_and_later(&self, other: &Found, write: &Found) -> bool {
+        // A write's version is raised above the clears over it. So this one came first, and the clock was set back after it.
+        let is_earlier_clear = other.cell.kind == Kind::Clear
+            && other.path.as_ref().contains(write.path.as_ref())
+            && other.cell.version < write.cell.version;
         self.knowledge.writer(&other.cell) == self.knowledge.writer(&write.cell)
             && other.cell.wall > write.cell.wall
+            && !is_earlier_clear
     }
 
     fn is_removed_knowingly(&self, write: &Found, opposition: &Opposition, doubt: Doubt) -> Result<bool> {
