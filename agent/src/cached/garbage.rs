@@ -152,23 +152,16 @@ impl Cached {
         self.get(&key(path, record))?.map(Death::read).transpose()
     }
 
-    /// The keys of `count` notes on records that the new revision of a log, which holds `facts`, has left out. It is
-    /// `None` if there are fewer.
-    pub fn dropped_garbage(
-        &self,
-        origin: Origin,
-        facts: &Facts,
-        count: usize,
-    ) -> Result<Option<Vec<Vec<u8>>>> {
-        let notes = || self.scan(&Space::Garbage.of_log(origin, &[]));
-        if notes().take(count).count() < count {
-            return Ok(None);
-        }
+    /// Whether at least `count` of a log's records are noted as garbage.
+    pub fn has_garbage(&self, origin: Origin, count: usize) -> bool {
+        self.scan(&Space::Garbage.of_log(origin, &[])).take(count).count() == count
+    }
+
+    /// The keys of the notes on those records of a log that its new revision, which holds `facts`, has left out.
+    pub fn dropped_garbage(&self, origin: Origin, facts: &Facts) -> impl Iterator<Item = Result<Vec<u8>>> {
         let kept = keys_of(origin, facts);
-        let keys = notes().map(|row| Ok(row?.0.to_vec()));
-        let dropped = keys.filter(|key| !key.as_ref().is_ok_and(|key| kept.contains(key)));
-        let dropped = dropped.take(count).collect::<Result<Vec<_>>>()?;
-        Ok((dropped.len() == count).then_some(dropped))
+        let keys = self.scan(&Space::Garbage.of_log(origin, &[])).map(|row| Ok(row?.0.to_vec()));
+        keys.filter(move |key| !key.as_ref().is_ok_and(|key| kept.contains(key)))
     }
 
     /// How much of the log that has this `tally` and `end` was already garbage at `time`, from 0 to 1.

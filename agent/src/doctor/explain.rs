@@ -6,7 +6,7 @@ use leaflog_format::{MachineId, NodePath};
 
 use super::discrepancies::Discrepancies;
 use super::lost_values::values_passed_over;
-use super::wording::{examples, examples_of, machine_name, path_names};
+use super::wording::{examples, examples_of, path_names};
 use super::{Diagnosis, Severity};
 use crate::error::{EVICTED_ADVICE, Result};
 use crate::folder::{Folder, Litter, Role};
@@ -46,7 +46,7 @@ impl Diagnosis {
     }
 
     fn explain_damage(&mut self, now: &Published, id: MachineId, problem: &Problem) {
-        let name = machine_name(now, id);
+        let name = now.name_of(id);
         let is_mine = id == now.shared.folder.me();
         let mut advice = if is_mine {
             "Run `agent doctor --repair`. For what that lists as lost, put back a good copy of the file from \
@@ -71,7 +71,7 @@ impl Diagnosis {
     }
 
     fn explain_pending(&mut self, now: &Published, id: MachineId, problems: &[Problem]) {
-        let name = machine_name(now, id);
+        let name = now.name_of(id);
         let pending = problems.iter().filter(|problem| !problem.damaged);
         let (out_of_reach, late): (Vec<_>, Vec<_>) =
             pending.partition(|problem| problem.reason.may_be_whole());

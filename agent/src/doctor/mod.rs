@@ -14,7 +14,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use self::wording::sentence;
+use self::wording::{sentence, sentence_of_warning};
 use crate::error::Result;
 use crate::files;
 use crate::folder::Litter;
@@ -105,7 +105,7 @@ impl Store {
         found.explain_problems(&self.published(), &problems);
         found.explain_unreadable_bytes(&self.with_published(|now| files::unreadable(now, &problems))?);
         for warning in &status.warnings {
-            found.find(Severity::Warning, sentence(warning), "");
+            found.find(Severity::Warning, sentence_of_warning(&self.published(), warning), "");
         }
         let senseless = self.with_published(|now| senseless::findings(now, &status.warnings))?;
         found.findings.extend(senseless);

@@ -2,7 +2,7 @@
 
 use leaflog_format::{NodePath, Time};
 
-use super::wording::{examples, machine_name, path_name, sentence};
+use super::wording::{examples, path_name, sentence_of_warning};
 use super::{Diagnosis, Finding, Severity, unless_unreadable};
 use crate::error::Result;
 use crate::replica::Known;
@@ -22,7 +22,7 @@ pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Vec<Finding
     for warning in
         reserved::warnings(&now.survey, &misfits).iter().filter(|warning| !warned.contains(warning))
     {
-        found.find(Severity::Warning, sentence(warning), "");
+        found.find(Severity::Warning, sentence_of_warning(now, warning), "");
     }
     Ok(found.findings)
 }
@@ -31,7 +31,7 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
     let view = now.view();
     let mut last_versions = Vec::new();
     view.each_live(&mut |path, cell| {
-        let writer = || machine_name(now, cell.origin.machine);
+        let writer = || now.name_of(cell.origin.machine);
         if cell.version.time() >= END_OF_TIME {
             last_versions.push(format!("{} (by {})", path_name(path), writer()));
         }
@@ -64,7 +64,7 @@ fn explain_claims(now: &Published, found: &mut Diagnosis) {
                 !other.is_given_up() && (other.head.is_none() || !other.own_claim().covers(seen))
             };
             if named != now.shared.folder.me() && now.survey.machines.get(&named).is_some_and(is_beyond) {
-                awaited.push(machine_name(now, named));
+                awaited.push(now.name_of(named));
             }
         }
         awaited.sort();

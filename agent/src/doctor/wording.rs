@@ -1,17 +1,13 @@
-//! How a finding names machines and paths, and lists examples.
+//! How a finding names paths, lists examples, and makes a sentence of a message.
 
 use std::fmt::Display;
 
-use leaflog_format::{MachineId, NodePath, PathRef};
+use leaflog_format::{NodePath, PathRef};
 
 use crate::store::Published;
 
 /// How many names a finding gives as examples.
 pub(super) const EXAMPLES: usize = 3;
-
-pub(super) fn machine_name(now: &Published, machine: MachineId) -> String {
-    now.survey.machines.get(&machine).map_or_else(|| machine.to_string(), |known| known.name(machine))
-}
 
 /// Paths of the reserved tree mean nothing to a user, so they share one name.
 pub(super) fn path_name(path: PathRef) -> String {
@@ -43,4 +39,14 @@ pub(super) fn examples_of(first: &[impl Display], count: u64) -> String {
 pub(super) fn sentence(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+/// A warning of the status as a [`sentence`]. If it starts with a machine's name, that stays as it is spelled.
+pub(super) fn sentence_of_warning(now: &Published, warning: &str) -> String {
+    let starts_with_name = now.survey.machines.keys().any(|&machine| {
+        warning
+            .strip_prefix(&now.name_of(machine))
+            .is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+    });
+    if starts_with_name { format!("{warning}.") } else { sentence(warning) }
 }

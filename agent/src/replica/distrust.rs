@@ -29,6 +29,7 @@ impl Replica {
         let verified = self.shared.folder.verified();
         verified.forget(Check::Content, file);
         if is_mine {
+            self.is_reading_back = false;
             for top in TopFile::ALL {
                 verified.forget(Check::Published, &top.file(machine));
             }

@@ -93,6 +93,7 @@ pub(crate) struct Savepoint {
     cached: Cached,
     progress: ReadProgress,
     edits: u64,
+    is_reading_back: bool,
 }
 
 impl Replica {
@@ -246,7 +247,12 @@ impl Replica {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { cached: self.cached.clone(), progress: self.progress.clone(), edits: self.edits }
+        Savepoint {
+            cached: self.cached.clone(),
+            progress: self.progress.clone(),
+            edits: self.edits,
+            is_reading_back: self.is_reading_back,
+        }
     }
 
     /// Makes all that has been read since `before` durable, or else undoes it. So what a reader of the store has seen
@@ -259,6 +265,7 @@ impl Replica {
         if kept.is_err() {
             self.cached = before.cached;
             self.progress = before.progress;
+            self.is_reading_back = before.is_reading_back;
         }
         kept
     }

@@ -47,7 +47,7 @@ impl Reading {
     pub fn of_up_to(records: usize) -> Self {
         Self {
             records_taken: 0,
-            budget: records,
+            budget: records.max(1),
             has_waiting_commit: None,
             fetched: None,
             to_fetch: Vec::new(),

@@ -249,13 +249,20 @@ impl MachineReader<'_> {
     /// Forgets the garbage that a rewrite of this machine's log has dropped, piece by piece, and says whether it got to the
     /// end. The last piece goes when the new revision, which holds `facts`, is taken in.
     fn forget_dropped_garbage(&mut self, log: LogId, facts: &Facts) -> Result<bool> {
-        while let Some(keys) = self.replica.cached.dropped_garbage(log.into(), facts, self.reading.piece())? {
-            self.replica.delete_rows(&keys)?;
-            self.reading.spend(keys.len());
-            if self.reading.is_over_budget() {
-                return Ok(false);
-            }
+        let piece = self.reading.piece();
+        let before = self.replica.cached.clone();
+        if !before.has_garbage(log.into(), piece) {
+            return Ok(true);
         }
-        Ok(true)
+        let mut dropped = before.dropped_garbage(log.into(), facts);
+        while !self.reading.is_over_budget() {
+            let keys = dropped.by_ref().take(piece).collect::<Result<Vec<_>>>()?;
+            if keys.len() < piece {
+                return Ok(true);
+            }
+            self.replica.delete_rows(&keys)?;
+            self.reading.spend(piece);
+        }
+        Ok(false)
     }
 }

@@ -142,7 +142,8 @@ impl Store {
     }
 
     /// Like [`with_engine`](Self::with_engine), for a step that may write much to the cache. If that calls for a long
-    /// merge of the cache's files, this thread does it afterwards, while commits have the engine.
+    /// merge of the cache's files, this thread does it afterwards, while commits have the engine. A merge that fails is
+    /// only a setback, and the next change to the cache calls for it again.
     pub(crate) fn with_engine_then_merge<T>(
         &self,
         mut step: impl FnMut(&mut Engine) -> Result<T>,
@@ -153,9 +154,10 @@ impl Store {
         })?;
         if let Some(merge) = merge {
             let mut merged = merge.run();
-            self.with_engine(|engine| {
+            let finish = |engine: &mut Engine| {
                 engine.putting_off_merges(|engine| engine.finish_long_merge(&mut merged))
-            })?;
+            };
+            self.note_attempt("merge the files of its cache", self.with_engine(finish));
         }
         Ok(done)
     }

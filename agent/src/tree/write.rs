@@ -307,15 +307,21 @@ impl<'a> Plan<'a> {
         match self.shown(path, &site)? {
             Shown::Leaf(old) if if_same == IfSame::Skip && self.is_same(&old, doc)? => return Ok(()),
             Shown::Object => self.emit(path, &mut site, Kind::Clear, Cow::default())?,
-            // A link does not show without its entry. If the value merely hid it, it would be taken for a conflict's loser.
-            Shown::Absent
-                if !site.is_new && self.has_beneath(path, &site.spot, |cell| cell.kind == Kind::Link)? =>
-            {
+            // If the value merely hid such a link, that would be taken for the loser of a conflict.
+            Shown::Absent if self.holds_link_without_entry(path, &site)? => {
                 self.emit(path, &mut site, Kind::Clear, Cow::default())?
             }
             _ => {}
         }
         self.emit(path, &mut site, kind, value)
+    }
+
+    /// For a path at which nothing shows: whether it would be an object if a link beneath it had its entry.
+    fn holds_link_without_entry(&self, path: PathRef, site: &Site) -> Result<bool> {
+        let is_link = |cell: &Cell| cell.kind == Kind::Link;
+        Ok(!site.is_new
+            && site.spot.live(&site.node).is_none()
+            && self.has_beneath(path, &site.spot, is_link)?)
     }
 
     /// The kind and value of the one record that stands for `doc`. Of an object, that leaves out the members.

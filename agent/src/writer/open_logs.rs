@@ -193,9 +193,10 @@ impl Writer {
         };
         let is_right = reached.decode_batches(&found).stopped.is_none() && reached == log.end;
         if !is_right {
-            let damaged =
-                Problem { damaged: true, ..Problem::new(id.file(LogPart::Records), Reason::Mismatched) };
-            let mine = self.journal(id.day)?.log(&id, log.first_frame, log.end)?.ok_or(damaged)?;
+            let Some(mine) = self.journal(id.day)?.log(&id, log.first_frame, log.end)? else {
+                let problem = Problem::new(id.file(LogPart::Records), Reason::Mismatched);
+                return Err(self.shared.own_files.error(problem));
+            };
             if has_foreign_records(&id, &found, &mine) {
                 return Err(self.meet_twin(Sign::foreign_records(&id)));
             }

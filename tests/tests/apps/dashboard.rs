@@ -157,6 +157,32 @@ fn the_dashboard_tells_the_truth_live_and_shows_users_text_as_text() {
     save(&browser, "missing");
 }
 
+#[test]
+fn once_a_machine_whose_files_never_came_is_retired_the_page_names_the_next_step() {
+    if !require("chromedriver") {
+        return;
+    }
+    let world = World::new();
+    let laptop = world.machine("laptop");
+    let server = other_computer(&world, &world.folder(), "server").open().unwrap();
+    server.put("/backups/last", &"ok").unwrap();
+    let server_dir = world.folder().join("machines").join(server.status().unwrap().machine.id);
+    drop(server);
+    withhold(&server_dir, "data");
+
+    let _service = laptop.serve(&["--http", "127.0.0.1:0"]);
+    let browser = Browser::start(&world.path("profile"));
+    browser.visit(laptop.ok(&["dashboard", "--print"]).trim());
+    assert!(!browser.see("#verdict", "machine retire NAME").contains("--accept-loss"));
+
+    laptop.ok(&["machine", "retire", "server"]);
+    browser.see("#verdict h1", "Files from server never came");
+    browser.see("#verdict", "machine retire NAME --accept-loss");
+
+    laptop.ok(&["machine", "retire", "server", "--accept-loss"]);
+    assert!(!browser.see("#verdict h1", "only on this computer").contains("server"));
+}
+
 /// Walks the tree while another machine changes it.
 fn browse(browser: &Browser, desktop: &Store) {
     let many: Value = (0..60).map(|number| (format!("key {number:02}"), json!(number))).collect();

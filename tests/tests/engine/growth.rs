@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use leaflog::internals::Tuning;
-use leaflog::{Batch, ListOptions};
-use leaflog_tests::host::DAY;
+use leaflog::internals::{Clock, Settings, Tuning};
+use leaflog::{Batch, ListOptions, Store};
+use leaflog_tests::host::{DAY, ManualClock};
 use leaflog_tests::memfs::Op;
 use leaflog_tests::world::{A, B, CACHE, FOLDER, Machine, World};
 use serde_json::{Value, json};
@@ -193,4 +193,31 @@ fn a_catch_up_ends_although_a_log_of_very_many_fields_waits_for_a_value() {
     world[B].catch_up().unwrap();
     assert_eq!(world[B].get("/rows/1/1").unwrap(), Some(0));
     assert!(!world[B].is_complete());
+}
+
+#[test]
+fn a_store_stays_complete_while_it_reads_its_rewritten_logs_back_in_steps() {
+    let settings =
+        Settings { records_per_pass: 4, log_bytes: 1000, cache: Tuning::tiny(), ..Settings::default() };
+    let mut world = World::empty(1, settings, ManualClock::default().now());
+    world.join();
+    for round in 0..3 {
+        for row in 0..40 {
+            world[A]
+                .put(&format!("/rows/{row}"), &json!({"row": row, "round": round, "again": round}))
+                .unwrap();
+        }
+    }
+    world.settle();
+    let before = world[A].tree();
+    let store: &Store = &world[A];
+    std::thread::scope(|scope| {
+        let compaction = scope.spawn(|| store.compact(true).unwrap());
+        while !compaction.is_finished() {
+            assert!(store.is_complete());
+        }
+        assert!(compaction.join().unwrap().records_dropped >= 160);
+    });
+    assert_eq!(world[A].tree(), before);
+    assert_eq!(world[A].compact(true).unwrap().logs_rewritten, 0);
 }

@@ -151,3 +151,14 @@ fn accepting_a_loss_names_what_has_gone_unnoticed_and_nobody_is_told_to_wait_for
     survivor.fails(&["file", "get", "/file"], 5, "has been given up");
     survivor.fails(&["export", world.path("export").to_str().unwrap()], 5, "has been given up");
 }
+
+#[test]
+fn a_warning_that_starts_with_the_name_of_a_machine_keeps_its_spelling() {
+    let world = World::new();
+    let laptop = world.machine("laptop");
+    let desktop = world.machine("desktop");
+    laptop.ok(&["machine", "retire", "desktop"]);
+    desktop.ok(&["put", "/late", "1"]);
+    let ran = laptop.run(&["doctor"]);
+    assert!(ran.stdout.contains("desktop is retired, but has written again"), "{ran:?}");
+}

@@ -170,6 +170,22 @@ fn a_directory_that_holds_the_store_or_what_cannot_be_stored_keeps_the_rest() {
 }
 
 #[test]
+fn replace_keeps_a_file_that_has_been_given_a_name_which_is_not_text() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let dir = world.path("photos");
+    write(&dir.join("fern"), "fern");
+    write(&dir.join("fig"), "fig");
+    agent.ok(&["file", "put", "-r", "/photos", text(&dir)]);
+    // Some file systems refuse such a name.
+    if fs::rename(dir.join("fig"), dir.join(std::ffi::OsStr::from_bytes(b"fig\xFF"))).is_err() {
+        return;
+    }
+    agent.fails(&["file", "put", "-r", "--replace", "/photos", text(&dir)], 1, "not UTF-8");
+    assert_eq!(agent.ok(&["ls", "/photos"]), "fern\nfig\n");
+}
+
+#[test]
 fn no_stored_name_and_no_link_in_the_target_leads_outside_it() {
     let world = World::new();
     let (agent, target, outside) = (world.machine("a"), world.path("out/target"), world.path("out/outside"));

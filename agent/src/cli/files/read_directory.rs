@@ -77,7 +77,11 @@ impl<W: Write> DirectoryReader<'_, W> {
             _ if self.exclusions.cover(NodePath::root().as_ref(), within.as_ref(), is_dir) => {
                 self.tally.excluded += 1;
             }
-            (None, _) => self.fail(&path, &io::Error::other("its name is not UTF-8")),
+            (None, _) => {
+                self.fail(&path, &io::Error::other("its name is not UTF-8"));
+                // It may be a stored file under a new name, which `--replace` would take for deleted.
+                self.to.send_item(&Item::Unlisted)?;
+            }
             (_, Err(error)) => self.fail(&path, &error),
             _ if self.store_dirs.contains(&path) => self.skip(&path, "it is part of the store"),
             (Some(name), Ok(kind)) if kind.is_file() => match self.send_file(&path, name)? {

@@ -218,7 +218,7 @@ impl<'a> Examiner<'a> {
 
     /// Whether the writer of `write` wrote `other` too, and later by its own clock.
     fn is_own_and_later(&self, other: &Found, write: &Found) -> bool {
-        // A write's version is raised above the clears over it. So this one came first, and the clock was set back after it.
+        // A write's version is raised above the clears over it. So such a clear may have come first, whatever the clock said.
         let is_earlier_clear = other.cell.kind == Kind::Clear
             && other.path.as_ref().contains(write.path.as_ref())
             && other.cell.version < write.cell.version;
