@@ -37,6 +37,9 @@ pub struct Causes {
     delivered: BTreeMap<usize, BTreeSet<usize>>,
     /// Records that a machine wrote or compacted past: it had read a later write of their writer, but not them.
     passed_over: BTreeSet<usize>,
+    /// The most that any machine may have read when it had compacted. A write that comes afterwards from a clock that has
+    /// gone back seems to be among that.
+    compacted_past: Reading,
     /// What the machine that takes this step had verified before it. The step may write first, and read later.
     verified_before: BTreeSet<usize>,
     /// Each path that has been resolved, with how many records there were by then.
@@ -144,6 +147,16 @@ impl Sim {
         let passed = (0..self.truth.records.len()).filter(|number| !reading.verified.contains(number));
         let passed: Vec<_> = passed.filter(|&number| self.may_have_read(&reading, number)).collect();
         self.causes.passed_over.extend(passed);
+        let new = self.causes.writers.len()..self.truth.records.len();
+        let misdated: Vec<_> =
+            new.filter(|&number| self.may_have_read(&self.causes.compacted_past, number)).collect();
+        self.causes.passed_over.extend(misdated);
+        if self.truth.compacted.contains(&self.world[machine].id) {
+            for (&writer, &time) in &reading.at_most {
+                let latest = self.causes.compacted_past.at_most.entry(writer).or_default();
+                *latest = time.max(*latest);
+            }
+        }
         reading.verified.retain(|number| self.causes.verified_before.contains(number));
         self.causes.writers.resize(self.truth.records.len(), reading);
     }

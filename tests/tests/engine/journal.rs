@@ -53,7 +53,7 @@ pub fn refusal(machine: &mut Machine, kind: ErrorKind) -> String {
     let error = machine.start().unwrap_err();
     assert_eq!(error.kind(), kind, "{error}");
     assert!(machine.disk().files(STATE) == before);
-    error.to_string()
+    crate::with_slashes(error)
 }
 
 #[test]
@@ -158,7 +158,9 @@ fn doctor_names_a_damaged_frame_of_a_queued_write_and_its_advice_publishes_that_
     assert!(world[A].sync().is_err());
     let findings = world[A].doctor().unwrap().findings;
     assert!(
-        findings.iter().any(|it| it.what.contains(&path) && it.advice.contains("agent init")),
+        findings
+            .iter()
+            .any(|it| crate::with_slashes(&it.what).contains(&path) && it.advice.contains("agent init")),
         "{findings:?}"
     );
     world[A].stop();

@@ -29,6 +29,11 @@ fn read(machine: &Machine, path: &str) -> Result<Value, ErrorKind> {
     machine.get(path).map_err(|error| error.kind())?.ok_or(ErrorKind::NotFound)
 }
 
+/// A message with its paths written as the tests write them, on Windows too.
+fn with_slashes(message: impl ToString) -> String {
+    message.to_string().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
 /// The last key of an entry's path.
 fn name(entry: &str) -> &str {
     entry.rsplit('/').next().unwrap()

@@ -163,7 +163,7 @@ fn damaged_answers_refuse_requests_with_a_key_and_no_others() {
         copy.disk().rot(format!("{dir}/{name}"), |bytes| bytes.iter_mut().for_each(|byte| *byte ^= 1));
         copy.start().unwrap();
         let error = add(&copy).unwrap_err();
-        assert!(error.kind() == ErrorKind::Damaged && error.to_string().contains(&dir), "{error}");
+        assert!(error.kind() == ErrorKind::Damaged && crate::with_slashes(&error).contains(&dir), "{error}");
         copy.put("/other", &1).unwrap();
         copy.sync().unwrap();
         copy.disk().remove(&dir);

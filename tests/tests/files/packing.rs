@@ -265,7 +265,7 @@ fn a_build_that_was_killed_goes_on_with_the_packs_that_it_had_finished() {
     rehearsal.catch_up().unwrap();
     let (whole, calls) = rehearsal.disk().trace(|| rehearsal.pack_build(true).unwrap());
     let is_naming_a_pack =
-        |call: &&Call| call.op == Op::Rename && call.path.to_string_lossy().contains("/objects/");
+        |call: &&Call| call.op == Op::Rename && call.path.iter().any(|part| part == "objects");
     let midway = calls.iter().enumerate().filter(|(_, call)| is_naming_a_pack(call)).nth(6).unwrap().0;
 
     for is_incremental in [true, false] {

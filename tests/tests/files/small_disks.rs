@@ -88,8 +88,7 @@ fn every_temporary_file_of_a_build_has_a_name_that_sync_tools_skip() {
     let world = with_sparse_packs(1);
     let (_, calls) = world[A].disk().trace(|| world[A].pack_build(false).unwrap());
     let created = calls.iter().filter(|call| call.op == Op::OpenWrite && call.path.starts_with(FOLDER));
-    let of_objects: Vec<_> =
-        created.filter(|call| call.path.to_string_lossy().contains("/objects/")).collect();
+    let of_objects: Vec<_> = created.filter(|call| call.path.iter().any(|part| part == "objects")).collect();
     assert!(!of_objects.is_empty());
     for call in of_objects {
         assert!(call.path.file_name().unwrap().to_string_lossy().starts_with("~syncthing~"), "{call:?}");

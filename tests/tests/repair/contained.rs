@@ -19,7 +19,7 @@ fn a_write_that_lands_while_its_entry_gets_a_new_name_is_kept() {
     // Reading the large value is the one moment at which the renaming touches the disk before it commits.
     let (store, entry, has_written) = (Store::clone(&world[A]), old.clone(), AtomicBool::new(false));
     world[A].disk().before_each_call(move |call| {
-        let is_value = call.op == Op::Read && call.path.to_string_lossy().contains("/values/");
+        let is_value = call.op == Op::Read && call.path.iter().any(|part| part == "values");
         if is_value && !has_written.swap(true, Ordering::SeqCst) {
             store.patch(&entry, &json!({"a": "late", "b": "late"})).unwrap();
             store.put_file(&format!("{entry}/file"), &file_of("late")[..]).unwrap();
@@ -50,7 +50,7 @@ fn a_failure_to_carry_writes_over_is_reported_and_tried_again() {
     let old = world[A].dir();
     let old_objects = format!("{old}/objects");
     world[A].disk().before_each_call(move |call| {
-        let path = call.path.to_string_lossy();
+        let path = call.path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
         let is_copy = call.op.writes() && path.contains("/objects") && !path.contains(&old_objects);
         if is_copy { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     });
