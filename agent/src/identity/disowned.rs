@@ -135,8 +135,10 @@ impl Disowned {
             }
             // Another machine's tombstone may be compacted away before the container that this one has carried over,
             // so this one writes its own. It does so once: two carriers would otherwise outbid each other for ever.
+            // A tombstone that is only in the old id's logs is the other twin's, since this one has carried over its own.
             (None, Some(record))
-                if record.kind == Kind::Tombstone && !ids.contains(record.origin.machine) =>
+                if record.kind == Kind::Tombstone
+                    && (!ids.contains(record.origin.machine) || record.origin.machine == creator.id) =>
             {
                 let key = format!("{} {} {}", HEXLOWER.encode(&self.key), ids.me, record.origin.machine);
                 let mark = NodePath::reserved().child("outbid").child(&key);

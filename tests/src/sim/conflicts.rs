@@ -304,13 +304,19 @@ impl Sim {
         {
             return false;
         }
-        // Once a tombstone is gone, it may have been that of any machine which has compacted.
+        // Once a tombstone is gone, it may have been that of any machine which has compacted. So it is once the
+        // container is gone that named the deleted entry as an owner.
+        let has_lost_its_owner = self.truth.records.iter().enumerate().any(|(at, other)| {
+            matches!(other.fact, Fact::Entry(Some(_)))
+                && record.path.starts_with(&other.path)
+                && !self.truth.is_kept(at)
+        });
         let is_lost_tombstone = |(at, other): (usize, &Record)| {
             let remover = self.truth.writes[at].machine;
             let others_have_compacted = self.truth.compacted.iter().any(|&machine| machine != remover);
             other.fact == Fact::Tombstone
                 && bears_on(other, record)
-                && !self.truth.is_kept(at)
+                && (!self.truth.is_kept(at) || has_lost_its_owner)
                 && others_have_compacted
         };
         if self.truth.records.iter().enumerate().any(is_lost_tombstone) {

@@ -84,7 +84,10 @@ pub fn idle(sim: &mut Sim, machine: usize) {
     sim.get(machine, &[]);
     let written: Vec<_> =
         difference(&before, &sim.world[machine].folder()).into_iter().map(|(name, _)| name).collect();
-    assert!(written.is_empty(), "an idle machine wrote {written:?}");
+    // A cache that is rebuilt from a folder which lacks files holds less, and the head has to say so.
+    let has_rebuilt_cache =
+        sim.memories[machine].has_bad_cache && written.iter().all(|name| name.ends_with("head.json"));
+    assert!(written.is_empty() || has_rebuilt_cache, "an idle machine wrote {written:?}");
 }
 
 pub fn join(sim: &mut Sim, _: usize) {
