@@ -210,7 +210,7 @@ impl Sim {
         }
     }
 
-    fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
+    pub(super) fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
         let is_later_revision = |name: &str, bytes: &[u8]| {
             let Some((_, Period::Day(day), "index")) = names::place_of(name) else { return false };
             // How the trailer of a day's first index describes it.

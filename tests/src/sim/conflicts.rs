@@ -313,11 +313,14 @@ impl Sim {
         });
         let is_lost_tombstone = |(at, other): (usize, &Record)| {
             let remover = self.truth.writes[at].machine;
-            let others_have_compacted = self.truth.compacted.iter().any(|&machine| machine != remover);
+            // A compaction that only marks a large value as collected rewrites an index, and no log.
+            let has_compacted = |id| self.truth.compacted.contains(&id) || self.has_rewritten_a_day(id);
+            let others_have_compacted =
+                || self.world.machines.iter().any(|other| other.id != remover && has_compacted(other.id));
             other.fact == Fact::Tombstone
                 && bears_on(other, record)
                 && (!self.truth.is_kept(at) || has_lost_its_owner)
-                && others_have_compacted
+                && others_have_compacted()
         };
         if self.truth.records.iter().enumerate().any(is_lost_tombstone) {
             return false;

@@ -117,7 +117,10 @@ pub fn retire(sim: &mut Sim, machine: usize) {
 /// Once everything is delivered, every file that shows gives its bytes.
 pub fn check_all_read(sim: &mut Sim, machine: usize) {
     for (path, file) in shown_files(sim, machine) {
-        let bytes = read_file(sim, machine, &path).unwrap_or_else(|error| panic!("{path} is lost: {error}"));
+        let bytes = match read_file(sim, machine, &path) {
+            Err(_) if sim.restored_by_twins.contains(&path) => continue,
+            read => read.unwrap_or_else(|error| panic!("{path} is lost: {error}")),
+        };
         assert_eq!(file["$file"]["sha256"], Sha256::of(&bytes).to_string(), "{path} has other bytes");
     }
 }

@@ -184,6 +184,8 @@ struct Sim {
     shared_ids: BTreeSet<MachineId>,
     /// Each file of such an id, with the machines that have written it since there were twins.
     twins_files: BTreeMap<String, BTreeSet<usize>>,
+    /// The paths that a twin has restored before it noticed the other, which may collect the files' chunks meanwhile.
+    restored_by_twins: BTreeSet<String>,
     /// Whether any machine has been cloned or restored.
     has_former_ids: bool,
     /// Whether any machine has compacted, or has had the chance to.
@@ -222,6 +224,7 @@ impl Sim {
             backups: BTreeMap::new(),
             shared_ids: BTreeSet::new(),
             twins_files: BTreeMap::new(),
+            restored_by_twins: BTreeSet::new(),
             has_former_ids: false,
             has_compacted: false,
             has_had_a_wrong_date: false,

@@ -57,6 +57,7 @@ pub fn restore(sim: &mut Sim, machine: usize) {
     sim.say(machine, format!("restores {} to {moment}", pointer(&path)));
     let then = sim.check_past(machine, moment);
     let before = sim.get(machine, &[]);
+    let is_unnoticed_twin = sim.is_only_copy(machine);
     let mut options = RestoreOptions::default();
     options.dry_run = true;
     let planned = sim.world[machine].restore_with(&pointer(&path), &moment.to_string(), &options);
@@ -76,6 +77,9 @@ pub fn restore(sim: &mut Sim, machine: usize) {
         }
     };
     sim.say(machine, format!("  {restored:?}"));
+    if is_unnoticed_twin {
+        sim.restored_by_twins.extend(restored.wrote.iter().cloned());
+    }
     sim.entries.extend(restored.renamed.iter().map(|entry| keys(&entry.to)));
     sim.owe(machine, restored.version.as_ref().and_then(|version| version.parse().ok()), 1);
     if sim.has_twin(machine) {
