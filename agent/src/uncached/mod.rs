@@ -128,7 +128,7 @@ impl Archive {
             with_every_day: OnceLock::new(),
         };
         for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.is_readable) {
-            machine.read_open_days(&archive, id)?;
+            machine.read_open_days(&archive, id, now.survey.machines.get(&id))?;
         }
         archive.machines = machines;
         Ok(Arc::new(archive))
@@ -190,14 +190,14 @@ impl Drop for Archive {
 }
 
 impl ArchivedMachine {
-    /// Fills `open`, `held` and `has_announced`.
-    fn read_open_days(&mut self, archive: &Archive, id: MachineId) -> Result<()> {
+    /// Fills `open`, `held` and `has_announced`. `known` is what the passes have found of this machine.
+    fn read_open_days(&mut self, archive: &Archive, id: MachineId, known: Option<&Known>) -> Result<()> {
         if let Some(root) = &self.root {
             self.held.root = root.sequence();
             self.held.sealed = Some(root.sealed);
         }
         let mut is_sound = self.head.is_some();
-        for day in self.possible_open_days(archive, id) {
+        for day in self.possible_open_days(archive, known) {
             let ends = match &self.head {
                 Some(head) if head.day == Some(day) => &head.logs[..],
                 _ => &[],
@@ -214,14 +214,12 @@ impl ArchivedMachine {
     }
 
     /// The days after the last sealed one in which the machine may have logs.
-    fn possible_open_days(&self, archive: &Archive, id: MachineId) -> BTreeSet<Day> {
+    fn possible_open_days(&self, archive: &Archive, known: Option<&Known>) -> BTreeSet<Day> {
         let sealed = self.held.sealed;
         let mut days = BTreeSet::from_iter(self.announced.open.keys().copied());
         days.extend(self.head.as_ref().and_then(|head| head.day));
-        if let Some(known) = archive.known_at_present(id) {
-            days.extend(known.open.keys());
-        }
-        // A log may arrive before the head that announces it.
+        // A log may arrive before the head that announces it, and a pass may have found it on an earlier date.
+        days.extend(known.iter().flat_map(|known| known.open.keys()));
         days.extend(sealed.and_then(Day::next));
         days.insert(archive.shared.host.clock.now().day());
         days.retain(|&day| Some(day) > sealed);

@@ -213,3 +213,16 @@ fn a_repair_brings_back_nothing_that_was_deleted() {
     tool.settle(&world);
     assert_eq!(world.agreed(), expected);
 }
+
+#[test]
+fn a_log_that_came_yesterday_without_its_head_raises_no_alarm() {
+    let mut world = world(2);
+    world.settle();
+    world[B].put("/early", &1).unwrap();
+    world.copy(B, A);
+    world[A].catch_up().unwrap();
+    assert_eq!(world[A].tree()["early"], 1);
+    world.advance(leaflog_tests::host::DAY);
+    let findings = world[A].doctor().unwrap().findings;
+    assert!(findings.is_empty(), "{findings:?}");
+}
