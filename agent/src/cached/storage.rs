@@ -58,7 +58,13 @@ impl Storage for CacheDir {
     }
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.fs.replace(&self.new_path(name)?, bytes)
+        let path = self.new_path(name)?;
+        // Before the first checkpoint, the directories that lead here become durable. Otherwise a power cut could take
+        // the whole cache, and reads would go backwards wherever the folder has lost files since.
+        if if_present(self.fs.stat(&path))?.is_none() {
+            self.dir.ancestors().skip(1).take(3).try_for_each(|dir| self.fs.sync_dir(dir))?;
+        }
+        self.fs.replace(&path, bytes)
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn io::Write>> {

@@ -83,3 +83,18 @@ fn a_warm_read_after_300_sealed_days_makes_under_60_calls_on_the_folder_and_writ
         assert!(calls.len() < 60 && !calls.iter().any(|call| call.op.writes()), "{calls:#?}");
     }
 }
+
+#[test]
+fn a_new_cache_keeps_what_it_has_read_through_a_power_cut() {
+    let mut world = World::new(2);
+    world[A].put("/x", &1).unwrap();
+    world[A].flush().unwrap();
+    world[B].lose_cache();
+    world.deliver(A, B);
+    for name in world[B].files_in(&world[A].dir()).into_keys().filter(|name| name.ends_with(".log")) {
+        world[B].receive(&(name, None));
+    }
+    world[B].cut_power(None);
+    world[B].start().unwrap();
+    assert_eq!(world[B].get::<u32>("/x").unwrap(), Some(1));
+}

@@ -222,7 +222,7 @@ fn a_log_that_came_yesterday_without_its_head_raises_no_alarm() {
     world.copy(B, A);
     world[A].catch_up().unwrap();
     assert_eq!(world[A].tree()["early"], 1);
-    world.advance(leaflog_tests::host::DAY);
+    world.advance(DAY);
     let findings = world[A].doctor().unwrap().findings;
     assert!(findings.is_empty(), "{findings:?}");
 }
