@@ -90,6 +90,9 @@ pub(crate) struct Known {
     /// Whether one of those has failed, and the machine has not been whole since.
     #[serde(default)]
     pub(super) has_lost_files: bool,
+    /// Whether it was known before this machine had seen any write.
+    #[serde(default)]
+    pub(super) was_here_from_the_start: bool,
     /// When it turned up, if it seemed to come from another store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stranger_since: Option<Time>,

@@ -134,7 +134,7 @@ pub fn run(seed: u64) -> Run {
 }
 
 /// Plays one seed in these formats, whichever it has otherwise.
-pub fn run_in(seed: u64, formats: Formats) -> Run {
+fn run_in(seed: u64, formats: Formats) -> Run {
     let mut sim = Sim::new(seed, formats);
     let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };

@@ -1,6 +1,6 @@
 //! The simulator's first seeds.
 
-use leaflog_tests::sim::{Counts, Formats, run, run_in};
+use leaflog_tests::sim::{Counts, run};
 
 #[test]
 fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
@@ -50,21 +50,21 @@ fn a_seed_replays_exactly() {
 #[test]
 fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
     let pinned = [
-        (301, "a file whose bytes are not there"),
-        (116, "a twin's note beside a log with two histories"),
-        (13295, "a twin's note beside a log with two histories"),
-        (1037, "twins that both announced packs"),
-        (12809, "twins that both announced packs"),
-        (1151, "a carried entry that is disowned"),
-        (13538, "a carried entry that is disowned"),
-        (719, "a carried entry that is deleted again"),
+        (9121, "a file whose bytes are not there"),
+        (9017, "a twin's note beside a log with two histories"),
+        (14069, "a twin's note beside a log with two histories"),
+        (9287, "twins that both announced packs"),
+        (14309, "twins that both announced packs"),
+        (9332, "a carried entry that is disowned"),
+        (14072, "a carried entry that is disowned"),
+        (10970, "a carried entry that is disowned"),
         (14858, "a carried entry that is deleted again"),
-        (13439, "an entry given a new name"),
-        (15185, "an entry given a new name"),
-        (2366, "a repair for a twin that is lost"),
+        (11966, "a carried entry that is deleted again"),
+        (9833, "an entry given a new name"),
+        (14114, "an entry given a new name"),
     ];
     for (seed, history) in pinned {
-        let run = run_in(seed, Formats::First);
+        let run = run(seed);
         assert_eq!(run.failure, None, "seed {seed}");
         assert!(run.counts.0.contains_key(history), "seed {seed} no longer reaches {history}");
     }

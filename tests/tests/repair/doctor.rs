@@ -226,3 +226,27 @@ fn a_log_that_came_yesterday_without_its_head_raises_no_alarm() {
     let findings = world[A].doctor().unwrap().findings;
     assert!(findings.is_empty(), "{findings:?}");
 }
+
+#[test]
+fn a_machine_that_was_seen_before_the_first_write_is_no_stranger_though_its_head_comes_late() {
+    for was_seen in [true, false] {
+        let mut world = world(1);
+        let other = world.stranger("other");
+        if was_seen {
+            let (name, bytes) = other.own_file("machine.json");
+            world[A].receive(&(name, Some(bytes)));
+        }
+        world[A].catch_up().unwrap();
+        for machine in [&world[A], &other] {
+            machine.put("/x", &machine.computer.name).unwrap();
+            machine.flush().unwrap();
+        }
+        other
+            .files_in(&other.dir())
+            .into_iter()
+            .for_each(|(name, bytes)| world[A].receive(&(name, Some(bytes))));
+        world[A].catch_up().unwrap();
+        let warnings = world[A].status().unwrap().warnings.concat();
+        assert_eq!(warnings.contains("two stores"), !was_seen, "{warnings}");
+    }
+}
