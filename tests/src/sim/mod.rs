@@ -307,7 +307,10 @@ impl Sim {
         };
         let met_its_twin = self.has_twin(machine) && error.to_string().contains("new id");
         assert!(self.faulty || met_its_twin, "a call failed for no reason: {error:?}");
-        self.say(machine, format!("  fails: {error}"));
+        // Scratch files are numbered across the whole process, so their names would differ in a replay.
+        let message = error.to_string();
+        let in_scratch = message.split_once("scratch").map(|(start, _)| format!("{start}scratch"));
+        self.say(machine, format!("  fails: {}", in_scratch.as_ref().unwrap_or(&message)));
         None
     }
 
