@@ -90,7 +90,15 @@ fn a_new_cache_keeps_what_it_has_read_through_a_power_cut() {
     world[A].put("/x", &1).unwrap();
     world[A].flush().unwrap();
     world[B].lose_cache();
-    world.deliver(A, B);
+    world.copy(A, B);
+    // The first attempt creates the cache's directory, and does not get to sync its name.
+    world[B].disk().before_each_call(|call| {
+        let is_sync_of_name = call.op == leaflog_tests::memfs::Op::SyncDir && call.path.ends_with("cache");
+        if is_sync_of_name { Err(std::io::ErrorKind::Other.into()) } else { Ok(()) }
+    });
+    assert!(world[B].catch_up().is_err());
+    world[B].disk().unhook();
+    world[B].catch_up().unwrap();
     for name in world[B].files_in(&world[A].dir()).into_keys().filter(|name| name.ends_with(".log")) {
         world[B].receive(&(name, None));
     }
