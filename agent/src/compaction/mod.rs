@@ -110,7 +110,11 @@ fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     let freed = store.with_engine(|engine| engine.remove_expired_files())?;
     done.files_deleted = freed.files;
     done.bytes_freed = freed.bytes;
-    store.note_attempt("look for conflicts", store.dismiss_suspects());
+    match store.dismiss_suspects() {
+        // Files that are on their way are no setback. The status names them, and the next compaction looks again.
+        Err(error) if error.kind() == ErrorKind::Pending => {}
+        dismissed => _ = store.note_attempt("look for conflicts", dismissed),
+    }
     if effort != Effort::Due {
         done.conflicts_kept = store.count_conflicts()?;
     }
