@@ -210,6 +210,17 @@ fn a_third_machine_that_has_read_the_loser_and_compacted_does_not_hide_it() {
 }
 
 #[test]
+fn a_value_is_listed_if_another_took_the_place_of_the_object_that_its_machine_has_compacted_away() {
+    let mut world = World::new(2);
+    world[B].put("/z", &json!({"k": 1})).unwrap();
+    world.settle();
+    apart(&mut world, &[(B, "/z", json!(14)), (B, "/z", json!(15))]);
+    world[B].compact(true).unwrap();
+    apart(&mut world, &[(A, "/z/k", json!(2)), (A, "/z", json!(13))]);
+    assert!(agreed(&mut world).contains(&"/z: b 15 lost to a 13".to_string()));
+}
+
+#[test]
 fn the_same_removal_is_no_conflict_if_it_had_seen_the_write() {
     let mut world = World::new(2);
     world[A].put("/users/ann", &"Ann").unwrap();
@@ -394,6 +405,17 @@ fn nothing_is_dropped_while_the_records_that_decide_a_conflict_are_out_of_the_fo
     assert_eq!(world[A].compact(true).unwrap_err().kind(), ErrorKind::Pending);
     world.collect();
     assert_eq!(agreed(&mut world), ["/x: a 1 lost to b 2"]);
+}
+
+#[test]
+fn upkeep_raises_no_alarm_while_the_records_that_decide_a_conflict_are_out_of_the_folder() {
+    let mut world = in_conflict(2);
+    world[A].receive(&(world[B].own_file(".log").0, None));
+    assert_eq!(world[A].conflicts("/").unwrap_err().kind(), ErrorKind::Pending);
+    world.advance(DAY);
+    world[A].maintain().unwrap();
+    let warnings = world[A].status().unwrap().warnings;
+    assert!(!warnings.iter().any(|warning| warning.contains("could not")), "{warnings:?}");
 }
 
 #[test]

@@ -211,8 +211,10 @@ impl<'a> Examiner<'a> {
             return Ok(true);
         }
         // Say that B overwrites A's write, and C overwrites B's without having heard from A. Then B compacts.
+        // Only a record with a higher version than the write's can have been such an answer.
         let wrote_what_it_replaced = |machine: MachineId| machine.last_byte() == replaced.writer();
         Ok(!opponent.is_removal()
+            && replaced > write.cell.version
             && self.knowledge.may_have_dropped_an_answer(wrote_what_it_replaced, &write.cell)?)
     }
 
