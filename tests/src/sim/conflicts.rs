@@ -219,7 +219,17 @@ impl Sim {
             };
             let is_only_hidden = known.live(&record.path) == Some(record);
             let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
-            let may_be_uncovered = is_only_hidden && unread.any(may_uncover_it);
+            // Or that value may have been dropped, since a record that has not arrived here replaced it.
+            let is_dropped_hider = |&other: &usize| {
+                let hider = &self.truth.records[other];
+                let is_leaf = matches!(hider.fact, Fact::Value(_) | Fact::Link(_));
+                may_uncover_it(other)
+                    && is_leaf
+                    && known.live(&hider.path) == Some(hider)
+                    && !self.truth.is_kept(other)
+            };
+            let may_be_uncovered =
+                is_only_hidden && (unread.any(may_uncover_it) || verified.iter().any(is_dropped_hider));
             let is_excused =
                 losers.iter().any(is_its_object) || verified.iter().any(is_early) || may_be_uncovered;
             let is_lost = is_lost && !is_excused;
@@ -306,11 +316,7 @@ impl Sim {
         }
         // Once a tombstone is gone, it may have been that of any machine which has compacted. So it is once the
         // container is gone that named the deleted entry as an owner.
-        let has_lost_its_owner = self.truth.records.iter().enumerate().any(|(at, other)| {
-            matches!(other.fact, Fact::Entry(Some(_)))
-                && record.path.starts_with(&other.path)
-                && !self.truth.is_kept(at)
-        });
+        let has_lost_its_owner = self.has_lost_its_owner(record);
         let is_lost_tombstone = |(at, other): (usize, &Record)| {
             let remover = self.truth.writes[at].machine;
             // A compaction that only marks a large value as collected rewrites an index, and no log.
@@ -337,6 +343,15 @@ impl Sim {
                 false => !self.may_have_read(&self.causes.writers[at], number),
             };
             is_unaware && !is_its_equal
+        })
+    }
+
+    /// Whether a write lies in an entry that had an owner, and whose container, which named that owner, has been dropped.
+    fn has_lost_its_owner(&self, record: &Record) -> bool {
+        self.truth.records.iter().enumerate().any(|(at, other)| {
+            matches!(other.fact, Fact::Entry(Some(_)))
+                && record.path.starts_with(&other.path)
+                && !self.truth.is_kept(at)
         })
     }
 
@@ -418,17 +433,21 @@ impl Sim {
             .position(|record| (pointer(&record.path), record.version.to_string()) == *loser)
     }
 
-    /// Whether a machine that had read a write replaced or removed it, with a record that has since been dropped. Such a
-    /// write was no conflict, but can look like one to a machine that never saw that record.
+    /// Whether a machine that had read a write replaced or removed it, with a record that has since been dropped, or
+    /// whose tie to the write has. Such a write was no conflict, but can look like one to a machine that never saw that.
     fn has_lost_its_answer(&self, number: usize) -> bool {
         let record = &self.truth.records[number];
         self.truth.records.iter().enumerate().any(|(at, other)| {
             let is_opponent =
                 bears_on(other, record) && (other.fact != Fact::Object || other.path == record.path);
             let is_own = self.truth.writes[at].machine == self.truth.writes[number].machine;
+            // Only if its version is the lower does the compaction's horizon fail to speak for it.
+            let has_lost_its_tie = other.fact == Fact::Tombstone
+                && other.version < record.version
+                && self.has_lost_its_owner(record);
             is_opponent
                 && at > number
-                && !self.truth.is_kept(at)
+                && (!self.truth.is_kept(at) || has_lost_its_tie)
                 && (is_own || self.may_have_read(&self.causes.writers[at], number))
         })
     }

@@ -130,11 +130,7 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     use Formats::{Both, First, Second};
-    run_in(seed, [First, Both, Both, Second, Second][(seed % 5) as usize])
-}
-
-/// Plays one seed in these formats, whichever it has otherwise.
-fn run_in(seed: u64, formats: Formats) -> Run {
+    let formats = [First, Both, Both, Second, Second][(seed % 5) as usize];
     let mut sim = Sim::new(seed, formats);
     let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };
