@@ -121,7 +121,7 @@ impl Facts {
     }
 
     /// Each fact, in order.
-    pub fn iter(&self) -> impl Iterator<Item = Fact<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = Fact<'_>> + Clone {
         let mut rest = &self.payloads[..];
         self.records.iter().map(move |record| {
             let raw;

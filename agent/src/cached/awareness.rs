@@ -111,7 +111,11 @@ impl Cached {
 
 impl Edit<'_> {
     /// Counts records that are about to be merged.
-    pub(super) fn note_reading(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
+    pub(super) fn note_reading<'f>(
+        &mut self,
+        origin: Origin,
+        facts: impl Iterator<Item = Fact<'f>>,
+    ) -> Result<()> {
         let key = Space::Awareness.key(&[]);
         let saved: Option<Awareness> = self.cached.json(&key)?;
         let mut awareness = self.cached.awareness(saved.clone(), self.me, self.now)?;

@@ -121,19 +121,7 @@ fn key(path: PathRef, record: &Cell) -> Vec<u8> {
 
 /// The key that each single record and each member of a bundle would have as garbage.
 fn keys_of(origin: Origin, facts: &Facts) -> HashSet<Vec<u8>> {
-    let mut keys = HashSet::new();
-    let mut path = Vec::new();
-    for fact in facts.iter() {
-        let record = Cell::of(&fact, origin);
-        let Some(members) = fact.members() else {
-            keys.insert(key(fact.payload.path, &record));
-            continue;
-        };
-        for member in members {
-            keys.insert(key(member.payload(&fact.payload, &mut path).path, &record.member(&member)));
-        }
-    }
-    keys
+    facts.unbundled().iter().map(|fact| key(fact.payload.path, &Cell::of(&fact, origin))).collect()
 }
 
 impl Cached {

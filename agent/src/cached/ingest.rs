@@ -90,23 +90,23 @@ impl<'f> Merging<'_, 'f> {
 
 impl Edit<'_> {
     /// Merges records of one log, which show all at once.
-    pub fn merge(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
+    pub fn merge<'f>(&mut self, origin: Origin, facts: impl Iterator<Item = Fact<'f>> + Clone) -> Result<()> {
         self.flush()?;
-        self.note_reading(origin, facts)?;
+        self.note_reading(origin, facts.clone())?;
         let before = self.cached.clone();
         let mut changed = ChangedPaths::default();
-        facts.iter().for_each(|fact| changed.add_to_digest(fact.record.hash));
-        let mut rest = facts;
-        while !rest.is_empty() {
-            let mut records = 0;
-            let fits = |fact: &&Fact| {
-                let has_room = records < RECORDS_IN_A_STEP;
-                records += fact.singles();
-                has_room
-            };
-            let step;
-            (step, rest) = rest.split_at(rest.iter().take_while(fits).count());
-            self.merge_step(origin, step, &mut changed)?;
+        let mut facts = facts.peekable();
+        let mut step = Vec::new();
+        let mut records = 0;
+        while let Some(fact) = facts.next() {
+            changed.add_to_digest(fact.record.hash);
+            records += fact.singles();
+            step.push(fact);
+            if records >= RECORDS_IN_A_STEP || facts.peek().is_none() {
+                self.merge_step(origin, &step, &mut changed)?;
+                step.clear();
+                records = 0;
+            }
         }
         self.log_changes(&before, origin.machine, changed)
     }

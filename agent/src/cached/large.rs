@@ -95,8 +95,12 @@ impl Edit<'_> {
     }
 
     /// Gives the cache the text of each large value among `facts` that has won. They must have been merged already.
-    pub fn keep_large_values(&mut self, origin: Origin, facts: &[Fact]) -> Result<()> {
-        let mut large = facts.iter().filter(|fact| fact.record.kind == Kind::Large).peekable();
+    pub fn keep_large_values<'f>(
+        &mut self,
+        origin: Origin,
+        facts: impl Iterator<Item = Fact<'f>>,
+    ) -> Result<()> {
+        let mut large = facts.filter(|fact| fact.record.kind == Kind::Large).peekable();
         if large.peek().is_some() {
             self.flush()?;
         }

@@ -99,10 +99,9 @@ impl Edit<'_> {
 
     /// Takes in a batch that this machine commits.
     pub fn take_own(&mut self, origin: Origin, facts: &Facts) -> Result<()> {
-        let facts: Vec<_> = facts.iter().collect();
-        self.merge(origin, &facts)?;
-        for fact in &facts {
-            self.note_blob(origin, fact);
+        self.merge(origin, facts.iter())?;
+        for fact in facts.iter() {
+            self.note_blob(origin, &fact);
             if let Some(blob) = large_blob(fact.record.kind, fact.payload.value) {
                 self.note_large(fact.payload.path);
                 // The same text may be in the folder as garbage, about to be collected.

@@ -59,11 +59,10 @@ impl Storage for CacheDir {
 
     fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let path = self.new_path(name)?;
-        // Before the first checkpoint, the directories that lead here become durable. Whoever created them may
-        // have died before it synced their names. A power cut would then take the whole cache, and reads would go
-        // backwards wherever the folder has lost files since.
+        // Before the first checkpoint, the directories that lead here become durable. Otherwise a power cut could take
+        // the whole cache, and reads would go backwards wherever the folder has lost files since.
         if if_present(self.fs.stat(&path))?.is_none() {
-            self.dir.ancestors().skip(1).take(3).try_for_each(|dir| self.fs.sync_dir(dir))?;
+            self.fs.sync_dir_and_parents(self.dir.parent().unwrap_or(&self.dir), 2)?;
         }
         self.fs.replace(&path, bytes)
     }

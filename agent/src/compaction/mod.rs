@@ -30,7 +30,7 @@ const MAX_ROUNDS: usize = 32;
 const ROUNDS_BESIDE_WRITERS: usize = 2;
 
 /// Commits wait while live records are copied, so that is done in pieces of about this size.
-const RECORDS_COPIED_AT_ONCE: usize = 1 << 14;
+const RECORDS_COPIED_AT_ONCE: usize = 1 << 13;
 
 const KEEPING_LOSERS: &str = "keep the losers of conflicts, and so to compact";
 
@@ -110,15 +110,20 @@ fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     let freed = store.with_engine(|engine| engine.remove_expired_files())?;
     done.files_deleted = freed.files;
     done.bytes_freed = freed.bytes;
-    match store.dismiss_suspects() {
-        // Files that are on their way are no setback. The status names them, and the next compaction looks again.
-        Err(error) if error.kind() == ErrorKind::Pending => {}
-        dismissed => _ = store.note_attempt("look for conflicts", dismissed),
-    }
+    note_unless_pending(store, "look for conflicts", store.dismiss_suspects());
     if effort != Effort::Due {
         done.conflicts_kept = store.count_conflicts()?;
     }
     Ok(done)
+}
+
+/// Like [`Store::note_attempt`], but files that are on their way are no setback. The status names them already, and a
+/// later compaction does the task.
+fn note_unless_pending<T>(store: &Store, task: &str, outcome: Result<T>) -> Option<T> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Pending => None,
+        outcome => store.note_attempt(task, outcome),
+    }
 }
 
 /// Takes each step once, and says whether another round may get further.
@@ -151,11 +156,7 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     }
     let kept = store.keep_conflicts();
     let judged = if effort == Effort::Due {
-        // Files that are on their way are no setback. The status names them, and compaction goes on once they are here.
-        if kept.as_ref().is_err_and(|error| error.kind() == ErrorKind::Pending) {
-            return Ok(false);
-        }
-        let Some(judged) = store.note_attempt(KEEPING_LOSERS, kept) else {
+        let Some(judged) = note_unless_pending(store, KEEPING_LOSERS, kept) else {
             return Ok(false);
         };
         judged

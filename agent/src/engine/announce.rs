@@ -2,7 +2,8 @@
 
 use super::Engine;
 use crate::error::Result;
-use crate::writer::{NewDay, Receipts};
+use crate::replica::Reading;
+use crate::writer::Receipts;
 
 /// What is reason enough for a new head. Whatever the reason, a new head carries the latest receipts.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,16 +55,15 @@ impl Engine {
         self.update_survey()
     }
 
-    /// Makes a new revision of a sealed day part of this machine's tree, and publishes it.
-    pub(super) fn publish_day(&mut self, new: NewDay) -> Result<()> {
-        self.writer.add_day(new, self.survey.evidence(self.me()))?;
-        self.publish_root()
-    }
-
     /// Copies a new root and all beneath it into the folder, announces it, and reads it back.
     pub(super) fn publish_root(&mut self) -> Result<()> {
+        self.publish_root_within(&mut Reading::unlimited())
+    }
+
+    /// The same, but it reads back only as much as `reading` allows.
+    pub(super) fn publish_root_within(&mut self, reading: &mut Reading) -> Result<()> {
         let published = self.publish(News::Writes);
-        self.read_own_tree().and(published)
+        self.read_own_tree_within(reading).and(published)
     }
 
     pub fn rename(&mut self, name: &str) -> Result<()> {

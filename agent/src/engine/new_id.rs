@@ -116,7 +116,7 @@ impl Engine {
         for batch in Journal::batches_of(self.writer.setup(), former.id) {
             let (log, facts) = batch?;
             if former.must_carry_log(log.into(), in_folder) {
-                self.replica.edit(|edit| edit.merge(log.into(), &facts.iter().collect::<Vec<_>>()))?;
+                self.replica.edit(|edit| edit.merge(log.into(), facts.iter()))?;
             }
         }
         Ok(())

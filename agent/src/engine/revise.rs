@@ -1,13 +1,12 @@
-//! The steps by which compaction and `doctor --repair` change this machine's sealed days.
+//! The steps by which compaction, `doctor --repair` and the upkeep change this machine's sealed days and their tables.
 
 use leaflog_format::index::{DayMeta, Part};
 use leaflog_format::{Day, MachineId};
 
 use super::Engine;
-use super::announce::News;
 use crate::error::Result;
 use crate::replica::Reading;
-use crate::writer::NewDay;
+use crate::writer::{BuiltTable, DueTable, LargeTables, NewDay};
 
 impl Engine {
     /// How one of this machine's sealed days is listed in its month, and what its index says. It fails if the machine no
@@ -26,13 +25,17 @@ impl Engine {
 
     /// Like [`revise_day`](Self::revise_day), for a revision that only leaves records out. It takes only the first step of
     /// [reading it back](Self::read_back), and says whether more are needed.
-    pub fn compact_day(&mut self, me: MachineId, new: &mut Option<NewDay>, reading: Reading) -> Result<bool> {
+    pub fn compact_day(
+        &mut self,
+        me: MachineId,
+        new: &mut Option<NewDay>,
+        mut reading: Reading,
+    ) -> Result<bool> {
         if self.add_revision(me, new)? {
             self.replica.begin_reading_back();
         }
-        let published = self.publish(News::Writes);
-        let is_unfinished = self.read_back(reading)?;
-        published.map(|()| is_unfinished)
+        self.publish_root_within(&mut reading)?;
+        Ok(reading.is_over_budget())
     }
 
     /// Makes the revision in `new` part of this machine's tree, and says whether there was one.
@@ -42,7 +45,40 @@ impl Engine {
             self.writer.deliver()?;
         }
         let Some(new) = new.take() else { return Ok(false) };
-        self.writer.add_day(new, self.survey.evidence(me)).map(|()| true)
+        self.add_day(new).map(|()| true)
+    }
+
+    /// Makes a new revision of a sealed day part of this machine's tree, within a step.
+    pub(super) fn add_day(&mut self, new: NewDay) -> Result<()> {
+        self.writer.add_day(new, self.survey.evidence(self.me()), self.large_tables())
+    }
+
+    /// A large merged table is put off only if some thread will come by to build it.
+    pub(super) fn large_tables(&self) -> LargeTables {
+        if self.schedule.has_regular_upkeep(self.elapsed()) {
+            LargeTables::Later
+        } else {
+            LargeTables::AtOnce
+        }
+    }
+
+    /// The next merged table that has been put off. It is built without the engine's lock.
+    pub fn due_table(&mut self) -> Result<Option<DueTable>> {
+        self.writer.due_table()
+    }
+
+    /// Publishes what has been built for `due`, or gives that table up if nothing could be. The table is taken out of
+    /// `built`, so after an error of the cache this finishes the work if it is called again.
+    pub fn publish_table(&mut self, due: &DueTable, built: &mut Option<BuiltTable>) -> Result<()> {
+        self.prepare_to_write_as(due.machine())?;
+        let Some(table) = built.take() else {
+            self.writer.give_up_tables_above(due.day);
+            return self.publish_root();
+        };
+        self.writer.deliver()?;
+        let unchanged = NewDay::of(self.writer.sealed_part(due.day)?, Vec::new());
+        self.add_day(NewDay { built_table: Some(table), ..unchanged })?;
+        self.publish_root()
     }
 
     /// Reads some of what is new in this machine's own files, and says whether more is left.

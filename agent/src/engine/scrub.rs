@@ -73,7 +73,8 @@ impl Engine {
             let days = self.replica.cached().days_of(me).collect::<Result<Vec<_>>>()?;
             let Some((day, _)) = days.into_iter().find(|(day, _)| period.contains(*day)) else { continue };
             let unchanged = NewDay::of(self.writer.sealed_part(day)?, Vec::new());
-            self.publish_day(NewDay { broken_merged: Some(period), ..unchanged })?;
+            self.add_day(NewDay { broken_merged: Some(period), ..unchanged })?;
+            self.publish_root()?;
         }
         Ok(!broken.is_empty())
     }

@@ -39,7 +39,7 @@ impl Engine {
             self.writer.secure_sealed_logs(sealing)?;
             // The journal of a sealed day is not replayed, and reads must not go backwards after a crash.
             self.replica.checkpoint()?;
-            self.writer.end_seal(sealing, self.survey.evidence(self.me()))?;
+            self.writer.end_seal(sealing, self.survey.evidence(self.me()), self.large_tables())?;
             self.schedule.note_seal();
         }
         self.publish_root()?;

@@ -108,7 +108,7 @@ impl Announcer for Packing<'_> {
         if generation > 0 {
             let path = announcement_path(self.shared.folder.me());
             let mut batch = Batch::new();
-            batch.push(Op::Merge(path.into(), Doc::Value(generation.to_string())));
+            batch.push(Op::Merge(path.into(), Doc::Value(generation.to_string().into())));
             self.store.commit(batch)?;
         }
         self.store.flush()?;

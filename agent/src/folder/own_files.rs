@@ -100,7 +100,7 @@ impl OwnFiles {
     }
 
     pub fn sync_copies(&self) -> Result<()> {
-        self.copies.ancestors().take(2).try_for_each(|dir| self.host.fs.sync_dir(dir).at("sync", dir))
+        self.host.fs.sync_dir_and_parents(&self.copies, 1).at("sync", &self.copies)
     }
 
     /// Removes the copy that has this [`private_name`], if it is there.

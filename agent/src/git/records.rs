@@ -254,7 +254,7 @@ impl<'a> Writes<'a> {
     /// Wraps the value in an array, so that it is replaced as a whole and does not merge field by field.
     fn put(&mut self, path: NodePath, value: &impl Serialize) {
         let text = serde_json::to_string(&[value]).expect("plain data is always JSON");
-        self.batch.push(Op::Put(path.into(), Doc::Value(text)));
+        self.batch.push(Op::Put(path.into(), Doc::Value(text.into())));
     }
 
     pub fn head(&mut self, branch: &str) {

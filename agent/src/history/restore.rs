@@ -181,7 +181,7 @@ impl Restoration<'_> {
         for child in children {
             let doc = self.copy(path.child(&child.key).as_ref(), &child.spot, child.shown)?;
             if let Some(doc) = doc {
-                fields.push((child.key.into_owned(), doc));
+                fields.push((child.key.into(), doc));
             }
         }
         if path.entry_name().is_none() || self.shows(path)? {

@@ -189,6 +189,12 @@ impl dyn Fs {
         self.sync_dir(parent)
     }
 
+    /// Syncs `dir` and so many of its `parents`, before something in it is relied on. That a directory exists does not
+    /// mean that its name is durable: the process that created it may have died before it synced that.
+    pub(crate) fn sync_dir_and_parents(&self, dir: &Path, parents: usize) -> io::Result<()> {
+        dir.ancestors().take(1 + parents).try_for_each(|dir| self.sync_dir(dir))
+    }
+
     /// Gives `path` the bytes that `fill` writes, all at once and durably: temporary name, sync, rename,
     /// sync the directory. Sync tools skip the temporary name.
     pub fn replace_with(

@@ -92,7 +92,7 @@ impl Disowned {
                 if view.read(note.as_ref())?.1 == Shown::Absent {
                     let history = (!birth_day.forked).then_some(birth_day.first_hash);
                     let value = serde_json::to_string(&history).expect("plain data is always JSON");
-                    owed.ops.push(Op::Put(note.into(), Doc::Value(value)));
+                    owed.ops.push(Op::Put(note.into(), Doc::Value(value.into())));
                 }
                 owed.reminders.push(key.to_vec());
             }

@@ -42,7 +42,7 @@ impl Retirement {
 
     pub fn batch(&self, machine: MachineId) -> Batch {
         // In an array, so that it is one value and does not merge field by field.
-        let value = Doc::Value(serde_json::to_string(&[self]).expect("plain data is always JSON"));
+        let value = Doc::Value(serde_json::to_string(&[self]).expect("plain data is always JSON").into());
         Batch { ops: vec![Op::Put(Self::path(machine).into(), value)], ..Batch::default() }
     }
 

@@ -67,7 +67,7 @@ impl SurvivorNote {
             // Without a note, a machine that was away keeps too much, and nothing is lost.
             if text.len() <= MAX_VALUE_BYTES {
                 let path = notes_on(twin).child(&format!("{day} {me}"));
-                ops.push(Op::Put(path.into(), Doc::Value(text)));
+                ops.push(Op::Put(path.into(), Doc::Value(text.into())));
             }
         }
         Ok(ops)

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{RawMembers, deeper, read};
+use super::{RawMembers, Text, deeper, read};
 use crate::error::Result;
 
 /// Whether two tidy texts are the same value, whatever their numbers' spelling and their keys' order.
@@ -38,7 +38,7 @@ fn same_elements(a: Vec<&RawValue>, b: Vec<&RawValue>, depth: usize) -> Result<b
 }
 
 /// The keys of an object in sorted order, and its values in the same order.
-fn sorted_members(object: &str) -> Result<(Vec<String>, Vec<&RawValue>)> {
+fn sorted_members(object: &str) -> Result<(Vec<Text>, Vec<&RawValue>)> {
     let RawMembers(mut members) = read(object)?;
     members.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(members.into_iter().unzip())

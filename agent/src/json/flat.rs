@@ -7,7 +7,7 @@ use leaflog_format::{Member, Members};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Doc, tidy};
+use super::{Doc, Text, tidy};
 
 /// An object in which no value is an object or is large, and no key is more than data.
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ impl Flat {
     }
 
     pub fn doc(&self) -> &Doc {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let text = |bytes| Text::from(String::from_utf8_lossy(bytes));
         self.doc.get_or_init(|| {
             Doc::Object(self.members().map(|(key, value)| (text(key), Doc::Value(text(value)))).collect())
         })

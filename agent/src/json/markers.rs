@@ -7,7 +7,7 @@ use leaflog_format::FileRef;
 use serde::ser::{Error as _, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Doc, RawMembers, fault, quote, read};
+use super::{Doc, RawMembers, Text, fault, quote, read};
 use crate::error::{Error, Result};
 
 pub(crate) const LINK: &str = "$link";
@@ -68,7 +68,7 @@ pub(crate) fn needs_wrapping(key: &str, first_byte: u8) -> bool {
 }
 
 /// The key and the value of the object with these members, if it has one of the three shapes.
-pub(super) fn marker<'a>(members: &'a [(String, &RawValue)]) -> Option<(&'a str, &'a str)> {
+pub(super) fn marker<'a>(members: &'a [(Text, &RawValue)]) -> Option<(&'a str, &'a str)> {
     match members {
         [(key, value)] if needs_wrapping(key, value.get().as_bytes()[0]) => Some((key, value.get())),
         _ => None,

@@ -12,6 +12,7 @@ pub(crate) mod stored;
 use std::borrow::Cow;
 use std::fmt;
 
+use compact_str::CompactString;
 use leaflog_format::{FileRef, MAX_DEPTH};
 use serde::Serialize;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -22,13 +23,16 @@ use self::markers::{FILE, LINK, LITERAL};
 pub(crate) use self::markers::{Markers, needs_wrapping};
 use crate::error::{Error, ErrorKind, Result};
 
+/// A key or a value. Most are so short that they need no allocation of their own, which halves a large document's memory.
+pub(crate) type Text = CompactString;
+
 /// A document to write, or one that was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Doc {
     /// Sorted by key, with no key twice.
-    Object(Vec<(String, Doc)>),
+    Object(Vec<(Text, Doc)>),
     /// Anything but an object, as JSON text without white space.
-    Value(String),
+    Value(Text),
     /// The pointer to an entry.
     Link(String),
     /// It is boxed, since it would otherwise make every field of every document more than twice as large.
@@ -36,7 +40,7 @@ pub(crate) enum Doc {
 }
 
 /// An object's members in the order given, each still as text.
-pub(crate) struct RawMembers<'a>(pub Vec<(String, &'a RawValue)>);
+pub(crate) struct RawMembers<'a>(pub Vec<(Text, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for RawMembers<'de> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -101,7 +105,7 @@ impl Doc {
         if !text.starts_with('{') {
             let mut value = String::with_capacity(text.len());
             tidy(text, depth, &mut value)?;
-            return Ok(Doc::Value(value));
+            return Ok(Doc::Value(value.into()));
         }
         let RawMembers(members) = read(text)?;
         let depth = deeper(depth)?;
@@ -115,9 +119,10 @@ impl Doc {
 
     /// An object whose own keys are plain data.
     fn object(RawMembers(members): RawMembers, depth: usize, meaning: Markers) -> Result<Doc> {
-        let fields =
-            members.into_iter().map(|(key, value)| Ok((key, Self::nested(value.get(), depth, meaning)?)));
-        let mut fields = fields.collect::<Result<Vec<_>>>()?;
+        let mut fields = Vec::with_capacity(members.len());
+        for (key, value) in members {
+            fields.push((key, Self::nested(value.get(), depth, meaning)?));
+        }
         fields.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         if let Some(pair) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
             return Err(fault::repeated_key(&pair[0].0));
@@ -162,7 +167,7 @@ impl Doc {
     /// The text that `get` prints for it.
     pub fn to_json(&self) -> Cow<'_, str> {
         match self {
-            Doc::Value(text) => text.into(),
+            Doc::Value(text) => text.as_str().into(),
             Doc::Link(target) => format!("{{\"{LINK}\":{}}}", quote(target)).into(),
             Doc::File(file) => {
                 format!("{{\"{FILE}\":{}}}", serde_json::to_string(file).expect("plain data is always JSON"))

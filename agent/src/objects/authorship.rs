@@ -45,7 +45,7 @@ impl Objects {
             let file = fs.open_write(&path)?;
             let len = file.stat()?.len;
             if len == 0 {
-                self.shared.state.ancestors().take(2).try_for_each(|dir| fs.sync_dir(dir))?;
+                fs.sync_dir_and_parents(&self.shared.state, 1)?;
             }
             // A power cut may have torn the last key.
             file.write_at(keys.as_flattened(), len.next_multiple_of(size_of::<Key>() as u64))?;

@@ -134,8 +134,7 @@ impl Objects {
     fn write_journal_copy(&self, day: Day, blob: &BlobRef, text: &[u8]) -> Result<()> {
         let dir = self.shared.texts.of_journals.join(format!("{}-{day}", self.me()));
         self.write_copy(&dir, blob, text)?;
-        // An earlier process may have died between making one of these and syncing its name.
-        dir.ancestors().skip(1).take(2).try_for_each(|dir| self.host.fs.sync_dir(dir).at("sync", dir))
+        self.host.fs.sync_dir_and_parents(&self.shared.texts.of_journals, 1).at("sync", &dir)
     }
 
     /// The text, if it can be had. A record from the folder may name a blob of any size, so one that is too large for a

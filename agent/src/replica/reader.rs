@@ -12,7 +12,7 @@ use crate::identity::OwnIds;
 use crate::problem::{Problem, Reason};
 
 /// If a commit is waiting, a pass stops once it has taken so many records.
-const RECORDS_BEFORE_A_COMMIT: usize = 1 << 14;
+const RECORDS_BEFORE_A_COMMIT: usize = 1 << 13;
 
 /// One of this machine's own sealed files that is missing or wrong in the folder.
 #[derive(Clone, PartialEq)]

@@ -34,7 +34,7 @@ impl Batches<'_> {
     }
 
     /// Each record that the cache lacks, with its number in the log.
-    fn new_records(&self) -> impl Iterator<Item = (u32, Fact<'_>)> {
+    fn new_records(&self) -> impl Iterator<Item = (u32, Fact<'_>)> + Clone {
         let cached = self.first_new().records - self.start.records;
         (self.start.records..).zip(self.read.facts.iter()).skip(cached as usize)
     }
@@ -80,8 +80,8 @@ impl MachineReader<'_> {
                 edit.delete_all(&Space::PassedOver.of_log(origin, &[]))?;
                 edit.forget_log(origin)?;
             }
-            let mut merged = Vec::with_capacity(batches.read.facts.len());
-            for (number, fact) in batches.new_records().take_while(|(number, _)| *number < reached.records) {
+            let taken = batches.new_records().take_while(|(number, _)| *number < reached.records);
+            for (number, fact) in taken.clone() {
                 if batches.is_collected(&fact) {
                     edit.skip_collected(origin, &fact)?;
                     continue;
@@ -96,10 +96,12 @@ impl MachineReader<'_> {
                     edit.await_bytes(origin, number, &fact);
                 }
                 latest_time = latest_time.max(fact.payload.wall);
-                merged.push(fact);
             }
-            edit.merge(origin, &merged)?;
-            edit.keep_large_values(origin, &merged)
+            let is_merged =
+                |(number, fact): &(u32, Fact)| !batches.is_collected(fact) && !passed_over.contains(number);
+            let merged = taken.filter(is_merged).map(|(_, fact)| fact);
+            edit.merge(origin, merged.clone())?;
+            edit.keep_large_values(origin, merged)
         })?;
         self.known().latest_time = latest_time;
         self.known().has_records_of_format_2 |= batches.read.facts.format() > FIRST_FORMAT;
@@ -177,10 +179,9 @@ impl MachineReader<'_> {
             let checked = large_values(&record.facts).try_for_each(|blob| objects.check(self.machine, &blob));
             match checked {
                 Ok(()) => self.replica.edit(|edit| {
-                    let facts: Vec<_> = record.facts.iter().collect();
                     edit.delete(record.key);
-                    edit.merge(record.origin, &facts)?;
-                    edit.keep_large_values(record.origin, &facts)
+                    edit.merge(record.origin, record.facts.iter())?;
+                    edit.keep_large_values(record.origin, record.facts.iter())
                 })?,
                 // Its writer has written again, so it is awaited again.
                 Err(problem) if !self.known().is_given_up() => self.note(problem),

@@ -18,6 +18,7 @@ mod upgrade;
 mod upkeep;
 mod warnings;
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -125,8 +126,15 @@ impl Store {
     }
 
     /// Runs one step of the engine, and publishes its state. A damaged cache is rebuilt, and the step repeated.
-    pub(crate) fn with_engine<T>(&self, mut step: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
-        let mut engine = self.inner.engine.lock();
+    pub(crate) fn with_engine<T>(&self, step: impl FnMut(&mut Engine) -> Result<T>) -> Result<T> {
+        self.run_step(self.inner.engine.lock(), step)
+    }
+
+    fn run_step<T>(
+        &self,
+        mut engine: MutexGuard<Engine>,
+        mut step: impl FnMut(&mut Engine) -> Result<T>,
+    ) -> Result<T> {
         let outcome = self.halting_on_panic(&mut engine, |engine| {
             let outcome = match step(engine) {
                 Err(error) if error.kind() == ErrorKind::Cache => {
@@ -148,7 +156,12 @@ impl Store {
         &self,
         mut step: impl FnMut(&mut Engine) -> Result<T>,
     ) -> Result<T> {
-        let (done, merge) = self.with_engine(|engine| {
+        let mut engine = self.inner.engine.lock();
+        // A commit that has waited for one long step already does not wait for this one too.
+        if self.inner.queue.is_waiting.load(Ordering::Relaxed) {
+            MutexGuard::bump(&mut engine);
+        }
+        let (done, merge) = self.run_step(engine, |engine| {
             let done = engine.putting_off_merges(&mut step)?;
             Ok((done, engine.begin_long_merge()))
         })?;

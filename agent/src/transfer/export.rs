@@ -304,7 +304,7 @@ impl Exporter<'_> {
                 return Ok(None);
             }
             if let Some(doc) = doc {
-                fields.push((child.key.into_owned(), doc));
+                fields.push((child.key.into(), doc));
             }
         }
         Ok(Some(Doc::Object(fields)))

@@ -43,7 +43,9 @@ impl<'a> Piece<'a> {
     /// The members of an object, or the items of an array under their numbers, in the order given.
     pub fn parts(self) -> Result<impl Iterator<Item = (String, Piece<'a>)>> {
         let parts = match self.text.as_bytes()[0] {
-            b'{' => self.read::<RawMembers>()?.0,
+            b'{' => {
+                self.read::<RawMembers>()?.0.into_iter().map(|(key, value)| (key.into(), value)).collect()
+            }
             b'[' => (0_u64..).map(|number| number.to_string()).zip(self.read::<Vec<&RawValue>>()?).collect(),
             _ => Vec::new(),
         };

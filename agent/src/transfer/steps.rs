@@ -81,7 +81,8 @@ impl Weight {
                     added?;
                 }
             }
-            Doc::Value(text) | Doc::Link(text) => self.bytes += text.len() as u64,
+            Doc::Value(text) => self.bytes += text.len() as u64,
+            Doc::Link(entry) => self.bytes += entry.len() as u64,
             Doc::File(_) => {}
         }
         Ok(())

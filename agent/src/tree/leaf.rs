@@ -85,7 +85,7 @@ impl View<'_> {
                 .ok_or_else(|| flawed("names no file")),
             _ => {
                 let text = self.value_text(cell)?.map_err(flawed)?;
-                Ok(Doc::Value(String::from_utf8(text.into_owned()).expect("it has been checked")))
+                Ok(Doc::Value(String::from_utf8(text.into_owned()).expect("it has been checked").into()))
             }
         }
     }

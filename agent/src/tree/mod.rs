@@ -54,13 +54,6 @@ impl<'a> Node<'a> {
     pub fn cells(&self) -> impl Iterator<Item = &Cell<'a>> {
         self.content.iter().chain(&self.clear)
     }
-
-    fn borrowed(&self) -> Node<'_> {
-        Node {
-            content: self.content.as_ref().map(Cell::borrowed),
-            clear: self.clear.as_ref().map(Cell::borrowed),
-        }
-    }
 }
 
 /// Chooses among a node's children, by the bytes of their keys.

@@ -16,7 +16,7 @@ use crate::limits::Allowance;
 #[derive(Default)]
 struct NetEffect<'p> {
     cells: Vec<(PathRef<'p>, &'p Cell<'p>)>,
-    unstaged: Vec<(PathRef<'p>, Unstaged<'p>)>,
+    unstaged: Vec<(PathRef<'p>, &'p Unstaged<'p>)>,
     rows: Vec<(PathRef<'p>, &'p Flat)>,
     /// The batch's version must be above this.
     floor: Version,
@@ -30,7 +30,7 @@ impl Plan<'_> {
         for (key, touched) in &self.staged.touched {
             let path = keys::path(key);
             let spot = if self.removes { view.locate(path)?.0 } else { Spot::default() };
-            for cell in touched.node.cells().filter(|cell| cell.is_staged()) {
+            for cell in touched.cells().filter(|cell| cell.is_staged()) {
                 let is_tombstone = cell.kind == Kind::Tombstone;
                 // An entry that one batch both adds and removes leaves no record.
                 let never_born = is_tombstone && cell.replaced == Version(0);
@@ -45,13 +45,14 @@ impl Plan<'_> {
         }
         // What is not staged has not been removed itself, but the owner of an entry around it may have been.
         let is_live = |path| -> Result<bool> { Ok(!self.removes || view.locate(path)?.0.fate != Fate::Dead) };
-        for (path, &unstaged) in &self.unstaged {
+        for (path, unstaged) in &self.unstaged {
             let path = path.as_ref();
             if is_live(path)? {
-                for (key, text) in unstaged.values() {
+                for (key, _, text) in unstaged.values() {
                     allowance.take(path.bytes().len() + 1 + key.len(), text.len())?;
                 }
                 net.unstaged.push((path, unstaged));
+                net.floor = net.floor.max(unstaged.floor());
             }
         }
         for (path, row) in &self.rows {
@@ -116,9 +117,14 @@ impl Plan<'_> {
 
     /// Whether the batch replaces or removes anything of the users', or writes where something has been removed.
     pub fn follows_other_writes(&self) -> bool {
-        let mut touched = self.staged.touched.iter();
         self.floor_of_rows != Version(0)
-            || touched.any(|(key, touched)| touched.floor != Version(0) && !keys::path(key).is_reserved())
+            || self.floors().any(|(path, floor)| floor != Version(0) && !path.is_reserved())
+    }
+
+    /// Each path that has a staged record or unstaged values, with the version that the batch must be above to write those.
+    fn floors(&self) -> impl Iterator<Item = (PathRef<'_>, Version)> {
+        let staged = self.staged.touched.iter().map(|(key, touched)| (keys::path(key), touched.floor));
+        staged.chain(self.unstaged.iter().map(|(object, unstaged)| (object.as_ref(), unstaged.floor())))
     }
 
     /// How many records the batch takes, counting each member of a bundle.
@@ -161,11 +167,10 @@ impl Plan<'_> {
 
     /// Says whether an earlier write or the clock has used up the versions.
     fn no_version_above(&self, floor: Version) -> Error {
-        match self.staged.touched.iter().find(|(_, touched)| touched.floor == floor) {
-            Some((key, _)) if floor.time() > self.author.now => Error::refused(format_args!(
-                "an earlier write at, above or beneath {:?} is dated past the year 3000, and no version is left \
-                 to replace it; use another path; `agent doctor` names the write",
-                keys::path(key)
+        match self.floors().find(|&(_, other)| other == floor) {
+            Some((path, _)) if floor.time() > self.author.now => Error::refused(format_args!(
+                "an earlier write at, above or beneath {path:?} is dated past the year 3000, and no version is left \
+                 to replace it; use another path; `agent doctor` names the write"
             )),
             _ => Error::refused("the clock is past the year 3000; set it right"),
         }

@@ -35,7 +35,7 @@ pub(crate) struct Plan<'a> {
     /// Whether any removal is staged. If none is, every staged record is still live.
     pub(super) removes: bool,
     pub(super) is_verbatim: bool,
-    /// The values of new objects that have been left in their documents, by the path of the object.
+    /// The values that have been left in their documents, by the path of the object.
     pub(super) unstaged: BTreeMap<NodePath, Unstaged<'a>>,
     /// Whether every record has to be staged, since the batch is to say what it has written.
     pub(super) stages_all: bool,

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use leaflog_format::{
     Addresses, BundleWriter, Facts, Kind, MAX_INLINE_BYTES, Member, PathRef, Payload, Time, Version,
 };
@@ -22,9 +23,9 @@ const MAX_DOCUMENT_KEYS: usize = 64;
 #[derive(Default)]
 struct Object<'p> {
     own: OwnRecord,
-    /// Each key with what it replaces and its JSON text, in order. An object has either these or `unstaged` ones.
+    /// Each key with what it replaces and its JSON text, in order.
     staged: Vec<(&'p str, Version, &'p [u8])>,
-    unstaged: Unstaged<'p>,
+    unstaged: Option<&'p Unstaged<'p>>,
     /// The objects in it that the batch makes, in the order of their keys.
     nested: Vec<(PathRef<'p>, Object<'p>)>,
     /// How many members it comes to with those objects, and about how many bytes.
@@ -46,8 +47,9 @@ enum OwnRecord {
 
 impl<'p> Object<'p> {
     fn values(&self) -> impl Iterator<Item = (&'p str, Version, &'p [u8])> {
-        let unstaged = self.unstaged.values().map(|(key, text)| (key, Version(0), text.as_bytes()));
-        self.staged.iter().copied().chain(unstaged)
+        let unstaged = self.unstaged.into_iter().flat_map(Unstaged::values);
+        let unstaged = unstaged.map(|(key, replaced, text)| (key, replaced, text.as_bytes()));
+        self.staged.iter().copied().merge_by(unstaged, |a, b| a.0 <= b.0)
     }
 
     /// Counts its members, once it has all the objects that are nested in it.
@@ -122,8 +124,8 @@ impl<'p> Records<'p> {
         }
     }
 
-    pub fn add_unstaged(&mut self, object: PathRef<'p>, values: Unstaged<'p>) {
-        self.object(object).unstaged = values;
+    pub fn add_unstaged(&mut self, object: PathRef<'p>, values: &'p Unstaged<'p>) {
+        self.object(object).unstaged = Some(values);
     }
 
     /// Adds a record that no bundle may hold.
@@ -166,7 +168,7 @@ impl<'p> Records<'p> {
     }
 
     fn is_worth_a_bundle(&self, path: PathRef, object: &Object, before: &dyn Source) -> Result<bool> {
-        let is_possible = self.may_bundle && !path.is_root() && !path.is_reserved();
+        let is_possible = self.may_bundle && may_have_bundles(path);
         let has_several = object.members > 1 || !object.nested.is_empty();
         Ok(is_possible && has_several && (object.own != OwnRecord::None || is_flat_document(before, path)?))
     }
@@ -182,6 +184,11 @@ impl<'p> Records<'p> {
             self.add_single(Payload { kind: Kind::Value, wall, replaced, path: child.as_ref(), value });
         }
     }
+}
+
+/// Whether the values of the object at `path` may go into a bundle, in a format that has them.
+pub(super) fn may_have_bundles(path: PathRef) -> bool {
+    !path.is_root() && !path.is_reserved()
 }
 
 /// Whether the object at `path` has only a few keys, and none of them holds an object.

@@ -23,7 +23,7 @@ impl<'a> View<'a> {
         let field = |child: Result<ShownChild>| {
             let child = child?;
             let doc = self.doc_at(path.child(&child.key).as_ref(), &child.spot, &child.shown)?;
-            Ok(doc.map(|doc| (child.key.into_owned(), doc)))
+            Ok(doc.map(|doc| (child.key.into(), doc)))
         };
         Ok(match shown {
             Shown::Absent => None,

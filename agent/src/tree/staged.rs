@@ -2,24 +2,43 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
 
 use super::{Cell, Children, KeyRange, Node, Origin, Source, keys};
 use crate::error::Result;
 
-/// A node that the batch has touched.
+/// A node that the batch has touched. A large batch has one for each value, so it is kept small.
 pub(super) struct Touched<'a> {
-    pub node: Node<'a>,
+    content: Option<Cell<'a>>,
+    clear: Option<Box<Cell<'a>>>,
     /// The batch's version must be above this if it writes here.
     pub floor: Version,
+}
+
+impl<'a> Touched<'a> {
+    pub fn cells(&self) -> impl Iterator<Item = &Cell<'a>> {
+        self.content.iter().chain(self.clear.as_deref())
+    }
+
+    fn node(&self) -> Node<'a> {
+        Node { content: self.content.clone(), clear: self.clear.as_deref().cloned() }
+    }
+
+    fn borrowed_node(&self) -> Node<'_> {
+        Node {
+            content: self.content.as_ref().map(Cell::borrowed),
+            clear: self.clear.as_deref().map(Cell::borrowed),
+        }
+    }
 }
 
 /// Staged records have versions from [`Version::LIMIT`] up, in the order of their staging.
 pub(super) struct Staged<'a> {
     pub base: &'a dyn Source,
     /// By [`keys::node`], which is the order in which a batch is logged.
-    pub touched: BTreeMap<Vec<u8>, Touched<'a>>,
+    pub touched: BTreeMap<Vec<u8>, Box<Touched<'a>>>,
     count: u64,
 }
 
@@ -41,7 +60,7 @@ impl<'a> Staged<'a> {
 
     pub fn get(&self, path: PathRef) -> Result<Option<Node<'a>>> {
         match keys::with_node(path, |key| self.touched.get(key)) {
-            Some(touched) => Ok(Some(touched.node.clone())),
+            Some(touched) => Ok(Some(touched.node())),
             None => self.base.node(path),
         }
     }
@@ -67,16 +86,22 @@ impl<'a> Staged<'a> {
             origin: Origin::default(),
             value,
         });
-        let touched =
-            self.touched.entry(keys::node(path)).or_insert(Touched { node: Node::default(), floor });
-        *touched = Touched { node: node.clone(), floor: floor.max(touched.floor) };
+        let Node { content, clear } = node.clone();
+        let clear = clear.map(Box::new);
+        match self.touched.entry(keys::node(path)) {
+            Entry::Occupied(mut earlier) => {
+                let floor = floor.max(earlier.get().floor);
+                **earlier.get_mut() = Touched { content, clear, floor };
+            }
+            Entry::Vacant(place) => _ = place.insert(Box::new(Touched { content, clear, floor })),
+        }
     }
 }
 
 impl Source for Staged<'_> {
     fn node(&self, path: PathRef) -> Result<Option<Node<'_>>> {
         match keys::with_node(path, |key| self.touched.get(key)) {
-            Some(touched) => Ok(Some(touched.node.borrowed())),
+            Some(touched) => Ok(Some(touched.borrowed_node())),
             None => self.base.node(path),
         }
     }
@@ -87,7 +112,7 @@ impl Source for Staged<'_> {
         let mut staged = self
             .touched
             .range(from..until)
-            .map(|(key, touched)| (keys::path(key).key(), touched.node.borrowed()))
+            .map(|(key, touched)| (keys::path(key).key(), touched.borrowed_node()))
             .peekable();
         // A write stages every object on its way that does not show yet. So no dead child of the base is made to show
         // without being staged itself.
@@ -110,7 +135,7 @@ impl Source for Staged<'_> {
     }
 
     fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
-        let points_here = |touched: &Touched| touched.node.cells().any(|cell| cell.target() == Some(entry));
+        let points_here = |touched: &Touched| touched.cells().any(|cell| cell.target() == Some(entry));
         let staged = self.touched.iter().filter(|(_, touched)| points_here(touched));
         Ok(staged.map(|(key, _)| keys::path(key).to_path()).chain(self.base.referrers(entry)?).collect())
     }

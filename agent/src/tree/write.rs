@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use leaflog_format::{EntryName, Kind, MAX_DEPTH, MAX_PATH_BYTES, NodePath, PathRef, Version};
 
 use super::plan::{Author, Plan};
-use super::unstaged::{Unstaged, small_value};
+use super::records::may_have_bundles;
+use super::unstaged::{Unstaged, has_only_plain_keys, small_value};
 use super::{Cell, Fate, KeyRange, Node, Shown, Source, Spot};
 use crate::batch::Target;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::flat::Flat;
 use crate::json::markers::not_a_link;
-use crate::json::{Doc, same_text};
+use crate::json::{Doc, Text, same_text};
 
 /// How a document is written over an object that is there already.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +23,12 @@ pub(super) enum Mode {
     Patch,
     /// No key is removed.
     Merge,
+}
+
+impl Mode {
+    fn if_same(self) -> IfSame {
+        if self == Mode::Patch { IfSame::Write } else { IfSame::Skip }
+    }
 }
 
 /// What to do about a leaf that already has the value to be written.
@@ -85,9 +92,7 @@ impl<'a> Plan<'a> {
         if !site.is_new {
             return self.write(&mut path, site, row.doc(), mode);
         }
-        if parent.cleared < Version::LIMIT {
-            self.floor_of_rows = self.floor_of_rows.max(parent.cleared);
-        }
+        self.floor_of_rows = self.floor_of_rows.max(committed_clear_above(&parent));
         self.rows.push((path, row));
         self.above_last_row = Some(parent);
         Ok(())
@@ -169,10 +174,7 @@ impl<'a> Plan<'a> {
                 floor = replaced;
             }
         }
-        // The record must also beat the clears above it. If the highest is staged, its own floor has seen to that.
-        if site.spot.cleared < Version::LIMIT {
-            floor = floor.max(site.spot.cleared);
-        }
+        floor = floor.max(committed_clear_above(&site.spot));
         self.staged.stage(path, &mut site.node, kind, value, replaced, floor);
         Ok(())
     }
@@ -255,8 +257,7 @@ impl<'a> Plan<'a> {
 
     fn write(&mut self, path: &mut NodePath, mut site: Site<'a>, doc: &'a Doc, mode: Mode) -> Result<()> {
         let Doc::Object(fields) = doc else {
-            let if_same = if mode == Mode::Patch { IfSame::Write } else { IfSame::Skip };
-            return self.write_leaf(path.as_ref(), site, doc, if_same);
+            return self.write_leaf(path.as_ref(), site, doc, mode.if_same());
         };
         // An object without a live record of its own may still show, because something beneath it does.
         let only_implied = !site.is_new && site.spot.live(&site.node).is_none() && !path.as_ref().is_root();
@@ -273,27 +274,99 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        let has_removals = mode == Mode::Patch && fields.iter().any(|(_, value)| value.is_null());
-        let may_leave_values = site.is_new && !has_removals && !self.stages_all;
-        let unstaged = may_leave_values.then(|| Unstaged::of(path.as_ref(), fields)).flatten();
-        if let Some(unstaged) = unstaged.filter(|unstaged| unstaged.values().next().is_some()) {
-            self.unstaged.insert(path.clone(), unstaged);
+        if mode == Mode::Patch {
+            dropped
+                .extend(fields.iter().filter(|(_, value)| value.is_null()).map(|(key, _)| key.to_string()));
         }
-        for (key, value) in fields {
-            if unstaged.is_some() && small_value(value).is_some() {
-                continue;
-            }
-            if mode == Mode::Patch && value.is_null() {
-                dropped.push(key.clone());
-                continue;
-            }
-            path.push(key);
-            let child = self.enter_child(&site, path.as_ref())?;
-            self.write(path, child, value, mode)?;
-            path.pop();
+        let may_leave_values = !self.stages_all && has_only_plain_keys(path.as_ref(), fields);
+        let could_be_bundled =
+            || self.author.format >= Kind::Bundle.format() && may_have_bundles(path.as_ref());
+        if may_leave_values && site.is_new && dropped.is_empty() {
+            self.write_new_fields(path, &site, fields, mode)?;
+        } else {
+            let may_leave_values = may_leave_values && could_be_bundled();
+            self.write_fields(path, &site, fields, mode, may_leave_values)?;
         }
         // Removals come last, because removing an entry may kill a sibling that it owns, which can then not be written.
         dropped.iter().try_for_each(|key| self.remove(&site.spot, path.child(key).as_ref()))
+    }
+
+    /// Writes the fields of a new object. Its small values stay [unstaged](Unstaged), and are not even looked up.
+    fn write_new_fields(
+        &mut self,
+        path: &mut NodePath,
+        site: &Site<'a>,
+        fields: &'a [(Text, Doc)],
+        mode: Mode,
+    ) -> Result<()> {
+        self.leave_unstaged(path, Unstaged::New(fields));
+        for (key, value) in fields.iter().filter(|(_, value)| small_value(value).is_none()) {
+            path.push(key);
+            let child = self.enter_child(site, path.as_ref())?;
+            self.write(path, child, value, mode)?;
+            path.pop();
+        }
+        Ok(())
+    }
+
+    /// Writes the fields of any object, apart from those that a patch removes.
+    fn write_fields(
+        &mut self,
+        path: &mut NodePath,
+        site: &Site<'a>,
+        fields: &'a [(Text, Doc)],
+        mode: Mode,
+        may_leave_values: bool,
+    ) -> Result<()> {
+        let mut values = Vec::new();
+        let mut floor = Version(0);
+        for field in fields.iter().filter(|(_, value)| mode != Mode::Patch || !value.is_null()) {
+            let (key, value) = field;
+            path.push(key);
+            let child = self.enter_child(site, path.as_ref())?;
+            let replaced = if may_leave_values {
+                self.plainly_replaced(path.as_ref(), &child, value, mode)?
+            } else {
+                None
+            };
+            match replaced {
+                Some(replaced) => {
+                    values.push((field, replaced));
+                    floor = floor.max(replaced).max(committed_clear_above(&child.spot));
+                }
+                None => self.write(path, child, value, mode)?,
+            }
+            path.pop();
+        }
+        self.leave_unstaged(path, Unstaged::Edited { values, floor });
+        Ok(())
+    }
+
+    fn leave_unstaged(&mut self, object: &NodePath, unstaged: Unstaged<'a>) {
+        if unstaged.values().next().is_some() {
+            self.unstaged.insert(object.clone(), unstaged);
+        }
+    }
+
+    /// The version that `doc` replaces, if it is a small value that has to be written, and takes the place of a committed
+    /// plain value. It is zero if nothing has ever been at `path`.
+    fn plainly_replaced(
+        &self,
+        path: PathRef,
+        site: &Site<'a>,
+        doc: &Doc,
+        mode: Mode,
+    ) -> Result<Option<Version>> {
+        if small_value(doc).is_none() {
+            return Ok(None);
+        }
+        if site.is_new {
+            return Ok(Some(Version(0)));
+        }
+        let Shown::Leaf(old) = self.shown(path, site)? else { return Ok(None) };
+        let is_plain = old.kind == Kind::Value && !old.is_staged();
+        let needs_writing = is_plain && (mode.if_same() == IfSame::Write || !self.is_same(&old, doc)?);
+        Ok(needs_writing.then_some(old.version))
     }
 
     fn write_leaf(&mut self, path: PathRef, mut site: Site<'a>, doc: &'a Doc, if_same: IfSame) -> Result<()> {
@@ -360,6 +433,12 @@ impl<'a> Plan<'a> {
             _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
         })
     }
+}
+
+/// The version of the highest clear that a record at `spot` has to beat. It is zero if that clear is staged, since its own
+/// floor has then seen to it.
+fn committed_clear_above(spot: &Spot) -> Version {
+    if spot.cleared < Version::LIMIT { spot.cleared } else { Version(0) }
 }
 
 #[inline]

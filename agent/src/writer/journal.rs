@@ -55,8 +55,7 @@ impl Journal {
         fs.create_private_dirs(&dir).at("create", &dir)?;
         let journal = Self::open(shared, day)?;
         journal.file.set_len(0).and_then(|()| journal.file.sync()).at("write", &journal.path)?;
-        // An earlier process may have died between making one of these and syncing its name.
-        dir.ancestors().take(3).try_for_each(|dir| fs.sync_dir(dir).at("sync", dir))?;
+        fs.sync_dir_and_parents(&dir, 2).at("sync", &dir)?;
         Ok(Self { len: 0, ..journal })
     }
 

@@ -21,6 +21,7 @@ mod publish;
 mod recovery;
 mod seal;
 mod state;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod written;
@@ -44,6 +45,7 @@ pub(crate) use self::publish::{Evidence, NewDay};
 pub(crate) use self::recovery::JOURNAL_ADVICE;
 pub(crate) use self::seal::Sealing;
 pub(crate) use self::state::{Spare, State};
+pub(crate) use self::tables::{BuiltTable, DueTable, LargeTables};
 pub(crate) use self::written::Written;
 use crate::error::{IoContext, Result};
 use crate::identity::{OwnIds, Sign};

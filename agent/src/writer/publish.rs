@@ -9,6 +9,7 @@ use leaflog_format::{Day, Hash, MachineId, Period, Position, Time};
 use super::Writer;
 use super::build::build_merged;
 use super::state::{Expiring, Spare, State};
+use super::tables::{BuiltTable, LargeTables, QUICKLY_MERGED_RECORDS, needs_table, records_in};
 use crate::error::{Error, Result};
 use crate::folder::{LOG_LIST, NewFile, TopFile, private_name};
 use crate::shared::Shared;
@@ -31,6 +32,8 @@ pub(crate) struct NewDay {
     pub evidence: Evidence,
     /// A period that holds it, whose merged table has to be built again.
     pub broken_merged: Option<Period>,
+    /// The merged table of a period that holds it, if that has been built ahead.
+    pub built_table: Option<BuiltTable>,
 }
 
 impl NewDay {
@@ -43,6 +46,7 @@ impl NewDay {
             horizon: Time(0),
             evidence: Evidence::new(),
             broken_merged: None,
+            built_table: None,
         }
     }
 }
@@ -55,6 +59,10 @@ struct NewRoot<'a> {
     /// The day's new index.
     part: Part,
     broken_merged: Option<Period>,
+    built_table: Option<BuiltTable>,
+    large_tables: LargeTables,
+    /// A day of each period whose table it goes without for now.
+    tables_put_off: Vec<Day>,
     /// The files to publish, leaves first.
     outbox: Vec<(String, Hash)>,
     /// What goes once no peer is awaited for this root.
@@ -132,24 +140,22 @@ impl NewRoot<'_> {
 
     /// Gives a finished period a merged table if it has none, or if most of the one that it has is dead.
     fn renew_merged(&mut self, branch: &mut Branch) -> Result<bool> {
-        let records = branch.parts.iter().map(|part| part.records).fold(0, u64::saturating_add);
-        let is_good = |merged: MergedRef| {
-            records >= merged.records.div_ceil(2) && self.broken_merged != Some(branch.period)
-        };
-        if branch.period.contains(self.last_sealed_day) || branch.merged.is_some_and(is_good) {
+        let is_broken =
+            self.broken_merged == Some(branch.period) && !branch.period.contains(self.last_sealed_day);
+        if !is_broken && !needs_table(branch, self.last_sealed_day) {
             return Ok(false);
         }
-        let built = self
-            .shared
-            .own_files
-            .days(branch)
-            .and_then(|days| build_merged(self.shared, branch.period, &days));
+        let may_wait = !is_broken
+            && self.large_tables == LargeTables::Later
+            && records_in(branch) > QUICKLY_MERGED_RECORDS;
+        let built =
+            self.shared.own_files.days(branch).and_then(|days| self.table_of(branch.period, &days, may_wait));
         let (file, merged) = match built {
             // An old index that is damaged must not stop new days from being sealed. Readers can do without the table.
-            Err(error) if error.is_about_a_file() => {
-                return Ok(false);
-            }
-            built => built?,
+            Err(error) if error.is_about_a_file() => return Ok(false),
+            Err(error) => return Err(error),
+            Ok(None) => return Ok(false),
+            Ok(Some(table)) => table,
         };
         if let Some(old) = branch.merged.replace(merged).filter(|old| old.file != merged.file) {
             let name = branch.period.merged_file(branch.machine, old.file.hash);
@@ -159,9 +165,27 @@ impl NewRoot<'_> {
         Ok(true)
     }
 
+    /// The merged table of a period that has these days, unless it has to be built and `may_wait`.
+    fn table_of(
+        &mut self,
+        period: Period,
+        days: &[Part],
+        may_wait: bool,
+    ) -> Result<Option<(NewFile, MergedRef)>> {
+        if let Some(built) = self.built_table.take_if(|built| built.period == period && built.days == days) {
+            return Ok(Some((built.file, built.merged)));
+        }
+        if may_wait {
+            self.tables_put_off.extend(days.last().map(|last| last.period.first_day()));
+            return Ok(None);
+        }
+        build_merged(self.shared, period, days).map(Some)
+    }
+
     /// Enters its files in the state.
     fn enter(self, state: &mut State, now: Time) {
-        let Self { outbox, spares, superseded, sequence, .. } = self;
+        let Self { outbox, spares, superseded, sequence, tables_put_off, .. } = self;
+        state.tables_due.extend(tables_put_off);
         // An earlier entry must not take away what this root names.
         let is_published = |name: &str| outbox.iter().any(|(new, _)| new == name);
         let is_named = |spare: &Spare| {
@@ -193,8 +217,8 @@ impl Writer {
     }
 
     /// Makes a day's new revision part of this machine's tree, durably. The next delivery publishes it.
-    pub fn add_day(&mut self, new: NewDay, evidence: Evidence) -> Result<()> {
-        self.add_day_and(new, evidence, |_| ())
+    pub fn add_day(&mut self, new: NewDay, evidence: Evidence, large_tables: LargeTables) -> Result<()> {
+        self.add_day_and(new, evidence, large_tables, |_| ())
     }
 
     /// The same, together with a `change` to the state.
@@ -202,6 +226,7 @@ impl Writer {
         &mut self,
         new: NewDay,
         evidence: Evidence,
+        large_tables: LargeTables,
         change: impl FnOnce(&mut State),
     ) -> Result<()> {
         let shared = self.shared.clone();
@@ -225,6 +250,9 @@ impl Writer {
             last_sealed_day: root.sealed,
             part: new.part,
             broken_merged: new.broken_merged,
+            built_table: new.built_table,
+            large_tables,
+            tables_put_off: Vec::new(),
             outbox: Vec::new(),
             spares: new.spares,
             superseded: Vec::new(),

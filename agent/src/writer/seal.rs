@@ -13,6 +13,7 @@ use super::build::build_day;
 use super::journal::Journal;
 use super::publish::{Evidence, NewDay};
 use super::state::{OpenLog, Spare};
+use super::tables::LargeTables;
 use crate::error::{Error, ErrorKind, Result};
 use crate::problem::{Problem, Reason};
 use crate::shared::Shared;
@@ -153,10 +154,15 @@ impl Writer {
     }
 
     /// Makes the index that has been built part of this machine's tree, and opens the next day if it has commits.
-    pub fn end_seal(&mut self, sealing: &mut Sealing, evidence: Evidence) -> Result<()> {
+    pub fn end_seal(
+        &mut self,
+        sealing: &mut Sealing,
+        evidence: Evidence,
+        large_tables: LargeTables,
+    ) -> Result<()> {
         let Some(new) = sealing.built.take() else { return Ok(()) };
         let last_write = self.written().last_write();
-        self.add_day_and(new, evidence, |state| {
+        self.add_day_and(new, evidence, large_tables, |state| {
             state.open = state.next.take();
             let has_writes = state.open.as_ref().is_some_and(|open| !open.logs.is_empty());
             state.last_write = if has_writes { state.sealed.clone() } else { last_write };

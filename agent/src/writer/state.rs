@@ -5,6 +5,7 @@
 //! Its version covers all that lies beside it, the journals too. It is written as `machine.format`, since that is
 //! the one field for which release 1 refuses a state.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use leaflog_format::index::FileId;
@@ -93,6 +94,9 @@ pub(crate) struct State {
     pub(super) expiring: Vec<Expiring>,
     /// Damaged logs that a repair has replaced. They are never deleted.
     pub(super) spared: Vec<String>,
+    /// A day of each month or year whose merged table has been put off.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) tables_due: BTreeSet<Day>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -216,6 +220,7 @@ impl State {
             outbox: Vec::new(),
             expiring: Vec::new(),
             spared: Vec::new(),
+            tables_due: BTreeSet::new(),
         })
     }
 

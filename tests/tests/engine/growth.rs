@@ -1,9 +1,10 @@
 //! Work and space that must not grow with what a store has been through.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use leaflog::internals::{Clock, Settings, Tuning};
-use leaflog::{Batch, ListOptions, Store};
+use leaflog::{Batch, Level, ListOptions, Store};
 use leaflog_tests::host::{DAY, ManualClock};
 use leaflog_tests::memfs::Op;
 use leaflog_tests::world::{A, B, CACHE, FOLDER, Machine, World};
@@ -220,4 +221,38 @@ fn a_store_stays_complete_while_it_reads_its_rewritten_logs_back_in_steps() {
     });
     assert_eq!(world[A].tree(), before);
     assert_eq!(world[A].compact(true).unwrap().logs_rewritten, 0);
+}
+
+#[test]
+fn a_large_merged_table_is_left_to_the_upkeep_which_builds_it_while_commits_go_on() {
+    let mut world = World::new(2);
+    let tables = |machine: &Machine| machine.folder().keys().filter(|name| name.contains("merged-")).count();
+    let items = (0..17_000).map(|number| (format!("item-{number}"), json!({"n": number})));
+    world[A].put("/items", &items.collect::<Value>()).unwrap();
+    world.advance(40 * DAY);
+    world[A].maintain().unwrap();
+    world[A].put("/next-month", &1).unwrap();
+    world[A].seal().unwrap();
+    assert_eq!(tables(&world[A]), 0);
+    world.settle();
+    assert_eq!(world[B].snapshot_uncached().unwrap().get("/items/item-7/n").unwrap(), Some(7));
+
+    // The state remembers that the table is due. A commit would never return if the engine were held for the build.
+    world[A].start().unwrap();
+    let store = Store::clone(&world[A]);
+    let has_written = AtomicBool::new(false);
+    world[A].disk().before_each_call(move |call| {
+        let is_new_file = call.op == Op::OpenWrite && call.path.to_string_lossy().contains("draft-");
+        if is_new_file && !has_written.swap(true, Ordering::Relaxed) {
+            store.put("/meanwhile", &true).unwrap();
+        }
+        Ok(())
+    });
+    world[A].maintain().unwrap();
+    world[A].disk().unhook();
+    assert_eq!(tables(&world[A]), 1);
+    world.settle();
+    assert_eq!(world[B].get("/meanwhile").unwrap(), Some(true));
+    assert_eq!(world[B].snapshot_uncached().unwrap().get("/items/item-7/n").unwrap(), Some(7));
+    assert!(world[B].verify(Level::Content, true).unwrap().problems.is_empty());
 }

@@ -6,7 +6,7 @@ use crate::batch::{Batch, Op};
 use crate::calls::Caller;
 use crate::calls::files::stale::{self, Incoming};
 use crate::error::Result;
-use crate::json::Doc;
+use crate::json::{Doc, Text};
 use crate::objects::BlobWriter;
 use crate::store::Store;
 
@@ -22,7 +22,7 @@ pub(super) struct FileBatch {
     writer: Option<BlobWriter>,
     batch: Batch,
     /// Files of the present directory, which become one operation.
-    fields: Vec<(String, Doc)>,
+    fields: Vec<(Text, Doc)>,
     /// All the files and directories of the batch.
     incoming: Vec<Incoming>,
     /// About how much memory the records take.
@@ -52,7 +52,7 @@ impl FileBatch {
         self.memory += RECORD_MEMORY + dir.as_ref().bytes().len() + name.len();
         self.file_bytes += file.blob.size;
         self.incoming.push(Incoming { path: dir.child(&name), content: Some(file.blob), modified });
-        self.fields.push((name, Doc::File(file.into())));
+        self.fields.push((name.into(), Doc::File(file.into())));
     }
 
     /// Gives a file a record of this machine, although the tree has the same value already.
