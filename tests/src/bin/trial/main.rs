@@ -2,6 +2,7 @@
 
 mod carrier;
 mod compaction;
+mod large;
 mod load;
 mod measure;
 mod soak;
@@ -17,7 +18,8 @@ const USAGE: &str = "\
 usage: trial soak syncthing|bisync|unison SECONDS [SEED]
        trial latency folder|rescans|syncthing
        trial upgrade AGENT-OF-RELEASE-1 SEEDS
-       trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging | compaction ROWS
+       trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging
+       trial compaction ROWS | batch | arrival
 FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady and two kinds of latency
 need syncthing, real-input also GNU time, and soak git and the tool that it names.";
 
@@ -60,6 +62,8 @@ fn run(world: World, arguments: &[String]) -> Option<()> {
         ["upgrade", program, seeds] => {
             upgrade::run(&world, &fs::canonicalize(program).ok()?, seeds.parse().ok()?)
         }
+        ["batch"] => large::batch(&world),
+        ["arrival"] => large::arrival(&world),
         ["paging"] => measure::paging(&world),
         _ => return None,
     }

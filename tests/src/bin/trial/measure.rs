@@ -11,7 +11,7 @@ use std::{fs, io, thread};
 use leaflog_tests::programs::{Agent, Process, Service, World, files_in, fingerprint, finish};
 use leaflog_tests::syncthing::Mesh;
 
-const HTTP: &[&str] = &["--http", "127.0.0.1:0"];
+pub const HTTP: &[&str] = &["--http", "127.0.0.1:0"];
 
 fn import_of(file: &str) -> [&str; 7] {
     ["import", "/packages", file, "--key", "key", "--select", "/doc"]
