@@ -62,6 +62,13 @@ impl Engine {
         }
     }
 
+    /// Whether merged tables have been put off, and it is time to try to build them.
+    pub fn take_table_turn(&mut self) -> bool {
+        self.writer.has_due_tables()
+            && self.shared().folder.is_present()
+            && self.schedule.take_table_turn(self.elapsed())
+    }
+
     /// The next merged table that has been put off. It is built without the engine's lock.
     pub fn due_table(&mut self) -> Result<Option<DueTable>> {
         self.writer.due_table()

@@ -18,6 +18,8 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+/// The least time between two attempts to build the merged tables that have been put off. A failed one has wasted much work.
+const TABLE_INTERVAL: Duration = Duration::from_secs(600);
 const SHORT_RUN: Duration = Duration::from_secs(30);
 /// A thread that looks after the store comes by at least once a minute.
 const LONGEST_UPKEEP_GAP: Duration = Duration::from_secs(120);
@@ -34,6 +36,7 @@ pub(super) struct Schedule {
     checkpoint: Option<Duration>,
     scrub: Option<Duration>,
     compaction: Option<Duration>,
+    tables: Option<Duration>,
     first_upkeep: Option<Duration>,
     upkeep: Option<Duration>,
     /// The days whose directories were last made ahead.
@@ -93,6 +96,10 @@ impl Schedule {
     /// Whether a commit may come during a long step. A command that only catches up or compacts has none to fear.
     pub fn expects_commits(&self) -> bool {
         self.commit.is_some() || self.upkeep.is_some()
+    }
+
+    pub fn take_table_turn(&mut self, now: Duration) -> bool {
+        take_turn(&mut self.tables, TABLE_INTERVAL, now)
     }
 
     pub fn may_try_seal(&self, now: Duration) -> bool {

@@ -15,7 +15,6 @@ use crate::writer::NewDay;
 pub(crate) const CATCHING_UP: &str = "read what has arrived";
 /// The task of a loop that calls [`Store::maintain`].
 pub(crate) const MAINTAINING: &str = "do its upkeep";
-const BUILDING_A_TABLE: &str = "build the merged table of a finished month or year";
 
 impl Store {
     /// Reads and verifies what has arrived, and says whether anything had.
@@ -119,6 +118,7 @@ impl Store {
             }
             self.catch_up()?;
         }
+        self.build_due_tables();
         // One feature's failure keeps neither the others from their turn, nor the writes from being announced.
         let upkeep: Vec<_> = self.features().map(|feature| feature.before_announcing(self)).collect();
         self.heed_findings()?;
@@ -150,9 +150,7 @@ impl Store {
         let maintained = self.with_engine_then_merge(|engine| engine.maintain());
         sealed?;
         let mut shortest_wait = maintained?;
-        if self.note_attempt(BUILDING_A_TABLE, self.build_due_table()) == Some(true) {
-            shortest_wait = Duration::ZERO;
-        }
+        self.build_due_tables();
         let waits: Vec<_> = self.features().map(|feature| feature.maintain(self)).collect();
         for wait in waits {
             shortest_wait = shortest_wait.min(wait?);
@@ -160,14 +158,21 @@ impl Store {
         Ok(shortest_wait)
     }
 
-    /// Builds and publishes one merged table that has been put off, and says whether there was one.
-    fn build_due_table(&self) -> Result<bool> {
-        // A compaction would replace the indexes that the table is built from.
-        let Some(_no_compaction) = self.inner.compacting.try_lock() else { return Ok(false) };
-        let due = self.with_engine(|engine| engine.due_table())?;
-        let Some(due) = due.filter(|_| self.shared().folder.is_present()) else { return Ok(false) };
-        let mut built = due.build()?;
-        self.with_engine_then_merge(|engine| engine.publish_table(&due, &mut built)).map(|()| true)
+    /// Builds and publishes the merged tables that have been put off. A failure is only a setback.
+    fn build_due_tables(&self) {
+        // A compaction would replace the indexes that a table is built from.
+        let Some(_no_compaction) = self.inner.compacting.try_lock() else { return };
+        if !self.inner.engine.lock().take_table_turn() {
+            return;
+        }
+        let build_all = || {
+            while let Some(due) = self.with_engine(|engine| engine.due_table())? {
+                let mut built = due.build()?;
+                self.with_engine_then_merge(|engine| engine.publish_table(&due, &mut built))?;
+            }
+            Ok(())
+        };
+        self.note_attempt("build the merged table of a finished month or year", build_all());
     }
 
     /// Seals the open day, and returns its date; `None` if no day is open. Other threads can write meanwhile.

@@ -338,6 +338,7 @@ impl<'a> Plan<'a> {
             }
             path.pop();
         }
+        values.shrink_to_fit();
         self.leave_unstaged(path, Unstaged::Edited { values, floor });
         Ok(())
     }

@@ -2,7 +2,8 @@
 //!
 //! A table is usually built as part of the root that finishes its period. Building a large one takes seconds, and commits
 //! would have to wait. So where some thread looks after the store, the root goes out without it, and the state notes that it
-//! is *due*. That thread builds it without the engine's lock, and publishes another root. Readers do without it meanwhile.
+//! is *due*. That thread, or a later `sync`, builds it without the engine's lock, and publishes another root. Readers do
+//! without it meanwhile.
 
 use std::sync::Arc;
 
@@ -71,6 +72,10 @@ pub(super) fn needs_table(branch: &Branch, last_sealed_day: Day) -> bool {
 }
 
 impl Writer {
+    pub fn has_due_tables(&self) -> bool {
+        !self.state.tables_due.is_empty()
+    }
+
     /// The next table that has been put off, and is still needed.
     pub fn due_table(&mut self) -> Result<Option<DueTable>> {
         while let Some(&day) = self.state.tables_due.first() {

@@ -65,6 +65,7 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
     sim.say(machine, format!("resolves {} with {merged:?}", conflict.path));
     let path = keys(&conflict.path);
     let before = sim.get(machine, &[]);
+    let verified_before = sim.verified_by(machine);
     let store = &sim.world[machine];
     let resolved = merged
         .map_or_else(|| store.resolve(&conflict.path), |value| store.resolve_with(&conflict.path, &value));
@@ -80,6 +81,8 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
         }
         resolved => resolved.expect("resolve"),
     };
+    // A commit that seals a day reads this machine's own files, which a cache that was lost may not have had yet.
+    let has_read_more = sim.verified_by(machine) != verified_before;
     assert!(resolved.settled.contains(&conflict.path), "{resolved:?}");
     let left = sim.world[machine].conflicts(&conflict.path);
     if let Some(mut left) = sim.looked_back(machine, left) {
@@ -93,6 +96,7 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
     }
     match merged {
         Some(value) => assert_eq!(sim.get(machine, &path), Some(value.into())),
+        None if has_read_more => {}
         None => assert_eq!(sim.get(machine, &[]), before, "accepting a winner has changed the tree"),
     }
     sim.counts.add("a conflict resolved");
@@ -220,16 +224,15 @@ impl Sim {
             let is_only_hidden = known.live(&record.path) == Some(record);
             let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
             // Or that value may have been dropped, since a record that has not arrived here replaced it.
-            let is_dropped_hider = |&other: &usize| {
+            let is_hider = |&&other: &&usize| {
                 let hider = &self.truth.records[other];
                 let is_leaf = matches!(hider.fact, Fact::Value(_) | Fact::Link(_));
-                may_uncover_it(other)
-                    && is_leaf
-                    && known.live(&hider.path) == Some(hider)
-                    && !self.truth.is_kept(other)
+                may_uncover_it(other) && is_leaf && known.live(&hider.path) == Some(hider)
             };
-            let may_be_uncovered =
-                is_only_hidden && (unread.any(may_uncover_it) || verified.iter().any(is_dropped_hider));
+            let hiders_kept: Vec<_> =
+                verified.iter().filter(is_hider).map(|&hider| self.truth.is_kept(hider)).collect();
+            let are_hiders_dropped = !hiders_kept.is_empty() && !hiders_kept.contains(&true);
+            let may_be_uncovered = is_only_hidden && (unread.any(may_uncover_it) || are_hiders_dropped);
             let is_excused =
                 losers.iter().any(is_its_object) || verified.iter().any(is_early) || may_be_uncovered;
             let is_lost = is_lost && !is_excused;
@@ -316,7 +319,7 @@ impl Sim {
         }
         // Once a tombstone is gone, it may have been that of any machine which has compacted. So it is once the
         // container is gone that named the deleted entry as an owner.
-        let has_lost_its_owner = self.has_lost_its_owner(record);
+        let has_lost_its_owner = !self.lost_owners(record).is_empty();
         let is_lost_tombstone = |(at, other): (usize, &Record)| {
             let remover = self.truth.writes[at].machine;
             // A compaction that only marks a large value as collected rewrites an index, and no log.
@@ -346,13 +349,27 @@ impl Sim {
         })
     }
 
-    /// Whether a write lies in an entry that had an owner, and whose container, which named that owner, has been dropped.
-    fn has_lost_its_owner(&self, record: &Record) -> bool {
-        self.truth.records.iter().enumerate().any(|(at, other)| {
-            matches!(other.fact, Fact::Entry(Some(_)))
-                && record.path.starts_with(&other.path)
-                && !self.truth.is_kept(at)
-        })
+    /// The owners, near or far, of the entries that a write lies in and whose containers have been dropped.
+    fn lost_owners(&self, record: &Record) -> Vec<&Path> {
+        let owners_of = |inside: &Path| -> Vec<(usize, &Path)> {
+            let containers =
+                self.truth.records.iter().enumerate().filter(|(_, other)| inside.starts_with(&other.path));
+            let with_owner = containers.filter_map(|(at, other)| match &other.fact {
+                Fact::Entry(Some(owner)) => Some((at, owner)),
+                _ => None,
+            });
+            with_owner.collect()
+        };
+        let mut waiting = owners_of(&record.path);
+        waiting.retain(|&(container, _)| !self.truth.is_kept(container));
+        let mut owners = Vec::new();
+        while let Some((_, owner)) = waiting.pop() {
+            if !owners.contains(&owner) {
+                owners.push(owner);
+                waiting.extend(owners_of(owner));
+            }
+        }
+        owners
     }
 
     /// Whether some record that bears on a write came from a machine that may not have read it.
@@ -444,7 +461,7 @@ impl Sim {
             // Only if its version is the lower does the compaction's horizon fail to speak for it.
             let has_lost_its_tie = other.fact == Fact::Tombstone
                 && other.version < record.version
-                && self.has_lost_its_owner(record);
+                && self.lost_owners(record).iter().any(|owner| owner.starts_with(&other.path));
             is_opponent
                 && at > number
                 && (!self.truth.is_kept(at) || has_lost_its_tie)

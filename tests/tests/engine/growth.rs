@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use leaflog::internals::{Clock, Settings, Tuning};
 use leaflog::{Batch, Level, ListOptions, Store};
-use leaflog_tests::host::{DAY, ManualClock};
-use leaflog_tests::memfs::Op;
+use leaflog_tests::host::{DAY, HOUR, ManualClock};
+use leaflog_tests::memfs::{Call, Op};
 use leaflog_tests::world::{A, B, CACHE, FOLDER, Machine, World};
 use serde_json::{Value, json};
 
@@ -223,34 +223,65 @@ fn a_store_stays_complete_while_it_reads_its_rewritten_logs_back_in_steps() {
     assert_eq!(world[A].compact(true).unwrap().logs_rewritten, 0);
 }
 
-#[test]
-fn a_large_merged_table_is_left_to_the_upkeep_which_builds_it_while_commits_go_on() {
+fn merged_tables(machine: &Machine) -> usize {
+    machine.folder().keys().filter(|name| name.contains("merged-")).count()
+}
+
+/// A has finished a month of many records, and has put off its merged table. It has been started again since.
+fn with_a_table_due() -> World {
     let mut world = World::new(2);
-    let tables = |machine: &Machine| machine.folder().keys().filter(|name| name.contains("merged-")).count();
     let items = (0..17_000).map(|number| (format!("item-{number}"), json!({"n": number})));
     world[A].put("/items", &items.collect::<Value>()).unwrap();
     world.advance(40 * DAY);
     world[A].maintain().unwrap();
     world[A].put("/next-month", &1).unwrap();
     world[A].seal().unwrap();
-    assert_eq!(tables(&world[A]), 0);
-    world.settle();
+    assert_eq!(merged_tables(&world[A]), 0);
+    world.deliver(A, B);
     assert_eq!(world[B].snapshot_uncached().unwrap().get("/items/item-7/n").unwrap(), Some(7));
-
-    // The state remembers that the table is due. A commit would never return if the engine were held for the build.
     world[A].start().unwrap();
+    world
+}
+
+fn is_new_sealed_file(call: &Call) -> bool {
+    call.op == Op::OpenWrite && call.path.to_string_lossy().contains("draft-")
+}
+
+#[test]
+fn a_merged_table_that_cannot_be_built_is_warned_of_and_tried_again_only_later() {
+    let mut world = with_a_table_due();
+    let is_warned_of =
+        |machine: &Machine| machine.status().unwrap().warnings.iter().any(|it| it.contains("merged table"));
+    world[A].disk().before_each_call(|call| {
+        if is_new_sealed_file(call) { Err(std::io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    });
+    world[A].maintain().unwrap();
+    world[A].disk().unhook();
+    world[A].maintain().unwrap();
+    assert!(is_warned_of(&world[A]));
+    assert_eq!(merged_tables(&world[A]), 0);
+
+    world.advance(HOUR);
+    world[A].sync().unwrap();
+    assert!(!is_warned_of(&world[A]));
+    assert_eq!(merged_tables(&world[A]), 1);
+}
+
+#[test]
+fn a_large_merged_table_is_left_to_the_upkeep_which_builds_it_while_commits_go_on() {
+    let world = with_a_table_due();
+    // This commit would never return if the engine were held for the build.
     let store = Store::clone(&world[A]);
     let has_written = AtomicBool::new(false);
     world[A].disk().before_each_call(move |call| {
-        let is_new_file = call.op == Op::OpenWrite && call.path.to_string_lossy().contains("draft-");
-        if is_new_file && !has_written.swap(true, Ordering::Relaxed) {
+        if is_new_sealed_file(call) && !has_written.swap(true, Ordering::Relaxed) {
             store.put("/meanwhile", &true).unwrap();
         }
         Ok(())
     });
     world[A].maintain().unwrap();
     world[A].disk().unhook();
-    assert_eq!(tables(&world[A]), 1);
+    assert_eq!(merged_tables(&world[A]), 1);
     world.settle();
     assert_eq!(world[B].get("/meanwhile").unwrap(), Some(true));
     assert_eq!(world[B].snapshot_uncached().unwrap().get("/items/item-7/n").unwrap(), Some(7));
