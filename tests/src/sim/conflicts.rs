@@ -195,11 +195,15 @@ impl Sim {
         let is_complete = self.world[machine].is_complete()
             && self.tool.due(machine, "").is_empty()
             && self.has_read_every_log(machine);
+        // A record is dropped once others stand in for it. Until those have arrived, a machine cannot know what it did.
+        let kept = verified.iter().filter(|&&number| self.truth.is_kept(number));
+        let still_logged = Model::new(kept.map(|&number| &self.truth.records[number]), is_entry_name);
         for &number in
             verified.difference(&losers).filter(|&&number| is_complete || self.is_surely_in_its_log(number))
         {
             let record = &self.truth.records[number];
             let is_lost = known.has_put_out_of_sight(record)
+                && (is_complete || still_logged.has_put_out_of_sight(record))
                 && present
                     .pointer(&pointer(&record.path))
                     .is_none_or(|shown| !super::checks::says(record, shown));
@@ -223,16 +227,7 @@ impl Sim {
             };
             let is_only_hidden = known.live(&record.path) == Some(record);
             let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
-            // Or that value may have been dropped, since a record that has not arrived here replaced it.
-            let is_hider = |&&other: &&usize| {
-                let hider = &self.truth.records[other];
-                let is_leaf = matches!(hider.fact, Fact::Value(_) | Fact::Link(_));
-                may_uncover_it(other) && is_leaf && known.live(&hider.path) == Some(hider)
-            };
-            let hiders_kept: Vec<_> =
-                verified.iter().filter(is_hider).map(|&hider| self.truth.is_kept(hider)).collect();
-            let are_hiders_dropped = !hiders_kept.is_empty() && !hiders_kept.contains(&true);
-            let may_be_uncovered = is_only_hidden && (unread.any(may_uncover_it) || are_hiders_dropped);
+            let may_be_uncovered = is_only_hidden && unread.any(may_uncover_it);
             let is_excused =
                 losers.iter().any(is_its_object) || verified.iter().any(is_early) || may_be_uncovered;
             let is_lost = is_lost && !is_excused;

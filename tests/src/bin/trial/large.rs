@@ -1,7 +1,7 @@
 //! What very large writes cost: memory on both sides, and the time for which a peer's commits wait.
 
 use std::fs::{self, File};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ fn lines(operations: impl IntoIterator<Item = Value>) -> String {
 
 /// Runs a command to its end, and returns the most memory of its own that it was seen to have, in MB.
 fn peak_of(command: &mut Command) -> f64 {
-    let mut process = Process::start(command);
+    let mut process = Process::start(command.stdout(Stdio::null()));
     let mut peak = 0f64;
     while process.is_running() {
         peak = peak.max(megabytes(process.id(), "RssAnon"));
