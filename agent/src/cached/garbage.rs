@@ -121,7 +121,20 @@ fn key(path: PathRef, record: &Cell) -> Vec<u8> {
 
 /// The key that each single record and each member of a bundle would have as garbage.
 fn keys_of(origin: Origin, facts: &Facts) -> HashSet<Vec<u8>> {
-    facts.unbundled().iter().map(|fact| key(fact.payload.path, &Cell::of(&fact, origin))).collect()
+    let mut keys = HashSet::new();
+    let mut path = Vec::new();
+    for fact in facts.iter() {
+        let record = Cell::of(&fact, origin);
+        match fact.members() {
+            Some(members) => {
+                keys.extend(members.map(|member| {
+                    key(member.payload(&fact.payload, &mut path).path, &record.member(&member))
+                }))
+            }
+            None => keys.extend([key(fact.payload.path, &record)]),
+        }
+    }
+    keys
 }
 
 impl Cached {

@@ -11,7 +11,7 @@ use crate::batch::Batch;
 use crate::error::Result;
 use crate::folder::Role;
 use crate::objects::{ArrivalChecker, Staged, announced_generation, is_announcement};
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 use crate::store::{Feature, Published, Store};
 use crate::tree::Cell;
 
@@ -50,7 +50,7 @@ impl Feature for Files {
 
     fn before_announcing(&self, store: &Store) -> Result<()> {
         store.shared().objects.look_over()?;
-        replace_lost_generation(store)
+        outgrow_lost_files(store)
     }
 
     fn maintain(&self, store: &Store) -> Result<Duration> {
@@ -58,12 +58,18 @@ impl Feature for Files {
     }
 }
 
-/// A rollback of the folder may take a generation that peers wait for. Once the large values in it have been
-/// published again, the next one can be built.
-fn replace_lost_generation(store: &Store) -> Result<()> {
+/// Builds the next generation if that may end the report of a loss.
+///
+/// A rollback of the folder may take a generation that peers wait for, and the next one can be built once the large values
+/// in it have been published again. After a rollback of the whole disk, the ledger may name a pack that had been collected.
+fn outgrow_lost_files(store: &Store) -> Result<()> {
     let shared = store.shared();
-    let is_of_generation = |problem: &Problem| problem.damaged && Role::of(&problem.file) == Role::Generation;
-    if !shared.findings.of(shared.folder.me()).iter().any(is_of_generation) {
+    let may_be_outgrown = |problem: &Problem| match Role::of(&problem.file) {
+        Role::Generation => problem.damaged,
+        Role::Pack(_) => problem.damaged && problem.reason == Reason::Missing,
+        _ => false,
+    };
+    if !shared.findings.of(shared.folder.me()).iter().any(may_be_outgrown) {
         return Ok(());
     }
     match Packing::new(store).build(true) {

@@ -87,7 +87,7 @@ pub(super) struct Records<'p> {
     addresses: Addresses,
     version: Version,
     wall: Time,
-    may_bundle: bool,
+    format: u32,
     /// By depth and path.
     objects: BTreeMap<(usize, PathRef<'p>), Object<'p>>,
 }
@@ -99,7 +99,7 @@ impl<'p> Records<'p> {
             addresses: Addresses::default(),
             version,
             wall,
-            may_bundle: format >= Kind::Bundle.format(),
+            format,
             objects: BTreeMap::new(),
         }
     }
@@ -110,7 +110,7 @@ impl<'p> Records<'p> {
 
     /// Adds a staged record. The records of siblings must come in the order of their keys.
     pub fn add(&mut self, path: PathRef<'p>, cell: &'p Cell) {
-        let parent = path.parent().filter(|_| self.may_bundle && !path.is_reserved());
+        let parent = path.parent().filter(|_| may_have_bundles(path, self.format));
         match (cell.kind, parent) {
             (Kind::Object, Some(_)) => self.object(path).own = OwnRecord::Object { replaced: cell.replaced },
             (Kind::Value, Some(parent)) if cell.value.len() <= MAX_MEMBER_BYTES => {
@@ -168,7 +168,7 @@ impl<'p> Records<'p> {
     }
 
     fn is_worth_a_bundle(&self, path: PathRef, object: &Object, before: &dyn Source) -> Result<bool> {
-        let is_possible = self.may_bundle && may_have_bundles(path);
+        let is_possible = may_have_bundles(path, self.format);
         let has_several = object.members > 1 || !object.nested.is_empty();
         Ok(is_possible && has_several && (object.own != OwnRecord::None || is_flat_document(before, path)?))
     }
@@ -186,9 +186,9 @@ impl<'p> Records<'p> {
     }
 }
 
-/// Whether the values of the object at `path` may go into a bundle, in a format that has them.
-pub(super) fn may_have_bundles(path: PathRef) -> bool {
-    !path.is_root() && !path.is_reserved()
+/// Whether a bundle may have this path, in a store of this format.
+pub(super) fn may_have_bundles(path: PathRef, format: u32) -> bool {
+    format >= Kind::Bundle.format() && !path.is_root() && !path.is_reserved()
 }
 
 /// Whether the object at `path` has only a few keys, and none of them holds an object.

@@ -38,6 +38,16 @@ enum IfSame {
     Skip,
 }
 
+/// What it takes to write one field of a document.
+enum FieldNeed {
+    /// The field has that value already.
+    Nothing,
+    /// A small value takes the place of a committed plain value, or of nothing. It can stay [unstaged](Unstaged).
+    PlainValue { replaced: Version },
+    /// Anything else.
+    Staging,
+}
+
 /// What to do about an ancestor at which nothing shows.
 #[derive(Clone, Copy, PartialEq)]
 enum IfAbsent {
@@ -279,12 +289,10 @@ impl<'a> Plan<'a> {
                 .extend(fields.iter().filter(|(_, value)| value.is_null()).map(|(key, _)| key.to_string()));
         }
         let may_leave_values = !self.stages_all && has_only_plain_keys(path.as_ref(), fields);
-        let could_be_bundled =
-            || self.author.format >= Kind::Bundle.format() && may_have_bundles(path.as_ref());
         if may_leave_values && site.is_new && dropped.is_empty() {
             self.write_new_fields(path, &site, fields, mode)?;
         } else {
-            let may_leave_values = may_leave_values && could_be_bundled();
+            let may_leave_values = may_leave_values && may_have_bundles(path.as_ref(), self.author.format);
             self.write_fields(path, &site, fields, mode, may_leave_values)?;
         }
         // Removals come last, because removing an entry may kill a sibling that it owns, which can then not be written.
@@ -324,17 +332,18 @@ impl<'a> Plan<'a> {
             let (key, value) = field;
             path.push(key);
             let child = self.enter_child(site, path.as_ref())?;
-            let replaced = if may_leave_values {
-                self.plainly_replaced(path.as_ref(), &child, value, mode)?
+            let need = if may_leave_values {
+                self.need_of_field(path.as_ref(), &child, value, mode)?
             } else {
-                None
+                FieldNeed::Staging
             };
-            match replaced {
-                Some(replaced) => {
+            match need {
+                FieldNeed::Nothing => {}
+                FieldNeed::PlainValue { replaced } => {
                     values.push((field, replaced));
                     floor = floor.max(replaced).max(committed_clear_above(&child.spot));
                 }
-                None => self.write(path, child, value, mode)?,
+                FieldNeed::Staging => self.write(path, child, value, mode)?,
             }
             path.pop();
         }
@@ -349,25 +358,20 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The version that `doc` replaces, if it is a small value that has to be written, and takes the place of a committed
-    /// plain value. It is zero if nothing has ever been at `path`.
-    fn plainly_replaced(
-        &self,
-        path: PathRef,
-        site: &Site<'a>,
-        doc: &Doc,
-        mode: Mode,
-    ) -> Result<Option<Version>> {
+    fn need_of_field(&self, path: PathRef, site: &Site<'a>, doc: &Doc, mode: Mode) -> Result<FieldNeed> {
         if small_value(doc).is_none() {
-            return Ok(None);
+            return Ok(FieldNeed::Staging);
         }
         if site.is_new {
-            return Ok(Some(Version(0)));
+            return Ok(FieldNeed::PlainValue { replaced: Version(0) });
         }
-        let Shown::Leaf(old) = self.shown(path, site)? else { return Ok(None) };
-        let is_plain = old.kind == Kind::Value && !old.is_staged();
-        let needs_writing = is_plain && (mode.if_same() == IfSame::Write || !self.is_same(&old, doc)?);
-        Ok(needs_writing.then_some(old.version))
+        Ok(match self.shown(path, site)? {
+            Shown::Leaf(old) if old.kind == Kind::Value && !old.is_staged() => {
+                let is_needless = mode.if_same() == IfSame::Skip && self.is_same(&old, doc)?;
+                if is_needless { FieldNeed::Nothing } else { FieldNeed::PlainValue { replaced: old.version } }
+            }
+            _ => FieldNeed::Staging,
+        })
     }
 
     fn write_leaf(&mut self, path: PathRef, mut site: Site<'a>, doc: &'a Doc, if_same: IfSame) -> Result<()> {

@@ -8,7 +8,7 @@ use std::{fs, thread};
 use leaflog_tests::programs::{World, files_in};
 use serde_json::{Map, Value, json};
 
-use crate::measure::{megabytes, summary, time};
+use crate::measure::{megabytes, peak_memory, summary, time};
 
 const ROUNDS: usize = 10;
 const FIELDS: usize = 10;
@@ -61,10 +61,7 @@ pub fn run(world: &World, rows: usize) {
                     writes.push(time(|| drop(agent.ok(&["put", &path, "1"]))));
                 }
             });
-            while compaction.is_running() {
-                own = own.max(megabytes(service.process.id(), "RssAnon"));
-                thread::sleep(Duration::from_millis(10));
-            }
+            own = peak_memory(service.process.id(), || compaction.is_running());
             is_done.store(true, Ordering::Relaxed);
         });
         assert_eq!(compaction.wait(), 0);
@@ -75,8 +72,7 @@ pub fn run(world: &World, rows: usize) {
     );
     assert_eq!(agent.json(&["ls", "/meanwhile", "--count"]), writes.len());
     for (what, times) in [("reads", reads), ("writes", writes)] {
-        let worst = times.iter().max().copied().unwrap_or_default();
-        println!("{what} meanwhile: {}, at worst {worst:.2?}", summary(times));
+        println!("{what} meanwhile: {}", summary(times));
     }
     describe_folder("after");
     agent.ok(&["verify"]);

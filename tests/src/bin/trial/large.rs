@@ -8,7 +8,7 @@ use std::time::Duration;
 use leaflog_tests::programs::{Process, World};
 use serde_json::{Value, json};
 
-use crate::measure::{HTTP, megabytes, summary, time};
+use crate::measure::{HTTP, peak_memory, summary, time};
 
 const FIELDS: usize = 500_000;
 const FIELDS_IN_A_DOCUMENT: usize = 10;
@@ -49,11 +49,7 @@ fn lines(operations: impl IntoIterator<Item = Value>) -> String {
 /// Runs a command to its end, and returns the most memory of its own that it was seen to have, in MB.
 fn peak_of(command: &mut Command) -> f64 {
     let mut process = Process::start(command.stdout(Stdio::null()));
-    let mut peak = 0f64;
-    while process.is_running() {
-        peak = peak.max(megabytes(process.id(), "RssAnon"));
-        thread::sleep(Duration::from_millis(2));
-    }
+    let peak = peak_memory(process.id(), || process.is_running());
     assert_eq!(process.wait(), 0);
     peak
 }
@@ -100,6 +96,5 @@ pub fn arrival(world: &World) {
         }
     });
     assert_eq!(reader.json(&["ls", "/large", "--count"]), 40);
-    let worst = waits.iter().max().copied().unwrap_or_default();
-    println!("writes meanwhile: {}, at worst {worst:.2?}", summary(waits));
+    println!("writes meanwhile: {}", summary(waits));
 }

@@ -191,8 +191,8 @@ pub fn steady(world: &World, seconds: u32, new_day: bool) {
     let delays: Vec<_> =
         arrived.values().zip(&written).map(|(arrived, written)| *arrived - *written).collect();
     let late = delays.iter().filter(|delay| delay.as_secs() >= 25).count();
-    let (took, worst) = (written[writes - 1] - written[0], *delays.iter().max().unwrap());
-    println!("{writes} writes in {took:.1?}; each arrived after: {}, at worst {worst:.1?}", summary(delays));
+    let took = written[writes - 1] - written[0];
+    println!("{writes} writes in {took:.1?}; each arrived after: {}", summary(delays));
     println!("{late} of them took over 25 s");
     println!("the folder has {} files", files_in(&mesh.devices[0].folder).len());
     assert!(mesh.conflict_copies().is_empty());
@@ -214,13 +214,8 @@ pub fn paging(world: &World) {
         let mut get = Process::start(agent.command().args(["get", "/"]).stdout(Stdio::piped()));
         let (pid, mut stdout) = (watched.unwrap_or(get.id()), get.child.stdout.take().unwrap());
         let reading = thread::spawn(move || io::copy(&mut stdout, &mut io::sink()).unwrap());
-        let mut peak = 0f64;
-        let took = time(|| {
-            while !reading.is_finished() {
-                peak = peak.max(megabytes(pid, "RssAnon"));
-                thread::sleep(Duration::from_millis(2));
-            }
-        });
+        let mut peak = 0.0;
+        let took = time(|| peak = peak_memory(pid, || !reading.is_finished()));
         assert_eq!(get.wait(), 0);
         format!("{} bytes in {took:.1?}, at most {peak:.1} MB of its own", reading.join().unwrap())
     };
@@ -247,7 +242,18 @@ fn report_times(rounds: usize, work: impl Fn()) -> String {
 pub fn summary(mut times: Vec<Duration>) -> String {
     times.sort();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100];
-    format!("median {:.2?} (10% {:.2?}, 90% {:.2?}, of {})", at(50), at(10), at(90), times.len())
+    let [low, median, high, worst] = [10, 50, 90, 100].map(at);
+    format!("median {median:.2?} (10% {low:.2?}, 90% {high:.2?}, at worst {worst:.2?}, of {})", times.len())
+}
+
+/// The most memory of its own, in MB, that a process is seen to have for as long as `goes_on` holds.
+pub fn peak_memory(pid: u32, mut goes_on: impl FnMut() -> bool) -> f64 {
+    let mut peak = 0f64;
+    while goes_on() {
+        peak = peak.max(megabytes(pid, "RssAnon"));
+        thread::sleep(Duration::from_millis(2));
+    }
+    peak
 }
 
 /// A field of the process's status; 0 once it has ended.
