@@ -14,6 +14,8 @@ const MAX_LAZY_RUNS: usize = 40;
 const ROWS_PER_DELETION: u64 = 32;
 /// The same between checkpoints.
 const LAZY_ROWS_PER_DELETION: u64 = 4;
+/// A merge looks each deletion up in the older runs, which takes about as long as copying so many bytes.
+const DELETION_COST_BYTES: u64 = 512;
 /// About what a row takes in a run beside its key and value.
 const ROW_OVERHEAD_BYTES: u64 = 12;
 
@@ -33,7 +35,7 @@ pub struct Tuning {
     pub(crate) tail_bytes: u64,
     /// A smaller run counts as this large, so that crumbs merge at once.
     pub(crate) min_run_bytes: u64,
-    /// A merge that reads more than this of existing runs is *long*, and can be put off.
+    /// A merge that takes longer than copying so much of existing runs is *long*, and can be put off.
     pub(crate) short_merge_bytes: u64,
     pub(crate) part_rows: usize,
     /// A merge releases its inputs' pages after reading this much of them,
@@ -96,7 +98,7 @@ impl Tuning {
     pub(crate) fn runs_beyond_a_short_merge(&self, runs: &[Size]) -> usize {
         let mut bytes = 0;
         let last_too_many = runs.iter().rposition(|run| {
-            bytes += run.bytes;
+            bytes += run.bytes + run.deletions * DELETION_COST_BYTES;
             bytes > self.short_merge_bytes
         });
         last_too_many.map_or(0, |index| index + 1)
@@ -132,5 +134,18 @@ impl SubAssign for Size {
         self.bytes -= other.bytes;
         self.rows -= other.rows;
         self.deletions -= other.deletions;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merge_of_many_deletions_is_long_although_its_runs_are_small() {
+        let values = Size { bytes: 400_000, rows: 8000, deletions: 0 };
+        let deletions = Size { deletions: 8000, ..values };
+        assert_eq!(Tuning::default().runs_beyond_a_short_merge(&[values; 8]), 0);
+        assert_eq!(Tuning::default().runs_beyond_a_short_merge(&[deletions; 8]), 8);
     }
 }

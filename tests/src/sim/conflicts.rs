@@ -338,10 +338,27 @@ impl Sim {
                         && (other.version < record.version
                             || other.fact == Fact::Object && other.version == record.version)
                 }
-                false => !self.may_have_read(&self.causes.writers[at], number),
+                false => {
+                    !self.may_have_read(&self.causes.writers[at], number)
+                        && !self.is_misdated_as_knowing(at, number)
+                }
             };
             is_unaware && !is_its_equal
         })
+    }
+
+    /// Whether the writer of the `removal` later read the write `removed`, and then wrote with its clock set back to before
+    /// the removal. What it then said that it had read is taken to hold for the removal too, as history.md warns.
+    fn is_misdated_as_knowing(&self, removal: usize, removed: usize) -> bool {
+        let removing = &self.truth.writes[removal];
+        let is_misdated = |later: usize| {
+            let write = &self.truth.writes[later];
+            write.machine == removing.machine
+                && write.wall < removing.wall
+                && self.may_have_read(&self.causes.writers[later], removed)
+        };
+        matches!(self.truth.records[removal].fact, Fact::Clear | Fact::Tombstone)
+            && (removal..self.truth.records.len()).any(is_misdated)
     }
 
     /// The owners, near or far, of the entries that a write lies in and whose containers have been dropped.

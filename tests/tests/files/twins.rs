@@ -162,3 +162,24 @@ fn a_machine_restored_from_a_backup_keeps_the_files_stored_since() {
     tool.settle(&world);
     assert_all_read(&world, &[&SHARED, &OF_A, &OF_C]);
 }
+
+#[test]
+fn a_disk_that_goes_back_to_before_a_needless_pack_was_collected_is_not_damaged() {
+    let (mut world, mut tool) = (world(2), Tool::default());
+    let mut never_committed = world[A].create_file().unwrap();
+    never_committed.write_all(&noise(1, MEDIUM)).unwrap();
+    drop(never_committed.finish().unwrap());
+    tool.settle(&world);
+    assert!(!objects(&world[A], ".pack").is_empty());
+    tool.add_twin(&mut world, A);
+    let (backup, held) = (world.machines.pop().unwrap(), tool.held.remove(&C).unwrap());
+    world[A].compact(true).unwrap();
+    tool.settle(&world);
+    assert!(objects(&world[A], ".pack").is_empty());
+
+    world[A] = backup;
+    tool.held.insert(A, held);
+    tool.settle(&world);
+    assert_sound(&world[A]);
+    assert!(world[A].is_complete());
+}
