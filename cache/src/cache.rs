@@ -219,7 +219,7 @@ impl Cache {
             self.sweep(&listed);
         }
         let rewrite = self.rewrite(snapshot.clone(), keep);
-        let run = rewrite.write(changes).inspect_err(|_| self.remove(rewrite.number))?;
+        let run = rewrite.write(changes, || Ok(())).inspect_err(|_| self.remove(rewrite.number))?;
         *snapshot = Snapshot::of(self.replace_runs(snapshot, keep, run, FileState::Unsynced));
         Ok(())
     }

@@ -19,8 +19,12 @@ pub(crate) struct Rewrite {
 }
 
 impl Rewrite {
-    /// Writes the run, with `changes` as its newest rows. It is not synced.
-    pub fn write(&self, changes: &[Change]) -> Result<Run, Error> {
+    /// Writes the run, with `changes` as its newest rows. It is not synced. `after_part` is called after every few megabytes.
+    pub fn write(
+        &self,
+        changes: &[Change],
+        after_part: impl Fn() -> Result<(), Error>,
+    ) -> Result<Run, Error> {
         let file = self.storage.create(&run::file_name(self.number));
         let file = file.map_err(|error| Error::on("its directory", error))?;
         let mut writer = Writer::new(file, self.tuning.part_rows);
@@ -41,6 +45,7 @@ impl Rewrite {
             if merge.read_bytes >= self.tuning.release_bytes {
                 merge.read_bytes = 0;
                 runs.iter().for_each(|run| run.release());
+                after_part()?;
             }
         }
         Run::open(&*self.storage, RunId { number: self.number, checksum: writer.finish()? })
@@ -64,11 +69,10 @@ impl LongMerge {
     /// Writes the new run and syncs it. A failure is reported when the merge is finished.
     pub fn run(self) -> Merged {
         let rewrite = self.0;
-        let run = rewrite.write(&[]).and_then(|run| {
-            let name = run::file_name(rewrite.number);
-            rewrite.storage.sync(&name).map_err(|error| Error::on(&name, error))?;
-            Ok(run)
-        });
+        let name = run::file_name(rewrite.number);
+        let sync = || rewrite.storage.sync(&name).map_err(|error| Error::on(&name, error));
+        // While a disk writes hundreds of megabytes for one sync, every other sync waits. So this one goes in parts.
+        let run = rewrite.write(&[], sync).and_then(|run| sync().map(|()| run));
         Merged { rewrite, run: Some(run) }
     }
 }
