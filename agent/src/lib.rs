@@ -111,6 +111,11 @@ pub mod internals {
         Ok(crate::history::stranded(&store.published())?.into_values().collect())
     }
 
+    /// What [`Status::tree_complete`](crate::Status::tree_complete) says, without the work of a status.
+    pub fn has_whole_tree(store: &crate::Store) -> bool {
+        store.published().survey.has_whole_tree
+    }
+
     /// How much of each machine's logs, its own included, is in a store's cache.
     pub fn verified_positions(store: &crate::Store) -> BTreeMap<MachineId, Position> {
         let now = store.published();

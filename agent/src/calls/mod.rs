@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::Store;
+use crate::store::{Arrived, Store};
 
 macro_rules! calls {
     ($($call:ty),* $(,)?) => {
@@ -156,16 +156,21 @@ pub(crate) fn warn_if_queued(store: &Store, io: &Io) {
     }
 }
 
-/// Warns a command that is about to read if the store is not complete, or fails if the command requires that it is.
-fn check_complete(complete: bool, required: bool, caller: &dyn Caller) -> Result<()> {
-    check_complete_with(complete, required, &mut |warning| caller.warn(warning))
+/// Warns a command that is about to read if records are missing. It fails if anything is missing, and the command requires that
+/// the store is complete.
+fn check_complete(arrived: Arrived, required: bool, caller: &dyn Caller) -> Result<()> {
+    check_complete_with(arrived, required, &mut |warning| caller.warn(warning))
 }
 
-pub(crate) fn check_complete_with(complete: bool, required: bool, warn: &mut dyn FnMut(&str)) -> Result<()> {
-    if !complete && required {
+pub(crate) fn check_complete_with(
+    arrived: Arrived,
+    required: bool,
+    warn: &mut dyn FnMut(&str),
+) -> Result<()> {
+    if arrived != Arrived::Everything && required {
         return Err(incomplete());
     }
-    if !complete {
+    if arrived == Arrived::Part {
         warn("the store is not complete here, so this may be out of date; see `agent status`");
     }
     Ok(())

@@ -28,7 +28,7 @@ impl Call for History {
     }
 
     fn run(self, store: &Store, io: &mut Io) -> Result<()> {
-        self.subject.check_complete(store.is_complete(), io.caller)?;
+        self.subject.check_complete(store.arrived(), io.caller)?;
         let mut output = BufWriter::new(&mut *io.output);
         for revision in store.history_with(&self.subject.path, &self.options)? {
             json_line(&mut output, &revision?).map_err(Error::output)?;

@@ -10,7 +10,7 @@ use super::resumable::{self, Resumable};
 use super::{Call, Caller, Demand, Io, check_complete, incomplete};
 use crate::error::{Error, Result};
 use crate::history::Conflict;
-use crate::store::{Snapshot, Store};
+use crate::store::{Arrived, Snapshot, Store};
 use crate::tree::ListOptions;
 
 /// The path that a command reads, and whether the command was given `--require-complete`.
@@ -47,23 +47,23 @@ impl Source {
     }
 
     /// As [`read`](Self::read), for a read that writes to `to` as it goes. All that arrives there is of one
-    /// state. `begin` is told whether that state is complete, before anything is sent.
+    /// state. `begin` is told how much of that state has arrived, before anything is sent.
     pub fn stream<T>(
         &self,
         store: &Store,
         to: &mut dyn Write,
-        mut begin: impl FnMut(bool) -> Result<()>,
+        mut begin: impl FnMut(Arrived) -> Result<()>,
         mut write: impl FnMut(&Snapshot, &mut dyn Write) -> Result<T>,
     ) -> Result<T> {
         let mut output = Resumable::new(to);
-        let mut was_complete = None;
+        let mut had_arrived = None;
         self.read(store, |snapshot| {
-            let complete = snapshot.is_complete();
-            if was_complete.replace(complete) != Some(complete) {
+            let arrived = snapshot.arrived();
+            if had_arrived.replace(arrived) != Some(arrived) {
                 if output.has_sent() {
                     return Err(Error::output(resumable::data_changed()));
                 }
-                begin(complete)?;
+                begin(arrived)?;
             }
             output.attempt(|to| write(&snapshot, to))
         })
@@ -78,25 +78,25 @@ impl Source {
         io: &mut Io,
         mut write: impl FnMut(&Snapshot, &mut dyn Write) -> Result<()>,
     ) -> Result<()> {
-        let check = |complete| subject.check_complete(complete, io.caller);
+        let check = |arrived| subject.check_complete(arrived, io.caller);
         if !self.no_cache || subject.require_complete {
             return self.stream(store, io.output, check, write);
         }
         let mut output = Resumable::new(io.output);
-        let mut was_complete = true;
+        let mut arrived = Arrived::Everything;
         let outcome = self.read(store, |snapshot| {
             let written = output.attempt(|to| write(&snapshot, to));
-            was_complete = snapshot.is_complete_so_far();
+            arrived = snapshot.arrived_so_far();
             written
         });
-        check(was_complete).and(outcome)
+        check(arrived).and(outcome)
     }
 }
 
 impl Subject {
-    /// Warns the command, or fails, if the state that it is about to read is not `complete`.
-    pub fn check_complete(&self, complete: bool, caller: &dyn Caller) -> Result<()> {
-        check_complete(complete, self.require_complete, caller)
+    /// Warns the command, or fails, unless enough has `arrived` of the state that it is about to read.
+    pub fn check_complete(&self, arrived: Arrived, caller: &dyn Caller) -> Result<()> {
+        check_complete(arrived, self.require_complete, caller)
     }
 }
 
@@ -280,7 +280,7 @@ impl Call for Watch {
             store.catch_up()?;
         }
         if self.first {
-            self.subject.check_complete(store.is_complete(), io.caller)?;
+            self.subject.check_complete(store.arrived(), io.caller)?;
         }
         while io.caller.check().is_ok()
             && let Some(event) = subscription.next_timeout(Duration::ZERO)?
@@ -307,7 +307,7 @@ macro_rules! report {
             type Reply = $reply;
 
             fn run(self, store: &Store, io: &mut Io) -> Result<$reply> {
-                self.0.check_complete(store.is_complete(), io.caller)?;
+                self.0.check_complete(store.arrived(), io.caller)?;
                 $read(store, &self.0.path)
             }
 

@@ -18,7 +18,7 @@ impl Call for ListRepositories {
     type Reply = Vec<Summary>;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Self::Reply> {
-        check_complete(store.is_complete(), self.require_complete, io.caller)?;
+        check_complete(store.arrived(), self.require_complete, io.caller)?;
         git::repositories(store)
     }
 }

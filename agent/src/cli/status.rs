@@ -170,6 +170,11 @@ pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &Sta
         format!("A file of {evicted} is evicted; {EVICTED_ADVICE}.")
     } else if pending.is_empty() {
         "Not everything can be read here.".into()
+    } else if status.tree_complete {
+        format!(
+            "The whole tree is here. Stored files or git packs of {pending} are still on their way; `agent wait` returns once \
+             they are here."
+        )
     } else {
         format!("Files of {pending} are still on their way; `agent wait` returns once they are here.")
     }

@@ -93,7 +93,7 @@ impl<'a> Judge<'a> {
 
     fn verdict_on_dead(&self, path: PathRef, record: &Cell) -> Result<Verdict> {
         // Whether it has lost a conflict may depend on records that are still on their way.
-        if !self.now.survey.complete && record.kind.is_leaf() && self.now.cached.is_suspect(path)? {
+        if !self.now.survey.has_whole_tree && record.kind.is_leaf() && self.now.cached.is_suspect(path)? {
             return Ok(Verdict::Stays);
         }
         let clock = self.now.shared.host.clock.now();

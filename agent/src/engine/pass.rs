@@ -51,7 +51,7 @@ impl Engine {
         }
         let has_news = machines_differ
             || has_moved
-            || before.complete != self.survey.complete
+            || (before.complete, before.has_whole_tree) != (self.survey.complete, self.survey.has_whole_tree)
             || edits_before != self.replica.edits();
         Ok(Pass { has_news, is_unfinished, orphans: reading.orphans, to_fetch: reading.to_fetch })
     }

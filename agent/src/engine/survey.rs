@@ -19,6 +19,8 @@ pub(crate) struct Survey {
     pub surveyed: bool,
     /// Whether everything that any machine has announced is verified here.
     pub complete: bool,
+    /// Whether that holds for all records, even if the bytes of stored files or of git's packs are missing.
+    pub has_whole_tree: bool,
     /// This machine's name.
     pub name: String,
     /// The hash of its computer's id, if that is known.
@@ -73,10 +75,11 @@ impl Engine {
             known.problems.dedup_by(|later, earlier| later.file == earlier.file);
         }
         let surveyed = self.has_read_folder() && self.writer.sign().is_none();
+        let has_whole_tree = surveyed && !self.is_behind && self.replica.has_whole_tree();
         self.survey = Arc::new(Survey {
             surveyed,
-            complete: surveyed
-                && !self.is_behind
+            has_whole_tree,
+            complete: has_whole_tree
                 && machines.values().all(|known| known.state() == MachineState::Complete),
             name: self.writer.name().into(),
             host: self.writer.computer_hash(),

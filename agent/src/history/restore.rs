@@ -71,7 +71,7 @@ impl Store {
             let past = Past::at(now, archive, time)?;
             let then = View::new(&past, &now.shared.objects);
             let restoration = Restoration { then, now: now.view(), dead: BTreeMap::new(), links: Vec::new() };
-            let planned = restoration.plan(request.clone(), &path, now.survey.complete);
+            let planned = restoration.plan(request.clone(), &path, now.survey.has_whole_tree);
             // A read may do without what has not arrived yet. A restore would remove it.
             if archive.lacks_announced() { Err(files_are_late()) } else { planned }
         })?;
@@ -128,13 +128,13 @@ struct Restoration<'a> {
 
 impl Restoration<'_> {
     /// Adds to `batch` the operations that make `path` what it was then.
-    fn plan(mut self, mut batch: Batch, path: &NodePath, complete: bool) -> Result<Batch> {
+    fn plan(mut self, mut batch: Batch, path: &NodePath, has_whole_tree: bool) -> Result<Batch> {
         let (spot, shown) = self.then.read(path.as_ref())?;
         if shown == Shown::Absent {
             must_not_be_in_array(&self.then, path)?;
             must_not_be_in_array(&self.now, path)?;
             if self.now.read(path.as_ref())?.1 == Shown::Absent {
-                return Err(absent(path.as_ref(), complete).within("neither then nor now"));
+                return Err(absent(path.as_ref(), has_whole_tree).within("neither then nor now"));
             }
             batch.push(Op::Remove(path.clone().into()));
             return self.add_dead(batch);

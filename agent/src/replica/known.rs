@@ -195,6 +195,12 @@ impl Known {
         self.has_records
     }
 
+    /// Whether it adds no doubt to what the tree shows. That is [complete](MachineState::Complete), but for the bytes of stored
+    /// files and of git's packs. It must be asked before the problems with those bytes have been added.
+    pub(super) fn has_whole_tree(&self) -> bool {
+        self.is_given_up() || !self.unsupported && self.has_records && self.problems.is_empty()
+    }
+
     /// Takes back all that this machine has said that it holds of it.
     pub(super) fn withdraw_receipt(&mut self) {
         self.receipt = Position::default();

@@ -155,6 +155,11 @@ impl Replica {
         Ok(machines)
     }
 
+    /// Whether every announced record of every machine is in the cache, as of the last [`sum_up`](Self::sum_up).
+    pub fn has_whole_tree(&self) -> bool {
+        self.progress.machines.values().all(Known::has_whole_tree)
+    }
+
     /// What this machine can tell the others that it holds of them.
     pub fn receipts(&self) -> BTreeMap<MachineId, Position> {
         // A machine that took over from another is named even before it has written. That tells readers that this one

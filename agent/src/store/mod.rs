@@ -33,6 +33,7 @@ pub use self::machines::Holder;
 pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Detached, absent};
 pub use self::space::Space;
+pub(crate) use self::status::Arrived;
 pub use self::status::{Checks, Machine, MachineStatus, Status};
 pub(crate) use self::steady::Roots;
 pub use self::upgrade::Upgraded;
@@ -213,9 +214,15 @@ impl Store {
         self.inner.published.load().is_complete()
     }
 
+    pub(crate) fn arrived(&self) -> Arrived {
+        self.inner.published.load().arrived()
+    }
+
     /// The value at `path`, as [`Snapshot::get`] gives it.
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.with_published(|published| snapshot::get(&published.view(), path, || published.is_complete()))
+        self.with_published(|published| {
+            snapshot::get(&published.view(), path, || published.survey.has_whole_tree)
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use leaflog_format::{NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
-use super::{Inner, Published, Store};
+use super::{Arrived, Inner, Published, Store};
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shared::Shared;
@@ -53,8 +53,8 @@ impl Store {
 }
 
 /// Why nothing shows at `path`.
-pub(crate) fn absent(path: PathRef, complete: bool) -> Error {
-    if complete {
+pub(crate) fn absent(path: PathRef, has_whole_tree: bool) -> Error {
+    if has_whole_tree {
         return Error::new(ErrorKind::NotFound, format_args!("nothing is at {path}"));
     }
     absent_so_far(path)
@@ -68,12 +68,12 @@ fn absent_so_far(path: PathRef) -> Error {
     )
 }
 
-/// Does the work of [`Snapshot::get`]. It asks whether the store `is_complete` only if nothing is at `path`.
+/// Does the work of [`Snapshot::get`]. It asks whether the store `has_whole_tree` only if nothing is at `path`.
 #[inline]
 pub(super) fn get<T: DeserializeOwned>(
     view: &View,
     path: &str,
-    is_complete: impl Fn() -> bool,
+    has_whole_tree: impl Fn() -> bool,
 ) -> Result<Option<T>> {
     let path = parse_read_path(path)?;
     if let Some(value) = view.source.plain(path.as_ref())?.and_then(|plain| plain.read()) {
@@ -82,7 +82,7 @@ pub(super) fn get<T: DeserializeOwned>(
     let value = match view.read(path.as_ref())? {
         (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
             Some(part) => serde_json::from_str(&part.to_json()),
-            None if is_complete() => return Ok(None),
+            None if has_whole_tree() => return Ok(None),
             None => return Err(absent_so_far(path.as_ref())),
         },
         (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(&cell)?),
@@ -109,12 +109,25 @@ impl Snapshot {
         }
     }
 
-    /// Whether the reads so far have had all the files that could have changed their answers.
-    pub(crate) fn is_complete_so_far(&self) -> bool {
+    pub(crate) fn arrived(&self) -> Arrived {
+        self.arrived_by(Detached::is_complete)
+    }
+
+    /// The same, but without the cache it counts only the files that the reads so far have needed.
+    pub(crate) fn arrived_so_far(&self) -> Arrived {
+        self.arrived_by(Detached::is_complete_so_far)
+    }
+
+    fn arrived_by(&self, is_complete: fn(&(dyn Detached + 'static)) -> bool) -> Arrived {
         match &self.0 {
-            Backing::Cache(published, _) => published.is_complete(),
-            Backing::Folder(source, _) => source.is_complete_so_far(),
+            Backing::Cache(published, _) => published.arrived(),
+            Backing::Folder(source, _) if is_complete(&**source) => Arrived::Everything,
+            Backing::Folder(..) => Arrived::Part,
         }
+    }
+
+    fn has_whole_tree(&self) -> bool {
+        self.arrived() != Arrived::Part
     }
 
     /// Calls `read` with the tree. If that meets damage in the cache, the cache is rebuilt and the read fails.
@@ -149,27 +162,25 @@ impl Snapshot {
             (_, Shown::Absent) if view.part_of_array(path.as_ref())?.is_some() => Err(Error::refused(
                 format_args!("{path} is part of an array, which is one value; `get` prints it"),
             )),
-            (_, Shown::Absent) => Err(absent(path.as_ref(), self.is_complete())),
+            (_, Shown::Absent) => Err(absent(path.as_ref(), self.has_whole_tree())),
             (spot, shown) => read(view, &spot, shown),
         })
     }
 
-    /// Whether everything that any machine had announced was verified. If not, later files may change any answer.
+    /// Whether everything that any machine had announced was verified. If not, later files may change any answer, unless
+    /// they only hold the bytes of stored files or git repositories.
     pub fn is_complete(&self) -> bool {
-        match &self.0 {
-            Backing::Cache(published, _) => published.is_complete(),
-            Backing::Folder(source, _) => source.is_complete(),
-        }
+        self.arrived() == Arrived::Everything
     }
 
-    /// The value at `path`, or `None` if there is none and the store is complete.
+    /// The value at `path`, or `None` if there is none and the [tree is complete](crate::Status::tree_complete).
     ///
     /// # Errors
     ///
-    /// [`Pending`](ErrorKind::Pending) if there is none so far, but files are on their way, and
+    /// [`Pending`](ErrorKind::Pending) if there is none so far, but records are on their way, and
     /// [`Invalid`](ErrorKind::Invalid) for a bad path or a value that is not a `T`.
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        self.read(|view| get(view, path, || self.is_complete()))
+        self.read(|view| get(view, path, || self.has_whole_tree()))
     }
 
     /// Streams the JSON at `path`, in many small writes and bounded memory.
@@ -184,7 +195,7 @@ impl Snapshot {
         let written = self.read(|view| match view.read(path.as_ref())? {
             (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
                 Some(part) => buffered.write_all(part.to_json().as_bytes()).map_err(Error::output),
-                None => Err(absent(path.as_ref(), self.is_complete())),
+                None => Err(absent(path.as_ref(), self.has_whole_tree())),
             },
             (spot, shown) => view.write(path.as_ref(), &spot, &shown, &mut buffered),
         });
@@ -197,7 +208,8 @@ impl Snapshot {
     /// A tag for the value at `path`, for [`Batch::if_match`](crate::batch::Batch::if_match). Equal values have equal tags.
     pub fn etag(&self, path: &str) -> Result<String> {
         let path = parse_read_path(path)?;
-        self.read(|view| view.etag(path.as_ref()))?.ok_or_else(|| absent(path.as_ref(), self.is_complete()))
+        self.read(|view| view.etag(path.as_ref()))?
+            .ok_or_else(|| absent(path.as_ref(), self.has_whole_tree()))
     }
 
     /// Calls `each` with the chosen children of the object at `path`, until it fails.
@@ -242,7 +254,7 @@ impl Snapshot {
         }
         self.read(|view| match view.locate(entry.as_ref())?.0.fate {
             Fate::Shows => Ok(view.refs(entry.as_ref())?.iter().map(NodePath::to_string).collect()),
-            _ => Err(absent(entry.as_ref(), self.is_complete())),
+            _ => Err(absent(entry.as_ref(), self.has_whole_tree())),
         })
     }
 }

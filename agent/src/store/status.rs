@@ -23,6 +23,10 @@ pub struct Status {
     pub machine: Machine,
     /// Whether everything that any machine has announced is verified here.
     pub complete: bool,
+    /// Whether that holds for the tree, even if the bytes of stored files or of git repositories are missing. A path at which
+    /// nothing shows is then absent, and not pending.
+    #[serde(default)]
+    pub tree_complete: bool,
     /// Every machine, this one included.
     pub machines: Vec<MachineStatus>,
     /// What this machine's own files take.
@@ -102,7 +106,27 @@ struct CalendarDay {
     state: &'static str,
 }
 
+/// How much of all that the machines have announced is verified here.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Arrived {
+    /// Records are missing, so any answer may yet change.
+    Part,
+    /// All records are here, but not all the bytes of stored files and git repositories.
+    WholeTree,
+    Everything,
+}
+
 impl Published {
+    pub(super) fn arrived(&self) -> Arrived {
+        if self.is_complete() {
+            Arrived::Everything
+        } else if self.survey.has_whole_tree {
+            Arrived::WholeTree
+        } else {
+            Arrived::Part
+        }
+    }
+
     /// Whether all that is announced has been verified, and no machine has a finding against it.
     pub(super) fn is_complete(&self) -> bool {
         let is_given_up = |id| self.survey.machines.get(id).is_some_and(Known::is_given_up);
@@ -130,6 +154,7 @@ impl Store {
                 folder: now.shared.folder.root().display().to_string(),
                 machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
                 complete: now.is_complete(),
+                tree_complete: now.survey.has_whole_tree,
                 machines,
                 space: Space::of(now)?,
                 warnings: warnings(now),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog::ErrorKind;
-use leaflog::internals::verified_positions;
+use leaflog::internals::{has_whole_tree, verified_positions};
 use leaflog_format::{MachineId, Period, names};
 use serde_json::{Value, json};
 
@@ -68,10 +68,10 @@ pub(super) fn may_be_hidden(all: &[Record], path: &Path) -> bool {
 }
 
 impl Sim {
-    /// What a machine's cache has at a path. Absent must mean that it is complete, and pending that it is not.
+    /// What a machine's cache has at a path. Absent must mean that its tree is complete, and pending that it is not.
     pub(super) fn get(&mut self, machine: usize, path: &[String]) -> Option<Value> {
         let read = self.world[machine].get::<Value>(&pointer(path));
-        let complete = self.world[machine].is_complete();
+        let complete = has_whole_tree(&self.world[machine]);
         match read {
             Ok(Some(mut value)) => {
                 abridge(&mut value);
@@ -88,12 +88,12 @@ impl Sim {
         None
     }
 
-    /// The records that decide a machine's tree, if it calls itself complete. A position does not say which of
+    /// The records that decide a machine's tree, if it calls that complete. A position does not say which of
     /// two twins it is in.
     pub(super) fn known_to(&self, machine: usize) -> Option<Vec<&Record>> {
         let store = &self.world[machine];
         let is_exact = self.shared_ids.is_empty() && !self.memories[machine].has_foreign_cache;
-        (store.is_complete() && self.owed.is_empty() && is_exact)
+        (has_whole_tree(store) && self.owed.is_empty() && is_exact)
             .then(|| self.truth.covered_by(&verified_positions(store)))
     }
 

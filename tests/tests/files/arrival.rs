@@ -147,3 +147,29 @@ fn the_same_file_on_two_machines_outlives_one_deletion_and_is_freed_after_the_se
         );
     }
 }
+
+#[test]
+fn a_file_whose_bytes_are_late_makes_no_other_path_pending() {
+    let world = world(2);
+    put(&world[A], "/photo", 1, MEDIUM);
+    world[A].flush().unwrap();
+    let deliver_records = || {
+        let records = world.undelivered(A, B).into_iter().filter(|(name, _)| !name.contains("/objects/"));
+        records.for_each(|delivery| world[B].receive(&delivery));
+        world[B].catch_up().unwrap();
+    };
+    deliver_records();
+    let status = world[B].status().unwrap();
+    assert!(status.tree_complete && !status.complete);
+    assert_eq!(world[B].get::<u8>("/absent").unwrap(), None);
+    assert_eq!(kind(world[B].snapshot().etag("/absent")), ErrorKind::NotFound);
+    assert_eq!(kind(read(&world[B], "/absent")), ErrorKind::NotFound);
+    assert_eq!(kind(read(&world[B], "/photo")), ErrorKind::Pending);
+
+    // The whole batch of a large value waits for its text, and any path could be in that batch.
+    world[A].put("/doc", &json!({"title": "Long", "text": "x".repeat(70_000)})).unwrap();
+    world[A].flush().unwrap();
+    deliver_records();
+    assert!(!world[B].status().unwrap().tree_complete);
+    assert_eq!(kind(world[B].get::<String>("/doc/title")), ErrorKind::Pending);
+}

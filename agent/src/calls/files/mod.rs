@@ -191,7 +191,7 @@ impl Call for GetFile {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<FileInfo> {
         let mut reader = self.source.read(store, |snapshot| {
-            self.subject.check_complete(snapshot.is_complete(), io.caller)?;
+            self.subject.check_complete(snapshot.arrived(), io.caller)?;
             snapshot.open_file(&self.subject.path)
         })?;
         let info = reader.info();

@@ -63,7 +63,7 @@ impl Store {
             commit(&marks)?;
         }
         // While files are on their way, a suspect may yet turn out to be a conflict.
-        if now.survey.complete && !suspects.is_empty() {
+        if now.survey.has_whole_tree && !suspects.is_empty() {
             self.review_suspects(&suspects, |_| false)?;
         }
         Ok(now)
@@ -76,13 +76,13 @@ impl Store {
         let has_new = self.with_published(|now| {
             let mut suspects = now.cached.suspects(root.as_ref());
             let new = suspects.find(|suspect| !suspect.as_ref().is_ok_and(Suspect::is_reviewed));
-            Ok(now.survey.complete && new.transpose()?.is_some())
+            Ok(now.survey.has_whole_tree && new.transpose()?.is_some())
         })?;
         if !has_new {
             return Ok(());
         }
         let findings = self.examine_conflicts(&root, |now, archive| {
-            if now.survey.complete { examine(now, archive, &root).map(Some) } else { Ok(None) }
+            if now.survey.has_whole_tree { examine(now, archive, &root).map(Some) } else { Ok(None) }
         })?;
         let Some(Findings { contests, suspects, .. }) = findings else { return Ok(()) };
         let contested: BTreeSet<_> = contests.iter().map(|contest| &contest.loser.path).collect();

@@ -50,8 +50,8 @@ impl Store {
         if let Some(answer) = self.earlier_answer(&batch)? {
             return Ok(Resolved::of(answer));
         }
-        let (is_complete, findings) = self.examine_conflicts(path, |now, archive| {
-            Ok((now.survey.complete, examine(now, archive, path)?))
+        let (has_whole_tree, findings) = self.examine_conflicts(path, |now, archive| {
+            Ok((now.survey.has_whole_tree, examine(now, archive, path)?))
         })?;
         let mut settled: Vec<_> = findings.open().map(|contest| contest.loser.path.to_string()).collect();
         // A contest that counts as settled is marked too, since that may rest on a kept loser that this batch drops.
@@ -59,7 +59,7 @@ impl Store {
             losers::settle(&contest.loser, contest.writer, &mut batch.marks);
         }
         if settled.is_empty() {
-            return Err(if is_complete { no_conflict(path) } else { no_conflict_yet(path) });
+            return Err(if has_whole_tree { no_conflict(path) } else { no_conflict_yet(path) });
         }
         settled.sort();
         settled.dedup();

@@ -106,7 +106,7 @@ async fn watch(arguments: &[u8], mut outbox: Outbox, seat: &Arc<Seat>, app: &App
         let mut warn = |message: &str| warnings.extend(wire::frame(Tag::Warning, message.as_bytes()));
         let subscription = app.store.subscribe(&subject.path, since.as_deref())?;
         if first {
-            check_complete_with(app.store.is_complete(), subject.require_complete, &mut warn)?;
+            check_complete_with(app.store.arrived(), subject.require_complete, &mut warn)?;
         }
         // The command tries again by itself, and would not say why.
         let kept = seat.keep_for_watcher().inspect_err(|full| {

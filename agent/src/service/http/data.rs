@@ -22,7 +22,7 @@ use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
 use crate::service::{App, blocking, blocking_errand};
-use crate::store::{Snapshot, Store};
+use crate::store::{Arrived, Snapshot, Store};
 use crate::tree::ListOptions;
 
 const JSON: &str = "application/json";
@@ -112,7 +112,8 @@ pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut q
     let turn = app.http_turns.take(wanted.demand(&path)).await;
     let store = app.store.clone();
     let body = outbox::body(&app, turn, move |out| {
-        let begin = |complete| {
+        let begin = |arrived| {
+            let complete = arrived == Arrived::Everything;
             found_complete.store(complete, Ordering::SeqCst);
             wanted.check(complete)
         };

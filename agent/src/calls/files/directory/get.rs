@@ -29,7 +29,7 @@ impl Call for GetDirectory {
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Tally> {
         let path = parse_read_path(&self.subject.path)?;
-        let begin = |complete| self.subject.check_complete(complete, io.caller);
+        let begin = |arrived| self.subject.check_complete(arrived, io.caller);
         self.source.stream(store, io.output, begin, |snapshot, to| {
             let mut walk = TreeWalk {
                 snapshot,
