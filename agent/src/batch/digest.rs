@@ -60,6 +60,10 @@ impl Digest {
             Op::Add { under, doc, owner: Some(owner) } => {
                 self.part("add owned").target(under).doc(doc).target(owner)
             }
+            Op::AddNamed { at, owner: None } => self.part("add named").target(at),
+            Op::AddNamed { at, owner: Some(owner) } => {
+                self.part("add named and owned").target(at).target(owner)
+            }
             Op::Test(at, Some(doc)) => self.part("test").target(at).doc(doc),
             Op::Test(at, None) => self.part("if absent").target(at),
             Op::IfNoneMatch(at, tag) => self.part("if none match").target(at).part(tag),

@@ -70,6 +70,11 @@ pub(crate) enum Op {
         doc: Doc,
         owner: Option<Target>,
     },
+    /// Creates an empty entry at this very path, which is that of an entry of another store.
+    AddNamed {
+        at: Target,
+        owner: Option<Target>,
+    },
     /// Holds if the value is this one or, for `None`, if there is none.
     Test(Target, Option<Doc>),
     /// Holds if the value has one of these tags, which commas separate.

@@ -21,8 +21,13 @@ impl Batch {
                     };
                     count_fields(&mut left, path_bytes, doc)?;
                 }
-                // An import cuts its own batches.
-                Op::Row { .. } | Op::Remove(_) | Op::Test(..) | Op::IfMatch(..) | Op::IfNoneMatch(..) => {}
+                // An import and a load cut their own batches.
+                Op::Row { .. }
+                | Op::AddNamed { .. }
+                | Op::Remove(_)
+                | Op::Test(..)
+                | Op::IfMatch(..)
+                | Op::IfNoneMatch(..) => {}
             }
         }
         Ok(())

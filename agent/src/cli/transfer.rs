@@ -139,9 +139,10 @@ impl ExportCommand {
 #[command(
     after_help = "Entries get new names, which are printed as OLD -> NEW. Links and owners follow them.
 
-Example:
+Examples:
   agent init ~/Sync/fresh
-  agent --store fresh load ~/backup/notes"
+  agent --store fresh load ~/backup/notes
+  agent --store fresh load --keep-names ~/backup/notes"
 )]
 pub(super) struct LoadCommand {
     /// A directory that `agent export` wrote
@@ -149,6 +150,9 @@ pub(super) struct LoadCommand {
     /// Load even where this store has data: the export's values win, and its entries are added again
     #[arg(long)]
     merge: bool,
+    /// Keep the names of entries, so that text which refers to one stays right; needs a new store
+    #[arg(long, conflicts_with = "merge")]
+    keep_names: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -158,7 +162,7 @@ impl LoadCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         output::outlive_reader();
         let dir = export_dir(&self.dir)?;
-        let options = LoadOptions { merge: self.merge };
+        let options = LoadOptions { merge: self.merge, keep_names: self.keep_names };
         let loaded = session.call(transfer::Load { dir, options, temp_dir: temp_dir()? })?;
         if !loaded.complete {
             output::warn(

@@ -24,7 +24,7 @@ use crate::json::Doc;
 use crate::limits::{MAX_VALUE_BYTES, check_value_size};
 use crate::objects::{BlobWriter, Staged};
 use crate::store::Store;
-use crate::tree::Shown;
+use crate::tree::{Shown, Source};
 
 /// The longest value, with room for its path.
 const MAX_LINE_BYTES: usize = MAX_VALUE_BYTES + (1 << 20);
@@ -35,6 +35,10 @@ const MAX_LINE_BYTES: usize = MAX_VALUE_BYTES + (1 << 20);
 pub struct LoadOptions {
     /// Loads even where the store has data. The export's values win, and its entries are added once more.
     pub merge: bool,
+    /// Keeps the names of entries, so that text which refers to one stays right. It needs a store that has never held any
+    /// data. Deleting such an entry leaves a small record for good.
+    #[serde(default)]
+    pub keep_names: bool,
 }
 
 /// What a load wrote.
@@ -49,12 +53,13 @@ pub struct Loaded {
     pub repositories: u64,
     /// Whether it was made from a complete store, with nothing left out.
     pub complete: bool,
-    /// Each entry's path in the export, and its path here.
+    /// Each entry's path in the export, and its path here, unless the names were kept.
     pub renamed: Vec<Renamed>,
 }
 
 impl Store {
-    /// Reads what [`Store::export`] wrote. Entries get new names in the same order; links and owners follow.
+    /// Reads what [`Store::export`] wrote. Entries get new names in the same order, unless `options` keep the names.
+    /// Links and owners follow.
     ///
     /// The export is checked before the first write. It is then written in many batches.
     ///
@@ -82,14 +87,16 @@ pub(crate) fn load(
         options,
         progress,
         steps: CheckedSteps::new(store),
-        renames: Renames::default(),
+        renames: Renames::new(options.keep_names),
         required_entries: Spool::new(store),
         files: BTreeSet::new(),
         last_top: NodePath::root(),
     };
     let manifest = load.check().map_err(|error| error.and("nothing was written"))?;
+    let advice =
+        if options.keep_names { "load into another new store" } else { "remove that before you load again" };
     load.write(&manifest, temp_dir)
-        .map_err(|error| error.and("a part may be written, so remove that before you load again"))
+        .map_err(|error| error.and(format_args!("a part may be written, so {advice}")))
 }
 
 struct Loader<'a> {
@@ -109,6 +116,9 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn check(&mut self) -> Result<Manifest> {
         let manifest = read_manifest(self.dir)?;
+        if self.options.keep_names {
+            self.must_be_unused()?;
+        }
         let data = self.dir.join(DATA);
         let mut file = File::open(&data).at("read", &data)?;
         let total = Some(file.metadata().at("read", &data)?.len());
@@ -128,6 +138,45 @@ impl Loader<'_> {
             return Err(folder.absent());
         }
         Ok(manifest)
+    }
+
+    /// Fails if the store has ever held anything. An entry that it has deleted could not be made again under its name.
+    fn must_be_unused(&self) -> Result<()> {
+        if self.options.merge {
+            return Err(Error::invalid(
+                "names can be kept only in an empty store, so not together with --merge",
+            ));
+        }
+        self.store.with_published(|now| {
+            if now.cached.node(NodePath::root().as_ref())?.is_some() {
+                return Err(Error::refused(
+                    "names can be kept only in a store that has never held any data; load into a new store, or leave out \
+                     --keep-names",
+                ));
+            }
+            if now.survey.has_whole_tree {
+                return Ok(());
+            }
+            Err(Error::new(ErrorKind::Pending, "it is not yet known whether this store is empty; run `agent wait`"))
+        })
+    }
+
+    /// Fails unless the name is one that `add` has made at that place, in another store. If a machine of this store had made
+    /// it, that machine's indexes could say that the entry is gone.
+    fn check_name_to_keep(&self, entry: PathRef) -> Result<()> {
+        let Some(name) = entry.entry_name() else {
+            return Err(Error::invalid(format_args!(
+                "{entry} cannot be the path of an entry, so it has been edited; leave out --keep-names"
+            )));
+        };
+        let now = self.store.published();
+        match now.survey.machines.keys().find(|id| id.creator() == name.creator()) {
+            None => Ok(()),
+            Some(&id) => Err(Error::refused(format_args!(
+                "{} of this store has made {entry}, so it cannot keep its name; load into a new store",
+                now.name_of(id)
+            ))),
+        }
     }
 
     fn check_files(&self) -> Result<()> {
@@ -192,6 +241,9 @@ impl Loader<'_> {
         match (given.entry, given.owner, &doc) {
             (false, None, _) => {}
             (true, owner, Doc::Object(_)) => {
+                if self.options.keep_names {
+                    self.check_name_to_keep(path.as_ref())?;
+                }
                 self.renames.note(path.clone(), owner.as_deref().map(parse_path).transpose()?, line)?;
             }
             (true, ..) => return Err(Error::invalid("an entry is always an object")),

@@ -1,4 +1,5 @@
-//! Gives the entries of an export new names. A name says who created the entry and when, so none can be reused.
+//! Makes the entries of an export. They get new names, because a name says which machine created the entry and when, and
+//! that machine decides when the entry is gone. Only a store that has never known those machines may keep the names.
 
 use std::collections::HashMap;
 
@@ -26,9 +27,14 @@ pub(super) struct Renames {
     numbers: HashMap<Box<[u8]>, usize>,
     /// The new paths of the entries that have been made so far.
     made: Vec<NodePath>,
+    keeps_names: bool,
 }
 
 impl Renames {
+    pub fn new(keeps_names: bool) -> Self {
+        Self { keeps_names, ..Self::default() }
+    }
+
     pub fn note(&mut self, path: NodePath, owner: Option<NodePath>, line: u64) -> Result<()> {
         if let Some(first) = self.numbers.insert(path.as_ref().bytes().into(), self.entries.len()) {
             let line = self.entries[first].line;
@@ -111,7 +117,11 @@ impl Renames {
                 batch.ops.append(&mut lead_up_to(&NodePath::root(), path).ops);
             }
             let owner = owner.as_ref().map(|owner| self.target(owner.as_ref()));
-            batch.push(Op::Add { under: self.target(parent), doc: Doc::Object(Vec::new()), owner });
+            batch.push(if self.keeps_names {
+                Op::AddNamed { at: path.clone().into(), owner }
+            } else {
+                Op::Add { under: self.target(parent), doc: Doc::Object(Vec::new()), owner }
+            });
             bytes += path.as_ref().bytes().len() as u64;
             if batch.ops.len() as u64 >= BATCH_FIELDS || bytes >= BATCH_BYTES {
                 break;
@@ -142,7 +152,7 @@ impl Renames {
 
     pub fn finish(self) -> Vec<Renamed> {
         drop(self.numbers);
-        let pairs = self.entries.into_iter().zip(self.made);
+        let pairs = self.entries.into_iter().zip(self.made).filter(|(entry, made)| entry.path != *made);
         pairs.map(|(entry, made)| Renamed { from: entry.path.to_string(), to: made.to_string() }).collect()
     }
 }

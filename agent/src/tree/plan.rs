@@ -119,6 +119,7 @@ impl<'a> Plan<'a> {
         | Op::Row { at: target, .. }
         | Op::Remove(target)
         | Op::Add { under: target, .. }
+        | Op::AddNamed { at: target, .. }
         | Op::Test(target, _)
         | Op::IfMatch(target, _)
         | Op::IfNoneMatch(target, _)) = op;
@@ -138,6 +139,7 @@ impl<'a> Plan<'a> {
                 self.write_row(path, row, if *replace { Mode::Put } else { Mode::Merge }, above_last_row)
             }
             Op::Add { doc, owner, .. } => self.add(path, doc, owner.as_ref()),
+            Op::AddNamed { owner, .. } => self.make_entry(&path, owner.as_ref()).map(drop),
             Op::Test(_, wanted) => self.test(path.as_ref(), wanted.as_ref()),
             Op::IfMatch(_, tag) => self.if_match(path.as_ref(), tag),
             Op::IfNoneMatch(_, tag) => self.if_none_match(path.as_ref(), tag),

@@ -255,6 +255,12 @@ impl<'a> Plan<'a> {
             ));
         }
         let mut path = self.name_entry(under);
+        let site = self.make_entry(&path, owner)?;
+        self.write(&mut path, site, doc, Mode::Put)
+    }
+
+    /// Stages the container of a new entry.
+    pub(super) fn make_entry(&mut self, path: &NodePath, owner: Option<&Target>) -> Result<Site<'a>> {
         let parent = self.make_ancestors(path.as_ref())?;
         let owner = owner.map(|owner| self.entry(owner)).transpose()?;
         let owner = owner.map(|owner| owner.as_ref().bytes().to_vec()).unwrap_or_default();
@@ -262,7 +268,7 @@ impl<'a> Plan<'a> {
         self.emit(path.as_ref(), &mut site, Kind::Entry, owner.into())?;
         site.spot = self.view().step(&parent, path.as_ref(), &site.node)?;
         self.added.push(path.clone());
-        self.write(&mut path, site, doc, Mode::Put)
+        Ok(site)
     }
 
     fn write(&mut self, path: &mut NodePath, mut site: Site<'a>, doc: &'a Doc, mode: Mode) -> Result<()> {
