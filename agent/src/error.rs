@@ -154,6 +154,17 @@ impl From<Problem> for Error {
     }
 }
 
+impl Error {
+    /// The error for a file that this machine does not await, so that `agent wait` would not help.
+    pub(crate) fn of_file_on_demand(problem: Problem) -> Self {
+        if problem.damaged {
+            return problem.into();
+        }
+        let advice = "this machine keeps files on demand, so have the sync tool download that, and try again";
+        Self::new(ErrorKind::Pending, format_args!("{problem}; {advice}")).with(Detail::File(problem.file))
+    }
+}
+
 impl From<leaflog_cache::Error> for Error {
     fn from(error: leaflog_cache::Error) -> Self {
         match &error {

@@ -21,6 +21,8 @@ pub struct Settings {
     pub history_window: Duration,
     /// Whether day indexes hold whole records.
     pub wide_index: bool,
+    /// Whether the objects of other machines are read only when a user asks for a file or a large value.
+    pub files_on_demand: bool,
     /// A log is full once its two files have this many bytes.
     pub log_bytes: u64,
     /// A pass stops after taking about so many records, so that a long catch-up is saved as it goes.
@@ -55,6 +57,7 @@ impl Default for Settings {
         Self {
             history_window: Duration::from_secs(30 * 86_400),
             wide_index: false,
+            files_on_demand: false,
             log_bytes: FULL_LOG_BYTES,
             records_per_pass: 1 << 19,
             cache: Tuning::default(),

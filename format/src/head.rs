@@ -142,6 +142,9 @@ pub struct Head {
     pub logs: Vec<LogCursor>,
     /// Its receipts.
     pub verified: BTreeMap<MachineId, Position>,
+    /// Present if it keeps files on demand: the receipts that it would give if it had the files' bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_demand: Option<BTreeMap<MachineId, Position>>,
     /// The newest format that its program reads. A program that reads only the first does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reads: Option<u32>,
@@ -151,6 +154,18 @@ impl Head {
     /// Whether its writer can read this format.
     pub fn can_read(&self, format: u32) -> bool {
         self.reads.unwrap_or(FIRST_FORMAT) >= format
+    }
+
+    /// Its receipts of both kinds.
+    pub fn receipts(&self) -> impl Iterator<Item = (&MachineId, &Position)> {
+        self.verified.iter().chain(self.on_demand.iter().flatten())
+    }
+
+    /// How far it has read the records of `machine`, by a receipt of either kind.
+    pub fn acknowledged(&self, machine: MachineId) -> Position {
+        let mut read = Position::default();
+        self.receipts().filter(|(named, _)| **named == machine).for_each(|(_, given)| read.include(given));
+        read
     }
 
     /// What the machine announces of itself.

@@ -12,6 +12,7 @@ use leaflog_format::{Hash, MachineId, NodePath, PathRef};
 use super::keys::Space;
 use super::{Cached, Edit, bad_row};
 use crate::error::{ErrorKind, Result};
+use crate::objects::TextsAtHand;
 use crate::tree::{Shown, Spot, View};
 
 /// The log keeps the last steps, as long as they are within both of these limits.
@@ -264,8 +265,9 @@ impl Edit<'_> {
         changed: ChangedPaths,
     ) -> Result<()> {
         let may_be_wrapped = self.cached.get(&Space::DollarKey.key(&[]))?.is_some();
-        let before = View::new(before, self.objects);
-        let after = View::new(&self.cached, self.objects);
+        let texts = TextsAtHand(self.objects);
+        let before = View::new(before, &texts);
+        let after = View::new(&self.cached, &texts);
         let effects = Vec::from_iter(Difference { before, after, may_be_wrapped }.effects(&changed)?);
         if effects.is_empty() {
             return Ok(());

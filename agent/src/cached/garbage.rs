@@ -266,7 +266,9 @@ impl Edit<'_> {
             let (key, death) = row?;
             self.earlier_deaths.insert(key.to_vec(), Death::read(death)?);
         }
-        for space in [Space::Garbage, Space::Tally, Space::LogSize, Space::AwaitedBytes, Space::Blob] {
+        for space in
+            [Space::Garbage, Space::Tally, Space::LogSize, Space::AwaitedBytes, Space::OnDemand, Space::Blob]
+        {
             self.delete_all(&space.of_log(origin, &[]))?;
         }
         self.flush()

@@ -63,6 +63,8 @@ pub enum Space {
     KeptChanges,
     /// A node's key: the row of a node that cannot show (see `cached/buried.rs`).
     Buried,
+    /// As `AwaitedBytes`: a record whose content this machine does not await, since it keeps files on demand.
+    OnDemand,
 }
 
 impl Space {

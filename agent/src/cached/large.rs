@@ -106,7 +106,9 @@ impl Edit<'_> {
         }
         for fact in large {
             if let Some((_, blob)) = self.cached.large_at(fact.payload.path)? {
-                self.objects.cache_text(origin.machine, &blob)?;
+                if !self.objects.is_content_on_demand(origin.machine, fact.payload.path) {
+                    self.objects.cache_text(origin.machine, &blob)?;
+                }
                 self.note_large(fact.payload.path);
             }
         }

@@ -11,7 +11,7 @@ use super::large::large_blob;
 use super::row::{Encoded, encode_node};
 use super::{Cached, Edit, bad_row};
 use crate::error::Result;
-use crate::tree::{Cell, Node, Origin, Source};
+use crate::tree::{Cell, Node, Origin, Source, View};
 
 /// Another machine's record whose bytes outside the logs are not verified yet.
 pub(crate) struct AwaitingBytes<'a> {
@@ -42,7 +42,20 @@ impl Cached {
         &self,
         machine: Option<MachineId>,
     ) -> impl Iterator<Item = Result<AwaitingBytes<'_>>> {
-        let prefix = Space::AwaitedBytes.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)]);
+        self.lacking_bytes(Space::AwaitedBytes, machine)
+    }
+
+    /// The same for the records whose content is not awaited, since this machine keeps files on demand.
+    pub fn on_demand(&self, machine: Option<MachineId>) -> impl Iterator<Item = Result<AwaitingBytes<'_>>> {
+        self.lacking_bytes(Space::OnDemand, machine)
+    }
+
+    fn lacking_bytes(
+        &self,
+        space: Space,
+        machine: Option<MachineId>,
+    ) -> impl Iterator<Item = Result<AwaitingBytes<'_>>> {
+        let prefix = space.key(&[machine.as_ref().map_or(&[], |machine| &machine.0)]);
         self.scan(&prefix).map(|row| {
             let (key, row) = row?;
             let (_, rest) = keys::origin(key).ok_or_else(|| bad_row(()))?;
@@ -60,7 +73,7 @@ impl Edit<'_> {
     pub fn await_bytes(&mut self, origin: Origin, number: u32, fact: &Fact) {
         let cell = Cell::of(fact, origin);
         if cell.kind != Kind::Clear {
-            let key = Space::AwaitedBytes.of_log(origin, &number.to_be_bytes());
+            let key = self.space_for(fact.payload.path, &cell).of_log(origin, &number.to_be_bytes());
             self.set_awaited(&key, fact.payload.path, cell);
         }
     }
@@ -75,12 +88,48 @@ impl Edit<'_> {
         let count_before = awaited.len();
         for (path, cell) in records {
             let hash = cell.hash(path.as_ref());
-            if awaited.insert((cell.origin, hash)) {
-                let key = Space::AwaitedBytes.of_log(cell.origin, &[&[0; 4][..], &hash.0].concat());
-                self.set_awaited(&key, path.as_ref(), cell.clone());
+            if !self.is_on_demand(path.as_ref(), cell) && awaited.insert((cell.origin, hash)) {
+                self.set_awaited_as_first(path.as_ref(), cell);
             }
         }
         Ok(awaited.len() > count_before)
+    }
+
+    /// Brings the notes into line with whether this machine now keeps files on demand, after that setting has changed.
+    pub fn follow_files_setting(&mut self, on_demand: bool) -> Result<()> {
+        let before = self.cached.clone();
+        for row in before.awaiting_bytes(None).chain(before.on_demand(None)) {
+            let AwaitingBytes { key, path, record, .. } = row?;
+            self.delete(key);
+            self.set_awaited(&self.space_for(path, &record).key(&[&key[1..]]), path, record);
+            self.flush_if_full()?;
+        }
+        if !on_demand {
+            return Ok(());
+        }
+        // The bytes that have been verified so far may be evicted from now on, and nothing would notice.
+        View::new(&before, self.objects).each_live(&mut |path, record| {
+            if self.is_on_demand(path, record) {
+                self.set_awaited_as_first(path, record);
+            }
+            self.flush_if_full()
+        })
+    }
+
+    fn is_on_demand(&self, path: PathRef, record: &Cell) -> bool {
+        record.kind.blob(&record.value).is_some()
+            && self.objects.is_content_on_demand(record.origin.machine, path)
+    }
+
+    fn space_for(&self, path: PathRef, record: &Cell) -> Space {
+        if self.is_on_demand(path, record) { Space::OnDemand } else { Space::AwaitedBytes }
+    }
+
+    /// Notes a record whose number in its log is not known.
+    fn set_awaited_as_first(&mut self, path: PathRef, record: &Cell) {
+        let key =
+            self.space_for(path, record).of_log(record.origin, &[&[0; 4][..], &record.hash(path).0].concat());
+        self.set_awaited(&key, path, record.clone());
     }
 
     fn set_awaited(&mut self, key: &[u8], path: PathRef, cell: Cell) {

@@ -140,6 +140,9 @@ fn why_not_counted(holder: &Holder, knows_own_computer: bool) -> String {
     let name = &holder.name;
     if !holder.holds && holder.location != Location::FormerId {
         return match &holder.holds_up_to {
+            _ if holder.files_on_demand => format!(
+                "{name} is not known to hold them (it keeps files on demand, so it never holds stored files or large values)"
+            ),
             Some(time) => format!("{name} is known to hold them only up to {time}"),
             None => format!("{name} is not known to hold any of them"),
         };

@@ -132,6 +132,9 @@ fn print_machines(StatusReport { status, holders, .. }: &StatusReport) -> Result
         let holds = match holder.map_or(Location::FormerId, |holder| holder.location) {
             _ if is_me => "",
             Location::FormerId => "no, a former id",
+            _ if !machine.holds_my_writes && holder.is_some_and(|holder| holder.files_on_demand) => {
+                "no, files on demand"
+            }
             _ if !machine.holds_my_writes => "not yet",
             Location::ThisComputer => "yes, on this computer",
             Location::Unknown => "yes, perhaps on this computer",

@@ -203,9 +203,10 @@ impl Store {
             match side {
                 Side::Orphan => orphans.push(path.to_path()),
                 Side::Both(cell) if !damaged.contains(&cell.origin) => {}
-                // This machine's entry stays in its birth day, in the next revision of the damaged log.
+                // An entry that this machine has created stays in its birth day, in the next revision of the damaged log.
                 Side::Both(cell) | Side::OnlyCache(cell)
                     if cell.kind == Kind::Entry
+                        && path.entry_name().is_some_and(|name| name.creator() == me.creator())
                         && cell.origin.machine == me
                         && damaged.contains(&cell.origin) => {}
                 // The next pass reads the record, unless its machine has been given up.
@@ -230,7 +231,11 @@ impl Store {
             let path = path?;
             let Some((cell, blob)) = now.cached.large_at(path)? else { continue };
             let writer = cell.origin.machine;
-            if writer != me && objects.private_text(&blob).is_some() && objects.read(writer, &blob).is_err() {
+            if writer != me
+                && !objects.is_on_demand(writer)
+                && objects.private_text(&blob).is_some()
+                && objects.read(writer, &blob).is_err()
+            {
                 carrier.add_cell(path, &cell)?;
                 carrier.commit_if_full(|facts| self.with_engine(|engine| engine.carry(me, facts)))?;
             }

@@ -5,9 +5,11 @@ use leaflog_format::{NodePath, Time};
 use super::wording::{examples, path_name, sentence_of_warning};
 use super::{Diagnosis, Finding, Severity, unless_unreadable};
 use crate::error::Result;
+use crate::objects::TextsAtHand;
 use crate::replica::Known;
 use crate::reserved::{self, Large};
 use crate::store::Published;
+use crate::tree::View;
 
 /// The start of the year 3000. Versions end in 3111, so one as late as this may leave no room above it.
 const END_OF_TIME: Time = Time(32_503_680_000_000_000);
@@ -28,7 +30,8 @@ pub(super) fn findings(now: &Published, warned: &[String]) -> Result<Vec<Finding
 }
 
 fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
-    let view = now.view();
+    let texts = TextsAtHand(&now.shared.objects);
+    let view = View::new(&now.cached, &texts);
     let mut last_versions = Vec::new();
     view.each_live(&mut |path, cell| {
         let writer = || now.name_of(cell.origin.machine);

@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::error::Result;
 use crate::replica::Reading;
-use crate::writer::Receipts;
+use crate::shared::Receipts;
 
 /// What is reason enough for a new head. Whatever the reason, a new head carries the latest receipts.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,6 +10,7 @@ use crate::cached::awareness::{Speaker, Statement};
 use crate::cached::large::large_values;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
+use crate::objects::TextsAtHand;
 use crate::parallel::side_by_side;
 use crate::tree::{Plan, plan};
 use crate::writer::{Answer, Frames, Request};
@@ -154,7 +155,8 @@ impl Engine {
         }
         // A batch that fails here is applied in the ordinary way, which meets the same error and reports it.
         let objects = &self.shared().objects;
-        let plan = plan(&draft.cached, objects, batch, draft.frames.author()).ok()?;
+        let texts = TextsAtHand(objects);
+        let plan = plan(&draft.cached, &texts, batch, draft.frames.author()).ok()?;
         let mut facts = plan.finish(|text| objects.take_new_text(text)).ok()?;
         self.add_awareness(&draft.cached, &plan, &mut facts).ok()?;
         if facts.singles() != 1 {
@@ -184,7 +186,8 @@ impl Engine {
         let objects = &self.shared().objects;
         let author = draft.frames.author();
         let day = author.day;
-        let plan = plan(&draft.cached, objects, batch, author)?;
+        let texts = TextsAtHand(objects);
+        let plan = plan(&draft.cached, &texts, batch, author)?;
         let mut facts = plan.finish(|text| objects.take_new_text(text))?;
         large_values(&facts).try_for_each(|blob| objects.keep_new_text(day, &blob))?;
         let committed = Committed {

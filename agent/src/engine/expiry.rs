@@ -75,7 +75,7 @@ impl Engine {
         move |root, published| {
             let position = Position { root, ..Position::default() };
             survey
-                .kept_for(me, now.since(published), |_, known| known.receipt_for(me).covers(&position))
+                .kept_for(me, now.since(published), |_, known| known.acknowledged(me).covers(&position))
                 .is_some()
         }
     }

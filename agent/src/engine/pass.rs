@@ -82,6 +82,7 @@ impl Engine {
     }
 
     fn read_all_machines(&mut self, reading: &mut Reading) -> Result<()> {
+        self.replica.follow_files_setting()?;
         let listed = self.shared().folder.machines();
         let acquaintances = self.replica.acquaintances();
         let others = self.replica.read_top_files(listed.as_deref().unwrap_or_default());

@@ -36,7 +36,7 @@ impl Feature for Files {
         if let Some(blob) = record.kind.blob(&record.value) {
             return Ok(blobs.check(objects, machine, &blob).err());
         }
-        if !is_announcement(record.kind, path) {
+        if !is_announcement(record.kind, path) || objects.is_on_demand(machine) {
             return Ok(None);
         }
         Ok(announced_generation(path, record)

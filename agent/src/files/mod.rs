@@ -132,7 +132,14 @@ pub(crate) fn unreadable(now: &Published, problems: &[Problem]) -> Result<Vec<(N
         known.is_given_up()
             || problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&root))
     };
-    let suspects: Vec<_> = now.survey.machines.iter().filter(is_suspect).map(|(id, _)| *id).collect();
+    let suspects: Vec<_> = now
+        .survey
+        .machines
+        .iter()
+        .filter(is_suspect)
+        .map(|(id, _)| *id)
+        .filter(|&id| !now.shared.objects.is_on_demand(id))
+        .collect();
     let mut found = Vec::new();
     let mut last_reader = None;
     if suspects.is_empty() {

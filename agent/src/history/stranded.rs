@@ -33,11 +33,9 @@ pub(crate) fn stranded(now: &Published) -> Result<BTreeMap<NodePath, MachineId>>
         let written = machines.get(&writer).map_or(0, |known| known.verified.records(day, log));
         // The survey does not keep every receipt that one other machine has given to another.
         let has_read_note = |known: &Known| {
-            let mut receipt = known.receipt_for(writer);
-            if let Some(given) =
-                now.shared.folder.head(carrier).ok().and_then(|mut head| head.verified.remove(&writer))
-            {
-                receipt.include(&given);
+            let mut receipt = known.acknowledged(writer);
+            if let Ok(head) = now.shared.folder.head(carrier) {
+                receipt.include(&head.acknowledged(writer));
             }
             receipt.records(day, log) >= written
         };

@@ -24,6 +24,7 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "duration")]
     pub history_window: Option<Duration>,
     pub wide_index: Option<bool>,
+    pub files: Option<Files>,
     pub http: Option<SocketAddr>,
     #[serde(deserialize_with = "interval")]
     pub poll_interval: Option<Duration>,
@@ -36,6 +37,14 @@ pub(crate) struct Config {
     pub content_check_interval: Option<Duration>,
     pub syncthing: Syncthing,
     stores: BTreeMap<String, Config>,
+}
+
+/// Which of the other machines' stored files this machine holds.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Files {
+    All,
+    OnDemand,
 }
 
 /// How to reach the Syncthing that carries the folder.
@@ -70,6 +79,7 @@ impl Config {
         Self {
             history_window: own.history_window.or(self.history_window),
             wide_index: own.wide_index.or(self.wide_index),
+            files: own.files.or(self.files),
             http: own.http.or(self.http),
             poll_interval: own.poll_interval.or(self.poll_interval),
             client_timeout: own.client_timeout.or(self.client_timeout),
@@ -173,6 +183,7 @@ mod tests {
         for (text, expected) in [
             ("\nhistory = '2d'", "line 2: unknown field `history`"),
             ("history_window = '-2d'", "not a length of time"),
+            ("files = 'some'", "expected `all` or `on-demand`"),
             ("poll_interval = '0s'", "longer than zero"),
             ("[syncthing]\napi_key = \"secret", "line 2"),
             ("[stores.a]\ndefault_store = 'a'", "top of the file"),

@@ -28,6 +28,7 @@ pub struct OpenOptions {
     skip_catch_up: bool,
     history_window: Option<Duration>,
     wide_index: Option<bool>,
+    files_on_demand: Option<bool>,
 }
 
 impl Store {
@@ -101,6 +102,13 @@ impl OpenOptions {
         self
     }
 
+    /// Whether other machines' stored files and large values are read only when they are asked for, so that a small disk
+    /// need not hold them. Such a machine does not count as a copy of them.
+    pub fn files_on_demand(mut self, on_demand: bool) -> Self {
+        self.files_on_demand = Some(on_demand);
+        self
+    }
+
     /// Opens the store, as [`Store::open`] describes.
     pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
         let joining = Joining { name: self.name.as_deref(), join_only: self.join_only, ..Joining::default() };
@@ -108,6 +116,7 @@ impl OpenOptions {
         let settings = &mut place.setup.settings;
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);
+        settings.files_on_demand = self.files_on_demand.unwrap_or(settings.files_on_demand);
         let store = place.open(Arc::new(|_| {}))?;
         if !self.skip_catch_up {
             store.catch_up_if_there_is_room()?;

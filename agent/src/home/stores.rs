@@ -103,6 +103,7 @@ impl Home {
         let mut settings = Settings::default();
         settings.history_window = config.history_window.unwrap_or(settings.history_window);
         settings.wide_index = config.wide_index.unwrap_or(settings.wide_index);
+        settings.files_on_demand = config.files == Some(super::config::Files::OnDemand);
         settings.checks = config.check_intervals();
         let state = self.state.join(dir_name);
         let cache = self.cache.join(dir_name);

@@ -84,7 +84,7 @@ impl Objects {
         if machines.is_empty() || !self.folder.is_present() {
             return Ok(false);
         }
-        for machine in machines {
+        for machine in machines.into_iter().filter(|&machine| !self.is_on_demand(machine)) {
             self.fresh_catalog(machine);
         }
         self.findings.review(|machine, old, now| self.review(machine, old, now))
@@ -92,10 +92,14 @@ impl Objects {
 
     /// What is still wrong with the file of an `old` finding, which looks as `now` says.
     fn review(&self, machine: MachineId, old: &Finding, now: Option<FileVersion>) -> Result<(), Problem> {
-        let catalog = self.catalog(machine);
         let file = &old.problem.file;
         // Only wrong bytes cost much to find again. And a file that could not be read may be readable now.
         let is_as_before = now.is_some() && now == old.version && old.problem.reason == Reason::Mismatched;
+        // A file that is kept on demand may come and go. Only the next reader of it can tell more.
+        if self.is_on_demand(machine) {
+            return if is_as_before { Err(old.problem.clone()) } else { Ok(()) };
+        }
+        let catalog = self.catalog(machine);
         // Until `CURRENT` has followed a new generation, it is not known which packs are in use.
         let is_in_between =
             catalog.generation.as_ref().is_some_and(|(number, _)| *number > catalog.current.generation);

@@ -27,6 +27,7 @@ mod jobs;
 mod leases;
 mod ledger;
 mod loose;
+mod on_demand;
 mod operation;
 mod pack;
 mod pack_hashes;
@@ -61,6 +62,7 @@ pub use self::examine::PackHealth;
 pub(crate) use self::examine::{Blobs, Depth};
 use self::leases::{Lease, Leases};
 use self::ledger::Ledger;
+pub(crate) use self::on_demand::TextsAtHand;
 pub(crate) use self::operation::{OnProgress, Operation, References, UNWATCHED};
 pub(crate) use self::reader::BlobReader;
 pub(crate) use self::retire::MAX_WORKERS;
@@ -83,6 +85,7 @@ pub(crate) struct Objects {
     folder: Folder,
     findings: Arc<Findings>,
     sizes: ObjectSizes,
+    on_demand: bool,
     shared: Arc<SharedState>,
 }
 
@@ -134,7 +137,14 @@ impl Objects {
         let next_temporary = AtomicU64::new(setup.host.clock.now().0);
         let shared =
             Arc::new(SharedState { state, scratch, texts, next_temporary, ..SharedState::default() });
-        Self { host: setup.host.clone(), folder, findings, sizes: setup.settings.objects, shared }
+        Self {
+            host: setup.host.clone(),
+            folder,
+            findings,
+            sizes: setup.settings.objects,
+            on_demand: setup.settings.files_on_demand,
+            shared,
+        }
     }
 
     /// Reads a whole blob of `machine`, and checks it.
@@ -153,12 +163,13 @@ impl Objects {
 
     /// The error for a user who cannot read a file of `machine`. Nobody should wait for what has been given up.
     pub fn error_of_read(&self, machine: MachineId, problem: Problem) -> Error {
-        let is_lost = !problem.reason.may_be_whole() && self.folder.is_present();
+        let is_lost =
+            !problem.reason.may_be_whole() && self.folder.is_present() && !self.is_on_demand(machine);
         if is_lost && self.shared.given_up.lock().contains(&machine) {
             return Error::from(Problem { damaged: true, ..problem })
                 .and("its machine has been given up, so store the file again or remove it");
         }
-        problem.into()
+        if self.is_on_demand(machine) { Error::of_file_on_demand(problem) } else { problem.into() }
     }
 
     /// Marks a problem as damage if waiting will not mend it. Nothing is damage while the folder is away.

@@ -39,7 +39,16 @@ impl TextDirs {
 
 impl LargeTexts for Objects {
     fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>> {
-        Ok(Objects::text(self, writer, blob)?)
+        if !self.is_on_demand(writer) {
+            return Ok(Objects::text(self, writer, blob)?);
+        }
+        if let Some(text) = self.private_text(blob) {
+            return Ok(text);
+        }
+        let text = self.read(writer, blob).map_err(Error::of_file_on_demand)?;
+        // A write that compares with this value then has it at hand. Without the copy, it is only fetched again.
+        let _ = self.write_copy(&self.shared.texts.of_cache, blob, &text);
+        Ok(text)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Day, Kind, MachineId, PathRef};
+use leaflog_format::{Day, Kind, MachineId, PathRef, Position};
 
 use super::{Known, Replica};
 use crate::cached::{AwaitingBytes, Cached};
@@ -68,6 +68,22 @@ impl CheckedBytes {
 }
 
 impl Replica {
+    /// Notices that this machine has begun to keep files on demand, or has stopped.
+    pub fn follow_files_setting(&mut self) -> Result<()> {
+        let on_demand = self.shared.settings.files_on_demand;
+        if self.progress.files_on_demand == on_demand {
+            return Ok(());
+        }
+        self.edit(|edit| edit.follow_files_setting(on_demand))?;
+        self.progress.files_on_demand = on_demand;
+        for (&machine, known) in &mut self.progress.machines {
+            if self.cached.on_demand(Some(machine)).next().is_some() {
+                known.withdraw_receipt();
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in the result of a check, and says whether any of it is news.
     pub fn note_checked_bytes(&mut self, checked: &CheckedBytes) -> Result<bool> {
         let is_news = !checked.passed.is_empty() || checked.failed != self.unverified_bytes;
@@ -88,34 +104,36 @@ impl Replica {
 }
 
 impl Known {
-    /// Raises the receipt as far as no bytes are awaited, and no large value has been passed over.
-    pub(super) fn raise_receipt(&mut self, machine: MachineId, cached: &Cached) -> Result<()> {
-        let mut held = self.verified.clone();
-        self.has_bytes = true;
-        for awaited in cached.awaiting_bytes(Some(machine)) {
-            let awaited = awaited?;
-            self.has_bytes = false;
-            let origin = awaited.record.origin;
-            // A receipt covers all of a root or none of it.
-            if Some(origin.day) <= held.sealed {
-                return Ok(());
-            }
-            if let Some(records) = held.open.get_mut(&origin.day).and_then(|logs| logs.get_mut(&origin.log)) {
-                *records = awaited.number.min(*records);
-            }
-        }
+    /// Raises the receipts as far as no bytes are awaited, and no large value has been passed over.
+    pub(super) fn raise_receipts(&mut self, machine: MachineId, cached: &Cached) -> Result<()> {
+        self.has_bytes = cached.awaiting_bytes(Some(machine)).next().transpose()?.is_none();
+        let place = |row: Result<AwaitingBytes>| row.map(|row| (row.record.origin, row.number));
         // Nothing waits for a value that was passed over, but its writer must not be told that it is held.
-        for record in cached.passed_over(machine) {
-            let origin = record?.origin;
-            if Some(origin.day) <= held.sealed {
-                return Ok(());
-            }
-            if let Some(logs) = held.open.get_mut(&origin.day) {
-                logs.remove(&origin.log);
-            }
+        let passed_over = cached.passed_over(machine).map(|record| record.map(|record| (record.origin, 0)));
+        let awaited = cached.awaiting_bytes(Some(machine)).map(place).chain(passed_over);
+        let Some(held) = cut_before(self.verified.clone(), awaited)? else { return Ok(()) };
+        self.receipt_on_demand.include(&held);
+        if let Some(held) = cut_before(held, cached.on_demand(Some(machine)).map(place))? {
+            self.receipt.include(&held);
         }
-        held.open.retain(|_, logs| !logs.is_empty());
-        self.receipt.include(&held);
         Ok(())
     }
+}
+
+/// The part of a position that comes before each of these `records`, which are given by their log and their number in it.
+/// It is `None` if one of them is in a sealed day, since a receipt covers all of a root or none of it.
+fn cut_before(
+    mut position: Position,
+    records: impl Iterator<Item = Result<(Origin, u32)>>,
+) -> Result<Option<Position>> {
+    for record in records {
+        let (origin, number) = record?;
+        if Some(origin.day) <= position.sealed {
+            return Ok(None);
+        }
+        if let Some(held) = position.open.get_mut(&origin.day).and_then(|logs| logs.get_mut(&origin.log)) {
+            *held = number.min(*held);
+        }
+    }
+    Ok(Some(position))
 }

@@ -81,6 +81,9 @@ pub(crate) struct Known {
     pub verified: Position,
     /// Those of them whose bytes outside the logs are verified too. This is what the head tells other machines.
     pub receipt: Position,
+    /// The same, but without regard to the content that this machine keeps on demand.
+    #[serde(default)]
+    pub(super) receipt_on_demand: Position,
     /// Whether a receipt has been withdrawn since the cache was built.
     #[serde(default)]
     pub(super) was_receipt_withdrawn: bool,
@@ -204,6 +207,7 @@ impl Known {
     /// Takes back all that this machine has said that it holds of it.
     pub(super) fn withdraw_receipt(&mut self) {
         self.receipt = Position::default();
+        self.receipt_on_demand = Position::default();
         self.was_receipt_withdrawn = true;
     }
 
@@ -240,7 +244,9 @@ impl Known {
     pub(super) fn retain_mentions(&mut self, is_needed: impl Fn(MachineId, &Position) -> bool) {
         if let Some(head) = &mut self.head {
             self.head_hash.get_or_insert_with(|| hash_of(head));
-            head.verified.retain(|&named, seen| is_needed(named, seen));
+            for receipts in std::iter::once(&mut head.verified).chain(&mut head.on_demand) {
+                receipts.retain(|&named, seen| is_needed(named, seen));
+            }
         }
         if let Some(root) = &mut self.root {
             root.evidence.retain(|&named, seen| is_needed(named, seen));
@@ -317,7 +323,7 @@ impl Known {
 
     /// The positions in its head and its root.
     pub(super) fn all_mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
-        let receipts = self.head.iter().flat_map(|head| &head.verified);
+        let receipts = self.head.iter().flat_map(Head::receipts);
         let evidence = self.root.iter().flat_map(|root| &root.evidence);
         receipts.chain(evidence).map(|(&machine, position)| (machine, position))
     }
@@ -329,6 +335,16 @@ impl Known {
     /// What it has said that it holds of another machine. This is sure to be known only for this machine's own ids.
     pub fn receipt_for(&self, machine: MachineId) -> Position {
         self.head.as_ref().and_then(|head| head.verified.get(&machine)).cloned().unwrap_or_default()
+    }
+
+    /// How much of another machine's files it no longer needs older versions of. That is more than it holds, if it keeps files
+    /// on demand.
+    pub fn acknowledged(&self, machine: MachineId) -> Position {
+        self.head.as_ref().map(|head| head.acknowledged(machine)).unwrap_or_default()
+    }
+
+    pub fn keeps_files_on_demand(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| head.on_demand.is_some())
     }
 
     /// The id that its home had before this one.

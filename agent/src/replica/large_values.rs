@@ -62,7 +62,10 @@ impl Replica {
                 continue;
             };
             // A full disk must not stop the upkeep that frees it. The next look tries again.
-            if let Err(error) = self.shared.objects.cache_text(cell.origin.machine, &blob) {
+            let objects = &self.shared.objects;
+            if !objects.is_content_on_demand(cell.origin.machine, path)
+                && let Err(error) = objects.cache_text(cell.origin.machine, &blob)
+            {
                 tracing::warn!("the cache has no copy of the large value at {path:?}: {error}");
             }
             live.insert(blob.sha256);

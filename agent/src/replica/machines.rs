@@ -12,6 +12,7 @@ use crate::error::{ErrorKind, Result};
 use crate::folder::TopFile;
 use crate::identity::{OwnIds, Retirement};
 use crate::problem::{Problem, Reason};
+use crate::shared::Receipts;
 use crate::tree::View;
 
 /// What this machine's own files should be, by its state. The folder's word is not taken for that.
@@ -136,7 +137,7 @@ impl Replica {
         let view = View::new(&self.cached, &self.shared.objects);
         for (&machine, known) in &mut self.progress.machines {
             known.retired = Retirement::of(&view, machine)?;
-            known.raise_receipt(machine, &self.cached)?;
+            known.raise_receipts(machine, &self.cached)?;
             // An object file that is missing may merely be late. If it is lost, the records that need it are awaited again.
             let has_wrong_bytes = self.shared.findings.of(machine).iter().any(|problem| problem.damaged);
             if machine != self.progress.me && (known.has_lost_files || has_wrong_bytes) {
@@ -161,17 +162,27 @@ impl Replica {
     }
 
     /// What this machine can tell the others that it holds of them.
-    pub fn receipts(&self) -> BTreeMap<MachineId, Position> {
+    pub fn receipts(&self) -> Receipts {
         // A machine that took over from another is named even before it has written. That tells readers that this one
         // has run since, and so is not the id that was left behind.
         let is_worth_naming = |known: &Known| {
             known.receipt != Position::default()
+                || known.receipt_on_demand != Position::default()
                 || known.was_receipt_withdrawn
                 || known.predecessor().is_some()
         };
-        let others =
-            self.progress.machines.iter().filter(|(id, known)| **id != self.me() && is_worth_naming(known));
-        others.map(|(&id, known)| (id, known.receipt.clone())).collect()
+        let each = |receipt: fn(&Known) -> &Position| {
+            let others = self
+                .progress
+                .machines
+                .iter()
+                .filter(|(id, known)| **id != self.me() && is_worth_naming(known));
+            others.map(|(&id, known)| (id, receipt(known).clone())).collect()
+        };
+        Receipts {
+            verified: each(|known| &known.receipt),
+            on_demand: self.progress.files_on_demand.then(|| each(|known| &known.receipt_on_demand)),
+        }
     }
 }
 

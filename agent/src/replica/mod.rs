@@ -72,11 +72,20 @@ struct ReadProgress {
     /// Whether [`Space::Large`] has a row for each large value.
     #[serde(default)]
     lists_large_values: bool,
+    /// Whether the cache's notes are those of a machine that keeps files on demand.
+    #[serde(default)]
+    files_on_demand: bool,
 }
 
 impl ReadProgress {
     fn new(me: MachineId) -> Self {
-        Self { me, machines: BTreeMap::new(), journal: None, lists_large_values: true }
+        Self {
+            me,
+            machines: BTreeMap::new(),
+            journal: None,
+            lists_large_values: true,
+            files_on_demand: false,
+        }
     }
 
     /// Hands the cache on to the new id `me`. The old id's files are read as another machine's from now on.

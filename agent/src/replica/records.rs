@@ -10,6 +10,7 @@ use super::reader::MachineReader;
 use crate::cached::keys::Space;
 use crate::cached::large::large_values;
 use crate::error::Result;
+use crate::objects::Objects;
 use crate::problem::Problem;
 use crate::tree::{Cell, Origin, Source};
 
@@ -49,6 +50,11 @@ impl Batches<'_> {
     }
 }
 
+/// Whether a record is a large value that is taken without its text.
+fn is_value_on_demand(objects: &Objects, origin: Origin, fact: &Fact) -> bool {
+    fact.record.kind == Kind::Large && objects.is_content_on_demand(origin.machine, fact.payload.path)
+}
+
 impl MachineReader<'_> {
     /// Takes batches, and returns the place after the last one that the cache now has.
     ///
@@ -74,6 +80,7 @@ impl MachineReader<'_> {
 
         let origin = Origin::from(batches.log);
         let is_mine = self.is_mine();
+        let objects = self.replica.shared.objects.clone();
         let mut latest_time = self.known().latest_time;
         self.replica.edit(|edit| {
             if batches.cached_up_to.is_none() {
@@ -92,7 +99,9 @@ impl MachineReader<'_> {
                 }
                 if is_mine {
                     edit.note_blob(origin, &fact);
-                } else if names_bytes(fact.record.kind, fact.payload.path) {
+                } else if names_bytes(fact.record.kind, fact.payload.path)
+                    || is_value_on_demand(&objects, origin, &fact)
+                {
                     edit.await_bytes(origin, number, &fact);
                 }
                 latest_time = latest_time.max(fact.payload.wall);
@@ -124,7 +133,10 @@ impl MachineReader<'_> {
                 return None;
             }
             // One that is longer than any value may be is never read, so nothing waits for it.
-            if Cell::of(&fact, batches.log.into()).is_oversized() {
+            let origin = batches.log.into();
+            if Cell::of(&fact, origin).is_oversized()
+                || is_value_on_demand(&self.replica.shared.objects, origin, &fact)
+            {
                 return None;
             }
             Some((number, fact, Kind::Large.blob(fact.payload.value)?))
@@ -176,10 +188,12 @@ impl MachineReader<'_> {
         for record in cached.passed_over(self.machine) {
             let record = record?;
             let objects = &self.replica.shared.objects;
-            let checked = large_values(&record.facts).try_for_each(|blob| objects.check(self.machine, &blob));
-            match checked {
+            let on_demand = record.facts.iter().find(|fact| is_value_on_demand(objects, record.origin, fact));
+            let mut awaited = large_values(&record.facts).filter(|_| on_demand.is_none());
+            match awaited.try_for_each(|blob| objects.check(self.machine, &blob)) {
                 Ok(()) => self.replica.edit(|edit| {
                     edit.delete(record.key);
+                    on_demand.inspect(|fact| edit.await_bytes(record.origin, 0, fact));
                     edit.merge(record.origin, record.facts.iter())?;
                     edit.keep_large_values(record.origin, record.facts.iter())
                 })?,

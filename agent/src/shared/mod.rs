@@ -1,6 +1,7 @@
 //! What all threads of a store share, apart from its tree.
 
 mod journal_cursor;
+mod receipts;
 mod setbacks;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use leaflog_format::MachineId;
 use parking_lot::Mutex;
 
 pub(crate) use self::journal_cursor::JournalCursor;
+pub(crate) use self::receipts::Receipts;
 use self::setbacks::Setbacks;
 use crate::cached::CacheDir;
 use crate::error::{Error, ErrorKind, Result};

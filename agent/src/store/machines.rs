@@ -37,6 +37,9 @@ pub struct Holder {
     pub holds: bool,
     /// How far it has verified, in words.
     pub holds_up_to: Option<String>,
+    /// Whether it keeps files on demand. It then holds nothing from the first stored file or large value on.
+    #[serde(default)]
+    pub files_on_demand: bool,
 }
 
 /// What a retirement says of the files of the machine that have not arrived.
@@ -63,7 +66,7 @@ impl Published {
         let age = replacement.map_or(Duration::ZERO, |(_, since)| self.shared.host.clock.now().since(since));
         let has_acknowledged = |id, known: &Known| {
             replacement.is_some_and(|(mark, _)| {
-                known.receipt_for(mark.machine).covers(&mark.position) || self.has_confirmed(id, known, mark)
+                known.acknowledged(mark.machine).covers(&mark.position) || self.has_confirmed(id, known, mark)
             })
         };
         match self.survey.kept_for(self.shared.folder.me(), age, has_acknowledged) {
@@ -84,6 +87,7 @@ impl Published {
             is_copy: false,
             holds: location != Location::FormerId && self.has_confirmed(id, known, mark),
             holds_up_to: in_words(&known.receipt_for(self.under_present_id(mark).machine)),
+            files_on_demand: known.keeps_files_on_demand(),
         }
     }
 

@@ -27,7 +27,9 @@ impl Archive {
         // A large value that is longer than any value may be is never read, so nothing waits for it.
         let blob =
             record.kind.blob(&record.value).filter(|_| record.kind == Kind::Large && !record.is_oversized());
-        let Some(blob) = blob else { return LeftOut::Nothing };
+        let Some(blob) = blob.filter(|_| !self.shared.objects.is_on_demand(writer)) else {
+            return LeftOut::Nothing;
+        };
         let is_given_up = self.lost_values_given_up.contains(&writer);
         let is_here = match &self.present {
             Some(now) if !is_given_up && is_in_cache(now, record, number) => true,

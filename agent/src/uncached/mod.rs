@@ -109,7 +109,8 @@ impl Archive {
             if now.survey.machines.get(&id).is_some_and(Known::is_disbelieved) {
                 continue;
             }
-            announcements.extend(machine.head.iter().flat_map(|head| head.verified.clone()));
+            announcements
+                .extend(machine.head.iter().flat_map(Head::receipts).map(|(&id, seen)| (id, seen.clone())));
             announcements.extend(machine.root.iter().flat_map(|root| root.evidence.clone()));
         }
         for (id, position) in announcements {

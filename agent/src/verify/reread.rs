@@ -25,7 +25,9 @@ pub(super) fn files_to_reread(now: &Published) -> Result<BTreeSet<String>> {
             files
                 .extend(logs.keys().map(|&number| LogId::first(machine, day, number).file(LogPart::Records)));
         }
-        files.extend(shared.objects.files_of(machine));
+        if !shared.objects.is_on_demand(machine) {
+            files.extend(shared.objects.files_of(machine));
+        }
     }
     files.extend(git::repository_names(now)?.iter().map(|name| format!("{REPOSITORY}{name}")));
     Ok(files)

@@ -150,7 +150,9 @@ impl<'a> TreeCheck<'a> {
         }
         for machine in machines {
             check.machine(machine)?;
-            check.objects(machine, depth)?;
+            if !now.shared.objects.is_on_demand(machine) {
+                check.objects(machine, depth)?;
+            }
         }
         // A check that has met every file knows better than the memory.
         if level == Level::Content {
@@ -172,6 +174,9 @@ impl<'a> TreeCheck<'a> {
         let Some(blob) = cell.kind.blob(&cell.value) else { return };
         let machine = cell.origin.machine;
         let objects = &self.now.shared.objects;
+        if objects.is_on_demand(machine) {
+            return;
+        }
         self.blobs.entry(machine).or_insert_with(|| Blobs::new(objects)).add(&blob);
         if self.singles_out_records
             && machine != self.folder.me()

@@ -1,16 +1,12 @@
 //! Publishing `head.json`, which says how far this machine has written and what it holds of the others.
 
-use std::collections::BTreeMap;
-
-use leaflog_format::{FORMAT, Head, MachineId, Position, encode_checked, names};
+use leaflog_format::{FORMAT, Head, encode_checked, names};
 
 use super::Writer;
 use crate::error::{Error, Result};
 use crate::folder::TopFile;
 use crate::json::quote;
-
-/// How far this machine has verified each of the others.
-pub(crate) type Receipts = BTreeMap<MachineId, Position>;
+use crate::shared::Receipts;
 
 const MAX_NAME_BYTES: usize = 100;
 
@@ -33,13 +29,18 @@ impl Writer {
     fn next_head(&self, receipts: Option<Receipts>) -> Head {
         let written = self.written();
         let last = &self.state.head;
+        let Receipts { verified, on_demand } = receipts.unwrap_or_else(|| Receipts {
+            verified: last.verified.clone(),
+            on_demand: last.on_demand.clone(),
+        });
         Head {
             name: self.state.name.clone(),
             host: self.state.computer().hash().unwrap_or_default(),
             root: written.sealed.root,
             day: written.day,
             logs: written.logs,
-            verified: receipts.unwrap_or_else(|| last.verified.clone()),
+            verified,
+            on_demand,
             reads: Some(FORMAT),
             ..last.clone()
         }

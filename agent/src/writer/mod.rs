@@ -38,7 +38,7 @@ pub(crate) use self::build::{build_day, next_meta, next_revision};
 pub(crate) use self::commit::Frames;
 pub(crate) use self::expiry::Freed;
 pub(crate) use self::format::Move;
-pub(crate) use self::head::{Receipts, check_name};
+pub(crate) use self::head::check_name;
 pub(crate) use self::journal::Journal;
 use self::open_logs::Appending;
 pub(crate) use self::publish::{Evidence, NewDay};

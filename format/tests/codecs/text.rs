@@ -126,6 +126,7 @@ fn a_head_reads_back_and_any_change_to_it_is_refused() {
             day: rng.bool().then(|| generate::day(rng)),
             logs: (0..rng.u8(..4)).map(|_| generate::cursor(rng)).collect(),
             verified: (0..rng.u8(..4)).map(|_| (generate::machine(rng), generate::position(rng))).collect(),
+            on_demand: rng.bool().then(|| [(generate::machine(rng), generate::position(rng))].into()),
             reads: rng.bool().then(|| rng.u32(..)),
         };
         let bytes = encode_checked(&head);

@@ -17,6 +17,7 @@ use crate::cached::suspects::Suspect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Carrier;
 use crate::store::{Published, Store};
+use crate::uncached::Found;
 
 const MARKS_IN_A_BATCH: usize = 8192;
 
@@ -27,11 +28,17 @@ impl Store {
         let root = NodePath::root();
         let (now, findings) =
             self.examine_conflicts(&root, |now, archive| Ok((now.clone(), examine(now, archive, &root)?)))?;
-        let Findings { contests, kept, suspects } = findings;
+        let Findings { mut contests, kept, suspects } = findings;
         let me = now.shared.folder.me();
         let commit = |facts: &Facts| self.with_engine(|engine| engine.carry(me, facts));
         let mut carrier = Carrier::new(&now.shared, now.survey.machines.keys().copied().collect());
         let mut marks = Facts::default();
+        for contest in &mut contests {
+            // Content that is kept on demand is not fetched for this. Its own machine keeps it in its turn.
+            let Found { cell, collected, .. } = &mut contest.loser;
+            *collected |=
+                cell.kind.blob(&cell.value).is_some() && now.shared.objects.is_on_demand(cell.origin.machine);
+        }
         for contest in &contests {
             let Contest { loser, writer, rival, .. } = contest;
             let earlier = kept.get(&loser.path).into_iter().flatten().find(|kept| kept.writer == *writer);
