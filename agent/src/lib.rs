@@ -27,6 +27,7 @@ mod open;
 mod packlog;
 mod parallel;
 mod problem;
+mod purges;
 mod replica;
 mod reserved;
 #[cfg(feature = "service")]
@@ -38,12 +39,13 @@ mod store;
 mod transfer;
 mod tree;
 mod uncached;
+mod usage;
 mod verify;
 mod watch;
 mod writer;
 
 pub use batch::{Batch, Committed};
-pub use compaction::Compaction;
+pub use compaction::{Compaction, Purged};
 pub use doctor::{Diagnosis, Finding, Severity};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
@@ -53,9 +55,12 @@ pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use problem::{Problem, Reason};
 pub use replica::{Days, MachineState};
-pub use store::{Checks, Holder, Location, Machine, MachineStatus, Snapshot, Space, Status, Store, Upgraded};
+pub use store::{
+    Checks, Holder, Location, Machine, MachineStatus, Purge, Snapshot, Space, Status, Store, Upgraded,
+};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
+pub use usage::{Remedy, Usage, UsagePart};
 pub use verify::{Level, Verification};
 pub use watch::{Change, Event, Subscription};
 

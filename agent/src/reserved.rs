@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::identity::{Retirement, SurvivorNote};
 use crate::json::quote;
 use crate::packlog::paths::bookmark_path;
+use crate::purges;
 use crate::store::{Feature, Published, Status};
 use crate::tree::{Cell, View};
 
@@ -75,6 +76,8 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["disowned", _] => Ok(holds::<Option<Hash>>(view, cell)? || holds::<bool>(view, cell)?),
         ["outbid", _] => holds::<bool>(view, cell),
         ["read" | "examined", _] => holds::<[ReadUpTo; 1]>(view, cell),
+        ["purges", _, "paths", _] => Ok(purges::path_in(cell).is_some()),
+        ["purges", _, "done", _] => holds::<u64>(view, cell),
         ["git", _, "head"] => holds::<[String; 1]>(view, cell),
         ["git", _, "floors", _] => holds::<[u32; 1]>(view, cell),
         ["git", _, "refs", _, _] => holds::<[RefRecord; 1]>(view, cell),
@@ -86,9 +89,11 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         }
         // The ancestors of those places are objects.
         [
-            "retired" | "objects" | "births" | "disowned" | "outbid" | "read" | "examined" | "losers" | "git",
+            "retired" | "objects" | "births" | "disowned" | "outbid" | "read" | "examined" | "losers"
+            | "purges" | "git",
         ]
-        | ["births" | "git", _]
+        | ["births" | "purges" | "git", _]
+        | ["purges", _, "paths" | "done"]
         | ["git", _, "floors" | "refs" | "epochs"]
         | ["git", _, "refs" | "epochs", _]
         | ["git", _, "epochs", _, _]

@@ -111,9 +111,12 @@ impl Cache {
     }
 
     /// Makes this snapshot the one that [`open`](Self::open) gives, and removes the runs that it does not
-    /// use. If it is that one already, no file is touched. The snapshot reads the same either way.
+    /// use. If it is that one already, only a full merge touches a file. The snapshot reads the same either way.
     pub fn checkpoint(&mut self, snapshot: &mut Snapshot, merging: Merging) -> Result<(), Error> {
-        if snapshot.tail_size.rows == 0 && self.durable == Some(snapshot.run_ids()) {
+        if snapshot.tail_size.rows == 0
+            && self.durable == Some(snapshot.run_ids())
+            && merging != Merging::Full
+        {
             return Ok(());
         }
         let keep = self.runs_to_keep(snapshot, snapshot.tail_size, merging);
@@ -144,6 +147,17 @@ impl Cache {
         self.durable = Some(manifest.runs);
         self.sweep(&listed);
         Ok(())
+    }
+
+    /// A mark for this moment, for [`is_all_written_since`](Self::is_all_written_since).
+    pub fn mark(&self) -> u64 {
+        self.next_number
+    }
+
+    /// Whether the last checkpoint has only files that were begun after the [`mark`](Self::mark) was made. A checkpoint with
+    /// a [full](Merging::Full) merge leads to that, unless the merge is put off or another is under way.
+    pub fn is_all_written_since(&self, mark: u64) -> bool {
+        self.durable.as_ref().is_some_and(|runs| runs.iter().all(|run| run.number >= mark))
     }
 
     /// Sets whether writes and checkpoints leave long merges to [`begin_long_merge`](Self::begin_long_merge).

@@ -26,6 +26,8 @@ pub enum Merging {
     Lazy,
     /// Each run ends up larger than all newer ones together, which suits readers.
     Eager,
+    /// All runs become one, so that no file has a row that has been replaced or deleted.
+    Full,
 }
 
 /// Sizes that trade memory for speed. They never change an answer.
@@ -76,7 +78,8 @@ impl Tuning {
         runs.iter().for_each(|&run| all += run);
         let rows_per_deletion =
             if merging == Merging::Eager { ROWS_PER_DELETION } else { LAZY_ROWS_PER_DELETION };
-        if all.deletions * rows_per_deletion > all.rows { 0 } else { self.large_runs(runs, new, merging) }
+        let merges_all = merging == Merging::Full || all.deletions * rows_per_deletion > all.rows;
+        if merges_all { 0 } else { self.large_runs(runs, new, merging) }
     }
 
     /// How many of the oldest `runs` are so much larger than all that follows them that they need no merge.

@@ -60,6 +60,21 @@ pub fn read_log(files: &Files, log: &LogId) -> Vec<Logged> {
     all
 }
 
+/// Each path that a purge in one log names, with the purge's version. The purged path comes before the entries that it owned.
+pub fn purged_paths(files: &Files, log: &LogId) -> Vec<(Path, u64)> {
+    let read = decode(files, log);
+    let is_of_purge = |fact: &leaflog_format::Fact| {
+        let path = keys(fact.payload.path);
+        fact.payload.path.is_reserved() && path.len() == 4 && path[0] == "purges" && path[2] == "paths"
+    };
+    let named = |fact: leaflog_format::Fact| {
+        let text: String = serde_json::from_slice(fact.payload.value).expect("it is a string");
+        let bytes = data_encoding::BASE64.decode(text.as_bytes()).expect("it is base 64");
+        (keys(PathRef::decode(&bytes).expect("it is a path")), fact.record.version.0)
+    };
+    read.facts.iter().filter(is_of_purge).map(named).collect()
+}
+
 /// The path of each bundle in all logs among `files`, with how many members it has.
 pub fn bundles(files: &Files) -> Vec<(String, usize)> {
     let mut all = Vec::new();

@@ -285,6 +285,12 @@ impl Edit<'_> {
         self.expire_steps(sequence, row.len() as u64)
     }
 
+    /// Drops every step. A watcher that has not had them all is given the present value instead.
+    pub fn forget_changes(&mut self) -> Result<()> {
+        self.delete(&Space::KeptChanges.key(&[]));
+        self.delete_all(&Space::Change.key(&[]))
+    }
+
     /// Drops the oldest steps until the log is within its limits again, now that it has a `newest` step of so many bytes.
     fn expire_steps(&mut self, newest: u64, newest_bytes: u64) -> Result<()> {
         let key = Space::KeptChanges.key(&[]);

@@ -22,7 +22,7 @@ const SINGLE_RECORD_BYTES: usize = 124;
 
 /// About how many bytes a record takes in the folder, before compression.
 #[inline]
-pub(super) fn weight(path: PathRef, record: &Cell) -> u64 {
+pub(crate) fn weight(path: PathRef, record: &Cell) -> u64 {
     match record.stored_hash {
         Some(_) => (SINGLE_RECORD_BYTES + path.bytes().len() + record.value.len()) as u64,
         None => weight_of_member(path.key().as_bytes(), &record.value),

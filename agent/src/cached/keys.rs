@@ -65,6 +65,8 @@ pub enum Space {
     Buried,
     /// As `AwaitedBytes`: a record whose content this machine does not await, since it keeps files on demand.
     OnDemand,
+    /// Alone: how far this machine has got with the purges that it knows of.
+    Purging,
 }
 
 impl Space {

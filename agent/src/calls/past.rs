@@ -1,13 +1,15 @@
-//! Calls that list earlier writes, restore an earlier state, and settle conflicts.
+//! Calls that list earlier writes, restore an earlier state, settle conflicts, and purge the past.
 
 use std::io::{BufWriter, Write};
 
 use serde::{Deserialize, Serialize};
 
 use super::read::{Subject, json_line};
+use super::upkeep::warn_of_setbacks;
 use super::write::{Change, Commit, Guards};
 use super::{Call, Demand, Io, warn_if_queued};
 use crate::batch::parse_path;
+use crate::compaction::Purged;
 use crate::error::{Error, Result};
 use crate::history::{HistoryOptions, Resolved, RestoreOptions, Restored};
 use crate::store::Store;
@@ -108,5 +110,26 @@ impl Call for Resolve {
         let resolved = self.apply(store)?;
         warn_if_queued(store, io);
         Ok(resolved)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Purge(pub Subject);
+
+impl Call for Purge {
+    const NAME: &str = "purge";
+    type Reply = Purged;
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Purged> {
+        self.0.check_complete(store.arrived(), io.caller)?;
+        io.caller.progress("Purging", 0, None);
+        let purged = store.purge(&self.0.path)?;
+        warn_if_queued(store, io);
+        warn_of_setbacks(store, io);
+        Ok(purged)
     }
 }

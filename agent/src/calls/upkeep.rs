@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::read::Subject;
 use super::wait::is_called;
 use super::{Call, Demand, Io, RunningService, warn_if_queued};
 use crate::compaction::Compaction;
@@ -11,6 +12,7 @@ use crate::git;
 use crate::host::Hurry;
 use crate::problem::Problem;
 use crate::store::{Holder, Status, Store, Upgraded};
+use crate::usage::Usage;
 use crate::verify::{Level, Verification};
 
 const SETTLING_DOUBTS: &str = "verify again what it has failed to read";
@@ -49,7 +51,7 @@ impl StatusReport {
 }
 
 /// Tells a command of the upkeep that has failed. Without a service, no later status would.
-fn warn_of_setbacks(store: &Store, io: &Io) {
+pub(super) fn warn_of_setbacks(store: &Store, io: &Io) {
     store.shared().setbacks.warnings().iter().for_each(|warning| io.caller.warn(warning));
 }
 
@@ -122,6 +124,33 @@ impl Call for Compact {
         let done = store.compact(self.discard_history)?;
         warn_of_setbacks(store, io);
         Ok(done)
+    }
+}
+
+/// Measures what takes the space of a path.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Measure {
+    pub subject: Subject,
+    pub limit: usize,
+}
+
+impl Measure {
+    /// How many keys and files are listed, unless the user says otherwise.
+    pub const USUAL_LIMIT: usize = 10;
+}
+
+impl Call for Measure {
+    const NAME: &str = "space";
+    type Reply = Usage;
+
+    fn demand(&self) -> Demand {
+        Demand::Check
+    }
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Usage> {
+        self.subject.check_complete(store.arrived(), io.caller)?;
+        io.caller.progress("Measuring", 0, None);
+        store.usage(&self.subject.path, self.limit)
     }
 }
 

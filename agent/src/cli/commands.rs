@@ -1,8 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{
-    Session, doctor, files, history, pack, past, read, repo, serve, status, stores, transfer, upgrade,
-    upkeep, write,
+    Session, doctor, files, history, pack, past, purge, read, repo, serve, space, status, stores, transfer,
+    upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -56,6 +56,8 @@ pub(super) enum Command {
     Resolve(past::ResolveCommand),
     /// Bring back an earlier state, as a new write
     Restore(past::RestoreCommand),
+    /// Remove a path, and have every machine forget its past
+    Purge(purge::PurgeCommand),
 
     /// Read what has arrived, and tell the other machines
     Sync(upkeep::SyncCommand),
@@ -63,6 +65,8 @@ pub(super) enum Command {
     Wait(upkeep::WaitCommand),
     /// Seal the open day now
     Seal(upkeep::SealCommand),
+    /// Show what takes the folder's space, and how to free it
+    Space(space::SpaceCommand),
     /// Give back the space of deleted and replaced data
     Compact(upkeep::CompactCommand),
     /// Check the files in the folder
@@ -141,6 +145,8 @@ impl Command {
             Self::Conflicts(command) => command.run(session),
             Self::Resolve(command) => command.run(session),
             Self::Restore(command) => command.run(session),
+            Self::Purge(command) => command.run(session),
+            Self::Space(command) => command.run(session),
             Self::Sync(command) => command.run(session),
             Self::Wait(command) => command.run(session),
             Self::Seal(command) => command.run(session),

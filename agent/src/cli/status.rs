@@ -2,8 +2,8 @@
 
 use console::style;
 
-use super::Session;
 use super::output::{self, count, printable, printable_path, size, time_and_age};
+use super::{Session, purge};
 use crate::calls::upkeep::{GetStatus, Rename, Retire, StatusReport};
 use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
@@ -80,6 +80,7 @@ fn print_status(report: &StatusReport) -> Result<()> {
     if *folder_present {
         status.machines.iter().filter(|machine| !machine.problems.is_empty()).try_for_each(print_problems)?;
     }
+    status.purges.iter().try_for_each(|unfinished| output::line(purge::describe(unfinished)))?;
     for warning in &status.warnings {
         output::line(format_args!("{} {}", style("Warning:").yellow().bold(), printable(warning)))?;
     }

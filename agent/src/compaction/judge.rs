@@ -10,9 +10,9 @@ use crate::error::Result;
 use crate::store::Published;
 use crate::tree::{Cell, Origin, Source, Spot, View};
 
-/// What a record of this machine's is worth.
+/// What a record is worth to the machine whose log holds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     /// It is live, and may be copied.
     Live,
     /// It stays in its log: a container, a record of which the cache proves nothing, or a possible loser.
@@ -23,7 +23,7 @@ pub(super) enum Verdict {
     Garbage(Death),
 }
 
-pub(super) struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     now: &'a Published,
     view: View<'a>,
     log: &'a LogEntry,

@@ -5,6 +5,7 @@
 
 mod choose;
 mod judge;
+mod purge;
 mod rewrite;
 
 use std::collections::BTreeMap;
@@ -15,12 +16,13 @@ use leaflog_format::{Day, Fact, Facts, LogRead, MachineId, Time};
 use serde::{Deserialize, Serialize};
 
 use self::choose::{Chosen, choose, has_garbage_that_waits_for_a_seal};
-use self::judge::{Judge, Verdict};
-use self::rewrite::Rewriter;
+pub(crate) use self::judge::{Judge, Verdict};
+pub use self::purge::Purged;
+use self::rewrite::{Due, Rewriter};
 use crate::errand;
 use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
-use crate::store::{Feature, Space, Store};
+use crate::store::{Feature, Published, Space, Status, Store};
 
 /// Dropping an entry makes garbage of its tombstone, and of the entries that it owned. So it takes a few rounds to clear all
 /// the garbage that there is. What is left after this many waits for the next compaction.
@@ -65,7 +67,7 @@ enum Effort {
     All,
 }
 
-/// Compacts as part of the store's upkeep.
+/// Compacts, and carries out purges, as part of the store's upkeep.
 pub(crate) struct Compactor;
 
 impl Feature for Compactor {
@@ -74,9 +76,22 @@ impl Feature for Compactor {
             return Ok(Duration::MAX);
         }
         let _one_at_a_time = store.hold_compaction();
+        purge::carry_out_or_note(store);
         compact(store, Effort::Due)?;
         // The copies that it has written have to be announced.
         store.with_engine_then_merge(|engine| engine.maintain())
+    }
+
+    fn before_announcing(&self, store: &Store) -> Result<()> {
+        if let Some(_one_at_a_time) = store.try_to_hold_compaction() {
+            purge::carry_out_or_note(store);
+        }
+        Ok(())
+    }
+
+    fn add_to_status(&self, now: &Published, status: &mut Status) -> Result<()> {
+        status.purges = purge::unfinished(now)?;
+        Ok(())
     }
 }
 
@@ -90,6 +105,7 @@ impl Store {
     pub fn compact(&self, discard_history: bool) -> Result<Compaction> {
         let _one_at_a_time = self.hold_compaction();
         self.sync()?;
+        purge::carry_out_or_note(self);
         let mut done = compact(self, if discard_history { Effort::All } else { Effort::Asked })?;
         let collected = Packing::watched(self, &|_, _| errand::check()).collect();
         done.bytes_freed += self.shared().setbacks.note_tidying("delete old packs", collected)?.bytes_freed;
@@ -163,7 +179,7 @@ fn round(store: &Store, effort: Effort, done: &mut Compaction) -> Result<bool> {
     } else {
         kept.map_err(|error| error.within("nothing is dropped until the conflicts are known"))?
     };
-    let rewriter = Rewriter { store, judged: &judged, me, window_start };
+    let rewriter = Rewriter { store, judged: &judged, me, due: Due::SeenBy(window_start) };
     let rewritten_before = done.logs_rewritten;
     for (day, chosen) in days {
         errand::check()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leaflog_format::index::{DayMeta, LogEntry};
-use leaflog_format::{Day, Facts, Hash, LogRead, MachineId, Time};
+use leaflog_format::{Day, Facts, Hash, Kind, LogRead, MachineId, PathRef, Time};
 
 use super::choose::Chosen;
 use super::judge::{Judge, Verdict};
@@ -12,8 +12,9 @@ use super::{Compaction, read_own_log};
 use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::folder::{LOG_PARTS, NewFile};
+use crate::purges::Purges;
 use crate::store::{Published, Store};
-use crate::tree::{Cell, Origin};
+use crate::tree::{Cell, Origin, is_of_kept_loser};
 use crate::writer::{NewDay, Spare, build_day, next_meta, next_revision};
 
 /// No time zone explains a clock that is ahead by more than this.
@@ -21,11 +22,32 @@ const WRONG_CLOCK: Duration = Duration::from_secs(2 * 86_400);
 
 pub(super) struct Rewriter<'a> {
     pub store: &'a Store,
-    /// The state by which records are judged. The losers of its conflicts have been kept.
+    /// The state by which records are judged.
     pub judged: &'a Published,
     pub me: MachineId,
-    /// Only garbage that was first seen by this time may go.
-    pub window_start: Time,
+    pub due: Due<'a>,
+}
+
+/// Which garbage may go.
+#[derive(Clone, Copy)]
+pub(super) enum Due<'a> {
+    /// That which was first seen by this time. The losers of the conflicts in the judged state must have been kept.
+    SeenBy(Time),
+    /// That which these purges cover. It is no part of history, so the horizon stays where it is.
+    Purged(&'a Purges),
+}
+
+impl Due<'_> {
+    pub fn includes(self, path: PathRef, record: &Cell, death: Death) -> bool {
+        match self {
+            Due::SeenBy(time) => death.seen <= time,
+            // A kept loser's place has only the hash of its path. So each settled one goes that is old enough to be covered.
+            Due::Purged(purges) if is_of_kept_loser(path) => {
+                record.kind != Kind::Clear && purges.has_any_after(record.version)
+            }
+            Due::Purged(purges) => purges.cover(path, record.version),
+        }
+    }
 }
 
 /// What is to become of a log's garbage.
@@ -151,9 +173,11 @@ impl Rewriter<'_> {
                     sifted.copies.insert(copy);
                     false
                 }
-                Verdict::Garbage(death) if death.seen <= self.window_start && (drops || names_content()) => {
+                Verdict::Garbage(death)
+                    if self.due.includes(path, record, death) && (drops || names_content()) =>
+                {
                     // Nobody reads the past of the reserved tree by time.
-                    if !path.is_reserved() {
+                    if !path.is_reserved() && matches!(self.due, Due::SeenBy(_)) {
                         let clock = self.judged.shared.host.clock.now();
                         sifted.horizon = sifted.horizon.max(horizon_for(record, death, clock));
                     }

@@ -66,6 +66,11 @@ impl Engine {
         Ok(freed)
     }
 
+    /// Whether any file is still kept that one of this machine's roots, up to this one, has made unnecessary.
+    pub fn keeps_files_replaced_by(&self, root: u64) -> bool {
+        self.writer.has_expired_files(|replaced_by, _| replaced_by > root)
+    }
+
     /// A test of whether the files that a root has replaced must stay. It takes that root's sequence number, and the time
     /// at which the root was published.
     fn awaits_root(&self) -> impl Fn(u64, Time) -> bool + use<> {

@@ -155,6 +155,16 @@ impl Engine {
         self.replica.checkpoint()
     }
 
+    /// Has the cache write its files anew, without the rows that have been replaced or deleted. That may be left to a long
+    /// merge, so it returns a mark with which to [ask](Self::is_cache_rewritten_since) afterwards.
+    pub fn begin_rewriting_cache(&mut self) -> Result<u64> {
+        self.replica.begin_rewriting_cache()
+    }
+
+    pub fn is_cache_rewritten_since(&self, mark: u64) -> bool {
+        self.replica.is_rewritten_since(mark)
+    }
+
     /// Runs a step in which the cache puts off any long merge of its files, if commits might have to wait for that.
     pub fn putting_off_merges<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.replica.put_off_long_merges(self.schedule.expects_commits());

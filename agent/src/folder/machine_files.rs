@@ -182,6 +182,17 @@ impl Folder {
         }
     }
 
+    /// The whole batches of an open log, and the log as an index would list it if it ended there.
+    pub fn open_log_so_far(&self, id: LogId) -> Result<(LogEntry, LogRead), Problem> {
+        let mut end = LogCursor::start(&id);
+        let bytes = self.log_tail(&id, end)?;
+        let read = end.decode_batches(&bytes);
+        let [records_hash, data_hash] =
+            [LogPart::Records, LogPart::Data].map(|part| Hash::of(bytes.part(part)));
+        let (copied_into, collected) = Default::default();
+        Ok((LogEntry { id, end, first_end: end, records_hash, data_hash, copied_into, collected }, read))
+    }
+
     /// The numbers of the logs, as first written, that a day's directory has a `.log` file for.
     pub fn first_logs(&self, machine: MachineId, day: Day) -> Result<Vec<u32>, Problem> {
         let names = self.list(&Period::Day(day).dir(machine))?;

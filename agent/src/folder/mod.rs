@@ -16,6 +16,7 @@ mod own_days;
 mod own_files;
 mod probe;
 mod problems;
+mod sizes;
 mod verified;
 mod version;
 mod walk;

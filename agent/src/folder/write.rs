@@ -99,6 +99,12 @@ impl Folder {
         self.fs.sync_dir(dir).at("sync", dir)
     }
 
+    /// Makes it durable that those of this machine's files which have been removed are gone.
+    pub fn sync_removals(&self) -> Result<()> {
+        let dir = self.path(&names::machine_dir(self.me));
+        self.fs.sync_dirs_beneath(&dir).at("sync", &dir)
+    }
+
     /// Publishes one of this machine's files whole and durably, with the bytes that `fill` writes.
     pub fn replace_with(
         &self,

@@ -26,6 +26,11 @@ pub(crate) fn repository_names(now: &Published) -> Result<Vec<String>> {
     keys(&now.view(), &top())
 }
 
+/// The number of a repository's latest epoch.
+pub(crate) fn latest_epoch(now: &Published, name: &str) -> Result<u32> {
+    Records::new(now, name).latest_epoch()
+}
+
 /// Whether readers still expect the bytes of a pack. They stop once its bookmark names heirs.
 pub(super) fn is_expected(bookmark: &Bookmark) -> bool {
     bookmark.heirs.is_empty()

@@ -7,6 +7,7 @@ mod conflicts;
 mod moment;
 mod orphans;
 mod past;
+mod purge;
 mod renaming;
 mod restore;
 mod revisions;
@@ -94,7 +95,7 @@ fn visit_beneath(archive: &Archive, path: PathRef, visit: &mut dyn FnMut(Found) 
                 if outcome.is_ok() {
                     outcome = parents.push(child.bytes().to_vec());
                 }
-                if outcome.is_ok() && found.path.as_ref() == child {
+                if outcome.is_ok() && found.path.as_ref() == child && !archive.is_purged(&found) {
                     outcome = visit(found);
                 }
             })?;

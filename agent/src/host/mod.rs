@@ -195,6 +195,19 @@ impl dyn Fs {
         dir.ancestors().take(1 + parents).try_for_each(|dir| self.sync_dir(dir))
     }
 
+    /// Syncs `top` and every directory beneath it, so that no power cut brings back a file that has been removed there.
+    pub(crate) fn sync_dirs_beneath(&self, top: &Path) -> io::Result<()> {
+        let mut unvisited = vec![top.to_owned()];
+        while let Some(path) = unvisited.pop() {
+            if if_present(self.stat(&path))?.is_some_and(|found| found.kind == FileKind::Dir) {
+                if_present(self.sync_dir(&path))?;
+                let names = if_present(self.list(&path))?.unwrap_or_default();
+                unvisited.extend(names.iter().map(|name| path.join(name)));
+            }
+        }
+        Ok(())
+    }
+
     /// Gives `path` the bytes that `fill` writes, all at once and durably: temporary name, sync, rename,
     /// sync the directory. Sync tools skip the temporary name.
     pub fn replace_with(

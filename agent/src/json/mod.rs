@@ -6,6 +6,7 @@ mod compare;
 pub(crate) mod fault;
 pub(crate) mod flat;
 pub(crate) mod markers;
+pub(crate) mod path_as_base64;
 mod pointer;
 pub(crate) mod stored;
 

@@ -55,6 +55,12 @@ impl Objects {
         Ok(current.packs.iter().fold(indexed_bytes, |sum, pack| sum.saturating_add(pack.bytes)))
     }
 
+    /// Whether files that nothing needs are still there, because a peer or a reader is awaited or the disk had no room.
+    pub fn has_leftovers(&self) -> Result<bool> {
+        let ledger = self.ledger()?;
+        Ok(ledger.awaiting.is_some() || ledger.has_postponed)
+    }
+
     fn published_current(&self) -> Option<Current> {
         // A `CURRENT` that cannot be read counts as none, and so is published again.
         read_current(&self.folder, self.me()).ok()

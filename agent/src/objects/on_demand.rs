@@ -7,7 +7,7 @@ use leaflog_format::{BlobRef, MachineId, PathRef};
 
 use super::Objects;
 use crate::error::{Error, ErrorKind, Result};
-use crate::tree::LargeTexts;
+use crate::tree::{LargeTexts, is_of_kept_loser};
 
 impl Objects {
     /// Whether the objects of `machine` are read only on demand.
@@ -18,7 +18,7 @@ impl Objects {
     /// Whether that holds for the content of a record that `writer` has logged at `path`. It does not for the rare large
     /// values of Leaflog's own bookkeeping, which the engine needs. The kept loser of a conflict is a user's value.
     pub fn is_content_on_demand(&self, writer: MachineId, path: PathRef) -> bool {
-        self.is_on_demand(writer) && (!path.is_reserved() || path.keys().next() == Some("losers"))
+        self.is_on_demand(writer) && (!path.is_reserved() || is_of_kept_loser(path))
     }
 }
 

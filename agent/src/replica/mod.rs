@@ -289,6 +289,17 @@ impl Replica {
         self.save(Merging::Eager)
     }
 
+    /// Writes the whole cache anew, or leaves that to a long merge. Returns a mark for [`Replica::is_rewritten_since`].
+    pub fn begin_rewriting_cache(&mut self) -> Result<u64> {
+        let mark = self.cache.mark();
+        self.has_unsaved_changes = true;
+        self.save(Merging::Full).map(|()| mark)
+    }
+
+    pub fn is_rewritten_since(&self, mark: u64) -> bool {
+        self.cache.is_all_written_since(mark)
+    }
+
     /// Sets whether long merges of the cache's files are left to [`begin_long_merge`](Self::begin_long_merge).
     pub fn put_off_long_merges(&mut self, puts_off: bool) {
         self.cache.put_off_long_merges(puts_off);

@@ -1,5 +1,6 @@
 //! The other machines: which of them hold this one's writes, and which are no longer awaited.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leaflog_format::{MachineId, Position, Time};
@@ -74,6 +75,15 @@ impl Published {
             Some(machines) if machines.is_empty() => vec!["any machine that has yet to be read".into()],
             Some(machines) => machines.into_iter().map(|id| self.name_of(id)).collect(),
         }
+    }
+
+    /// The machines that are not expected to run again: those that are retired, and the ids that homes have left.
+    pub(crate) fn departed(&self) -> BTreeSet<MachineId> {
+        let locator = Locator::new(&self.survey, self.shared.folder.me());
+        let in_use =
+            self.survey.awaitable().map(|(id, _)| id).filter(|&id| locator.locate(id) != Location::FormerId);
+        let in_use: BTreeSet<_> = in_use.chain([self.shared.folder.me()]).collect();
+        self.survey.machines.keys().copied().filter(|id| !in_use.contains(id)).collect()
     }
 
     /// One machine, taken by itself. Whether it is a copy depends on the others, so [`Store::holders`] adds that.

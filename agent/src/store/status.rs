@@ -39,6 +39,23 @@ pub struct Status {
     /// The format in which this machine writes to the folder. [`Store::upgrade`] moves a store on from format 1.
     #[serde(default = "first_format")]
     pub format: u32,
+    /// The purges that some machine has yet to carry out.
+    #[serde(default)]
+    pub purges: Vec<Purge>,
+}
+
+/// How far the machines have got with one [purge](Store::purge).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Purge {
+    /// What was purged.
+    pub path: String,
+    /// When, in RFC 3339.
+    pub time: String,
+    /// The names of the machines that are not known to have dropped all of it. This machine may be among them.
+    pub waiting_for: Vec<String>,
+    /// The same for the machines that never will, since they are retired or their homes have taken new ids.
+    pub out_of_reach: Vec<String>,
 }
 
 fn first_format() -> u32 {
@@ -128,7 +145,7 @@ impl Published {
     }
 
     /// Whether all that is announced has been verified, and no machine has a finding against it.
-    pub(super) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         let is_given_up = |id| self.survey.machines.get(id).is_some_and(Known::is_given_up);
         self.survey.complete && self.shared.findings.machines().iter().all(is_given_up)
     }
@@ -160,6 +177,7 @@ impl Store {
                 warnings: warnings(now),
                 checks: Checks::default(),
                 format: now.written.format,
+                purges: Vec::new(),
             };
             for feature in self.features() {
                 feature.add_to_status(now, &mut status)?;

@@ -161,7 +161,7 @@ impl Store {
     /// Builds and publishes the merged tables that have been put off. A failure is only a setback.
     fn build_due_tables(&self) {
         // A compaction would replace the indexes that a table is built from.
-        let Some(_no_compaction) = self.inner.compacting.try_lock() else { return };
+        let Some(_no_compaction) = self.try_to_hold_compaction() else { return };
         if !self.inner.engine.lock().take_table_turn() {
             return;
         }
@@ -197,6 +197,11 @@ impl Store {
     /// Keeps compactions from running for as long as the guard lives.
     pub(crate) fn hold_compaction(&self) -> impl Drop {
         self.inner.compacting.lock()
+    }
+
+    /// The same, unless a compaction or a repair is running, perhaps on this very thread.
+    pub(crate) fn try_to_hold_compaction(&self) -> Option<impl Drop> {
+        self.inner.compacting.try_lock()
     }
 
     /// Saves what is known to be verified, right after a file has been found to be wrong. Otherwise a crash would bring

@@ -30,6 +30,15 @@ pub(crate) use self::plan::{Author, Plan, plan};
 pub(crate) use self::view::{Fate, Shown, Spot, View};
 use crate::error::Result;
 
+/// The key of the reserved tree beneath which the losers of conflicts are kept. It is the only part of that tree that holds
+/// users' values.
+pub(crate) const LOSERS: &str = "losers";
+
+/// Whether a record at `path` is part of a kept loser.
+pub(crate) fn is_of_kept_loser(path: PathRef) -> bool {
+    path.is_reserved() && path.keys().next() == Some(LOSERS)
+}
+
 /// The winners of a path's two registers. It has neither if only records beneath it are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Node<'a> {

@@ -33,6 +33,7 @@ use self::sealed::SealedPeriods;
 pub(crate) use self::source::{Moment, Tree};
 use crate::error::Result;
 use crate::identity::Retirement;
+use crate::purges::Purges;
 use crate::replica::Known;
 use crate::shared::Shared;
 use crate::sorter::Sorter;
@@ -44,6 +45,8 @@ pub(crate) struct Archive {
     shared: Arc<Shared>,
     /// If the archive is for looking back, the state of the store that it looks back from, whose every write it must see.
     present: Option<Arc<Published>>,
+    /// The purges of that state. What they cover is left out, even while some machine's logs still hold it.
+    purges: Purges,
     files: ArchiveFiles,
     bundles: Bundles,
     /// The machines whose missing large values are no longer awaited.
@@ -119,6 +122,7 @@ impl Archive {
         let given_up = now.survey.machines.iter().filter(|(_, known)| known.passes_over_lost_values());
         let mut archive = Archive {
             shared: now.shared.clone(),
+            purges: present.as_ref().map(|now| Purges::of(&now.view())).transpose()?.unwrap_or_default(),
             present,
             files: ArchiveFiles::new(folder.clone()),
             bundles: Bundles::default(),
@@ -133,6 +137,11 @@ impl Archive {
         }
         archive.machines = machines;
         Ok(Arc::new(archive))
+    }
+
+    /// Whether a purge covers this record, so that it is no part of history.
+    pub fn is_purged(&self, found: &Found) -> bool {
+        self.purges.cover(found.path.as_ref(), found.cell.version)
     }
 
     /// A sorter for whoever goes through more of the archive than fits in memory.

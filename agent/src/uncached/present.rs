@@ -110,7 +110,7 @@ impl Archive {
     /// The record that the cache has in the register for which records of `kind` compete.
     pub(super) fn cached_winner(&self, path: PathRef, kind: Kind) -> Result<Option<Found>> {
         let is_in_register = |found: &Found| (found.cell.kind == Kind::Clear) == (kind == Kind::Clear);
-        Ok(self.cached_winners(path)?.into_iter().find(is_in_register))
+        Ok(self.cached_winners(path)?.into_iter().find(is_in_register).filter(|found| !self.is_purged(found)))
     }
 
     /// Visits what the cache has beneath `parent`, as [`Archive::beneath`] does for the folder.

@@ -174,10 +174,12 @@ impl Archive {
         register: &Register,
         (id, hit): (Hash, Hit),
     ) -> Result<Option<Found>> {
-        if id == register.id {
-            return Ok(Some(day.read_hit(&self.files, id, hit)?));
-        }
-        Ok(self.bundle(day, id, hit, register.path)?.and_then(|bundle| bundle.at(register.path)))
+        let found = if id == register.id {
+            Some(day.read_hit(&self.files, id, hit)?)
+        } else {
+            self.bundle(day, id, hit, register.path)?.and_then(|bundle| bundle.at(register.path))
+        };
+        Ok(found.filter(|found| !self.is_purged(found)))
     }
 
     /// The record that wins a path's content register or, for [`Kind::Clear`], its other one. With `at`, it is the record
@@ -246,7 +248,7 @@ impl Archive {
     }
 
     /// Visits every record of a child of `parent`, and at least one beneath each child that has none.
-    /// A record may be visited twice.
+    /// A record may be visited twice. One that [is purged](Self::is_purged) is visited too, since it may stand for others.
     pub fn beneath(&self, parent: PathRef, visit: &mut dyn FnMut(PathRef, Found)) -> Result<()> {
         let id = parent.address().id();
         let bundle_ids = bundle_ids(parent);

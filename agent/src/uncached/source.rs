@@ -96,7 +96,7 @@ impl Tree {
                 bytes -= size(key, &earlier);
                 node = earlier;
             }
-            if found.path.as_ref() == child && found.counts_at(self.at) {
+            if found.path.as_ref() == child && found.counts_at(self.at) && !self.archive.is_purged(&found) {
                 node.offer(child, found.cell);
             }
             bytes += size(key, &node);
@@ -128,7 +128,8 @@ impl Source for Tree {
         let clear = if path.entry_name().is_some() { None } else { winner(Kind::Clear)? };
         let mut node = Node { content, clear };
         for found in self.archive.cached_winners(path)? {
-            if found.counts_at(self.at) {
+            // In the present, the container of a purged entry still shows that the entry is dead, and not merely late.
+            if found.counts_at(self.at) && (self.at.is_none() || !self.archive.is_purged(&found)) {
                 node.offer(path, found.cell);
             }
         }

@@ -258,6 +258,7 @@ impl Sim {
         }
         self.check_agreement();
         self.check_tombstones();
+        self.check_purges_finished();
         self.count_histories_of_twins();
         let losers = self.agreed_losers();
         if !self.chance(3) {

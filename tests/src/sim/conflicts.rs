@@ -190,6 +190,9 @@ impl Sim {
             return;
         }
         let verified = self.verified_by(machine);
+        if let Some(&number) = losers.iter().find(|&&number| self.is_known_as_purged(number, &verified)) {
+            panic!("a write that is purged is listed as a conflict: {}", self.account_of(number));
+        }
         let known = Model::new(verified.iter().map(|&number| &self.truth.records[number]), is_entry_name);
         // The record that keeps a dropped loser may be among the files that are still on their way.
         let is_complete = self.world[machine].is_complete()
@@ -307,6 +310,7 @@ impl Sim {
         let (record, write) = (&self.truth.records[number], &self.truth.writes[number]);
         let is_resolved = |(path, count): &(Path, usize)| record.path.starts_with(path) && number < *count;
         if !matches!(record.fact, Fact::Value(_) | Fact::Link(_))
+            || self.is_purged(number)
             || self.causes.passed_over.contains(&number)
             || self.causes.resolved.iter().any(is_resolved)
         {

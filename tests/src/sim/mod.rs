@@ -10,6 +10,7 @@ mod conflicts;
 mod files;
 mod mishaps;
 mod past;
+mod purges;
 mod truth;
 mod twins;
 mod upkeep;
@@ -79,6 +80,9 @@ const TWINS: &[(u32, Action)] =
 /// What one seed in seven adds.
 const THREADS: &[(u32, Action)] = &[(8, upkeep::seal_amid_work), (6, mishaps::fault_amid_seal)];
 
+/// What two seeds in eleven add, unless they have those or stay in format 1.
+const PURGES: &[(u32, Action)] = &[(5, purges::purge), (8, upkeep::sync)];
+
 /// What the seeds add that begin in format 1 and move on.
 const UPGRADES: &[(u32, Action)] = &[(8, upkeep::upgrade)];
 
@@ -134,12 +138,14 @@ pub fn run(seed: u64) -> Run {
     let mut sim = Sim::new(seed, formats);
     let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };
+    let has_purges = matches!(seed % 11, 5 | 6) && threads.is_empty() && formats != First;
     let actions = [
         ACTIONS,
         [&[], FILES][(seed % 2) as usize],
         [&[], COPIES, TWINS][(seed % 3) as usize],
         threads,
         upgrades,
+        if has_purges { PURGES } else { &[] },
     ];
     let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -156,6 +162,8 @@ fn letter(machine: usize) -> char {
 struct Sim {
     rng: Rng,
     formats: Formats,
+    /// Whether every second machine keeps files on demand.
+    has_small_disks: bool,
     world: World,
     tool: Tool,
     truth: Truth,
@@ -206,6 +214,7 @@ impl Sim {
             world: World::empty(rng.u64(..), Settings::default(), start),
             rng,
             formats,
+            has_small_disks: matches!(seed % 13, 1 | 2),
             tool: Tool::default(),
             truth: Truth::default(),
             causes: Causes::default(),
@@ -266,6 +275,7 @@ impl Sim {
             format_of_new_store: if self.formats == Formats::Second { 2 } else { 1 },
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
             wide_index: self.rng.bool(),
+            files_on_demand: self.has_small_disks && self.world.machines.len() % 2 == 1,
             log_bytes: self.pick(&[300, 1000, 1 << 20]),
             records_per_pass: self.pick(&[3, 1 << 19, 1 << 19, 1 << 19]),
             cache: if self.chance(4) { Tuning::tiny() } else { Tuning::default() },

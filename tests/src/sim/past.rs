@@ -239,6 +239,10 @@ impl Sim {
         if self.memories[machine].has_bad_cache {
             return;
         }
+        let verified = self.verified_by(machine);
+        if let Some(&number) = told.iter().find(|&&number| self.is_known_as_purged(number, &verified)) {
+            panic!("history tells of a write that is purged: {:?}", self.truth.records[number]);
+        }
         each_fact(present, &mut Path::new(), &mut |path, value| {
             let is_its_write = |&number: &usize| {
                 self.truth.records[number].path == *path && says(&self.truth.records[number], value)
@@ -247,8 +251,9 @@ impl Sim {
         });
         // A record that has been replaced may be left only as a copy, in a log that has not arrived.
         let positions = verified_positions(&self.world[machine]);
-        let is_here = |number: &&usize| self.truth.is_kept_within(**number, &positions);
-        for number in self.verified_by(machine).difference(&told).filter(is_here) {
+        let is_here =
+            |number: &&usize| self.truth.is_kept_within(**number, &positions) && !self.is_purged(**number);
+        for number in verified.difference(&told).filter(is_here) {
             let record = &self.truth.records[*number];
             // The clear that lets a value replace an object is told as that value.
             let is_told_as = |&other: &usize| {
@@ -301,6 +306,15 @@ impl Sim {
         }
 
         let verified = self.verified_by(machine);
+        // What a purge covers is no part of the past. A machine that has not heard of it may have that or not.
+        let (purged, by_then): (Vec<usize>, Vec<usize>) =
+            by_then.into_iter().partition(|&number| self.is_purged(number));
+        if !purged.iter().all(|&number| self.is_known_as_purged(number, &verified)) {
+            return Some(past);
+        }
+        if !purged.is_empty() {
+            self.counts.add("a past state without what is purged");
+        }
         let records = |numbers: &mut dyn Iterator<Item = &usize>| {
             Model::new(numbers.map(|&number| &truth.records[number]), is_entry_name)
         };

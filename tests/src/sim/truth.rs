@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use leaflog_format::{LogId, MachineId, Position, Time};
 
 use super::Counts;
-use crate::logs::{Logged, read_log};
-use crate::model::{Fact, Model, Record};
+use crate::logs::{Logged, purged_paths, read_log};
+use crate::model::{Fact, Model, Path, Record};
 use crate::world::Files;
 
 /// No key that a simulated user makes up starts like a generated name.
@@ -25,6 +25,8 @@ pub struct Truth {
     pub records: Vec<Record>,
     /// One for each record.
     pub writes: Vec<Write>,
+    /// Each path that a purge names, with the version of that purge.
+    pub purged: BTreeSet<(Path, u64)>,
     /// The machines that have rewritten a log.
     pub compacted: BTreeSet<MachineId>,
     /// For each record, the first revision of each log that it was written or copied to, and its number there.
@@ -67,6 +69,11 @@ impl Truth {
         self.places[number].iter().any(|(log, _)| self.contents[log].1.contains(&number))
     }
 
+    /// Whether the log to which a record was first written has not been rewritten.
+    pub fn is_in_its_first_log(&self, number: usize) -> bool {
+        self.contents[&self.batches[number].0].0 == 1
+    }
+
     /// Whether it is still held at a place that lies within these positions.
     pub fn is_kept_within(&self, number: usize, positions: &BTreeMap<MachineId, Position>) -> bool {
         self.places[number].iter().any(|(log, at)| {
@@ -92,6 +99,7 @@ impl Truth {
     /// Takes in a log that its writer has just changed.
     pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
+        self.purged.extend(purged_paths(files, &log));
         for Logged { number, batch, wall, record } in read_log(files, &log) {
             let index = *self.by_rank.entry(record.rank()).or_insert(self.records.len());
             if index == self.records.len() {

@@ -83,6 +83,7 @@ impl Round {
             }),
             history_window: [HOUR, DAY * 30][rng.usize(..2)],
             wide_index: rng.bool(),
+            files_on_demand: false,
             log_bytes: [1000, 1 << 20][rng.usize(..2)],
             records_per_pass: [10, 1 << 19][rng.usize(..2)],
             cache: if rng.bool() { Tuning::tiny() } else { Tuning::default() },

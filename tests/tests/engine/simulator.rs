@@ -34,6 +34,8 @@ fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "a look back that is pending",
         "a conflict resolved",
         "a loser that has outlived its log",
+        "a past state without what is purged",
+        "purges finished everywhere",
     ];
     for case in of_deletion.into_iter().chain(mishaps).chain(of_files).chain(of_the_past).chain(of_format_2) {
         assert!(counts.0.contains_key(case), "no seed reached {case}");

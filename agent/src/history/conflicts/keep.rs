@@ -16,6 +16,7 @@ use crate::cached::awareness::{Speaker, Statement};
 use crate::cached::suspects::Suspect;
 use crate::error::{Error, ErrorKind, Result};
 use crate::identity::Carrier;
+use crate::purges::Purges;
 use crate::store::{Published, Store};
 use crate::uncached::Found;
 
@@ -74,6 +75,16 @@ impl Store {
             self.review_suspects(&suspects, |_| false)?;
         }
         Ok(now)
+    }
+
+    /// Makes garbage of each kept loser that one of these purges covers, and says whether there was one.
+    pub(crate) fn settle_purged_losers(&self, purges: &Purges) -> Result<bool> {
+        let marks = self.read(|view| losers::settle_purged(view, purges))?;
+        if marks.is_empty() {
+            return Ok(false);
+        }
+        let me = self.shared().folder.me();
+        self.with_engine(|engine| engine.carry(me, &marks)).map(|()| true)
     }
 
     /// Forgets the new suspects that are no conflict, so that listing conflicts does not cost more with every

@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use data_encoding::BASE64;
 use leaflog_format::{Addresses, Facts, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::tree::{Cell, KeyRange, View};
+use crate::json::path_as_base64;
+use crate::purges::Purges;
+use crate::tree::{Cell, KeyRange, LOSERS, View};
 use crate::uncached::Found;
 
 // The keys within a place. The loser's path, a link's target and the rival's path each have a record of their own,
@@ -24,7 +25,7 @@ const RIVAL: &str = "rival";
 /// The write that first beat a loser.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Rival {
-    #[serde(with = "as_base64")]
+    #[serde(with = "path_as_base64")]
     pub path: NodePath,
     pub removal: bool,
     pub machine: MachineId,
@@ -41,7 +42,7 @@ pub(super) struct KeptLoser {
 }
 
 fn places() -> NodePath {
-    NodePath::reserved().child("losers")
+    NodePath::reserved().child(LOSERS)
 }
 
 fn place(path: PathRef, writer: MachineId) -> NodePath {
@@ -77,18 +78,23 @@ pub(super) fn keep(
         let cell = Cell { kind, value: value.into(), stored_hash: None, ..write.cell };
         Found { path, cell, collected: false }
     };
-    let json_path = |path: &[u8]| format!("\"{}\"", BASE64.encode(path)).into_bytes();
     // A loser that was kept before its content came needs only that. To write the rest again would make new garbage at
     // each compaction, for as long as the content is missing.
     let needs_only_content = earlier.is_some_and(|earlier| earlier.write.cell.version == write.cell.version);
     let mut records = Vec::new();
     if !needs_only_content {
-        records.push(record(place.child(PATH), Kind::Value, json_path(write.path.as_ref().bytes())));
+        records.push(record(
+            place.child(PATH),
+            Kind::Value,
+            path_as_base64::write(write.path.as_ref().bytes()),
+        ));
     }
     match write.cell.kind {
         _ if write.collected => {}
         // A link record would count among the links to its entry.
-        Kind::Link => records.push(record(place.child(LINK), Kind::Value, json_path(&write.cell.value))),
+        Kind::Link => {
+            records.push(record(place.child(LINK), Kind::Value, path_as_base64::write(&write.cell.value)))
+        }
         kind => records.push(record(place.child(VALUE), kind, write.cell.value.to_vec())),
     }
     if let Some(rival) = rival.filter(|_| !needs_only_content) {
@@ -102,18 +108,38 @@ pub(super) fn keep(
     records
 }
 
-/// The losers that are kept at and beneath `within`, by path.
+/// The losers that are kept at and beneath `within`, by path. Those that a purge covers are no conflicts any more.
 pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Vec<KeptLoser>>> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
+    let purges = Purges::of(view)?;
+    let mut by_path = BTreeMap::<_, Vec<_>>::new();
+    for kept in all_kept(view)? {
+        let Found { path, cell, .. } = &kept.write;
+        if within.contains(path.as_ref()) && !purges.cover(path.as_ref(), cell.version) {
+            by_path.entry(path.clone()).or_default().push(kept);
+        }
+    }
+    Ok(by_path)
+}
+
+/// The marks that settle each kept loser which a purge covers.
+pub(super) fn settle_purged(view: &View, purges: &Purges) -> Result<Facts> {
+    let mut marks = Facts::default();
+    for KeptLoser { write, writer, .. } in all_kept(view)? {
+        if purges.cover(write.path.as_ref(), write.cell.version) {
+            settle(&write, writer, &mut marks);
+        }
+    }
+    Ok(marks)
+}
+
+fn all_kept(view: &View) -> Result<Vec<KeptLoser>> {
+    let mut all = Vec::new();
     for of_path in view.source.children(places().as_ref(), KeyRange::ALL)? {
         let of_path = places().child(&of_path?.0);
         for of_writer in view.source.children(of_path.as_ref(), KeyRange::ALL)? {
             let key = of_writer?.0;
             let Ok(writer) = key.parse() else { continue };
-            let kept = read_place(view, &of_path.child(&key), writer)?;
-            if let Some(kept) = kept.filter(|kept| within.contains(kept.write.path.as_ref())) {
-                all.entry(kept.write.path.clone()).or_default().push(kept);
-            }
+            all.extend(read_place(view, &of_path.child(&key), writer)?);
         }
     }
     Ok(all)
@@ -126,9 +152,7 @@ fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Ke
         let (spot, node) = view.locate(path.as_ref())?;
         Ok(spot.live(&node).map(|cell| Found::cached(path.as_ref(), cell)))
     };
-    let path_in = |record: &Found| {
-        as_base64::deserialize(&mut serde_json::Deserializer::from_slice(&record.cell.value)).ok()
-    };
+    let path_in = |record: &Found| path_as_base64::read(&record.cell.value);
     let Some(path_record) = live(PATH)? else { return Ok(None) };
     let is_its_path = |path: &NodePath| !path.as_ref().is_reserved() && place(path.as_ref(), writer) == *at;
     let Some(path) = path_in(&path_record).filter(is_its_path) else { return Ok(None) };
@@ -145,21 +169,4 @@ fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Ke
         (None, None) => Found { path, cell: Cell { kind: Kind::Large, ..path_record.cell }, collected: true },
     };
     Ok(Some(KeptLoser { write, writer, rival: rival.map(|[rival]| rival) }))
-}
-
-/// A path's bytes in base 64. Unlike its text with JSON's escapes, that always fits in one value.
-mod as_base64 {
-    use data_encoding::BASE64;
-    use leaflog_format::{NodePath, PathRef};
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(path: &NodePath, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&BASE64.encode(path.as_ref().bytes()))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<NodePath, D::Error> {
-        let bytes = BASE64.decode(String::deserialize(from)?.as_bytes()).map_err(D::Error::custom)?;
-        PathRef::decode(&bytes).map(PathRef::to_path).map_err(D::Error::custom)
-    }
 }

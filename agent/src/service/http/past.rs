@@ -1,4 +1,4 @@
-//! The routes that bring a state back, and that settle conflicts.
+//! The routes that bring a state back, settle conflicts, and purge the past.
 
 use axum::Json;
 use axum::extract::State;
@@ -51,4 +51,8 @@ pub(super) async fn resolve(
         resolve.apply(&app.store)
     });
     Ok(Json(resolved.await?))
+}
+
+pub(super) async fn purge(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
+    report(app, Demand::Search, query, move |store| store.purge(&path)).await
 }

@@ -14,7 +14,7 @@ use super::outbox;
 use super::reply::{COMPLETE, Reply};
 use super::request::{Query, TreePath};
 use super::seats::Seat;
-use crate::calls::upkeep::StatusReport;
+use crate::calls::upkeep::{Measure, StatusReport};
 use crate::calls::wait::{Goal, Poll, Timeout};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
@@ -66,6 +66,11 @@ pub(super) async fn calendar(State(app): State<App>, query: Query) -> Reply {
 
 pub(super) async fn repositories(State(app): State<App>, query: Query) -> Reply {
     report(app, Demand::Search, query, crate::git::repositories).await
+}
+
+pub(super) async fn space(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+    let limit = query.one("limit")?.unwrap_or(Measure::USUAL_LIMIT);
+    report(app, Demand::Check, query, move |store| store.usage(&path, limit)).await
 }
 
 pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {

@@ -52,6 +52,7 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/status", reports::status),
         route(Method::GET, "/v1/calendar", reports::calendar),
         route(Method::GET, "/v1/repos", reports::repositories),
+        route(Method::GET, "/v1/space/{path}", reports::space),
         route(Method::GET, "/v1/wait", reports::wait),
         route(Method::GET, "/v1/history/{path}", reports::history),
         route(Method::GET, "/v1/conflicts/{path}", reports::conflicts),
@@ -59,6 +60,7 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/restore/{path}", past::restore)
             .taking(Takes { idempotency_key: true, ..Takes::NOTHING }),
         route(Method::POST, "/v1/resolve/{path}", past::resolve).taking(Takes::write(Content::Json)),
+        route(Method::POST, "/v1/purge/{path}", past::purge),
         route(Method::GET, "/v1/openapi.json", describe),
         route(Method::GET, "/metrics", metrics::get),
     ]

@@ -1,0 +1,36 @@
+//! Takes what purges cover out of the cache's files.
+//!
+//! The cache's tree has none of it, since it is garbage. But a replaced row stays in its file until that file is merged, and
+//! the log of changes for watchers holds values too.
+
+use super::Work;
+use crate::error::{IoContext, Result};
+use crate::shared::Shared;
+
+impl Work<'_> {
+    /// Cleans the cache if that is due, and says whether it is clean. A merge that is under way may put that off.
+    pub(super) fn clean_cache(&mut self) -> Result<bool> {
+        let purges = Some(self.digest());
+        let purges_and_marks = Some(self.digest_with_marks());
+        if self.progress.cache_cleaned == purges_and_marks {
+            return Ok(true);
+        }
+        // A covered write that arrives after its purge never shows, so watchers are never told of it.
+        let may_have_told_watchers = self.progress.changes_forgotten != purges;
+        let mark = self.store.with_engine_then_merge(|engine| {
+            if may_have_told_watchers {
+                engine.edit_cache(|edit| edit.forget_changes())?;
+            }
+            engine.tidy_large_values()?;
+            engine.begin_rewriting_cache()
+        })?;
+        let is_clean = self.store.with_engine(|engine| Ok(engine.is_cache_rewritten_since(mark)))?;
+        let Shared { host, cache, .. } = &*self.now.shared;
+        host.fs.sync_dirs_beneath(cache).at("sync", cache)?;
+        self.note(|progress| {
+            progress.changes_forgotten = purges;
+            progress.cache_cleaned = purges_and_marks.filter(|_| is_clean);
+        })?;
+        Ok(is_clean)
+    }
+}

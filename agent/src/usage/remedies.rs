@@ -1,0 +1,87 @@
+//! Chooses the commands that free each part of the folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaflog_format::{FIRST_FORMAT, MachineId, NodePath};
+
+use super::tally::{Class, Share};
+use super::{Remedy, UsagePart};
+use crate::store::Published;
+
+const DISCARD_HISTORY: &[&str] = &["compact", "--discard-history"];
+
+pub(super) struct Remedies<'a> {
+    now: &'a Published,
+    departed: BTreeSet<MachineId>,
+    /// Where history can be discarded, in words; `None` if only machines that have departed hold any.
+    holders_of_history: Option<String>,
+}
+
+/// A way to free one class of bytes: the arguments of `agent`, and where to run it.
+type Way<'w> = (Class, &'w [&'w str], Option<String>);
+
+/// Old files go once every machine has acknowledged their replacements, and their own machine has heard of that.
+fn syncing() -> Way<'static> {
+    (Class::Waiting, &["compact"], Some("each machine, and again once they have synced".into()))
+}
+
+impl<'a> Remedies<'a> {
+    pub fn new(now: &'a Published, machines: &BTreeMap<MachineId, Share>) -> Self {
+        let departed = now.departed();
+        let holders =
+            machines.iter().filter(|(id, share)| share.of(Class::History) > 0 && !departed.contains(id));
+        let names: Vec<_> = holders.map(|(&id, _)| now.name_of(id)).collect();
+        Self { now, departed, holders_of_history: (!names.is_empty()).then(|| names.join(", ")) }
+    }
+
+    pub fn for_machine(&self, id: MachineId, share: Share) -> UsagePart {
+        let name = self.now.name_of(id);
+        if self.departed.contains(&id) {
+            return part(name, share, []);
+        }
+        let ways = [(Class::History, DISCARD_HISTORY, Some(name.clone())), syncing()];
+        part(name, share, ways)
+    }
+
+    pub fn for_path(&self, path: &NodePath, share: Share) -> UsagePart {
+        let name = path.to_string();
+        let (remove, purge) = (["rm", &name], ["purge", &name]);
+        let is_root = path.as_ref().is_root();
+        // A purge gives up only this path's history, but it would remove what is live there too.
+        let may_purge = !is_root && share.of(Class::Live) == 0 && self.now.written.format > FIRST_FORMAT;
+        let forgetting = self.holders_of_history.clone().map(|holders| match may_purge {
+            true => (Class::History, &purge[..], None),
+            false => (Class::History, DISCARD_HISTORY, Some(holders)),
+        });
+        let removing = (!is_root).then_some((Class::Live, &remove[..], None));
+        part(name.clone(), share, removing.into_iter().chain(forgetting).chain([syncing()]))
+    }
+
+    pub fn for_repository(&self, name: String, share: Share) -> UsagePart {
+        let (recompact, remove) = (["repo", "recompact", &name], ["repo", "rm", &name]);
+        let ways = [(Class::Live, &recompact[..], None), (Class::Live, &remove[..], None), syncing()];
+        part(name.clone(), share, ways)
+    }
+}
+
+fn part<'w>(name: String, share: Share, ways: impl IntoIterator<Item = Way<'w>>) -> UsagePart {
+    let mut ways: Vec<_> = ways.into_iter().filter(|(class, ..)| share.of(*class) > 0).collect();
+    ways.sort_by_key(|(class, ..)| std::cmp::Reverse(share.of(*class)));
+    let remedy = |(class, arguments, on): Way| {
+        let frees = match class {
+            Class::Live => "live",
+            Class::History => "history",
+            Class::Waiting => "waiting",
+        };
+        // No shell can pass on a path that has a NUL in it.
+        let arguments = shlex::try_join(arguments.iter().copied()).ok()?;
+        Some(Remedy { frees: frees.into(), command: format!("agent {arguments}"), on })
+    };
+    UsagePart {
+        name,
+        live_bytes: share.of(Class::Live),
+        history_bytes: share.of(Class::History),
+        waiting_bytes: share.of(Class::Waiting),
+        remedies: ways.into_iter().filter_map(remedy).collect(),
+    }
+}

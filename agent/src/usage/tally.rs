@@ -1,0 +1,97 @@
+//! The sums that a measurement of the folder adds up.
+
+use std::collections::BTreeMap;
+
+use leaflog_format::{MachineId, NodePath, PathRef};
+
+/// Why some bytes are in the folder.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Class {
+    Live,
+    History,
+    Waiting,
+}
+
+/// The bytes of one thing, by [`Class`].
+#[derive(Clone, Copy, Default)]
+pub(super) struct Share([u64; 3]);
+
+impl Share {
+    pub fn of(self, class: Class) -> u64 {
+        self.0[class as usize]
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.0.into_iter().fold(0, u64::saturating_add)
+    }
+
+    pub fn add(&mut self, class: Class, bytes: u64) {
+        self.0[class as usize] = self.of(class).saturating_add(bytes);
+    }
+
+    pub fn plus(self, other: &Share) -> Share {
+        Share(std::array::from_fn(|class| self.0[class].saturating_add(other.0[class])))
+    }
+}
+
+/// Whose bytes some bytes are, within the path that is being measured.
+#[derive(Clone, PartialEq)]
+pub(super) enum Owner {
+    /// They belong to the path itself or, for the root, to Leaflog's own files and records.
+    Top,
+    /// They belong at or beneath the child with this key.
+    Key(String),
+}
+
+pub(super) struct Tally<'a> {
+    path: &'a NodePath,
+    pub machines: BTreeMap<MachineId, Share>,
+    pub keys: BTreeMap<String, Share>,
+    pub files: BTreeMap<NodePath, Share>,
+    pub repositories: BTreeMap<String, Share>,
+    pub other: BTreeMap<String, u64>,
+    pub is_complete: bool,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(path: &'a NodePath) -> Self {
+        let (machines, keys, files, repositories, other) = Default::default();
+        Self { path, machines, keys, files, repositories, other, is_complete: true }
+    }
+
+    /// Whether the whole folder is being measured.
+    pub fn is_of_root(&self) -> bool {
+        self.path.as_ref().is_root()
+    }
+
+    /// Whose bytes those of a record at `path` are; `None` if the record is outside what is being measured.
+    pub fn owner_of(&self, path: PathRef) -> Option<Owner> {
+        let measured = self.path.as_ref();
+        if path.is_reserved() || !measured.contains(path) {
+            return self.is_of_root().then_some(Owner::Top);
+        }
+        Some(path.keys().nth(measured.depth()).map_or(Owner::Top, |key| Owner::Key(key.into())))
+    }
+
+    pub fn add(&mut self, machine: MachineId, owner: Owner, class: Class, bytes: u64) {
+        self.machines.entry(machine).or_default().add(class, bytes);
+        if let Owner::Key(key) = owner {
+            self.keys.entry(key).or_default().add(class, bytes);
+        }
+    }
+
+    /// Adds bytes that belong to no path. They count only for the root.
+    pub fn add_without_path(&mut self, machine: MachineId, class: Class, bytes: u64) {
+        if self.is_of_root() {
+            self.add(machine, Owner::Top, class, bytes);
+        }
+    }
+
+    /// Adds a file that is not Leaflog's.
+    pub fn add_other(&mut self, name: &str, bytes: u64) {
+        if self.is_of_root() && bytes > 0 {
+            let top = name.split('/').next().unwrap_or(name);
+            *self.other.entry(top.into()).or_default() += bytes;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The same through the real program, and over HTTP.
+
+use std::fs;
+
+use leaflog_tests::git::Repo;
+use leaflog_tests::programs::{World, files_in, require};
+use serde_json::json;
+
+use crate::holds;
+
+#[test]
+fn purge_says_who_is_awaited_and_in_the_end_no_file_has_the_value() {
+    let world = World::new();
+    let [laptop, desktop] = ["laptop", "desktop"].map(|name| world.machine(name));
+    laptop.ok(&["put", "/login", r#"{"user": "ann", "password": "hunter2-horse"}"#]);
+    desktop.ok(&["sync"]);
+    let traces = || {
+        files_in(&world.path(""))
+            .into_iter()
+            .filter(|file| holds(&fs::read(file).unwrap(), "hunter2-horse"))
+            .count()
+    };
+    assert!(traces() >= 4);
+
+    assert!(desktop.ok(&["purge", "/login/password"]).contains("not finished on laptop"));
+    assert!(laptop.ok(&["status"]).contains("The purge of /login/password is not finished on laptop"));
+    for agent in [&laptop, &desktop, &laptop, &desktop] {
+        agent.ok(&["sync"]);
+    }
+    assert_eq!(desktop.json(&["status", "--json"])["purges"], json!([]));
+    assert_eq!(traces(), 0);
+    assert!(desktop.run(&["purge", "/logni"]).stderr.contains("nothing was known"));
+    desktop.fails(&["purge", "/"], 1, "root");
+}
+
+#[test]
+fn purge_and_space_are_served_over_http() {
+    let world = World::new();
+    let agent = world.machine("a");
+    agent.ok(&["put", "/login", r#"{"user": "ann", "password": "secret"}"#]);
+    let service = agent.serve(&["--http", "127.0.0.1:0"]);
+    assert_eq!(service.get("/v1/space/login?limit=1").json()["truncated"], true);
+    let purged = service.request("POST", "/v1/purge/login/password", &[], "").json();
+    assert_eq!((&purged["found"], &purged["waiting_for"]), (&json!(true), &json!([])));
+    assert_eq!(service.get("/v1/data/login").json(), json!({"user": "ann"}));
+    assert_eq!(agent.json(&["space", "--json"])["keys"][0]["name"], "/login");
+}
+
+#[test]
+fn space_names_a_repository_and_its_command() {
+    if !require("git") {
+        return;
+    }
+    let world = World::new();
+    let agent = world.machine("a");
+    let repo = Repo::init(&agent, "");
+    repo.commit("f", leaflog_tests::git::noise(1, 50_000));
+    repo.ok("push origin main");
+    assert!(agent.json(&["space", "--json"])["repositories"][0]["live_bytes"].as_u64().unwrap() > 50_000);
+    assert!(agent.ok(&["space"]).contains("live: agent repo recompact"));
+}
+
+#[test]
+fn a_late_attachment_or_one_on_demand_leaves_an_absent_path_absent() {
+    let world = World::new();
+    let [writer, reader, small] = ["writer", "reader", "small"].map(|name| world.machine(name));
+    small.configure("files = 'on-demand'\n");
+    let file = world.path("scan.pdf");
+    fs::write(&file, "the scan").unwrap();
+    writer.ok(&["file", "put", "/scan", file.to_str().unwrap()]);
+    fs::remove_dir_all(world.folder().join("machines").join(writer.id()).join("objects")).unwrap();
+    for agent in [&reader, &small] {
+        assert!(!agent.fails(&["get", "/absent"], 3, "nothing is at").stderr.contains("warning"));
+    }
+    reader.fails(&["file", "get", "/scan", "-"], 4, "agent wait");
+    reader.fails(&["status", "--check"], 4, "not complete");
+    small.fails(&["file", "get", "/scan", "-"], 4, "on demand");
+    small.ok(&["wait", "--timeout", "1"]);
+    writer.fails(&["wait", "--peer", "small", "--timeout", "0.2"], 4, "on demand");
+}
+
+#[test]
+fn load_keeps_names_when_asked_to() {
+    let world = World::new();
+    let (old, new) = (world.machine("old"), world.machine_in("new", &world.path("new-folder")));
+    old.ok(&["add", "/tasks", r#"{"title": "Milk"}"#]);
+    let dir = world.path("export");
+    old.ok(&["export", dir.to_str().unwrap()]);
+    assert_eq!(new.ok(&["load", "--keep-names", dir.to_str().unwrap()]), "");
+    assert_eq!(new.ok(&["get", "/"]), old.ok(&["get", "/"]));
+    new.fails(&["load", "--keep-names", dir.to_str().unwrap()], 1, "never held any data");
+}
