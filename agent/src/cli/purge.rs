@@ -49,9 +49,14 @@ pub(super) fn describe(purge: &Purge) -> String {
             names(waiting)
         ),
     };
+    for id in &purge.delayed_by {
+        text += &format!(
+            " They wait up to 30 days for the former id {id}; if no computer uses it, run `agent machine retire {id}`."
+        );
+    }
     if !purge.out_of_reach.is_empty() {
         text += &format!(
-            " What {} wrote there stays in the folder, since only a machine that runs can drop its own files.",
+            " It cannot reach the files or the home of {}, since only a machine that runs can clean those.",
             names(&purge.out_of_reach)
         );
     }

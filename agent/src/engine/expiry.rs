@@ -71,6 +71,10 @@ impl Engine {
         self.writer.has_expired_files(|replaced_by, _| replaced_by > root)
     }
 
+    pub fn files_spared_by_repairs(&self) -> Vec<String> {
+        self.writer.spared_files().to_vec()
+    }
+
     /// A test of whether the files that a root has replaced must stay. It takes that root's sequence number, and the time
     /// at which the root was published.
     fn awaits_root(&self) -> impl Fn(u64, Time) -> bool + use<> {

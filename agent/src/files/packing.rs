@@ -59,6 +59,11 @@ impl<'a> Packing<'a> {
         self.operate(|operation| operation.pack(Effort::IfDue, Scope::Everything, self))
     }
 
+    /// The same, but it lets a wait for peers run out first. So it gets to an end even if this machine keeps writing.
+    pub fn finish_collecting(&self) -> Result<()> {
+        self.operate(|operation| operation.finish_collecting(self))
+    }
+
     /// Removes the packs that a failed write of this process has left, if there may be any.
     pub fn remove_strays(&self) -> Result<()> {
         if self.shared.objects.is_untidy() {

@@ -99,8 +99,15 @@ impl Folder {
         self.fs.sync_dir(dir).at("sync", dir)
     }
 
-    /// Makes it durable that those of this machine's files which have been removed are gone.
-    pub fn sync_removals(&self) -> Result<()> {
+    /// Makes it durable that one of this machine's files is gone. Its directory may be gone too.
+    pub fn sync_removal(&self, name: &str) -> Result<()> {
+        let path = self.path(name);
+        let dir = path.parent().unwrap_or(&path);
+        if_present(self.fs.sync_dir(dir)).map(drop).at("sync", dir).map_err(Error::of_tidying)
+    }
+
+    /// The same for all files that have been removed from this machine's directory.
+    pub fn sync_all_removals(&self) -> Result<()> {
         let dir = self.path(&names::machine_dir(self.me));
         self.fs.sync_dirs_beneath(&dir).at("sync", &dir)
     }

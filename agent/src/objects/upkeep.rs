@@ -290,9 +290,21 @@ impl Operation<'_> {
 
     /// If the last build ran out of room, this removes what that has replaced, and returns the bytes freed.
     fn make_room(&self, scope: Scope, engine: &dyn Announcer) -> Result<u64> {
-        if !self.objects.ledger()?.has_postponed {
-            return Ok(0);
+        if self.objects.ledger()?.has_postponed { self.sweep_before_building(scope, engine) } else { Ok(0) }
+    }
+
+    /// Removes what the last build has replaced, and only then builds again. A build announces all that this machine has
+    /// written so far, so peers would always be one write behind a machine that built before each look at their receipts.
+    pub fn finish_collecting(&self, engine: &dyn Announcer) -> Result<()> {
+        if self.objects.ledger()?.awaiting.is_some_and(|awaiting| !awaiting.awaited(engine).is_empty()) {
+            return Ok(());
         }
+        self.sweep_before_building(Scope::Everything, engine)?;
+        self.pack(Effort::IfDue, Scope::Everything, engine).map(drop)
+    }
+
+    /// Returns the bytes freed.
+    fn sweep_before_building(&self, scope: Scope, engine: &dyn Announcer) -> Result<u64> {
         match self.sweep_if_acknowledged(scope, engine) {
             // The store is not sound, or a build was cut off. The build that follows may mend that.
             Err(error) if error.is_about_a_file() || error.kind() == ErrorKind::Refused => Ok(0),

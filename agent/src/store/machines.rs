@@ -86,6 +86,11 @@ impl Published {
         self.survey.machines.keys().copied().filter(|id| !in_use.contains(id)).collect()
     }
 
+    /// Whether a home has left this id.
+    pub(crate) fn is_former_id(&self, id: MachineId) -> bool {
+        Locator::new(&self.survey, self.shared.folder.me()).locate(id) == Location::FormerId
+    }
+
     /// One machine, taken by itself. Whether it is a copy depends on the others, so [`Store::holders`] adds that.
     pub(super) fn holder(&self, id: MachineId, known: &Known, mark: &Mark) -> Holder {
         let location = Locator::new(&self.survey, self.shared.folder.me()).locate(id);

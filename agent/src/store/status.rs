@@ -56,6 +56,9 @@ pub struct Purge {
     pub waiting_for: Vec<String>,
     /// The same for the machines that never will, since they are retired or their homes have taken new ids.
     pub out_of_reach: Vec<String>,
+    /// The former ids whose acknowledgement is awaited all the same, for up to 30 days, since another computer may still
+    /// use them. [Retiring](Store::retire) them ends that wait.
+    pub delayed_by: Vec<String>,
 }
 
 fn first_format() -> u32 {

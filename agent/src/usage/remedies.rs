@@ -7,6 +7,7 @@ use leaflog_format::{FIRST_FORMAT, MachineId, NodePath};
 use super::tally::{Class, Share};
 use super::{Remedy, UsagePart};
 use crate::store::Published;
+use crate::tree::Shown;
 
 const DISCARD_HISTORY: &[&str] = &["compact", "--discard-history"];
 
@@ -48,13 +49,23 @@ impl<'a> Remedies<'a> {
         let (remove, purge) = (["rm", &name], ["purge", &name]);
         let is_root = path.as_ref().is_root();
         // A purge gives up only this path's history, but it would remove what is live there too.
-        let may_purge = !is_root && share.of(Class::Live) == 0 && self.now.written.format > FIRST_FORMAT;
+        let may_purge = !is_root
+            && self.now.written.format > FIRST_FORMAT
+            && share.of(Class::Live) == 0
+            && self.is_absent(path);
         let forgetting = self.holders_of_history.clone().map(|holders| match may_purge {
             true => (Class::History, &purge[..], None),
             false => (Class::History, DISCARD_HISTORY, Some(holders)),
         });
         let removing = (!is_root).then_some((Class::Live, &remove[..], None));
         part(name.clone(), share, removing.into_iter().chain(forgetting).chain([syncing()]))
+    }
+
+    /// Whether it is certain that nothing is at the path. That it has no live bytes does not prove it: its chunks may count
+    /// for another file.
+    fn is_absent(&self, path: &NodePath) -> bool {
+        self.now.survey.has_whole_tree
+            && matches!(self.now.view().read(path.as_ref()), Ok((_, Shown::Absent)))
     }
 
     pub fn for_repository(&self, name: String, share: Share) -> UsagePart {

@@ -1,11 +1,14 @@
 //! Removes the private copies, journals and replaced files of the folder that no peer is awaited for any more.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use leaflog_format::{Day, Time};
 
 use super::Writer;
 use super::journal::Journal;
 use super::state::{Expiring, Spare};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::shared::Shared;
 
 /// What has been deleted from the folder.
@@ -41,6 +44,11 @@ impl Writer {
         self.state.spared.iter().any(|spared| spared == name) || self.state.expiring.iter().any(is_it)
     }
 
+    /// The damaged files that repairs have replaced, and left in the folder.
+    pub fn spared_files(&self) -> &[String] {
+        &self.state.spared
+    }
+
     /// Whether anything can go. `is_awaited` is given the sequence number of the root that made a file unnecessary, and
     /// the time of that root. It says whether the file must stay.
     pub fn has_expired_files(&self, is_awaited: impl Fn(u64, Time) -> bool) -> bool {
@@ -54,7 +62,8 @@ impl Writer {
             self.state.expiring.iter().cloned().partition(|spare| is_awaited(spare.root, spare.since));
         let mut freed = Freed::default();
         let mut outcome = Ok(());
-        for spare in expired {
+        let mut one_name_in_each_dir = BTreeMap::new();
+        for spare in &expired {
             match &spare.file {
                 Spare::PrivateCopy(name) => self.shared.own_files.remove_copy(name)?,
                 Spare::Journal(day) => Journal::remove(&self.shared, *day)?,
@@ -63,15 +72,20 @@ impl Writer {
                     Ok(()) => {
                         freed.files += 1;
                         freed.bytes += len;
+                        one_name_in_each_dir.insert(Path::new(name).parent(), name);
                     }
                     Err(error) => {
                         outcome = Err(error);
-                        waiting.push(spare);
+                        waiting.push(spare.clone());
                     }
                 },
             }
         }
         self.remove_values_without_journal()?;
+        // If a power cut brought a file back that the state no longer lists, that file would stay.
+        let Shared { host, folder, state, .. } = &*self.shared;
+        host.fs.sync_dirs_beneath(state).at("sync", state)?;
+        one_name_in_each_dir.into_values().try_for_each(|name| folder.sync_removal(name))?;
         self.save_state(|state| state.expiring = waiting)?;
         outcome.map(|()| freed)
     }

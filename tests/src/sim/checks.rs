@@ -256,6 +256,9 @@ impl Sim {
         if self.repair_for_lost_twins() {
             self.until_quiet(upkeep::sync);
         }
+        if self.retire_what_delays_purges() {
+            self.until_quiet(upkeep::sync);
+        }
         self.check_agreement();
         self.check_tombstones();
         self.check_purges_finished();

@@ -338,7 +338,7 @@ impl Sim {
             let is_its_equal = other.path == record.path && other.fact == record.fact;
             let is_unaware = match self.truth.writes[at].machine == write.machine {
                 true => {
-                    at < number
+                    self.truth.is_written_before(at, number)
                         && (other.version < record.version
                             || other.fact == Fact::Object && other.version == record.version)
                 }

@@ -344,7 +344,7 @@ impl Sim {
         // Copies before the rewrites that rest on them.
         logs.sort_by_key(|log| (log.revision, *log));
         logs.dedup();
-        logs.into_iter().for_each(|log| self.truth.read(&self.tool.held[&machine], log, &mut self.counts));
+        self.truth.look_at(&self.tool.held[&machine], logs, &mut self.counts);
         self.note_causes(machine);
     }
 }

@@ -7,6 +7,7 @@ use leaflog::ErrorKind;
 use super::Sim;
 use crate::logs::records;
 use crate::model::{Fact, Record, pointer};
+use crate::world::A;
 
 /// Purges a key or an entry, which may be there or not.
 pub fn purge(sim: &mut Sim, machine: usize) {
@@ -61,6 +62,18 @@ impl Sim {
             };
             verified.iter().any(is_its_removal)
         })
+    }
+
+    /// Retires the former ids that hold a purge up, as the status advises, and says whether there were any.
+    pub(super) fn retire_what_delays_purges(&mut self) -> bool {
+        let unfinished = self.world[A].status().expect("status").purges;
+        let former_ids = BTreeSet::from_iter(unfinished.into_iter().flat_map(|purge| purge.delayed_by));
+        for id in &former_ids {
+            self.say(A, format!("retires {id}"));
+            self.world[A].retire(id).expect("retire");
+            self.counts.add("a purge delayed by a former id");
+        }
+        !former_ids.is_empty()
     }
 
     /// Once all is delivered and every machine has had its turns, all are done, and no log has anything that is covered.

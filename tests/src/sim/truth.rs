@@ -18,6 +18,8 @@ pub fn is_entry_name(key: &str) -> bool {
 pub struct Write {
     pub machine: MachineId,
     pub wall: Time,
+    /// In which look at the machine's logs it turned up.
+    look: usize,
 }
 
 #[derive(Default)]
@@ -34,6 +36,8 @@ pub struct Truth {
     /// For each record, the log that it was first written to, and the number of its batch there.
     batches: Vec<(LogId, usize)>,
     by_rank: BTreeMap<(u64, (u8, [u8; 16])), usize>,
+    /// How often the simulator has looked at a machine's logs.
+    looks: usize,
     /// The records in the latest revision of each log.
     contents: BTreeMap<LogId, (u32, BTreeSet<usize>)>,
 }
@@ -96,8 +100,21 @@ impl Truth {
         })
     }
 
-    /// Takes in a log that its writer has just changed.
-    pub fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
+    /// Whether one machine has surely written the `first` record before the `second`. Records that were queued turn up in
+    /// one look, and then only those in one log are in order.
+    pub fn is_written_before(&self, first: usize, second: usize) -> bool {
+        first < second
+            && (self.writes[first].look < self.writes[second].look
+                || self.batches[first].0 == self.batches[second].0)
+    }
+
+    /// Takes in the logs that one machine has changed since the last look.
+    pub fn look_at(&mut self, files: &Files, logs: Vec<LogId>, counts: &mut Counts) {
+        self.looks += 1;
+        logs.into_iter().for_each(|log| self.read(files, log, counts));
+    }
+
+    fn read(&mut self, files: &Files, log: LogId, counts: &mut Counts) {
         let (first, mut held) = (LogId { revision: 1, ..log }, BTreeSet::new());
         self.purged.extend(purged_paths(files, &log));
         for Logged { number, batch, wall, record } in read_log(files, &log) {
@@ -105,7 +122,7 @@ impl Truth {
             if index == self.records.len() {
                 assert_eq!(log, first, "a rewritten log holds a new record: {record:?}");
                 self.records.push(record);
-                self.writes.push(Write { machine: log.machine, wall });
+                self.writes.push(Write { machine: log.machine, wall, look: self.looks });
                 self.places.push(Vec::new());
                 self.batches.push((log, batch));
             }

@@ -1,7 +1,10 @@
 //! People who write and read. They use three keys, so that they keep meeting.
 
+use std::collections::BTreeMap;
+
+use leaflog::internals::verified_positions;
 use leaflog::{Batch, Committed, ErrorKind};
-use leaflog_format::MAX_INLINE_BYTES;
+use leaflog_format::{MAX_INLINE_BYTES, MachineId, Position};
 use serde_json::{Value, json};
 
 use super::Sim;
@@ -40,6 +43,7 @@ fn commit(sim: &mut Sim, machine: usize, mut edits: Vec<(Path, Edit)>) {
         sim.removed.insert(path.iter().take_while(|key| add_number(key).is_none()).cloned().collect());
     }
     let known = sim.known_to(machine).map(|known| known.into_iter().cloned().collect::<Vec<_>>());
+    let read_before = read_of_others(sim, machine);
     let committed = match sim.world[machine].commit(batch) {
         Err(error) if error.kind() == ErrorKind::Refused => None,
         result => match sim.expect(machine, result) {
@@ -68,9 +72,17 @@ fn commit(sim: &mut Sim, machine: usize, mut edits: Vec<(Path, Edit)>) {
     if let (Some(_), Some((path, Edit::Put(value)))) = (&committed, edits.last()) {
         assert_eq!(sim.get(machine, path).as_ref(), Some(value), "a put does not read back");
     }
-    if let Some(known) = known {
+    // A commit that meets a damaged cache builds a new one, and may thereby read more than was known.
+    if let Some(known) = known.filter(|_| read_of_others(sim, machine) == read_before) {
         check_plan(sim, machine, &known, &edits, committed.is_some());
     }
+}
+
+/// How far a machine has verified each of the others.
+fn read_of_others(sim: &Sim, machine: usize) -> BTreeMap<MachineId, Position> {
+    let mut positions = verified_positions(&sim.world[machine]);
+    positions.remove(&sim.world[machine].id);
+    positions
 }
 
 /// A machine that knows exactly `known` must refuse what the model refuses, and else give the model's tree.

@@ -34,6 +34,24 @@ fn purge_says_who_is_awaited_and_in_the_end_no_file_has_the_value() {
 }
 
 #[test]
+fn purge_names_the_former_id_that_delays_it() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let on = |computer: &str, arguments: &[&str]| {
+        let ran = agent.command().args(arguments).env("LEAFLOG_COMPUTER", computer).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        String::from_utf8(ran.stdout).unwrap()
+    };
+    on("old", &["sync"]);
+    let former_id = agent.json(&["status", "--json"])["machine"]["id"].as_str().unwrap().to_owned();
+    on("new", &["put", "/password", "1"]);
+    assert!(on("new", &["purge", "/password"]).contains(&format!("`agent machine retire {former_id}`")));
+    on("new", &["machine", "retire", &former_id]);
+    on("new", &["sync"]);
+    assert!(!on("new", &["status"]).contains("not finished"));
+}
+
+#[test]
 fn purge_and_space_are_served_over_http() {
     let world = World::new();
     let agent = world.machine("a");

@@ -1,7 +1,9 @@
 //! `purge`, on disks in memory.
 
-use leaflog::ErrorKind;
+use std::time::Duration;
+
 use leaflog::internals::{Clock, Tuning};
+use leaflog::{ErrorKind, Event};
 use leaflog_format::{Kind, NodePath, Version};
 use leaflog_tests::host::{DAY, HOUR};
 use leaflog_tests::plant::reserved;
@@ -233,6 +235,70 @@ fn a_machine_is_not_done_while_an_old_pack_waits_for_a_peer() {
     }
     drop(reader);
     assert_forgotten(&world);
+}
+
+#[test]
+fn the_purge_of_a_file_finishes_on_a_machine_that_keeps_writing() {
+    let world = tiny_world(2);
+    world[A].put_file("/secret", large(SECRET).as_bytes()).unwrap();
+    world.settle();
+    world[A].purge("/secret").unwrap();
+    for round in 0..6 {
+        world[A].put("/round", &round).unwrap();
+        world[A].sync().unwrap();
+        world.copy(A, B);
+        world[B].sync().unwrap();
+        world.copy(B, A);
+    }
+    assert_eq!(unfinished(&world[A]), [[""; 0]; 0]);
+    assert_eq!(traces(&world[A]), [""; 0]);
+}
+
+#[test]
+fn a_late_file_does_not_start_a_finished_purge_again() {
+    let world = tiny_world(2);
+    world[A].put("/password", SECRET).unwrap();
+    world[A].purge("/password").unwrap();
+    assert_forgotten(&world);
+    let mut watcher = world[B].subscribe("/", None).unwrap();
+    watcher.next_timeout(Duration::ZERO).unwrap().unwrap();
+    world[A].put("/later", &1).unwrap();
+    world[A].sync().unwrap();
+    let heads = world.undelivered(A, B).into_iter().filter(|(name, _)| name.ends_with("head.json"));
+    heads.for_each(|head| world[B].receive(&head));
+    world[B].sync().unwrap();
+    assert!(!world[B].is_complete());
+    world.settle();
+    // A purge empties the log of changes, and a watcher then gets a new snapshot.
+    let event = watcher.next_timeout(Duration::ZERO).unwrap();
+    assert!(matches!(event, Some(Event::Change { .. })), "{event:?}");
+}
+
+#[test]
+fn a_damaged_log_that_a_repair_has_left_is_named_and_the_purge_waits_for_its_deletion() {
+    let mut world = tiny_world(1);
+    world[A].put("/password", SECRET).unwrap();
+    world[A].seal().unwrap();
+    world.advance(DAY * 40);
+    world[A].maintain().unwrap();
+    let (log, _) = world[A].own_file("/000001.log");
+    let (data, _) = world[A].own_file("/000001.data");
+    world[A].receive(&(log, None));
+    world[A].repair().unwrap();
+
+    assert_eq!(world[A].purge("/password").unwrap().progress.waiting_for, ["a"]);
+    assert!(world[A].status().unwrap().warnings.concat().contains(&data));
+    world[A].receive(&(data, None));
+    assert_forgotten(&world);
+}
+
+#[test]
+fn a_retired_machine_that_has_only_read_is_named_as_out_of_reach() {
+    let world = tiny_world(2);
+    world[A].put("/password", SECRET).unwrap();
+    world.settle();
+    world[A].retire("b").unwrap();
+    assert_eq!(world[A].purge("/password").unwrap().progress.out_of_reach, ["b"]);
 }
 
 #[test]

@@ -59,6 +59,21 @@ fn a_removed_file_goes_from_live_to_history_to_waiting_and_then_takes_nothing() 
 }
 
 #[test]
+fn a_purge_is_never_advised_for_a_file_whose_live_chunks_count_for_another() {
+    let world = tiny_world(1);
+    world[A].put_file("/a", &noise(1, 50_000)[..]).unwrap();
+    world[A].put_file("/b", &noise(2, 50_000)[..]).unwrap();
+    world[A].put_file("/b", &noise(1, 50_000)[..]).unwrap();
+    world[A].put_file("/removed", &noise(3, 50_000)[..]).unwrap();
+    world[A].remove("/removed").unwrap();
+    let Usage { keys, files, .. } = whole(&world[A]);
+    let commands = keys.iter().chain(&files).flat_map(|part| &part.remedies).map(|remedy| &*remedy.command);
+    let mut purges = Vec::from_iter(commands.filter(|command| command.contains("purge")));
+    purges.dedup();
+    assert_eq!(purges, ["agent purge /removed"]);
+}
+
+#[test]
 fn a_path_is_broken_down_by_its_own_keys_and_files() {
     let world = tiny_world(1);
     for (number, path) in (1..).zip(["/photos/2025/a", "/photos/2026/b", "/photos/2026/c", "/music"]) {

@@ -10,13 +10,14 @@ use crate::shared::Shared;
 impl Work<'_> {
     /// Cleans the cache if that is due, and says whether it is clean. A merge that is under way may put that off.
     pub(super) fn clean_cache(&mut self) -> Result<bool> {
-        let purges = Some(self.digest());
-        let purges_and_marks = Some(self.digest_with_marks());
-        if self.progress.cache_cleaned == purges_and_marks {
+        let purges = self.cleaning(self.digest());
+        let purges_and_marks = self.cleaning(self.digest_with_marks());
+        if self.progress.cache_cleaned.is_some_and(|cleaned| cleaned.makes_needless(purges_and_marks)) {
             return Ok(true);
         }
         // A covered write that arrives after its purge never shows, so watchers are never told of it.
-        let may_have_told_watchers = self.progress.changes_forgotten != purges;
+        let may_have_told_watchers =
+            !self.progress.changes_forgotten.is_some_and(|done| done.makes_needless(purges));
         let mark = self.store.with_engine_then_merge(|engine| {
             if may_have_told_watchers {
                 engine.edit_cache(|edit| edit.forget_changes())?;
@@ -28,8 +29,10 @@ impl Work<'_> {
         let Shared { host, cache, .. } = &*self.now.shared;
         host.fs.sync_dirs_beneath(cache).at("sync", cache)?;
         self.note(|progress| {
-            progress.changes_forgotten = purges;
-            progress.cache_cleaned = purges_and_marks.filter(|_| is_clean);
+            if may_have_told_watchers {
+                progress.changes_forgotten = Some(purges);
+            }
+            progress.cache_cleaned = is_clean.then_some(purges_and_marks);
         })?;
         Ok(is_clean)
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use leaflog_format::index::LogEntry;
 use leaflog_format::{Day, LogId, LogRead};
 
-use super::Work;
+use super::{Cleaning, Work};
 use crate::batch::{Batch, Op};
 use crate::compaction::choose::Chosen;
 use crate::compaction::rewrite::{Due, Rewriter};
@@ -21,26 +21,33 @@ use crate::store::Published;
 use crate::tree::Origin;
 
 impl Work<'_> {
-    /// Cleans the logs if that is due, and returns the sequence number of the first root that leads to nothing covered.
-    pub(super) fn clean_logs(&mut self) -> Result<u64> {
-        let digest = self.digest();
-        if let Some((_, root)) = self.progress.logs_cleaned.filter(|(cleaned, _)| *cleaned == digest) {
-            return Ok(root);
+    /// Cleans the logs if that is due. It returns what they have been cleaned for, and the sequence number of the first
+    /// root that leads to nothing covered.
+    pub(super) fn clean_logs(&mut self) -> Result<(Cleaning, u64)> {
+        let now = self.store.published();
+        let mut cleaning = Cleaning { digest: self.digest(), had_whole_tree: now.survey.has_whole_tree };
+        if let Some(done) = self.progress.logs_cleaned.filter(|(cleaned, _)| cleaned.makes_needless(cleaning))
+        {
+            return Ok(done);
         }
         self.store.with_engine(|engine| engine.must_be_undamaged())?;
-        let now = self.store.published();
         let days = self.logs_with_covered(&now, &self.purges)?;
         if !days.is_empty() {
             self.take_back_marks(&now)?;
-            self.rewrite(&days)?;
+            if days.keys().last().copied() > self.store.published().written.sealed.sealed {
+                self.store.seal()?;
+            }
+            let judged = self.store.published();
+            cleaning.had_whole_tree &= judged.survey.has_whole_tree;
+            self.rewrite(&judged, &days)?;
         }
-        let root = self.store.published().written.sealed.root;
-        self.note(|progress| progress.logs_cleaned = Some((digest, root)))?;
+        let done = (cleaning, self.store.published().written.sealed.root);
+        self.note(|progress| progress.logs_cleaned = Some(done))?;
         if !days.is_empty() {
             // The other machines can then acknowledge the new logs and the new packs in one go.
             Packing::new(self.store).collect()?;
         }
-        Ok(root)
+        Ok(done)
     }
 
     fn logs_with_covered(&self, now: &Published, purges: &Purges) -> Result<BTreeMap<Day, Chosen>> {
@@ -77,13 +84,8 @@ impl Work<'_> {
         self.store.commit(Batch { ops, ..Batch::new() }).map(drop)
     }
 
-    fn rewrite(&self, days: &BTreeMap<Day, Chosen>) -> Result<()> {
-        if days.keys().last().copied() > self.store.published().written.sealed.sealed {
-            self.store.seal()?;
-        }
-        let judged = self.store.published();
-        let rewriter =
-            Rewriter { store: self.store, judged: &judged, me: self.me, due: Due::Purged(&self.purges) };
+    fn rewrite(&self, judged: &Published, days: &BTreeMap<Day, Chosen>) -> Result<()> {
+        let rewriter = Rewriter { store: self.store, judged, me: self.me, due: Due::Purged(&self.purges) };
         days.iter()
             .try_for_each(|(&day, chosen)| rewriter.rewrite_day(day, chosen, &mut Compaction::default()))
     }

@@ -37,14 +37,30 @@ pub struct Purged {
 }
 
 /// How far this machine has got. It is noted in the cache, so a new cache goes through all steps again.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Progress {
-    /// The [`Work::digest`] for which the log of changes for watchers has been emptied.
-    changes_forgotten: Option<Hash>,
-    /// The [`Work::digest_with_marks`] for which the cache's files have been written anew.
-    cache_cleaned: Option<Hash>,
-    /// The [`Work::digest`] for which the logs have been searched, and the sequence number of the root after that.
-    logs_cleaned: Option<(Hash, u64)>,
+    /// For which [`Work::digest`] the log of changes for watchers has been emptied.
+    changes_forgotten: Option<Cleaning>,
+    /// For which [`Work::digest_with_marks`] the cache's files have been written anew.
+    cache_cleaned: Option<Cleaning>,
+    /// For which [`Work::digest`] the logs have been searched, and the sequence number of the root after that.
+    logs_cleaned: Option<(Cleaning, u64)>,
+}
+
+/// What one step was taken for.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Cleaning {
+    digest: Hash,
+    /// While records are missing, some of what is covered may not yet be known to be garbage. So a step that was taken
+    /// then is taken once more when the tree is complete.
+    had_whole_tree: bool,
+}
+
+impl Cleaning {
+    /// Whether the `wanted` step would do no more than this one has.
+    fn makes_needless(self, wanted: Cleaning) -> bool {
+        self.digest == wanted.digest && (self.had_whole_tree || !wanted.had_whole_tree)
+    }
 }
 
 /// One round of work on the purges that one state of the store has.
@@ -114,16 +130,19 @@ fn carry_out(store: &Store, now: &Published) -> Result<()> {
     }
     // A cache that cannot be cleaned just now must not keep the logs from it.
     let is_cache_clean = work.clean_cache();
-    let root = work.clean_logs()?;
-    // While records are missing, some of this machine's may not yet be known to be garbage.
-    if is_cache_clean? && now.survey.has_whole_tree { work.finish(root) } else { Ok(()) }
+    let (logs, root) = work.clean_logs()?;
+    if is_cache_clean? && now.survey.has_whole_tree && logs.had_whole_tree {
+        work.finish(root)
+    } else {
+        Ok(())
+    }
 }
 
 impl Work<'_> {
-    /// Stands for the purges. It changes with this machine's id, and once the tree is complete.
+    /// Stands for the purges. It changes with this machine's id too.
     fn digest(&self) -> Hash {
         let mut hasher = blake3::Hasher::new();
-        hasher.update(&self.me.0).update(&[self.now.survey.has_whole_tree.into()]);
+        hasher.update(&self.me.0);
         for purge in &self.purges.all {
             hasher.update(purge.place.as_ref().bytes());
         }
@@ -142,6 +161,10 @@ impl Work<'_> {
             }
         }
         hasher.finalize().into()
+    }
+
+    fn cleaning(&self, digest: Hash) -> Cleaning {
+        Cleaning { digest, had_whole_tree: self.now.survey.has_whole_tree }
     }
 
     /// Notes progress, unless the cache has been rebuilt since this work began.
@@ -178,15 +201,29 @@ impl Work<'_> {
         if keeps_old_files {
             return Ok(());
         }
-        Packing::new(self.store).collect()?;
+        self.must_have_no_spared_log()?;
+        Packing::new(self.store).finish_collecting()?;
         let Shared { host, folder, objects, state, .. } = &*self.now.shared;
         if objects.has_leftovers()? {
             return Ok(());
         }
         // Elsewhere it does no harm if a power cut undoes a removal. Here the mark would then be untrue.
-        folder.sync_removals()?;
+        folder.sync_all_removals()?;
         host.fs.sync_dirs_beneath(state).at("sync", state)?;
         self.store.commit(Batch { ops, ..Batch::new() }).map(drop)
+    }
+
+    /// A repair never deletes a damaged log, and what cannot be read cannot be searched. So the user has to decide.
+    fn must_have_no_spared_log(&self) -> Result<()> {
+        let mut spared = self.store.with_engine(|engine| Ok(engine.files_spared_by_repairs()))?;
+        spared.retain(|name| self.now.shared.folder.stat(name).is_ok());
+        if spared.is_empty() {
+            return Ok(());
+        }
+        Err(Error::refused(format_args!(
+            "what is purged may still be in damaged files that a repair has replaced; delete {} from the folder",
+            spared.join(" and ")
+        )))
     }
 }
 
@@ -203,6 +240,7 @@ fn progress_of(now: &Published, purge: &PurgeRecord) -> Purge {
         time: purge.wall.to_string(),
         waiting_for: Vec::new(),
         out_of_reach: Vec::new(),
+        delayed_by: Vec::new(),
     };
     let is_guest = |id| id == now.shared.folder.me() && now.shared.folder.is_guest();
     for (&id, known) in
@@ -210,9 +248,14 @@ fn progress_of(now: &Published, purge: &PurgeRecord) -> Purge {
     {
         if !departed.contains(&id) {
             progress.waiting_for.push(now.name_of(id));
-        } else if known.announced != Position::default() {
+        } else if known.announced != Position::default() || !now.is_former_id(id) {
+            // A former id that wrote nothing has left nothing, since its home goes on under the new id.
             progress.out_of_reach.push(now.name_of(id));
         }
+    }
+    if !progress.waiting_for.is_empty() {
+        let former_ids = now.survey.awaitable().map(|(id, _)| id).filter(|id| departed.contains(id));
+        progress.delayed_by = former_ids.map(|id| id.to_string()).collect();
     }
     progress.waiting_for.sort();
     progress.out_of_reach.sort();
