@@ -156,11 +156,14 @@ impl From<Problem> for Error {
 
 impl Error {
     /// The error for a file that this machine does not await, so that `agent wait` would not help.
-    pub(crate) fn of_file_on_demand(problem: Problem) -> Self {
+    pub(crate) fn of_file_on_demand(problem: Problem, objects_dir: &str) -> Self {
         if problem.damaged {
             return problem.into();
         }
-        let advice = "this machine keeps files on demand, so have the sync tool download that, and try again";
+        // Without that directory's indexes, it is not known which file in it has the bytes.
+        let advice = format!(
+            "this machine keeps files on demand, so have the sync tool download {objects_dir}, and try again"
+        );
         Self::new(ErrorKind::Pending, format_args!("{problem}; {advice}")).with(Detail::File(problem.file))
     }
 }

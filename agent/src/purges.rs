@@ -129,6 +129,11 @@ impl Purges {
             .collect()
     }
 
+    /// Whether there may be any. This costs one look-up, however many there are.
+    pub fn exist(view: &View) -> Result<bool> {
+        Ok(view.source.children(top().as_ref(), KeyRange::ALL)?.next().is_some())
+    }
+
     /// Whether a purge covers the record with this version at `path`.
     pub fn cover(&self, path: PathRef, version: Version) -> bool {
         !self.latest.is_empty()

@@ -45,7 +45,8 @@ pub(super) fn describe(purge: &Purge) -> String {
         [] => format!("Every machine in use has purged {path}."),
         waiting => format!(
             "The purge of {path} is not finished on {}. A machine finishes once the others have acknowledged its new files; \
-             without a service, run `agent sync` on each machine a few times.",
+             without a service, run `agent sync` on each machine a few times. One that stays away delays the others by up \
+             to 30 days, unless you retire it.",
             names(waiting)
         ),
     };

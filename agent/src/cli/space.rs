@@ -61,6 +61,9 @@ fn print(usage: &Usage) -> Result<()> {
         let rows = others.into_iter().map(|(name, bytes)| [printable(name), size(*bytes)]);
         output::table(["OTHER FILES IN", "SIZE"], rows)?;
     }
+    if tables.iter().flat_map(|(_, parts)| *parts).any(|part| !part.remedies.is_empty()) {
+        output::note("`purge`, `repo rm` and `--discard-history` cannot be undone");
+    }
     if usage.truncated {
         output::note("only the largest keys and files are listed; --limit lists more");
     }
@@ -77,6 +80,8 @@ fn row(part: &UsagePart) -> [String; 5] {
     };
     let is_stuck = part.history_bytes + part.waiting_bytes > 0;
     let remedy = match part.remedies.first() {
+        // The table would show an escape for the character, and a shell would take that for another path.
+        Some(remedy) if remedy.command.contains(char::is_control) => "see --json".into(),
         Some(remedy) => printable(&describe(remedy)),
         None if is_stuck => "nothing: its machine is retired, or has taken a new id".into(),
         None => String::new(),

@@ -70,7 +70,7 @@ fn print_status(report: &StatusReport) -> Result<()> {
         ("Folder", printable_path(status.folder.as_ref()) + if *folder_present { "" } else { " (missing)" }),
         ("Machine", printable(&status.machine.name)),
         ("Service", service),
-        ("Space", format!("{} (this machine's files only)", describe_space(&status.space))),
+        ("Space", format!("{} (this machine's logs only; see `agent space`)", describe_space(&status.space))),
         ("Checks", describe_checks(&status.checks)),
     ];
     output::table([""; 2], facts.map(|(title, fact)| [style(title).dim().to_string(), fact]))?;
@@ -168,6 +168,8 @@ pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &Sta
         "Until the folder is back, reads come from the cache and writes are queued.".into()
     } else if !damaged.is_empty() {
         format!("Files of {damaged} are damaged; {DAMAGE_ADVICE}.")
+    } else if status.complete && status.files_on_demand {
+        "The whole tree is here. Other machines' stored files and large values are read on demand, and may not be.".into()
     } else if status.complete {
         "Everything that has been announced is here.".into()
     } else if !evicted.is_empty() {

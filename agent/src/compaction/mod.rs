@@ -73,7 +73,7 @@ pub(crate) struct Compactor;
 impl Feature for Compactor {
     fn maintain(&self, store: &Store) -> Result<Duration> {
         if !store.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
-            return Ok(Duration::MAX);
+            return purge::carry_out_between_compactions(store);
         }
         let _one_at_a_time = store.hold_compaction();
         purge::carry_out_or_note(store);

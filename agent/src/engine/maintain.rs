@@ -62,4 +62,9 @@ impl Engine {
     pub fn take_compaction_turn(&mut self) -> bool {
         self.has_read_folder() && self.schedule.take_compaction_turn(self.elapsed())
     }
+
+    /// Zero if purges may be carried out now, which uses up their turn.
+    pub fn until_purge_turn(&mut self) -> Duration {
+        if self.has_read_folder() { self.schedule.until_purge_turn(self.elapsed()) } else { Duration::MAX }
+    }
 }

@@ -18,6 +18,8 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
+/// A purge takes several exchanges with the other machines, so its steps do not wait for a turn of compaction.
+const PURGE_INTERVAL: Duration = Duration::from_secs(2);
 /// The least time between two attempts to build the merged tables that have been put off. A failed one has wasted much work.
 const TABLE_INTERVAL: Duration = Duration::from_secs(600);
 const SHORT_RUN: Duration = Duration::from_secs(30);
@@ -36,6 +38,7 @@ pub(super) struct Schedule {
     checkpoint: Option<Duration>,
     scrub: Option<Duration>,
     compaction: Option<Duration>,
+    purge: Option<Duration>,
     tables: Option<Duration>,
     first_upkeep: Option<Duration>,
     upkeep: Option<Duration>,
@@ -131,6 +134,11 @@ impl Schedule {
 
     pub fn take_compaction_turn(&mut self, now: Duration) -> bool {
         take_turn(&mut self.compaction, COMPACTION_INTERVAL, now)
+    }
+
+    /// How soon to ask again whether purges have their turn. Zero means that they have it now.
+    pub fn until_purge_turn(&mut self, now: Duration) -> Duration {
+        if take_turn(&mut self.purge, PURGE_INTERVAL, now) { Duration::ZERO } else { PURGE_INTERVAL }
     }
 }
 

@@ -171,7 +171,11 @@ impl Objects {
             return Error::from(Problem { damaged: true, ..problem })
                 .and("its machine has been given up, so store the file again or remove it");
         }
-        if self.is_on_demand(machine) { Error::of_file_on_demand(problem) } else { problem.into() }
+        if self.is_on_demand(machine) {
+            Error::of_file_on_demand(problem, &names::root(machine))
+        } else {
+            problem.into()
+        }
     }
 
     /// Marks a problem as damage if waiting will not mend it. Nothing is damage while the folder is away.

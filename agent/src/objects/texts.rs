@@ -11,6 +11,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use leaflog_format::objects::names;
 use leaflog_format::{BlobRef, Day, Hash, MachineId, Sha256};
 
 use super::chunker::Chunker;
@@ -45,7 +46,9 @@ impl LargeTexts for Objects {
         if let Some(text) = self.private_text(blob) {
             return Ok(text);
         }
-        let text = self.read(writer, blob).map_err(Error::of_file_on_demand)?;
+        let text = self
+            .read(writer, blob)
+            .map_err(|problem| Error::of_file_on_demand(problem, &names::root(writer)))?;
         // A write that compares with this value then has it at hand. Without the copy, it is only fetched again.
         let _ = self.write_copy(&self.shared.texts.of_cache, blob, &text);
         Ok(text)

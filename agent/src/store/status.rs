@@ -27,6 +27,9 @@ pub struct Status {
     /// nothing shows is then absent, and not pending.
     #[serde(default)]
     pub tree_complete: bool,
+    /// Whether this machine keeps [files on demand](crate::OpenOptions::files_on_demand), and so is complete without them.
+    #[serde(default)]
+    pub files_on_demand: bool,
     /// Every machine, this one included.
     pub machines: Vec<MachineStatus>,
     /// What this machine's own files take.
@@ -174,6 +177,7 @@ impl Store {
                 folder: now.shared.folder.root().display().to_string(),
                 machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
                 complete: now.is_complete(),
+                files_on_demand: now.shared.settings.files_on_demand,
                 tree_complete: now.survey.has_whole_tree,
                 machines,
                 space: Space::of(now)?,

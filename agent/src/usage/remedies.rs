@@ -49,15 +49,14 @@ impl<'a> Remedies<'a> {
         let (remove, purge) = (["rm", &name], ["purge", &name]);
         let is_root = path.as_ref().is_root();
         // A purge gives up only this path's history, but it would remove what is live there too.
-        let may_purge = !is_root
-            && self.now.written.format > FIRST_FORMAT
-            && share.of(Class::Live) == 0
-            && self.is_absent(path);
+        let is_absent = self.is_absent(path);
+        let may_purge = !is_root && is_absent && self.now.written.format > FIRST_FORMAT;
         let forgetting = self.holders_of_history.clone().map(|holders| match may_purge {
             true => (Class::History, &purge[..], None),
             false => (Class::History, DISCARD_HISTORY, Some(holders)),
         });
-        let removing = (!is_root).then_some((Class::Live, &remove[..], None));
+        // What is live at an absent path is the record of its removal.
+        let removing = (!is_root && !is_absent).then_some((Class::Live, &remove[..], None));
         part(name.clone(), share, removing.into_iter().chain(forgetting).chain([syncing()]))
     }
 
@@ -70,7 +69,8 @@ impl<'a> Remedies<'a> {
 
     pub fn for_repository(&self, name: String, share: Share) -> UsagePart {
         let (recompact, remove) = (["repo", "recompact", &name], ["repo", "rm", &name]);
-        let ways = [(Class::Live, &recompact[..], None), (Class::Live, &remove[..], None), syncing()];
+        // It is not known whether a recompaction would free anything, so that comes second.
+        let ways = [(Class::Live, &remove[..], None), (Class::Live, &recompact[..], None), syncing()];
         part(name.clone(), share, ways)
     }
 }

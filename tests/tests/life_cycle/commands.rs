@@ -75,7 +75,7 @@ fn space_names_a_repository_and_its_command() {
     repo.commit("f", leaflog_tests::git::noise(1, 50_000));
     repo.ok("push origin main");
     assert!(agent.json(&["space", "--json"])["repositories"][0]["live_bytes"].as_u64().unwrap() > 50_000);
-    assert!(agent.ok(&["space"]).contains("live: agent repo recompact"));
+    assert!(agent.ok(&["space"]).contains("live: agent repo rm"));
 }
 
 #[test]

@@ -56,6 +56,8 @@ fn without_any_pack_it_is_complete_and_sound_but_no_copy() {
     assert_eq!(kind(world[B].get::<String>("/doc/text")), ErrorKind::Pending);
     let error = read(&world[B], "/photo").unwrap_err();
     assert!(error.kind() == ErrorKind::Pending && error.to_string().contains("on demand"), "{error}");
+    assert!(error.to_string().contains(&format!("download {}/objects,", world[A].dir())), "{error}");
+    assert!(world[B].status().unwrap().files_on_demand);
     assert_eq!(world[B].verify(Level::Content, true).unwrap().problems, []);
     assert!(world[B].doctor().unwrap().findings.is_empty());
     assert!(world[B].is_complete() && !b_is_a_copy(&world));

@@ -255,6 +255,23 @@ fn the_purge_of_a_file_finishes_on_a_machine_that_keeps_writing() {
 }
 
 #[test]
+fn upkeep_alone_finishes_a_purge_within_seconds() {
+    let mut world = tiny_world(2);
+    world[B].put("/password", SECRET).unwrap();
+    world.settle();
+    world[B].maintain().unwrap();
+    world[A].purge("/password").unwrap();
+    for (from, to) in [(A, B), (B, A)].repeat(5) {
+        world.advance(Duration::from_secs(3));
+        world.copy(from, to);
+        world[to].catch_up().unwrap();
+        world[to].maintain().unwrap();
+    }
+    assert_eq!(world[A].status().unwrap().purges, []);
+    assert_eq!(traces(&world[B]), [""; 0]);
+}
+
+#[test]
 fn a_late_file_does_not_start_a_finished_purge_again() {
     let world = tiny_world(2);
     world[A].put("/password", SECRET).unwrap();

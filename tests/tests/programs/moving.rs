@@ -78,7 +78,7 @@ fn the_status_warns_of_two_machines_with_one_name() {
     assert!(a.ok(&["status"]).contains("several machines are called a"));
     a.ok(&["machine", "retire", &b.id()]);
     let status = a.ok(&["status"]);
-    assert!(!status.contains("several machines") && status.contains("this machine's files only"), "{status}");
+    assert!(!status.contains("several machines") && status.contains("this machine's logs only"), "{status}");
 }
 
 #[test]

@@ -12,13 +12,15 @@
 mod cache;
 mod logs;
 
+use std::time::Duration;
+
 use leaflog_format::{FIRST_FORMAT, Hash, MachineId, Position};
 use serde::{Deserialize, Serialize};
 
 use super::note_unless_pending;
 use crate::batch::{Batch, Op, parse_path};
 use crate::cached::keys::Space;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::Packing;
 use crate::json::Doc;
 use crate::purges::{PurgeRecord, Purges};
@@ -95,7 +97,10 @@ impl Store {
         }
         let _one_at_a_time = self.hold_compaction();
         self.catch_up()?;
-        let written = self.write_purge(&path)?;
+        let written = self.write_purge(&path).map_err(|error| match error.kind() {
+            ErrorKind::Pending => error.within("nothing was purged"),
+            _ => error,
+        })?;
         carry_out_or_note(self);
         // The purge is durable, and the status says so if it has to wait for the folder.
         let _ = self.flush();
@@ -113,6 +118,22 @@ impl Store {
 /// Takes the steps that are due. A failure is only a setback. The caller keeps compaction from running.
 pub(super) fn carry_out_or_note(store: &Store) {
     note_unless_pending(store, "carry out a purge", store.with_published(|now| carry_out(store, now)));
+}
+
+/// The same, as a part of the upkeep. It says how soon to call it again.
+pub(super) fn carry_out_between_compactions(store: &Store) -> Result<Duration> {
+    if !store.read(Purges::exist)? {
+        return Ok(Duration::MAX);
+    }
+    let wait = store.with_engine(|engine| Ok(engine.until_purge_turn()))?;
+    if !wait.is_zero() {
+        return Ok(wait);
+    }
+    if let Some(_one_at_a_time) = store.try_to_hold_compaction() {
+        carry_out_or_note(store);
+    }
+    // What it has written has to be announced.
+    store.with_engine_then_merge(|engine| engine.maintain())
 }
 
 fn carry_out(store: &Store, now: &Published) -> Result<()> {
