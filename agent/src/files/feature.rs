@@ -69,7 +69,8 @@ fn outgrow_lost_files(store: &Store) -> Result<()> {
         Role::Pack(_) => problem.damaged && problem.reason == Reason::Missing,
         _ => false,
     };
-    if !shared.findings.of(shared.folder.me()).iter().any(may_be_outgrown) {
+    // A build would have to wait for a seal that is under way, and the next sync will do as well.
+    if !shared.findings.of(shared.folder.me()).iter().any(may_be_outgrown) || store.is_sealing() {
         return Ok(());
     }
     match Packing::new(store).build(true) {

@@ -9,7 +9,7 @@ use super::{must_not_be_in_array, removals, visit_beneath};
 use crate::error::{Error, Result};
 use crate::purges;
 use crate::store::Store;
-use crate::tree::Source;
+use crate::tree::{Fate, Source, View};
 use crate::uncached::{Archive, Found};
 
 /// A purge that has been written.
@@ -82,11 +82,26 @@ fn owned_by(archive: &Arc<Archive>, owner: &NodePath) -> Result<Vec<NodePath>> {
     Ok(referrers)
 }
 
+/// A tombstone must have a higher version than the entry's container, so it cannot be written before that has been seen.
+fn must_not_be_unknown_entry(view: &View, archive: &Archive, path: &NodePath) -> Result<()> {
+    let path = path.as_ref();
+    if path.entry_name().is_none()
+        || view.locate(path)?.0.fate == Fate::Dead
+        || !archive.register(path, Kind::Entry)?.is_empty()
+    {
+        return Ok(());
+    }
+    Err(Error::refused(format_args!(
+        "no entry {path} is known here, so nothing was purged; if another machine has added it, wait until it has arrived"
+    )))
+}
+
 impl Store {
     /// Removes `path` whether or not anything shows there, and logs that as a purge.
     pub(crate) fn write_purge(&self, path: &NodePath) -> Result<WrittenPurge> {
         let Reach { paths, replaced, floor } = self.look_back(|now, archive| {
             must_not_be_in_array(&now.view(), path)?;
+            must_not_be_unknown_entry(&now.view(), archive, path)?;
             Reach::of(archive, path)
         })?;
         let shared = self.shared();

@@ -194,6 +194,11 @@ impl Store {
         self.inner.sealing.lock()
     }
 
+    /// Whether [`hold_seal`](Self::hold_seal) would have to wait just now.
+    pub(crate) fn is_sealing(&self) -> bool {
+        self.inner.sealing.is_locked()
+    }
+
     /// Keeps compactions from running for as long as the guard lives.
     pub(crate) fn hold_compaction(&self) -> impl Drop {
         self.inner.compacting.lock()

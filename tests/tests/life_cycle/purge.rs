@@ -181,6 +181,22 @@ fn the_entries_that_an_entry_owns_are_purged_with_it_even_if_they_were_deleted_b
 }
 
 #[test]
+fn an_entry_cannot_be_purged_before_it_has_arrived_but_can_after_it_is_gone() {
+    let mut world = tiny_world(2);
+    let task = world[A].add("/tasks", &json!({"title": "Milk"})).unwrap();
+    assert_eq!(kind(world[B].purge(&task)), ErrorKind::Refused);
+    world.settle();
+    world[B].put(&format!("{task}/title"), SECRET).unwrap();
+    world.settle();
+    world[A].remove(&task).unwrap();
+    world[A].compact(true).unwrap();
+    world.settle();
+    world.advance(HOUR);
+    world[A].purge(&task).unwrap();
+    assert_forgotten(&world);
+}
+
+#[test]
 fn a_later_edit_inside_a_purged_entry_is_a_conflict() {
     let mut world = tiny_world(2);
     let task = world[A].add("/tasks", &json!({"title": SECRET})).unwrap();

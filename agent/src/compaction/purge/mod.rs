@@ -83,7 +83,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Refused`](crate::ErrorKind::Refused) for the root, for a part of an array, and in a store of format 1.
+    /// [`Refused`](crate::ErrorKind::Refused) for the root, for a part of an array, for an entry that has not arrived,
+    /// and in a store of format 1.
     /// [`Pending`](crate::ErrorKind::Pending) if files that this machine has read are not in the folder just now.
     pub fn purge(&self, path: &str) -> Result<Purged> {
         let path = parse_path(path)?;
