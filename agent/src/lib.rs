@@ -95,6 +95,15 @@ pub mod internals {
         store.seal_around(meanwhile)
     }
 
+    /// Purges, and calls `meanwhile` before the log that holds the purge can have been rewritten.
+    pub fn purge_around(
+        store: &crate::Store,
+        path: &str,
+        meanwhile: impl FnOnce(),
+    ) -> crate::Result<crate::Purged> {
+        store.purge_around(path, meanwhile)
+    }
+
     /// Gives an entry a new name, as is done when a twin's index lacks it.
     pub fn rename_entry(store: &crate::Store, entry: &str) -> crate::Result<Vec<crate::Renamed>> {
         store.rename_orphans(vec![crate::batch::parse_path(entry)?])

@@ -311,6 +311,7 @@ impl Sim {
         let is_resolved = |(path, count): &(Path, usize)| record.path.starts_with(path) && number < *count;
         if !matches!(record.fact, Fact::Value(_) | Fact::Link(_))
             || self.is_purged(number)
+            || self.has_purged_owner(record)
             || self.causes.passed_over.contains(&number)
             || self.causes.resolved.iter().any(is_resolved)
         {

@@ -247,7 +247,16 @@ impl Sim {
             let is_its_write = |&number: &usize| {
                 self.truth.records[number].path == *path && says(&self.truth.records[number], value)
             };
-            assert!(told.iter().any(is_its_write), "history lacks the present value of {}", pointer(path));
+            // Compaction may have moved a purge and its removal apart, so that only the purge has arrived.
+            let awaits_its_removal = || {
+                let mut purged = (0..self.truth.records.len()).filter(|&number| self.is_purged(number));
+                purged.any(|number| is_its_write(&number))
+            };
+            assert!(
+                told.iter().any(is_its_write) || awaits_its_removal(),
+                "history lacks the present value of {}",
+                pointer(path)
+            );
         });
         // A record that has been replaced may be left only as a copy, in a log that has not arrived.
         let positions = verified_positions(&self.world[machine]);

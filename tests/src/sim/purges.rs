@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use leaflog::ErrorKind;
+use leaflog::internals::purge_around;
+use leaflog::{ErrorKind, Store};
 
 use super::Sim;
 use crate::logs::records;
-use crate::model::{Fact, Record, pointer};
+use crate::model::{Fact, Path, Record, pointer};
 use crate::world::A;
 
 /// Purges a key or an entry, which may be there or not.
@@ -21,7 +22,8 @@ pub fn purge(sim: &mut Sim, machine: usize) {
     sim.note_start_of_step(machine);
     sim.say(machine, format!("purges {}", pointer(&path)));
     sim.removed.insert(path.clone());
-    match sim.world[machine].purge(&pointer(&path)) {
+    let store = Store::clone(&sim.world[machine]);
+    match purge_around(&store, &pointer(&path), || sim.observe(machine)) {
         Ok(purged) => {
             sim.say(machine, format!("  {purged:?}"));
             assert_eq!(sim.get(machine, &path), None, "a purged path still shows");
@@ -64,16 +66,38 @@ impl Sim {
         })
     }
 
-    /// Retires the former ids that hold a purge up, as the status advises, and says whether there were any.
+    /// Whether a record is in an entry whose owner, near or far, has been purged.
+    pub(super) fn has_purged_owner(&self, record: &Record) -> bool {
+        let is_purged = |owner: &Path| self.truth.purged.iter().any(|(path, _)| owner.starts_with(path));
+        let containers = self.truth.records.iter().filter(|other| record.path.starts_with(&other.path));
+        let mut owners = containers.filter_map(|container| match &container.fact {
+            Fact::Entry(owner) => owner.as_ref(),
+            _ => None,
+        });
+        owners.any(|owner| {
+            let mut containers = self.truth.records.iter().filter(|other| other.path == *owner);
+            is_purged(owner) || containers.next().is_some_and(|container| self.has_purged_owner(container))
+        })
+    }
+
+    /// If a purge is held up, this retires the ids that no machine uses any more, and says whether there were any.
     pub(super) fn retire_what_delays_purges(&mut self) -> bool {
-        let unfinished = self.world[A].status().expect("status").purges;
-        let former_ids = BTreeSet::from_iter(unfinished.into_iter().flat_map(|purge| purge.delayed_by));
-        for id in &former_ids {
+        let status = self.world[A].status().expect("status");
+        if status.purges.iter().all(|purge| purge.waiting_for.is_empty()) {
+            return false;
+        }
+        let in_use = BTreeSet::from_iter(self.world.machines.iter().map(|it| it.current_id().to_string()));
+        let mut unused = BTreeSet::from_iter(status.purges.into_iter().flat_map(|purge| purge.delayed_by));
+        // An id that a restored backup knows nothing of looks like a machine that is away.
+        unused.extend(
+            status.machines.into_iter().filter(|it| !it.retired && !in_use.contains(&it.id)).map(|it| it.id),
+        );
+        for id in &unused {
             self.say(A, format!("retires {id}"));
             self.world[A].retire(id).expect("retire");
             self.counts.add("a purge delayed by a former id");
         }
-        !former_ids.is_empty()
+        !unused.is_empty()
     }
 
     /// Once all is delivered and every machine has had its turns, all are done, and no log has anything that is covered.

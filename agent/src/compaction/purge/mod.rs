@@ -87,6 +87,11 @@ impl Store {
     /// and in a store of format 1.
     /// [`Pending`](crate::ErrorKind::Pending) if files that this machine has read are not in the folder just now.
     pub fn purge(&self, path: &str) -> Result<Purged> {
+        self.purge_around(path, || ())
+    }
+
+    /// The same, and it calls `meanwhile` when the purge is written and nothing has yet been dropped.
+    pub(crate) fn purge_around(&self, path: &str, meanwhile: impl FnOnce()) -> Result<Purged> {
         let path = parse_path(path)?;
         if self.format() == FIRST_FORMAT {
             return Err(Error::needs_upgrade("a purge"));
@@ -102,6 +107,7 @@ impl Store {
             ErrorKind::Pending => error.within("nothing was purged"),
             _ => error,
         })?;
+        meanwhile();
         carry_out_or_note(self);
         // The purge is durable, and the status says so if it has to wait for the folder.
         let _ = self.flush();
