@@ -457,7 +457,9 @@ impl Sim {
     }
 
     fn is_sure(&self, loser: &Loser) -> bool {
-        !self.number_of(loser).is_some_and(|number| self.has_lost_its_answer(number))
+        !self.number_of(loser).is_some_and(|number| {
+            self.has_lost_its_answer(number) || self.has_purged_owner(&self.truth.records[number])
+        })
     }
 
     fn number_of(&self, loser: &Loser) -> Option<usize> {

@@ -56,13 +56,14 @@ impl Sim {
     pub(super) fn is_known_as_purged(&self, number: usize, verified: &BTreeSet<usize>) -> bool {
         self.purges_over(&self.truth.records[number]).any(|version| {
             // The removal of a purge is in one batch with its other records, until compaction moves those.
-            let is_its_removal = |&other: &usize| {
+            // Two purges can be raised to one version, and then it takes the removals of both.
+            let is_a_removal = |&other: &usize| {
                 let record = &self.truth.records[other];
-                record.version == version
-                    && self.truth.purged.contains(&(record.path.clone(), version))
-                    && self.truth.is_in_its_first_log(other)
+                record.version == version && self.truth.purged.contains(&(record.path.clone(), version))
             };
-            verified.iter().any(is_its_removal)
+            let mut removals = (0..self.truth.records.len()).filter(is_a_removal).peekable();
+            removals.peek().is_some()
+                && removals.all(|other| verified.contains(&other) && self.truth.is_in_its_first_log(other))
         })
     }
 
