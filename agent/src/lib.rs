@@ -36,6 +36,7 @@ mod settings;
 mod shared;
 mod sorter;
 mod store;
+mod succession;
 mod transfer;
 mod tree;
 mod uncached;
@@ -58,6 +59,7 @@ pub use replica::{Days, MachineState};
 pub use store::{
     Checks, Holder, Location, Machine, MachineStatus, Purge, Snapshot, Space, Status, Store, Upgraded,
 };
+pub use succession::{Forgotten, TakeOverOptions, TakenOver};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use usage::{Remedy, Usage, UsagePart};

@@ -14,11 +14,13 @@ use crate::history::Orphans;
 use crate::reserved::Misfits;
 use crate::settings::Setup;
 use crate::store::{Feature, Store};
+use crate::succession::Heirs;
 use crate::verify::BackgroundChecks;
 
 /// The order counts. Compaction makes the garbage that packing collects. And a repository's bookmark may be a large
 /// value, whose objects must be checked before git reads it.
-const FEATURES: &[&dyn Feature] = &[&Orphans, &Compactor, &Files, &Repositories, &Misfits, &BackgroundChecks];
+const FEATURES: &[&dyn Feature] =
+    &[&Orphans, &Heirs, &Compactor, &Files, &Repositories, &Misfits, &BackgroundChecks];
 
 impl Setup {
     /// Makes this machine a member of the store in the folder. `name` defaults to the computer's.

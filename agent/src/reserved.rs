@@ -7,13 +7,14 @@
 use std::collections::BTreeMap;
 
 use leaflog_format::packlog::{Bookmark, Move, RefRecord, Start};
-use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef};
+use leaflog_format::{Hash, Kind, MachineId, NodePath, PathRef, Position};
 use serde::de::DeserializeOwned;
 
 use crate::cached::awareness::ReadUpTo;
 use crate::engine::Survey;
 use crate::error::Result;
-use crate::identity::{Retirement, SurvivorNote};
+use crate::identity::lists::About;
+use crate::identity::{Retirement, Succession, SurvivorNote};
 use crate::json::quote;
 use crate::packlog::paths::bookmark_path;
 use crate::purges;
@@ -78,6 +79,11 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         ["read" | "examined", _] => holds::<[ReadUpTo; 1]>(view, cell),
         ["purges", _, "paths", _] => Ok(purges::path_in(cell).is_some()),
         ["purges", _, "done", _] => holds::<u64>(view, cell),
+        ["heirs", _, _] => holds::<[Succession; 1]>(view, cell),
+        ["forgotten", _, "at"] | ["lists", _, "after"] => holds::<[Position; 1]>(view, cell),
+        ["forgotten", _, "files", _] => holds::<[BTreeMap<String, u64>; 1]>(view, cell),
+        ["lists", _, _, _, "about"] => holds::<[About; 1]>(view, cell),
+        ["lists", _, _, _, _] => holds::<[Vec<Hash>; 1]>(view, cell),
         ["git", _, "head"] => holds::<[String; 1]>(view, cell),
         ["git", _, "floors", _] => holds::<[u32; 1]>(view, cell),
         ["git", _, "refs", _, _] => holds::<[RefRecord; 1]>(view, cell),
@@ -90,9 +96,12 @@ fn fits(view: &View, path: PathRef, cell: &Cell) -> Result<bool> {
         // The ancestors of those places are objects.
         [
             "retired" | "objects" | "births" | "disowned" | "outbid" | "read" | "examined" | "losers"
-            | "purges" | "git",
+            | "purges" | "heirs" | "forgotten" | "lists" | "git",
         ]
-        | ["births" | "purges" | "git", _]
+        | ["births" | "purges" | "heirs" | "forgotten" | "lists" | "git", _]
+        | ["forgotten", _, "files"]
+        | ["lists", _, _]
+        | ["lists", _, _, _]
         | ["purges", _, "paths" | "done"]
         | ["git", _, "floors" | "refs" | "epochs"]
         | ["git", _, "refs" | "epochs", _]

@@ -23,6 +23,11 @@ impl<'a> Fact<'a> {
         (self.record.kind == Kind::Bundle).then(|| Members::of(self.payload.value))
     }
 
+    /// The bytes of its payload, as [`Facts::read`] takes them.
+    pub fn raw_payload(&self) -> &'a [u8] {
+        self.raw
+    }
+
     /// How many single records it stands for.
     #[inline]
     pub fn singles(&self) -> usize {

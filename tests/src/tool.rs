@@ -32,7 +32,12 @@ impl Tool {
             .extend(now.iter().filter(is_rewritten).map(|(name, bytes)| (name.clone(), Some(bytes.clone()))));
         for (name, bytes) in &changes {
             let newest = self.newest(name).cloned();
-            if newest == *bytes {
+            // Where one machine deletes a file that another has changed, sync tools keep the change.
+            let is_of_forgotten =
+                machine.forgotten.iter().any(|id| name.starts_with(&format!("machines/{id}/")));
+            let deletes_old_version =
+                is_of_forgotten && bytes.is_none() && newest.as_ref() != before.get(name);
+            if newest == *bytes || deletes_old_version {
                 continue;
             }
             if self.keeps_conflicts && newest.is_some() && newest.as_ref() != before.get(name) {

@@ -1,6 +1,6 @@
 //! Machines that each have their own copy of the folder. The test plays the sync tool between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -41,6 +41,8 @@ pub struct Machine {
     pub settings: Settings,
     /// Its id when it last started.
     pub id: MachineId,
+    /// The machines whose files it may delete, because the test has had them forgotten.
+    pub forgotten: BTreeSet<MachineId>,
     store: Option<Store>,
 }
 
@@ -56,7 +58,8 @@ impl Machine {
     /// Starts the store on this computer, and creates it first if need be.
     pub fn new(computer: Computer, settings: Settings) -> Machine {
         computer.disk.create_dirs(FOLDER);
-        let mut machine = Machine { computer, settings, id: MachineId::default(), store: None };
+        let mut machine =
+            Machine { computer, settings, id: MachineId::default(), forgotten: BTreeSet::new(), store: None };
         machine.setup().init(Some(&machine.computer.name), false).expect("init");
         machine.start().expect("open");
         machine
@@ -66,12 +69,19 @@ impl Machine {
     pub fn fork(&self, seed: u64) -> Machine {
         let computer = Computer { disk: self.disk().fork(), ..Computer::new(&self.computer.name, seed) };
         computer.clock.set(self.computer.clock.now());
-        Machine { computer, settings: self.settings.clone(), id: self.id, store: None }
+        Machine {
+            computer,
+            settings: self.settings.clone(),
+            id: self.id,
+            forgotten: self.forgotten.clone(),
+            store: None,
+        }
     }
 
     /// A new machine that has been given all of this one's folder, and has caught up.
     pub fn newcomer(&self) -> Machine {
-        let newcomer = Machine::new(Computer::new("newcomer", u64::MAX), self.settings.clone());
+        let mut newcomer = Machine::new(Computer::new("newcomer", u64::MAX), self.settings.clone());
+        newcomer.forgotten.clone_from(&self.forgotten);
         newcomer.computer.clock.set(self.computer.clock.now());
         self.files_in("machines")
             .into_iter()
@@ -199,8 +209,8 @@ impl Machine {
         assert_eq!(uncached.expect("read without the cache"), *expected, "{name} differs without its cache");
     }
 
-    /// Checks that since the last such check it has changed nothing in the folder but its own directory,
-    /// and says whether it has changed that.
+    /// Checks that since the last such check it has changed nothing in the folder but its own directory, apart from deleting
+    /// files of machines that are [forgotten](Self::forgotten). It says whether it has changed anything.
     pub fn assert_wrote_only_its_own(&self) -> bool {
         let mut written = self.disk().take_written();
         written.retain(|path| path.starts_with(FOLDER));
@@ -211,7 +221,9 @@ impl Machine {
             self.ids().iter().map(|id| format!("{FOLDER}/machines/{id}").into()).collect();
         for path in written {
             let is_own = |own: &PathBuf| path.starts_with(own) || own.starts_with(&path);
-            assert!(own.iter().any(is_own), "{} wrote {path:?}", self.computer.name);
+            let is_forgotten = |id: &MachineId| path.starts_with(format!("{FOLDER}/machines/{id}"));
+            let may_be_deleted = self.forgotten.iter().any(is_forgotten) && self.disk().get(&path).is_none();
+            assert!(own.iter().any(is_own) || may_be_deleted, "{} wrote {path:?}", self.computer.name);
         }
         true
     }
@@ -293,7 +305,14 @@ impl World {
     pub fn stranger(&mut self, name: &str) -> Machine {
         let computer = Computer::new(name, self.rng.u64(..));
         computer.clock.set(self.now);
-        Machine::new(computer, self.settings.clone())
+        let mut machine = Machine::new(computer, self.settings.clone());
+        machine.forgotten = self.machines.iter().flat_map(|other| &other.forgotten).copied().collect();
+        machine
+    }
+
+    /// Lets every machine delete the files of this id from now on.
+    pub fn allow_forgetting(&mut self, id: MachineId) {
+        self.machines.iter_mut().for_each(|machine| _ = machine.forgotten.insert(id));
     }
 
     /// What a correct clock reads.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::index::{FileId, LogEntry};
-use leaflog_format::{Day, Hash, LogCursor, LogId, MachineId};
+use leaflog_format::{Day, Fact, Hash, LogCursor, LogId, MachineId};
 use serde::{Deserialize, Serialize};
 
 use super::keys::Space;
 use super::{Cached, Edit, bad_row};
 use crate::error::Result;
+use crate::tree::LISTS;
 
 /// What has been taken from a sealed day.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,17 @@ pub(crate) struct TakenDay {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub doubted: BTreeSet<u32>,
     pub logs: BTreeMap<u32, TakenLog>,
+    /// Where the first revision of each log ended, if that is known although some of the logs have not been taken.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stated_ends: BTreeMap<u32, LogCursor>,
+}
+
+impl TakenDay {
+    /// Where the first revision of each log ended.
+    pub fn first_ends(&self) -> BTreeMap<u32, LogCursor> {
+        let of_taken = self.logs.iter().map(|(&number, log)| (number, log.first_end));
+        of_taken.chain(self.stated_ends.clone()).collect()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -58,6 +70,24 @@ impl Cached {
         Ok(day.logs.get(&log.number).is_some_and(|taken| taken.revision == log.revision))
     }
 
+    /// The IDs of entries that `space` has for one birth day.
+    pub fn ids_born(&self, space: Space, creator: MachineId, day: Day) -> Result<BTreeSet<Hash>> {
+        let prefix = space.of_birth(&creator.creator(), day, &[]);
+        let id = |key: &[u8]| key[prefix.len()..].try_into().ok().map(Hash);
+        self.scan(&prefix).filter_map(|row| row.map(|(key, _)| id(key)).transpose()).collect()
+    }
+
+    /// The IDs of the entries of one birth day that are not gone; `None` if nothing has said which those are.
+    pub fn survivors(&self, creator: MachineId, day: Day) -> Result<Option<BTreeSet<Hash>>> {
+        let marker = self.get(&Space::Survivors.of_birth(&creator.creator(), day, &[]))?;
+        marker.map(|_| self.ids_born(Space::Survivors, creator, day)).transpose()
+    }
+
+    /// A number that changes whenever the cache takes in a record of a list of survivors.
+    pub fn changes_of_lists(&self) -> Result<u64> {
+        Ok(self.json(&Space::ListChanges.key(&[]))?.unwrap_or(0))
+    }
+
     /// Each sealed day of a machine that anything has been taken from.
     pub fn days_of(&self, machine: MachineId) -> impl Iterator<Item = Result<(Day, TakenDay)>> {
         self.scan(&Space::Day.key(&[&machine.0])).map(|row| {
@@ -69,6 +99,15 @@ impl Cached {
 }
 
 impl Edit<'_> {
+    /// Counts a change of the lists of survivors, if any of these records belongs to one.
+    pub(super) fn note_lists<'f>(&mut self, mut facts: impl Iterator<Item = Fact<'f>>) -> Result<()> {
+        if facts.any(|fact| fact.payload.path.is_reserved() && fact.payload.path.keys().next() == Some(LISTS))
+        {
+            self.set_json(&Space::ListChanges.key(&[]), &(self.cached.changes_of_lists()? + 1));
+        }
+        Ok(())
+    }
+
     pub fn set_taken_day(&mut self, machine: MachineId, day: Day, taken: &TakenDay) {
         self.set_json(&Space::Day.of_day(machine, day), taken);
     }

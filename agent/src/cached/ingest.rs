@@ -93,6 +93,7 @@ impl Edit<'_> {
     pub fn merge<'f>(&mut self, origin: Origin, facts: impl Iterator<Item = Fact<'f>> + Clone) -> Result<()> {
         self.flush()?;
         self.note_reading(origin, facts.clone())?;
+        self.note_lists(facts.clone())?;
         let before = self.cached.clone();
         let mut changed = ChangedPaths::default();
         let mut facts = facts.peekable();
@@ -294,6 +295,19 @@ impl Edit<'_> {
             self.note_garbage(path, &other, Cause::CopiedInto(held.origin.day))?;
         }
         Ok(())
+    }
+
+    /// Notes that another machine's log has the record at `path` too, unless that record has been replaced meanwhile.
+    pub fn use_copy(&mut self, path: PathRef, copy: &Cell) -> Result<()> {
+        let cached = self.cached.clone();
+        let Some(mut node) = cached.node(path)? else { return Ok(()) };
+        let is_original =
+            |held: &&mut Cell| held.origin.machine != self.me && copy.rank_against(held, path).is_eq();
+        if let Some(held) = node.register(copy.kind).as_mut().filter(is_original) {
+            held.origin = copy.origin;
+            self.nodes.replace(path, &node);
+        }
+        self.flush_if_full()
     }
 
     /// Notes that `path` refers to an entry, if `cell` is a link or names an owner.

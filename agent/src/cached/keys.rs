@@ -67,6 +67,10 @@ pub enum Space {
     OnDemand,
     /// Alone: how far this machine has got with the purges that it knows of.
     Purging,
+    /// Alone: how often records of lists of survivors have been merged (see `identity/lists.rs`).
+    ListChanges,
+    /// Alone: how far this machine has got with its duties to the machines that have been taken over.
+    Duties,
 }
 
 impl Space {

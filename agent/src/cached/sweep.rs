@@ -5,14 +5,14 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use leaflog_format::{EntryName, Kind, MachineId, NodePath, PathRef, Version};
+use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 
 use super::changes::{ChangedPaths, Reach};
 use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
-use crate::tree::{Cell, Fate, KeyRange, Node, Source, Spot, View};
+use crate::tree::{Cell, Fate, KeyRange, Node, Remover, Source, Spot, View};
 
 struct Sweep<'s, 'e> {
     edit: &'s mut Edit<'e>,
@@ -91,16 +91,16 @@ enum Seen {
     Unknown,
 }
 
-/// `saw` is the highest version that `remover` knew of in what it removed.
-fn seen_by(remover: MachineId, saw: Version, write: &Cell) -> Seen {
+fn seen_by(Remover { holder, writer, saw }: Remover, write: &Cell) -> Seen {
     if saw < write.version {
         return Seen::Unknown;
     }
-    if saw == write.version && !write.has_raised_version() || remover == write.origin.machine {
+    let is_its_own = holder == write.origin.machine && writer == write.version.writer();
+    if saw == write.version && !write.has_raised_version() || is_its_own {
         return Seen::Surely;
     }
     // Two machines' ids may end in the same byte, and then the higher version may be the remover's own.
-    let is_same_writer = saw.writer() == write.version.writer() && saw.writer() != remover.last_byte();
+    let is_same_writer = saw.writer() == write.version.writer() && saw.writer() != writer;
     // A large value may have been waiting for its text while later writes were read.
     if is_same_writer && write.kind != Kind::Large { Seen::Probably } else { Seen::Unknown }
 }
@@ -158,7 +158,7 @@ impl Sweep<'_, '_> {
     fn note_removed(&mut self, path: PathRef, spot: &Spot, cell: &Cell) -> Result<()> {
         self.edit.note_garbage(path, cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
         if cell.kind.is_leaf() {
-            match spot.remover_saw.map_or(Seen::Unknown, |(remover, saw)| seen_by(remover, saw, cell)) {
+            match spot.remover.map_or(Seen::Unknown, |remover| seen_by(remover, cell)) {
                 Seen::Surely => {}
                 Seen::Probably if self.edit.probably_seen >= MAX_PROBABLY_SEEN => {}
                 seen => {

@@ -10,19 +10,25 @@ pub(crate) mod past;
 pub(crate) mod read;
 pub(crate) mod repo;
 mod resumable;
+pub(crate) mod succession;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
 pub(crate) mod wire;
 pub(crate) mod write;
 
+use std::cell::Cell;
 use std::io::{Read, Write};
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Arrived, Store};
+
+/// The least time between two reports of progress.
+const REPORT_INTERVAL: Duration = Duration::from_millis(50);
 
 macro_rules! calls {
     ($($call:ty),* $(,)?) => {
@@ -58,6 +64,8 @@ calls![
     read::Watch,
     repo::AskRepository,
     repo::ListRepositories,
+    succession::Forget,
+    succession::TakeOver,
     transfer::Export,
     transfer::Import,
     transfer::Load,
@@ -122,6 +130,21 @@ pub(crate) struct Io<'a> {
     pub input: &'a mut dyn Read,
     pub output: &'a mut dyn Write,
     pub caller: &'a dyn Caller,
+}
+
+impl Io<'_> {
+    /// Shows the command what is being counted and how far the count is, and fails once the command is gone.
+    fn reporter(&self) -> impl Fn(&str, u64) -> Result<()> {
+        let last_report = Cell::new(None::<Instant>);
+        move |label, done| {
+            if last_report.get().is_some_and(|at| at.elapsed() < REPORT_INTERVAL) {
+                return Ok(());
+            }
+            last_report.set(Some(Instant::now()));
+            self.caller.progress(label, done, None);
+            self.caller.check()
+        }
+    }
 }
 
 /// The command that made a call.

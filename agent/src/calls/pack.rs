@@ -1,8 +1,5 @@
 //! The calls behind `agent pack`, which work on this machine's object store.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
-
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Io};
@@ -11,20 +8,9 @@ use crate::files::Packing;
 use crate::objects::{Depth, PackBuild, PackHealth, Retirement};
 use crate::store::Store;
 
-/// The least time between two reports of progress.
-const REPORT_INTERVAL: Duration = Duration::from_millis(50);
-
-/// Does work on the object store that shows its progress, and stops when the command is gone.
+/// Does work on the object store that shows its progress.
 fn with_progress<T>(store: &Store, io: &Io, work: impl FnOnce(Packing) -> Result<T>) -> Result<T> {
-    let last_report = Cell::new(None::<Instant>);
-    work(Packing::watched(store, &|label, done| {
-        if last_report.get().is_some_and(|at| at.elapsed() < REPORT_INTERVAL) {
-            return Ok(());
-        }
-        last_report.set(Some(Instant::now()));
-        io.caller.progress(label, done, None);
-        io.caller.check()
-    }))
+    work(Packing::watched(store, &io.reporter()))
 }
 
 #[derive(Serialize, Deserialize)]

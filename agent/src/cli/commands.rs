@@ -1,8 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{
-    Session, doctor, files, history, pack, past, purge, read, repo, serve, space, status, stores, transfer,
-    upgrade, upkeep, write,
+    Session, doctor, files, history, machines, pack, past, purge, read, repo, serve, space, status, stores,
+    transfer, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -78,9 +78,9 @@ pub(super) enum Command {
     /// Build, check or tidy the packs that hold the bytes of files
     #[command(subcommand)]
     Pack(pack::PackCommand),
-    /// List, rename or retire machines
+    /// List, rename, retire, take over or forget machines
     #[command(subcommand)]
-    Machine(status::MachineCommand),
+    Machine(machines::MachineCommand),
     /// List the stores of this home, choose the default, or forget one
     #[command(subcommand)]
     Store(stores::StoreCommand),

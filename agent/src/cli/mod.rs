@@ -6,6 +6,7 @@ mod files;
 mod git_remote;
 mod history;
 mod interrupt;
+mod machines;
 mod output;
 mod pack;
 mod past;

@@ -57,7 +57,8 @@ pub(super) fn describe(purge: &Purge) -> String {
     }
     if !purge.out_of_reach.is_empty() {
         text += &format!(
-            " It cannot reach the files or the home of {}, since only a machine that runs can clean those.",
+            " It cannot reach the files of {}, which will not run again. Take over and forget each, with `agent machine \
+             take-over` and `agent machine forget`, and wipe its home.",
             names(&purge.out_of_reach)
         );
     }

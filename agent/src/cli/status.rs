@@ -4,7 +4,7 @@ use console::style;
 
 use super::output::{self, count, printable, printable_path, size, time_and_age};
 use super::{Session, purge};
-use crate::calls::upkeep::{GetStatus, Rename, Retire, StatusReport};
+use crate::calls::upkeep::{GetStatus, StatusReport};
 use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
 use crate::problem::Reason;
@@ -110,11 +110,15 @@ fn print_problems(machine: &MachineStatus) -> Result<()> {
     Ok(())
 }
 
-fn print_machines(StatusReport { status, holders, .. }: &StatusReport) -> Result<()> {
+pub(super) fn print_machines(StatusReport { status, holders, .. }: &StatusReport) -> Result<()> {
     let row = |machine: &MachineStatus| {
         let is_me = machine.id == status.machine.id;
         let note = if is_me {
             " (this one)"
+        } else if machine.forgotten {
+            " (forgotten)"
+        } else if !machine.heirs.is_empty() {
+            " (taken over)"
         } else if machine.retired {
             " (retired)"
         } else {
@@ -131,7 +135,7 @@ fn print_machines(StatusReport { status, holders, .. }: &StatusReport) -> Result
         };
         let holder = holders.iter().find(|holder| holder.id == machine.id);
         let holds = match holder.map_or(Location::FormerId, |holder| holder.location) {
-            _ if is_me => "",
+            _ if is_me || !machine.heirs.is_empty() => "",
             Location::FormerId => "no, a former id",
             _ if !machine.holds_my_writes && holder.is_some_and(|holder| holder.files_on_demand) => {
                 "no, files on demand"
@@ -222,65 +226,4 @@ pub(super) fn describe_space(space: &Space) -> String {
         text += &format!(", {} {why}", size(bytes));
     }
     text
-}
-
-#[derive(clap::Subcommand)]
-pub(super) enum MachineCommand {
-    /// List the machines that have joined the store
-    #[command(after_help = "Example:\n  agent machine list")]
-    List {
-        /// Print a JSON array
-        #[arg(long)]
-        json: bool,
-    },
-    /// Change what other machines call this one
-    #[command(after_help = "Example:\n  agent machine rename laptop")]
-    Rename {
-        /// The new name
-        name: String,
-    },
-    /// Stop waiting for a machine that is gone. Its data stays
-    #[command(after_help = "Examples:
-  agent machine retire old-laptop
-  agent machine retire stolen-laptop --accept-loss")]
-    Retire {
-        /// Its name, or its id from `agent machine list`
-        name: String,
-        /// Also give up on those of its files that never came, so that the store can be complete
-        #[arg(long)]
-        accept_loss: bool,
-    },
-}
-
-impl MachineCommand {
-    pub fn run(self, session: &Session) -> Result<()> {
-        match self {
-            Self::List { json: true } => output::json(&session.call(GetStatus)?.status.machines),
-            Self::List { json: false } => print_machines(&session.call(GetStatus)?),
-            Self::Rename { name } => session.call(Rename(name)),
-            Self::Retire { name, accept_loss } => retire(session, &name, accept_loss),
-        }
-    }
-}
-
-fn retire(session: &Session, name: &str, accept_loss: bool) -> Result<()> {
-    let unverified = session.call(Retire { machine: name.to_owned(), accept_loss })?;
-    output::line(format_args!("Retired {}. Its data stays.", printable(name)))?;
-    if accept_loss {
-        for problem in &unverified {
-            output::line(format_args!("Given up: {}", printable(&problem.to_string())))?;
-        }
-        if !unverified.is_empty() {
-            output::note(
-                "a machine that has read those files may hold the last copy in its cache; run `agent doctor --repair` on each",
-            );
-        }
-    } else if let Some(first) = unverified.first() {
-        output::note(format_args!(
-            "the store stays incomplete without {} of it ({first}); \
-             if they will never come, repeat this with --accept-loss",
-            count(unverified.len() as u64, "file")
-        ));
-    }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use leaflog_format::index::LogEntry;
-use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef};
+use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef, Time, Version};
 
 use crate::cached::garbage::Death;
 use crate::error::Result;
@@ -80,7 +80,12 @@ impl<'a> Judge<'a> {
         let winner = node.register(record.kind).take();
         let rank = winner.as_ref().map(|winner| record.rank_against(winner, path));
         if rank == Some(Ordering::Less) || spot.makes_garbage(record.kind, record.version) || is_collected {
-            return self.verdict_on_dead(path, record);
+            let replaced_by = winner.filter(|_| rank == Some(Ordering::Less)).map(|winner| winner.version);
+            return self.verdict_on_dead(
+                path,
+                record,
+                replaced_by.unwrap_or(spot.removed_by(record.version)),
+            );
         }
         let Some(winner) = winner.filter(|_| rank == Some(Ordering::Equal) && record.kind != Kind::Entry)
         else {
@@ -91,12 +96,19 @@ impl<'a> Judge<'a> {
         Ok(if is_later_copy { Verdict::Copied(winner.origin) } else { Verdict::Live })
     }
 
-    fn verdict_on_dead(&self, path: PathRef, record: &Cell) -> Result<Verdict> {
+    /// `beaten_by` is the version of what stands in the record's place now, or zero if that has been compacted away.
+    fn verdict_on_dead(&self, path: PathRef, record: &Cell, beaten_by: Version) -> Result<Verdict> {
         // Whether it has lost a conflict may depend on records that are still on their way.
         if !self.now.survey.has_whole_tree && record.kind.is_leaf() && self.now.cached.is_suspect(path)? {
             return Ok(Verdict::Stays);
         }
         let clock = self.now.shared.host.clock.now();
+        if record.origin.machine != self.now.shared.folder.me() {
+            // Nothing is noted of another machine's garbage. It has been garbage at least since that version was written.
+            let needed_until = beaten_by.max(record.version).max(record.replaced).time();
+            let seen = if beaten_by == Version(0) { Time(0) } else { needed_until.min(clock) };
+            return Ok(Verdict::Garbage(Death { seen, needed_until }));
+        }
         let unnoted = Death { seen: clock, needed_until: clock.max(record.version.time()) };
         Ok(Verdict::Garbage(self.now.cached.death_of(path, record)?.unwrap_or(unnoted)))
     }

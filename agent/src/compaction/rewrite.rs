@@ -30,7 +30,7 @@ pub(super) struct Rewriter<'a> {
 
 /// Which garbage may go.
 #[derive(Clone, Copy)]
-pub(super) enum Due<'a> {
+pub(crate) enum Due<'a> {
     /// That which was first seen by this time. The losers of the conflicts in the judged state must have been kept.
     SeenBy(Time),
     /// That which these purges cover. It is no part of history, so the horizon stays where it is.
@@ -87,7 +87,7 @@ struct Sifted {
 /// If it was replaced under a clock that was years ahead, that is years away, and such a horizon would hide the real
 /// one. Readers check the paths of such writes by themselves. This machine's own clock is believed over that one
 /// unless it is behind the record, which the same clock once dated.
-fn horizon_for(dropped: &Cell, death: Death, clock: Time) -> Time {
+pub(crate) fn horizon_for(dropped: &Cell, death: Death, clock: Time) -> Time {
     let is_misdated = death.needed_until.since(clock) > WRONG_CLOCK && dropped.wall <= clock;
     if is_misdated { death.seen.min(clock).max(dropped.wall) } else { death.needed_until }
 }

@@ -8,6 +8,7 @@ mod lost_values;
 mod repair;
 mod salvage;
 mod senseless;
+mod silent;
 mod wording;
 
 use std::fmt::Display;
@@ -112,6 +113,7 @@ impl Store {
         found.explain_discrepancies(&discrepancies::find(self)?, &problems);
         found.explain_values_given_up(&self.published())?;
         found.explain_stranded(&self.published())?;
+        found.explain_silent_machines(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
         if !folder.is_guest() {
             for refusal in folder.refusals() {

@@ -21,10 +21,13 @@ use crate::writer::Freed;
 const PATIENCE: Duration = Duration::from_secs(30 * 86_400);
 
 impl Survey {
-    /// The machines whose acknowledgement counts: all that are not retired, or have written again since.
+    /// The machines whose acknowledgement counts: all that are not retired, or have written again since and have not
+    /// been forgotten.
     pub fn awaitable(&self) -> impl Iterator<Item = (MachineId, &Known)> {
         let machines = self.machines.iter().map(|(&id, known)| (id, known));
-        machines.filter(|(_, known)| known.retired.is_none() || known.has_written_since_retiring())
+        machines.filter(|(_, known)| {
+            known.retired.is_none() || known.has_written_since_retiring() && known.estate.forgotten.is_none()
+        })
     }
 
     /// The machines for which an old file of this machine, `me`, has to stay; `None` if it may be deleted. It was replaced

@@ -63,6 +63,11 @@ impl Engine {
         self.has_read_folder() && self.schedule.take_compaction_turn(self.elapsed())
     }
 
+    /// Whether it is time to look after the machines that have been taken over.
+    pub fn take_duty_turn(&mut self) -> bool {
+        self.has_read_folder() && self.schedule.take_duty_turn(self.elapsed())
+    }
+
     /// Zero if purges may be carried out now, which uses up their turn.
     pub fn until_purge_turn(&mut self) -> Duration {
         if self.has_read_folder() { self.schedule.until_purge_turn(self.elapsed()) } else { Duration::MAX }

@@ -42,8 +42,11 @@ impl Engine {
     /// Does what a pass has found to be needed, and says whether another pass should follow. Entries that need new names
     /// are added to `orphans`.
     pub(super) fn follow_up_on_twins(&mut self, orphans: &mut Vec<NodePath>) -> Result<bool> {
-        if self.replica.machines()[&self.me()].is_left_by_twins() {
+        let own = &self.replica.machines()[&self.me()];
+        if own.is_left_by_twins() {
             self.writer.meet_twin(Sign::retired_by_twin());
+        } else if let Some(&heir) = own.estate.successions.keys().next() {
+            self.writer.meet_twin(Sign::taken_over_by(&self.published().name_of(heir)));
         }
         // Each task must see what those before it have changed. So the first that changes anything is the last, and the
         // next pass follows at once.

@@ -1,6 +1,6 @@
 //! One pass over the folder. The replica reads, and the engine acts on what it has found.
 
-use leaflog_format::NodePath;
+use leaflog_format::{MachineId, NodePath, Position};
 
 use super::{Engine, Survey};
 use crate::error::Result;
@@ -38,12 +38,19 @@ impl Engine {
         }
         let given_up = self.machines_given_up();
         self.update_survey()?;
+        if let Err(error) =
+            self.read_durably(&mut reading, |engine, _| engine.replica.apply_lists(engine.writer.ids()))
+        {
+            self.is_behind = true;
+            return self.update_survey().and(Err(error));
+        }
         // This comes before the twins' tasks, which may have to copy records of the newer format.
         let has_moved = self.attempt("move to the store's new format", Self::follow_upgrade)?;
         let is_unfinished = reading.is_over_budget()
             || self.follow_up_on_twins(&mut reading.orphans)?
             // What has been passed over depends on who is given up, which only the records just read have told.
-            || given_up != self.machines_given_up();
+            || given_up != self.machines_given_up()
+            || self.has_folder && !self.replica.has_heeded_successions();
 
         let machines_differ = before.machines != self.survey.machines;
         if machines_differ && saves_differently(&before, &self.survey) {
@@ -56,8 +63,11 @@ impl Engine {
         Ok(Pass { has_news, is_unfinished, orphans: reading.orphans, to_fetch: reading.to_fetch })
     }
 
-    fn machines_given_up(&self) -> usize {
-        self.replica.machines().values().filter(|known| known.is_given_up()).count()
+    /// For each machine, whether it is given up and how much of its files is not read.
+    fn machines_given_up(&self) -> Vec<(MachineId, bool, Position)> {
+        let departed =
+            self.replica.machines().iter().filter(|(_, it)| it.is_given_up() || it.estate.is_settled());
+        departed.map(|(&id, known)| (id, known.is_given_up(), known.estate.unread())).collect()
     }
 
     /// Reads this machine's own files, and nobody else's.

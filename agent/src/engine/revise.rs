@@ -1,12 +1,12 @@
 //! The steps by which compaction, `doctor --repair` and the upkeep change this machine's sealed days and their tables.
 
 use leaflog_format::index::{DayMeta, Part};
-use leaflog_format::{Day, MachineId};
+use leaflog_format::{Day, MachineId, Time};
 
 use super::Engine;
 use crate::error::Result;
 use crate::replica::Reading;
-use crate::writer::{BuiltTable, DueTable, LargeTables, NewDay};
+use crate::writer::{BuiltTable, DueTable, Evidence, LargeTables, NewDay};
 
 impl Engine {
     /// How one of this machine's sealed days is listed in its month, and what its index says. It fails if the machine no
@@ -21,6 +21,14 @@ impl Engine {
     pub fn revise_day(&mut self, me: MachineId, new: &mut Option<NewDay>) -> Result<()> {
         self.add_revision(me, new)?;
         self.publish_root()
+    }
+
+    /// Publishes a root that takes on a horizon and evidence, if the machine still has the id `me` and has sealed a day.
+    pub fn take_on(&mut self, me: MachineId, horizon: Time, evidence: &Evidence) -> Result<()> {
+        self.prepare_to_write_as(me)?;
+        let Some(day) = self.writer.written().sealed.sealed else { return Ok(()) };
+        let unchanged = NewDay::of(self.writer.sealed_part(day)?, Vec::new());
+        self.revise_day(me, &mut Some(NewDay { horizon, evidence: evidence.clone(), ..unchanged }))
     }
 
     /// Like [`revise_day`](Self::revise_day), for a revision that only leaves records out. It takes only the first step of

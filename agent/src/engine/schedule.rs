@@ -20,6 +20,7 @@ const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 const COMPACTION_INTERVAL: Duration = Duration::from_secs(60);
 /// A purge takes several exchanges with the other machines, so its steps do not wait for a turn of compaction.
 const PURGE_INTERVAL: Duration = Duration::from_secs(2);
+const DUTY_INTERVAL: Duration = Duration::from_secs(30);
 /// The least time between two attempts to build the merged tables that have been put off. A failed one has wasted much work.
 const TABLE_INTERVAL: Duration = Duration::from_secs(600);
 const SHORT_RUN: Duration = Duration::from_secs(30);
@@ -39,6 +40,7 @@ pub(super) struct Schedule {
     scrub: Option<Duration>,
     compaction: Option<Duration>,
     purge: Option<Duration>,
+    duties: Option<Duration>,
     tables: Option<Duration>,
     first_upkeep: Option<Duration>,
     upkeep: Option<Duration>,
@@ -134,6 +136,10 @@ impl Schedule {
 
     pub fn take_compaction_turn(&mut self, now: Duration) -> bool {
         take_turn(&mut self.compaction, COMPACTION_INTERVAL, now)
+    }
+
+    pub fn take_duty_turn(&mut self, now: Duration) -> bool {
+        take_turn(&mut self.duties, DUTY_INTERVAL, now)
     }
 
     /// How soon to ask again whether purges have their turn. Zero means that they have it now.

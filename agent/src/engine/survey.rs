@@ -9,6 +9,7 @@ use super::Engine;
 use crate::error::Result;
 use crate::problem::{Problem, Reason};
 use crate::replica::{Known, MachineState};
+use crate::tree::Cell;
 use crate::writer::Evidence;
 
 /// What the last pass found.
@@ -47,6 +48,30 @@ impl Survey {
     pub fn evidence(&self, me: MachineId) -> Evidence {
         let seen = self.machines.iter().filter(|(id, _)| **id != me).map(|(&id, known)| (id, known.seen()));
         seen.filter(|(_, seen)| *seen != Position::default()).collect()
+    }
+
+    /// The machines that any of `heirs` has taken over, and those that these had taken over in turn.
+    pub fn inherited_by(&self, heirs: impl IntoIterator<Item = MachineId>) -> BTreeSet<MachineId> {
+        let mut inherited = BTreeSet::new();
+        let mut unfollowed = Vec::from_iter(heirs);
+        while let Some(heir) = unfollowed.pop() {
+            let taken_over =
+                self.machines.iter().filter(|(_, known)| known.estate.successions.contains_key(&heir));
+            unfollowed.extend(taken_over.map(|(&id, _)| id).filter(|&id| inherited.insert(id)));
+        }
+        inherited
+    }
+
+    /// The machine that first wrote a record, which an heir, a twin or a repair may since have copied. Only the last byte of
+    /// its id is known, so a machine that has been taken over is preferred to another with that byte.
+    pub fn first_writer(&self, record: &Cell) -> MachineId {
+        let is_writer = |machine: &MachineId| machine.last_byte() == record.version.writer();
+        if is_writer(&record.origin.machine) {
+            return record.origin.machine;
+        }
+        let candidates = self.machines.iter().filter(|(id, _)| is_writer(id));
+        let likeliest = candidates.min_by_key(|(_, known)| !known.estate.is_taken_over());
+        likeliest.map_or(record.origin.machine, |(&id, _)| id)
     }
 
     /// Whether the cache holds every announced record of a machine.

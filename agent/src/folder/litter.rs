@@ -31,6 +31,13 @@ impl Litter {
         litter
     }
 
+    /// The litter in one machine's directory.
+    pub fn of_machine(folder: &Folder, machine: MachineId) -> Self {
+        let mut litter = Self::default();
+        litter.look_in_tree(folder, machine, Period::All);
+        litter
+    }
+
     fn list(&mut self, folder: &Folder, dir: &str) -> Vec<String> {
         folder.list(dir).unwrap_or_else(|problem| {
             // Otherwise there is no such directory.

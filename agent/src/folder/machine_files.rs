@@ -1,6 +1,8 @@
 //! Opens the files of a machine's tree, and checks each against whatever names it.
 
-use leaflog_format::index::{Branch, Bytes, DayIndex, FileId, LogEntry, MergedRef, MergedTable, Part, Root};
+use leaflog_format::index::{
+    Branch, Bytes, DayIndex, DayMeta, FileId, LogEntry, MergedRef, MergedTable, Part, Root, identify,
+};
 use leaflog_format::{
     Day, Hash, Head, LogBytes, LogCursor, LogId, LogPart, LogRead, MAX_DATA_BYTES, MAX_JSON_BYTES,
     MAX_LOG_RECORDS, MachineFile, MachineId, Malformed, Period, decode_checked, names,
@@ -97,6 +99,14 @@ impl Folder {
             part.period.first_day(),
             part.index,
         )
+    }
+
+    /// What the index of a day says of itself, and the hash of that day's first index, whichever revision is there.
+    pub fn any_day_index(&self, machine: MachineId, day: Day) -> Result<(DayMeta, Hash), Problem> {
+        let name = Period::Day(day).index_file(machine);
+        let index = DayIndex::open(self.open(&name)?, machine, day, identify(self.open(&name)?)?)?;
+        let first_hash = index.first_hash();
+        Ok((index.meta, first_hash))
     }
 
     pub fn merged_table(

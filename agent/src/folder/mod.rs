@@ -7,6 +7,7 @@
 mod copy;
 mod doubts;
 mod evicted;
+mod forgotten;
 mod kinds;
 mod litter;
 mod machine_files;

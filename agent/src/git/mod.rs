@@ -27,7 +27,7 @@ pub(crate) use self::feature::Repositories;
 pub(crate) use self::records::{latest_epoch, repository_names};
 pub(crate) use self::report::{Split, Summary, repositories, splits, verify_all, verify_one};
 pub(crate) use self::requests::{Request, serve};
-pub(crate) use self::upkeep::{look_over, repair};
+pub(crate) use self::upkeep::{inherit, look_over, repair};
 use crate::error::{Error, Result};
 use crate::packlog::{PackLogs, pipe_failed};
 use crate::store::Store;

@@ -15,7 +15,7 @@ use crate::batch::{Batch, Op};
 use crate::cached::Cached;
 use crate::engine::Survey;
 use crate::error::Result;
-use crate::json::Doc;
+use crate::identity::estate::put;
 use crate::packlog::paths::{bookmark_path, part, path, place_key, top};
 use crate::reserved::{self, Large};
 use crate::shared::Shared;
@@ -209,8 +209,12 @@ impl<'a> Records<'a> {
 
     /// A machine's bookmarks in an epoch that have no heirs, in the order of their places.
     pub fn expected(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
-        let all = self.bookmarks(epoch, machine, KeyRange::ALL, usize::MAX)?;
-        Ok(all.into_iter().filter(is_expected).collect())
+        Ok(self.all_bookmarks(epoch, machine)?.into_iter().filter(is_expected).collect())
+    }
+
+    /// The same, with those that have heirs.
+    pub fn all_bookmarks(&self, epoch: u32, machine: MachineId) -> Result<Vec<Bookmark>> {
+        self.bookmarks(epoch, machine, KeyRange::ALL, usize::MAX)
     }
 
     /// The bookmarks of a log whose packs start within `offsets`.
@@ -256,10 +260,8 @@ impl<'a> Writes<'a> {
         Self { store, name, me, batch: Batch::new() }
     }
 
-    /// Wraps the value in an array, so that it is replaced as a whole and does not merge field by field.
     fn put(&mut self, path: NodePath, value: &impl Serialize) {
-        let text = serde_json::to_string(&[value]).expect("plain data is always JSON");
-        self.batch.push(Op::Put(path.into(), Doc::Value(text.into())));
+        self.batch.push(put(path, value));
     }
 
     pub fn head(&mut self, branch: &str) {

@@ -8,6 +8,7 @@ use leaflog_format::packlog::{
 };
 
 use super::packs::{Packs, SearchScope};
+use super::records::is_expected;
 use super::requests::NewPack;
 use crate::error::Result;
 use crate::packlog::append::remove_logs;
@@ -96,6 +97,58 @@ pub(super) fn salvage(packs: &mut Packs) -> Result<u64> {
     }
     lost.retain(|bookmark| packs.check(bookmark).is_err_and(|problem| !problem.reason.may_be_whole()));
     append_again(packs, lost, LookIn::SparesAndFolder)
+}
+
+/// What taking over a machine's packs comes to.
+#[derive(Default)]
+pub(crate) struct InheritedPacks {
+    pub packs: u64,
+    pub bytes: u64,
+    /// The repositories in which some pack has no good copy.
+    pub incomplete: Vec<String>,
+}
+
+/// Appends again every pack that is expected of `machine`, or in a dry run only counts them.
+pub(super) fn inherit(
+    packs: &mut Packs,
+    machine: MachineId,
+    dry_run: bool,
+    done: &mut InheritedPacks,
+) -> Result<()> {
+    let mut originals = Vec::new();
+    for (epoch, _) in packs.records.epochs()? {
+        originals.extend(packs.records.expected(epoch, machine)?);
+    }
+    let expected = originals.len() as u64;
+    done.bytes = originals.iter().map(|original| original.info.bytes).fold(done.bytes, u64::saturating_add);
+    let appended = if dry_run { expected } else { append_again(packs, originals, LookIn::SparesAndFolder)? };
+    done.packs += appended;
+    if appended < expected {
+        done.incomplete.push(packs.records.name.into());
+    }
+    Ok(())
+}
+
+/// Has each bookmark whose heir is a pack of `machine` name that pack's own heirs instead. Readers follow only a few steps,
+/// and every computer that replaces another would add one.
+pub(super) fn shorten_lines_of_heirs(packs: &mut Packs, machine: MachineId) -> Result<bool> {
+    let mut writes = packs.writes();
+    for (epoch, writer) in packs.records.parts(0)? {
+        for bookmark in packs.records.all_bookmarks(epoch, writer)? {
+            let mut heirs = Vec::new();
+            for &heir in &bookmark.heirs {
+                let inherited = packs
+                    .records
+                    .bookmark(heir)?
+                    .filter(|it| heir.log.machine == machine && !is_expected(it));
+                heirs.extend(inherited.map_or(vec![heir], |inherited| inherited.heirs));
+            }
+            if heirs != bookmark.heirs {
+                writes.bookmark(&Bookmark { heirs, ..bookmark });
+            }
+        }
+    }
+    writes.commit()
 }
 
 /// Twins write one record of a ref, so one's push looks as if it had replaced the other's. Their moves have

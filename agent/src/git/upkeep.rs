@@ -1,11 +1,13 @@
 //! What the store calls: the check behind status and receipts, and the work that no command asks for.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
-use leaflog_format::PathRef;
+use leaflog_format::{MachineId, PathRef};
 
 use super::packs::Packs;
 use super::records::{Records, is_expected, repository_names};
+use super::recovery::InheritedPacks;
 use super::verified_logs::VerifiedLogs;
 use super::{Repository, Tidied, epochs, recovery};
 use crate::error::{ErrorKind, Result};
@@ -93,6 +95,19 @@ pub(crate) fn repair(store: &Store) -> Result<u64> {
         recovery::restore_tips(&packs, &Vec::from_iter(packs.records.survey.machines.keys().copied()))
     })?;
     Ok(salvaged.into_iter().sum())
+}
+
+/// Makes this machine the heir of all packs of `machine`, or in a dry run only counts them.
+pub(crate) fn inherit(store: &Store, machine: MachineId, dry_run: bool) -> Result<InheritedPacks> {
+    let done = RefCell::default();
+    each_repository(store, |repository| {
+        recovery::inherit(&mut Packs::open(repository)?, machine, dry_run, &mut done.borrow_mut())?;
+        if !dry_run {
+            recovery::shorten_lines_of_heirs(&mut Packs::open(repository)?, machine)?;
+        }
+        Ok(())
+    })?;
+    Ok(done.into_inner())
 }
 
 /// Takes `step` in every repository. If it fails in one, the others still have their turn.

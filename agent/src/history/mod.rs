@@ -131,7 +131,7 @@ fn revision(now: &Published, found: &Found) -> Result<Revision> {
         path: found.path.to_string(),
         op: op.into(),
         value: text.map(RawValue::from_string).transpose().map_err(not_json)?,
-        machine: now.name_of(found.cell.origin.machine),
+        machine: now.name_of(now.survey.first_writer(&found.cell)),
         time: found.cell.wall.to_string(),
         version: found.cell.version.to_string(),
     })

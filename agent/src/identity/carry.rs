@@ -1,6 +1,6 @@
 //! Logs records again as this machine's own, with their versions, after copying the content that they name.
 //!
-//! This is the one way to take another id's data. A new id, a repair and the keeping of a conflict's loser all use it.
+//! This is the one way to take another id's data. A new id, a take-over, a repair and the keeping of a conflict's loser all use it.
 
 use leaflog_format::{Addresses, Fact, Facts, Kind, MachineId, NodePath, PathRef};
 
@@ -12,6 +12,8 @@ use crate::tree::Cell;
 /// A batch of copies is committed once it has so many records, or so many bytes of payloads.
 const BATCH_RECORDS: usize = 8192;
 const BATCH_BYTES: usize = 8 << 20;
+/// It is also committed once its records name so much content, so that little is copied twice after an interruption.
+const BATCH_CONTENT_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Carrier<'a> {
     shared: &'a Shared,
@@ -20,6 +22,8 @@ pub(crate) struct Carrier<'a> {
     facts: Facts,
     addresses: Addresses,
     adoption: Adoption<'a>,
+    /// The length of the content that `facts` name.
+    content_bytes: u64,
     carried: u64,
     /// The paths of records whose content no machine has, each with why.
     lost: Vec<(NodePath, String)>,
@@ -33,6 +37,7 @@ impl<'a> Carrier<'a> {
             facts: Facts::default(),
             addresses: Addresses::default(),
             adoption: Adoption::new(&shared.objects),
+            content_bytes: 0,
             carried: 0,
             lost: Vec::new(),
         }
@@ -42,8 +47,9 @@ impl<'a> Carrier<'a> {
     fn adopt(&mut self, writer: MachineId, path: PathRef, kind: Kind, value: &[u8]) -> Result<bool> {
         let Some(blob) = kind.blob(value) else { return Ok(!is_announcement(kind, path)) };
         let copied = self.adoption.copy_from_any(&[&[writer], &self.machines[..]].concat(), &blob)?;
-        if let Err(error) = &copied {
-            self.lost.push((path.to_path(), error.to_string()));
+        match &copied {
+            Ok(()) => self.content_bytes = self.content_bytes.saturating_add(blob.size),
+            Err(error) => self.lost.push((path.to_path(), error.to_string())),
         }
         Ok(copied.is_ok())
     }
@@ -70,7 +76,9 @@ impl<'a> Carrier<'a> {
     }
 
     pub fn commit_if_full(&mut self, commit: impl FnOnce(&Facts) -> Result<()>) -> Result<()> {
-        let is_full = self.facts.len() >= BATCH_RECORDS || self.facts.payload_bytes() >= BATCH_BYTES;
+        let is_full = self.facts.len() >= BATCH_RECORDS
+            || self.facts.payload_bytes() >= BATCH_BYTES
+            || self.content_bytes >= BATCH_CONTENT_BYTES;
         if is_full { self.commit(commit) } else { Ok(()) }
     }
 
@@ -78,6 +86,7 @@ impl<'a> Carrier<'a> {
         // The content is durable, and held, before the records that name it are.
         let _content = std::mem::replace(&mut self.adoption, Adoption::new(&self.shared.objects)).finish()?;
         let facts = std::mem::take(&mut self.facts);
+        self.content_bytes = 0;
         self.carried += facts.len() as u64;
         if facts.is_empty() { Ok(()) } else { commit(&facts) }
     }

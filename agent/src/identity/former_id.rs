@@ -101,10 +101,11 @@ impl FormerId {
 
     /// What the status says of it, if anything.
     pub fn notice(&self, now: Time) -> Option<String> {
-        let Self { id, name, sign: Sign { why, is_twin }, .. } = self;
+        let Self { id, name, sign: Sign { why, is_twin, is_taken_over }, .. } = self;
         let outcome = match self.carried.map(|carried| carried.left_behind) {
             None => "its earlier writes are safe here, and are published again once the folder allows".into(),
             Some(0) if now.since(self.left) > NOTICE => return None,
+            Some(0) if *is_taken_over => "all its writes are kept".into(),
             Some(0) if *is_twin => {
                 "all its writes are kept; run `agent doctor` to see whether its twin's are".into()
             }
@@ -113,8 +114,12 @@ impl FormerId {
                 "the content of {lost} of its files was not in the folder; run `agent doctor --repair`"
             ),
         };
-        let what = if *is_twin { "a twin, which is a clone or a restored backup" } else { "a copy" };
-        Some(format!("this machine was {what} of {name} ({why}), so it has taken a new id; {outcome}"))
+        let what = match (is_taken_over, is_twin) {
+            (true, _) => format!("thought to be gone when it was called {name}"),
+            (false, true) => format!("a twin, which is a clone or a restored backup of {name}"),
+            (false, false) => format!("a copy of {name}"),
+        };
+        Some(format!("this machine was {what} ({why}), so it has taken a new id; {outcome}"))
     }
 }
 

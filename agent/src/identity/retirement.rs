@@ -3,9 +3,9 @@
 use leaflog_format::{MachineId, NodePath, Position};
 use serde::{Deserialize, Serialize};
 
-use crate::batch::{Batch, Op};
+use super::estate::put;
+use crate::batch::Batch;
 use crate::error::Result;
-use crate::json::Doc;
 use crate::tree::{Shown, View};
 
 /// The record, in the reserved tree, that retires a machine.
@@ -25,6 +25,14 @@ impl Retirement {
         Self { at: Position::default(), accept_loss: true, twin: true }
     }
 
+    /// The retirement that a take-over up to `covered` amounts to, together with the one that is `recorded`.
+    pub fn by_take_over(recorded: Option<Self>, covered: &Position) -> Self {
+        let mut retirement =
+            recorded.unwrap_or(Self { at: Position::default(), accept_loss: false, twin: false });
+        retirement.at.include(covered);
+        retirement
+    }
+
     /// Whether a machine of which this much is `announced` has gone on writing. An id that twins have left never counts
     /// as having done so, since one of them may not have noticed yet.
     pub fn is_outdated_by(&self, announced: &Position) -> bool {
@@ -41,9 +49,7 @@ impl Retirement {
     }
 
     pub fn batch(&self, machine: MachineId) -> Batch {
-        // In an array, so that it is one value and does not merge field by field.
-        let value = Doc::Value(serde_json::to_string(&[self]).expect("plain data is always JSON").into());
-        Batch { ops: vec![Op::Put(Self::path(machine).into(), value)], ..Batch::default() }
+        Batch { ops: vec![put(Self::path(machine), self)], ..Batch::default() }
     }
 
     pub fn of(view: &View, machine: MachineId) -> Result<Option<Self>> {

@@ -11,15 +11,22 @@ pub(crate) struct Sign {
     /// Whether the id has two histories already. If not, the state is a copy that has written nothing yet.
     #[serde(rename = "twin")]
     pub is_twin: bool,
+    /// Whether it is only treated as a twin, because another machine has taken it over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_taken_over: bool,
 }
 
 impl Sign {
     fn twin(why: String) -> Self {
-        Self { why, is_twin: true }
+        Self { why, is_twin: true, is_taken_over: false }
     }
 
     pub fn copied_state(why: &str) -> Self {
-        Self { why: why.into(), is_twin: false }
+        Self { why: why.into(), is_twin: false, is_taken_over: false }
+    }
+
+    pub fn taken_over_by(heir: &str) -> Self {
+        Self { why: format!("{heir} has taken it over"), is_twin: true, is_taken_over: true }
     }
 
     pub fn foreign_file(name: &str) -> Self {
@@ -41,8 +48,7 @@ impl Sign {
     /// What work under the old id fails with.
     pub fn error(&self) -> Error {
         let why = &self.why;
-        Error::refused(format_args!(
-            "this machine has been cloned or restored ({why}) and takes a new id; try again"
-        ))
+        let what = if self.is_taken_over { "was thought to be gone" } else { "has been cloned or restored" };
+        Error::refused(format_args!("this machine {what} ({why}) and takes a new id; try again"))
     }
 }

@@ -43,13 +43,6 @@ fn notes_on(twin: MachineId) -> NodePath {
     NodePath::reserved().child("births").child(&twin.to_string())
 }
 
-/// The IDs of entries that `space` has for one birth day.
-fn ids_in(cached: &Cached, space: Space, creator: MachineId, day: Day) -> Result<BTreeSet<Hash>> {
-    let prefix = space.of_birth(&creator.creator(), day, &[]);
-    let id = |key: &[u8]| key[prefix.len()..].try_into().ok().map(Hash);
-    cached.scan(&prefix).filter_map(|row| row.map(|(key, _)| id(key)).transpose()).collect()
-}
-
 impl SurvivorNote {
     /// The writes by which `me` leaves a note for each day that it has rewritten under the id `twin`.
     pub fn write_all(cached: &Cached, twin: MachineId, me: MachineId) -> Result<Vec<Op>> {
@@ -60,7 +53,7 @@ impl SurvivorNote {
                 continue;
             }
             let first_ends = taken.logs.iter().map(|(&number, log)| (number, log.first_end)).collect();
-            let entries = ids_in(cached, Space::Survivors, twin, day)?;
+            let entries = cached.ids_born(Space::Survivors, twin, day)?;
             // In an array, so that it is one value.
             let note = [Self { day, first_hash: taken.first_hash, first_ends, entries }];
             let text = serde_json::to_string(&note).expect("plain data is always JSON");
@@ -132,11 +125,9 @@ impl SurvivorNote {
             return Ok(None);
         }
         // Every other entry that has survived here so far goes on doing so.
-        let has_a_list = cached.get(&Space::Survivors.of_birth(&twin.creator(), self.day, &[]))?.is_some();
-        let so_far = if has_a_list {
-            ids_in(cached, Space::Survivors, twin, self.day)?
-        } else {
-            &self.entries | &ids_in(cached, Space::Entry, twin, self.day)?
+        let so_far = match cached.survivors(twin, self.day)? {
+            Some(survivors) => survivors,
+            None => &self.entries | &cached.ids_born(Space::Entry, twin, self.day)?,
         };
         if has_read_this_history {
             taken.first_hash = self.first_hash;

@@ -107,6 +107,10 @@ impl Known {
     /// Raises the receipts as far as no bytes are awaited, and no large value has been passed over.
     pub(super) fn raise_receipts(&mut self, machine: MachineId, cached: &Cached) -> Result<()> {
         self.has_bytes = cached.awaiting_bytes(Some(machine)).next().transpose()?.is_none();
+        // What is verified of such a machine includes files that were never read, and whose bytes only its heir has.
+        if self.estate.is_settled() {
+            return Ok(());
+        }
         let place = |row: Result<AwaitingBytes>| row.map(|row| (row.record.origin, row.number));
         // Nothing waits for a value that was passed over, but its writer must not be told that it is held.
         let passed_over = cached.passed_over(machine).map(|record| record.map(|record| (record.origin, 0)));

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cached::awareness::Peer;
 use crate::folder::Fingerprint;
-use crate::identity::Retirement;
 use crate::identity::forks::LogEnds;
+use crate::identity::{Estate, Retirement};
 use crate::problem::Problem;
 
 /// How a machine's files stand here.
@@ -108,6 +108,9 @@ pub(crate) struct Known {
     /// How many survivor notes on its days have been applied since the cache last took a record.
     #[serde(rename = "heeded_notes")]
     pub(super) applied_notes: usize,
+    /// A number that changes whenever the cache takes anything from its files after it has been taken over.
+    #[serde(default)]
+    pub late_readings: u64,
     /// All that it or anyone else has announced of it.
     #[serde(skip)]
     pub announced: Position,
@@ -128,6 +131,8 @@ pub(crate) struct Known {
     pub(super) has_bytes: bool,
     #[serde(skip)]
     pub retired: Option<Retirement>,
+    #[serde(skip)]
+    pub estate: Estate,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -280,7 +285,7 @@ impl Known {
         let sealed = self.last_sealed_day();
         let named = self.announced.open.keys().chain(self.open.keys()).copied();
         let likely = sealed.and_then(Day::next).into_iter().chain([now.day()]);
-        named.chain(likely).filter(|&day| Some(day) > sealed).collect()
+        named.chain(likely).filter(|&day| Some(day) > sealed.max(self.estate.copied.sealed)).collect()
     }
 
     /// How far each log of a day was read while that day was open.
@@ -376,9 +381,15 @@ impl Known {
         self.retired.as_ref().is_some_and(|retired| retired.is_outdated_by(&self.announced))
     }
 
-    /// Whether its missing files no longer count.
+    /// Whether its missing files no longer count, because their loss has been accepted or an heir has copied them.
     pub fn is_given_up(&self) -> bool {
         self.retired.as_ref().is_some_and(|retired| retired.gives_up(&self.announced))
+            || self.estate.excuses(&self.announced)
+    }
+
+    /// Whether it has been forgotten, and is not known to have written anything more.
+    pub fn is_wholly_forgotten(&self) -> bool {
+        self.estate.forgotten.as_ref().is_some_and(|deleted| deleted.covers(&self.announced))
     }
 
     /// Whether its batches show without those of their large values that never came. An id that twins have left is given

@@ -10,10 +10,9 @@ use super::reader::MachineReader;
 use super::{Days, Known, Reading, Replica};
 use crate::error::{ErrorKind, Result};
 use crate::folder::TopFile;
-use crate::identity::{OwnIds, Retirement};
+use crate::identity::OwnIds;
 use crate::problem::{Problem, Reason};
 use crate::shared::Receipts;
-use crate::tree::View;
 
 /// What this machine's own files should be, by its state. The folder's word is not taken for that.
 pub(crate) struct OwnFilesExpected {
@@ -131,12 +130,11 @@ impl Replica {
         self.has_unsaved_changes = true;
     }
 
-    /// Brings each machine's retirement and receipt up to date with the cache, and returns all that is known of each.
+    /// Brings each machine's retirement, estate and receipt up to date with the cache, and returns all that is known of each.
     pub fn sum_up(&mut self) -> Result<BTreeMap<MachineId, Known>> {
         self.known(self.me());
-        let view = View::new(&self.cached, &self.shared.objects);
+        self.sum_up_departures()?;
         for (&machine, known) in &mut self.progress.machines {
-            known.retired = Retirement::of(&view, machine)?;
             known.raise_receipts(machine, &self.cached)?;
             // An object file that is missing may merely be late. If it is lost, the records that need it are awaited again.
             let has_wrong_bytes = self.shared.findings.of(machine).iter().any(|problem| problem.damaged);
@@ -158,7 +156,7 @@ impl Replica {
 
     /// Whether every announced record of every machine is in the cache, as of the last [`sum_up`](Self::sum_up).
     pub fn has_whole_tree(&self) -> bool {
-        self.progress.machines.values().all(Known::has_whole_tree)
+        self.progress.machines.values().all(Known::has_whole_tree) && self.has_heeded_successions()
     }
 
     /// What this machine can tell the others that it holds of them.

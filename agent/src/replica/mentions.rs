@@ -11,9 +11,10 @@ use super::{Known, Replica};
 use crate::identity::OwnIds;
 
 impl Replica {
-    /// Each position that any head or root names.
+    /// Each position that any head, root, succession or list names.
     pub(super) fn mentions(&self) -> impl Iterator<Item = (MachineId, &Position)> {
-        self.progress.machines.values().flat_map(Known::mentions)
+        let relied_on = self.relied_on.iter().map(|(machine, position)| (*machine, position));
+        self.progress.machines.values().flat_map(Known::mentions).chain(relied_on)
     }
 
     /// For each machine that is named, a position that covers all that is said of it.

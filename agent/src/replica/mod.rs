@@ -6,6 +6,7 @@
 
 mod awaited_bytes;
 mod distrust;
+mod estates;
 mod known;
 mod large_values;
 mod machines;
@@ -24,11 +25,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leaflog_cache::{Cache, LongMerge, Merged, Merging};
-use leaflog_format::{Day, LogCursor, LogId, MachineId};
+use leaflog_format::{Day, LogCursor, LogId, MachineId, Position};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::awaited_bytes::CheckedBytes;
 use self::awaited_bytes::UnverifiedBytes;
+use self::estates::ListsInEffect;
 pub(crate) use self::known::Known;
 pub use self::known::{Days, MachineState};
 pub(crate) use self::large_values::{FetchedValues, WantedValue};
@@ -59,6 +61,8 @@ pub(crate) struct Replica {
     is_reading_back: bool,
     /// What was wrong at the last check of the bytes that records name.
     unverified_bytes: BTreeMap<MachineId, UnverifiedBytes>,
+    /// The positions of their own writers that successions and lists rest on. They count as announced.
+    relied_on: Vec<(MachineId, Position)>,
 }
 
 /// How far each machine has been read. It is saved with the cache, and lost with it.
@@ -75,6 +79,9 @@ struct ReadProgress {
     /// Whether the cache's notes are those of a machine that keeps files on demand.
     #[serde(default)]
     files_on_demand: bool,
+    /// How things stood when the lists of survivors were last applied.
+    #[serde(default)]
+    applied_lists: ListsInEffect,
 }
 
 impl ReadProgress {
@@ -85,6 +92,7 @@ impl ReadProgress {
             journal: None,
             lists_large_values: true,
             files_on_demand: false,
+            applied_lists: ListsInEffect::default(),
         }
     }
 
@@ -127,6 +135,7 @@ impl Replica {
             has_read_all_machines: false,
             is_reading_back: false,
             unverified_bytes: BTreeMap::new(),
+            relied_on: Vec::new(),
         };
         match saved {
             Some(mut saved) => {

@@ -48,11 +48,22 @@ impl MachineReader<'_> {
             let listed = self.folder().first_logs(self.machine, day).unwrap_or_default();
             let announced = self.known().announced.open.get(&day).cloned().unwrap_or_default();
             for number in announced.keys().copied().chain(listed).collect::<BTreeSet<_>>() {
+                let log = LogId::first(self.machine, day, number);
                 let records = announced.get(&number).copied().unwrap_or(0);
-                self.read_open_log(LogId::first(self.machine, day, number), records)?;
+                if !self.is_all_inherited(&log, records) {
+                    self.read_open_log(log, records)?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// Whether a succession covers all that is `announced` of a log, and all that its file holds.
+    fn is_all_inherited(&mut self, log: &LogId, announced: u32) -> bool {
+        let records = self.known().estate.unread().records(log.day, log.number);
+        records > 0
+            && records >= announced
+            && !self.has_grown(log, LogCursor { records, ..LogCursor::default() })
     }
 
     /// This machine's open logs come from its journal. The folder is read only for what a damaged journal lacks.

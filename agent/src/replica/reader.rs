@@ -110,6 +110,12 @@ impl MachineReader<'_> {
         self.machine == self.ids.me
     }
 
+    /// Notes that the cache has taken something from this machine's files which its heir, if it has one, may lack.
+    pub fn note_late_reading(&mut self) {
+        let known = self.known();
+        known.late_readings += u64::from(known.estate.is_taken_over());
+    }
+
     /// Adds a problem to those that the status shows for this machine.
     pub fn note(&mut self, problem: Problem) {
         let judged = self.folder().judge(self.machine, problem, self.replica.shared.host.clock.now());

@@ -113,6 +113,7 @@ impl MachineReader<'_> {
             edit.keep_large_values(origin, merged)
         })?;
         self.known().latest_time = latest_time;
+        self.note_late_reading();
         self.known().has_records_of_format_2 |= batches.read.facts.format() > FIRST_FORMAT;
         // These may be a twin's records, under its old id or its new one, so the notes on twins are applied again.
         for known in self.replica.progress.machines.values_mut() {
@@ -191,12 +192,15 @@ impl MachineReader<'_> {
             let on_demand = record.facts.iter().find(|fact| is_value_on_demand(objects, record.origin, fact));
             let mut awaited = large_values(&record.facts).filter(|_| on_demand.is_none());
             match awaited.try_for_each(|blob| objects.check(self.machine, &blob)) {
-                Ok(()) => self.replica.edit(|edit| {
-                    edit.delete(record.key);
-                    on_demand.inspect(|fact| edit.await_bytes(record.origin, 0, fact));
-                    edit.merge(record.origin, record.facts.iter())?;
-                    edit.keep_large_values(record.origin, record.facts.iter())
-                })?,
+                Ok(()) => {
+                    self.replica.edit(|edit| {
+                        edit.delete(record.key);
+                        on_demand.inspect(|fact| edit.await_bytes(record.origin, 0, fact));
+                        edit.merge(record.origin, record.facts.iter())?;
+                        edit.keep_large_values(record.origin, record.facts.iter())
+                    })?;
+                    self.note_late_reading();
+                }
                 // Its writer has written again, so it is awaited again.
                 Err(problem) if !self.known().is_given_up() => self.note(problem),
                 Err(_) => {}

@@ -67,7 +67,7 @@ impl MachineReader<'_> {
         known.pending_days.clear();
         known.days = Days::default();
         let Some(root) = known.root.clone() else { return Ok(true) };
-        if known.verified_root == Some(root.file.hash) {
+        if known.verified_root == Some(root.file.hash) || known.estate.unread().covers(&root.position) {
             known.days.verified = root.days;
             return Ok(true);
         }
@@ -156,6 +156,8 @@ impl MachineReader<'_> {
         for log in &index.meta.logs {
             is_whole &= !self.reading.is_over_budget() && self.read_sealed_log(log, taken)?;
         }
+        let untaken = index.meta.logs.iter().filter(|log| !taken.logs.contains_key(&log.id.number));
+        taken.stated_ends = untaken.map(|log| (log.id.number, log.first_end)).collect();
         Ok(self.read_survivors(index, taken)? && is_whole)
     }
 
@@ -165,7 +167,13 @@ impl MachineReader<'_> {
         let day = index.meta.day;
         match gone::judge(index, taken, &self.replica.cached, &self.replica.view(), self.ids)? {
             Verdict::NoNews => {}
-            Verdict::Survivors(survivors) => {
+            Verdict::Survivors(mut survivors) => {
+                // An heir's list may omit entries that this index still has.
+                if self.known().estate.is_taken_over() {
+                    let so_far = self.replica.cached.survivors(machine, day)?;
+                    survivors.retain(|id| so_far.as_ref().is_none_or(|so_far| so_far.contains(id)));
+                }
+                self.note_late_reading();
                 self.replica.edit(|edit| edit.set_survivors(machine, day, survivors.into_iter().map(Ok)))?;
                 taken.survivors_revision = index.meta.revision;
             }

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::objects::ArrivalChecker;
 use crate::problem::Problem;
 use crate::replica::CheckedBytes;
-use crate::tree::Cell;
+use crate::tree::{Cell, Origin};
 
 impl Store {
     /// Checks all bytes that are awaited, and says whether the result is news.
@@ -77,6 +77,12 @@ impl Store {
     ) -> Result<Option<Problem>> {
         // What is longer than any value may be is never read, so it names nothing.
         if awaited.record.is_oversized() {
+            return Ok(None);
+        }
+        // An heir's copy of the record is checked in its place.
+        let Origin { machine, day, log } = awaited.record.origin;
+        let writer = now.survey.machines.get(&machine);
+        if writer.is_some_and(|known| known.estate.unread().records(day, log) > awaited.number) {
             return Ok(None);
         }
         for feature in self.features() {

@@ -27,7 +27,7 @@ pub enum Location {
 }
 
 /// A home that had the id `old` and took the id `new`.
-struct Succession {
+struct IdChange {
     old: MachineId,
     new: MachineId,
 }
@@ -36,24 +36,24 @@ struct Succession {
 pub(super) struct Locator<'a> {
     survey: &'a Survey,
     me: MachineId,
-    successions: Vec<Succession>,
+    id_changes: Vec<IdChange>,
     /// The hashes that do not tell one computer from another.
     vague_hosts: Vec<Hash>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(survey: &'a Survey, me: MachineId) -> Self {
-        let mut successions = Vec::new();
+        let mut id_changes = Vec::new();
         for (&new, known) in &survey.machines {
             if let Some(old) = known.predecessor() {
-                successions.push(Succession { old, new });
+                id_changes.push(IdChange { old, new });
             }
         }
         // This machine knows its own earlier ids, even those that never reached the folder.
         for &old in &survey.former_ids {
-            successions.push(Succession { old, new: me });
+            id_changes.push(IdChange { old, new: me });
         }
-        Self { survey, me, successions, vague_hosts: vague_hosts() }
+        Self { survey, me, id_changes, vague_hosts: vague_hosts() }
     }
 
     pub fn locate(&self, machine: MachineId) -> Location {
@@ -62,7 +62,7 @@ impl<'a> Locator<'a> {
         }
         // When a home is copied, the original may go on under the old id. It shows that by naming the new one in
         // its receipts. Until then the two ids may be one home.
-        let mut unheard_of = self.successions.iter().filter(|change| !self.has_heard_of(machine, change.new));
+        let mut unheard_of = self.id_changes.iter().filter(|change| !self.has_heard_of(machine, change.new));
         if unheard_of.clone().any(|change| change.old == machine) {
             return Location::FormerId;
         }

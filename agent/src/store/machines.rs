@@ -16,6 +16,7 @@ use crate::replica::Known;
 
 /// The fewest letters of an id that can stand for it.
 const ID_PREFIX_LETTERS: usize = 6;
+const LONG_SILENCE: Duration = Duration::from_secs(60 * 86_400);
 
 /// What another machine has said that it holds of this one's writes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +87,16 @@ impl Published {
         self.survey.machines.keys().copied().filter(|id| !in_use.contains(id)).collect()
     }
 
+    /// Whether another machine has said nothing for a long time in which others have. An idle store has no such machine.
+    pub(crate) fn is_long_silent(&self, id: MachineId) -> bool {
+        let last_word = |known: &Known| known.head.as_ref().map(|head| head.time);
+        let latest = self.survey.machines.values().filter_map(last_word).max().unwrap_or_default();
+        let its_last = self.survey.machines.get(&id).and_then(last_word);
+        id != self.shared.folder.me()
+            && its_last
+                .is_some_and(|time| latest.min(self.shared.host.clock.now()).since(time) > LONG_SILENCE)
+    }
+
     /// Whether a home has left this id.
     pub(crate) fn is_former_id(&self, id: MachineId) -> bool {
         Locator::new(&self.survey, self.shared.folder.me()).locate(id) == Location::FormerId
@@ -124,7 +135,7 @@ impl Published {
     }
 
     /// The other machine that a user means.
-    fn other_machine(&self, name: &str) -> Result<(MachineId, &Known)> {
+    pub(crate) fn other_machine(&self, name: &str) -> Result<(MachineId, &Known)> {
         let is_meant = |&(&id, known): &(&MachineId, &Known)| {
             known.name(id) == name || name.len() >= ID_PREFIX_LETTERS && id.to_string().starts_with(name)
         };
@@ -137,7 +148,9 @@ impl Published {
                 ErrorKind::NotFound,
                 format_args!("no machine is called {name}; `agent machine list` shows them"),
             )),
-            [] => Err(Error::refused(format_args!("{name} is this machine; retire it from another one"))),
+            [] => {
+                Err(Error::refused(format_args!("{name} is this machine; run that command on another one")))
+            }
             _ => Err(Error::refused(format_args!(
                 "several machines are called {name}; give an id from `agent machine list`"
             ))),

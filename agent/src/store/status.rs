@@ -57,7 +57,8 @@ pub struct Purge {
     pub time: String,
     /// The names of the machines that are not known to have dropped all of it. This machine may be among them.
     pub waiting_for: Vec<String>,
-    /// The same for the machines that never will, since they are retired or their homes have taken new ids.
+    /// The same for the machines that never will, since they are retired or their homes have taken new ids. Each leaves
+    /// this list once it has been [taken over](Store::take_over) and [forgotten](Store::forget).
     pub out_of_reach: Vec<String>,
     /// The former ids whose acknowledgement is awaited all the same, for up to 30 days, since another computer may still
     /// use them. [Retiring](Store::retire) them ends that wait.
@@ -112,6 +113,12 @@ pub struct MachineStatus {
     pub same_host: bool,
     /// Whether it is no longer awaited.
     pub retired: bool,
+    /// The names of the machines that have [taken it over](Store::take_over).
+    #[serde(default)]
+    pub heirs: Vec<String>,
+    /// Whether its files have been [forgotten](Store::forget).
+    #[serde(default)]
+    pub forgotten: bool,
     /// Each file that is not verified.
     pub problems: Vec<Problem>,
 }
@@ -230,11 +237,16 @@ fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) ->
         holds_my_writes: is_me || holder.holds,
         same_host: is_me || holder.same_host,
         retired: known.retired.is_some(),
+        heirs: known.estate.successions.keys().map(|&heir| now.name_of(heir)).collect(),
+        forgotten: known.estate.forgotten.is_some(),
         problems: known.problems_with(findings),
     }
 }
 
 fn calendar(now: &Published, machine: MachineId, known: &Known) -> Result<Calendar> {
+    if known.estate.excuses(&known.announced) {
+        return Ok(Calendar { machine, days: Vec::new() });
+    }
     let mut days = BTreeMap::new();
     for row in now.cached.days_of(machine) {
         let (day, taken) = row?;

@@ -30,7 +30,9 @@ pub(super) fn warnings(now: &Published) -> Vec<String> {
                 "{name} needs a newer Leaflog, so nothing of it is read; upgrade this machine"
             ));
         }
-        if known.has_written_since_retiring() {
+        if known.estate.is_taken_over() && !known.estate.covered().covers(&known.announced) {
+            warnings.push(late_writes_warning(id, known));
+        } else if known.has_written_since_retiring() {
             warnings.push(format!("{name} is retired, but has written again; its writes are read as usual"));
         }
         if known.forked && !known.is_given_up() {
@@ -40,6 +42,7 @@ pub(super) fn warnings(now: &Published) -> Vec<String> {
         }
         if known.is_given_up()
             && !known.is_left_by_twins()
+            && !known.estate.is_settled()
             && let Some(first) = known.problems.first()
         {
             warnings.push(format!("{name} is retired, and its files that never came are given up ({first})"));
@@ -50,6 +53,24 @@ pub(super) fn warnings(now: &Published) -> Vec<String> {
     warnings.extend(merger_warning(now));
     warnings.extend(namesake_warnings(now));
     warnings
+}
+
+/// The warning for a machine that has written more than its heirs have taken over.
+fn late_writes_warning(id: MachineId, known: &Known) -> String {
+    let name = known.name(id);
+    let take_over = format!("agent machine take-over {id}");
+    if known.is_left_by_twins() {
+        format!(
+            "{name} wrote more after it was taken over, and has a new id now; to free the rest, run `{take_over}`"
+        )
+    } else if known.estate.forgotten.is_some() {
+        format!(
+            "{name} wrote more than was taken over; what arrives of that is kept, and the rest is not awaited. If {name} \
+             will not run again, run `{take_over} --accept-loss`"
+        )
+    } else {
+        format!("{name} wrote more than was taken over; if it will not run again, run `{take_over}` again")
+    }
 }
 
 fn clock_warning(now: &Published, id: MachineId, known: &Known) -> Option<String> {

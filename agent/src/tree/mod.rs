@@ -27,12 +27,15 @@ pub(crate) use self::cell::{Cell, Origin};
 pub use self::list::{Child, ListOptions};
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, Plan, plan};
-pub(crate) use self::view::{Fate, Shown, Spot, View};
+pub(crate) use self::view::{Fate, Remover, Shown, Spot, View};
 use crate::error::Result;
 
 /// The key of the reserved tree beneath which the losers of conflicts are kept. It is the only part of that tree that holds
 /// users' values.
 pub(crate) const LOSERS: &str = "losers";
+
+/// The key of the reserved tree beneath which heirs list the entries that are not gone.
+pub(crate) const LISTS: &str = "lists";
 
 /// Whether a record at `path` is part of a kept loser.
 pub(crate) fn is_of_kept_loser(path: PathRef) -> bool {

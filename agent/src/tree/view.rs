@@ -29,8 +29,8 @@ pub(crate) struct Spot {
     pub cleared: Version,
     /// The fate of the nearest entry at or above the path.
     pub fate: Fate,
-    /// The machine that removed this place, and the highest version that it knew of in it.
-    pub remover_saw: Option<(MachineId, Version)>,
+    /// Who removed this place.
+    pub remover: Option<Remover>,
     /// The highest tombstone or clear known to have killed the nearest entry, its owner or one that encloses it.
     killed_by: Version,
     /// Whether the path is an entry that is gone, as the source says (see `identity/gone.rs`).
@@ -41,6 +41,23 @@ pub(crate) struct Spot {
     hidden: bool,
     /// Whether the path itself has such a leaf.
     is_leaf: bool,
+}
+
+/// What a clear or a tombstone tells of its writer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Remover {
+    /// The machine in whose log it is.
+    pub holder: MachineId,
+    /// The last byte of its first writer's id. That is another machine, if the record is a copy.
+    pub writer: u8,
+    /// The highest version that the writer knew of in what it removed.
+    pub saw: Version,
+}
+
+impl Remover {
+    fn of(removal: &Cell) -> Self {
+        Self { holder: removal.origin.machine, writer: removal.version.writer(), saw: removal.replaced }
+    }
 }
 
 /// Looks up the spot of an entry's owner.
@@ -80,7 +97,7 @@ impl Spot {
     fn enter_entry(&mut self, path: PathRef, node: &Node, owner_spot: OwnerSpot) -> Result<()> {
         let own = match &node.content {
             Some(cell) if cell.kind == Kind::Tombstone => {
-                self.remover_saw = Some((cell.origin.machine, cell.replaced));
+                self.remover = Some(Remover::of(cell));
                 self.killed_by = self.killed_by.max(cell.version);
                 Fate::Dead
             }
@@ -148,7 +165,7 @@ impl<'a> View<'a> {
         {
             spot.cleared = clear.version;
             if !inside_dead {
-                spot.remover_saw = Some((clear.origin.machine, clear.replaced));
+                spot.remover = Some(Remover::of(clear));
             }
         }
         if let Some(name) = path.entry_name() {

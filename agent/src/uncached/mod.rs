@@ -10,6 +10,7 @@
 
 mod bundles;
 mod day;
+mod estates;
 mod files;
 mod indexer;
 mod large;
@@ -28,17 +29,16 @@ use leaflog_format::{Day, Head, MachineId, Position, Time};
 use self::bundles::Bundles;
 use self::day::IndexedDay;
 pub(crate) use self::day::{Found, records_of};
+use self::estates::KnownLists;
 use self::files::ArchiveFiles;
 use self::sealed::SealedPeriods;
 pub(crate) use self::source::{Moment, Tree};
 use crate::error::Result;
-use crate::identity::Retirement;
 use crate::purges::Purges;
 use crate::replica::Known;
 use crate::shared::Shared;
 use crate::sorter::Sorter;
 use crate::store::{Published, Snapshot, Store};
-use crate::tree::View;
 
 /// Every record that the folder holds, as its heads and roots stood when this was opened.
 pub(crate) struct Archive {
@@ -55,6 +55,7 @@ pub(crate) struct Archive {
     /// The ids that a machine has left. Their directories may mix the files of two twins.
     former_ids: BTreeSet<MachineId>,
     sealed: SealedPeriods,
+    lists: KnownLists,
     /// The machines whose sealed days are all present. Few reads need to know, so it is worked out on demand.
     with_every_day: OnceLock<BTreeSet<MachineId>>,
 }
@@ -66,6 +67,8 @@ struct ArchivedMachine {
     is_readable: bool,
     head: Option<Head>,
     root: Option<Root>,
+    /// Whether nothing beneath that root is read, because an heir has copied it.
+    is_inherited: bool,
     /// All that it or anyone else has announced of it.
     announced: Position,
     /// The days after the last that its root names.
@@ -87,10 +90,15 @@ impl Store {
 impl Archive {
     /// Reads each machine's head, root and open days.
     pub fn open(now: &Published) -> Result<Arc<Archive>> {
-        Self::open_with(now, None)
+        Self::open_with(now, None, &BTreeSet::new())
     }
 
-    fn open_with(now: &Published, present: Option<Arc<Published>>) -> Result<Arc<Archive>> {
+    /// The archive is as if the machines that are `left_out` had never been.
+    fn open_with(
+        now: &Published,
+        present: Option<Arc<Published>>,
+        left_out: &BTreeSet<MachineId>,
+    ) -> Result<Arc<Archive>> {
         let folder = &now.shared.folder;
         let mut machines: BTreeMap<MachineId, ArchivedMachine> = BTreeMap::new();
         let mut former_ids = BTreeSet::new();
@@ -119,6 +127,7 @@ impl Archive {
         for (id, position) in announcements {
             machines.entry(id).or_default().announced.include(&position);
         }
+        machines.retain(|id, _| !left_out.contains(id));
         let given_up = now.survey.machines.iter().filter(|(_, known)| known.passes_over_lost_values());
         let mut archive = Archive {
             shared: now.shared.clone(),
@@ -130,6 +139,7 @@ impl Archive {
             machines: BTreeMap::new(),
             former_ids,
             sealed: SealedPeriods::default(),
+            lists: KnownLists::default(),
             with_every_day: OnceLock::new(),
         };
         for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.is_readable) {
@@ -156,11 +166,12 @@ impl Archive {
 
     /// For each machine with a root, the time from which its part of history is whole.
     pub fn horizons(&self) -> impl Iterator<Item = (MachineId, Time)> {
-        self.roots().map(|(machine, root)| (machine, root.horizon))
+        self.machines.iter().filter_map(|(&id, machine)| Some((id, machine.root.as_ref()?.horizon)))
     }
 
+    /// The roots beneath which records are looked for.
     fn roots(&self) -> impl Iterator<Item = (MachineId, &Root)> {
-        self.machines.iter().filter_map(|(&id, machine)| Some((id, machine.root.as_ref()?)))
+        self.machines.iter().filter_map(|(&id, machine)| Some((id, machine.root_to_read()?)))
     }
 
     /// Whether all that is announced is present. The first call looks at every sealed day.
@@ -179,14 +190,8 @@ impl Archive {
     fn is_complete_given(self: &Arc<Self>, has_every_day: impl Fn(MachineId) -> bool) -> bool {
         self.machines.iter().all(|(&id, machine)| {
             let is_whole = machine.has_announced && has_every_day(id) && !self.sealed.has_gap(id);
-            is_whole || self.is_given_up(id, machine)
+            is_whole || self.is_given_up(id)
         })
-    }
-
-    /// Whether a machine has been retired with its missing files given up.
-    fn is_given_up(self: &Arc<Self>, id: MachineId, machine: &ArchivedMachine) -> bool {
-        let retired = Retirement::of(&View::new(&self.tree(None), &self.shared.objects), id);
-        matches!(retired, Ok(Some(how)) if how.gives_up(&machine.announced))
     }
 }
 
@@ -200,11 +205,19 @@ impl Drop for Archive {
 }
 
 impl ArchivedMachine {
+    fn root_to_read(&self) -> Option<&Root> {
+        self.root.as_ref().filter(|_| !self.is_inherited)
+    }
+
     /// Fills `open`, `held` and `has_announced`. `known` is what the passes have found of this machine.
     fn read_open_days(&mut self, archive: &Archive, id: MachineId, known: Option<&Known>) -> Result<()> {
         if let Some(root) = &self.root {
             self.held.root = root.sequence();
             self.held.sealed = Some(root.sealed);
+        }
+        if let Some(known) = known.filter(|known| known.estate.held.is_some()) {
+            self.is_inherited = known.estate.unread().root >= self.held.root;
+            self.held.include(&known.estate.copied);
         }
         let mut is_sound = self.head.is_some();
         for day in self.possible_open_days(archive, known) {

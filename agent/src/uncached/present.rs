@@ -5,6 +5,7 @@
 //! cache holds only winners, however. If the folder lacks a log that the cache has read, the overwritten records of
 //! that log are out of reach, and [`Archive::check_has_present`] fails.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::{EntryName, Kind, LogId, LogPart, MachineId, NodePath, PathRef, Period, Position};
@@ -18,6 +19,11 @@ use crate::tree::{KeyRange, Source};
 impl Archive {
     /// Opens the folder for looking back from the state `now`.
     pub fn behind(now: &Arc<Published>) -> Result<Arc<Archive>> {
+        Self::behind_without(now, &BTreeSet::new())
+    }
+
+    /// The same, without the files of the machines that are `left_out`.
+    pub fn behind_without(now: &Arc<Published>, left_out: &BTreeSet<MachineId>) -> Result<Arc<Archive>> {
         if !now.shared.folder.is_present() {
             let absent = now.shared.folder.absent();
             return Err(Error::new(
@@ -25,8 +31,10 @@ impl Archive {
                 format_args!("history is in the folder, and {absent}"),
             ));
         }
-        let archive = Self::open_with(now, Some(now.clone()))?;
-        for (&id, known) in now.survey.machines.iter().filter(|(_, known)| !known.is_given_up()) {
+        let archive = Self::open_with(now, Some(now.clone()), left_out)?;
+        for (&id, known) in
+            now.survey.machines.iter().filter(|(id, known)| !known.is_given_up() && !left_out.contains(id))
+        {
             let mut in_cache =
                 if id == now.shared.folder.me() { now.written.position() } else { known.seen() };
             for (&day, logs) in &known.open {

@@ -122,7 +122,7 @@ impl Archive {
 
     /// How a day is listed beneath its machine's root; `None` if it is not, or an index above it is a gap.
     pub(super) fn part_of(&self, machine: MachineId, day: Day) -> Option<Part> {
-        let years = &self.machines.get(&machine)?.root.as_ref()?.years;
+        let years = &self.machines.get(&machine)?.root_to_read()?.years;
         find_day(years, day, |part| self.branch(machine, part).ok_or(())).ok()?
     }
 
@@ -236,7 +236,7 @@ impl Archive {
 
     /// Whether every day beneath a machine's root has arrived.
     pub(super) fn has_every_day(&self, machine: MachineId) -> bool {
-        let root = self.machines.get(&machine).and_then(|known| known.root.as_ref());
+        let root = self.machines.get(&machine).and_then(|known| known.root_to_read());
         root.is_none_or(|root| walk(&root.years, &mut Arrivals(self)).unwrap_or(false))
     }
 }

@@ -226,6 +226,14 @@ impl Archive {
 
     /// Every record of a path's content register or, for [`Kind::Clear`], of its other one. Oldest first.
     pub fn register(&self, path: PathRef, kind: Kind) -> Result<Vec<Found>> {
+        let mut all = self.logged(path, kind)?;
+        all.extend(self.cached_winner(path, kind)?);
+        Found::sort_distinct(&mut all);
+        Ok(all)
+    }
+
+    /// Those of them that are in a log, in any order and with every copy.
+    pub fn logged(&self, path: PathRef, kind: Kind) -> Result<Vec<Found>> {
         let register = Register::of(path, kind);
         let mut all = Vec::new();
         self.search(Search {
@@ -242,8 +250,6 @@ impl Archive {
                 Ok(())
             },
         })?;
-        all.extend(self.cached_winner(path, kind)?);
-        Found::sort_distinct(&mut all);
         Ok(all)
     }
 

@@ -154,7 +154,7 @@ impl Source for Tree {
     }
 
     fn is_gone(&self, entry: PathRef, name: EntryName) -> Result<bool> {
-        self.archive.is_gone(entry, name)
+        Ok(self.archive.is_gone(entry, name)? || self.archive.is_unlisted(entry, name)?)
     }
 
     fn referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {

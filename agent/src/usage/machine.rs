@@ -40,11 +40,15 @@ struct Accounting<'a, 't> {
     /// The length of each file that has not been claimed.
     unclaimed: BTreeMap<String, u64>,
     references: Vec<Reference>,
+    /// Whether an heir has copied its live records, so that its own wait only to be forgotten.
+    is_inherited: bool,
 }
 
 pub(super) fn measure(now: &Published, machine: MachineId, tally: &mut Tally) -> Result<()> {
     let unclaimed = now.shared.folder.sizes(&names::machine_dir(machine))?;
-    let mut accounting = Accounting { now, machine, tally, unclaimed, references: Vec::new() };
+    let is_inherited =
+        now.survey.machines.get(&machine).is_some_and(|known| known.estate.excuses(&known.announced));
+    let mut accounting = Accounting { now, machine, tally, unclaimed, references: Vec::new(), is_inherited };
     accounting.logs_and_indexes()?;
     accounting.objects()?;
     if accounting.tally.is_of_root() {
@@ -114,7 +118,7 @@ impl Accounting<'_, '_> {
     }
 
     fn if_readable<T>(&mut self, read: Result<T, Problem>) -> Option<T> {
-        self.tally.is_complete &= read.is_ok();
+        self.tally.is_complete &= read.is_ok() || self.is_inherited;
         read.ok()
     }
 
@@ -161,6 +165,7 @@ impl Accounting<'_, '_> {
         let mut runs: Vec<(Option<Owner>, Class, u64)> = Vec::new();
         Judge::new(self.now, log).sift(read, |path, record, verdict| {
             let class = match verdict {
+                Verdict::Live | Verdict::Stays if self.is_inherited => Class::Waiting,
                 Verdict::Live | Verdict::Stays => Class::Live,
                 Verdict::Garbage(_) => Class::History,
                 Verdict::Copied(_) => Class::Waiting,
@@ -218,7 +223,7 @@ impl Accounting<'_, '_> {
         for name in git::repository_names(self.now)? {
             let latest = git::latest_epoch(self.now, &name)?;
             for epoch in (0..=latest).rev().take(RECENT_EPOCHS) {
-                let class = if epoch == latest { Class::Live } else { Class::Waiting };
+                let class = if epoch == latest && !self.is_inherited { Class::Live } else { Class::Waiting };
                 let bytes = self.claim_beneath(&repository_dir(self.machine, &name, epoch), |_| true);
                 if bytes > 0 {
                     self.tally.add_without_path(self.machine, class, bytes);

@@ -52,7 +52,7 @@ pub struct UsagePart {
     pub history_bytes: u64,
     /// Those of files and records that have been replaced by others, and wait only to be deleted.
     pub waiting_bytes: u64,
-    /// How to free them, with the largest gain first. Only a machine that runs again can free its own files.
+    /// How to free them, with the largest gain first.
     pub remedies: Vec<Remedy>,
 }
 

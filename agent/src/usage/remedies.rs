@@ -37,11 +37,21 @@ impl<'a> Remedies<'a> {
 
     pub fn for_machine(&self, id: MachineId, share: Share) -> UsagePart {
         let name = self.now.name_of(id);
+        let id_text = id.to_string();
+        let (take_over, forget) = (["machine", "take-over", &id_text], ["machine", "forget", &id_text]);
+        let known = self.now.survey.machines.get(&id).filter(|known| known.estate.excuses(&known.announced));
+        if let Some(&heir) = known.and_then(|known| known.estate.successions.keys().next()) {
+            let on_heir = |class| (class, &forget[..], Some(self.now.name_of(heir)));
+            let class = if share.of(Class::Waiting) > 0 { Class::Waiting } else { Class::History };
+            return part(name, share, [on_heir(class)]);
+        }
+        let inheriting =
+            (Class::History, &take_over[..], Some(format!("another machine, if {name} is gone for good")));
         if self.departed.contains(&id) {
-            return part(name, share, []);
+            return part(name, share, [inheriting]);
         }
         let ways = [(Class::History, DISCARD_HISTORY, Some(name.clone())), syncing()];
-        part(name, share, ways)
+        part(name, share, ways.into_iter().chain(self.now.is_long_silent(id).then_some(inheriting)))
     }
 
     pub fn for_path(&self, path: &NodePath, share: Share) -> UsagePart {

@@ -90,7 +90,7 @@ pub fn absence(sim: &mut Sim, machine: usize) {
 }
 
 impl Sim {
-    fn is_away(&self, machine: usize) -> bool {
+    pub(super) fn is_away(&self, machine: usize) -> bool {
         self.away_until.get(&machine).is_some_and(|&until| self.step < until)
     }
 

@@ -256,7 +256,10 @@ impl Sim {
         if self.repair_for_lost_twins() {
             self.until_quiet(upkeep::sync);
         }
-        if self.retire_what_delays_purges() {
+        if !self.departures.is_empty() {
+            self.check_agreement();
+        }
+        if self.finish_departures() | self.retire_what_delays_purges() {
             self.until_quiet(upkeep::sync);
         }
         self.check_agreement();
@@ -283,12 +286,13 @@ impl Sim {
         for record in records(&self.tool.held[&A]) {
             let is_needed = match record.fact {
                 Fact::Clear => true,
-                Fact::Tombstone => false,
+                Fact::Tombstone => self.is_unlisted_tombstone(&record),
                 Fact::Entry(_) => !model.is_dead(&record.path),
                 _ => model.live(&record.path) == Some(&record),
             };
             assert!(
-                is_needed && seen.insert(record.rank()),
+                // Two heirs each keep a copy.
+                is_needed && (seen.insert(record.rank()) || !self.departures.is_empty()),
                 "garbage outlives a full collection: {record:?}"
             );
         }
@@ -314,7 +318,7 @@ impl Sim {
         }
     }
 
-    fn until_quiet(&mut self, work: super::Action) {
+    pub(super) fn until_quiet(&mut self, work: super::Action) {
         let machines = 0..self.world.machines.len();
         for _ in 0..20 {
             let mut changed = false;

@@ -46,6 +46,14 @@ pub struct Causes {
     resolved: Vec<(Path, usize)>,
 }
 
+impl Causes {
+    /// Is told that a new computer has taken the place of this machine.
+    pub fn forget_deliveries(&mut self, machine: usize) {
+        self.delivered.remove(&machine);
+        self.verified_before.clear();
+    }
+}
+
 #[derive(Clone, Default)]
 struct Reading {
     /// The records that it had surely read.
@@ -278,11 +286,13 @@ impl Sim {
     /// whatever has been delivered since the last one.
     fn has_read_every_log(&self, machine: usize) -> bool {
         let verified = verified_positions(&self.world[machine]);
-        self.world.machines.iter().filter(|other| other.is_running()).all(|other| {
-            verified
-                .get(&other.id)
-                .is_some_and(|position| position.covers(&verified_positions(other)[&other.id]))
-        })
+        let has_read_dead = |(id, written)| verified.get(id).is_some_and(|position| position.covers(written));
+        self.departures.dead.iter().all(has_read_dead)
+            && self.world.machines.iter().filter(|other| other.is_running()).all(|other| {
+                verified
+                    .get(&other.id)
+                    .is_some_and(|position| position.covers(&verified_positions(other)[&other.id]))
+            })
     }
 
     /// A record, and all that bear on it, for the message of a failure.
@@ -324,8 +334,15 @@ impl Sim {
             let remover = self.truth.writes[at].machine;
             // A compaction that only marks a large value as collected rewrites an index, and no log.
             let has_compacted = |id| self.truth.compacted.contains(&id) || self.has_rewritten_a_day(id);
-            let others_have_compacted =
-                || self.world.machines.iter().any(|other| other.id != remover && has_compacted(other.id));
+            let others_have_compacted = || {
+                let ids = self
+                    .world
+                    .machines
+                    .iter()
+                    .map(|other| other.id)
+                    .chain(self.departures.dead.keys().copied());
+                ids.filter(|&id| id != remover).any(has_compacted)
+            };
             other.fact == Fact::Tombstone
                 && bears_on(other, record)
                 && (!self.truth.is_kept(at) || has_lost_its_owner)

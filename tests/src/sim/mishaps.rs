@@ -33,7 +33,7 @@ pub fn fault_amid_seal(sim: &mut Sim, machine: usize) {
     fault_in(sim, machine, (upkeep::seal_amid_work, 200));
 }
 
-fn fault_in(sim: &mut Sim, machine: usize, (work, usual_calls): (Action, u64)) {
+pub fn fault_in(sim: &mut Sim, machine: usize, (work, usual_calls): (Action, u64)) {
     let fault = sim.pick(&FAULTS);
     sim.with_fault(machine, fault, usual_calls, work);
     if fault == Fault::Kill || sim.chance(3) {

@@ -8,6 +8,7 @@ mod carry;
 mod checks;
 mod conflicts;
 mod files;
+mod heirs;
 mod mishaps;
 mod past;
 mod purges;
@@ -28,6 +29,7 @@ use leaflog_format::MachineId;
 
 use self::checks::Memory;
 use self::conflicts::Causes;
+use self::heirs::Departures;
 use self::truth::Truth;
 pub(crate) use self::watch::Watcher;
 use crate::host::{DAY, HOUR, ManualClock};
@@ -82,6 +84,12 @@ const THREADS: &[(u32, Action)] = &[(8, upkeep::seal_amid_work), (6, mishaps::fa
 
 /// What two seeds in eleven add, unless they have those or stay in format 1.
 const PURGES: &[(u32, Action)] = &[(5, purges::purge), (8, upkeep::sync)];
+
+/// What four seeds in seventeen add, unless they stay in format 1.
+const HEIRS: &[(u32, Action)] =
+    &[(8, heirs::die), (12, heirs::take_over), (2, heirs::take_over_amid_fault), (10, heirs::forget)];
+/// What one of those four adds too.
+const MISTAKEN_HEIRS: &[(u32, Action)] = &[(4, heirs::take_over_the_living)];
 
 /// What the seeds add that begin in format 1 and move on.
 const UPGRADES: &[(u32, Action)] = &[(8, upkeep::upgrade)];
@@ -146,6 +154,8 @@ pub fn run(seed: u64) -> Run {
         threads,
         upgrades,
         if has_purges { PURGES } else { &[] },
+        if matches!(seed % 17, 3..=6) && formats != First { HEIRS } else { &[] },
+        if seed % 17 == 6 && formats != First { MISTAKEN_HEIRS } else { &[] },
     ];
     let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -168,6 +178,7 @@ struct Sim {
     tool: Tool,
     truth: Truth,
     causes: Causes,
+    departures: Departures,
     /// What the checks remember of each machine.
     memories: Vec<Memory>,
     /// The last bytes that a writer gave each file that may only grow.
@@ -218,6 +229,7 @@ impl Sim {
             tool: Tool::default(),
             truth: Truth::default(),
             causes: Causes::default(),
+            departures: Departures::default(),
             memories: Vec::new(),
             grown: BTreeMap::new(),
             owed: Vec::new(),

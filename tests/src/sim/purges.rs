@@ -6,7 +6,6 @@ use leaflog::internals::purge_around;
 use leaflog::{ErrorKind, Store};
 
 use super::Sim;
-use crate::logs::records;
 use crate::model::{Fact, Path, Record, pointer};
 use crate::world::A;
 
@@ -106,7 +105,7 @@ impl Sim {
         if self.truth.purged.is_empty() {
             return;
         }
-        for machine in &self.world.machines {
+        for (index, machine) in self.world.machines.iter().enumerate() {
             let unfinished = machine.status().expect("status").purges;
             let is_out_of_reach =
                 |purge: &leaflog::Purge| purge.waiting_for.is_empty() && self.has_former_ids;
@@ -114,7 +113,7 @@ impl Sim {
             // The tombstone of an owned entry may be covered, and still be needed.
             let is_left =
                 |record: &Record| record.fact != Fact::Tombstone && self.purges_over(record).next().is_some();
-            let left = records(&machine.files_in(&machine.dir())).into_iter().find(is_left);
+            let left = self.records_in_reach(index).into_iter().find(is_left);
             assert_eq!(left, None, "{} still has a record that is purged", machine.computer.name);
         }
         self.counts.add("purges finished everywhere");

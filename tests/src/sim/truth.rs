@@ -108,6 +108,14 @@ impl Truth {
                 || self.batches[first].0 == self.batches[second].0)
     }
 
+    /// Is told that `heir` has taken over `machine`. Readers then go by the copies, so the machine's own logs keep nothing.
+    pub fn note_take_over(&mut self, machine: MachineId, heir: MachineId) {
+        self.compacted.insert(heir);
+        for (_, content) in self.contents.iter_mut().filter(|(log, _)| log.machine == machine) {
+            *content = (u32::MAX, BTreeSet::new());
+        }
+    }
+
     /// Takes in the logs that one machine has changed since the last look.
     pub fn look_at(&mut self, files: &Files, logs: Vec<LogId>, counts: &mut Counts) {
         self.looks += 1;

@@ -24,6 +24,7 @@ use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::Packing;
 use crate::json::Doc;
 use crate::purges::{PurgeRecord, Purges};
+use crate::replica::Known;
 use crate::shared::Shared;
 use crate::store::{Published, Purge, Store};
 
@@ -188,6 +189,12 @@ impl Work<'_> {
                     .update(&purge.done[&machine].to_be_bytes());
             }
         }
+        // A forgotten machine writes no mark.
+        for (machine, known) in
+            self.now.survey.machines.iter().filter(|(_, known)| known.is_wholly_forgotten())
+        {
+            hasher.update(&machine.0).update(&known.late_readings.to_be_bytes());
+        }
         hasher.finalize().into()
     }
 
@@ -255,10 +262,16 @@ impl Work<'_> {
     }
 }
 
-/// Whether a machine says that it is done, and this machine has the root that shows it.
+/// Whether a machine says that it is done, and this machine has the root that shows it. A machine whose files have been
+/// forgotten has nothing left to do.
 fn is_done(now: &Published, purge: &PurgeRecord, machine: MachineId) -> bool {
-    let verified_root = now.survey.machines.get(&machine).map_or(0, |known| known.verified.root);
-    purge.done.get(&machine).is_some_and(|&root| machine == now.shared.folder.me() || root <= verified_root)
+    let known = now.survey.machines.get(&machine);
+    let verified_root = known.map_or(0, |known| known.verified.root);
+    known.is_some_and(Known::is_wholly_forgotten)
+        || purge
+            .done
+            .get(&machine)
+            .is_some_and(|&root| machine == now.shared.folder.me() || root <= verified_root)
 }
 
 fn progress_of(now: &Published, purge: &PurgeRecord) -> Purge {

@@ -103,11 +103,8 @@ impl<'a> Knowledge<'a> {
         Self { now, archive, timelines: RefCell::default() }
     }
 
-    /// The machine that first wrote a record, which a twin or a repair may since have copied.
     pub fn writer(&self, cell: &Cell) -> MachineId {
-        let is_writer = |machine: &MachineId| machine.last_byte() == cell.version.writer();
-        let known = self.now.survey.machines.keys().copied();
-        [cell.origin.machine].into_iter().chain(known).find(is_writer).unwrap_or(cell.origin.machine)
+        self.now.survey.first_writer(cell)
     }
 
     /// Whether the writer of `later` had read `write` by then.
@@ -153,7 +150,10 @@ impl<'a> Knowledge<'a> {
         write: &Cell,
     ) -> Result<bool> {
         for (machine, horizon) in self.archive.horizons() {
-            if !is_meant(machine) || horizon < write.version.time() {
+            // An heir drops records of the machines that it has taken over.
+            let has_meant_records =
+                is_meant(machine) || self.now.survey.inherited_by([machine]).into_iter().any(&is_meant);
+            if !has_meant_records || horizon < write.version.time() {
                 continue;
             }
             // Its word on what it examined, and the losers that it kept, may be among the files that are still to be read.

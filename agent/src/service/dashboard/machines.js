@@ -44,7 +44,7 @@ function facts(machine, days, isMe) {
       el(`span.badge.${TONES[state]}`, state),
       awaited && (machine.holds_my_writes ? el("span.badge.good", "holds my writes") : el("span.badge.wait", "behind")),
       isMe ? el("span.badge", "this machine") : machine.location in LOCATIONS && el("span.badge", LOCATIONS[machine.location]),
-      machine.retired && el("span.badge", "retired")),
+      machine.retired && el("span.badge", machine.forgotten ? "forgotten" : machine.heirs.length ? "taken over" : "retired")),
     el("p.quiet",
       machine.complete_up_to ? ["Complete up to ", ago(machine.complete_up_to)] : "Nothing verified yet",
       ["verified", "pending", "damaged"].map((state) => {

@@ -10,6 +10,7 @@ mod data;
 mod events;
 mod files;
 mod guard;
+mod machines;
 mod metrics;
 mod outbox;
 mod past;

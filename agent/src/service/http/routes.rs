@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 use super::reply::{Failure, Reply};
 use super::request::Query;
 use super::understood::{self, Content, Takes};
-use super::{dashboard, data, events, files, metrics, past, reports};
+use super::{dashboard, data, events, files, machines, metrics, past, reports};
 use crate::service::App;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -61,6 +61,8 @@ fn routes() -> Vec<Route> {
             .taking(Takes { idempotency_key: true, ..Takes::NOTHING }),
         route(Method::POST, "/v1/resolve/{path}", past::resolve).taking(Takes::write(Content::Json)),
         route(Method::POST, "/v1/purge/{path}", past::purge),
+        route(Method::POST, "/v1/take-over", machines::take_over),
+        route(Method::POST, "/v1/forget", machines::forget),
         route(Method::GET, "/v1/openapi.json", describe),
         route(Method::GET, "/metrics", metrics::get),
     ]

@@ -1,0 +1,253 @@
+//! Reads another machine's logs, and chooses what its heir logs again: all that compaction would keep.
+//!
+//! Compaction may have moved the records of one batch into several logs. The chosen ones are sorted by version, so that the
+//! heir logs each batch in one piece again.
+
+use std::sync::Arc;
+
+use leaflog_format::bytes::Reader;
+use leaflog_format::index::{LogEntry, Part};
+use leaflog_format::{
+    Fact, Facts, LogId, LogPart, LogRead, MachineId, PathRef, Position, Record, Time, Version,
+};
+
+use crate::compaction::{Due, Judge, Verdict, horizon_for};
+use crate::errand;
+use crate::error::{Error, ErrorKind, Result};
+use crate::folder::{Visit, Visitor, walk};
+use crate::identity::Carrier;
+use crate::objects::{OnProgress, UNWATCHED, is_announcement};
+use crate::problem::{Problem, Reason};
+use crate::purges::Purges;
+use crate::replica::Known;
+use crate::sorter::Sorter;
+use crate::store::Published;
+use crate::tree::{Cell, Source};
+
+/// The length of a record without its CRC.
+const RECORD_BYTES: usize = 60;
+
+/// What has been found in a machine's logs.
+#[derive(Default)]
+pub(super) struct Found {
+    pub live_records: u64,
+    pub history_records: u64,
+    pub dropped_records: u64,
+    /// The length of the files and large values that the chosen records name.
+    pub content_bytes: u64,
+    /// From when history is whole without the dropped records.
+    pub horizon: Time,
+    /// The files that could not be read.
+    pub unreadable: Vec<Problem>,
+}
+
+/// Goes through one machine's logs.
+pub(super) struct Chooser<'a> {
+    /// The state by which records are judged.
+    judged: &'a Published,
+    purges: Purges,
+    /// Garbage that was such by this time is dropped. With `None`, only what is purged or collected is.
+    window_start: Option<Time>,
+    /// What this machine has copied in an earlier take-over.
+    already_copied: Position,
+    progress: OnProgress<'a>,
+    /// Takes the chosen records, unless they are only counted.
+    chosen: Option<Sorter<Vec<u8>>>,
+    found: Found,
+}
+
+impl<'a> Chooser<'a> {
+    /// A chooser that only counts.
+    pub fn new(judged: &'a Published, window_start: Option<Time>, progress: OnProgress<'a>) -> Result<Self> {
+        Ok(Self {
+            judged,
+            purges: Purges::of(&judged.view())?,
+            window_start,
+            already_copied: Position::default(),
+            progress,
+            chosen: None,
+            found: Found::default(),
+        })
+    }
+
+    /// Has it keep what it chooses, for [`copy`](Self::copy).
+    pub fn keeping(self) -> Self {
+        let shared = &self.judged.shared;
+        Self { chosen: Some(Sorter::new(shared.host.fs.clone(), &shared.scratch())), ..self }
+    }
+
+    pub fn found(&self) -> &Found {
+        &self.found
+    }
+
+    /// Goes through the logs of `machine`, as far as they are `known`.
+    pub fn read(&mut self, machine: MachineId, known: &Known) -> Result<()> {
+        let folder = &self.judged.shared.folder;
+        let earlier = known.estate.successions.get(&folder.me()).filter(|earlier| earlier.whole);
+        self.already_copied = earlier.map(|earlier| earlier.at.clone()).unwrap_or_default();
+        if let Some(expected) = &known.root
+            && let Some((root, file)) = self.if_readable(folder.root_index(machine))
+        {
+            if file != expected.file && !known.is_given_up() && known.has_all_records() {
+                return Err(Error::new(ErrorKind::Pending, "its files are changing; is it still running?"));
+            }
+            walk(&root.years, self)?;
+        }
+        let sealed = known.root.as_ref().and_then(|root| root.position.sealed);
+        let has_sealed_all = known.root.as_ref().is_none_or(|root| known.verified.covers(&root.position));
+        let mut open = Position::default();
+        // A log that was read while its day was open may be all that has come of that day.
+        for (&day, logs) in known.open.iter().filter(|(day, _)| Some(**day) > sealed || !has_sealed_all) {
+            logs.iter().for_each(|(&number, end)| open.include_log(day, number, end.records));
+        }
+        known.verified.logs().for_each(|(day, number, records)| open.include_log(day, number, records));
+        for (day, number, records) in open.logs() {
+            if self.already_copied.records(day, number) < records {
+                self.read_open_log(LogId::first(machine, day, number), records)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_open_log(&mut self, id: LogId, records: u32) -> Result<()> {
+        let Some((log, mut read)) = self.if_readable(self.judged.shared.folder.open_log_so_far(id)) else {
+            return Ok(());
+        };
+        if log.end.records < records {
+            self.found.unreadable.push(Problem::new(id.file(LogPart::Records), Reason::Short));
+        }
+        // What the cache has not taken yet cannot be judged, and no succession will cover it.
+        let mut taken = Facts::default();
+        read.facts.iter().take(records as usize).for_each(|fact| taken.copy(&fact));
+        read.facts = taken;
+        self.choose_from(&log, &read)
+    }
+
+    fn if_readable<T>(&mut self, read: Result<T, Problem>) -> Option<T> {
+        read.map_err(|problem| self.found.unreadable.push(problem)).ok()
+    }
+
+    fn choose_from(&mut self, log: &LogEntry, read: &LogRead) -> Result<()> {
+        errand::check()?;
+        let mut failure = Ok(());
+        let chosen = Judge::new(self.judged, log).sift(read, |path, record, verdict| {
+            let is_collected =
+                record.stored_hash.is_some_and(|hash| log.collected.binary_search(&hash).is_ok());
+            !is_collected
+                && self.chooses(path, record, verdict).map_err(|error| failure = Err(error)).unwrap_or(false)
+        })?;
+        failure?;
+        self.judged.cached.0.release();
+        if let Some(sorter) = &mut self.chosen {
+            chosen.iter().try_for_each(|fact| sorter.push(row_of(&fact)))?;
+        }
+        let Found { live_records, history_records, dropped_records, .. } = self.found;
+        (self.progress)("Reading records", live_records + history_records + dropped_records)
+    }
+
+    fn chooses(&mut self, path: PathRef, record: &Cell, verdict: Verdict) -> Result<bool> {
+        if is_announcement(record.kind, path) {
+            return Ok(false);
+        }
+        if let Verdict::Garbage(death) = verdict {
+            let is_purged = Due::Purged(&self.purges).includes(path, record, death);
+            if is_purged || self.window_start.is_some_and(|start| death.seen <= start) {
+                self.found.dropped_records += 1;
+                // Nobody reads the past of the reserved tree by time, and what is purged is no part of history.
+                if !is_purged && !path.is_reserved() {
+                    let clock = self.judged.shared.host.clock.now();
+                    self.found.horizon = self.found.horizon.max(horizon_for(record, death, clock));
+                }
+                return Ok(false);
+            }
+            self.found.history_records += 1;
+        } else if self.has_own_copy(path, record)? {
+            return Ok(false);
+        } else {
+            self.found.live_records += 1;
+        }
+        let content_bytes = record.kind.blob(&record.value).map_or(0, |blob| blob.size);
+        self.found.content_bytes = self.found.content_bytes.saturating_add(content_bytes);
+        Ok(true)
+    }
+
+    /// Whether this machine's logs have a live record already, as they may after a take-over that was interrupted.
+    fn has_own_copy(&self, path: PathRef, record: &Cell) -> Result<bool> {
+        let mut node = self.judged.cached.node(path)?.unwrap_or_default();
+        let me = self.judged.shared.folder.me();
+        let held = node.register(record.kind).as_ref();
+        Ok(held.is_some_and(|held| held.origin.machine == me && held.rank_against(record, path).is_eq()))
+    }
+
+    /// Hands the chosen records of `machine` to a carrier, which commits only between two batches of their first writer.
+    pub fn copy(
+        self,
+        machine: MachineId,
+        carrier: &mut Carrier,
+        commit: impl Fn(&Facts) -> Result<()>,
+    ) -> Result<Found> {
+        let Some(chosen) = self.chosen else { return Ok(self.found) };
+        let mut last_version = Version(0);
+        let mut copied = 0;
+        for row in chosen.finish()?.distinct() {
+            for fact in fact_in(&row?)?.iter() {
+                if fact.record.version != last_version {
+                    errand::check()?;
+                    carrier.commit_if_full(&commit)?;
+                    last_version = fact.record.version;
+                }
+                carrier.add_fact(machine, &fact)?;
+                copied += fact.singles() as u64;
+                (self.progress)("Copying records", copied)?;
+            }
+        }
+        Ok(self.found)
+    }
+}
+
+impl Visitor for Chooser<'_> {
+    fn branch(&mut self, machine: MachineId, part: &Part) -> Result<Visit> {
+        let branch = self.if_readable(self.judged.shared.folder.branch(machine, part));
+        Ok(branch.map_or(Visit::Gap, |branch| Visit::Enter(Arc::new(branch))))
+    }
+
+    fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
+        if Some(part.period.first_day()) <= self.already_copied.sealed {
+            return Ok(true);
+        }
+        let folder = &self.judged.shared.folder;
+        let Some(index) = self.if_readable(folder.day_index(machine, part)) else { return Ok(false) };
+        for log in index.meta.logs.iter().filter(|log| log.end.records > 0) {
+            if let Some(read) = self.if_readable(folder.sealed_log(log)) {
+                self.choose_from(log, &read)?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A row that sorts by version and then by path. The record and its payload follow, and last comes where the record starts.
+fn row_of(fact: &Fact) -> Vec<u8> {
+    let key = [&fact.record.version.0.to_be_bytes(), fact.payload.path.bytes()].concat();
+    [&key[..], &fact.record.encode(false), fact.raw_payload(), &(key.len() as u32).to_be_bytes()].concat()
+}
+
+/// The one fact in a row that [`row_of`] has made.
+fn fact_in(row: &[u8]) -> Result<Facts> {
+    let read = || {
+        let (rest, start) = row.split_last_chunk()?;
+        let mut from = Reader(rest.get(u32::from_be_bytes(*start) as usize..)?);
+        let (record, _) = Record::decode(from.take(RECORD_BYTES).ok()?).ok()?;
+        let mut facts = Facts::default();
+        facts.read(record, from.0).ok().map(|()| facts)
+    };
+    read()
+        .ok_or_else(|| Error::new(ErrorKind::Io, "a temporary file in the home has changed; check its disk"))
+}
+
+/// How many records in the readable logs of a machine have been replaced or removed.
+pub(crate) fn count_garbage(now: &Published, machine: MachineId, known: &Known) -> Result<u64> {
+    let mut chooser = Chooser::new(now, Some(Time(u64::MAX)), UNWATCHED)?;
+    chooser.read(machine, known)?;
+    Ok(chooser.found.dropped_records)
+}
