@@ -213,6 +213,7 @@ impl Machine {
     /// files of machines that are [forgotten](Self::forgotten). It says whether it has changed anything.
     pub fn assert_wrote_only_its_own(&self) -> bool {
         let mut written = self.disk().take_written();
+        let changed = self.disk().take_changed();
         written.retain(|path| path.starts_with(FOLDER));
         if written.is_empty() {
             return false;
@@ -222,7 +223,7 @@ impl Machine {
         for path in written {
             let is_own = |own: &PathBuf| path.starts_with(own) || own.starts_with(&path);
             let is_forgotten = |id: &MachineId| path.starts_with(format!("{FOLDER}/machines/{id}"));
-            let may_be_deleted = self.forgotten.iter().any(is_forgotten) && self.disk().get(&path).is_none();
+            let may_be_deleted = self.forgotten.iter().any(is_forgotten) && !changed.contains(&path);
             assert!(own.iter().any(is_own) || may_be_deleted, "{} wrote {path:?}", self.computer.name);
         }
         true

@@ -1,5 +1,6 @@
 //! `simulate SEED` prints one seed's history. `simulate FIRST COUNT` runs many, and prints those that fail. Both end
-//! with how often each hard case was reached, and the first few seeds that reached it.
+//! with how often each hard case was reached, and the first few seeds that reached it. With a STEP after COUNT, the seeds are that far
+//! apart, which picks those of one kind.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -21,11 +22,12 @@ fn run_in_time(seed: u64) -> Option<Run> {
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|argument| argument.parse()).collect();
-    let (first, count) = match numbers.as_deref() {
-        Ok(&[seed]) => (seed, 1),
-        Ok(&[first, count]) => (first, count),
+    let (first, count, step) = match numbers.as_deref() {
+        Ok(&[seed]) => (seed, 1, 1),
+        Ok(&[first, count]) => (first, count, 1),
+        Ok(&[first, count, step @ 1..=u64::MAX]) => (first, count, step),
         _ => {
-            eprintln!("usage: simulate SEED, or simulate FIRST COUNT");
+            eprintln!("usage: simulate SEED, or simulate FIRST COUNT [STEP]");
             return ExitCode::from(2);
         }
     };
@@ -35,7 +37,7 @@ fn main() -> ExitCode {
     let mut counts = Counts::default();
     let mut first_seeds = BTreeMap::<_, Vec<u64>>::new();
     let mut failures = 0;
-    for seed in (first..).take(count as usize) {
+    for seed in (first..).step_by(step as usize).take(count as usize) {
         let Some(run) = run_in_time(seed) else {
             println!("seed {seed}: it does not end, so no later seed is run");
             return ExitCode::FAILURE;

@@ -94,6 +94,8 @@ struct State {
     unreadable: BTreeSet<PathBuf>,
     dataless: BTreeSet<PathBuf>,
     written: BTreeSet<PathBuf>,
+    /// Those of `written` that a mount has tried to do more to than remove.
+    changed: BTreeSet<PathBuf>,
     trace: Option<Vec<Call>>,
     hook: Option<Hook>,
 }
@@ -122,6 +124,7 @@ impl State {
         }
         if op.writes() {
             self.written.insert(path.into());
+            self.changed.extend((op != Op::Remove).then(|| path.into()));
         }
         match self.fault.take_if(|(call, _)| *call == self.calls) {
             Some((_, Fault::Once(kind))) => return Err(kind.into()),
@@ -188,6 +191,7 @@ impl Disk {
             unreadable: BTreeSet::new(),
             dataless: BTreeSet::new(),
             written: BTreeSet::new(),
+            changed: BTreeSet::new(),
             trace: None,
             hook: None,
         })))
@@ -282,6 +286,11 @@ impl Disk {
     /// Every path that a mount has tried to change since this was last called.
     pub fn take_written(&self) -> BTreeSet<PathBuf> {
         std::mem::take(&mut self.0.lock().written)
+    }
+
+    /// The same, without those that it has only tried to remove.
+    pub fn take_changed(&self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut self.0.lock().changed)
     }
 
     /// A file's contents.

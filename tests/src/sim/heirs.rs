@@ -94,7 +94,14 @@ pub fn forget(sim: &mut Sim, machine: usize) {
     if !sim.faulty && !sim.chance(4) {
         sim.hear_from_peers(machine, id);
     }
-    sim.forget(machine, id);
+    sim.observe(machine);
+    let verified = verified_positions(&sim.world[machine]).remove(&id).unwrap_or_default();
+    let unseen =
+        sim.truth.numbers_where(|log, at| log.machine == id && verified.records(log.day, log.number) <= at);
+    // Nothing protects the bytes of a file that was stored after the heir last heard of its machine.
+    if !unseen.map(|number| &sim.truth.records[number]).any(Record::names_content) {
+        sim.forget(machine, id);
+    }
 }
 
 impl Sim {
@@ -187,14 +194,6 @@ impl Sim {
 
     fn forget(&mut self, machine: usize, id: MachineId) -> bool {
         self.observe(machine);
-        let verified = verified_positions(&self.world[machine]).remove(&id).unwrap_or_default();
-        let unseen = self
-            .truth
-            .numbers_where(|log, at| log.machine == id && verified.records(log.day, log.number) <= at);
-        // Nothing protects the bytes of a file that was stored after the heir last heard of its machine.
-        if unseen.map(|number| &self.truth.records[number]).any(Record::names_content) {
-            return false;
-        }
         let has_unseen_files = !self.tool.due(machine, &names::machine_dir(id)).is_empty();
         self.say(machine, format!("forgets {id}"));
         self.world.allow_forgetting(id);

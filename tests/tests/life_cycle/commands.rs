@@ -108,3 +108,55 @@ fn load_keeps_names_when_asked_to() {
     assert_eq!(new.ok(&["get", "/"]), old.ok(&["get", "/"]));
     new.fails(&["load", "--keep-names", dir.to_str().unwrap()], 1, "never held any data");
 }
+
+#[test]
+fn a_machine_is_taken_over_and_forgotten_by_commands_and_over_http() {
+    let world = World::new();
+    let [old, new, older] = ["old", "new", "older"].map(|name| world.machine(name));
+    old.ok(&["put", "/x", "1"]);
+    older.ok(&["put", "/y", "2"]);
+    new.fails(&["machine", "forget", "old"], 1, "take-over");
+    assert!(new.ok(&["machine", "take-over", "old", "--dry-run"]).contains("would copy"));
+    assert_eq!(new.json(&["machine", "take-over", "old", "--json"])["live_records"], 1);
+    assert!(new.ok(&["machine", "list"]).contains("old (taken over)"));
+    new.fails(&["machine", "forget", "old"], 4, "older");
+
+    let service = new.serve(&["--http", "127.0.0.1:0"]);
+    let post = |path: &str| service.request("POST", path, &[], "");
+    assert_eq!(post("/v1/take-over").status, 400);
+    assert_eq!(post("/v1/take-over?machine=older&discard_history").json()["live_records"], 1);
+    assert_eq!(post("/v1/forget?machine=older").json()["files_deleted"], 2);
+    assert!(new.ok(&["machine", "forget", "old"]).contains("Deleted 2 files"));
+    assert!(new.ok(&["status"]).contains("old (forgotten)"));
+    assert_eq!(world.machine("late").json(&["get", "/", "--no-cache"]), json!({"x": 1, "y": 2}));
+}
+
+#[test]
+fn pushes_outlive_a_longer_line_of_heirs_than_a_reader_follows() {
+    if !require("git") {
+        return;
+    }
+    let world = World::new();
+    let mut agent = world.machine("m0");
+    let repo = Repo::init(&agent, "");
+    repo.commit("first", "one");
+    repo.ok("push origin main");
+    let tip = repo.commit("second", "two");
+    repo.ok("push origin main");
+    for number in 1..=10 {
+        agent = world.machine(&format!("m{number}"));
+        let dead = format!("m{}", number - 1);
+        assert_eq!(agent.json(&["machine", "take-over", &dead, "--json"])["git_packs"], 2);
+        agent.ok(&["machine", "forget", &dead]);
+    }
+    let pack_logs = files_in(&world.folder())
+        .into_iter()
+        .filter(|file| file.extension().is_some_and(|it| it == "keeper"));
+    assert_eq!(pack_logs.count(), 1);
+    let clone = Repo::cloned(&world.machine("late"), "");
+    assert_eq!(clone.id("main"), tip);
+    let next = clone.commit("third", "three");
+    clone.ok("push origin main");
+    assert_eq!(Repo::cloned(&agent, "").id("main"), next);
+    agent.ok(&["repo", "verify", "notes"]);
+}

@@ -1,6 +1,7 @@
-//! What a store needs after years: purging a secret, finding what takes space, small disks, and moving to a new store.
+//! What a store needs after years: replacing a computer, purging a secret, finding what takes space, small disks, and moving to a new store.
 
 mod commands;
+mod heirs;
 mod keep_names;
 mod on_demand;
 mod purge;

@@ -133,8 +133,11 @@ impl<'a> Knowledge<'a> {
     /// Whether the writer of `write` had by then begun to say what it has read.
     pub fn has_statement_for(&self, write: &Cell) -> Result<bool> {
         let machine = self.writer(write);
-        let began = self.timelines(machine)?.began;
-        Ok(self.makes_statements(machine)? && began.is_none_or(|began| began <= write.wall))
+        let timelines = self.timelines(machine)?;
+        // After a clock has been set back, a write is dated before the first statement, and has one of its own.
+        let has_begun = timelines.began.is_none_or(|began| began <= write.wall)
+            || timelines.misdated.contains_key(&write.wall);
+        Ok(self.makes_statements(machine)? && has_begun)
     }
 
     /// Whether a machine says what it has read.

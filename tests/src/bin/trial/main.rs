@@ -2,6 +2,7 @@
 
 mod carrier;
 mod compaction;
+mod heirs;
 mod large;
 mod load;
 mod measure;
@@ -19,8 +20,8 @@ usage: trial soak syncthing|bisync|unison SECONDS [SEED]
        trial latency folder|rescans|syncthing
        trial upgrade AGENT-OF-RELEASE-1 SEEDS
        trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging
-       trial compaction ROWS | batch | arrival
-FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady and two kinds of latency
+       trial compaction ROWS | batch | arrival | take-over | generations
+FILE is JSON Lines of objects with a \"key\" and a \"doc\". real-input, steady, generations and two kinds of latency
 need syncthing, real-input also GNU time, and soak git and the tool that it names.";
 
 fn main() -> ExitCode {
@@ -64,6 +65,8 @@ fn run(world: World, arguments: &[String]) -> Option<()> {
         }
         ["batch"] => large::batch(&world),
         ["arrival"] => large::arrival(&world),
+        ["take-over"] => heirs::large(&world),
+        ["generations"] => heirs::generations(&world),
         ["paging"] => measure::paging(&world),
         _ => return None,
     }
