@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use leaflog_format::{Kind, MachineId, PathRef};
+use leaflog_format::{Day, Kind, MachineId, PathRef, Position};
 
 use super::{inherited_here, settled};
 use crate::batch::Batch;
@@ -25,15 +25,24 @@ const PARTS_IN_A_BATCH: usize = 256;
 /// Writes the lists that are due.
 pub(super) fn bring_up_to_date(store: &Store, now: &Arc<Published>) -> Result<()> {
     let creators = settled(now);
-    Lister::new(now, &creators & &inherited_here(now), creators).write_all(store)
+    let last_day =
+        |id: MachineId| (id, now.survey.machines[&id].estate.held.as_ref().and_then(|held| held.sealed));
+    let inherited = creators.intersection(&inherited_here(now)).copied().map(last_day).collect();
+    Lister::new(now, inherited, creators).write_all(store)
 }
 
-/// Writes the lists that this machine needs as the heir of `machine`: of that one's days, and all that it had written itself.
-pub(super) fn write_as_heir(store: &Store, now: &Arc<Published>, machine: MachineId) -> Result<()> {
+/// Writes the lists that this machine needs as the heir of `machine`: of that one's days that are sealed `at`
+/// the position taken over, and all that it had written itself.
+pub(super) fn write_as_heir(
+    store: &Store,
+    now: &Arc<Published>,
+    machine: MachineId,
+    at: &Position,
+) -> Result<()> {
     let mut creators = BTreeSet::from_iter(lists::creators(&now.view(), machine)?);
     creators.insert(machine);
     creators.remove(&now.shared.folder.me());
-    let mut lister = Lister::new(now, creators.clone(), creators);
+    let mut lister = Lister::new(now, BTreeMap::from([(machine, at.sealed)]), creators);
     lister.left_out.insert(machine);
     lister.predecessor = Some(machine);
     lister.write_all(store)
@@ -43,8 +52,9 @@ struct Lister<'a> {
     now: &'a Arc<Published>,
     /// The machines whose days are looked at.
     creators: BTreeSet<MachineId>,
-    /// Those of them for which this machine keeps lists, even if others do too.
-    inherited: BTreeSet<MachineId>,
+    /// Those of them whose heir this machine is, each with the last sealed day that has been taken over. It keeps lists up to
+    /// that day, even if others do too. The containers of later days have not all been copied.
+    inherited: BTreeMap<MachineId, Option<Day>>,
     /// The machines in whose logs a container does not count, since nobody will read or compact those.
     left_out: BTreeSet<MachineId>,
     /// The machine that is being taken over. Its lists are repeated, even those that the cache has not applied.
@@ -53,7 +63,11 @@ struct Lister<'a> {
 }
 
 impl<'a> Lister<'a> {
-    fn new(now: &'a Arc<Published>, inherited: BTreeSet<MachineId>, creators: BTreeSet<MachineId>) -> Self {
+    fn new(
+        now: &'a Arc<Published>,
+        inherited: BTreeMap<MachineId, Option<Day>>,
+        creators: BTreeSet<MachineId>,
+    ) -> Self {
         Self { now, creators, inherited, left_out: settled(now), predecessor: None, archive: None }
     }
 
@@ -104,17 +118,19 @@ impl<'a> Lister<'a> {
         for &writer in writers {
             published.extend(List::read(&view, writer, day)?.map(|list| (writer, list)));
         }
-        let is_inherited = self.inherited.contains(&day.0);
+        let is_inherited = self.inherited.get(&day.0).is_some_and(|&last| Some(day.1) <= last);
         let own = published.get(&me);
         let in_cache = self.list_by_cache(day, is_inherited)?;
         // A list that exists keeps its number of parts.
         let own_history =
             own.filter(|own| in_cache.as_ref().is_none_or(|it| it.about.first_hash == own.about.first_hash));
-        let inherited = self.predecessor.and_then(|writer| published.get(&writer));
-        let Some(first) = own_history.or(in_cache.as_ref()).or(inherited) else { return Ok(None) };
+        let of_predecessor = self.predecessor.and_then(|writer| published.get(&writer));
+        let Some(first) = own_history.or(in_cache.as_ref()).or(of_predecessor) else { return Ok(None) };
         let mut list = in_cache.iter().chain(published.values()).fold(first.clone(), List::narrowed_by);
         if is_inherited {
             self.drop_entries_without_container(&mut list, day)?;
+        }
+        if is_inherited || of_predecessor.is_some() {
             return Ok(Some(list).filter(|list| Some(list) != own));
         }
         let same_history = published.values().filter(|other| other.about.first_hash == list.about.first_hash);

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use leaflog_format::{FIRST_FORMAT, Facts, MachineId, Position, Time};
+use leaflog_format::{FIRST_FORMAT, Facts, MachineId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::copies::{Chooser, Found};
@@ -284,12 +284,12 @@ impl TakeOver<'_> {
         let horizon = known.root.as_ref().map_or(horizon, |root| horizon.max(root.horizon));
         store.with_engine_then_merge(|engine| engine.take_on(me, horizon, &evidence))?;
 
-        lists::write_as_heir(store, &store.published(), machine)?;
-        let mut at: Position = known.verified.clone();
+        let mut at = known.verified.clone();
         if !whole {
             at.include(&known.seen());
             at.include(&known.announced);
         }
+        lists::write_as_heir(store, &store.published(), machine, &at)?;
         store.commit_planned(|now| {
             if now.shared.folder.me() != me {
                 return Err(Error::refused("this machine has just taken a new id; try again"));

@@ -58,6 +58,14 @@ impl Archive {
         estate.excuses(announced)
     }
 
+    /// Whether some machine has been taken over at present, and no record is merely late.
+    pub fn has_heirs_and_whole_tree(&self) -> bool {
+        self.present.as_ref().is_some_and(|now| {
+            now.survey.has_whole_tree
+                && now.survey.machines.values().any(|known| known.estate.is_taken_over())
+        })
+    }
+
     /// Whether a list of the entry's birth day omits it.
     pub(super) fn is_unlisted(self: &Arc<Self>, entry: PathRef, name: EntryName) -> Result<bool> {
         if let Some(now) = &self.present {

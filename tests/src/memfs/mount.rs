@@ -98,6 +98,7 @@ impl Fs for Mount {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.call(Op::Rename, to)?;
         state.written.insert(from.into());
+        state.changed.insert(from.into());
         let (node, tick) = (state.tree.find(from)?, state.tick());
         match (&node, state.tree.find(to)) {
             (Node::Dir(_), Ok(_)) => return Err(ErrorKind::AlreadyExists.into()),

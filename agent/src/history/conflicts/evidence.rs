@@ -21,6 +21,9 @@ pub(super) struct Evidence {
     entry_killers: Vec<Found>,
     /// The unbroken run of leaves at the ancestor that hides it, oldest first.
     hiders: Vec<Found>,
+    /// Whether a loser is kept here in an entry that has no container. An heir drops the container of a dead entry even where
+    /// no list can make that entry gone.
+    has_lost_its_entry: bool,
 }
 
 /// What has become of one write.
@@ -58,7 +61,16 @@ impl Evidence {
         let spot = folder.locate(path)?.0;
         let entry_killers = if spot.fate == Fate::Dead { entry_killers(archive, path)? } else { Vec::new() };
         let hiders = if spot.is_hidden() { hiders(archive, folder, path)? } else { Vec::new() };
-        Ok(Self { spot, writes, removals: removals(archive, path)?, entry_killers, hiders })
+        let has_lost_its_entry =
+            spot.fate == Fate::Pending && !kept.is_empty() && archive.has_heirs_and_whole_tree();
+        Ok(Self {
+            spot,
+            writes,
+            removals: removals(archive, path)?,
+            entry_killers,
+            hiders,
+            has_lost_its_entry,
+        })
     }
 
     /// What stands against `self.writes[at]`.
@@ -66,15 +78,16 @@ impl Evidence {
         let write = &self.writes[at];
         let later = &self.writes[at + 1..];
         let last = later.last().unwrap_or(write);
-        let standing = if self.spot.makes_garbage(last.cell.kind, last.cell.version) {
-            Standing::Removed
-        } else if !later.is_empty() {
-            Standing::Replaced
-        } else if self.hiders.is_empty() {
-            Standing::Shows
-        } else {
-            Standing::Hidden
-        };
+        let standing =
+            if self.spot.makes_garbage(last.cell.kind, last.cell.version) || self.has_lost_its_entry {
+                Standing::Removed
+            } else if !later.is_empty() {
+                Standing::Replaced
+            } else if self.hiders.is_empty() {
+                Standing::Shows
+            } else {
+                Standing::Hidden
+            };
         let clears = self.removals.iter().filter(|removal| removal.cell.version > write.cell.version);
         // Objects that two machines have made at one path are one object.
         let is_object = |record: &Found| record.cell.kind == Kind::Object;
