@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Day, Hash, LogId, LogPart, MachineId, NodePath, Period, Position, RECORD_BYTES};
+use leaflog_format::{Day, Hash, LogId, LogPart, MachineId, NodePath, Period, Position, RECORD_BYTES, names};
 use serde::{Deserialize, Serialize};
 
 use super::{do_duties, inherited_here};
@@ -73,10 +73,14 @@ impl Store {
             must_be_forgettable(now, machine, known).map(|()| machine)
         })?;
         // The copies are about to be the only ones.
-        if let Some(problem) = self.verify(Level::Content, false)?.problems.into_iter().next() {
+        let mut problems = self.verify(Level::Content, false)?.problems;
+        let now = self.published();
+        let own_ids = now.survey.former_ids.iter().copied().chain([now.shared.folder.me()]);
+        let own_dirs = Vec::from_iter(own_ids.map(names::machine_dir));
+        problems.retain(|problem| own_dirs.iter().any(|dir| problem.file.starts_with(dir)));
+        if let Some(problem) = problems.into_iter().next() {
             return Err(Error::from(problem).within("nothing is forgotten"));
         }
-        let now = self.published();
         let known = now.survey.machines.get(&machine).ok_or_else(|| now.shared.folder.absent())?;
         must_be_forgettable(&now, machine, known)?;
         let before = now.shared.folder.files_of(machine)?;

@@ -241,8 +241,8 @@ impl Sim {
             // An id that was taken over by a machine which still runs is forgotten there.
             let mut machines = 0..self.world.machines.len();
             assert!(machines.any(|machine| self.forget(machine, *id)), "nobody can forget {id}");
-            self.until_quiet(upkeep::sync);
         }
+        self.until_quiet(upkeep::sync);
         let is_left = |name: &&String| log_of(name).is_some_and(|log| !self.is_in_use(log.machine));
         let left = Vec::from_iter(self.tool.held[&A].keys().filter(is_left));
         assert!(

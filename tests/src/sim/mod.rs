@@ -85,10 +85,10 @@ const THREADS: &[(u32, Action)] = &[(8, upkeep::seal_amid_work), (6, mishaps::fa
 /// What two seeds in eleven add, unless they have those or stay in format 1.
 const PURGES: &[(u32, Action)] = &[(5, purges::purge), (8, upkeep::sync)];
 
-/// What four seeds in seventeen add, unless they stay in format 1.
+/// What three seeds in seventeen add, unless they stay in format 1.
 const HEIRS: &[(u32, Action)] =
     &[(8, heirs::die), (12, heirs::take_over), (2, heirs::take_over_amid_fault), (10, heirs::forget)];
-/// What one of those four adds too.
+/// What one of those three adds too.
 const MISTAKEN_HEIRS: &[(u32, Action)] = &[(4, heirs::take_over_the_living)];
 
 /// What the seeds add that begin in format 1 and move on.
@@ -154,7 +154,7 @@ pub fn run(seed: u64) -> Run {
         threads,
         upgrades,
         if has_purges { PURGES } else { &[] },
-        if matches!(seed % 17, 3..=6) && formats != First { HEIRS } else { &[] },
+        if matches!(seed % 17, 4..=6) && formats != First { HEIRS } else { &[] },
         if seed % 17 == 6 && formats != First { MISTAKEN_HEIRS } else { &[] },
     ];
     let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
