@@ -88,6 +88,11 @@ impl Cached {
         Ok(self.json(&Space::ListChanges.key(&[]))?.unwrap_or(0))
     }
 
+    /// For each forgotten machine whose files have been deleted here, whether any log or object was left.
+    pub fn leftovers(&self) -> Result<BTreeMap<MachineId, bool>> {
+        Ok(self.json(&Space::Leftovers.key(&[]))?.unwrap_or_default())
+    }
+
     /// Each sealed day of a machine that anything has been taken from.
     pub fn days_of(&self, machine: MachineId) -> impl Iterator<Item = Result<(Day, TakenDay)>> {
         self.scan(&Space::Day.key(&[&machine.0])).map(|row| {

@@ -71,6 +71,8 @@ pub enum Space {
     ListChanges,
     /// Alone: how far this machine has got with its duties to the machines that have been taken over.
     Duties,
+    /// Alone: for each forgotten machine, whether any log or object was left in its directory at the last look.
+    Leftovers,
 }
 
 impl Space {

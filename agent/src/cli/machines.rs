@@ -145,7 +145,8 @@ fn print_taken_over(done: &TakenOver, dry_run: bool) -> Result<()> {
         return Ok(());
     }
     output::line(format_args!(
-        "Its own files stay. Once the other machines have synced, {forget} deletes them."
+        "If {name} does run again, it takes a new id and name, and keeps its writes.\n\
+         Its own files stay. Once the other machines have synced, {forget} deletes them."
     ))
 }
 

@@ -110,6 +110,16 @@ impl Engine {
         Ok(true)
     }
 
+    /// Removes the journals and private copies of a former id, if all that it wrote has been carried over.
+    pub fn remove_private_files_of(&mut self, id: MachineId) -> Result<()> {
+        let carried = self.writer.ids().former(id).and_then(|former| former.carried);
+        if carried.is_some_and(|carried| carried.left_behind == 0) {
+            self.writer.remove_private_files_of(id)
+        } else {
+            Ok(())
+        }
+    }
+
     fn machine_ids(&self) -> Vec<MachineId> {
         self.replica.machines().keys().copied().collect()
     }

@@ -24,7 +24,7 @@ mod verified_logs;
 
 pub(crate) use self::epochs::Tidied;
 pub(crate) use self::feature::Repositories;
-pub(crate) use self::records::{latest_epoch, repository_names};
+pub(crate) use self::records::{expects_pack_of, latest_epoch, repository_names};
 pub(crate) use self::report::{Split, Summary, repositories, splits, verify_all, verify_one};
 pub(crate) use self::requests::{Request, serve};
 pub(crate) use self::upkeep::{inherit, look_over, repair};

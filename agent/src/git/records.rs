@@ -1,6 +1,6 @@
 //! A repository's values in the reserved part of the tree. `docs/format-git.md` lists the paths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use crate::cached::Cached;
 use crate::engine::Survey;
 use crate::error::Result;
 use crate::identity::estate::put;
-use crate::packlog::paths::{bookmark_path, part, path, place_key, top};
+use crate::packlog::paths::{bookmark_path, is_bookmark, part, path, place_key, top};
 use crate::reserved::{self, Large};
 use crate::shared::Shared;
 use crate::store::{Published, Store};
-use crate::tree::{KeyRange, Shown, View};
+use crate::tree::{Cell, KeyRange, Shown, View};
 
 pub(crate) fn repository_names(now: &Published) -> Result<Vec<String>> {
     keys(&now.view(), &top())
@@ -34,6 +34,22 @@ pub(crate) fn latest_epoch(now: &Published, name: &str) -> Result<u32> {
 /// Whether readers still expect the bytes of a pack. They stop once its bookmark names heirs.
 pub(super) fn is_expected(bookmark: &Bookmark) -> bool {
     bookmark.heirs.is_empty()
+}
+
+/// Whether a record is a bookmark that expects its pack in the logs of one of these machines. No other machine may log it
+/// again without that pack, or readers would await the pack of that machine.
+pub(crate) fn expects_pack_of(
+    view: &View,
+    path: PathRef,
+    record: &Cell,
+    machines: &BTreeSet<MachineId>,
+) -> Result<bool> {
+    if !is_bookmark(path) {
+        return Ok(false);
+    }
+    let bookmark = view.parse::<[Bookmark; 1]>(record)?;
+    Ok(bookmark
+        .is_some_and(|[bookmark]| is_expected(&bookmark) && machines.contains(&bookmark.pack.log.machine)))
 }
 
 /// Those keys beneath `path` that are a `K`, in order.

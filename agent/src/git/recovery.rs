@@ -120,8 +120,16 @@ pub(super) fn inherit(
         originals.extend(packs.records.expected(epoch, machine)?);
     }
     let expected = originals.len() as u64;
+    let spares = packs.pack_logs.spares(machine);
+    originals.retain(|original| {
+        find_copy(&[&spares, &packs.pack_logs.folder], packs.records.name, original).is_some()
+    });
     done.bytes = originals.iter().map(|original| original.info.bytes).fold(done.bytes, u64::saturating_add);
-    let appended = if dry_run { expected } else { append_again(packs, originals, LookIn::SparesAndFolder)? };
+    let appended = if dry_run {
+        originals.len() as u64
+    } else {
+        append_again(packs, originals, LookIn::SparesAndFolder)?
+    };
     done.packs += appended;
     if appended < expected {
         done.incomplete.push(packs.records.name.into());

@@ -102,19 +102,39 @@ impl Estate {
         Ok(all)
     }
 
-    /// Works out what a reader holds. `has` says whether it has verified a position of an heir.
-    pub fn weigh(
-        &mut self,
-        has: impl Fn(MachineId, &Position) -> bool,
-        is_given_up: impl Fn(MachineId) -> bool,
+    /// Works out which successions a reader holds. `verified` gives what it has read of a machine, and `is_given_up` says whether
+    /// it no longer awaits a machine that has this estate.
+    ///
+    /// Holding a succession counts as having read what it covers, and that may include the copies of an earlier heir. So this
+    /// goes on until nothing changes.
+    pub fn weigh_all(
+        estates: &mut BTreeMap<MachineId, Self>,
+        verified: impl Fn(MachineId) -> Position,
+        is_given_up: impl Fn(MachineId, Option<&Self>) -> bool,
     ) {
-        for (_, succession) in self.successions.iter().filter(|(heir, it)| has(**heir, &it.copies)) {
-            self.held.get_or_insert_default().include(&succession.at);
-            if succession.whole {
-                self.copied.include(&succession.at);
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for machine in Vec::from_iter(estates.keys().copied()) {
+                let estate = &estates[&machine];
+                let (mut held, mut copied) = (estate.held.clone(), estate.copied.clone());
+                for (&heir, succession) in &estate.successions {
+                    let mut has = verified(heir);
+                    estates.get(&heir).inspect(|of_heir| has.include(&of_heir.copied));
+                    if has.covers(&succession.copies) {
+                        held.get_or_insert_default().include(&succession.at);
+                        if succession.whole {
+                            copied.include(&succession.at);
+                        }
+                    }
+                }
+                let is_abandoned = estate.forgotten.is_some()
+                    && estate.successions.keys().all(|heir| is_given_up(*heir, estates.get(heir)));
+                let estate = estates.entry(machine).or_default();
+                has_changed |=
+                    (&held, &copied, is_abandoned) != (&estate.held, &estate.copied, estate.is_abandoned);
+                (estate.held, estate.copied, estate.is_abandoned) = (held, copied, is_abandoned);
             }
         }
-        self.is_abandoned = self.forgotten.is_some() && self.successions.keys().copied().all(is_given_up);
     }
 
     pub fn is_taken_over(&self) -> bool {

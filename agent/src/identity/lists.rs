@@ -11,10 +11,12 @@
 //!
 //! A list has parts so that each is a small value, which even a machine that keeps files on demand has at hand. An ID always
 //! falls to the same part, and a part only ever loses IDs. So parts that were written at different times still make a list.
+//!
+//! Each change writes the whole list again, and `after` with it. So a later change has a higher version than all earlier ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Day, Hash, MachineId, NodePath, Position};
+use leaflog_format::{Addresses, Day, Facts, Hash, Kind, MachineId, NodePath, Payload, Position, Version};
 use serde::{Deserialize, Serialize};
 
 use super::estate::{keys_beneath, put, value_at};
@@ -22,7 +24,7 @@ use super::forks::{self, LogEnds};
 use crate::batch::Op;
 use crate::cached::days::TakenDay;
 use crate::error::Result;
-use crate::tree::{LISTS, View};
+use crate::tree::{LISTS, Shown, View};
 
 /// About how many IDs a part has at most when its list is first written.
 const IDS_IN_A_PART: usize = 1024;
@@ -53,7 +55,7 @@ fn top() -> NodePath {
 }
 
 /// Where all lists of one writer are.
-pub(crate) fn place_of(writer: MachineId) -> NodePath {
+fn place_of(writer: MachineId) -> NodePath {
     top().child(&writer.to_string())
 }
 
@@ -74,6 +76,26 @@ pub(crate) fn writers(view: &View) -> Result<BTreeMap<MachineId, Position>> {
 /// The write that goes with every change to a writer's lists.
 pub(crate) fn rest_on(writer: MachineId, root: &Position) -> Op {
     put(place_of(writer).child("after"), root)
+}
+
+/// Adds the removal of the lists of `writer` that are known here. Its version is just above theirs, so it spares any list
+/// that the writer has changed since, which may be the only trace of a deletion.
+pub(crate) fn remove_known(view: &View, writer: MachineId, facts: &mut Facts) -> Result<()> {
+    let place = place_of(writer);
+    let Shown::Leaf(last) = view.read(place.child("after").as_ref())?.1 else { return Ok(()) };
+    let version = Version(last.version.0 + 1);
+    // No writer reaches the last version, and a record above it could not be read.
+    if version < Version::LIMIT {
+        let payload = Payload {
+            kind: Kind::Clear,
+            wall: last.wall,
+            replaced: last.version,
+            path: place.as_ref(),
+            value: &[],
+        };
+        facts.write(&mut Addresses::default(), version, payload);
+    }
+    Ok(())
 }
 
 /// The machines of whose days `writer` has lists.
@@ -118,7 +140,7 @@ impl List {
         Ok(Some(Self { about, entries }))
     }
 
-    /// The writes that make this the list of `writer`.
+    /// The writes that make this the list of `writer`. They belong in a verbatim batch, which logs unchanged values too.
     pub fn writes(&self, writer: MachineId, day: BirthDay) -> Vec<Op> {
         let place = place_of_list(writer, day);
         let mut parts = vec![Vec::new(); self.about.parts as usize];

@@ -1,11 +1,11 @@
 //! Follows the machines that have been taken over: which successions this reader holds, and which entries the lists make gone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use leaflog_format::{MachineId, Position};
 use serde::{Deserialize, Serialize};
 
-use super::{Known, Replica};
+use super::Replica;
 use crate::error::Result;
 use crate::identity::lists::{self, BirthDay, List};
 use crate::identity::{Estate, OwnIds, Retirement};
@@ -31,24 +31,34 @@ impl Replica {
             self.relied_on.extend(estate.successions.iter().map(|(&heir, it)| (heir, it.copies.clone())));
         }
         for (&machine, known) in machines.iter_mut() {
-            known.estate = estates.remove(&machine).unwrap_or_default();
             known.retired = Retirement::of(&view, machine)?;
-            if known.estate.is_taken_over() {
-                known.retired = Some(Retirement::by_take_over(known.retired.take(), &known.estate.covered()));
+            if let Some(estate) = estates.get(&machine) {
+                known.retired = Some(Retirement::by_take_over(known.retired.take(), &estate.covered()));
             }
         }
-        while hold_more_successions(machines, self.progress.me) {}
+        // A machine that has been taken over itself goes on reading its own files, until it has a new id.
+        let own = estates.remove_entry(&self.progress.me);
+        Estate::weigh_all(
+            &mut estates,
+            |id| machines.get(&id).map(|known| known.verified.clone()).unwrap_or_default(),
+            |id, estate| {
+                machines.get(&id).is_some_and(|known| {
+                    known.has_accepted_loss() || estate.is_some_and(|estate| estate.excuses(&known.announced))
+                })
+            },
+        );
+        estates.extend(own);
+        for (machine, known) in machines {
+            known.estate = estates.remove(machine).unwrap_or_default();
+            known.verified.include(&known.estate.copied);
+        }
         Ok(())
     }
 
     /// Whether the last pass took account of all that the successions and lists rest on. One that has just arrived may
     /// name a position of its writer that no head has announced yet.
     pub fn has_heeded_successions(&self) -> bool {
-        let is_heeded = |(machine, position): &(MachineId, Position)| {
-            let known = self.progress.machines.get(machine);
-            *machine == self.me() || known.is_some_and(|known| known.announced.covers(position))
-        };
-        self.relied_on.iter().all(is_heeded)
+        self.relied_on.iter().all(|relied_on| relied_on.0 == self.me() || self.heeded.contains(relied_on))
     }
 
     /// The writers of lists whose lists count here.
@@ -120,23 +130,4 @@ impl Replica {
         }
         self.edit(|edit| edit.set_survivors(creator, day, survivors.into_iter().map(Ok)))
     }
-}
-
-/// Weighs each estate once, and says whether any has changed. Holding a succession counts as having verified what it
-/// covers, and that may include the copies of an earlier heir.
-fn hold_more_successions(machines: &mut BTreeMap<MachineId, Known>, me: MachineId) -> bool {
-    let taken_over = machines.iter().filter(|(id, known)| **id != me && known.estate.is_taken_over());
-    let mut has_changed = false;
-    for machine in Vec::from_iter(taken_over.map(|(&id, _)| id)) {
-        let mut estate = machines[&machine].estate.clone();
-        estate.weigh(
-            |heir, copies| machines.get(&heir).is_some_and(|heir| heir.verified.covers(copies)),
-            |heir| machines.get(&heir).is_some_and(Known::is_given_up),
-        );
-        let known = machines.entry(machine).or_default();
-        has_changed |= known.estate != estate;
-        known.verified.include(&estate.copied);
-        known.estate = estate;
-    }
-    has_changed
 }

@@ -383,8 +383,12 @@ impl Known {
 
     /// Whether its missing files no longer count, because their loss has been accepted or an heir has copied them.
     pub fn is_given_up(&self) -> bool {
+        self.has_accepted_loss() || self.estate.excuses(&self.announced)
+    }
+
+    /// Whether it has been retired with its missing files given up, and has not written since.
+    pub fn has_accepted_loss(&self) -> bool {
         self.retired.as_ref().is_some_and(|retired| retired.gives_up(&self.announced))
-            || self.estate.excuses(&self.announced)
     }
 
     /// Whether it has been forgotten, and is not known to have written anything more.

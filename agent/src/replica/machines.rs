@@ -95,6 +95,7 @@ impl Replica {
         }
         self.forget_redundant_mentions(ids);
         self.known(ids.me).problems.extend(listing);
+        self.heeded.clone_from(&self.relied_on);
         self.has_read_all_machines = true;
         Ok(())
     }

@@ -63,6 +63,8 @@ pub(crate) struct Replica {
     unverified_bytes: BTreeMap<MachineId, UnverifiedBytes>,
     /// The positions of their own writers that successions and lists rest on. They count as announced.
     relied_on: Vec<(MachineId, Position)>,
+    /// Those that were known when the other machines were last read.
+    heeded: Vec<(MachineId, Position)>,
 }
 
 /// How far each machine has been read. It is saved with the cache, and lost with it.
@@ -136,6 +138,7 @@ impl Replica {
             is_reading_back: false,
             unverified_bytes: BTreeMap::new(),
             relied_on: Vec::new(),
+            heeded: Vec::new(),
         };
         match saved {
             Some(mut saved) => {

@@ -222,7 +222,7 @@ fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) ->
     } else {
         known.complete_up_to
     };
-    let mut days = known.days;
+    let mut days = if known.estate.excuses(&known.announced) { Days::default() } else { known.days };
     // No pass has to read this machine's open day, so it may not be counted yet.
     if is_me && now.written.day.is_some_and(|day| !known.open.contains_key(&day)) {
         days.verified += 1;

@@ -3,18 +3,21 @@
 //! Compaction may have moved the records of one batch into several logs. The chosen ones are sorted by version, so that the
 //! heir logs each batch in one piece again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::bytes::Reader;
 use leaflog_format::index::{LogEntry, Part};
 use leaflog_format::{
-    Fact, Facts, LogId, LogPart, LogRead, MachineId, PathRef, Position, Record, Time, Version,
+    BlobRef, Fact, Facts, LogId, LogPart, LogRead, MachineId, NodePath, PathRef, Position, Record, Time,
+    Version,
 };
 
 use crate::compaction::{Due, Judge, Verdict, horizon_for};
 use crate::errand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::{Visit, Visitor, walk};
+use crate::git;
 use crate::identity::Carrier;
 use crate::objects::{OnProgress, UNWATCHED, is_announcement};
 use crate::problem::{Problem, Reason};
@@ -25,7 +28,7 @@ use crate::store::Published;
 use crate::tree::{Cell, Source};
 
 /// The length of a record without its CRC.
-const RECORD_BYTES: usize = 60;
+const ENCODED_RECORD_BYTES: usize = 60;
 
 /// What has been found in a machine's logs.
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub(super) struct Found {
     pub horizon: Time,
     /// The files that could not be read.
     pub unreadable: Vec<Problem>,
+    /// The paths of the chosen records whose bytes are missing.
+    pub without_bytes: Vec<NodePath>,
 }
 
 /// Goes through one machine's logs.
@@ -50,6 +55,8 @@ pub(super) struct Chooser<'a> {
     window_start: Option<Time>,
     /// What this machine has copied in an earlier take-over.
     already_copied: Position,
+    /// The machine whose logs are read, and those that it had taken over.
+    writers: BTreeSet<MachineId>,
     progress: OnProgress<'a>,
     /// Takes the chosen records, unless they are only counted.
     chosen: Option<Sorter<Vec<u8>>>,
@@ -64,6 +71,7 @@ impl<'a> Chooser<'a> {
             purges: Purges::of(&judged.view())?,
             window_start,
             already_copied: Position::default(),
+            writers: BTreeSet::new(),
             progress,
             chosen: None,
             found: Found::default(),
@@ -83,6 +91,8 @@ impl<'a> Chooser<'a> {
     /// Goes through the logs of `machine`, as far as they are `known`.
     pub fn read(&mut self, machine: MachineId, known: &Known) -> Result<()> {
         let folder = &self.judged.shared.folder;
+        self.writers = self.judged.survey.inherited_by([machine]);
+        self.writers.insert(machine);
         let earlier = known.estate.successions.get(&folder.me()).filter(|earlier| earlier.whole);
         self.already_copied = earlier.map(|earlier| earlier.at.clone()).unwrap_or_default();
         if let Some(expected) = &known.root
@@ -146,7 +156,10 @@ impl<'a> Chooser<'a> {
     }
 
     fn chooses(&mut self, path: PathRef, record: &Cell, verdict: Verdict) -> Result<bool> {
-        if is_announcement(record.kind, path) {
+        let writer = record.origin.machine;
+        if is_announcement(record.kind, path)
+            || git::expects_pack_of(&self.judged.view(), path, record, &self.writers)?
+        {
             return Ok(false);
         }
         if let Verdict::Garbage(death) = verdict {
@@ -166,9 +179,21 @@ impl<'a> Chooser<'a> {
         } else {
             self.found.live_records += 1;
         }
-        let content_bytes = record.kind.blob(&record.value).map_or(0, |blob| blob.size);
-        self.found.content_bytes = self.found.content_bytes.saturating_add(content_bytes);
+        match record.kind.blob(&record.value) {
+            Some(blob) if self.has_bytes(writer, &blob) => {
+                self.found.content_bytes = self.found.content_bytes.saturating_add(blob.size)
+            }
+            Some(_) => self.found.without_bytes.push(path.to_path()),
+            None => {}
+        }
         Ok(true)
+    }
+
+    /// Whether some machine's objects seem to have a blob. Only copying it reads every byte.
+    fn has_bytes(&self, writer: MachineId, blob: &BlobRef) -> bool {
+        let objects = &self.judged.shared.objects;
+        objects.has_text(writer, blob)
+            || self.judged.survey.machines.keys().any(|&other| objects.has_arrived(other, blob))
     }
 
     /// Whether this machine's logs have a live record already, as they may after a take-over that was interrupted.
@@ -237,7 +262,7 @@ fn fact_in(row: &[u8]) -> Result<Facts> {
     let read = || {
         let (rest, start) = row.split_last_chunk()?;
         let mut from = Reader(rest.get(u32::from_be_bytes(*start) as usize..)?);
-        let (record, _) = Record::decode(from.take(RECORD_BYTES).ok()?).ok()?;
+        let (record, _) = Record::decode(from.take(ENCODED_RECORD_BYTES).ok()?).ok()?;
         let mut facts = Facts::default();
         facts.read(record, from.0).ok().map(|()| facts)
     };

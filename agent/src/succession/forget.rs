@@ -18,6 +18,7 @@ use super::{do_duties, inherited_here};
 use crate::batch::Batch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Role;
+use crate::git;
 use crate::identity::Estate;
 use crate::identity::estate::{put, value_at};
 use crate::identity::lists::{self, List};
@@ -84,6 +85,8 @@ impl Store {
         let known = now.survey.machines.get(&machine).ok_or_else(|| now.shared.folder.absent())?;
         must_be_forgettable(&now, machine, known)?;
         let before = now.shared.folder.files_of(machine)?;
+        // A pack may have come since a take-over that gave it up.
+        git::inherit(self, machine, false)?;
         self.commit(forgetting(&now, machine, &known.estate.held.clone().unwrap_or_default(), &before)?)?;
         // No deletion may reach the folder without the record that explains it.
         self.flush()?;
@@ -175,7 +178,7 @@ fn forgetting(
     let is_log_covered = |log: LogId| {
         let records = files.get(&log.file(LogPart::Records)).map_or(0, |len| len / RECORD_BYTES as u64);
         let covered = at.records(log.day, log.number);
-        Some(log.day) > at.sealed && log.revision == 1 && covered > 0 && u64::from(covered) >= records
+        Some(log.day) > at.sealed && covered > 0 && u64::from(covered) >= records
     };
     let mut named = named_files(now, machine)?;
     for (name, &len) in files {
@@ -209,11 +212,10 @@ fn named_files(now: &Published, machine: MachineId) -> Result<NamedFiles> {
     Ok(named)
 }
 
-/// Deletes the covered files of each machine that has been forgotten, if its heir's copies are all here.
-pub(super) fn delete_what_has_come_back(now: &Published) -> Result<()> {
-    if !now.is_complete() {
-        return Ok(());
-    }
+/// Deletes the covered files of each machine that has been forgotten, and says of each whether any log or object is left. The
+/// store must be complete, so that the heirs' copies are all here.
+pub(super) fn delete_what_has_come_back(now: &Published) -> Result<BTreeMap<MachineId, bool>> {
+    let mut leftovers = BTreeMap::new();
     for (&machine, known) in &now.survey.machines {
         let (Some(forgotten), Some(held)) = (&known.estate.forgotten, &known.estate.held) else { continue };
         if !held.covers(forgotten) {
@@ -221,6 +223,7 @@ pub(super) fn delete_what_has_come_back(now: &Published) -> Result<()> {
         }
         let named = named_files(now, machine)?;
         let mut covered = BTreeMap::new();
+        let has_leftovers = leftovers.entry(machine).or_default();
         for (name, len) in now.shared.folder.files_of(machine)? {
             let is_covered = match Role::of(&name) {
                 Role::Log(log, _) if Some(log.day) <= forgotten.sealed => true,
@@ -231,11 +234,12 @@ pub(super) fn delete_what_has_come_back(now: &Published) -> Result<()> {
                 Role::Index(_) | Role::Other => false,
                 _ => named.get(&key_of(&name)).is_some_and(|&longest| len <= longest),
             };
+            *has_leftovers |= !is_covered && !matches!(Role::of(&name), Role::Index(_) | Role::Other);
             covered.extend(is_covered.then_some((name, len)));
         }
         now.shared.folder.delete_forgotten(machine, &covered)?;
     }
-    Ok(())
+    Ok(leftovers)
 }
 
 /// Whether the index of a day that is in the folder tells of no gone entry that the lists do not.

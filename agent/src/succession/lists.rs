@@ -81,13 +81,13 @@ impl<'a> Lister<'a> {
             batch.push(lists::rest_on(me, &now.written.sealed));
             store.commit(batch).map(drop)
         };
-        let mut batch = Batch::new();
+        let mut batch = Batch::verbatim();
         for (day, writers) in self.days()? {
             if let Some(list) = self.due_list(day, &writers)? {
                 batch.ops.extend(list.writes(me, day));
             }
             if batch.ops.len() >= PARTS_IN_A_BATCH {
-                commit(std::mem::take(&mut batch))?;
+                commit(std::mem::replace(&mut batch, Batch::verbatim()))?;
             }
         }
         commit(batch)

@@ -20,7 +20,8 @@ pub use self::forget::Forgotten;
 pub use self::take_over::{TakeOverOptions, TakenOver};
 use crate::cached::keys::Space;
 use crate::error::{ErrorKind, Result};
-use crate::store::{Feature, Published, Store};
+use crate::replica::Known;
+use crate::store::{Feature, Published, Status, Store};
 
 /// Does a machine's duties to those that have been taken over, as part of the store's upkeep.
 pub(crate) struct Heirs;
@@ -40,6 +41,20 @@ impl Feature for Heirs {
         do_duties_or_note(store);
         // What it has written has to be announced.
         store.with_engine_then_merge(|engine| engine.maintain())
+    }
+
+    fn add_to_status(&self, now: &Published, status: &mut Status) -> Result<()> {
+        for (id, _) in now.cached.leftovers()?.into_iter().filter(|(_, has_any)| *has_any) {
+            // Later writes have a warning of their own.
+            if now.survey.machines.get(&id).is_some_and(Known::is_wholly_forgotten) {
+                status.warnings.push(format!(
+                    "files of {} have arrived since it was forgotten; to delete them, run `agent machine take-over {id} \
+                     --accept-loss` and then `agent machine forget {id}`",
+                    now.name_of(id)
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -95,7 +110,7 @@ fn inherited_here(now: &Published) -> BTreeSet<MachineId> {
 /// A failure is only a setback, and files that are on their way are not even that.
 fn do_duties_or_note(store: &Store) {
     let now = store.published();
-    if settled(&now).is_empty() || !now.survey.has_whole_tree || now.shared.folder.is_guest() {
+    if settled(&now).is_empty() || !now.survey.surveyed || now.shared.folder.is_guest() {
         return;
     }
     let outcome = match do_duties(store, &now) {
@@ -110,24 +125,49 @@ fn do_duties_or_note(store: &Store) {
 fn do_duties(store: &Store, now: &Arc<Published>) -> Result<()> {
     let key = Space::Duties.key(&[]);
     let done: Done = now.cached.json(&key)?.unwrap_or_default();
-    let wanted = Done::wanted(now)?;
+    let mut wanted = Done::wanted(now)?;
+    // This does not wait for other machines' records. The receipt that lets the heir forget does not either.
     if done.stragglers != wanted.stragglers {
         stragglers::save(store, now)?;
     }
-    if done.lists != wanted.lists {
+    if !now.survey.has_whole_tree {
+        wanted.lists = done.lists;
+    } else if done.lists != wanted.lists {
         lists::bring_up_to_date(store, now)?;
     }
     if done != wanted {
-        store.with_engine(|engine| {
-            if engine.rebuilds() != now.survey.rebuilds {
-                return Ok(());
-            }
-            engine.edit_cache(|edit| {
-                edit.set_json(&key, &wanted);
-                Ok(())
-            })
-        })?;
+        note_in_cache(store, now, &key, &wanted)?;
     }
-    let deleted = forget::delete_what_has_come_back(now);
+    if !now.is_complete() {
+        return Ok(());
+    }
+    let deleted = forget::delete_what_has_come_back(now).and_then(|leftovers| {
+        remove_own_journals(store, now)?;
+        if leftovers == now.cached.leftovers()? {
+            Ok(())
+        } else {
+            note_in_cache(store, now, &Space::Leftovers.key(&[]), &leftovers)
+        }
+    });
     now.shared.setbacks.note_tidying("delete the files of a machine that has been forgotten", deleted)
+}
+
+/// The state has the journals of this machine's former ids. Once such an id has been forgotten, they go too.
+fn remove_own_journals(store: &Store, now: &Published) -> Result<()> {
+    let is_forgotten = |id: &&MachineId| now.survey.machines.get(id).is_some_and(Known::is_wholly_forgotten);
+    let mut forgotten = now.survey.former_ids.iter().filter(is_forgotten);
+    forgotten.try_for_each(|&id| store.with_engine(|engine| engine.remove_private_files_of(id)))
+}
+
+/// Writes a row of the cache, unless that has been rebuilt since `now`.
+fn note_in_cache(store: &Store, now: &Published, key: &[u8], value: &impl Serialize) -> Result<()> {
+    store.with_engine(|engine| {
+        if engine.rebuilds() != now.survey.rebuilds {
+            return Ok(());
+        }
+        engine.edit_cache(|edit| {
+            edit.set_json(key, value);
+            Ok(())
+        })
+    })
 }

@@ -1,6 +1,6 @@
 //! *Stragglers* are live records that the cache has from a machine which has been taken over, and that no heir has copied.
 //! That machine wrote them after its heir last heard of it, or their log never reached the heir. Its files are not awaited
-//! any more, so whoever holds such a record logs it again.
+//! any more, so whoever holds such a record logs it again, and appends again any git pack that no heir has.
 //!
 //! The cache also goes on naming the first machine from which it took a record. Where the record names bytes, it is pointed
 //! to the heir's copy here, so that those bytes are read and checked where they now are.
@@ -12,6 +12,7 @@ use leaflog_format::{Facts, NodePath};
 use super::settled;
 use crate::errand;
 use crate::error::Result;
+use crate::git;
 use crate::identity::Carrier;
 use crate::objects::is_announcement;
 use crate::replica::Known;
@@ -31,7 +32,12 @@ pub(super) fn save(store: &Store, now: &Arc<Published>) -> Result<()> {
     let mut archive = None;
     // An heir's copies may be among what has been given up.
     let has_losses = now.survey.machines.values().any(may_have_lost_records);
-    now.view().each_live(&mut |path, record| {
+    let is_at_risk = |known: &Known| has_losses || known.estate.forgotten.is_some();
+    for &machine in machines.iter().filter(|machine| is_at_risk(&now.survey.machines[machine])) {
+        git::inherit(store, machine, false)?;
+    }
+    let view = now.view();
+    view.each_live(&mut |path, record| {
         let writer = record.origin.machine;
         if !machines.contains(&writer) || is_announcement(record.kind, path) {
             return Ok(());
@@ -55,7 +61,9 @@ pub(super) fn save(store: &Store, now: &Arc<Published>) -> Result<()> {
             Some(_) => {}
             // A machine that keeps files on demand leaves those to the others.
             None if names_bytes && now.shared.objects.is_content_on_demand(writer, path) => {}
-            None if has_losses || known.estate.forgotten.is_some() => carrier.add_cell(path, record)?,
+            // Its pack has just been appended again, with a new bookmark, unless that cannot be read.
+            None if git::expects_pack_of(&view, path, record, &machines)? => {}
+            None if is_at_risk(known) => carrier.add_cell(path, record)?,
             // The machine's own files have the record, and are awaited as before.
             None => {}
         }

@@ -8,17 +8,19 @@
 
 use std::sync::Arc;
 
-use leaflog_format::{FIRST_FORMAT, Facts, MachineId, Time};
+use leaflog_format::{FIRST_FORMAT, Facts, LogPart, MachineId, NodePath, Position, RECORD_BYTES, Time};
 use serde::{Deserialize, Serialize};
 
 use super::copies::{Chooser, Found};
 use super::lists;
-use crate::batch::{Batch, Op};
+use crate::batch::Batch;
 use crate::error::{Error, ErrorKind, Result};
+use crate::folder::Role;
 use crate::git;
 use crate::identity::estate::put;
-use crate::identity::{self, Carrier, Succession};
+use crate::identity::{self, Carrier, Estate, Succession};
 use crate::objects::{OnProgress, UNWATCHED};
+use crate::problem::Problem;
 use crate::replica::Known;
 use crate::store::{Published, Store};
 
@@ -103,7 +105,7 @@ impl Store {
         must_be_able_to_inherit(&start, known)?;
         let mut report =
             TakenOver { id: machine.to_string(), name: known.name(machine), ..TakenOver::default() };
-        if known.estate.held.as_ref().is_some_and(|held| held.covers(&known.announced)) {
+        if is_all_taken_over(known) && !options.accept_loss {
             report.earlier_heirs = known.estate.successions.keys().map(|&heir| start.name_of(heir)).collect();
             return Ok(report);
         }
@@ -111,8 +113,17 @@ impl Store {
         let mut work = TakeOver { store: self, me, machine, known, options, progress, report };
         work.must_be_complete(&start)?;
         work.run(&start)?;
+        work.report.lost.sort();
+        work.report.lost.dedup();
         Ok(work.report)
     }
+}
+
+/// Whether another take-over would add nothing. One that gave up files can be repeated, since those may have come by now.
+fn is_all_taken_over(known: &Known) -> bool {
+    let Estate { held, copied, forgotten, .. } = &known.estate;
+    let is_final = copied.covers(&known.announced) || forgotten.is_some() || known.is_left_by_twins();
+    is_final && held.as_ref().is_some_and(|held| held.covers(&known.announced))
 }
 
 fn must_be_able_to_inherit(now: &Published, other: &Known) -> Result<()> {
@@ -137,8 +148,7 @@ fn must_be_able_to_inherit(now: &Published, other: &Known) -> Result<()> {
 impl TakeOver<'_> {
     /// Whether the machine's missing files may be given up. Twins have carried over what their former id lacks.
     fn accepts_loss(&self) -> bool {
-        let retired = self.known.retired.as_ref();
-        self.options.accept_loss || retired.is_some_and(|retired| retired.gives_up(&self.known.announced))
+        self.options.accept_loss || self.known.has_accepted_loss()
     }
 
     fn must_be_complete(&self, now: &Published) -> Result<()> {
@@ -168,10 +178,7 @@ impl TakeOver<'_> {
         let packs = git::inherit(store, machine, options.dry_run)?;
         (self.report.git_packs, self.report.git_bytes) = (packs.packs, packs.bytes);
         for name in packs.incomplete {
-            self.lose(Error::new(
-                ErrorKind::Pending,
-                format_args!("a push to the repository {name} cannot be read"),
-            ))?;
+            self.lose(ErrorKind::Pending, format!("a push to the repository {name} cannot be read"))?;
         }
         let (judged, window_start) = self.state_to_judge_by(start)?;
         let chooser = Chooser::new(&judged, window_start, progress)?;
@@ -179,29 +186,23 @@ impl TakeOver<'_> {
         chooser.read(machine, known)?;
         for problem in chooser.found().unreadable.clone() {
             judged.shared.folder.doubts().doubt_file(&problem.file);
-            self.lose_file(problem.into())?;
+            self.lose_file(&problem)?;
         }
         let commit = |facts: &Facts| store.with_engine_then_merge(|engine| engine.carry(me, facts));
         let mut carrier = Carrier::new(&judged.shared, judged.survey.machines.keys().copied().collect());
         let found = chooser.copy(machine, &mut carrier, commit)?;
         self.count(&found);
         if options.dry_run {
-            return Ok(());
+            return found.without_bytes.iter().try_for_each(|path| self.lose_bytes(path));
         }
-        let is_whole = self.was_verified_whole() && found.unreadable.is_empty();
+        let has_unread_logs = self.accepts_loss() && !known.verified.covers(&self.logs_in_folder()?);
+        let is_whole = self.was_verified_whole() && found.unreadable.is_empty() && !has_unread_logs;
         if !is_whole {
             carrier.commit(commit)?;
             self.copy_from_cache(&mut carrier, commit)?;
         }
-        let mut lost = carrier.finish(commit)?.1;
-        lost.dedup();
-        for (path, why) in lost {
-            self.lose(Error::new(
-                ErrorKind::Pending,
-                format_args!("the bytes at {path:?} cannot be read ({why})"),
-            ))?;
-        }
-        self.publish(found.horizon, &judged, is_whole && self.report.lost.is_empty())
+        carrier.finish(commit)?.1.iter().try_for_each(|(path, _)| self.lose_bytes(path))?;
+        self.publish(found.horizon, start, &judged, is_whole && self.report.lost.is_empty())
     }
 
     /// Garbage may be left out only once the losers of its conflicts are kept. If missing files prevent that, all is copied.
@@ -225,25 +226,41 @@ impl TakeOver<'_> {
         known.has_all_records() && known.problems.is_empty() && !known.forked && !known.is_left_by_twins()
     }
 
-    /// Reports something as lost, or fails with it if no loss is accepted.
-    fn lose(&mut self, error: Error) -> Result<()> {
-        if !self.accepts_loss() {
-            return Err(error.within("nothing is taken over").and(LOSS_ADVICE));
+    /// How far the machine's logs in the folder go by their lengths, whether they can be read or not.
+    fn logs_in_folder(&self) -> Result<Position> {
+        let mut position = Position::default();
+        for (name, len) in self.store.shared().folder.files_of(self.machine)? {
+            if let Role::Log(log, part) = Role::of(&name) {
+                let records = if part == LogPart::Records { len / RECORD_BYTES as u64 } else { 0 };
+                position.include_log(log.day, log.number, u32::try_from(records.max(1)).unwrap_or(u32::MAX));
+            }
         }
-        self.report.lost.push(error.to_string());
-        self.report.lost.sort();
-        self.report.lost.dedup();
+        Ok(position)
+    }
+
+    /// Reports something as lost, or fails with it if no loss is accepted.
+    fn lose(&mut self, kind: ErrorKind, what: String) -> Result<()> {
+        if !self.accepts_loss() {
+            return Err(Error::new(kind, format_args!("nothing is taken over, since {what}; {LOSS_ADVICE}")));
+        }
+        if self.report.lost.last() != Some(&what) {
+            self.report.lost.push(what);
+        }
         Ok(())
+    }
+
+    fn lose_bytes(&mut self, path: &NodePath) -> Result<()> {
+        self.lose(ErrorKind::Pending, format!("the bytes at {path:?} cannot be read"))
     }
 
     /// The same for a log or an index. It is no news that files are missing which twins have overwritten, or which have been
     /// forgotten.
-    fn lose_file(&mut self, error: Error) -> Result<()> {
+    fn lose_file(&mut self, problem: &Problem) -> Result<()> {
         if self.known.is_left_by_twins() || self.known.estate.forgotten.is_some() {
-            Ok(())
-        } else {
-            self.lose(error)
+            return Ok(());
         }
+        let kind = if problem.damaged { ErrorKind::Damaged } else { ErrorKind::Pending };
+        self.lose(kind, format!("{} is {}", problem.file, problem.reason))
     }
 
     fn count(&mut self, found: &Found) {
@@ -260,8 +277,11 @@ impl TakeOver<'_> {
         let mut writers = now.survey.inherited_by([self.machine]);
         writers.insert(self.machine);
         writers.remove(&self.me);
-        now.view().each_live(&mut |path, record| {
-            if writers.contains(&record.origin.machine) {
+        let view = now.view();
+        view.each_live(&mut |path, record| {
+            if writers.contains(&record.origin.machine)
+                && !git::expects_pack_of(&view, path, record, &writers)?
+            {
                 carrier.add_cell(path, record)?;
             }
             carrier.commit_if_full(&commit)
@@ -269,7 +289,7 @@ impl TakeOver<'_> {
     }
 
     /// Takes the last three steps.
-    fn publish(&self, horizon: Time, judged: &Published, whole: bool) -> Result<()> {
+    fn publish(&self, horizon: Time, start: &Published, judged: &Published, whole: bool) -> Result<()> {
         let Self { store, me, machine, known, .. } = *self;
         (self.progress)("Sealing", 0)?;
         store.seal()?;
@@ -288,17 +308,21 @@ impl TakeOver<'_> {
         if !whole {
             at.include(&known.seen());
             at.include(&known.announced);
+            at.include(&self.logs_in_folder()?);
         }
         lists::write_as_heir(store, &store.published(), machine, &at)?;
+        // This machine's lists now say all that the other's did, unless some of those may be among what is lost.
+        let mut marks = Facts::default();
+        if whole {
+            identity::lists::remove_known(&start.view(), machine, &mut marks)?;
+        }
         store.commit_planned(|now| {
             if now.shared.folder.me() != me {
                 return Err(Error::refused("this machine has just taken a new id; try again"));
             }
             let succession = Succession { at: at.clone(), copies: now.written.position(), whole };
-            let mut ops = vec![put(Succession::path(machine, me), &succession)];
-            // This machine's lists now say all that the other's did.
-            ops.push(Op::Remove(identity::lists::place_of(machine).into()));
-            Ok((Batch { ops, ..Batch::new() }, ()))
+            let ops = vec![put(Succession::path(machine, me), &succession)];
+            Ok((Batch { ops, marks: marks.clone(), ..Batch::new() }, ()))
         })?;
         store.flush()?;
         store.catch_up().map(drop)

@@ -2,7 +2,7 @@
 //!
 //! A read without the cache may come before any pass, so it finds the successions and the lists in the folder itself.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use leaflog_format::{Day, EntryName, MachineId, PathRef, Position};
@@ -28,34 +28,22 @@ impl Archive {
     pub(super) fn is_given_up(self: &Arc<Self>, machine: MachineId) -> bool {
         let tree = self.tree(None);
         let view = View::new(&tree, &self.shared.objects);
-        // What cannot be read excuses nothing.
-        self.is_excused(&view, &Estate::all(&view).unwrap_or_default(), &[], machine)
-    }
-
-    /// `waiting` are the machines whose answer depends on this one. Two machines may have taken each other over.
-    fn is_excused(
-        &self,
-        view: &View,
-        estates: &BTreeMap<MachineId, Estate>,
-        waiting: &[MachineId],
-        machine: MachineId,
-    ) -> bool {
-        let nothing = Position::default();
-        let announced = self.machines.get(&machine).map_or(&nothing, |machine| &machine.announced);
-        if matches!(Retirement::of(view, machine), Ok(Some(how)) if how.gives_up(announced)) {
+        let has_accepted_loss = |id: MachineId| matches!(Retirement::of(&view, id), Ok(Some(how)) if how.gives_up(&self.announced(id)));
+        if has_accepted_loss(machine) {
             return true;
         }
-        let Some(mut estate) = estates.get(&machine).filter(|_| !waiting.contains(&machine)).cloned() else {
-            return false;
-        };
-        let is_heir_excused = |heir| self.is_excused(view, estates, &[waiting, &[machine]].concat(), heir);
-        // Whether the heir's sealed days are whole is asked of the heir itself.
-        let has = |heir, copies: &Position| {
-            self.machines.get(&heir).is_some_and(|heir| heir.held.covers(copies))
-                || estates.get(&heir).is_some_and(|it| it.covered().covers(copies)) && is_heir_excused(heir)
-        };
-        estate.weigh(has, is_heir_excused);
-        estate.excuses(announced)
+        // What cannot be read excuses nothing.
+        let mut estates = Estate::all(&view).unwrap_or_default();
+        // Whether an heir's sealed days are whole is asked of the heir itself.
+        let held = |id| self.machines.get(&id).map(|machine| machine.held.clone()).unwrap_or_default();
+        Estate::weigh_all(&mut estates, held, |id, estate| {
+            has_accepted_loss(id) || estate.is_some_and(|estate| estate.excuses(&self.announced(id)))
+        });
+        estates.get(&machine).is_some_and(|estate| estate.excuses(&self.announced(machine)))
+    }
+
+    fn announced(&self, machine: MachineId) -> Position {
+        self.machines.get(&machine).map(|machine| machine.announced.clone()).unwrap_or_default()
     }
 
     /// Whether some machine has been taken over at present, and no record is merely late.

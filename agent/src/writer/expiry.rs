@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use leaflog_format::{Day, Time};
+use leaflog_format::{Day, MachineId, Time};
 
 use super::Writer;
 use super::journal::Journal;
 use super::state::{Expiring, Spare};
 use crate::error::{IoContext, Result};
+use crate::host::if_present;
 use crate::shared::Shared;
 
 /// What has been deleted from the folder.
@@ -88,6 +89,24 @@ impl Writer {
         one_name_in_each_dir.into_values().try_for_each(|name| folder.sync_removal(name))?;
         self.save_state(|state| state.expiring = waiting)?;
         outcome.map(|()| freed)
+    }
+
+    /// Removes the journals and private copies of one of this machine's former ids, durably.
+    pub fn remove_private_files_of(&self, former: MachineId) -> Result<()> {
+        let Shared { host, state, .. } = &Shared::new(&self.setup, former);
+        let mut has_removed_any = false;
+        for dir in ["journal", "kept"].map(|name| state.join(name)) {
+            for name in if_present(host.fs.list(&dir)).at("list", &dir)?.unwrap_or_default() {
+                host.fs.remove_file(&dir.join(name)).at("remove", &dir)?;
+                has_removed_any = true;
+            }
+        }
+        self.remove_values_without_journal()?;
+        if has_removed_any {
+            host.fs.sync_dirs_beneath(&self.setup.state).at("sync", &self.setup.state)
+        } else {
+            Ok(())
+        }
     }
 
     /// Removes the private copies of large values whose journals have gone.

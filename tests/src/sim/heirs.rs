@@ -233,14 +233,19 @@ impl Sim {
         for (id, status) in &unused {
             let mut options = TakeOverOptions::default();
             // All of it is here, but there is no telling that of a machine which has been forgotten.
-            options.accept_loss = status.forgotten;
+            options.accept_loss = status.forgotten && self.shared_ids.contains(id);
             self.take_over_with(A, *id, &options);
         }
         self.until_quiet(upkeep::sync);
         for (id, _) in &unused {
             // An id that was taken over by a machine which still runs is forgotten there.
-            let mut machines = 0..self.world.machines.len();
-            assert!(machines.any(|machine| self.forget(machine, *id)), "nobody can forget {id}");
+            let forget =
+                |sim: &mut Sim| (0..sim.world.machines.len()).any(|machine| sim.forget(machine, *id));
+            if !forget(self) {
+                // An heir that has taken a new id since waits for receipts for all that it has written.
+                self.until_quiet(upkeep::sync);
+                assert!(forget(self), "nobody can forget {id}");
+            }
         }
         self.until_quiet(upkeep::sync);
         let is_left = |name: &&String| log_of(name).is_some_and(|log| !self.is_in_use(log.machine));

@@ -1,6 +1,7 @@
 //! The same through the real program, and over HTTP.
 
 use std::fs;
+use std::path::PathBuf;
 
 use leaflog_tests::git::Repo;
 use leaflog_tests::programs::{World, files_in, require};
@@ -159,4 +160,35 @@ fn pushes_outlive_a_longer_line_of_heirs_than_a_reader_follows() {
     clone.ok("push origin main");
     assert_eq!(Repo::cloned(&agent, "").id("main"), next);
     agent.ok(&["repo", "verify", "notes"]);
+}
+
+#[test]
+fn a_push_that_a_take_over_gave_up_harms_nobody_and_is_kept_if_it_comes_before_the_forgetting() {
+    if !require("git") {
+        return;
+    }
+    for does_it_come in [false, true] {
+        let world = World::new();
+        let repo = Repo::init(&world.machine("old"), "");
+        let tip = repo.commit("first", "one");
+        repo.ok("push origin main");
+        let is_pack_log = |file: &PathBuf| file.extension().is_some_and(|it| it == "keeper");
+        let log = files_in(&world.folder()).into_iter().find(is_pack_log).unwrap();
+        fs::rename(&log, world.path("late")).unwrap();
+        let heir = world.machine("new");
+        assert!(heir.ok(&["machine", "take-over", "old", "--accept-loss"]).contains("Given up: a push"));
+        heir.ok(&["status", "--check"]);
+        if does_it_come {
+            fs::rename(world.path("late"), &log).unwrap();
+        }
+        heir.ok(&["machine", "forget", "old"]);
+        if !does_it_come {
+            let again = Repo::init(&heir, "");
+            again.ok(&format!("pull {} main", repo.dir().display()));
+            again.ok("push origin main");
+        }
+        let late = world.machine("late");
+        assert_eq!(Repo::cloned(&late, "").id("main"), tip);
+        late.ok(&["status", "--check"]);
+    }
 }

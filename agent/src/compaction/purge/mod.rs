@@ -262,16 +262,20 @@ impl Work<'_> {
     }
 }
 
-/// Whether a machine says that it is done, and this machine has the root that shows it. A machine whose files have been
-/// forgotten has nothing left to do.
+/// Whether a machine says that it is done, and this machine has the root that shows it.
 fn is_done(now: &Published, purge: &PurgeRecord, machine: MachineId) -> bool {
-    let known = now.survey.machines.get(&machine);
-    let verified_root = known.map_or(0, |known| known.verified.root);
-    known.is_some_and(Known::is_wholly_forgotten)
-        || purge
-            .done
-            .get(&machine)
-            .is_some_and(|&root| machine == now.shared.folder.me() || root <= verified_root)
+    let verified_root = now.survey.machines.get(&machine).map_or(0, |known| known.verified.root);
+    let has_said_so = purge
+        .done
+        .get(&machine)
+        .is_some_and(|&root| machine == now.shared.folder.me() || root <= verified_root);
+    has_said_so || has_nothing_left(now, machine)
+}
+
+/// Whether a machine has been forgotten, and none of its logs and objects is in the folder.
+fn has_nothing_left(now: &Published, machine: MachineId) -> bool {
+    now.survey.machines.get(&machine).is_some_and(Known::is_wholly_forgotten)
+        && now.cached.leftovers().is_ok_and(|leftovers| leftovers.get(&machine) == Some(&false))
 }
 
 fn progress_of(now: &Published, purge: &PurgeRecord) -> Purge {

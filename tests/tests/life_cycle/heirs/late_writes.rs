@@ -4,8 +4,8 @@ use leaflog_tests::tool::Tool;
 use leaflog_tests::world::{A, B, C, tiny_world};
 use serde_json::json;
 
-use super::{content_left, forget, give, give_all, options, take_over, world_and_doomed};
-use crate::{large, read};
+use super::{content_left, forget, give, give_all, options, put_files, take_over, world_and_doomed};
+use crate::{holds, large, read};
 
 #[test]
 fn a_machine_that_was_not_dead_takes_a_new_id_and_keeps_its_later_writes() {
@@ -91,4 +91,47 @@ fn a_peer_logs_again_what_only_it_has_of_a_log_that_the_heir_gave_up() {
     forget(&mut world, A, &dead);
     assert_eq!(world.converged()["x"], 1);
     assert_eq!(read(&world[A], "/file").unwrap(), b"content");
+}
+
+#[test]
+fn a_purge_is_not_finished_while_objects_are_left_that_came_after_the_forgetting() {
+    let (mut world, dead) = world_and_doomed(1);
+    dead.put_file("/key", &b"hunter2-horse"[..]).unwrap();
+    dead.flush().unwrap();
+    let mut without_objects = dead.files_in(&dead.dir());
+    without_objects.retain(|name, _| !name.contains("/objects/"));
+    put_files(&world[A], &dead.dir(), &without_objects);
+    world[A].purge("/key").unwrap();
+    world[A].take_over("b", &options(|it| it.accept_loss = true)).unwrap();
+    forget(&mut world, A, &dead);
+    assert_eq!(world[A].status().unwrap().purges, []);
+
+    give(&dead, &world[A]);
+    world.settle();
+    let status = world[A].status().unwrap();
+    assert_eq!(status.purges[0].out_of_reach, ["b"]);
+    assert!(status.warnings.concat().contains("have arrived since it was forgotten"));
+    forget(&mut world, A, &dead);
+    assert_eq!(world[A].status().unwrap().purges, []);
+    assert!(!world[A].disk().files("/").values().any(|bytes| holds(bytes, "hunter2-horse")));
+}
+
+#[test]
+fn a_purge_reaches_the_old_journals_of_a_machine_that_was_not_dead() {
+    let mut world = tiny_world(2);
+    let mut tool = Tool::default();
+    world[B].put("/password", "hunter2-horse").unwrap();
+    world[B].put("/large", &large("hunter2-horse")).unwrap();
+    tool.settle(&world);
+    world[A].purge("/password").unwrap();
+    world[A].purge("/large").unwrap();
+    take_over(&world[A], &world[B]);
+    world.allow_forgetting(world[B].id);
+    world[A].forget("b").unwrap();
+    tool.settle(&world);
+    for machine in &world.machines {
+        assert_eq!(machine.status().unwrap().purges, []);
+        let files = machine.disk().files("/").into_iter().filter(|(_, bytes)| holds(bytes, "hunter2-horse"));
+        assert_eq!(Vec::from_iter(files.map(|(name, _)| name)), [""; 0]);
+    }
 }

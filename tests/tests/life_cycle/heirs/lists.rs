@@ -1,6 +1,7 @@
 //! The entries of a machine that has been taken over.
 
 use leaflog::Batch;
+use leaflog_tests::host::DAY;
 use leaflog_tests::logs::records;
 use leaflog_tests::model::Fact;
 use leaflog_tests::world::{A, B, Machine, World};
@@ -115,4 +116,43 @@ fn an_entry_of_a_day_that_was_never_sealed_keeps_its_tombstone() {
     world[B].remove(&entry).unwrap();
     world.collect();
     assert_eq!((tombstones(&world[A]), sound(&world)), (1, json!({"list": {}})));
+}
+
+#[test]
+fn an_entry_that_an_heir_deleted_while_away_stays_deleted_under_the_next_heir() {
+    let (mut world, first) = world_and_doomed(2);
+    let entry = first.add("/list", &json!({})).unwrap();
+    first.seal().unwrap();
+    give_all(&first, &world);
+    take_over(&world[B], &first);
+    forget(&mut world, B, &first);
+    let second = world.machines.pop().unwrap();
+    second.remove(&entry).unwrap();
+    for _ in 0..4 {
+        second.computer.clock.advance(DAY * 40);
+        second.sync().unwrap();
+        second.compact(true).unwrap();
+    }
+    assert_eq!(tombstones(&second), 0);
+    world.advance(DAY * 200);
+    take_over(&world[A], &second);
+    give(&second, &world[A]);
+    assert_eq!(world.converged(), json!({"list": {}}));
+}
+
+#[test]
+fn a_pass_ends_while_an_heirs_head_is_ahead_of_its_root() {
+    let (world, dead) = world_and_doomed(2);
+    dead.add("/list", &json!({})).unwrap();
+    dead.seal().unwrap();
+    give_all(&dead, &world);
+    take_over(&world[A], &dead);
+    world[A].seal().unwrap();
+    world.settle();
+    world[A].put("/x", &1).unwrap();
+    world[A].seal().unwrap();
+    let head = format!("{}/head.json", world[A].dir());
+    world[B].receive(&(head.clone(), world[A].folder().remove(&head)));
+    world[B].catch_up().unwrap();
+    assert!(!world[B].is_complete());
 }

@@ -140,8 +140,11 @@ fn a_take_over_is_refused_where_it_could_lose_something() {
     assert_eq!(kind(world[A].take_over("a", &options(|_| ()))), ErrorKind::Refused);
     assert_eq!(kind(world[A].take_over("nobody", &options(|_| ()))), ErrorKind::NotFound);
 
-    let lost = world[A].take_over("b", &options(|it| it.accept_loss = true)).unwrap().lost;
-    assert!(lost.concat().contains("/file"), "{lost:?}");
+    for dry_run in [true, false] {
+        let done =
+            world[A].take_over("b", &options(|it| (it.accept_loss, it.dry_run) = (true, dry_run))).unwrap();
+        assert!(done.lost.concat().contains("/file") && done.file_bytes == 0, "{done:?}");
+    }
     assert_eq!(world[A].newcomer().get("/x").unwrap(), Some(1));
 
     world[A].settings.files_on_demand = true;
