@@ -37,7 +37,16 @@ fn two_hundred_seeds_are_clean_and_reach_every_hard_case() {
         "a past state without what is purged",
         "purges finished everywhere",
     ];
-    for case in of_deletion.into_iter().chain(mishaps).chain(of_files).chain(of_the_past).chain(of_format_2) {
+    let of_heirs = [
+        "a take-over",
+        "two heirs of one machine",
+        "an heir that dies",
+        "a take-over of a machine that was not dead",
+        "a machine forgotten",
+        "a forgotten file deleted again",
+        "a machine that is away while another is forgotten",
+    ];
+    for case in [&of_deletion[..], &mishaps, &of_files, &of_the_past, &of_format_2, &of_heirs].concat() {
         assert!(counts.0.contains_key(case), "no seed reached {case}");
     }
 }

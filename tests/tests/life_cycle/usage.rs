@@ -101,7 +101,9 @@ fn other_files_a_retired_machine_and_a_missing_log_are_told_apart() {
     let usage = whole(&world[A]);
     assert_eq!(Vec::from_iter(usage.other_bytes), [(".stversions".into(), 5000), ("machines".into(), 70)]);
     let retired = named(&usage.machines, "b");
-    assert!(retired.history_bytes > 0 && retired.remedies.is_empty());
+    assert!(retired.history_bytes > 0);
+    let commands = Vec::from_iter(retired.remedies.iter().map(|remedy| remedy.command.as_str()));
+    assert!(matches!(commands[..], [only] if only.starts_with("agent machine take-over ")), "{commands:?}");
 
     world[A].receive(&(world[B].own_file(".data").0, None));
     assert!(!whole(&world[A]).complete);
