@@ -16,7 +16,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{Addresses, Day, Facts, Hash, Kind, MachineId, NodePath, Payload, Position, Version};
+use leaflog_format::{
+    Addresses, Day, Facts, Hash, Kind, MachineId, NodePath, PathRef, Payload, Position, Version,
+};
 use serde::{Deserialize, Serialize};
 
 use super::estate::{keys_beneath, put, value_at};
@@ -52,6 +54,11 @@ pub(crate) type BirthDay = (MachineId, Day);
 
 fn top() -> NodePath {
     NodePath::reserved().child(LISTS)
+}
+
+/// Whether a path belongs to some machine's lists.
+pub(crate) fn contain(path: PathRef) -> bool {
+    path.is_reserved() && top().as_ref().contains(path)
 }
 
 /// Where all lists of one writer are.

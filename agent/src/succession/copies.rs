@@ -18,7 +18,7 @@ use crate::errand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::{Visit, Visitor, walk};
 use crate::git;
-use crate::identity::Carrier;
+use crate::identity::{Carrier, lists};
 use crate::objects::{OnProgress, UNWATCHED, is_announcement};
 use crate::problem::{Problem, Reason};
 use crate::purges::Purges;
@@ -164,7 +164,9 @@ impl<'a> Chooser<'a> {
         }
         if let Verdict::Garbage(death) = verdict {
             let is_purged = Due::Purged(&self.purges).includes(path, record, death);
-            if is_purged || self.window_start.is_some_and(|start| death.seen <= start) {
+            // Each heir writes all lists anew, so their history would grow with the square of the number of heirs.
+            let is_past = |start| death.seen <= start || lists::contain(path);
+            if is_purged || self.window_start.is_some_and(is_past) {
                 self.found.dropped_records += 1;
                 // Nobody reads the past of the reserved tree by time, and what is purged is no part of history.
                 if !is_purged && !path.is_reserved() {
