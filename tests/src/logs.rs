@@ -75,6 +75,17 @@ pub fn purged_paths(files: &Files, log: &LogId) -> Vec<(Path, u64)> {
     read.facts.iter().filter(is_of_purge).map(named).collect()
 }
 
+/// The path of each record of the reserved tree in all logs among `files`, in the order of the logs.
+pub fn reserved_paths(files: &Files) -> Vec<Path> {
+    let mut all = Vec::new();
+    for log in files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name)) {
+        let read = decode(files, &log);
+        let reserved = read.facts.iter().filter(|fact| fact.payload.path.is_reserved());
+        all.extend(reserved.map(|fact| keys(fact.payload.path)));
+    }
+    all
+}
+
 /// The path of each bundle in all logs among `files`, with how many members it has.
 pub fn bundles(files: &Files) -> Vec<(String, usize)> {
     let mut all = Vec::new();

@@ -144,16 +144,16 @@ fn pushes_outlive_a_longer_line_of_heirs_than_a_reader_follows() {
     repo.ok("push origin main");
     let tip = repo.commit("second", "two");
     repo.ok("push origin main");
+    let is_pack_log = |file: &PathBuf| file.extension().is_some_and(|it| it == "keeper");
+    let pack_logs = || files_in(&world.folder()).into_iter().filter(is_pack_log).count();
     for number in 1..=10 {
         agent = world.machine(&format!("m{number}"));
         let dead = format!("m{}", number - 1);
         assert_eq!(agent.json(&["machine", "take-over", &dead, "--json"])["git_packs"], 2);
+        assert_eq!(pack_logs(), 2);
         agent.ok(&["machine", "forget", &dead]);
     }
-    let pack_logs = files_in(&world.folder())
-        .into_iter()
-        .filter(|file| file.extension().is_some_and(|it| it == "keeper"));
-    assert_eq!(pack_logs.count(), 1);
+    assert_eq!(pack_logs(), 1);
     let clone = Repo::cloned(&world.machine("late"), "");
     assert_eq!(clone.id("main"), tip);
     let next = clone.commit("third", "three");

@@ -448,3 +448,66 @@ fn a_purge_that_is_interrupted_anywhere_is_finished_by_the_next_sync_or_was_neve
     );
     assert!(runs > 100, "{runs}");
 }
+
+#[test]
+fn a_kept_loser_that_the_purger_had_not_seen_is_no_conflict_from_the_moment_the_purge_arrives() {
+    let mut world = tiny_world(3);
+    let purger = world.machines.pop().unwrap();
+    world[A].put("/password", SECRET).unwrap();
+    world.advance(HOUR);
+    world[B].put("/password", "of b").unwrap();
+    world.collect();
+    assert_eq!(world[A].conflicts("/").unwrap().len(), 1);
+    purger.computer.clock.advance(DAY);
+    purger.purge("/password").unwrap();
+    world.machines.push(purger);
+    world.copy(C, A);
+    world[A].catch_up().unwrap();
+    assert!(world[A].conflicts("/").unwrap().is_empty());
+}
+
+#[test]
+fn a_machine_that_says_it_is_done_has_no_large_value_left_in_its_cache() {
+    let world = tiny_world(2);
+    world[A].put("/vault/password", &large(SECRET)).unwrap();
+    world.settle();
+    let is_cached = || traces(&world[B]).iter().any(|name| name.contains("cache/values/"));
+    assert!(is_cached());
+    assert_eq!(world[B].purge("/vault").unwrap().progress.waiting_for, ["a"]);
+    assert!(!is_cached());
+}
+
+#[test]
+fn a_machine_counts_as_done_only_with_the_root_that_shows_it() {
+    let mut world = tiny_world(2);
+    world[A].put("/password", SECRET).unwrap();
+    world[A].seal().unwrap();
+    world.settle();
+    world.advance(DAY);
+    world[A].purge("/password").unwrap();
+    // The old log goes once B has acknowledged the new root. A copy of B does that, so that B itself still lacks it.
+    let behind = world[B].fork(7);
+    world.deliver(A, B);
+    world[B].sync().unwrap();
+    world.deliver(B, A);
+    world[B] = behind;
+    world[B].start().unwrap();
+    world[A].sync().unwrap();
+    assert_eq!(unfinished(&world[A]), Vec::<Vec<String>>::new());
+    let root = format!("{}/index", world[A].dir());
+    let deliveries = world.undelivered(A, B);
+    let early = deliveries.iter().filter(|(name, bytes)| *name != root && bytes.is_some());
+    early.for_each(|file| world[B].receive(file));
+    world[B].catch_up().unwrap();
+    assert_eq!(unfinished(&world[B])[0][0], "a");
+}
+
+#[test]
+fn a_machine_is_not_done_while_records_are_missing() {
+    let world = tiny_world(2);
+    world[B].put("/password", SECRET).unwrap();
+    world[B].flush().unwrap();
+    let deliveries = world.undelivered(B, A);
+    deliveries.iter().filter(|(name, _)| name.ends_with("head.json")).for_each(|head| world[A].receive(head));
+    assert_eq!(world[A].purge("/password").unwrap().progress.waiting_for, ["a", "b"]);
+}

@@ -4,6 +4,7 @@ mod forget;
 mod late_writes;
 mod lists;
 mod mistakes;
+mod readers;
 mod take_over;
 
 use leaflog::{Forgotten, TakeOverOptions, TakenOver};
@@ -28,6 +29,14 @@ fn give(from: &Machine, to: &Machine) {
 /// Makes `files` all that a machine has in one directory, and has it catch up.
 fn put_files(to: &Machine, dir: &str, files: &Files) {
     difference(&to.files_in(dir), files).iter().for_each(|delivery| to.receive(delivery));
+    to.catch_up().unwrap();
+}
+
+/// The same as [`give`], but the files whose names `is_late` accepts stay as `to` has them.
+fn give_without(from: &Machine, to: &Machine, is_late: impl Fn(&str) -> bool) {
+    from.flush().unwrap();
+    let deliveries = difference(&to.files_in(&from.dir()), &from.files_in(&from.dir()));
+    deliveries.iter().filter(|(name, _)| !is_late(name)).for_each(|delivery| to.receive(delivery));
     to.catch_up().unwrap();
 }
 

@@ -7,7 +7,9 @@ use leaflog_tests::sweep::sweep;
 use leaflog_tests::world::{A, B, Machine, World, tree};
 use serde_json::json;
 
-use super::{content_left, forget, give, give_all, options, sound, take_over, world_and_doomed};
+use super::{
+    content_left, forget, give, give_all, give_without, options, sound, take_over, world_and_doomed,
+};
 use crate::{add_owned, holds, kind, large, read};
 
 fn advance(world: &mut World, dead: &Machine, time: std::time::Duration) {
@@ -152,6 +154,17 @@ fn a_take_over_is_refused_where_it_could_lose_something() {
     assert!(world[A].take_over("b", &options(|_| ())).unwrap_err().to_string().contains("on demand"));
     let old = World::in_format(1, 2);
     assert!(old[A].take_over("b", &options(|_| ())).unwrap_err().to_string().contains("agent upgrade"));
+}
+
+#[test]
+fn a_take_over_waits_for_the_files_of_other_machines_too() {
+    let (world, dead) = world_and_doomed(2);
+    dead.put("/x", &1).unwrap();
+    give(&dead, &world[A]);
+    world[B].put_file("/file", &b"on its way"[..]).unwrap();
+    give_without(&world[B], &world[A], |name| name.contains("/objects/"));
+    let error = world[A].take_over("c", &options(|_| ())).unwrap_err();
+    assert!(error.kind() == ErrorKind::Pending && error.to_string().contains("not complete"), "{error}");
 }
 
 #[test]
