@@ -106,10 +106,10 @@ impl Objects {
         Examiner::new(self, self.me(), depth).run(references, progress)
     }
 
-    /// Fails if the `CURRENT` of a machine with this `catalog` is wrong, or is missing though there should be one.
+    /// Fails if the `CURRENT` of a machine with this `catalog` is wrong, or is missing though one has been seen.
     pub(super) fn check_current(&self, machine: MachineId, catalog: &Catalog) -> Result<(), Problem> {
-        // A generation implies a `CURRENT`, except in this machine's own store, whose first build may have been cut off.
-        let is_expected = catalog.generation.is_some() && machine != self.me() || catalog.current.counter > 0;
+        // A generation alone does not imply one, since the machine's first build may have been cut off.
+        let is_expected = catalog.current.counter > 0;
         match read_current(&self.folder, machine) {
             Err(problem) if is_expected || problem.reason != Reason::Missing => Err(problem),
             _ => Ok(()),

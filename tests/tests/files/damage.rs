@@ -96,6 +96,21 @@ fn a_peers_bad_file_is_named_and_never_served_and_a_good_copy_clears_it() {
 }
 
 #[test]
+fn a_peers_first_build_that_was_cut_off_before_its_current_is_no_problem() {
+    let world = world(2);
+    put(&world[A], "/loose", 1, SMALL);
+    world.settle();
+    world[A].pack_build(true).unwrap();
+    let is_before_the_cut = |name: &str| name.contains("/objects/") && !name.ends_with("CURRENT");
+    let deliveries = world.undelivered(A, B);
+    let written = deliveries.iter().filter(|(name, bytes)| is_before_the_cut(name) && bytes.is_some());
+    written.for_each(|file| world[B].receive(file));
+    assert!(!objects(&world[B], "/gen-").is_empty() && objects(&world[B], "CURRENT").is_empty());
+    assert_eq!(world[B].verify(Level::Content, false).unwrap().problems, []);
+    assert!(world[B].is_complete());
+}
+
+#[test]
 fn storing_the_content_again_heals_it_everywhere() {
     each_harm(1, A, &[".pack", "/loose/"], |world, _, _| {
         assert_eq!(world[A].pack_doctor().unwrap().broken_references, 1);
