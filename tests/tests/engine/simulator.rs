@@ -64,15 +64,15 @@ fn the_seeds_with_rare_histories_reach_them_and_are_clean() {
         (9121, "a file whose bytes are not there"),
         (9017, "a twin's note beside a log with two histories"),
         (14069, "a twin's note beside a log with two histories"),
-        (9287, "twins that both announced packs"),
+        (833, "twins that both announced packs"),
         (14309, "twins that both announced packs"),
         (9332, "a carried entry that is disowned"),
         (14072, "a carried entry that is disowned"),
-        (10970, "a carried entry that is disowned"),
+        (767, "a carried entry that is disowned"),
         (14858, "a carried entry that is deleted again"),
         (11966, "a carried entry that is deleted again"),
         (9833, "an entry given a new name"),
-        (14114, "an entry given a new name"),
+        (2144, "an entry given a new name"),
     ];
     for (seed, history) in pinned {
         let run = run(seed);

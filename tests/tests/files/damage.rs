@@ -105,7 +105,8 @@ fn a_peers_first_build_that_was_cut_off_before_its_current_is_no_problem() {
     let deliveries = world.undelivered(A, B);
     let written = deliveries.iter().filter(|(name, bytes)| is_before_the_cut(name) && bytes.is_some());
     written.for_each(|file| world[B].receive(file));
-    assert!(!objects(&world[B], "/gen-").is_empty() && objects(&world[B], "CURRENT").is_empty());
+    let has = |part: &str| world[B].files_in(&world[A].dir()).keys().any(|name| name.contains(part));
+    assert!(has("/gen-") && !has("CURRENT"));
     assert_eq!(world[B].verify(Level::Content, false).unwrap().problems, []);
     assert!(world[B].is_complete());
 }
