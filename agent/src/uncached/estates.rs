@@ -5,12 +5,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use leaflog_format::{Day, EntryName, MachineId, PathRef, Position};
+use leaflog_format::{EntryName, MachineId, PathRef, Position};
 use parking_lot::Mutex;
 
 use super::Archive;
 use crate::error::Result;
-use crate::identity::lists::{self, List};
+use crate::identity::lists::{self, BirthDay, List};
 use crate::identity::{Estate, Retirement};
 use crate::tree::{Source, View};
 
@@ -20,7 +20,7 @@ pub(super) struct KnownLists {
     /// Each machine that has lists, with each machine of whose days they are.
     writers_and_creators: Mutex<Option<Vec<(MachineId, MachineId)>>>,
     /// What all lists of one birth day say together.
-    by_day: Mutex<HashMap<(MachineId, Day), Option<Arc<List>>>>,
+    by_day: Mutex<HashMap<BirthDay, Option<Arc<List>>>>,
 }
 
 impl Archive {

@@ -40,7 +40,9 @@ fn an_entry_that_its_creator_deleted_and_compacted_while_away_does_not_return_by
         }
         dead.remove(&entry).unwrap();
         dead.computer.clock.advance(DAY * 40);
-        (0..2).for_each(|_| drop(dead.compact(true).unwrap()));
+        for _ in 0..2 {
+            dead.compact(true).unwrap();
+        }
         dead.computer.clock.advance(DAY * 40);
         dead.compact(true).unwrap();
         let tombstones = leaflog_tests::logs::records(&dead.files_in(&dead.dir()));
