@@ -146,10 +146,15 @@ impl Estate {
         self.held.is_some() || self.is_abandoned
     }
 
+    /// Whether the successions that this reader holds cover a position of the machine.
+    pub fn holds(&self, position: &Position) -> bool {
+        self.held.as_ref().is_some_and(|held| held.covers(position))
+    }
+
     /// Whether the missing files of a machine of which this much is `announced` no longer count. Once it has been forgotten,
     /// that holds even for files that no succession covers.
     pub fn excuses(&self, announced: &Position) -> bool {
-        self.is_settled() && (self.forgotten.is_some() || self.held.iter().any(|held| held.covers(announced)))
+        self.is_settled() && (self.forgotten.is_some() || self.holds(announced))
     }
 
     /// The part of its files that is not read any more, since it has been copied or deleted.

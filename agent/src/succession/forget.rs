@@ -133,7 +133,7 @@ fn must_be_forgettable(now: &Published, machine: MachineId, known: &Known) -> Re
     if !now.is_complete() {
         return Err(incomplete());
     }
-    if !known.estate.held.as_ref().is_some_and(|held| held.covers(&known.announced)) {
+    if !known.estate.holds(&known.announced) {
         return Err(Error::refused(format_args!(
             "{name} has written more than was taken over; run {take_over} again"
         )));
@@ -217,8 +217,8 @@ fn named_files(now: &Published, machine: MachineId) -> Result<NamedFiles> {
 pub(super) fn delete_what_has_come_back(now: &Published) -> Result<BTreeMap<MachineId, bool>> {
     let mut leftovers = BTreeMap::new();
     for (&machine, known) in &now.survey.machines {
-        let (Some(forgotten), Some(held)) = (&known.estate.forgotten, &known.estate.held) else { continue };
-        if !held.covers(forgotten) {
+        let Some(forgotten) = &known.estate.forgotten else { continue };
+        if !known.estate.holds(forgotten) {
             continue;
         }
         let named = named_files(now, machine)?;

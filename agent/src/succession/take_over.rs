@@ -121,9 +121,9 @@ impl Store {
 
 /// Whether another take-over would add nothing. One that gave up files can be repeated, since those may have come by now.
 fn is_all_taken_over(known: &Known) -> bool {
-    let Estate { held, copied, forgotten, .. } = &known.estate;
+    let Estate { copied, forgotten, .. } = &known.estate;
     let is_final = copied.covers(&known.announced) || forgotten.is_some() || known.is_left_by_twins();
-    is_final && held.as_ref().is_some_and(|held| held.covers(&known.announced))
+    is_final && known.estate.holds(&known.announced)
 }
 
 fn must_be_able_to_inherit(now: &Published, other: &Known) -> Result<()> {

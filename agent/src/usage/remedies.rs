@@ -6,7 +6,6 @@ use leaflog_format::{FIRST_FORMAT, MachineId, NodePath};
 
 use super::tally::{Class, Share};
 use super::{Remedy, UsagePart};
-use crate::replica::Known;
 use crate::store::Published;
 use crate::tree::Shown;
 
@@ -40,9 +39,7 @@ impl<'a> Remedies<'a> {
         let name = self.now.name_of(id);
         let id_text = id.to_string();
         let (take_over, forget) = (["machine", "take-over", &id_text], ["machine", "forget", &id_text]);
-        let is_taken_over =
-            |known: &&Known| known.estate.held.as_ref().is_some_and(|held| held.covers(&known.announced));
-        let known = self.now.survey.machines.get(&id).filter(is_taken_over);
+        let known = self.now.survey.machines.get(&id).filter(|known| known.estate.holds(&known.announced));
         if let Some(&heir) = known.and_then(|known| known.estate.successions.keys().next()) {
             let on_heir = |class| (class, &forget[..], Some(self.now.name_of(heir)));
             let class = if share.of(Class::Waiting) > 0 { Class::Waiting } else { Class::History };
