@@ -71,7 +71,10 @@ impl MachineReader<'_> {
         } else if let Some((number, problem)) = { self.missing_values(&batches).next() } {
             reached = batches.end_before(number);
             self.note(problem);
-            let waiting = batches.new_records().filter(|(number, _)| *number >= reached.records);
+            // A reserved record has a version of its own, which may be that of another batch that has been read.
+            let waiting = batches
+                .new_records()
+                .filter(|(number, fact)| *number >= reached.records && !fact.payload.path.is_reserved());
             self.known().waiting.extend(waiting.map(|(_, fact)| fact.record.version));
             if reached.records <= batches.first_new().records {
                 return Ok(batches.first_new());

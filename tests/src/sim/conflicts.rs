@@ -11,7 +11,7 @@ use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
 use super::Sim;
-use super::truth::is_entry_name;
+use super::truth::{Write, is_entry_name};
 use super::users::keys;
 use crate::logs::log_of;
 use crate::model::{Fact, Model, Path, Record, pointer};
@@ -94,11 +94,13 @@ pub fn resolve(sim: &mut Sim, machine: usize) {
     assert!(resolved.settled.contains(&conflict.path), "{resolved:?}");
     let left = sim.world[machine].conflicts(&conflict.path);
     if let Some(mut left) = sim.looked_back(machine, left) {
-        // The folder may hold a write that no pass has read yet. The merged value is then in conflict with that one.
+        // The folder may hold a write that no pass has read yet. The merged value is then in conflict with that one, and
+        // with those that it has uncovered.
         let verified = sim.verified_by(machine);
+        let was_in_sight =
+            |&number: &usize| verified.contains(&number) && !sim.may_be_uncovered(machine, number, &verified);
         left.retain(|conflict| {
-            merged.is_none()
-                || sim.truth.told_by(&conflict.loser).iter().any(|number| verified.contains(number))
+            merged.is_none() || sim.truth.told_by(&conflict.loser).iter().any(was_in_sight)
         });
         assert!(left.is_empty(), "{left:?} outlives the resolution of {conflict:?}");
     }
@@ -222,25 +224,11 @@ impl Sim {
                 let object = &self.truth.records[loser];
                 object.fact == Fact::Object && record.path.starts_with(&object.path)
             };
-            // A machine says what it has read in an earlier batch, which may arrive after the one that it is for.
-            let is_early = |&other: &usize| {
-                let is_unread = |earlier: usize| {
-                    self.truth.writes[earlier].machine == self.truth.writes[other].machine
-                        && !verified.contains(&earlier)
-                };
-                bears_on(&self.truth.records[other], record) && (0..other).any(is_unread)
-            };
-            // Conflicts are read from the folder. There the value that hides it may have been replaced by a record
-            // that the cache has yet to take.
-            let may_uncover_it = |other: usize| {
-                let other = &self.truth.records[other];
-                other.path.len() < record.path.len() && record.path.starts_with(&other.path)
-            };
             let is_only_hidden = known.live(&record.path) == Some(record);
-            let mut unread = self.causes.delivered[&machine].difference(&verified).copied();
-            let may_be_uncovered = is_only_hidden && unread.any(may_uncover_it);
-            let is_excused =
-                losers.iter().any(is_its_object) || verified.iter().any(is_early) || may_be_uncovered;
+            let is_excused = losers.iter().any(is_its_object)
+                || self.has_early_opponent(number, &verified)
+                || is_only_hidden && self.may_be_uncovered(machine, number, &verified)
+                || !is_complete && self.may_be_kept_by_its_opponent(number);
             let is_lost = is_lost && !is_excused;
             assert!(
                 !(is_lost && self.cannot_be_settled(number)),
@@ -255,8 +243,9 @@ impl Sim {
                 let record = &self.truth.records[number];
                 let is_unread =
                     |(at, other): (usize, &Record)| bears_on(other, record) && !verified.contains(&at);
-                let lacks_evidence =
-                    self.has_lost_its_answer(number) || self.truth.records.iter().enumerate().any(is_unread);
+                let lacks_evidence = self.has_lost_its_answer(number)
+                    || self.has_early_opponent(number, &verified)
+                    || self.truth.records.iter().enumerate().any(is_unread);
                 assert!(
                     lacks_evidence || self.has_unaware_opponent(number),
                     "an overwrite is called a conflict: {}",
@@ -272,6 +261,39 @@ impl Sim {
         } else {
             "conflicts held against the model"
         });
+    }
+
+    /// Whether a `verified` record bears on a write, and has overtaken an earlier record of its own machine. That one may
+    /// say what the machine had read.
+    fn has_early_opponent(&self, number: usize, verified: &BTreeSet<usize>) -> bool {
+        verified.iter().any(|&other| {
+            let is_unread = |earlier: usize| {
+                self.truth.writes[earlier].machine == self.truth.writes[other].machine
+                    && !verified.contains(&earlier)
+            };
+            bears_on(&self.truth.records[other], &self.truth.records[number]) && (0..other).any(is_unread)
+        })
+    }
+
+    /// Whether a machine's folder holds a record above a write that its cache has yet to take. Conflicts are read from the
+    /// folder, where that record may have replaced the value that hides the write.
+    fn may_be_uncovered(&self, machine: usize, number: usize, verified: &BTreeSet<usize>) -> bool {
+        let path = &self.truth.records[number].path;
+        let unread = self.causes.delivered[&machine].difference(verified);
+        let mut paths = unread.map(|&other| &self.truth.records[other].path);
+        paths.any(|other| other.len() < path.len() && path.starts_with(other))
+    }
+
+    /// Whether the machine of an opponent has compacted since it received a write. It has then kept that write as a loser, and
+    /// may have dropped the record which says that it had not read it before.
+    fn may_be_kept_by_its_opponent(&self, number: usize) -> bool {
+        let is_compacted_opponent = |(other, write): (&Record, &Write)| {
+            bears_on(other, &self.truth.records[number])
+                && write.machine != self.truth.writes[number].machine
+                && self.truth.compacted.contains(&write.machine)
+        };
+        self.may_have_read(&self.causes.compacted_past, number)
+            && self.truth.records.iter().zip(&self.truth.writes).any(is_compacted_opponent)
     }
 
     /// Whether no compaction can have dropped a record, or marked it as collected, as it does to free the content of a

@@ -438,3 +438,43 @@ fn a_write_into_a_deleted_entry_stays_listed_though_its_machine_had_cleared_the_
         assert_eq!(machine.conflicts(&entry).unwrap().len(), 1);
     }
 }
+
+#[test]
+fn a_loser_is_listed_though_upkeep_ran_before_the_winners_word_on_what_it_had_read_arrived() {
+    let mut world = World::new(3);
+    apart(&mut world, &[(A, "/users/ann", json!("Ann"))]);
+    // B's first overwrite says that it has read nothing of A. Its removal, in the next day's log, does not repeat that.
+    apart(&mut world, &[(B, "/x", json!(1)), (B, "/x", json!(2))]);
+    world.advance(DAY);
+    apart(&mut world, &[(B, "/users/bob", json!("Bob")), (B, "/users", Value::Null)]);
+    world.deliver(A, C);
+    let second_day = world.undelivered(B, C).into_iter().filter(|(name, _)| name.contains("/09/16/"));
+    second_day.for_each(|file| world[C].receive(&file));
+    world[C].catch_up().unwrap();
+    assert_eq!(world[C].tree(), json!({}));
+    assert!(world[C].is_complete(), "nothing has announced B's first day");
+
+    world[C].compact(false).unwrap();
+    assert_eq!(agreed(&mut world), [r#"/users/ann: a "Ann" lost to b rm"#]);
+}
+
+#[test]
+fn a_write_counts_as_read_while_a_later_batch_of_the_same_instant_waits_for_its_large_value() {
+    let mut world = World::new(2);
+    world[B].computer.clock.advance(DAY);
+    apart(&mut world, &[(B, "/text", json!("old"))]);
+    world.settle();
+    // A's clock stands still. Its second write gets a version above B's, but the record in which that batch says what A
+    // has read gets the version of the first write.
+    moment(&mut world);
+    world[A].put("/users/ann", &"Ann").unwrap();
+    world[A].put("/text", &"long ".repeat(100_000)).unwrap();
+    world[A].flush().unwrap();
+    let logs = world.undelivered(A, B).into_iter().filter(|(name, _)| !name.contains("/objects/"));
+    logs.for_each(|file| world[B].receive(&file));
+    world[B].catch_up().unwrap();
+    assert_eq!(world[B].tree(), json!({"text": "old", "users": {"ann": "Ann"}}));
+
+    apart(&mut world, &[(B, "/users/bob", json!("Bob")), (B, "/users", Value::Null)]);
+    assert_eq!(agreed(&mut world), NONE);
+}

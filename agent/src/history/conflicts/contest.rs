@@ -108,6 +108,11 @@ impl<'a> Examiner<'a> {
         Ok(contests)
     }
 
+    /// Whether a verdict since the last call rests on a guess at what a machine had read.
+    pub fn take_guess(&self) -> bool {
+        self.knowledge.take_guess()
+    }
+
     /// The contest of `evidence.writes[at]`, if it has one.
     fn contest(
         &self,

@@ -29,7 +29,7 @@ impl Store {
         let root = NodePath::root();
         let (now, findings) =
             self.examine_conflicts(&root, |now, archive| Ok((now.clone(), examine(now, archive, &root)?)))?;
-        let Findings { mut contests, kept, suspects } = findings;
+        let Findings { mut contests, kept, suspects, guessed } = findings;
         let me = now.shared.folder.me();
         let commit = |facts: &Facts| self.with_engine(|engine| engine.carry(me, facts));
         let mut carrier = Carrier::new(&now.shared, now.survey.machines.keys().copied().collect());
@@ -72,7 +72,7 @@ impl Store {
         }
         // While files are on their way, a suspect may yet turn out to be a conflict.
         if now.survey.has_whole_tree && !suspects.is_empty() {
-            self.review_suspects(&suspects, |_| false)?;
+            self.review_suspects(&suspects, |path| guessed.contains(path))?;
         }
         Ok(now)
     }
@@ -102,9 +102,9 @@ impl Store {
         let findings = self.examine_conflicts(&root, |now, archive| {
             if now.survey.has_whole_tree { examine(now, archive, &root).map(Some) } else { Ok(None) }
         })?;
-        let Some(Findings { contests, suspects, .. }) = findings else { return Ok(()) };
+        let Some(Findings { contests, suspects, guessed, .. }) = findings else { return Ok(()) };
         let contested: BTreeSet<_> = contests.iter().map(|contest| &contest.loser.path).collect();
-        self.review_suspects(&suspects, |path| contested.contains(path))
+        self.review_suspects(&suspects, |path| contested.contains(path) || guessed.contains(path))
     }
 
     /// Notes that suspects of conflicts have been looked at, and forgets each one unless it `stays`.

@@ -25,6 +25,8 @@ pub(super) struct Knowledge<'a> {
     now: &'a Published,
     archive: &'a Archive,
     timelines: RefCell<HashMap<MachineId, Rc<Timelines>>>,
+    /// Whether an answer has taken a machine for one of release 1, only because no statement of it has arrived.
+    has_guessed: std::cell::Cell<bool>,
 }
 
 /// What one machine had read.
@@ -100,7 +102,12 @@ impl Timelines {
 
 impl<'a> Knowledge<'a> {
     pub fn new(now: &'a Published, archive: &'a Archive) -> Self {
-        Self { now, archive, timelines: RefCell::default() }
+        Self { now, archive, timelines: RefCell::default(), has_guessed: false.into() }
+    }
+
+    /// Whether an answer since the last call may change when a file arrives that nothing has announced yet.
+    pub fn take_guess(&self) -> bool {
+        self.has_guessed.take()
     }
 
     pub fn writer(&self, cell: &Cell) -> MachineId {
@@ -117,6 +124,7 @@ impl<'a> Knowledge<'a> {
         // on their way, its first statement may be among them.
         if !self.makes_statements(machine)? {
             let is_given_up = self.now.survey.machines.get(&machine).is_some_and(|known| known.is_given_up());
+            self.has_guessed.set(self.has_guessed.get() || !is_given_up);
             return Ok(self.now.survey.has_all_of(machine) || is_given_up);
         }
         let timelines = self.timelines(machine)?;

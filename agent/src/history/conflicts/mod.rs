@@ -111,6 +111,8 @@ struct Findings {
     contests: Vec<Contest>,
     kept: BTreeMap<NodePath, Vec<KeptLoser>>,
     suspects: Vec<Suspect>,
+    /// The paths whose verdict rests on a guess. They stay suspects, so that they are decided again.
+    guessed: BTreeSet<NodePath>,
 }
 
 impl Findings {
@@ -139,13 +141,15 @@ fn examine(now: &Published, archive: Option<&Arc<Archive>>, within: &NodePath) -
     let kept = losers::kept(&now.view(), within.as_ref())?;
     let suspects = now.cached.suspects(within.as_ref()).collect::<Result<Vec<_>>>()?;
     let mut contests = Vec::new();
-    for (path, kept) in &kept {
-        contests.extend(examiner.contests(path.as_ref(), kept)?);
+    let mut guessed = BTreeSet::new();
+    let only_suspect = suspects.iter().map(|suspect| &suspect.path).filter(|path| !kept.contains_key(path));
+    for path in kept.keys().chain(only_suspect) {
+        contests.extend(examiner.contests(path.as_ref(), kept.get(path).map_or(&[], Vec::as_slice))?);
+        if examiner.take_guess() {
+            guessed.insert(path.clone());
+        }
     }
-    for suspect in suspects.iter().filter(|suspect| !kept.contains_key(&suspect.path)) {
-        contests.extend(examiner.contests(suspect.path.as_ref(), &[])?);
-    }
-    Ok(Findings { contests, kept, suspects })
+    Ok(Findings { contests, kept, suspects, guessed })
 }
 
 const HIDDEN_KEYS: &str =
