@@ -242,6 +242,16 @@ impl Sim {
             let forget =
                 |sim: &mut Sim| (0..sim.world.machines.len()).any(|machine| sim.forget(machine, *id));
             if !forget(self) {
+                // An heir that alone has read a late, unannounced log is told to repeat its take-over.
+                for machine in 0..self.world.machines.len() {
+                    let warnings = self.world[machine].status().expect("status").warnings;
+                    if warnings
+                        .iter()
+                        .any(|warning| warning.contains(&format!("`agent machine take-over {id}`")))
+                    {
+                        self.take_over_with(machine, *id, &TakeOverOptions::default());
+                    }
+                }
                 // An heir that has taken a new id since waits for receipts for all that it has written.
                 self.until_quiet(upkeep::sync);
                 assert!(forget(self), "nobody can forget {id}");
