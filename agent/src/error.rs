@@ -35,6 +35,8 @@ enum Detail {
     System(io::ErrorKind),
     /// A file that is no longer needed could not be deleted.
     Tidying,
+    /// An encrypted store cannot be joined without a key or a code.
+    NeedsCredential,
 }
 
 /// What a caller can do about an [`Error`].
@@ -125,6 +127,20 @@ impl Error {
 
     pub(crate) fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
+    }
+
+    /// The refusal to join the encrypted store in `folder` as if it were a plain one.
+    pub(crate) fn needs_credential(folder: &Path) -> Self {
+        Self::refused(format_args!(
+            "the store in {} is encrypted; join it with --join and --recovery-key-file, or with --join and the \
+             --store-code that `agent status` shows on a member",
+            folder.display()
+        ))
+        .with(Detail::NeedsCredential)
+    }
+
+    pub(crate) fn is_for_want_of_credential(&self) -> bool {
+        matches!(self.detail.as_deref(), Some(Detail::NeedsCredential))
     }
 
     /// The refusal of `what`, which the store's format cannot hold.

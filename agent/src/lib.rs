@@ -21,7 +21,9 @@ mod home;
 mod host;
 mod identity;
 mod json;
+mod keyring;
 mod limits;
+mod membership;
 mod objects;
 mod open;
 mod packlog;
@@ -54,10 +56,12 @@ pub use folder::Mark;
 pub use history::{Conflict, HistoryOptions, Renamed, Resolved, RestoreOptions, Restored, Revision};
 pub use home::OpenOptions;
 pub use json::markers::Literal;
+pub use membership::{RecoveryKey, RemoveOptions, Removed};
 pub use problem::{Problem, Reason};
 pub use replica::{Days, MachineState};
 pub use store::{
-    Checks, Holder, Location, Machine, MachineStatus, Purge, Snapshot, Space, Status, Store, Upgraded,
+    Checks, Encryption, Holder, Location, Machine, MachineStatus, Membership, Purge, Snapshot, Space, Status,
+    Store, Upgraded,
 };
 pub use succession::{Forgotten, TakeOverOptions, TakenOver};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
@@ -84,7 +88,7 @@ pub mod internals {
 
     #[cfg(feature = "service")]
     pub use crate::cli::main_on as agent_on;
-    pub use crate::engine::Joined;
+    pub use crate::engine::{Credential, Joined};
     pub use crate::files::range::ByteRange;
     pub use crate::git::internals as git;
     pub use crate::host::*;

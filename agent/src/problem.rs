@@ -33,13 +33,14 @@ impl Reason {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
-    /// Its path within the folder, with `/` between the parts.
+    /// Its path within the folder, with `/` between the parts. In an encrypted store, it counts from the store's
+    /// [directory](crate::Encryption::directory).
     pub file: String,
     /// What is wrong with it.
     pub reason: Reason,
     /// Whether waiting is not expected to mend it.
     pub damaged: bool,
-    /// For a file that is unreadable, what the operating system has said.
+    /// For a file that is unreadable, what the operating system has said, or which key is lacking.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
 }
@@ -47,6 +48,10 @@ pub struct Problem {
 impl Problem {
     pub(crate) fn new(file: impl Into<String>, reason: Reason) -> Self {
         Self { file: file.into(), reason, damaged: false, cause: None }
+    }
+
+    pub(crate) fn unreadable(file: impl Into<String>, cause: &str) -> Self {
+        Self { cause: Some(cause.into()), ..Self::new(file, Reason::Unreadable) }
     }
 
     pub(crate) fn io(file: impl Into<String>, error: &io::Error) -> Self {

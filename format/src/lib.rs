@@ -5,6 +5,7 @@
 
 mod bundle;
 pub mod bytes;
+pub mod encryption;
 mod entry;
 mod facts;
 mod head;

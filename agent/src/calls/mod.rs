@@ -5,6 +5,7 @@
 
 pub(crate) mod client;
 pub(crate) mod files;
+pub(crate) mod membership;
 pub(crate) mod pack;
 pub(crate) mod past;
 pub(crate) mod read;
@@ -49,6 +50,10 @@ calls![
     files::PutFile,
     files::directory::GetDirectory,
     files::directory::PutDirectory,
+    membership::Approve,
+    membership::PlanRemoval,
+    membership::RecoverKeys,
+    membership::Remove,
     pack::BuildPacks,
     pack::ExaminePacks,
     pack::RetireLoose,

@@ -1,8 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{
-    Session, doctor, files, history, machines, pack, past, purge, read, repo, serve, space, status, stores,
-    transfer, upgrade, upkeep, write,
+    Session, doctor, encrypt, files, history, init, machines, pack, past, purge, read, repo, serve, space,
+    status, stores, transfer, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::error::Result;
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Create a store in a synced folder, or join the one that is there
-    Init(stores::InitCommand),
+    Init(init::InitCommand),
     /// Show what has arrived, what is pending, and who holds this machine's writes
     Status(status::StatusCommand),
 
@@ -47,6 +47,8 @@ pub(super) enum Command {
     Export(transfer::ExportCommand),
     /// Read an export into this store
     Load(transfer::LoadCommand),
+    /// Copy this store into a new one that is encrypted
+    Encrypt(encrypt::EncryptCommand),
 
     /// Show the earlier values of a path, with machine and time
     History(history::HistoryCommand),
@@ -78,7 +80,7 @@ pub(super) enum Command {
     /// Build, check or tidy the packs that hold the bytes of files
     #[command(subcommand)]
     Pack(pack::PackCommand),
-    /// List, rename, retire, take over or forget machines
+    /// List, rename, approve, remove, retire, take over or forget machines
     #[command(subcommand)]
     Machine(machines::MachineCommand),
     /// List the stores of this home, choose the default, or forget one
@@ -141,6 +143,7 @@ impl Command {
             Self::Import(command) => command.run(session),
             Self::Export(command) => command.run(session),
             Self::Load(command) => command.run(session),
+            Self::Encrypt(command) => command.run(session),
             Self::History(command) => command.run(session),
             Self::Conflicts(command) => command.run(session),
             Self::Resolve(command) => command.run(session),

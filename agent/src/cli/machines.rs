@@ -1,8 +1,8 @@
 //! `agent machine`.
 
-use super::Session;
 use super::output::{self, count, printable, size};
 use super::status::print_machines;
+use super::{Session, members};
 use crate::calls::succession::{Forget, TakeOver};
 use crate::calls::upkeep::{GetStatus, Rename, Retire};
 use crate::error::Result;
@@ -23,6 +23,19 @@ pub(super) enum MachineCommand {
         /// The new name
         name: String,
     },
+    /// Admit a machine that has asked to join an encrypted store
+    #[command(
+        after_help = "Take the code from that machine's own screen. It can then read everything, past and future.
+
+Example:
+  agent machine approve 7M2K-9QXD-04TB-ZC1E-H8RW-5NAF-63VY-PJGS"
+    )]
+    Approve {
+        /// The machine code that `agent init --store-code` has printed there
+        code: String,
+    },
+    /// Shut a stolen machine out of an encrypted store, change keys, and take its data over
+    Remove(members::RemoveCommand),
     /// Stop waiting for a machine that is gone. Its data stays
     #[command(after_help = "Examples:
   agent machine retire old-laptop
@@ -80,6 +93,8 @@ impl MachineCommand {
             Self::List { json: true } => output::json(&session.call(GetStatus)?.status.machines),
             Self::List { json: false } => print_machines(&session.call(GetStatus)?),
             Self::Rename { name } => session.call(Rename(name)),
+            Self::Approve { code } => members::approve(session, code),
+            Self::Remove(command) => command.run(session),
             Self::Retire { name, accept_loss } => retire(session, &name, accept_loss),
             Self::TakeOver { name, dry_run, accept_loss, discard_history, json } => {
                 let options = TakeOverOptions { dry_run, accept_loss, discard_history };

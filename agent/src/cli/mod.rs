@@ -2,17 +2,21 @@
 
 mod commands;
 mod doctor;
+mod encrypt;
 mod files;
 mod git_remote;
 mod history;
+mod init;
 mod interrupt;
 mod machines;
+mod members;
 mod output;
 mod pack;
 mod past;
 mod progress;
 mod purge;
 mod read;
+mod recovery_key;
 mod repo;
 mod serve;
 mod session;

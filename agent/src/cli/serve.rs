@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 
 use super::output::{self, printable_path};
-use super::{Arguments, Session, stores};
+use super::{Arguments, Session, init};
 use crate::calls::upkeep::GetService;
 use crate::error::{Error, IoContext, Result};
 use crate::home::{JoinedStore, Joining, write_private};
@@ -56,7 +56,7 @@ impl RunCommand {
             // The home is asked first, since a folder that it has joined may be missing, as it often is at login.
             Some(dir) => match session.home.choose(Some(dir), None) {
                 Ok(place) => place,
-                Err(_) => stores::join(session, dir, Joining::default())?.0,
+                Err(_) => init::join(session, dir, Joining::default())?.0,
             },
             None => session.place()?.clone(),
         };

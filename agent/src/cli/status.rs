@@ -3,7 +3,7 @@
 use console::style;
 
 use super::output::{self, count, printable, printable_path, size, time_and_age};
-use super::{Session, purge};
+use super::{Session, members, purge};
 use crate::calls::upkeep::{GetStatus, StatusReport};
 use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
@@ -69,6 +69,7 @@ fn print_status(report: &StatusReport) -> Result<()> {
     let facts = [
         ("Folder", printable_path(status.folder.as_ref()) + if *folder_present { "" } else { " (missing)" }),
         ("Machine", printable(&status.machine.name)),
+        ("Encrypted", members::describe_encryption(status.encryption.as_ref())),
         ("Service", service),
         ("Space", format!("{} (this machine's logs only; see `agent space`)", describe_space(&status.space))),
         ("Checks", describe_checks(&status.checks)),
@@ -80,6 +81,7 @@ fn print_status(report: &StatusReport) -> Result<()> {
     if *folder_present {
         status.machines.iter().filter(|machine| !machine.problems.is_empty()).try_for_each(print_problems)?;
     }
+    status.encryption.iter().flat_map(members::describe_members).try_for_each(output::line)?;
     status.purges.iter().try_for_each(|unfinished| output::line(purge::describe(unfinished)))?;
     for warning in &status.warnings {
         output::line(format_args!("{} {}", style("Warning:").yellow().bold(), printable(warning)))?;
@@ -115,6 +117,8 @@ pub(super) fn print_machines(StatusReport { status, holders, .. }: &StatusReport
         let is_me = machine.id == status.machine.id;
         let note = if is_me {
             " (this one)"
+        } else if machine.removed {
+            " (removed)"
         } else if machine.forgotten {
             " (forgotten)"
         } else if !machine.heirs.is_empty() {
@@ -135,7 +139,7 @@ pub(super) fn print_machines(StatusReport { status, holders, .. }: &StatusReport
         };
         let holder = holders.iter().find(|holder| holder.id == machine.id);
         let holds = match holder.map_or(Location::FormerId, |holder| holder.location) {
-            _ if is_me || !machine.heirs.is_empty() => "",
+            _ if is_me || machine.removed || !machine.heirs.is_empty() => "",
             Location::FormerId => "no, a former id",
             _ if !machine.holds_my_writes && holder.is_some_and(|holder| holder.files_on_demand) => {
                 "no, files on demand"

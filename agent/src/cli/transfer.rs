@@ -195,11 +195,11 @@ fn export_dir(dir: &Path) -> Result<PathBuf> {
 }
 
 /// The absolute path of this command's directory for temporary files. An empty `TMPDIR` means the working directory.
-fn temp_dir() -> Result<PathBuf> {
+pub(super) fn temp_dir() -> Result<PathBuf> {
     let dir = Path::new(".").join(std::env::temp_dir());
     std::path::absolute(&dir).at("find", &dir)
 }
 
-fn list_contents(tree: String, files: u64, repositories: u64) -> String {
+pub(super) fn list_contents(tree: String, files: u64, repositories: u64) -> String {
     format!("{tree}, {} and {}", count(files, "file"), count(repositories, "git bundle"))
 }

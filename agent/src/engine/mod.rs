@@ -7,6 +7,7 @@
 
 mod announce;
 mod commit;
+mod credential;
 mod doubts;
 mod expiry;
 mod join;
@@ -27,8 +28,12 @@ use std::time::Duration;
 use leaflog_cache::{LongMerge, Merged};
 use leaflog_format::{MachineId, Time};
 
+pub use self::credential::Credential;
+pub(crate) use self::credential::must_hold_no_store;
 pub use self::join::Joined;
-pub(crate) use self::join::{is_guest, join, joined_as};
+pub(crate) use self::join::{
+    is_guest, join, joined_as, may_resume, must_lead_to_own_store, own_dir, own_folder,
+};
 pub(crate) use self::published::Published;
 use self::schedule::Schedule;
 pub(crate) use self::survey::Survey;

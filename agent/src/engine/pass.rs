@@ -24,6 +24,7 @@ impl Engine {
         let before = self.survey.clone();
         let edits_before = self.replica.edits();
         self.take_new_id_if_needed()?;
+        let has_new_keys = self.shared().folder.learn_keys()?;
         // Either way of failing shows in the status as a folder that is absent.
         self.has_folder = self.shared().folder.is_present() || self.writer.may_publish().is_ok();
         if self.has_folder {
@@ -58,6 +59,7 @@ impl Engine {
         }
         let has_news = machines_differ
             || has_moved
+            || has_new_keys
             || (before.complete, before.has_whole_tree) != (self.survey.complete, self.survey.has_whole_tree)
             || edits_before != self.replica.edits();
         Ok(Pass { has_news, is_unfinished, orphans: reading.orphans, to_fetch: reading.to_fetch })

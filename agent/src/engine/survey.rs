@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use leaflog_format::encryption::names::keys_dir;
 use leaflog_format::{Hash, MachineId, Period, Position, names};
 
 use super::Engine;
@@ -138,6 +139,12 @@ impl Engine {
             for problem in &known.problems {
                 dirs.extend(problem.file.match_indices('/').map(|(end, _)| problem.file[..end].to_owned()));
             }
+        }
+        let folder = &self.shared().folder;
+        if let Some(keys) = folder.keyring().map(|keyring| keyring.keys()) {
+            let outsiders = folder.outsiders();
+            let all = keys.machines().keys().chain(outsiders.applicants.keys()).chain(&outsiders.unknown);
+            dirs.extend(all.flat_map(|&machine| [names::machine_dir(machine), keys_dir(machine)]));
         }
         dirs
     }

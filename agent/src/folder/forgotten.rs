@@ -11,7 +11,7 @@ use crate::host::TEMPORARY_PREFIX;
 use crate::problem::Problem;
 
 impl Folder {
-    /// The length of each file that Leaflog has named in a machine's directory. Litter is left out.
+    /// The length of the plaintext of each file that Leaflog has named in a machine's directory. Litter is left out.
     pub fn files_of(&self, machine: MachineId) -> Result<BTreeMap<String, u64>, Problem> {
         let mut files = self.sizes(&names::machine_dir(machine))?;
         let litter = Litter::of_machine(self, machine);
@@ -23,6 +23,7 @@ impl Folder {
             let is_of_sync_tool = last.starts_with('.') || last.starts_with(TEMPORARY_PREFIX);
             !is_of_sync_tool && !with_directories_above(name).any(|above| litter.contains(above))
         });
+        files.iter_mut().for_each(|(name, len)| *len = self.plain_len(name, *len));
         Ok(files)
     }
 

@@ -77,6 +77,8 @@ impl Litter {
             match (period, name.as_str()) {
                 (Period::All, "objects" | "git") => self.look_in_store(folder, &path, MAX_DEPTH),
                 (Period::All, "machine.json" | "head.json") => {}
+                (Period::All, "keys") if folder.is_encrypted() => self.look_in_store(folder, &path, 0),
+                (Period::All, "member") if folder.is_encrypted() => {}
                 _ if Role::of(&path) == Role::Other => self.add(&dir, &name),
                 _ => {}
             }

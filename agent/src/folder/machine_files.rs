@@ -52,8 +52,19 @@ impl Bytes for FolderFile {
 }
 
 impl Folder {
-    /// Each machine that has a directory.
+    /// Each machine that has a directory. In an encrypted store, those are left out that have never been members, and
+    /// those that have been approved but have not run since.
     pub fn machines(&self) -> Result<Vec<MachineId>, Problem> {
+        let mut machines = self.machine_dirs()?;
+        if let Some(keys) = self.keyring.as_ref().map(|keyring| keyring.keys()) {
+            let has_run =
+                |machine| keys.has_key_file_of(machine) || self.stat(&names::machine_file(machine)).is_ok();
+            machines.retain(|&machine| keys.machines().contains_key(&machine) && has_run(machine));
+        }
+        Ok(machines)
+    }
+
+    pub(super) fn machine_dirs(&self) -> Result<Vec<MachineId>, Problem> {
         Ok(self.list(names::MACHINES)?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
@@ -93,12 +104,17 @@ impl Folder {
 
     /// The day index that `part` names.
     pub fn day_index(&self, machine: MachineId, part: &Part) -> Result<DayIndex<FolderFile>, Problem> {
-        DayIndex::open(
-            self.open(&part.period.index_file(machine))?,
-            machine,
-            part.period.first_day(),
-            part.index,
-        )
+        self.index_of_day(machine, part.period.first_day(), part.index)
+    }
+
+    /// The index of a day, which must be this very `file`.
+    pub fn index_of_day(
+        &self,
+        machine: MachineId,
+        day: Day,
+        file: FileId,
+    ) -> Result<DayIndex<FolderFile>, Problem> {
+        DayIndex::open(self.open(&Period::Day(day).index_file(machine))?, machine, day, file)
     }
 
     /// What the index of a day says of itself, and the hash of that day's first index, whichever revision is there.
@@ -115,7 +131,7 @@ impl Folder {
         period: Period,
         merged: &MergedRef,
     ) -> Result<MergedTable<FolderFile>, Problem> {
-        MergedTable::open(self.open(&period.merged_file(machine, merged.file.hash))?, merged.file)
+        MergedTable::open(self.open(&self.merged_file(period, machine, merged.file.hash))?, merged.file)
     }
 
     /// Whether both files of a sealed log are there and long enough.
@@ -225,7 +241,7 @@ impl Folder {
         let read = |part| {
             let file = self.open(&log.file(part))?;
             let start = from.offset(part);
-            file.read(start, file.len().min(limit.offset(part)).saturating_sub(start) as usize)
+            file.read_sound_part(start, file.len().min(limit.offset(part)).saturating_sub(start) as usize)
         };
         // Records first: their payloads were written before them.
         Ok(LogBytes { records: read(LogPart::Records)?, data: read(LogPart::Data)? })

@@ -3,18 +3,27 @@
 //!
 //! Files are named by their path within the folder, with `/` between the parts. A failed read is a [`Problem`], since the
 //! file may be late; a failed write is an error.
+//!
+//! Encryption ends here too. In an encrypted store, names count from the store's own directory, and callers see only plaintext
+//! that a member has signed for its place.
 
 mod copy;
 mod doubts;
+mod encrypted;
 mod evicted;
+mod file;
 mod forgotten;
+mod key_files;
 mod kinds;
+mod layout;
 mod litter;
 mod machine_files;
 mod mark;
 mod open_log;
+mod output;
 mod own_days;
 mod own_files;
+mod page_reader;
 mod probe;
 mod problems;
 mod sizes;
@@ -24,18 +33,25 @@ mod walk;
 mod write;
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leaflog_format::{Hash, MachineId, names};
-use parking_lot::Mutex;
+use leaflog_format::encryption::names::store_dir;
+use leaflog_format::{MachineId, names};
+use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::doubts::Doubts;
+use self::encrypted::Access;
 pub(crate) use self::evicted::NoDownloads;
+pub(crate) use self::file::FolderFile;
+pub(crate) use self::key_files::Outsiders;
+use self::key_files::SetAside;
 pub(crate) use self::kinds::{Role, original_of};
+pub(crate) use self::layout::Layout;
 pub(crate) use self::litter::Litter;
 pub(crate) use self::machine_files::{LOG_PARTS, TopFile};
 pub use self::mark::Mark;
@@ -48,18 +64,20 @@ pub(crate) use self::version::{FileVersion, Fingerprint};
 pub(crate) use self::walk::{Visit, Visitor, find_day, walk};
 pub(crate) use self::write::StreamedFile;
 use crate::error::{DESCRIPTOR_ADVICE, Error, ErrorKind};
-use crate::host::{File, Fs, if_present, is_out_of_descriptors};
+use crate::host::{Fs, if_present, is_out_of_descriptors};
+use crate::keyring::Keyring;
 use crate::problem::{Problem, Reason};
-
-/// A large file is read in pieces of this length. One stays in the processor's cache between reading and hashing.
-const PIECE_BYTES: u64 = 256 << 10;
 
 /// One machine's access to the folder.
 #[derive(Clone)]
 pub(crate) struct Folder {
     fs: Arc<dyn Fs>,
     root: Arc<Path>,
+    /// The store's directory, which for a plain store is `root`.
+    dir: Arc<Path>,
     me: MachineId,
+    keyring: Option<Arc<Keyring>>,
+    access: Access,
     memory: Arc<Memory>,
 }
 
@@ -73,89 +91,27 @@ struct Memory {
     /// If this machine is a *guest*, which could not create its directory and so only reads: the machines that it found
     /// when it joined. Otherwise none.
     guest_of: Mutex<Vec<MachineId>>,
-}
-
-/// A file of the folder, open for reading.
-pub(crate) struct FolderFile {
-    pub name: String,
-    pub version: FileVersion,
-    file: Box<dyn File>,
-}
-
-impl FolderFile {
-    /// Opens the file at `path`, which is the folder's file `name` or a private copy of it.
-    fn open(fs: &dyn Fs, path: &Path, name: &str) -> Result<Self, Problem> {
-        Self::of(fs.open(path), name)
-    }
-
-    fn of(opened: io::Result<Box<dyn File>>, name: &str) -> Result<Self, Problem> {
-        let failed = |error| Problem::io(name, &error);
-        let file = opened.map_err(failed)?;
-        let version = FileVersion(file.stat().map_err(failed)?);
-        if !version.is_file() {
-            return Err(Problem::new(name, Reason::Unreadable));
-        }
-        Ok(Self { name: name.into(), version, file })
-    }
-
-    pub fn len(&self) -> u64 {
-        self.version.len()
-    }
-
-    /// Exactly `len` bytes at `offset`. Nothing is allocated for bytes that the file does not have.
-    pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>, Problem> {
-        if offset.checked_add(len as u64).is_none_or(|end| end > self.len()) {
-            return Err(self.problem(Reason::Short));
-        }
-        let bytes = self.file.read_vec(offset, len).map_err(|error| Problem::io(&self.name, &error))?;
-        if bytes.len() == len { Ok(bytes) } else { Err(self.problem(Reason::Short)) }
-    }
-
-    /// Fills `bytes` from `offset`.
-    pub fn read_into(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Problem> {
-        let read = self.file.read_at(bytes, offset).map_err(|error| Problem::io(&self.name, &error))?;
-        if read == bytes.len() { Ok(()) } else { Err(self.problem(Reason::Short)) }
-    }
-
-    /// Shows `visit` the first `len` bytes, in pieces that cut no record of a log.
-    pub fn read_pieces<E: From<Problem>>(
-        &self,
-        len: u64,
-        mut visit: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let mut buffer = vec![0; PIECE_BYTES.min(len) as usize];
-        for offset in (0..len).step_by(PIECE_BYTES as usize) {
-            let piece = &mut buffer[..PIECE_BYTES.min(len - offset) as usize];
-            self.read_into(offset, piece)?;
-            visit(piece)?;
-        }
-        Ok(())
-    }
-
-    /// The hash of its first `len` bytes.
-    pub fn hash(&self, len: u64) -> Result<Hash, Problem> {
-        self.hash_while(len, |_| ())
-    }
-
-    /// As [`hash`](Self::hash), and shows `inspect` each piece on the way.
-    pub fn hash_while(&self, len: u64, mut inspect: impl FnMut(&[u8])) -> Result<Hash, Problem> {
-        let mut hasher = blake3::Hasher::new();
-        self.read_pieces(len, |piece| {
-            hasher.update(piece);
-            inspect(piece);
-            Ok::<_, Problem>(())
-        })?;
-        Ok(hasher.finalize().into())
-    }
-
-    pub fn problem(&self, reason: Reason) -> Problem {
-        Problem::new(&self.name, reason)
-    }
+    /// Held for writing while the last page of an encrypted log is being replaced.
+    appending: RwLock<()>,
+    /// For each encrypted file that has a temporary name, the name that it is to get.
+    destinations: Mutex<BTreeMap<String, String>>,
+    set_aside: Mutex<SetAside>,
+    outsiders: Mutex<Outsiders>,
 }
 
 impl Folder {
+    /// The plain store in `root`.
     pub fn new(fs: Arc<dyn Fs>, root: &Path, me: MachineId) -> Self {
-        Self { fs, root: root.into(), me, memory: Arc::default() }
+        let root: Arc<Path> = root.into();
+        Self {
+            fs,
+            dir: root.clone(),
+            root,
+            me,
+            keyring: None,
+            access: Access::Members,
+            memory: Arc::default(),
+        }
     }
 
     /// The same folder, for a machine that has taken the id `me`.
@@ -163,9 +119,10 @@ impl Folder {
         Self { me, ..self.clone() }
     }
 
-    /// A private directory at `root` that is laid out as the folder is, for spare copies of the files of `machine`.
+    /// A private directory at `root` that is laid out as the folder is, for spare copies of the files of `machine`. They
+    /// have the same names, and are never encrypted.
     pub fn mirror(&self, root: &Path, machine: MachineId) -> Self {
-        Self::new(self.fs.clone(), root, machine)
+        Self { keyring: self.keyring.clone(), ..Self::new(self.fs.clone(), root, machine) }.as_stored()
     }
 
     /// Which versions of its files have passed which checks.
@@ -189,13 +146,14 @@ impl Folder {
 
     /// Where a name lies on this computer. Outside this layer, it serves only for messages and for watching directories.
     pub fn path(&self, name: &str) -> PathBuf {
-        let mut path = self.root.to_path_buf();
+        let mut path = self.dir.to_path_buf();
         path.extend(name.split('/'));
         path
     }
 
     pub fn stat(&self, name: &str) -> Result<FileVersion, Problem> {
-        self.fs.stat(&self.path(name)).map(FileVersion).map_err(|error| Problem::io(name, &error))
+        let stat = self.fs.stat(&self.path(name)).map_err(|error| Problem::io(name, &error))?;
+        Ok(self.version_of(name, stat))
     }
 
     /// Fails unless a file has at least `len` bytes.
@@ -221,7 +179,7 @@ impl Folder {
     }
 
     pub fn open(&self, name: &str) -> Result<FolderFile, Problem> {
-        FolderFile::of(self.open_with(name, |path| self.fs.open(path)), name)
+        self.decrypting(FolderFile::of(self.open_with(name, |path| self.fs.open(path)), name)?)
     }
 
     /// Makes a call that opens a file or a directory for reading.
@@ -271,8 +229,12 @@ impl Folder {
         if guest_of.is_empty() { has_dir(self.me) } else { guest_of.into_iter().any(has_dir) }
     }
 
-    /// Whether this machine only reads, because it could not create its directory.
+    /// Whether this machine only reads: it could not create its directory, or it is no member of an encrypted store.
     pub fn is_guest(&self) -> bool {
+        self.lacks_own_dir() || self.keyring.as_ref().is_some_and(|keyring| !keyring.keys().may_write())
+    }
+
+    fn lacks_own_dir(&self) -> bool {
         !self.memory.guest_of.lock().is_empty()
     }
 
@@ -282,6 +244,9 @@ impl Folder {
 
     /// The error for anything that a guest tries to write.
     pub fn guest_error(&self) -> Error {
+        if let Some(refusal) = self.refusal_of_non_member().filter(|_| !self.lacks_own_dir()) {
+            return refusal;
+        }
         Error::refused(format_args!(
             "this machine only reads, because it cannot write to {}; once it can, it joins at its next start",
             self.root.display()
@@ -290,9 +255,11 @@ impl Folder {
 
     /// The error for work that cannot wait for a folder that is away.
     pub fn absent(&self) -> Error {
+        let store = self.keyring.as_ref().map(|keyring| store_dir(keyring.keys().store()) + "/");
         Error::refused(format_args!(
-            "the folder {} is missing, or holds another store: it has no machines/{}; mount it or move it back",
+            "the folder {} is missing, or holds another store: it has no {}machines/{}; mount it or move it back",
             self.root.display(),
+            store.unwrap_or_default(),
             self.me
         ))
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use leaflog_format::{LogBytes, LogCursor, LogId, LogPart};
 
-use super::write::write_at;
-use super::{FileVersion, Fingerprint, Folder, LOG_PARTS};
+use super::output::{Ending, Output};
+use super::{Fingerprint, Folder, LOG_PARTS};
 use crate::error::{IoContext, Result};
 use crate::host::File;
 
@@ -26,6 +26,7 @@ pub(crate) struct AppendedLog {
 struct OpenPart {
     part: LogPart,
     file: Box<dyn File>,
+    output: Output,
     path: PathBuf,
     inode: u64,
 }
@@ -37,15 +38,16 @@ impl AppendedLog {
 
     /// Whether the log's names still lead to the files that are held open, and those end at `end`.
     pub fn ends_at(&self, folder: &Folder, end: LogCursor) -> bool {
-        self.parts
-            .iter()
-            .all(|open| folder.fs.measure(&open.path).ok() == Some((open.inode, end.offset(open.part))))
+        self.parts.iter().all(|open| {
+            folder.fs.measure(&open.path).ok()
+                == Some((open.inode, open.output.stored_len(end.offset(open.part))))
+        })
     }
 
-    /// Writes `bytes` at `start`, without a sync. Outside a burst, it returns the log's new fingerprint.
+    /// Writes `bytes` at the log's end, without a sync. Outside a burst, it returns the log's new fingerprint.
     pub fn append(
         &mut self,
-        start: LogCursor,
+        folder: &Folder,
         bytes: &LogBytes,
         is_full: bool,
         now: Duration,
@@ -53,14 +55,17 @@ impl AppendedLog {
         let is_in_burst = self.is_in_burst(now);
         let mut fingerprint = Fingerprint::NO_FILES;
         for open in &mut self.parts {
-            write_at(&*open.file, bytes.part(open.part), start.offset(open.part)).at("write", &open.path)?;
+            let appending = folder.is_encrypted().then(|| folder.memory.appending.write());
+            open.output.write(&*open.file, bytes.part(open.part), Ending::Now).at("write", &open.path)?;
+            drop(appending);
             if is_full {
                 open.file.begin_sync();
             }
             if !is_in_burst {
                 let stat = open.file.stat().at("write", &open.path)?;
                 open.inode = stat.inode;
-                fingerprint = fingerprint.and_log_part(FileVersion(stat).fingerprint());
+                fingerprint =
+                    fingerprint.and_log_part(folder.version_of(&self.id.file(open.part), stat).fingerprint());
             }
         }
         if is_in_burst {
@@ -74,12 +79,19 @@ impl AppendedLog {
 }
 
 impl Folder {
-    /// Opens one of this machine's logs for appending, and creates it if need be.
-    pub fn append_to_log(&self, id: LogId) -> Result<AppendedLog> {
+    /// Opens one of this machine's logs for appending at its `end`, and creates it if need be.
+    pub fn append_to_log(&self, id: LogId, end: LogCursor) -> Result<AppendedLog> {
         let mut parts = Vec::new();
         for part in LOG_PARTS {
             let name = id.file(part);
-            parts.push(OpenPart { part, file: self.open_write(&name)?, path: self.path(&name), inode: 0 });
+            let output = self.output_after(&name, end.offset(part))?;
+            parts.push(OpenPart {
+                part,
+                file: self.open_write(&name)?,
+                output,
+                path: self.path(&name),
+                inode: 0,
+            });
         }
         Ok(AppendedLog { id, parts, burst_until: Duration::ZERO })
     }

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use leaflog_format::Hash;
 use leaflog_format::index::identify;
 
-use super::write::FromStart;
+use super::output::{FromStart, Output};
 use super::{Folder, FolderFile, Role};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::host::{Fs, Host, if_present};
@@ -78,7 +78,7 @@ impl OwnFiles {
         fs.create_private_dirs(&self.scratch).at("create", &new.path)?;
         let file = fs.open_write(&new.path).at("create", &new.path)?;
         file.set_len(0).at("create", &new.path)?;
-        let (name, hash, rest) = fill(&mut FromStart::new(&*file), &new.path)?;
+        let (name, hash, rest) = fill(&mut FromStart::new(&*file, Output::Plain(0)), &new.path)?;
         file.sync().at("write", &new.path)?;
         new.name = name;
         new.hash = hash;
@@ -110,7 +110,7 @@ impl OwnFiles {
     }
 
     fn open_copy(&self, name: &str, hash: Hash) -> Result<FolderFile, Problem> {
-        FolderFile::open(&*self.host.fs, &self.copies.join(private_name(name, hash)), name)
+        FolderFile::open_copy(&*self.host.fs, &self.copies.join(private_name(name, hash)), name)
     }
 
     /// Reads one version of a file from its private copy or, failing that, from the folder.
@@ -152,7 +152,7 @@ impl OwnFiles {
     fn copy_into_folder(&self, path: &Path, name: &str) -> Result<()> {
         let unreadable =
             |problem: Problem| io::Error::other(format!("its private copy is {}", problem.reason));
-        let from = FolderFile::open(&*self.host.fs, path, name).map_err(unreadable).at("read", path)?;
+        let from = FolderFile::open_copy(&*self.host.fs, path, name).map_err(unreadable).at("read", path)?;
         self.folder.replace_with(name, |to| {
             for offset in (0..from.len()).step_by(COPY_BYTES as usize) {
                 let len = COPY_BYTES.min(from.len() - offset) as usize;

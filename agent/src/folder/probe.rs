@@ -48,8 +48,9 @@ impl Folder {
 
     /// Opens a file anew, writes one byte at `offset`, and reads it back.
     fn write_probe(&self, name: &str, offset: u64) -> Result<()> {
-        self.write_in_place(name, &[], offset, b"x")?;
-        match self.open(name).and_then(|file| file.read(0, offset as usize + 1)) {
+        let folder = self.as_stored();
+        folder.write_in_place(name, &[], offset, b"x")?;
+        match folder.open(name).and_then(|file| file.read(0, offset as usize + 1)) {
             Ok(bytes) if bytes.iter().all(|&byte| byte == b'x') => Ok(()),
             _ => Err(Error::refused(format_args!("{name} does not read back as it was written"))),
         }

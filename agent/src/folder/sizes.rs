@@ -1,4 +1,4 @@
-//! The length of every file in the folder.
+//! The length of every file in the folder, as it is stored. In an encrypted store, that is more than its plaintext.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ impl Folder {
     pub fn each_size(&self, top: &str, mut visit: impl FnMut(String, u64)) -> Result<(), Problem> {
         let mut unvisited = vec![top.to_owned()];
         while let Some(name) = unvisited.pop() {
-            match self.stat(&name) {
+            match self.as_stored().stat(&name) {
                 Ok(found) if found.is_dir() => {
                     unvisited.extend(self.list(&name)?.iter().map(|child| format!("{name}/{child}")));
                 }

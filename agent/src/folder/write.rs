@@ -8,13 +8,16 @@
 //! | [`AppendedLog`](super::AppendedLog) | An open day's log, which grows without a sync |
 //!
 //! All of them get their path from `own_path`, which keeps a machine within its own directory, and all their bytes pass
-//! through [`write_at`]. So do those of the [private copies](super::OwnFiles), which are read as the folder's files are.
+//! through an [`Output`], which encrypts them if the store is encrypted.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use leaflog_format::encryption::PageSize;
+use leaflog_format::encryption::names::member_file;
 use leaflog_format::{Hash, names};
 
+use super::output::{Ending, FromStart, Output};
 use super::{FileVersion, Folder};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{File, FileKind, Fs, if_present};
@@ -26,11 +29,8 @@ const MAX_LEAD_NS: u64 = 30_000_000_000;
 /// At that limit, each version is still dated later than the one before.
 const LEAST_GAP_NS: u64 = 1_000_000;
 const BUFFER_BYTES: usize = 1 << 20;
-
-/// Puts bytes into a file of the folder. [`FolderFile`](super::FolderFile) reads them back.
-pub(super) fn write_at(file: &dyn File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    file.write_at(bytes, offset)
-}
+/// No file that grows in place comes near this length.
+const MAX_GROWING_BYTES: u64 = 256 << 20;
 
 impl Folder {
     /// Creates the directory that holds all machines' directories, and the folder itself if need be.
@@ -41,11 +41,14 @@ impl Folder {
 
     /// Creates this machine's directory. Only a caller who knows that this is the right folder may do so.
     pub fn create_own_dir(&self) -> Result<()> {
-        // A link in the place of `machines` would lead this machine's writes out of the folder.
-        let machines = self.path(names::MACHINES);
-        let found = if_present(self.fs.stat(&machines)).at("examine", &machines)?;
-        if found.is_some_and(|found| found.kind != FileKind::Dir) {
-            return Err(not_a_directory(&machines));
+        // A link in the place of `machines`, or of an encrypted store's directory, would lead writes out of the folder.
+        for above in self.path(names::MACHINES).ancestors().take_while(|above| **above != *self.root) {
+            if if_present(self.fs.stat(above))
+                .at("examine", above)?
+                .is_some_and(|found| found.kind != FileKind::Dir)
+            {
+                return Err(not_a_directory(above));
+            }
         }
         let dir = self.path(&names::machine_dir(self.me));
         create_dirs(&*self.fs, &dir).at("create", &dir)
@@ -58,7 +61,8 @@ impl Folder {
         let below = name.strip_prefix(&own).and_then(|rest| rest.strip_prefix('/'));
         let mut parts = below.expect("a machine writes only in its own directory").split('/');
         let last = parts.next_back().unwrap_or_default();
-        if self.is_guest() {
+        // A machine that waits for approval has to show its keys.
+        if self.is_guest() && (self.lacks_own_dir() || name != member_file(self.me)) {
             return Err(self.guest_error());
         }
         if !self.is_present() {
@@ -121,7 +125,9 @@ impl Folder {
         let path = self.own_path(name, true)?;
         let old_time = self.fs.stat(&path).map(|old| old.modified_ns).ok();
         let replaced = self.fs.replace_with(&path, |file| {
-            fill(&mut FromStart::new(file))?;
+            let mut output = FromStart::new(file, self.output_for(name));
+            fill(&mut output)?;
+            output.finish()?;
             let now = file.stat()?.modified_ns;
             if let Some(time) = old_time.map(|old| time_of_replacement(old, now)).filter(|&time| time > now) {
                 // Some shares let nobody set a time. The file then keeps the one that it has.
@@ -139,14 +145,16 @@ impl Folder {
 
     /// Moves one of this machine's files or directories. It is durable after [`sync_name`](Self::sync_name).
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
-        let from = self.own_path(from, false)?;
-        let to = self.own_path(to, true)?;
-        self.fs.rename(&from, &to).at("rename", &from)
+        let path = self.own_path(from, false)?;
+        self.fs.rename(&path, &self.own_path(to, true)?).at("rename", &path)?;
+        self.memory.destinations.lock().remove(from);
+        Ok(())
     }
 
     /// Removes one of this machine's files, if it is there.
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.own_path(name, false)?;
+        self.memory.destinations.lock().remove(name);
         if_present(self.fs.remove_file(&path)).map(drop).at("remove", &path).map_err(Error::of_tidying)
     }
 
@@ -157,7 +165,8 @@ impl Folder {
         is_as_expected: impl FnOnce(FileVersion) -> bool,
     ) -> Result<Option<u64>> {
         let path = self.path(name);
-        let found = if_present(self.fs.stat(&path)).at("examine", &path)?.map(FileVersion);
+        let found =
+            if_present(self.fs.stat(&path)).at("examine", &path)?.map(|stat| self.version_of(name, stat));
         let Some(found) = found.filter(|found| found.is_file() && is_as_expected(*found)) else {
             return Ok(None);
         };
@@ -177,42 +186,46 @@ impl Folder {
     /// Durably puts `bytes` at `offset` in one of this machine's files, which starts with `header`. It says whether the
     /// header had to be written too, in which case the file is new and its name has yet to be synced.
     pub fn write_in_place(&self, name: &str, header: &[u8], offset: u64, bytes: &[u8]) -> Result<bool> {
+        if self.has_pages(name) {
+            return self.replace_part(name, header, offset, bytes).map(|()| false);
+        }
         let file = self.open_write(name)?;
         // If the header merely cannot be read, writing it again does no harm.
         let is_new = self.open(name).and_then(|file| file.read(0, header.len())).as_deref() != Ok(header);
         let write = || {
             if is_new {
-                write_at(&*file, header, 0)?;
+                Output::Plain(0).write(&*file, header, Ending::Now)?;
             }
-            write_at(&*file, bytes, offset)?;
+            Output::Plain(offset).write(&*file, bytes, Ending::Now)?;
             file.sync()
         };
         write().at("write", &self.path(name))?;
         Ok(is_new)
     }
-}
 
-/// Writes a file from its start.
-pub(super) struct FromStart<'a> {
-    file: &'a dyn File,
-    offset: u64,
-}
-
-impl<'a> FromStart<'a> {
-    pub fn new(file: &'a dyn File) -> Self {
-        Self { file, offset: 0 }
-    }
-}
-
-impl Write for FromStart<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        write_at(self.file, bytes, self.offset)?;
-        self.offset += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    /// Does the same for an encrypted file, by replacing it whole. A page that was torn in place would take earlier packs with
+    /// it, which no cache holds. As in a plain file, what is lost reads as zeros, and all that is still right stays.
+    fn replace_part(&self, name: &str, header: &[u8], offset: u64, bytes: &[u8]) -> Result<()> {
+        let page_bytes = PageSize::of(name).plain();
+        let mut content = Vec::new();
+        match self.open(name) {
+            Ok(old) => {
+                for start in (0..old.len().min(MAX_GROWING_BYTES)).step_by(page_bytes) {
+                    let page = old.read_sound_part(start, page_bytes)?;
+                    if !page.is_empty() {
+                        content.resize(start as usize, 0);
+                        content.extend(page);
+                    }
+                }
+            }
+            Err(problem) if problem.reason.may_be_whole() => return Err(problem.into()),
+            Err(_) => {}
+        }
+        let end = offset as usize + bytes.len();
+        content.resize(content.len().max(end).max(header.len()), 0);
+        content[..header.len()].copy_from_slice(header);
+        content[offset as usize..end].copy_from_slice(bytes);
+        self.replace(name, &content)
     }
 }
 
@@ -221,6 +234,7 @@ pub(crate) struct StreamedFile {
     folder: Folder,
     name: String,
     file: Option<Box<dyn File>>,
+    output: Output,
     /// What is appended here is written by [`spill`](Self::spill) or [`finish`](Self::finish).
     pub buffer: Vec<u8>,
     written: u64,
@@ -234,12 +248,22 @@ impl StreamedFile {
         let file = folder.open_write(&name)?;
         Ok(Self {
             folder: folder.clone(),
+            output: folder.output_for(&name),
             name,
             file: Some(file),
             buffer: Vec::new(),
             written: 0,
             hasher: blake3::Hasher::new(),
         })
+    }
+
+    /// Says which name it is to get. Pages are bound to that, so in an encrypted store this must come before any is written.
+    pub fn set_destination(&mut self, destination: &str) {
+        if self.folder.has_pages(destination) {
+            assert_eq!(self.written, 0, "some pages are bound to another name");
+            self.output = self.folder.output_for(destination);
+            self.folder.memory.destinations.lock().insert(self.name.clone(), destination.into());
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -250,14 +274,20 @@ impl StreamedFile {
         self.written + self.buffer.len() as u64
     }
 
-    /// Writes the buffer if it is large.
-    pub fn spill(&mut self) -> Result<()> {
-        if self.buffer.len() < BUFFER_BYTES { Ok(()) } else { self.write(|_| Ok(())) }
+    /// Whether [`spill`](Self::spill) would write.
+    pub fn has_full_buffer(&self) -> bool {
+        self.buffer.len() >= BUFFER_BYTES
     }
 
-    fn write(&mut self, then: impl FnOnce(&dyn File) -> std::io::Result<()>) -> Result<()> {
+    /// Writes the buffer if it is large.
+    pub fn spill(&mut self) -> Result<()> {
+        if self.has_full_buffer() { self.write(Ending::Later) } else { Ok(()) }
+    }
+
+    fn write(&mut self, ending: Ending) -> Result<()> {
         let file = self.file.as_deref().expect("it is open until it is finished");
-        let written = write_at(file, &self.buffer, self.written).and_then(|()| then(file));
+        let sync = |()| if ending == Ending::Now { file.sync() } else { Ok(()) };
+        let written = self.output.write(file, &self.buffer, ending).and_then(sync);
         written.at("write", &self.folder.path(&self.name))?;
         self.hasher.update(&self.buffer);
         self.written = self.len();
@@ -267,7 +297,7 @@ impl StreamedFile {
 
     /// Syncs the bytes, but not the name, and returns their hash.
     pub fn finish(&mut self) -> Result<Hash> {
-        self.write(|file| file.sync())?;
+        self.write(Ending::Now)?;
         self.file = None;
         Ok(self.hasher.finalize().into())
     }
@@ -293,7 +323,7 @@ fn not_a_directory(path: &Path) -> Error {
 }
 
 /// Creates a directory of the folder and its missing parents, durably.
-fn create_dirs(fs: &dyn Fs, path: &Path) -> io::Result<()> {
+pub(super) fn create_dirs(fs: &dyn Fs, path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent() else { return Ok(()) };
     match fs.create_dir(path, false) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),

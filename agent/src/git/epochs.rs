@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use leaflog_format::NodePath;
-use leaflog_format::packlog::{Move, PackInfo, Start, parse_file_name, repository_dir};
+use leaflog_format::packlog::{Move, PackInfo, Start, parse_file_name};
 use serde::{Deserialize, Serialize};
 
 use super::packs::Packs;
@@ -160,7 +160,7 @@ impl OwnParts {
             let files = packs
                 .pack_logs
                 .folder
-                .list(&repository_dir(me, packs.records.name, epoch))
+                .list(&packs.pack_logs.folder.repository_dir(me, packs.records.name, epoch))
                 .unwrap_or_default();
             let values = packs.records.paths_in(epoch, me)?;
             if !values.is_empty() || files.iter().any(|file| parse_file_name(file).is_some()) {

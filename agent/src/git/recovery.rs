@@ -3,9 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use leaflog_format::MachineId;
-use leaflog_format::packlog::{
-    Bookmark, Kind, LogId, ObjectId, PackId, Place, Tip, parse_file_name, repository_dir,
-};
+use leaflog_format::packlog::{Bookmark, Kind, LogId, ObjectId, PackId, Place, Tip, parse_file_name};
 
 use super::packs::{Packs, SearchScope};
 use super::records::is_expected;
@@ -73,7 +71,7 @@ pub(super) fn carry_packs_over(packs: &mut Packs) -> Result<bool> {
     let mut originals = Vec::new();
     for &id in &packs.records.survey.former_ids {
         for (epoch, _) in packs.records.epochs()? {
-            if !pack_logs.spares(id).list(&repository_dir(id, name, epoch))?.is_empty() {
+            if !pack_logs.spares(id).list(&pack_logs.folder.repository_dir(id, name, epoch))?.is_empty() {
                 parts_with_spares.push((id, epoch));
                 originals.extend(packs.records.expected(epoch, id)?);
             }
@@ -240,7 +238,7 @@ fn check_logs_with_problems(packs: &mut Packs, machines: &BTreeSet<MachineId>) -
     let problems = survey.machines.values().flat_map(|known| &known.problems);
     let files = BTreeSet::from_iter(problems.map(|problem| &problem.file));
     for (epoch, machine) in packs.records.parts(0)?.into_iter().filter(|(_, id)| machines.contains(id)) {
-        let dir = repository_dir(machine, packs.records.name, epoch);
+        let dir = packs.pack_logs.folder.repository_dir(machine, packs.records.name, epoch);
         let numbers =
             files.iter().filter_map(|file| parse_file_name(file.strip_prefix(&dir)?.strip_prefix('/')?));
         for number in BTreeSet::from_iter(numbers) {

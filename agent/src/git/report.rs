@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use leaflog_format::Time;
-use leaflog_format::packlog::{ObjectFormat, Tip, parse_file_name, repository_dir};
+use leaflog_format::packlog::{ObjectFormat, Tip, parse_file_name};
 use serde::{Deserialize, Serialize};
 
 use super::Repository;
@@ -75,7 +75,7 @@ fn bytes_in_folder(packs: &Packs) -> Result<u64> {
     let folder = &packs.pack_logs.folder;
     let mut bytes = 0;
     for (epoch, writer) in packs.records.parts(0)? {
-        let dir = repository_dir(writer, packs.records.name, epoch);
+        let dir = folder.repository_dir(writer, packs.records.name, epoch);
         // A file that cannot be looked at only makes this figure too low. If a ref needs the file, the listing names it.
         for file in
             folder.list(&dir).unwrap_or_default().iter().filter(|file| parse_file_name(file).is_some())
@@ -180,7 +180,7 @@ pub(crate) fn verify_one(store: &Store, name: &str, depth: Depth) -> Result<Opti
         let now = store.published();
         let folder = &now.shared.folder;
         for (epoch, writer) in Records::new(&now, name).parts(0)? {
-            let dir = repository_dir(writer, name, epoch);
+            let dir = folder.repository_dir(writer, name, epoch);
             let files = folder.list(&dir).unwrap_or_default();
             if folder.is_spared(&dir) || files.iter().any(|file| folder.is_spared(&format!("{dir}/{file}"))) {
                 return Ok(None);

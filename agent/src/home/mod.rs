@@ -83,7 +83,7 @@ impl Home {
 }
 
 /// The absolute form of `path`, with links resolved as far as it exists.
-fn resolve(path: &Path) -> Result<PathBuf> {
+pub(crate) fn resolve(path: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(path).at("find", path)?;
     // The nearest directory that can be resolved stands for the rest, which may not exist yet.
     let found = path.ancestors().find_map(|above| {

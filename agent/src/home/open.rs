@@ -4,9 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leaflog_format::encryption::Code;
+
 use super::{Home, Joining, background};
-use crate::error::Result;
+use crate::engine::Credential;
+use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::membership::RecoveryKey;
 use crate::store::Store;
 
 /// Choices for opening a store, from [`Store::options`].
@@ -29,6 +33,15 @@ pub struct OpenOptions {
     history_window: Option<Duration>,
     wide_index: Option<bool>,
     files_on_demand: Option<bool>,
+    way_in: Option<WayIn>,
+}
+
+/// How an app gets into an encrypted store.
+#[derive(Clone, Debug)]
+enum WayIn {
+    Create(RecoveryKey),
+    Join(RecoveryKey),
+    Ask(String),
 }
 
 impl Store {
@@ -109,15 +122,60 @@ impl OpenOptions {
         self
     }
 
+    /// Creates an encrypted store that has this recovery key, and refuses a folder that holds any other store.
+    ///
+    /// The home keeps keys of its own, so later starts need none of the three ways into an encrypted store.
+    pub fn encrypt(mut self, key: &RecoveryKey) -> Self {
+        self.way_in = Some(WayIn::Create(key.clone()));
+        self
+    }
+
+    /// Joins the encrypted store that has this recovery key, and refuses any other. On a machine that has joined, it takes any
+    /// keys that no member has passed on.
+    pub fn recovery_key(mut self, key: &RecoveryKey) -> Self {
+        self.way_in = Some(WayIn::Join(key.clone()));
+        self
+    }
+
+    /// Asks to join the encrypted store that has this [store code](crate::Encryption::store_code), and refuses any other.
+    /// Opening fails as [`Pending`](crate::ErrorKind::Pending) until that store's files have arrived.
+    ///
+    /// The status then has the machine code that a member has to [approve](Store::approve). Until it has, reads are pending
+    /// and writes are refused.
+    pub fn store_code(mut self, code: impl Into<String>) -> Self {
+        self.way_in = Some(WayIn::Ask(code.into()));
+        self
+    }
+
+    fn credential(&self) -> Result<Option<Credential>> {
+        Ok(match &self.way_in {
+            None => None,
+            Some(WayIn::Create(key)) if !self.join_only => Some(Credential::Create(key.0.clone())),
+            Some(WayIn::Create(key) | WayIn::Join(key)) => Some(Credential::RecoveryKey(key.0.clone())),
+            Some(WayIn::Ask(code)) => {
+                Some(Credential::StoreCode(Code::of_store(code).map_err(Error::invalid)?))
+            }
+        })
+    }
+
     /// Opens the store, as [`Store::open`] describes.
     pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
-        let joining = Joining { name: self.name.as_deref(), join_only: self.join_only, ..Joining::default() };
+        let credential = self.credential()?;
+        let joining = Joining {
+            name: self.name.as_deref(),
+            join_only: self.join_only,
+            credential: credential.as_ref(),
+            ..Joining::default()
+        };
         let mut place = Home::at(Host::real(), home.as_ref())?.place_for(folder.as_ref(), joining)?;
         let settings = &mut place.setup.settings;
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);
         settings.files_on_demand = self.files_on_demand.unwrap_or(settings.files_on_demand);
         let store = place.open(Arc::new(|_| {}))?;
+        if let Some(WayIn::Join(key)) = &self.way_in {
+            store.recover_keys(key)?;
+        }
         if !self.skip_catch_up {
             store.catch_up_if_there_is_room()?;
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::config::Config;
 use super::{Home, random_hex, resolve, write_private};
-use crate::engine::Joined;
+use crate::engine::{Credential, Joined};
 use crate::error::{Error, IoContext, Result};
 use crate::host::{OnWrite, Patient, if_present};
 use crate::settings::{Settings, Setup};
@@ -45,6 +45,8 @@ pub(crate) struct Joining<'a> {
     pub join_only: bool,
     /// Takes a copy of a store's folder as that store's new place, though the original is still there.
     pub moves_to_copy: bool,
+    /// Creates or joins an encrypted store, and refuses a plain one.
+    pub credential: Option<&'a Credential>,
 }
 
 impl JoinedStore {
@@ -57,7 +59,7 @@ impl JoinedStore {
 
     /// Whether this machine's directory is in `folder`.
     pub fn is_in(&self, folder: &Path) -> Result<bool> {
-        Ok(self.setup.machine()?.is_some_and(|id| folder.join("machines").join(id.to_string()).is_dir()))
+        Ok(self.setup.own_dir_in(folder)?.is_some_and(|dir| dir.is_dir()))
     }
 
     /// Whether the home now knows this store in another folder.
@@ -143,7 +145,13 @@ impl Home {
         let folder = resolve(folder)?;
         self.check_apart(&folder)?;
         match find_by_folder(&self.all_places()?, &folder)? {
-            Some(place) if !place.is_forgotten() && place.setup.folder == folder => Ok(place.clone()),
+            Some(place) if !place.is_forgotten() && place.setup.folder == folder => {
+                joining
+                    .credential
+                    .map(|credential| place.setup.must_belong_to_store_of(credential))
+                    .transpose()?;
+                Ok(place.clone())
+            }
             _ => Ok(self.join(&folder, joining)?.0),
         }
     }
@@ -158,6 +166,10 @@ impl Home {
         let _lock = self.lock()?;
         let places = self.all_places()?;
         let mut known = find_by_folder(&places, &folder)?;
+        if let Some(forgotten) = known.filter(|known| known.is_forgotten()) {
+            let setup = Setup { folder: folder.clone(), ..forgotten.setup.clone() };
+            known = setup.may_resume(joining.credential)?.then_some(forgotten);
+        }
         if joining.moves_to_copy {
             match original_of(&places, &folder)? {
                 Some(original) => {
@@ -188,7 +200,10 @@ impl Home {
             // this machine, and does not leave a second one in the folder.
             place.save_as_forgotten()?;
         }
-        let joined = place.setup.init(joining.name, joining.join_only);
+        let joined = match joining.credential {
+            Some(credential) => place.setup.init_encrypted(joining.name, credential),
+            None => place.setup.init(joining.name, joining.join_only),
+        };
         if joined.is_err() && known.is_none() && !place.is_in(&place.setup.folder)? {
             // The first error is the one to report. What stays holds no data.
             let _ = fs::remove_dir_all(&place.setup.state);
@@ -243,6 +258,32 @@ impl Home {
         };
         self.check_apart(&place.setup.folder)?;
         Ok(place)
+    }
+
+    /// Whether the home has joined an encrypted store in `folder`.
+    pub fn has_encrypted_store_in(&self, folder: &Path) -> Result<bool> {
+        let folder = resolve(folder)?;
+        let Some(place) = self.places()?.into_iter().find(|place| place.setup.folder == folder) else {
+            return Ok(false);
+        };
+        Ok(place.setup.store_in(&folder)?.is_some_and(|store| store.is_encrypted()))
+    }
+
+    /// Fails unless a new store could be created in `folder`, with this alias. It writes nothing.
+    pub fn must_take_new_store(&self, folder: &Path, alias: Option<&str>) -> Result<()> {
+        let folder = resolve(folder)?;
+        self.check_apart(&folder)?;
+        crate::engine::must_hold_no_store(&self.host, &folder)?;
+        let places = self.places()?;
+        if let Some(place) = places.iter().find(|place| place.setup.folder == folder) {
+            return Err(Error::refused(format_args!(
+                "this home has the store {0} in {1}; mount it or move it back, or run `agent store forget {0}`",
+                place.alias,
+                folder.display()
+            )));
+        }
+        alias.map(check_alias).transpose()?;
+        choose_alias(alias, &folder, None, &places).map(drop)
     }
 
     /// The store of which `folder` is a copy that the home has not joined, while the original is still in its place.

@@ -146,6 +146,10 @@ pub trait File: Send + Sync {
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Sets the modified time, in nanoseconds since 1970.
     fn set_modified(&self, nanos: u64) -> io::Result<()>;
+    /// Lets only its user read it, where files have such permissions.
+    fn make_private(&self) -> io::Result<()> {
+        Ok(())
+    }
     /// Has the disk begin on what has been written, so that a later sync waits less. It promises nothing.
     fn begin_sync(&self) {}
     /// Makes the bytes and the length durable.

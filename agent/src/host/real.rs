@@ -262,6 +262,11 @@ impl File for fs::File {
         fs::File::set_len(self, len)
     }
 
+    #[cfg(unix)]
+    fn make_private(&self) -> io::Result<()> {
+        self.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))
+    }
+
     fn set_modified(&self, nanos: u64) -> io::Result<()> {
         fs::File::set_modified(self, UNIX_EPOCH + Duration::from_nanos(nanos))
     }

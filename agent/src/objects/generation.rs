@@ -176,9 +176,14 @@ impl Operation<'_> {
             })?;
             packs.push(table.own_pack());
         }
-        let create = |name: &str| StreamedFile::create(folder, name.into());
-        let mut objects = create(&files.objects)?;
-        let mut blocks = create(&files.blocks)?;
+        let named = GenerationFiles::within(&names::generation(folder.me(), generation));
+        let create = |name: &str, destination: &str| {
+            let mut file = StreamedFile::create(folder, name.into())?;
+            file.set_destination(destination);
+            Ok::<_, Error>(file)
+        };
+        let mut objects = create(&files.objects, &named.objects)?;
+        let mut blocks = create(&files.blocks, &named.blocks)?;
         let mut object_count = 0;
         let mut block_count = 0;
         let mut records = Vec::new();
@@ -209,7 +214,7 @@ impl Operation<'_> {
             objects_hash: objects.finish()?,
             blocks_hash: blocks.finish()?,
         };
-        let mut file = create(&files.meta)?;
+        let mut file = create(&files.meta, &named.meta)?;
         file.buffer = meta.encode();
         file.finish().map(drop)
     }

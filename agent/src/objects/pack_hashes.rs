@@ -42,7 +42,13 @@ impl<'a> PackHashes<'a> {
         let fingerprint = file.version.fingerprint();
         let may_recall = self.rehash == Rehash::IfChanged || self.passed.contains(&name);
         if !(may_recall && verified.has_passed(Check::Pack, &name, fingerprint, pack.hash)) {
-            if file.hash(pack.bytes)? != pack.hash {
+            // In an encrypted store, wrong bytes make the read fail.
+            let hash = file.hash(pack.bytes).inspect_err(|problem| {
+                if problem.reason == Reason::Mismatched {
+                    verified.forget(Check::Pack, &name);
+                }
+            })?;
+            if !self.folder.is_pack_as_named(hash, pack.hash) {
                 verified.forget(Check::Pack, &name);
                 return Err(file.problem(Reason::Mismatched));
             }

@@ -70,16 +70,17 @@ impl Operation<'_> {
         let mut lease = objects.shared.leases.lease(None);
         let temporary = objects.temporary(&mut lease);
         let mut output = StreamedFile::create(&objects.folder, temporary.clone())?;
+        output.set_destination(name);
         let copied = copy.read_pieces(copy.len(), |piece| {
             output.buffer.extend(piece);
             output.spill()
         });
-        match copied {
-            // The copy cannot be read to its end, so the hash will not match.
-            Err(error) if error.kind() == ErrorKind::Pending => {}
-            copied => copied?,
-        }
-        if output.finish()? != hash {
+        let is_whole = match copied {
+            Err(error) if error.kind() == ErrorKind::Pending => false,
+            copied => copied.map(|()| copy.len() > 0)?,
+        };
+        let found = output.finish()?;
+        if !is_whole || !objects.folder.is_pack_as_named(found, hash) {
             return objects.folder.remove(&temporary);
         }
         objects.folder.rename(&temporary, name)?;

@@ -217,8 +217,10 @@ impl ObjectSink {
         Ok(())
     }
 
+    /// Whether new objects go into packs. In an encrypted store all do, since a loose file is named after its content.
     fn is_bulk(&self) -> bool {
-        self.loose_so_far.len() > self.objects.sizes.loose_objects
+        self.objects.folder.is_encrypted()
+            || self.loose_so_far.len() > self.objects.sizes.loose_objects
             || self.pack.is_some()
             || !self.packs.is_empty()
     }

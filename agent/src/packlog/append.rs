@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 
 use leaflog_format::names::machine_dir;
 use leaflog_format::packlog::{
-    Bookmark, HEADER_BYTES, INDEX_HEADER, LOG_HEADER, LogId, PackId, parse_file_name, repository_dir,
+    Bookmark, HEADER_BYTES, INDEX_HEADER, LOG_HEADER, LogId, PackId, parse_file_name,
 };
 use leaflog_format::{Hash, MachineId};
 
@@ -56,7 +56,7 @@ impl PackLogs {
         if written.is_err() && last.is_none() {
             // The new log goes, so that a full disk gets its space back. The first error is the one to report.
             for folder in [&self.folder, &self.spares(log.machine)] {
-                for file in log.files(name) {
+                for file in folder.pack_log_files(name, log) {
                     let _ = folder.remove(&file);
                 }
             }
@@ -68,7 +68,10 @@ impl PackLogs {
     /// Whether the log of `last` takes another pack. After a crash or a rollback, its files are not as long as `last` says.
     /// Other machines may have seen whatever the files hold now, so this machine never writes over that.
     fn can_append_after(&self, name: &str, last: &Bookmark) -> bool {
-        let lengths = last.pack.log.files(name).map(|file| self.folder.stat(&file).map(|found| found.len()));
+        let lengths = self
+            .folder
+            .pack_log_files(name, last.pack.log)
+            .map(|file| self.folder.stat(&file).map(|found| found.len()));
         last.heirs.is_empty() && last.ends()[0] < FULL_LOG_BYTES && lengths == last.ends().map(Ok)
     }
 
@@ -95,7 +98,7 @@ impl PackLogs {
     }
 
     fn write_large(&self, name: &str, bookmark: &Bookmark, run: &[u8], records: &mut dyn Read) -> Result<()> {
-        let [log, index] = bookmark.pack.log.files(name);
+        let [log, index] = self.folder.pack_log_files(name, bookmark.pack.log);
         self.folder.replace_with(&log, |file| {
             write_single_pack(file, &mut records.take(bookmark.info.bytes), bookmark.info.hash)
         })?;
@@ -112,7 +115,7 @@ impl PackLogs {
         let counter = self.state.join("last-log");
         let remembered = if_present(fs.read(&counter, 8)).at("read", &counter)?;
         let mut number = remembered.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
-        let dir = repository_dir(machine, name, epoch);
+        let dir = self.folder.repository_dir(machine, name, epoch);
         for file in self.folder.list(&dir)? {
             number = number.max(parse_file_name(&file).unwrap_or(0));
             if file.starts_with(TEMPORARY_PREFIX) {
@@ -155,7 +158,7 @@ impl PackLogs {
 
 /// Removes the logs that the writer of `folder` has of an epoch, and returns their length. Litter stays.
 pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64> {
-    let dir = repository_dir(folder.me(), name, epoch);
+    let dir = folder.repository_dir(folder.me(), name, epoch);
     let mut bytes = 0;
     for file in folder.list(&dir)? {
         if parse_file_name(&file).is_some() || file.starts_with(TEMPORARY_PREFIX) {
@@ -173,7 +176,7 @@ pub(crate) fn remove_logs(folder: &Folder, name: &str, epoch: u32) -> Result<u64
 
 /// Durably puts a pack's records and its run where `bookmark` says that they are.
 fn write_in_place(folder: &Folder, name: &str, bookmark: &Bookmark, pack: &PackBytes) -> Result<()> {
-    let [log, index] = bookmark.pack.log.files(name);
+    let [log, index] = folder.pack_log_files(name, bookmark.pack.log);
     let is_log_new = folder.write_in_place(&log, &LOG_HEADER, bookmark.pack.offset, &pack.records)?;
     let is_index_new = folder.write_in_place(&index, &INDEX_HEADER, bookmark.run_offset, &pack.run)?;
     if is_log_new || is_index_new { folder.sync_name(&log) } else { Ok(()) }

@@ -47,7 +47,7 @@ impl<'a> LogReader<'a> {
         if let Some(open) = self.open.get(&log) {
             return Ok(open.clone());
         }
-        let [records, runs] = log.files(self.repository);
+        let [records, runs] = self.folder.pack_log_files(self.repository, log);
         let files = Rc::new(LogFiles { log: self.folder.open(&records)?, index: self.folder.open(&runs)? });
         self.first_seen.entry(log).or_insert([files.log.version, files.index.version]);
         for (file, header) in [(&files.log, LOG_HEADER), (&files.index, INDEX_HEADER)] {
@@ -69,7 +69,7 @@ impl<'a> LogReader<'a> {
 
     /// The versions of a log and its index file, unless they have changed since this first looked at them.
     pub fn steady_versions(&mut self, log: LogId) -> Option<[FileVersion; 2]> {
-        let [records, runs] = log.files(self.repository);
+        let [records, runs] = self.folder.pack_log_files(self.repository, log);
         // Files that cannot be looked at are not steady, so their packs are checked, which says why.
         let now = [self.folder.stat(&records).ok()?, self.folder.stat(&runs).ok()?];
         let first_seen = *self.first_seen.entry(log).or_insert(now);
@@ -165,7 +165,7 @@ pub(crate) fn find_copy(folders: &[&Folder], name: &str, bookmark: &Bookmark) ->
             folder.versions_of(file).ok()?.iter().flat_map(|copy| folder.open(copy)).find(is_right)
         })
     };
-    let [log, index] = bookmark.pack.log.files(name);
+    let [log, index] = folders.first()?.pack_log_files(name, bookmark.pack.log);
     Some(LogFiles {
         log: find(&log, &|file| Extent::records(file, bookmark).check(bookmark.info.hash).is_ok())?,
         index: find(&index, &|file| Extent::run(file, bookmark).check(bookmark.info.run_hash).is_ok())?,

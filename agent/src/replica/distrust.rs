@@ -15,6 +15,10 @@ impl Replica {
     /// Distrusts a log or an index by its name in the folder, and returns its id if it is a log.
     pub fn distrust(&mut self, file: &str) -> Result<Option<LogId>> {
         let Some((machine, period, _)) = names::place_of(file) else { return Ok(None) };
+        // No pass would verify it again, and an heir needs to know what had been.
+        if self.shared.folder.is_shut_out(machine) {
+            return Ok(None);
+        }
         let log = if let Role::Log(log, _) = Role::of(file) { Some(log) } else { None };
         let is_mine = machine == self.me();
         if !is_mine && log.is_some_and(|log| self.is_as_read_while_open(&log)) {

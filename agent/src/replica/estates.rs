@@ -31,6 +31,7 @@ impl Replica {
             self.relied_on.extend(estate.successions.iter().map(|(&heir, it)| (heir, it.copies.clone())));
         }
         for (&machine, known) in machines.iter_mut() {
+            known.is_shut_out = self.shared.folder.is_shut_out(machine);
             known.retired = Retirement::of(&view, machine)?;
             if let Some(estate) = estates.get(&machine) {
                 known.retired = Some(Retirement::by_take_over(known.retired.take(), &estate.covered()));

@@ -133,6 +133,10 @@ pub(crate) struct Known {
     pub retired: Option<Retirement>,
     #[serde(skip)]
     pub estate: Estate,
+    /// Whether it has stopped being a member of an encrypted store. What has been verified of it then stays as it is, and
+    /// nothing is awaited of it but an heir's copies.
+    #[serde(skip)]
+    pub is_shut_out: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -405,9 +409,11 @@ impl Known {
     /// Whether a user has given it up, and with it whatever only it says that others have written.
     /// That is the way out if its receipts are wrong.
     pub fn is_disbelieved(&self) -> bool {
-        self.retired
-            .as_ref()
-            .is_some_and(|how| how.accept_loss && !how.twin && how.at.covers(&self.own_claim()))
+        self.is_shut_out
+            || self
+                .retired
+                .as_ref()
+                .is_some_and(|how| how.accept_loss && !how.twin && how.at.covers(&self.own_claim()))
     }
 }
 

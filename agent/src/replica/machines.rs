@@ -109,9 +109,13 @@ impl Replica {
         reading: &mut Reading,
     ) -> Result<()> {
         let known = self.known(machine);
+        known.has_records = false;
+        if known.is_shut_out {
+            known.announced = Position::default();
+            return Ok(());
+        }
         known.announced = known.own_claim();
         known.announced.include(hearsay);
-        known.has_records = false;
         if !known.is_readable() {
             return Ok(());
         }

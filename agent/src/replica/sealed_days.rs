@@ -41,7 +41,7 @@ impl Visitor for MachineReader<'_> {
     fn leave(&mut self, part: &Part, branch: &Branch, mut is_whole: bool) -> Result<bool> {
         if let Some(merged) = &branch.merged {
             let hash = merged.file.hash;
-            let name = part.period.merged_file(branch.machine, hash);
+            let name = self.folder().merged_file(part.period, branch.machine, hash);
             let opened = self.folder().open_verified(
                 &name,
                 hash,

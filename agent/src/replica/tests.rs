@@ -7,6 +7,7 @@ use leaflog_format::MachineId;
 use super::{Reading, Replica};
 use crate::cached::keys::Space;
 use crate::error::Error;
+use crate::folder::Folder;
 use crate::settings::Setup;
 use crate::shared::Shared;
 
@@ -14,7 +15,8 @@ const FIRST_ID: MachineId = MachineId([1; 8]);
 const SECOND_ID: MachineId = MachineId([2; 8]);
 
 fn open(setup: &Setup, me: MachineId, predecessor: Option<MachineId>) -> Replica {
-    Replica::open(Arc::new(Shared::new(setup, me)), predecessor).unwrap()
+    let folder = Folder::new(setup.host.fs.clone(), &setup.folder, me);
+    Replica::open(Arc::new(Shared::new(setup, folder)), predecessor).unwrap()
 }
 
 fn add_row(replica: &mut Replica, name: &[u8]) {

@@ -59,6 +59,10 @@ impl Replica {
         let known = self.progress.machines.entry(machine).or_default();
         known.problems.clear();
         known.waiting.clear();
+        known.is_shut_out = folder.is_shut_out(machine);
+        if known.is_shut_out {
+            return;
+        }
         for top in TopFile::ALL {
             match read_if_changed(folder, machine, top, known) {
                 Ok(()) => {}

@@ -55,16 +55,17 @@ pub(crate) struct CheckPace {
 }
 
 impl Shared {
-    pub fn new(setup: &Setup, me: MachineId) -> Self {
-        Self::with_folder(setup, Folder::new(setup.host.fs.clone(), &setup.folder, me))
+    /// Only for finding the private files of an id in the state. It has no keys, so it must not be used on the folder.
+    pub fn of_private_files(setup: &Setup, machine: MachineId) -> Self {
+        Self::new(setup, Folder::new(setup.host.fs.clone(), &setup.folder, machine))
     }
 
     /// The same store under another id. What has been verified in the folder stays known.
     pub fn under_id(&self, setup: &Setup, me: MachineId) -> Self {
-        Self::with_folder(setup, self.folder.written_by(me))
+        Self::new(setup, self.folder.written_by(me))
     }
 
-    fn with_folder(setup: &Setup, folder: Folder) -> Self {
+    pub fn new(setup: &Setup, folder: Folder) -> Self {
         let state = setup.state.join(folder.me().to_string());
         let findings = Arc::new(Findings::new(folder.clone(), state.join("objects").join("findings.json")));
         Self {

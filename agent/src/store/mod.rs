@@ -34,7 +34,7 @@ pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Detached, absent};
 pub use self::space::Space;
 pub(crate) use self::status::Arrived;
-pub use self::status::{Checks, Machine, MachineStatus, Purge, Status};
+pub use self::status::{Checks, Encryption, Machine, MachineStatus, Membership, Purge, Status};
 pub(crate) use self::steady::Roots;
 pub use self::upgrade::Upgraded;
 pub(crate) use self::upkeep::{CATCHING_UP, MAINTAINING};

@@ -45,6 +45,41 @@ pub struct Status {
     /// The purges that some machine has yet to carry out.
     #[serde(default)]
     pub purges: Vec<Purge>,
+    /// `None` if the store is not encrypted.
+    #[serde(default)]
+    pub encryption: Option<Encryption>,
+}
+
+/// Who belongs to an encrypted store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Encryption {
+    /// The store's own directory within the folder.
+    pub directory: String,
+    /// Whether this machine belongs to it.
+    pub membership: Membership,
+    /// On a member, the code with which another machine [asks to join](crate::OpenOptions::store_code). It is no secret,
+    /// and changes with each removal.
+    pub store_code: Option<String>,
+    /// While this machine waits for approval, the code with which a member [approves](Store::approve) it.
+    pub machine_code: Option<String>,
+    /// The ids of the other machines that wait for approval. Anyone who can write to the folder can add one.
+    pub awaiting_approval: Vec<String>,
+    /// The names of the members that are not known to have heard of every [removal](Store::remove_machine).
+    pub unaware_of_removal: Vec<String>,
+}
+
+/// How a machine stands to an encrypted store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Membership {
+    /// It reads and writes.
+    Member,
+    /// It has asked to join, or the machine that admitted it has been removed.
+    AwaitingApproval,
+    /// It is shut out for good.
+    Removed,
 }
 
 /// How far the machines have got with one [purge](Store::purge).
@@ -119,6 +154,9 @@ pub struct MachineStatus {
     /// Whether its files have been [forgotten](Store::forget).
     #[serde(default)]
     pub forgotten: bool,
+    /// Whether it has stopped being a member of an encrypted store.
+    #[serde(default)]
+    pub removed: bool,
     /// Each file that is not verified.
     pub problems: Vec<Problem>,
 }
@@ -163,6 +201,10 @@ impl Published {
         self.survey.complete && self.shared.findings.machines().iter().all(is_given_up)
     }
 
+    pub(crate) fn machine(&self, id: MachineId) -> Machine {
+        Machine { id: id.to_string(), name: self.name_of(id) }
+    }
+
     /// What people call a machine.
     pub(crate) fn name_of(&self, machine: MachineId) -> String {
         if machine == self.shared.folder.me() {
@@ -182,7 +224,7 @@ impl Store {
             let machines: Vec<_> = now.survey.machines.iter().map(status_of).collect();
             let mut status = Status {
                 folder: now.shared.folder.root().display().to_string(),
-                machine: Machine { id: me.to_string(), name: now.survey.name.clone() },
+                machine: now.machine(me),
                 complete: now.is_complete(),
                 files_on_demand: now.shared.settings.files_on_demand,
                 tree_complete: now.survey.has_whole_tree,
@@ -192,6 +234,7 @@ impl Store {
                 checks: Checks::default(),
                 format: now.written.format,
                 purges: Vec::new(),
+                encryption: None,
             };
             for feature in self.features() {
                 feature.add_to_status(now, &mut status)?;
@@ -239,6 +282,7 @@ fn machine_status(now: &Published, id: MachineId, known: &Known, mark: &Mark) ->
         retired: known.retired.is_some(),
         heirs: known.estate.successions.keys().map(|&heir| now.name_of(heir)).collect(),
         forgotten: known.estate.forgotten.is_some(),
+        removed: known.is_shut_out,
         problems: known.problems_with(findings),
     }
 }

@@ -2,21 +2,24 @@
 //!
 //! Compaction may have moved the records of one batch into several logs. The chosen ones are sorted by version, so that the
 //! heir logs each batch in one piece again.
+//!
+//! A machine that is shut out of an encrypted store may have changed its files since they were verified. Of those, only what
+//! agrees with the cache is chosen.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::bytes::Reader;
-use leaflog_format::index::{LogEntry, Part};
+use leaflog_format::index::{FileId, LogEntry, Part};
 use leaflog_format::{
-    BlobRef, Fact, Facts, LogId, LogPart, LogRead, MachineId, NodePath, PathRef, Position, Record, Time,
-    Version,
+    BlobRef, Day, Fact, Facts, LogCursor, LogId, LogPart, LogRead, MachineId, NodePath, PathRef, Period,
+    Position, Record, Time, Version,
 };
 
 use crate::compaction::{Due, Judge, Verdict, horizon_for};
 use crate::errand;
 use crate::error::{Error, ErrorKind, Result};
-use crate::folder::{Visit, Visitor, walk};
+use crate::folder::{Folder, Visit, Visitor, walk};
 use crate::git;
 use crate::identity::{Carrier, lists};
 use crate::objects::{OnProgress, UNWATCHED, is_announcement};
@@ -25,7 +28,7 @@ use crate::purges::Purges;
 use crate::replica::Known;
 use crate::sorter::Sorter;
 use crate::store::Published;
-use crate::tree::{Cell, Source};
+use crate::tree::{Cell, Origin, Source};
 
 /// The length of a record without its CRC.
 const ENCODED_RECORD_BYTES: usize = 60;
@@ -57,6 +60,9 @@ pub(super) struct Chooser<'a> {
     already_copied: Position,
     /// The machine whose logs are read, and those that it had taken over.
     writers: BTreeSet<MachineId>,
+    folder: Folder,
+    /// Whether that machine is shut out.
+    is_distrusted: bool,
     progress: OnProgress<'a>,
     /// Takes the chosen records, unless they are only counted.
     chosen: Option<Sorter<Vec<u8>>>,
@@ -72,6 +78,8 @@ impl<'a> Chooser<'a> {
             window_start,
             already_copied: Position::default(),
             writers: BTreeSet::new(),
+            folder: judged.shared.folder.with_shut_out_machines(),
+            is_distrusted: false,
             progress,
             chosen: None,
             found: Found::default(),
@@ -95,7 +103,11 @@ impl<'a> Chooser<'a> {
         self.writers.insert(machine);
         let earlier = known.estate.successions.get(&folder.me()).filter(|earlier| earlier.whole);
         self.already_copied = earlier.map(|earlier| earlier.at.clone()).unwrap_or_default();
-        if let Some(expected) = &known.root
+        self.is_distrusted = known.is_shut_out;
+        if known.is_shut_out {
+            self.already_copied.include(&known.estate.copied);
+            self.read_verified_days(machine)?;
+        } else if let Some(expected) = &known.root
             && let Some((root, file)) = self.if_readable(folder.root_index(machine))
         {
             if file != expected.file && !known.is_given_up() && known.has_all_records() {
@@ -113,16 +125,53 @@ impl<'a> Chooser<'a> {
         known.verified.logs().for_each(|(day, number, records)| open.include_log(day, number, records));
         for (day, number, records) in open.logs() {
             if self.already_copied.records(day, number) < records {
-                self.read_open_log(LogId::first(machine, day, number), records)?;
+                let verified_end = known.open.get(&day).and_then(|logs| logs.get(&number)).copied();
+                self.read_open_log(LogId::first(machine, day, number), records, verified_end)?;
             }
         }
         Ok(())
     }
 
-    fn read_open_log(&mut self, id: LogId, records: u32) -> Result<()> {
-        let Some((log, mut read)) = self.if_readable(self.judged.shared.folder.open_log_so_far(id)) else {
+    /// Goes through the sealed days of a machine by the indexes that the cache has verified, whatever its root now says.
+    fn read_verified_days(&mut self, machine: MachineId) -> Result<()> {
+        for row in self.judged.cached.days_of(machine) {
+            let (day, taken) = row?;
+            if Some(day) <= self.already_copied.sealed {
+                continue;
+            }
+            match taken.index {
+                Some(index) => _ = self.read_day(machine, day, index)?,
+                None if taken.logs.is_empty() => {}
+                None => self
+                    .found
+                    .unreadable
+                    .push(Problem::new(Period::Day(day).index_file(machine), Reason::Short)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether the day's index could be read.
+    fn read_day(&mut self, machine: MachineId, day: Day, index: FileId) -> Result<bool> {
+        let Some(index) = self.if_readable(self.folder.index_of_day(machine, day, index)) else {
+            return Ok(false);
+        };
+        for log in index.meta.logs.iter().filter(|log| log.end.records > 0) {
+            if let Some(read) = self.if_readable(self.folder.sealed_log(log)) {
+                self.choose_from(log, &read)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn read_open_log(&mut self, id: LogId, records: u32, verified_end: Option<LogCursor>) -> Result<()> {
+        let Some((log, mut read)) = self.if_readable(self.folder.open_log_so_far(id)) else {
             return Ok(());
         };
+        if self.is_distrusted && !verified_end.is_some_and(|end| read.batch_ends.contains(&end)) {
+            self.found.unreadable.push(Problem::new(id.file(LogPart::Records), Reason::Mismatched));
+            return Ok(());
+        }
         if log.end.records < records {
             self.found.unreadable.push(Problem::new(id.file(LogPart::Records), Reason::Short));
         }
@@ -162,6 +211,13 @@ impl<'a> Chooser<'a> {
         {
             return Ok(false);
         }
+        // An open log is tied to what was verified only by a CRC, which its writer can forge.
+        if self.is_distrusted && self.would_change_cache(path, record)? {
+            let Origin { machine, day, log, .. } = record.origin;
+            let name = LogId::first(machine, day, log).file(LogPart::Records);
+            self.found.unreadable.push(Problem::new(name, Reason::Mismatched));
+            return Ok(false);
+        }
         if let Verdict::Garbage(death) = verdict {
             let is_purged = Due::Purged(&self.purges).includes(path, record, death);
             // Each heir writes all lists anew, so their history would grow with the square of the number of heirs.
@@ -189,6 +245,15 @@ impl<'a> Chooser<'a> {
             None => {}
         }
         Ok(true)
+    }
+
+    /// Whether a record is neither in the cache, nor replaced or removed by anything there.
+    fn would_change_cache(&self, path: PathRef, record: &Cell) -> Result<bool> {
+        let view = self.judged.view();
+        let (spot, mut node) = view.locate(path)?;
+        let outranks =
+            node.register(record.kind).as_ref().is_none_or(|held| record.rank_against(held, path).is_gt());
+        Ok(outranks && !spot.makes_garbage(record.kind, record.version))
     }
 
     /// Whether some machine's objects seem to have a blob. Only copying it reads every byte.
@@ -242,14 +307,7 @@ impl Visitor for Chooser<'_> {
         if Some(part.period.first_day()) <= self.already_copied.sealed {
             return Ok(true);
         }
-        let folder = &self.judged.shared.folder;
-        let Some(index) = self.if_readable(folder.day_index(machine, part)) else { return Ok(false) };
-        for log in index.meta.logs.iter().filter(|log| log.end.records > 0) {
-            if let Some(read) = self.if_readable(folder.sealed_log(log)) {
-                self.choose_from(log, &read)?;
-            }
-        }
-        Ok(true)
+        self.read_day(machine, part.period.first_day(), part.index)
     }
 }
 

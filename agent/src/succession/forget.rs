@@ -7,7 +7,9 @@
 //! - An open log, an object or a pack log is covered if it was there when the machine was forgotten, and has not grown since.
 //!   The records of the forgetting name those files.
 //!
-//! The two JSON files stay, and so do the indexes of the root, the years and the months.
+//! Nothing that a removed machine of an encrypted store has written is ever read again, so all of that is covered.
+//!
+//! The two JSON files and any key files stay, and so do the indexes of the root, the years and the months.
 
 use std::collections::BTreeMap;
 
@@ -226,6 +228,7 @@ pub(super) fn delete_what_has_come_back(now: &Published) -> Result<BTreeMap<Mach
         let has_leftovers = leftovers.entry(machine).or_default();
         for (name, len) in now.shared.folder.files_of(machine)? {
             let is_covered = match Role::of(&name) {
+                role if now.shared.folder.is_removed(machine) => role != Role::Other,
                 Role::Log(log, _) if Some(log.day) <= forgotten.sealed => true,
                 Role::Index(Period::Day(day)) => {
                     Some(day) <= forgotten.sealed && is_index_needless(now, machine, day)?

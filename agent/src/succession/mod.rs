@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::copies::count_garbage;
 pub use self::forget::Forgotten;
+pub(crate) use self::take_over::must_be_able_to_inherit;
 pub use self::take_over::{TakeOverOptions, TakenOver};
 use crate::cached::keys::Space;
 use crate::error::{ErrorKind, Result};

@@ -85,9 +85,11 @@ fn is_all_copied(known: &Known, Origin { day, log, .. }: Origin) -> bool {
     !known.forked && (Some(day) <= copied.sealed || has_read_no_more)
 }
 
-/// Whether some of a machine's files have been given up that no heir has copied.
+/// Whether some of a machine's files have been given up that no heir has copied. One that is shut out may have shown its heir
+/// another history than this machine.
 pub(super) fn may_have_lost_records(known: &Known) -> bool {
-    known.retired.as_ref().is_some_and(|retired| retired.accept_loss)
+    known.is_shut_out
+        || known.retired.as_ref().is_some_and(|retired| retired.accept_loss)
         || known.estate.successions.values().any(|succession| !succession.whole)
 }
 

@@ -102,7 +102,12 @@ impl Store {
         self.catch_up()?;
         let start = self.published();
         let (machine, known) = start.other_machine(machine)?;
-        must_be_able_to_inherit(&start, known)?;
+        must_be_able_to_inherit(&start)?;
+        if known.unsupported && !known.is_shut_out {
+            return Err(Error::refused(
+                "that machine's files need a newer Leaflog; upgrade this machine first",
+            ));
+        }
         let mut report =
             TakenOver { id: machine.to_string(), name: known.name(machine), ..TakenOver::default() };
         if is_all_taken_over(known) && !options.accept_loss {
@@ -126,7 +131,7 @@ fn is_all_taken_over(known: &Known) -> bool {
     is_final && known.estate.holds(&known.announced)
 }
 
-fn must_be_able_to_inherit(now: &Published, other: &Known) -> Result<()> {
+pub(crate) fn must_be_able_to_inherit(now: &Published) -> Result<()> {
     let folder = &now.shared.folder;
     if !folder.is_present() {
         Err(folder.absent())
@@ -138,8 +143,6 @@ fn must_be_able_to_inherit(now: &Published, other: &Known) -> Result<()> {
         Err(Error::refused(
             "this machine keeps files on demand, so it cannot hold another's; take over on one that has them all",
         ))
-    } else if other.unsupported {
-        Err(Error::refused("that machine's files need a newer Leaflog; upgrade this machine first"))
     } else {
         Ok(())
     }
@@ -195,7 +198,8 @@ impl TakeOver<'_> {
         if options.dry_run {
             return found.without_bytes.iter().try_for_each(|path| self.lose_bytes(path));
         }
-        let has_unread_logs = self.accepts_loss() && !known.verified.covers(&self.logs_in_folder()?);
+        let has_unread_logs =
+            self.accepts_loss() && !known.is_shut_out && !known.verified.covers(&self.logs_in_folder()?);
         let is_whole = self.was_verified_whole() && found.unreadable.is_empty() && !has_unread_logs;
         if !is_whole {
             carrier.commit(commit)?;
@@ -208,6 +212,10 @@ impl TakeOver<'_> {
     /// Garbage may be left out only once the losers of its conflicts are kept. If missing files prevent that, all is copied.
     fn state_to_judge_by(&self, start: &Arc<Published>) -> Result<(Arc<Published>, Option<Time>)> {
         let window_start = if self.options.discard_history { Time(u64::MAX) } else { start.window_start() };
+        // Conflicts are read from the folder, where the files of a machine that is shut out no longer count.
+        if self.known.is_shut_out {
+            return Ok((self.store.published(), None));
+        }
         if self.options.dry_run {
             return Ok((start.clone(), Some(window_start)));
         }
@@ -223,7 +231,12 @@ impl TakeOver<'_> {
     /// Whether all that has been announced of the machine was read here, in one history.
     fn was_verified_whole(&self) -> bool {
         let known = self.known;
-        known.has_all_records() && known.problems.is_empty() && !known.forked && !known.is_left_by_twins()
+        let has_all = if known.is_shut_out {
+            known.verified.covers(&known.seen())
+        } else {
+            known.has_all_records() && known.problems.is_empty()
+        };
+        has_all && !known.forked && !known.is_left_by_twins()
     }
 
     /// How far the machine's logs in the folder go by their lengths, whether they can be read or not.

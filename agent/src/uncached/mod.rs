@@ -100,6 +100,10 @@ impl Archive {
         left_out: &BTreeSet<MachineId>,
     ) -> Result<Arc<Archive>> {
         let folder = &now.shared.folder;
+        if present.is_none() {
+            // It may come before any pass.
+            folder.learn_keys()?;
+        }
         let mut machines: BTreeMap<MachineId, ArchivedMachine> = BTreeMap::new();
         let mut former_ids = BTreeSet::new();
         let mut announcements = Vec::new();
@@ -125,7 +129,11 @@ impl Archive {
             announcements.extend(machine.root.iter().flat_map(|root| root.evidence.clone()));
         }
         for (id, position) in announcements {
-            machines.entry(id).or_default().announced.include(&position);
+            let machine = machines.entry(id).or_default();
+            // Nothing is awaited of a machine that is shut out but its heir's copies.
+            if !folder.is_shut_out(id) {
+                machine.announced.include(&position);
+            }
         }
         machines.retain(|id, _| !left_out.contains(id));
         let given_up = now.survey.machines.iter().filter(|(_, known)| known.passes_over_lost_values());

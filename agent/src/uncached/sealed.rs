@@ -114,7 +114,10 @@ impl Archive {
     pub(super) fn merged(&self, branch: &Branch) -> Option<Arc<MergedTable<IndexBytes>>> {
         let file = branch.merged?.file;
         let open = || {
-            MergedTable::open(self.files.index(branch.period.merged_file(branch.machine, file.hash))?, file)
+            MergedTable::open(
+                self.files.index(self.shared.folder.merged_file(branch.period, branch.machine, file.hash))?,
+                file,
+            )
         };
         let key = (branch.machine, branch.period);
         self.sealed.0.lock().merged.entry(key).or_insert_with(|| open().ok().map(Arc::new)).clone()

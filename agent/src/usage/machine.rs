@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use leaflog_format::index::{LogEntry, Part};
 use leaflog_format::objects::names as object_names;
-use leaflog_format::packlog::repository_dir;
 use leaflog_format::{BlobRef, LogId, LogRead, MachineId, NodePath, names};
 
 use super::tally::{Class, Owner, Tally};
@@ -65,7 +64,7 @@ impl Visitor for Accounting<'_, '_> {
             return Ok(Visit::Gap);
         };
         if let Some(merged) = &branch.merged {
-            self.claim_as_live(&part.period.merged_file(machine, merged.file.hash));
+            self.claim_as_live(&self.now.shared.folder.merged_file(part.period, machine, merged.file.hash));
         }
         Ok(Visit::Enter(Arc::new(branch)))
     }
@@ -224,7 +223,10 @@ impl Accounting<'_, '_> {
             let latest = git::latest_epoch(self.now, &name)?;
             for epoch in (0..=latest).rev().take(RECENT_EPOCHS) {
                 let class = if epoch == latest && !self.is_inherited { Class::Live } else { Class::Waiting };
-                let bytes = self.claim_beneath(&repository_dir(self.machine, &name, epoch), |_| true);
+                let bytes = self.claim_beneath(
+                    &self.now.shared.folder.repository_dir(self.machine, &name, epoch),
+                    |_| true,
+                );
                 if bytes > 0 {
                     self.tally.add_without_path(self.machine, class, bytes);
                     self.tally.repositories.entry(name.clone()).or_default().add(class, bytes);

@@ -276,7 +276,7 @@ impl<'a> TreeCheck<'a> {
 
     fn merged_table(&mut self, branch: &Branch) {
         let Some(merged) = &branch.merged else { return };
-        let name = branch.period.merged_file(branch.machine, merged.file.hash);
+        let name = self.folder.merged_file(branch.period, branch.machine, merged.file.hash);
         let checked = self.files().once(name, merged.file.hash, merged.file.bytes, || {
             self.folder.merged_table(branch.machine, branch.period, merged)?.verify()?;
             Ok(Vec::new())

@@ -65,7 +65,11 @@ pub(super) fn build_merged(shared: &Shared, period: Period, days: &[Part]) -> Re
         sorter.finish()?.try_for_each(|row| writer.row(&row?).at("write", path))?;
         let file = writer.finish().at("write", path)?;
         let records = days.iter().map(|day| day.records).fold(0, u64::saturating_add);
-        Ok((period.merged_file(shared.folder.me(), file.hash), file.hash, MergedRef { file, records }))
+        Ok((
+            shared.folder.merged_file(period, shared.folder.me(), file.hash),
+            file.hash,
+            MergedRef { file, records },
+        ))
     })
 }
 

@@ -129,6 +129,13 @@ impl Writer {
         if !self.shared.folder.is_present() {
             self.may_publish()?;
         }
+        // Keys come before the pages that need them. Twins never write different bytes under one of these names.
+        for (name, bytes) in self.shared.folder.unpublished_keys()? {
+            self.shared.folder.replace(&name, &bytes)?;
+        }
+        if self.shared.folder.is_guest() {
+            return Ok(());
+        }
         // All three are looked at before any is replaced, so that no twin's file is overwritten.
         let [machine_file, head, root] = TopFile::ALL.map(|top| self.is_stale(top));
         let lacks_machine_file = machine_file?;

@@ -93,7 +93,7 @@ impl Writer {
 
     /// Removes the journals and private copies of one of this machine's former ids, durably.
     pub fn remove_private_files_of(&self, former: MachineId) -> Result<()> {
-        let Shared { host, state, .. } = &Shared::new(&self.setup, former);
+        let Shared { host, state, .. } = &Shared::of_private_files(&self.setup, former);
         let mut has_removed_any = false;
         for dir in ["journal", "kept"].map(|name| state.join(name)) {
             for name in if_present(host.fs.list(&dir)).at("list", &dir)?.unwrap_or_default() {
@@ -111,8 +111,8 @@ impl Writer {
 
     /// Removes the private copies of large values whose journals have gone.
     pub(super) fn remove_values_without_journal(&self) -> Result<()> {
-        self.shared
-            .objects
-            .forget_journal_texts(|machine, day| Journal::is_kept(&Shared::new(&self.setup, machine), day))
+        self.shared.objects.forget_journal_texts(|machine, day| {
+            Journal::is_kept(&Shared::of_private_files(&self.setup, machine), day)
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! A *guest* is a machine that has joined a folder which it cannot write, such as a backup or a read-only share. It has
 //! a state and a cache like any other, but no directory in the folder. It reads everything, and refuses every write.
+//!
+//! A machine that is no member of an encrypted store refuses writes in the same way, although it has a directory.
 
 use leaflog_format::MachineId;
 
@@ -24,7 +26,11 @@ impl Writer {
         Ok(())
     }
 
+    pub fn lacks_own_dir(&self) -> bool {
+        self.state.is_guest()
+    }
+
     pub(super) fn must_not_be_guest(&self) -> Result<()> {
-        if self.state.is_guest() { Err(self.shared.folder.guest_error()) } else { Ok(()) }
+        if self.shared.folder.is_guest() { Err(self.shared.folder.guest_error()) } else { Ok(()) }
     }
 }

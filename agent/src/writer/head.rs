@@ -48,7 +48,7 @@ impl Writer {
 
     /// Whether the last head is out of date.
     pub fn has_news(&self, receipts: Option<Receipts>) -> bool {
-        !self.state.is_guest() && self.next_head(receipts) != self.state.head
+        !self.shared.folder.is_guest() && self.next_head(receipts) != self.state.head
     }
 
     pub fn publish_head(&mut self, receipts: Option<Receipts>) -> Result<()> {

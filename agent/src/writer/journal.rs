@@ -128,7 +128,7 @@ impl Journal {
         machine: MachineId,
         pick: Pick,
     ) -> impl Iterator<Item = Result<T>> + use<T, Pick> {
-        let shared = Shared::new(setup, machine);
+        let shared = Shared::of_private_files(setup, machine);
         let dir = shared.state.join("journal");
         let mut names = if_present(setup.host.fs.list(&dir))
             .at("list", &dir)

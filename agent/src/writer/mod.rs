@@ -87,7 +87,7 @@ impl Writer {
     /// Takes up the work of the last process. The caller holds the state's lock.
     pub fn start(setup: Setup, state: State) -> Result<Self> {
         let mut writer = Self {
-            shared: Arc::new(Shared::new(&setup, state.machine.id)),
+            shared: Arc::new(Shared::new(&setup, state.folder_in(&setup, &setup.folder)?)),
             answers: Answers::new(&setup),
             setup,
             state,

@@ -103,7 +103,8 @@ impl Writer {
             days,
             carried: None,
         };
-        let mut state = State::new(&self.setup, String::new(), self.format(), Some(former.id))?;
+        let mut state =
+            State::new(&self.setup, &self.shared.folder, String::new(), self.format(), Some(former.id))?;
         state.machine.upgraded = self.state.machine.upgraded;
         state.name = former.successors_name(state.id());
         state.former_ids = [&self.state.former_ids[..], &[former]].concat();

@@ -152,8 +152,12 @@ impl Writer {
         if self.sign.is_some() || !is_as_left {
             return self.republish_open_log(frame.log);
         }
-        let mut log = held.map_or_else(|| folder.append_to_log(id), Ok)?;
-        let fingerprint = log.append(frame.start, &frame.bytes, frame.end.bytes() >= FULL_LOG_BYTES, now)?;
+        let mut log = match held.map_or_else(|| folder.append_to_log(id, frame.start), Ok) {
+            // The last page of an encrypted log has to be read before it can be written on.
+            Err(error) if error.is_about_a_file() => return self.republish_open_log(frame.log),
+            opened => opened?,
+        };
+        let fingerprint = log.append(folder, &frame.bytes, frame.end.bytes() >= FULL_LOG_BYTES, now)?;
         self.appending.log = Some(log);
         self.appending.unsynced.insert(frame.log);
         self.set_fingerprint(frame.log, fingerprint);

@@ -158,7 +158,7 @@ impl NewRoot<'_> {
             Ok(Some(table)) => table,
         };
         if let Some(old) = branch.merged.replace(merged).filter(|old| old.file != merged.file) {
-            let name = branch.period.merged_file(branch.machine, old.file.hash);
+            let name = self.shared.folder.merged_file(branch.period, branch.machine, old.file.hash);
             self.spares.push(Spare::Replaced(name, old.file.bytes));
         }
         self.add(file)?;

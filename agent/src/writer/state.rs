@@ -6,8 +6,9 @@
 //! the one field for which release 1 refuses a state.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use leaflog_format::encryption::StoreId;
 use leaflog_format::index::FileId;
 use leaflog_format::{
     Day, FIRST_FORMAT, FORMAT, Hash, Head, LogCursor, MachineFile, MachineId, Position, Time, continue_crc,
@@ -17,10 +18,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::frame::Frame;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::folder::Fingerprint;
+use crate::folder::{Fingerprint, Folder};
 use crate::host::if_present;
 use crate::identity::FormerId;
 use crate::identity::whereabouts::{ComputerId, create_anchor};
+use crate::keyring::Keyring;
 use crate::settings::Setup;
 use crate::shared::JournalCursor;
 
@@ -59,6 +61,9 @@ impl SavedMachine {
 pub(crate) struct State {
     #[serde(with = "SavedMachine")]
     pub(super) machine: MachineFile,
+    /// The encrypted store that it belongs to, if any. This alone decides whether it encrypts, whatever the folder shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) store: Option<StoreId>,
     /// Whether it was read in version 1, and has yet to be migrated.
     #[serde(skip)]
     pub(super) is_of_release_1: bool,
@@ -197,12 +202,22 @@ pub(crate) enum Spare {
 
 impl State {
     /// The state of a machine that has a new id, and has published nothing.
-    pub fn new(setup: &Setup, name: String, format: u32, predecessor: Option<MachineId>) -> Result<Self> {
+    pub fn new(
+        setup: &Setup,
+        folder: &Folder,
+        name: String,
+        format: u32,
+        predecessor: Option<MachineId>,
+    ) -> Result<Self> {
         let mut id = MachineId::default();
-        setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?;
+        match folder.keyring() {
+            Some(keyring) => id = keyring.new_id()?,
+            None => setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?,
+        }
         let computer = ComputerId::of(&setup.host);
         Ok(Self {
             machine: MachineFile { format, features: Vec::new(), id, predecessor, upgraded: false },
+            store: folder.keyring().map(|keyring| keyring.keys().store()),
             is_of_release_1: false,
             anchor: create_anchor(setup)?,
             computer: Some(computer),
@@ -226,6 +241,19 @@ impl State {
 
     pub fn id(&self) -> MachineId {
         self.machine.id
+    }
+
+    pub fn encrypted_store(&self) -> Option<StoreId> {
+        self.store
+    }
+
+    /// Its store as it lies in the folder `root`, with its keys if it is encrypted.
+    pub fn folder_in(&self, setup: &Setup, root: &Path) -> Result<Folder> {
+        let folder = Folder::new(setup.host.fs.clone(), root, self.id());
+        Ok(match self.store {
+            Some(store) => folder.encrypted_with(Keyring::load_for(setup, store)?),
+            None => folder,
+        })
     }
 
     /// Whether its machine has got as far as a first head, and so has joined the store.

@@ -5,10 +5,12 @@ use leaflog_format::{
 };
 
 use super::{State, Writer};
+use crate::folder::Folder;
 use crate::settings::Setup;
 
 fn joined(setup: &Setup) -> Writer {
-    let state = State::new(setup, "desk".into(), leaflog_format::FORMAT, None).unwrap();
+    let folder = Folder::new(setup.host.fs.clone(), &setup.folder, Default::default());
+    let state = State::new(setup, &folder, "desk".into(), leaflog_format::FORMAT, None).unwrap();
     state.save(setup).unwrap();
     let mut writer = Writer::start(setup.clone(), state).unwrap();
     writer.shared().folder.create_own_dir().unwrap();

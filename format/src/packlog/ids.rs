@@ -112,9 +112,9 @@ pub fn repository_id(name: &str, epoch: u32) -> Hash {
     Hash::of(&[&epoch.to_be_bytes(), name.as_bytes()].concat())
 }
 
-/// Where `machine` keeps its logs of one epoch of a repository, within the folder.
-pub fn repository_dir(machine: MachineId, name: &str, epoch: u32) -> String {
-    format!("machines/{machine}/git/{}", repository_id(name, epoch))
+/// Where `machine` keeps its logs of the epoch that has this [`repository_id`], within the folder.
+pub fn repository_dir(machine: MachineId, id: Hash) -> String {
+    format!("machines/{machine}/git/{id}")
 }
 
 /// The number of the log that a file belongs to; `None` for litter.
@@ -135,9 +135,8 @@ pub struct LogId {
 }
 
 impl LogId {
-    /// The log and its index file, within the folder.
-    pub fn files(&self, repository: &str) -> [String; 2] {
-        let dir = repository_dir(self.machine, repository, self.epoch);
+    /// The log and its index file, given their [`repository_dir`].
+    pub fn files_in(&self, dir: &str) -> [String; 2] {
         ["keeper", "idx"].map(|extension| format!("{dir}/{:010}.{extension}", self.number))
     }
 }

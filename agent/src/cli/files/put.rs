@@ -118,7 +118,9 @@ impl FilePutCommand {
         let listing = fs::read_dir(&dir).at("read", &file)?;
         exclusions.check_relative_to(&file, &path)?;
         let setup = &session.place()?.setup;
-        let store_dirs = [setup.folder.join("machines"), setup.state.clone(), setup.cache.clone()];
+        let machines_dir = setup.own_dir_in(&setup.folder)?.and_then(|own| Some(own.parent()?.to_owned()));
+        let store_dirs =
+            Vec::from_iter(machines_dir.into_iter().chain([setup.state.clone(), setup.cache.clone()]));
         // A directory that cannot be reached cannot be walked into either.
         let store_dirs: Vec<_> = store_dirs.iter().filter_map(|dir| fs::canonicalize(dir).ok()).collect();
         if store_dirs.iter().any(|store_dir| dir.starts_with(store_dir)) {

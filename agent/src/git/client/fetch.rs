@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 use std::path::PathBuf;
 
+use leaflog_format::names::machine_dir;
 use leaflog_format::packlog::{ObjectId, PackId, Place};
 
 use super::Remote;
@@ -16,6 +17,7 @@ use crate::git::listing::Listing;
 use crate::git::report::Inspection;
 use crate::git::requests::PACK_FAILED;
 use crate::git::{Request, pipe_failed};
+use crate::problem::Problem;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct FetchOptions {
@@ -152,8 +154,13 @@ impl Remote<'_> {
     /// far enough to compare a hash.
     fn damage_in(&mut self, packs: &[PackId]) -> Option<Error> {
         let found: Inspection = self.ask(Request::Inspect).ok()?;
-        let files = BTreeSet::from_iter(packs.iter().flat_map(|pack| pack.log.files(self.name)));
-        let problem = found.problems.into_iter().find(|problem| files.contains(&problem.file))?;
+        // In an encrypted store, only the store knows the name of a repository's directory. A log's number says enough.
+        let is_of = |problem: &Problem, pack: &PackId| {
+            problem.file.starts_with(&machine_dir(pack.log.machine))
+                && pack.log.files_in("").iter().any(|name| problem.file.ends_with(name))
+        };
+        let problem =
+            found.problems.into_iter().find(|problem| packs.iter().any(|pack| is_of(problem, pack)))?;
         Some(Error::from(problem).within(PACK_FAILED))
     }
 }

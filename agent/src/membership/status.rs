@@ -1,0 +1,101 @@
+//! What the status says of an encrypted store. It does not touch the folder.
+
+use leaflog_format::encryption::{Standing, names};
+
+use crate::folder::Outsiders;
+use crate::keyring::Keys;
+use crate::store::{Encryption, Membership, Published, Status};
+
+pub(super) fn add(now: &Published, status: &mut Status) {
+    let folder = &now.shared.folder;
+    let Some(keys) = folder.keyring().map(|keyring| keyring.keys()) else { return };
+    let outsiders = folder.outsiders();
+    let membership = match keys.standing() {
+        Standing::Member => Membership::Member,
+        Standing::Stranger | Standing::CutOff => Membership::AwaitingApproval,
+        Standing::Removed => Membership::Removed,
+    };
+    let in_use =
+        |id| !now.departed().contains(id) || now.survey.machines.get(id).is_some_and(|it| it.is_shut_out);
+    let cut_off = keys.machines().iter().filter(|(id, key)| {
+        **key != keys.name() && keys.roster().standing(**key) == Standing::CutOff && in_use(id)
+    });
+    let waiting = outsiders.applicants.keys().chain(cut_off.map(|(id, _)| id));
+    status.encryption = Some(Encryption {
+        directory: folder.store_dir().display().to_string(),
+        membership,
+        store_code: keys.is_member().then(|| keys.store_code().to_string()),
+        machine_code: (membership == Membership::AwaitingApproval).then(|| keys.machine_code().to_string()),
+        awaiting_approval: waiting.map(ToString::to_string).collect(),
+        unaware_of_removal: unaware_of_removal(now, &keys),
+    });
+    if folder.is_guest() {
+        return;
+    }
+    status.warnings.extend(warnings_of_outsiders(&keys, &outsiders));
+    for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.is_shut_out) {
+        if !known.is_given_up() {
+            status.warnings.push(format!(
+                "{} is no longer a member, and no copy of its data has arrived; if none will, run `agent machine take-over \
+                 {id} --accept-loss`",
+                now.name_of(id)
+            ));
+        }
+        if known.estate.successions.get(&now.shared.folder.me()).is_some_and(|own| !own.whole)
+            && known.estate.forgotten.is_none()
+        {
+            status.warnings.push(format!(
+                "some files of {} were missing or had changed when it was taken over here, so part of its history or of its \
+                 stored files may be lost; `agent doctor` names any file that cannot be read, and `agent machine forget {id}` \
+                 ends this warning",
+                now.name_of(id)
+            ));
+        }
+    }
+}
+
+/// The names of the other members in use whose key files do not name every removal.
+pub(super) fn unaware_of_removal(now: &Published, keys: &Keys) -> Vec<String> {
+    let departed = now.departed();
+    let others =
+        now.survey.machines.keys().filter(|id| **id != now.shared.folder.me() && !departed.contains(id));
+    others
+        .filter(|&&id| !keys.is_shut_out(id) && !keys.has_heard_of_removals(id))
+        .map(|&id| now.name_of(id))
+        .collect()
+}
+
+fn warnings_of_outsiders(keys: &Keys, outsiders: &Outsiders) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if !outsiders.unknown.is_empty() {
+        let ids: Vec<_> = outsiders.unknown.iter().map(ToString::to_string).collect();
+        warnings.push(format!(
+            "nothing shows that a member wrote machines/{}, so nothing there is read; its first files may still be on their way",
+            ids.join(", machines/")
+        ));
+    }
+    let Some(layout) =
+        outsiders.layout.as_ref().filter(|layout| layout.encrypted_stores.contains(&keys.store()))
+    else {
+        return warnings;
+    };
+    if layout.has_plain_store {
+        warnings.push(format!(
+            "the folder also has the directory \"{}\", which is not encrypted and is never read; some computer may be \
+             writing plaintext there, so update Leaflog on it, move that directory away, and run `agent init`",
+            names::MARKER
+        ));
+    } else if !layout.has_marker {
+        warnings.push(format!(
+            "the folder lacks the file \"{}\", which keeps older programs from writing plaintext there; `agent init` puts it back",
+            names::MARKER
+        ));
+    }
+    for &other in layout.encrypted_stores.iter().filter(|&&other| other != keys.store()) {
+        warnings.push(format!(
+            "the folder also holds another encrypted store, in {}, which is never read; see \"Two stores at once\" in the manual",
+            names::store_dir(other)
+        ));
+    }
+    warnings
+}
