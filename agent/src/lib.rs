@@ -126,6 +126,16 @@ pub mod internals {
         store.with_engine(|engine| engine.carry(me, facts))
     }
 
+    /// The private keys of a machine of an encrypted store, as a thief would have them.
+    pub fn identity_of(store: &crate::Store) -> leaflog_format::encryption::Identity {
+        store.shared().folder.keyring().expect("the store is encrypted").keys().identity().clone()
+    }
+
+    /// How many keys a machine knows to be removed.
+    pub fn removed_keys(store: &crate::Store) -> usize {
+        store.shared().folder.keyring().map_or(0, |keyring| keyring.keys().roster().removed().len())
+    }
+
     /// The machines that have yet to give new names to entries that their twins call gone.
     pub fn awaited_carriers(store: &crate::Store) -> crate::Result<BTreeSet<MachineId>> {
         Ok(crate::history::stranded(&store.published())?.into_values().collect())

@@ -62,6 +62,11 @@ impl SeededRandom {
     pub fn new(seed: u64) -> Self {
         SeededRandom(Mutex::new(Rng::with_seed(seed)))
     }
+
+    /// A source that gives the same bytes as this one from now on.
+    pub fn fork(&self) -> Self {
+        Self::new(self.0.lock().get_seed())
+    }
 }
 
 impl Random for SeededRandom {

@@ -1,6 +1,7 @@
 //! What Leaflog's tests share.
 
 pub mod cloud;
+pub mod encrypted;
 pub mod git;
 pub mod host;
 pub mod logs;
@@ -11,6 +12,7 @@ pub mod programs;
 pub mod sim;
 pub mod sweep;
 pub mod syncthing;
+pub mod theft;
 pub mod threads;
 pub mod tool;
 pub mod world;

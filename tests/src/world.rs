@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leaflog::internals::{Clock, ObjectSizes, Settings, Setup};
+use leaflog::internals::{Clock, Credential, Joined, ObjectSizes, Settings, Setup};
 use leaflog::{Problem, Snapshot, Store};
 use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
+use crate::encrypted::{self, MountedStore, is_key_file};
 use crate::host::{Computer, ManualClock};
 pub use crate::memfs::FOLDER;
 use crate::memfs::{Bytes, Disk};
@@ -43,6 +45,8 @@ pub struct Machine {
     pub id: MachineId,
     /// The machines whose files it may delete, because the test has had them forgotten.
     pub forgotten: BTreeSet<MachineId>,
+    /// Whether its store is encrypted. [`FOLDER`] is then the store's own directory.
+    pub is_encrypted: bool,
     store: Option<Store>,
 }
 
@@ -57,11 +61,41 @@ impl std::ops::Deref for Machine {
 impl Machine {
     /// Starts the store on this computer, and creates it first if need be.
     pub fn new(computer: Computer, settings: Settings) -> Machine {
-        computer.disk.create_dirs(FOLDER);
-        let mut machine =
-            Machine { computer, settings, id: MachineId::default(), forgotten: BTreeSet::new(), store: None };
+        let mut machine = Machine::blank(computer, settings, false);
         machine.setup().init(Some(&machine.computer.name), false).expect("init");
         machine.start().expect("open");
+        machine
+    }
+
+    /// A computer that has an empty folder, and has not joined.
+    pub fn blank(computer: Computer, settings: Settings, is_encrypted: bool) -> Machine {
+        computer.disk.create_dirs(FOLDER);
+        if is_encrypted {
+            computer.disk.create_dirs(encrypted::store_dir());
+        }
+        let (id, forgotten) = Default::default();
+        Machine { computer, settings, id, forgotten, is_encrypted, store: None }
+    }
+
+    /// Joins the encrypted store, and starts.
+    pub fn join_with(&mut self, credential: &Credential) -> leaflog::Result<Joined> {
+        let joined = self.setup().init_encrypted(Some(&self.computer.name), credential)?;
+        self.start().map(|()| joined)
+    }
+
+    /// Joins the encrypted store with its recovery key. It is shown the key files of the `others` for that, and then has none
+    /// of their files, as a new machine of a plain store has none.
+    fn with_keys_of(computer: Computer, settings: Settings, others: &[&Machine]) -> Machine {
+        let mut machine = Machine::blank(computer, settings, true);
+        let files = others.iter().flat_map(|other| other.files_in("machines"));
+        files
+            .filter(|(name, _)| is_key_file(name))
+            .for_each(|(name, bytes)| machine.receive(&(name, Some(bytes))));
+        machine.join_with(&Credential::Create(encrypted::recovery_secret())).expect("init");
+        let names = machine.files_in("machines").into_keys();
+        let dirs = names.filter_map(|name| Some(name.split_once("/keys/")?.0.to_owned()));
+        dirs.filter(|dir| *dir != machine.dir()).for_each(|dir| machine.receive(&(dir, None)));
+        machine.lose_cache();
         machine
     }
 
@@ -74,13 +108,18 @@ impl Machine {
             settings: self.settings.clone(),
             id: self.id,
             forgotten: self.forgotten.clone(),
+            is_encrypted: self.is_encrypted,
             store: None,
         }
     }
 
     /// A new machine that has been given all of this one's folder, and has caught up.
     pub fn newcomer(&self) -> Machine {
-        let mut newcomer = Machine::new(Computer::new("newcomer", u64::MAX), self.settings.clone());
+        let (computer, settings) = (Computer::new("newcomer", u64::MAX), self.settings.clone());
+        let mut newcomer = match self.is_encrypted {
+            true => Machine::with_keys_of(computer, settings, &[self]),
+            false => Machine::new(computer, settings),
+        };
         newcomer.forgotten.clone_from(&self.forgotten);
         newcomer.computer.clock.set(self.computer.clock.now());
         self.files_in("machines")
@@ -97,8 +136,12 @@ impl Machine {
 
     /// The parameters of a process that starts now.
     pub fn setup(&self) -> Setup {
-        let (host, settings) = (self.computer.host(), self.settings.clone());
-        Setup { host, folder: FOLDER.into(), state: STATE.into(), cache: CACHE.into(), settings }
+        let (mut host, settings) = (self.computer.host(), self.settings.clone());
+        if self.is_encrypted {
+            host.fs = Arc::new(MountedStore(host.fs));
+        }
+        let folder = if self.is_encrypted { encrypted::TOP } else { FOLDER };
+        Setup { host, folder: folder.into(), state: STATE.into(), cache: CACHE.into(), settings }
     }
 
     /// Whether its store is open.
@@ -257,6 +300,8 @@ pub struct World {
     pub machines: Vec<Machine>,
     /// What a machine that joins gets.
     pub settings: Settings,
+    /// Whether the machines that join from now on do so with the recovery key of an encrypted store.
+    pub is_encrypted: bool,
     rng: Rng,
     now: Time,
 }
@@ -290,9 +335,18 @@ impl World {
         world
     }
 
+    /// The same, in an encrypted store.
+    pub fn encrypted(machines: usize) -> World {
+        let mut world = World::empty(0, Settings::default(), ManualClock::default().now());
+        world.is_encrypted = true;
+        (0..machines).for_each(|_| _ = world.join());
+        world.settle();
+        world
+    }
+
     /// A world that no machine has joined yet.
     pub fn empty(seed: u64, settings: Settings, now: Time) -> World {
-        World { machines: Vec::new(), settings, rng: Rng::with_seed(seed), now }
+        World { machines: Vec::new(), settings, is_encrypted: false, rng: Rng::with_seed(seed), now }
     }
 
     /// Adds a machine, whose folder holds nothing of the others, and returns its index.
@@ -306,7 +360,10 @@ impl World {
     pub fn stranger(&mut self, name: &str) -> Machine {
         let computer = Computer::new(name, self.rng.u64(..));
         computer.clock.set(self.now);
-        let mut machine = Machine::new(computer, self.settings.clone());
+        let mut machine = match self.is_encrypted {
+            true => Machine::with_keys_of(computer, self.settings.clone(), &Vec::from_iter(&self.machines)),
+            false => Machine::new(computer, self.settings.clone()),
+        };
         machine.forgotten = self.machines.iter().flat_map(|other| &other.forgotten).copied().collect();
         machine
     }

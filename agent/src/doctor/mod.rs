@@ -115,6 +115,11 @@ impl Store {
         found.explain_stranded(&self.published())?;
         found.explain_silent_machines(&self.published())?;
         found.explain_litter(&Litter::find(&folder));
+        for file in folder.damaged_key_files() {
+            let advice = "If the sync tool is not still writing it, delete it. Each member writes a new key file if a key would \
+                          otherwise be missing from the folder.";
+            found.find(Severity::Warning, format!("The key file {file} is cut or garbled."), advice);
+        }
         if !folder.is_guest() {
             for refusal in folder.refusals() {
                 found.find(Severity::Warning, sentence(&refusal), "");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use leaflog_format::{Facts, LogBytes, LogCursor, LogId, LogPart, MAX_DATA_BYTES};
 
 use crate::folder::{Folder, Role, original_of};
-use crate::problem::Problem;
+use crate::problem::{Problem, Reason};
 
 /// The logs that the files with these names are, or are conflict copies of.
 pub(super) fn logs_of<'a>(files: impl Iterator<Item = &'a str>) -> BTreeSet<LogId> {
@@ -35,5 +35,9 @@ fn read_versions(folder: &Folder, file: &str, unread: &mut Vec<Problem>) -> Vec<
         }
     };
     let names = folder.versions_of(file).map_err(&mut note).unwrap_or_default();
-    names.iter().filter_map(|name| folder.read(name, MAX_DATA_BYTES.into()).map_err(&mut note).ok()).collect()
+    let read = |name: &String| match folder.open(name)? {
+        file if file.len() > MAX_DATA_BYTES.into() => Err(file.problem(Reason::Mismatched)),
+        file => file.read_sound_part(0, file.len() as usize),
+    };
+    names.iter().filter_map(|name| read(name).map_err(&mut note).ok()).collect()
 }

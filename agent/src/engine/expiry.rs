@@ -21,11 +21,11 @@ use crate::writer::Freed;
 const PATIENCE: Duration = Duration::from_secs(30 * 86_400);
 
 impl Survey {
-    /// The machines whose acknowledgement counts: all that are not retired, or have written again since and have not
+    /// The machines whose acknowledgement counts: all members that are not retired, or have written again since and have not
     /// been forgotten.
     pub fn awaitable(&self) -> impl Iterator<Item = (MachineId, &Known)> {
         let machines = self.machines.iter().map(|(&id, known)| (id, known));
-        machines.filter(|(_, known)| {
+        machines.filter(|(_, known)| !known.is_shut_out).filter(|(_, known)| {
             known.retired.is_none() || known.has_written_since_retiring() && known.estate.forgotten.is_none()
         })
     }

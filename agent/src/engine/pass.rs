@@ -100,7 +100,10 @@ impl Engine {
         let others = self.replica.read_top_files(listed.as_deref().unwrap_or_default());
         let former_ids = self.writer.ids().former.iter().map(|former| former.id);
         let own_ids: Vec<_> = former_ids.chain([self.me()]).collect();
-        self.replica.note_strangers(&acquaintances, self.writer.head(), &own_ids);
+        // An encrypted store has an id, so it cannot be merged with another.
+        if !self.shared().folder.is_encrypted() {
+            self.replica.note_strangers(&acquaintances, self.writer.head(), &own_ids);
+        }
         self.writer.set_neighbours(others.iter().copied());
         if let Some(witness) = self.replica.witness_of_twin(&self.writer.written().position()) {
             self.writer.meet_twin(Sign::foreign_receipt(&witness));

@@ -15,6 +15,7 @@ impl Engine {
         if !self.shared().folder.is_present() {
             return Ok(false);
         }
+        self.shared().folder.look_over_key_files()?;
         self.look_over_recent_writes()?;
         self.replica.tidy_large_values()?;
         self.carry_over_late_records()?;

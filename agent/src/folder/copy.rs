@@ -9,7 +9,7 @@ use crate::problem::Problem;
 impl Folder {
     /// Fails unless `copy` has every file of every machine, and none of them is shorter there.
     pub fn check_copy(&self, copy: &Folder) -> Result<(), Problem> {
-        let mut unvisited: Vec<_> = self.machines()?.into_iter().map(names::machine_dir).collect();
+        let mut unvisited: Vec<_> = self.machine_dirs()?.into_iter().map(names::machine_dir).collect();
         while let Some(dir) = unvisited.pop() {
             // Sync tools and file managers leave hidden files, which a copy may well lack.
             let is_data = |name: &&String| !name.starts_with(TEMPORARY_PREFIX) && !name.starts_with('.');

@@ -188,7 +188,7 @@ impl Folder {
     }
 
     /// Whether a pack whose bytes have the hash `found` is the one that its name calls `named`. In an encrypted store, that name
-    /// is random. Each page is signed for it, so there any pack is right that can be read to its end.
+    /// is no hash. Each page is signed for it, so there any pack is right that can be read to its end.
     pub fn is_pack_as_named(&self, found: Hash, named: Hash) -> bool {
         self.is_encrypted() || found == named
     }

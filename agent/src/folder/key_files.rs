@@ -12,6 +12,9 @@ use crate::error::Result;
 use crate::keyring::Keys;
 use crate::problem::Reason;
 
+/// The name under which it is remembered how all key files together looked.
+const KEY_FILES: &str = "keys";
+
 /// What lies in the folder beside the files of the store's members. None of it is ever read as data.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Outsiders {
@@ -134,6 +137,36 @@ impl Folder {
             keys.recover(recovery, &files);
             Ok(())
         })
+    }
+
+    /// Makes sure that the recovery key could still get every key out of the folder, by having this machine write a key file
+    /// if another's has been lost. It reads the key files only if any has changed since the last call.
+    pub fn look_over_key_files(&self) -> Result<()> {
+        let Some(keyring) = self.keyring.as_ref().filter(|_| !self.is_guest()) else { return Ok(()) };
+        let names = self.key_file_names().into_iter().map(|(machine, hash)| names::key_file(machine, hash));
+        let versions = names.filter_map(|name| self.stat(&name).ok());
+        let all = versions.fold(Fingerprint::NO_FILES, |all, version| all.and(version.fingerprint()));
+        if !self.verified().has_passed(Check::Published, KEY_FILES, all, Hash::default()) {
+            let files = self.key_files(keyring.keys().store());
+            keyring.change(|keys| {
+                keys.heed_lost_key_files(&files);
+                Ok(())
+            })?;
+            self.verified().remember(Check::Published, KEY_FILES, all, Hash::default());
+        }
+        Ok(())
+    }
+
+    /// The key files whose bytes are not those that their names stand for.
+    pub fn damaged_key_files(&self) -> Vec<String> {
+        let Some(keyring) = &self.keyring else { return Vec::new() };
+        let is_damaged =
+            |&(machine, hash): &_| matches!(self.key_file(keyring.keys().store(), machine, hash), Ok(None));
+        self.key_file_names()
+            .into_iter()
+            .filter(is_damaged)
+            .map(|(machine, hash)| names::key_file(machine, hash))
+            .collect()
     }
 
     /// This machine's `member` file and its latest key file, as far as the folder lacks them, each with its bytes.

@@ -52,19 +52,22 @@ impl Bytes for FolderFile {
 }
 
 impl Folder {
-    /// Each machine that has a directory. In an encrypted store, those are left out that have never been members, and
-    /// those that have been approved but have not run since.
+    /// Each machine that has a directory. In an encrypted store, those are left out that are no members, and those that
+    /// have been approved but have not run since.
     pub fn machines(&self) -> Result<Vec<MachineId>, Problem> {
         let mut machines = self.machine_dirs()?;
         if let Some(keys) = self.keyring.as_ref().map(|keyring| keyring.keys()) {
             let has_run =
                 |machine| keys.has_key_file_of(machine) || self.stat(&names::machine_file(machine)).is_ok();
-            machines.retain(|&machine| keys.machines().contains_key(&machine) && has_run(machine));
+            machines.retain(|&machine| {
+                keys.machines().contains_key(&machine) && !keys.is_shut_out(machine) && has_run(machine)
+            });
         }
         Ok(machines)
     }
 
-    pub(super) fn machine_dirs(&self) -> Result<Vec<MachineId>, Problem> {
+    /// Each directory that is named like a machine's, whoever has made it.
+    pub fn machine_dirs(&self) -> Result<Vec<MachineId>, Problem> {
         Ok(self.list(names::MACHINES)?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 

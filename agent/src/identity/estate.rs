@@ -30,6 +30,9 @@ pub(crate) struct Succession {
     pub copies: Position,
     /// Whether the heir had all of `at`. If not, the rest has been given up, and other machines may still have some of it.
     pub whole: bool,
+    /// What the machine was called, if its head is no longer read because it is shut out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// What has become of one machine's files. The default is that of a machine which nobody has taken over.

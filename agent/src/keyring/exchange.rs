@@ -120,6 +120,18 @@ impl Keys {
             && (!has_file || !self.has_heard_of_removals(me) || self.roster.members().iter().any(lacks_a_key))
     }
 
+    /// Has a new key file fall due if some key is in none of these `files`, which are all that the folder has whole.
+    pub fn heed_lost_key_files(&mut self, files: &[(Hash, KeyFile)]) {
+        let of_members = files.iter().filter(|(_, file)| self.is_from_member(file));
+        let in_folder = BTreeSet::from_iter(of_members.flat_map(|(_, file)| &file.key_ids));
+        let own = KeyFile::decode(&self.own_file_bytes(), self.store())
+            .map(|file| file.key_ids)
+            .unwrap_or_default();
+        if self.held.data_keys.keys().any(|id| !in_folder.contains(id) && !own.contains(id)) {
+            self.held.own_file = None;
+        }
+    }
+
     /// Whether this machine is a member, and has been given the name key.
     pub fn may_write(&self) -> bool {
         self.is_member() && self.held.name_key.is_some()

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use leaflog_format::encryption::{Salt, Secret, SignedPage, StoreId, StoreRoot, Verifier};
+use leaflog_format::encryption::{Secret, SignedPage, StoreId, StoreRoot, Verifier, derive};
 use leaflog_format::{MachineId, decode_checked, encode_checked};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -114,9 +114,12 @@ impl Keyring {
     }
 
     /// Makes a new id for this machine. It has the same keys as any earlier one, and so needs no approval.
-    pub fn new_id(&self) -> Result<MachineId> {
-        let mut salt = Salt::default();
-        self.host.random.fill(&mut salt).at("choose an id for", &self.path)?;
+    ///
+    /// Twins from one snapshot may draw the same random bytes. So the id also depends on a `history` in which they differ.
+    pub fn new_id(&self, history: &[u8]) -> Result<MachineId> {
+        let mut random = [0; 16];
+        self.host.random.fill(&mut random).at("choose an id for", &self.path)?;
+        let salt = derive("salt", &[&random, self.host.id.as_bytes(), history]);
         self.change(|keys| Ok(keys.add_own_id(salt)))
     }
 

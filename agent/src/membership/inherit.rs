@@ -37,7 +37,7 @@ pub(super) fn due(now: &Published) -> Vec<MachineId> {
     }
 }
 
-/// Whether this machine made the removal, or has verified something that the one which did is not about to copy.
+/// Whether this machine has verified something that no other, on which the removal was made, is about to copy.
 fn must_act(now: &Published, machine: MachineId) -> bool {
     let folder = &now.shared.folder;
     let Some(keys) = folder.keyring().map(|keyring| keyring.keys()) else { return false };
@@ -56,8 +56,8 @@ fn must_act(now: &Published, machine: MachineId) -> bool {
         };
         is_recent && !has_finished && !known.forked && has_all()
     };
-    removers.iter().any(|remover| *remover == folder.me() || now.survey.former_ids.contains(remover))
-        || seen != Position::default() && !removers.iter().any(is_about_to_copy)
+    let is_own = |remover: &MachineId| *remover == folder.me() || now.survey.former_ids.contains(remover);
+    seen != Position::default() && (removers.iter().any(is_own) || !removers.iter().any(is_about_to_copy))
 }
 
 pub(super) fn take_over(store: &Store, machine: MachineId, progress: OnProgress) -> Result<TakenOver> {

@@ -91,7 +91,9 @@ impl Plan {
             |(id, _): &(&MachineId, _)| now.survey.machines.contains_key(id) && !now.departed().contains(id);
         let undecided = keys.machines().iter().filter(|(_, key)| cut_off.contains(key)).filter(in_use);
         let undecided = undecided.map(|(&id, _)| now.machine(id)).collect();
-        removed.extend(cut_off);
+        // A key of which no machine has been seen is only cut off. If it is the owner's, a new approval brings it back.
+        let seen = keys.machines().iter().filter(|(id, _)| now.survey.machines.contains_key(id));
+        removed.extend(seen.map(|(_, &key)| key).filter(|key| cut_off.contains(key)));
         Ok(Self { removed, kept, undecided })
     }
 

@@ -34,7 +34,7 @@ pub(super) fn add(now: &Published, status: &mut Status) {
     }
     status.warnings.extend(warnings_of_outsiders(&keys, &outsiders));
     for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.is_shut_out) {
-        if !known.is_given_up() {
+        if !known.is_given_up() && !known.has_all_records() {
             status.warnings.push(format!(
                 "{} is no longer a member, and no copy of its data has arrived; if none will, run `agent machine take-over \
                  {id} --accept-loss`",

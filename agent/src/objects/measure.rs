@@ -1,12 +1,15 @@
 //! How many bytes of the folder a machine's blobs take, after compression and without the chunks that they share.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use leaflog_format::objects::{BlockRecord, Footer, ObjectRecord, names};
+use leaflog_format::encryption::PageSize;
+use leaflog_format::objects::{BlockRecord, Footer, ObjectRecord, PackInfo, names};
 use leaflog_format::{BlobRef, Hash, MachineId};
 
 use super::Objects;
 use super::resolver::{CopyPlace, Resolver};
+use super::table::Table;
 use super::walk::BlobWalk;
 use crate::problem::Problem;
 
@@ -50,5 +53,29 @@ impl Measurer {
             Ok(())
         });
         bytes
+    }
+}
+
+impl Objects {
+    /// How much of a machine's packs is padding, signatures and tags. A pack that cannot be read counts for none.
+    pub fn bytes_for_encryption(&self, machine: MachineId) -> u64 {
+        if !self.folder.is_encrypted() {
+            return 0;
+        }
+        let of_table = |table: &Arc<Table>| {
+            let rules = &table.rules;
+            let mut content =
+                rules.objects_len() + rules.blocks_len() + (rules.packs.len() * Footer::BYTES) as u64;
+            let scanned = table.scan::<Problem>(&self.folder, |_, packed| {
+                content =
+                    packed.blocks.iter().fold(content, |sum, block| sum.saturating_add(block.stored_len));
+                Ok(())
+            });
+            let stored_len =
+                |pack: &PackInfo| PageSize::of(&names::pack_name(pack.hash)).stored_len(pack.bytes);
+            let stored = rules.packs.iter().map(stored_len).fold(0, u64::saturating_add);
+            scanned.map_or(0, |()| stored.saturating_sub(content))
+        };
+        self.catalog(machine).tables().map(of_table).fold(0, u64::saturating_add)
     }
 }

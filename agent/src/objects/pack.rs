@@ -1,11 +1,11 @@
 //! Writing packs. A pack gets its name, which is its hash, only once it is whole and durable.
 //!
-//! In an encrypted store, a hash would confirm a guess at the content, and so would an exact length. There the name is random,
-//! and zeros come before the tables.
+//! In an encrypted store, a hash would confirm a guess at the content, and so would an exact length. There the name tells nothing
+//! without a secret key, and zeros come before the tables.
 
 use std::collections::BTreeMap;
 
-use leaflog_format::encryption::{derive, padded_len};
+use leaflog_format::encryption::padded_len;
 use leaflog_format::objects::{BlockRecord, Encoded, Footer, ObjectRecord, PackInfo, names};
 use leaflog_format::{Hash, Sha256};
 
@@ -20,13 +20,13 @@ pub(super) struct PackWriter {
     output: StreamedFile,
     index: BTreeMap<Sha256, Vec<BlockRecord>>,
     /// What stands in its name in the place of its hash, once that has been chosen.
-    random_name: Option<Hash>,
+    secret_name: Option<Hash>,
 }
 
 impl PackWriter {
     pub fn create(objects: &Objects, lease: &mut Lease) -> Result<Self> {
         let output = StreamedFile::create(&objects.folder, objects.temporary(lease))?;
-        Ok(Self { objects: objects.clone(), output, index: BTreeMap::new(), random_name: None })
+        Ok(Self { objects: objects.clone(), output, index: BTreeMap::new(), secret_name: None })
     }
 
     pub fn is_full(&self) -> bool {
@@ -55,26 +55,33 @@ impl PackWriter {
             self.output.buffer.extend_from_slice(&block.stored);
         }
         self.index.insert(object.digest, records);
-        if self.output.has_full_buffer() {
-            self.choose_name()?;
+        if self.output.has_full_buffer() && self.secret_name.is_none() {
+            self.name_by_chance()?;
         }
         self.output.spill()
     }
 
-    /// In an encrypted store, chooses the name before the first page is written. Twins may draw the same random bytes, so the
-    /// time and the content so far count too.
-    fn choose_name(&mut self) -> Result<()> {
+    /// Names a pack of an encrypted store whose first pages must be written before the rest is known. Twins may draw the same
+    /// random bytes, so the time and the content so far count too.
+    fn name_by_chance(&mut self) -> Result<()> {
         let Objects { host, folder, .. } = &self.objects;
-        if !folder.is_encrypted() || self.random_name.is_some() {
-            return Ok(());
+        if folder.is_encrypted() {
+            let mut random = [0; 32];
+            host.random.fill(&mut random).at("choose a name for", &folder.path(self.output.name()))?;
+            self.name_secretly(&[&random[..], &host.clock.now().0.to_be_bytes()].concat());
         }
-        let mut random = [0; 32];
-        host.random.fill(&mut random).at("choose a name for", &folder.path(self.output.name()))?;
-        let digests: Vec<u8> = self.index.keys().flat_map(|digest| digest.0).collect();
-        let name = Hash(derive("pack name", &[&random, &host.clock.now().0.to_be_bytes(), &digests]));
-        self.output.set_destination(&names::pack(folder.me(), name));
-        self.random_name = Some(name);
         Ok(())
+    }
+
+    /// In an encrypted store, names the pack after its buffer and `more`, under this machine's data key. A small pack needs
+    /// nothing more. To write it again then mends a damaged copy, as it does in a plain store.
+    fn name_secretly(&mut self, more: &[u8]) {
+        let folder = &self.objects.folder;
+        if let Some(keyring) = folder.keyring() {
+            let name = keyring.keys().own_key().1.pack_name(&self.output.buffer, more);
+            self.output.set_destination(&names::pack(folder.me(), name));
+            self.secret_name = Some(name);
+        }
     }
 
     /// Adds the tables, syncs the pack and gives it its name, which the caller must sync.
@@ -92,16 +99,18 @@ impl PackWriter {
             objects_hash: Hash::of(&objects),
             blocks_hash: Hash::of(&blocks),
         };
-        self.choose_name()?;
-        if self.random_name.is_some() {
+        if self.objects.folder.is_encrypted() {
             let len = self.output.len() + (objects.len() + blocks.len() + Footer::BYTES) as u64;
             self.output.buffer.extend(std::iter::repeat_n(0, (padded_len(len) - len) as usize));
         }
         self.output.buffer.extend(objects);
         self.output.buffer.extend(blocks);
         footer.write(&mut self.output.buffer);
+        if self.secret_name.is_none() {
+            self.name_secretly(&[]);
+        }
         let hash = self.output.finish()?;
-        let pack = PackInfo { hash: self.random_name.unwrap_or(hash), bytes: self.output.len() };
+        let pack = PackInfo { hash: self.secret_name.unwrap_or(hash), bytes: self.output.len() };
         let name = names::pack(self.objects.me(), pack.hash);
         lease.hold(&name);
         self.objects.claim([&pack.hash.0[..]])?;

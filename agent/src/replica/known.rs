@@ -338,7 +338,8 @@ impl Known {
     }
 
     pub fn name(&self, id: MachineId) -> String {
-        self.head.as_ref().map_or_else(|| id.to_string(), |head| head.name.clone())
+        let by_heir = || self.estate.successions.values().find_map(|succession| succession.name.clone());
+        self.head.as_ref().map(|head| head.name.clone()).or_else(by_heir).unwrap_or_else(|| id.to_string())
     }
 
     /// What it has said that it holds of another machine. This is sure to be known only for this machine's own ids.

@@ -112,6 +112,8 @@ impl Replica {
         known.has_records = false;
         if known.is_shut_out {
             known.announced = Position::default();
+            // If no member has verified anything of it, there will be no heir's copies either.
+            known.has_records = known.seen() == known.announced && *hearsay == known.announced;
             return Ok(());
         }
         known.announced = known.own_claim();

@@ -333,7 +333,8 @@ impl TakeOver<'_> {
             if now.shared.folder.me() != me {
                 return Err(Error::refused("this machine has just taken a new id; try again"));
             }
-            let succession = Succession { at: at.clone(), copies: now.written.position(), whole };
+            let name = known.is_shut_out.then(|| known.name(machine));
+            let succession = Succession { at: at.clone(), copies: now.written.position(), whole, name };
             let ops = vec![put(Succession::path(machine, me), &succession)];
             Ok((Batch { ops, marks: marks.clone(), ..Batch::new() }, ()))
         })?;

@@ -129,10 +129,11 @@ impl Archive {
             announcements.extend(machine.root.iter().flat_map(|root| root.evidence.clone()));
         }
         for (id, position) in announcements {
-            let machine = machines.entry(id).or_default();
-            // Nothing is awaited of a machine that is shut out but its heir's copies.
             if !folder.is_shut_out(id) {
-                machine.announced.include(&position);
+                machines.entry(id).or_default().announced.include(&position);
+            } else if position != Position::default() {
+                // Nothing is awaited of it but an heir's copies.
+                machines.entry(id).or_default();
             }
         }
         machines.retain(|id, _| !left_out.contains(id));

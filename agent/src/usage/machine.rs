@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use leaflog_format::encryption::names::{keys_dir, member_file};
 use leaflog_format::index::{LogEntry, Part};
 use leaflog_format::objects::names as object_names;
 use leaflog_format::{BlobRef, LogId, LogRead, MachineId, NodePath, names};
@@ -126,6 +127,11 @@ impl Accounting<'_, '_> {
         let folder = &now.shared.folder;
         let has_root = self.unclaimed.contains_key(&TopFile::Root.file(machine));
         TopFile::ALL.into_iter().for_each(|top| self.claim_as_live(&top.file(machine)));
+        if folder.is_encrypted() {
+            self.claim_as_live(&member_file(machine));
+            let of_keys = self.claim_beneath(&keys_dir(machine), |_| true);
+            self.tally.add_without_path(machine, Class::Live, of_keys);
+        }
         let root = has_root.then(|| self.if_readable(folder.root_index(machine))).flatten();
         if let Some((root, _)) = &root {
             walk(&root.years, self)?;
@@ -195,6 +201,10 @@ impl Accounting<'_, '_> {
             // Measuring would read them. Whatever is on this disk counts as live, under no key.
             self.tally.add_without_path(machine, Class::Live, std::mem::take(&mut unreferenced));
         } else if !self.references.is_empty() {
+            let of_encryption = now.shared.objects.bytes_for_encryption(machine).min(unreferenced);
+            unreferenced -= of_encryption;
+            let class = if self.is_inherited { Class::Waiting } else { Class::Live };
+            self.tally.add_without_path(machine, class, of_encryption);
             let mut measurer = Measurer::new(&now.shared.objects, machine);
             // A chunk is live if any live record needs it, so those come first.
             self.references.sort_by_key(|reference| reference.class != Class::Live);

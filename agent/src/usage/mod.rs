@@ -87,7 +87,7 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
         return Err(folder.absent());
     }
     let mut tally = Tally::new(path);
-    for machine in folder.machines()? {
+    for machine in folder.machine_dirs()? {
         machine::measure(now, machine, &mut tally)?;
     }
     let total = tally.machines.values().fold(Share::default(), Share::plus);

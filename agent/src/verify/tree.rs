@@ -139,7 +139,9 @@ impl<'a> TreeCheck<'a> {
         let known = &now.survey.machines;
         let mut machines: BTreeSet<_> = folder.machines()?.into_iter().chain(known.keys().copied()).collect();
         machines.retain(|machine| {
-            !known.get(machine).is_some_and(|known| known.is_given_up() || known.unsupported)
+            !known
+                .get(machine)
+                .is_some_and(|known| known.is_given_up() || known.unsupported || known.is_shut_out)
         });
         if folder.is_guest() {
             machines.remove(&folder.me());

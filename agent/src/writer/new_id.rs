@@ -104,7 +104,7 @@ impl Writer {
             carried: None,
         };
         let mut state =
-            State::new(&self.setup, &self.shared.folder, String::new(), self.format(), Some(former.id))?;
+            State::new(&self.setup, &self.shared.folder, String::new(), self.format(), Some(&self.state))?;
         state.machine.upgraded = self.state.machine.upgraded;
         state.name = former.successors_name(state.id());
         state.former_ids = [&self.state.former_ids[..], &[former]].concat();

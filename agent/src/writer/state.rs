@@ -201,22 +201,28 @@ pub(crate) enum Spare {
 }
 
 impl State {
-    /// The state of a machine that has a new id, and has published nothing.
+    /// The state of a machine that has a new id, and has published nothing. `earlier` is that of its last id.
     pub fn new(
         setup: &Setup,
         folder: &Folder,
         name: String,
         format: u32,
-        predecessor: Option<MachineId>,
+        earlier: Option<&State>,
     ) -> Result<Self> {
         let mut id = MachineId::default();
         match folder.keyring() {
-            Some(keyring) => id = keyring.new_id()?,
+            Some(keyring) => id = keyring.new_id(&earlier.map(encode_checked).unwrap_or_default())?,
             None => setup.host.random.fill(&mut id.0).at("choose an id for", &setup.state)?,
         }
         let computer = ComputerId::of(&setup.host);
         Ok(Self {
-            machine: MachineFile { format, features: Vec::new(), id, predecessor, upgraded: false },
+            machine: MachineFile {
+                format,
+                features: Vec::new(),
+                id,
+                predecessor: earlier.map(State::id),
+                upgraded: false,
+            },
             store: folder.keyring().map(|keyring| keyring.keys().store()),
             is_of_release_1: false,
             anchor: create_anchor(setup)?,

@@ -64,6 +64,11 @@ impl DataKey {
         Self(Secret::derived("data key", &[&*secret.0, &store.0, &joined(removed)]))
     }
 
+    /// The name of a pack that starts with `content`. Unless that is all of it, `more` must be unique.
+    pub fn pack_name(&self, content: &[u8], more: &[u8]) -> Hash {
+        Hash(derive("pack name", &[&*self.0.0, more, content]))
+    }
+
     /// What a page calls it.
     pub fn id(&self) -> KeyId {
         u64::from_be_bytes(derive("key id", &[&*self.0.0]))

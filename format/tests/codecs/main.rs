@@ -2,6 +2,7 @@
 //! garbled is refused, never misread and never a panic.
 
 mod bundles;
+mod encryption;
 mod generate;
 mod indexes;
 mod logs;

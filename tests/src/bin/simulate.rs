@@ -1,33 +1,42 @@
 //! `simulate SEED` prints one seed's history. `simulate FIRST COUNT` runs many, and prints those that fail. Both end
 //! with how often each hard case was reached, and the first few seeds that reached it. With a STEP after COUNT, the seeds are that far
-//! apart, which picks those of one kind.
+//! apart, which picks those of one kind. With `encrypted` before the numbers, it plays them in encrypted stores, and with `theft`
+//! it plays the simulator of stolen machines.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use leaflog_tests::sim::{Counts, Run, run};
+use leaflog_tests::sim::{Counts, Formats, Run, run, run_in};
 
 const SEEDS_SHOWN: usize = 3;
 
 /// A seed takes well under a second, so one that takes this long is caught in a loop.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-fn run_in_time(seed: u64) -> Option<Run> {
+fn run_in_time(run: fn(u64) -> Run, seed: u64) -> Option<Run> {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || sender.send(run(seed)));
     receiver.recv_timeout(PATIENCE).ok()
 }
 
 fn main() -> ExitCode {
-    let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|argument| argument.parse()).collect();
+    let (play, words): (fn(u64) -> Run, usize) = match std::env::args().nth(1).as_deref() {
+        Some("encrypted") => (|seed| run_in(Formats::Encrypted, seed), 2),
+        Some("theft") => (leaflog_tests::theft::run, 2),
+        _ => (run, 1),
+    };
+    let numbers: Result<Vec<u64>, _> =
+        std::env::args().skip(words).map(|argument| argument.parse()).collect();
     let (first, count, step) = match numbers.as_deref() {
         Ok(&[seed]) => (seed, 1, 1),
         Ok(&[first, count]) => (first, count, 1),
         Ok(&[first, count, step @ 1..=u64::MAX]) => (first, count, step),
         _ => {
-            eprintln!("usage: simulate SEED, or simulate FIRST COUNT [STEP]");
+            eprintln!(
+                "usage: simulate [encrypted | theft] SEED, or simulate [encrypted | theft] FIRST COUNT [STEP]"
+            );
             return ExitCode::from(2);
         }
     };
@@ -38,7 +47,7 @@ fn main() -> ExitCode {
     let mut first_seeds = BTreeMap::<_, Vec<u64>>::new();
     let mut failures = 0;
     for seed in (first..).step_by(step as usize).take(count as usize) {
-        let Some(run) = run_in_time(seed) else {
+        let Some(run) = run_in_time(play, seed) else {
             println!("seed {seed}: it does not end, so no later seed is run");
             return ExitCode::FAILURE;
         };

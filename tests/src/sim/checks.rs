@@ -11,6 +11,7 @@ use super::truth::is_entry_name;
 use super::watch::Watcher;
 use super::{Formats, Sim, files, upkeep};
 use crate::logs::{abridge, bundles, log_of, records};
+use crate::memfs::Bytes;
 use crate::model::{Fact, Model, Path, Record, pointer};
 use crate::world::{A, Delivery, Machine, tree};
 
@@ -211,8 +212,9 @@ impl Sim {
     }
 
     pub(super) fn has_rewritten_a_day(&self, machine: MachineId) -> bool {
-        let is_later_revision = |name: &str, bytes: &[u8]| {
+        let is_later_revision = |name: &str, stored: &Bytes| {
             let Some((_, Period::Day(day), "index")) = names::place_of(name) else { return false };
+            let bytes = self.plaintext(name, stored);
             // How the trailer of a day's first index describes it.
             let first = [&machine.0[..], &day.number().to_be_bytes(), &1u32.to_be_bytes()].concat();
             !bytes.windows(first.len()).any(|window| window == first)
@@ -283,7 +285,7 @@ impl Sim {
         }
         self.assert_agrees(&kept.all, &losers, "compaction has changed the conflicts");
         let (model, mut seen) = (self.truth.model(), BTreeSet::new());
-        for record in records(&self.tool.held[&A]) {
+        for record in records(&self.logs_in(&self.tool.held[&A])) {
             let is_needed = match record.fact {
                 Fact::Clear => true,
                 Fact::Tombstone => self.is_unlisted_tombstone(&record),
@@ -354,7 +356,7 @@ impl Sim {
         let format = |machine: &Machine| machine.status().expect("status").format;
         let formats: BTreeSet<_> = self.world.machines.iter().map(format).collect();
         assert_eq!(formats.len(), 1, "the machines differ in their formats");
-        let bundles = bundles(&self.tool.held[&A]);
+        let bundles = bundles(&self.logs_in(&self.tool.held[&A]));
         assert!(bundles.is_empty() || formats.contains(&2), "a store of format 1 has a bundle");
         assert!(self.formats != Formats::First || formats.contains(&1), "nobody has upgraded the store");
         if bundles.iter().any(|&(_, members)| members == 1) {

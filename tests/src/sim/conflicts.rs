@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog::internals::verified_positions;
 use leaflog::{Conflict, ErrorKind};
+use leaflog_format::encryption::PageSize;
 use leaflog_format::{MachineId, Time};
 use serde_json::Value;
 
@@ -128,7 +129,12 @@ impl Sim {
         for (name, bytes) in self.tool.held.get(&machine).into_iter().flatten() {
             if let Some(log) = log_of(name).filter(|_| name.ends_with(".log")) {
                 // A later revision may hold any of the first one's records.
-                let records = if log.revision == 1 { (bytes.len() / 64) as u32 } else { u32::MAX };
+                let len = if self.world.is_encrypted {
+                    PageSize::of(name).plain_len(bytes.len() as u64)
+                } else {
+                    bytes.len() as u64
+                };
+                let records = if log.revision == 1 { (len / 64) as u32 } else { u32::MAX };
                 let most = logs.entry((log.machine, log.day, log.number)).or_insert(0);
                 *most = records.max(*most);
             }

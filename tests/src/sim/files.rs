@@ -132,7 +132,7 @@ pub fn check_collected(sim: &mut Sim, machine: usize) {
     let conflicts = sim.world[machine].conflicts("/").expect("conflicts");
     // Any machine may be the one that keeps a loser's content, even of one inside an object that has lost.
     let may_keep_a_loser = conflicts.into_iter().any(|conflict| is_content(conflict.loser));
-    if !may_keep_a_loser && !records(&files).iter().any(Record::names_content) {
+    if !may_keep_a_loser && !records(&sim.logs_in(&files)).iter().any(Record::names_content) {
         let is_litter = |name: &&String| name.contains("conflict");
         let left = files.keys().filter(|name| name.ends_with(".pack") || name.contains("/loose/"));
         assert_eq!(

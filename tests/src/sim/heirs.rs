@@ -292,6 +292,10 @@ impl Sim {
     pub(super) fn records_in_reach(&self, machine: usize) -> Vec<Record> {
         let is_all_forgotten = !self.departures.is_empty() && !self.has_former_ids;
         let machine = &self.world[machine];
-        records(&machine.files_in(&if is_all_forgotten { "machines".into() } else { machine.dir() }))
+        records(&self.logs_in(&machine.files_in(&if is_all_forgotten {
+            "machines".into()
+        } else {
+            machine.dir()
+        })))
     }
 }

@@ -18,6 +18,8 @@ mod upkeep;
 mod users;
 mod watch;
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -32,12 +34,13 @@ use self::conflicts::Causes;
 use self::heirs::Departures;
 use self::truth::Truth;
 pub(crate) use self::watch::Watcher;
+use crate::encrypted::{Decryptor, recovery_secret};
 use crate::host::{DAY, HOUR, ManualClock};
 use crate::logs::{emptied_logs, log_of};
 use crate::memfs::Bytes;
 use crate::model::Path;
 use crate::tool::Tool;
-use crate::world::{Delivery, Machine, World};
+use crate::world::{Delivery, Files, Machine, World};
 
 type Action = fn(&mut Sim, usize);
 
@@ -103,6 +106,8 @@ pub enum Formats {
     Both,
     /// Format 2 throughout.
     Second,
+    /// The same, in an encrypted store.
+    Encrypted,
 }
 
 const MAX_MACHINES: usize = 5;
@@ -142,7 +147,12 @@ pub struct Run {
 /// Plays one seed to its end.
 pub fn run(seed: u64) -> Run {
     use Formats::{Both, First, Second};
-    let formats = [First, Both, Both, Second, Second][(seed % 5) as usize];
+    run_in([First, Both, Both, Second, Second][(seed % 5) as usize], seed)
+}
+
+/// The same, in these formats whatever the seed.
+pub fn run_in(formats: Formats, seed: u64) -> Run {
+    use Formats::First;
     let mut sim = Sim::new(seed, formats);
     let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };
@@ -157,11 +167,14 @@ pub fn run(seed: u64) -> Run {
         if matches!(seed % 17, 4..=6) && formats != First { HEIRS } else { &[] },
         if seed % 17 == 6 && formats != First { MISTAKEN_HEIRS } else { &[] },
     ];
-    let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
-    });
+    let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(message_of);
     Run { history: sim.history, counts: sim.counts, failure }
+}
+
+/// What a panic has said.
+pub(crate) fn message_of(panic: Box<dyn Any + Send>) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").to_string()
 }
 
 /// What the history calls a machine.
@@ -177,6 +190,8 @@ struct Sim {
     world: World,
     tool: Tool,
     truth: Truth,
+    /// Lets the checks read an encrypted store's files.
+    decryptor: Option<RefCell<Decryptor>>,
     causes: Causes,
     departures: Departures,
     /// What the checks remember of each machine.
@@ -221,8 +236,11 @@ impl Sim {
         // Near the end of a month or of a year, so that merged tables are written.
         let mut start = ManualClock::default().now();
         start.0 += (DAY * [0, 14, 106][rng.usize(..3)]).as_micros() as u64;
+        let mut world = World::empty(rng.u64(..), Settings::default(), start);
+        world.is_encrypted = formats == Formats::Encrypted;
         Sim {
-            world: World::empty(rng.u64(..), Settings::default(), start),
+            decryptor: world.is_encrypted.then(|| Decryptor::of(recovery_secret().identity()).into()),
+            world,
             rng,
             formats,
             has_small_disks: matches!(seed % 13, 1 | 2),
@@ -284,7 +302,7 @@ impl Sim {
     fn add_machine(&mut self) {
         self.world.settings = Settings {
             checks: None,
-            format_of_new_store: if self.formats == Formats::Second { 2 } else { 1 },
+            format_of_new_store: if matches!(self.formats, Formats::First | Formats::Both) { 1 } else { 2 },
             history_window: self.pick(&[Duration::ZERO, HOUR, DAY * 30]),
             wide_index: self.rng.bool(),
             files_on_demand: self.has_small_disks && self.world.machines.len() % 2 == 1,
@@ -338,12 +356,29 @@ impl Sim {
         self.expect(machine, result);
     }
 
+    /// What one version of a file holds. In an encrypted store, that is its plaintext, as far as its pages are right.
+    fn plaintext(&self, name: &str, stored: &Bytes) -> Bytes {
+        self.decryptor.as_ref().map_or(stored.clone(), |it| it.borrow_mut().plaintext(name, stored))
+    }
+
+    /// The logs among some files, with their plaintext.
+    fn logs_in(&self, files: &Files) -> Files {
+        let logs = files.iter().filter(|(name, _)| log_of(name).is_some());
+        logs.map(|(name, stored)| (name.clone(), self.plaintext(name, stored))).collect()
+    }
+
     /// Lets the sync tool and the model see what a machine has written.
     fn observe(&mut self, machine: usize) {
         if !self.world[machine].assert_wrote_only_its_own() {
             return self.note_delivered(machine);
         }
-        let changes = self.tool.scan(machine, &self.world[machine]);
+        let mut changes = self.tool.scan(machine, &self.world[machine]);
+        if let Some(decryptor) = &self.decryptor {
+            decryptor.borrow_mut().learn(&self.tool.held[&machine]);
+            for (name, bytes) in &mut changes {
+                *bytes = bytes.as_ref().map(|stored| self.plaintext(name, stored));
+            }
+        }
         self.writers.extend(self.world[machine].ids().iter().map(|id| (format!("machines/{id}"), machine)));
         changes.iter().for_each(|change| self.check_growth(change));
         self.note_twins_files(machine, &changes);
@@ -356,7 +391,7 @@ impl Sim {
         // Copies before the rewrites that rest on them.
         logs.sort_by_key(|log| (log.revision, *log));
         logs.dedup();
-        self.truth.look_at(&self.tool.held[&machine], logs, &mut self.counts);
+        self.truth.look_at(&self.logs_in(&self.tool.held[&machine]), logs, &mut self.counts);
         self.note_causes(machine);
     }
 }

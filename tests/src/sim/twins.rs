@@ -3,6 +3,8 @@
 //! A *copy* of the state is on another computer or in new files, and knows that before it writes. A *twin* comes
 //! from an image of the whole disk, and can learn only from the folder that it is not alone.
 
+use std::sync::Arc;
+
 use leaflog::internals::awaited_carriers;
 use leaflog_format::names;
 
@@ -113,7 +115,7 @@ impl Sim {
         let both_wrote = |end: &str| {
             self.twins_files.iter().any(|(name, writers)| name.ends_with(end) && writers.len() > 1)
         };
-        let notes = reserved_sections(&self.tool.held[&A]);
+        let notes = reserved_sections(&self.logs_in(&self.tool.held[&A]));
         let cases = [
             (both_wrote(".log"), "twins that both wrote one log"),
             (both_wrote("/CURRENT"), "twins that both announced packs"),
@@ -130,7 +132,12 @@ impl Sim {
     fn image(&mut self, machine: usize) -> Option<Machine> {
         let seed = self.rng.u64(..);
         self.world[machine].disk().write_back();
-        (!self.is_only_copy(machine)).then(|| self.world[machine].fork(seed))
+        let mut image = (!self.is_only_copy(machine)).then(|| self.world[machine].fork(seed))?;
+        // A snapshot of a running computer repeats its random bytes, and encryption must not rest on those.
+        if self.world.is_encrypted && seed.is_multiple_of(2) {
+            image.computer.random = Arc::new(self.world[machine].computer.random.fork());
+        }
+        Some(image)
     }
 
     /// The last backup, once all that a restore would destroy is in the folder. Without one, it takes one.
