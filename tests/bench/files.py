@@ -2,7 +2,7 @@
 """Measures the file store through the `agent` command, on Linux.
 
     cargo build --release
-    tests/bench/files.py peers      store and restore a tar, beside restic and borg
+    tests/bench/files.py peers      store and restore a tar, plain and encrypted, beside restic and borg
     tests/bench/files.py big        peak memory for one 5 GB file
     tests/bench/files.py many       peak memory for a million objects
     tests/bench/files.py small      files in the folder for 20,000 small ones
@@ -110,6 +110,13 @@ def tools(agent: Path, work: Path) -> list[Tool]:
             [agent, "file", "get", "/first", "data.tar"],
         ),
         Tool(
+            "encrypted",
+            repo,
+            [agent, "init", repo, "--encrypt"],
+            lambda name: [agent, "file", "put", f"/{name}", "data.tar"],
+            [agent, "file", "get", "/first", "data.tar"],
+        ),
+        Tool(
             "restic",
             repo,
             ["restic", "-q", "-r", repo, "init", "--repository-version", "2"],
@@ -155,11 +162,12 @@ def peers(agent: Path, work: Path, rounds: int) -> bool:
         stores, restores, *_ = columns = list(zip(*rows, strict=True))
         store, restore, stored, added = medians[name] = [statistics.median(column) for column in columns]
         print(
-            f"{name:8} store {store:5.2f} s ({min(stores):.2f} to {max(stores):.2f})"
+            f"{name:9} store {store:5.2f} s ({min(stores):.2f} to {max(stores):.2f})"
             f"  restore {restore:5.2f} s ({min(restores):.2f} to {max(restores):.2f})"
             f"  {stored / MB:6.1f} MB  edit adds {added / 1000:5.0f} KB"
         )
     store, restore, stored, added = medians.pop("leaflog")
+    encrypted, restic = medians.pop("encrypted"), medians["restic"]
     best = [min(column) for column in zip(*medians.values(), strict=True)]
     return all(
         [
@@ -167,6 +175,19 @@ def peers(agent: Path, work: Path, rounds: int) -> bool:
             verdict(f"restores {best[1] / restore:.2f} times as fast (1.5 or more)", best[1] >= 1.5 * restore),
             verdict(f"takes {stored / best[2]:.3f} times the bytes (1.1 or less)", stored <= 1.1 * best[2]),
             verdict(f"the edit adds {added / 1000:.0f} KB (under 700)", added < 700_000),
+            verdict(
+                f"encrypted, restoring takes {encrypted[1] / restore:.2f} times as long (1.3 or less)",
+                encrypted[1] <= 1.3 * restore,
+            ),
+            verdict(
+                f"encrypted, it takes {encrypted[2] / stored:.3f} times the bytes (1.05 or less)",
+                encrypted[2] <= 1.05 * stored,
+            ),
+            verdict(
+                f"encrypted, it stores {restic[0] / encrypted[0]:.2f} and restores {restic[1] / encrypted[1]:.2f}"
+                " times as fast as restic (over 1)",
+                encrypted[0] < restic[0] and encrypted[1] < restic[1],
+            ),
         ]
     )
 

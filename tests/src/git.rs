@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use leaflog::Store;
+use leaflog::internals::git::Client;
 use tempfile::TempDir;
 
 #[cfg(unix)]
@@ -33,6 +35,16 @@ impl Default for Repo {
 }
 
 impl Repo {
+    /// Pushes a branch or a tag to the repository `notes` of a store that this process has open.
+    #[track_caller]
+    pub fn push_into(&self, store: &Store, name: &str) {
+        let name = self.ok(&format!("rev-parse --symbolic-full-name {name}"));
+        let client = Client { name: "notes", make: &|call, output| call.make(store, output) };
+        let commands = format!("list for-push\npush {name}:{name}\n\n");
+        let (answers, _) = client.converse(Some(&self.dir().join(".git")), &commands).unwrap();
+        assert!(answers.contains(&format!("ok {name}")), "{answers}");
+    }
+
     /// An empty directory in which `leaflog::` URLs reach the store of `agent`.
     #[cfg(unix)]
     pub fn beside(agent: &Agent) -> Self {

@@ -165,3 +165,16 @@ pub fn reserved_sections(files: &Files) -> BTreeSet<String> {
     }
     sections
 }
+
+/// Whether `word` is in these bytes, or in any zstd frame among them.
+pub fn holds(bytes: &[u8], word: impl AsRef<[u8]>) -> bool {
+    let has_word = |bytes: &[u8]| memchr::memmem::find(bytes, word.as_ref()).is_some();
+    let unpacked = |start: usize| {
+        let length = zstd::zstd_safe::find_frame_compressed_size(&bytes[start..]).ok()?;
+        zstd::decode_all(&bytes[start..start + length]).ok()
+    };
+    has_word(bytes)
+        || memchr::memmem::find_iter(bytes, &zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
+            .filter_map(unpacked)
+            .any(|frame| has_word(&frame))
+}

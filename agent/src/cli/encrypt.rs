@@ -63,7 +63,7 @@ impl EncryptCommand {
             temp_dir: temp_dir()?,
         })?;
         let joining = Joining { name: Some(&name), alias: self.alias.as_deref(), ..Joining::default() };
-        let (place, key) = init::create_encrypted(
+        let place = init::create_encrypted(
             session,
             &self.dir,
             joining,
@@ -82,7 +82,7 @@ impl EncryptCommand {
         if self.json {
             return output::json(
                 &json!({"folder": place.setup.folder, "alias": alias, "records": loaded.records,
-                "files": loaded.files, "repositories": loaded.repositories, "recovery_key": key.for_json()}),
+                "files": loaded.files, "repositories": loaded.repositories}),
             );
         }
         let what = list_contents(count(loaded.records, "record"), loaded.files, loaded.repositories);

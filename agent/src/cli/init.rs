@@ -13,7 +13,7 @@ use crate::calls::membership::{RecoverKeys, SentKey};
 use crate::calls::wait::Timeout;
 use crate::engine::{Credential, Joined};
 use crate::error::{Error, ErrorKind, Result};
-use crate::home::{JoinedStore, Joining};
+use crate::home::{JoinedStore, Joining, resolve};
 use crate::membership::RecoveryKey;
 
 /// How long a newcomer waits, unless told otherwise, for the key files that go with a store code.
@@ -78,11 +78,8 @@ impl InitCommand {
         };
         let before = session.home.places()?;
         let key_file = self.recovery_key_file.as_deref();
-        let mut new_key = None;
         let (place, joined) = if self.encrypt && !session.home.has_encrypted_store_in(&dir)? {
-            let (place, key) = create_encrypted(session, &dir, joining, key_file, self.json)?;
-            new_key = Some(key);
-            (place, Joined::Created)
+            (create_encrypted(session, &dir, joining, key_file, self.json)?, Joined::Created)
         } else if self.encrypt {
             output::note(
                 "the store keeps the recovery key that it was created with, which cannot be shown again",
@@ -106,7 +103,7 @@ impl InitCommand {
         let earlier = before.iter().find(|earlier| earlier.setup.state == place.setup.state);
         let moved_from =
             earlier.map(|earlier| &*earlier.setup.folder).filter(|old| *old != place.setup.folder);
-        self.report(session, &place, joined, moved_from, new_key.as_ref())
+        self.report(session, &place, joined, moved_from)
     }
 
     fn report(
@@ -115,7 +112,6 @@ impl InitCommand {
         place: &JoinedStore,
         joined: Joined,
         moved_from: Option<&Path>,
-        new_key: Option<&NewKey>,
     ) -> Result<()> {
         let folder = &place.setup.folder;
         let keys = place.setup.store_in(folder)?.and_then(|store| Some(store.keyring()?.keys()));
@@ -145,7 +141,7 @@ impl InitCommand {
             return output::json(
                 &json!({"outcome": outcome, "folder": folder, "alias": alias, "machine": machine,
                 "moved_from": moved_from, "read_only": joined == Joined::AsGuest, "encrypted": keys.is_some(),
-                "machine_code": machine_code, "recovery_key": new_key.and_then(NewKey::for_json)}),
+                "machine_code": machine_code}),
             );
         }
         let secrecy = if keys.is_some() { "It is encrypted." } else { "It is not encrypted." };
@@ -172,12 +168,14 @@ pub(super) fn create_encrypted(
     joining: Joining,
     key_file: Option<&Path>,
     as_json: bool,
-) -> Result<(JoinedStore, NewKey)> {
+) -> Result<JoinedStore> {
     session.home.must_take_new_store(dir, joining.alias)?;
-    let new = NewKey::hand_over(dir, key_file, as_json)?;
+    let mut folders = vec![resolve(dir)?];
+    folders.extend(session.home.places()?.into_iter().map(|place| place.setup.folder));
+    let new = NewKey::hand_over(&folders, key_file, as_json)?;
     let credential = Credential::Create(new.key.0.clone());
     match join(session, dir, Joining { credential: Some(&credential), ..joining }) {
-        Ok((place, _)) => Ok((place, new)),
+        Ok((place, _)) => Ok(place),
         Err(error) if session.home.must_take_new_store(dir, None).is_ok() => {
             new.discard();
             Err(error.within("no store was created, so its recovery key is of no use"))

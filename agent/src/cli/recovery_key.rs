@@ -72,9 +72,9 @@ pub(super) fn read(file: Option<&Path>) -> Result<RecoveryKey> {
         return typed("Recovery key (it does not show): ", |_| Ok(()));
     };
     // Somebody who has pasted the key in the place of a file's name must not find it in an error.
-    if file.to_str().is_some_and(|name| name.parse::<RecoveryKey>().is_ok()) {
+    if file != Path::new("-") && !file.exists() {
         return Err(Error::invalid(
-            "--recovery-key-file takes the name of a file, and not the key; clear the key from the shell's history",
+            "there is no such file as --recovery-key-file names; it takes the name of a file, and not the key",
         ));
     }
     let mut text = Zeroizing::new(String::with_capacity(MAX_FILE_BYTES as usize));
@@ -82,23 +82,20 @@ pub(super) fn read(file: Option<&Path>) -> Result<RecoveryKey> {
     text.trim_start_matches('\u{feff}').parse().map_err(|error: Error| error.within(file.display()))
 }
 
-/// A new key that its owner has been given, or is yet to get as JSON. The store is created only after that.
+/// A new key that its owner has been given. The store is created only after that, so that no failure can lose the key.
 pub(super) struct NewKey {
     pub key: RecoveryKey,
     file: Option<PathBuf>,
-    /// Whether nobody has seen it yet.
-    is_for_json: bool,
 }
 
 impl NewKey {
-    /// Makes a key for a store in `folder`. It goes into `file` if there is one. Otherwise a terminal shows it, and has it
-    /// typed back. Otherwise it goes to stdout.
-    pub fn hand_over(folder: &Path, file: Option<&Path>, as_json: bool) -> Result<Self> {
+    /// Makes a key. It goes into `file` if there is one. Otherwise a terminal shows it, and has it
+    /// typed back. Otherwise it goes to stdout. The file may lie in none of the synced `folders`.
+    pub fn hand_over(folders: &[PathBuf], file: Option<&Path>, as_json: bool) -> Result<Self> {
         let key = RecoveryKey::generate()?;
         let text = Zeroizing::new(key.reveal());
-        let is_for_json = as_json && file.is_none() && !has_terminal();
         if let Some(file) = file {
-            write_new(file, folder, &text)?;
+            write_new(file, folders, &text)?;
             output::note(format_args!("the recovery key is in {}.\n{KEEP_IT}", printable_path(file)));
         } else if has_terminal() {
             let shown = Zeroizing::new(format!(
@@ -112,16 +109,15 @@ impl NewKey {
                 |typed| if *typed == key { Ok(()) } else { Err(differs()) },
             )
             .map_err(|error| error.within("no store was created, so discard that key"))?;
-        } else if !is_for_json {
+        } else if as_json {
+            return Err(Error::invalid(
+                "with --json and no terminal, name a file for the key with --recovery-key-file",
+            ));
+        } else {
             output::line(format_args!("Recovery key: {}", *text))?;
             output::note(format_args!("the recovery key is shown only now.\n{KEEP_IT}"));
         }
-        Ok(Self { key, file: file.map(Path::to_owned), is_for_json })
-    }
-
-    /// What a report in JSON has as `recovery_key`.
-    pub fn for_json(&self) -> Option<String> {
-        self.is_for_json.then(|| self.key.reveal())
+        Ok(Self { key, file: file.map(Path::to_owned) })
     }
 
     /// Removes its file, since no store has come of it.
@@ -134,14 +130,14 @@ impl NewKey {
 }
 
 /// Durably writes a file that only this user can read. It never replaces one, which might be another store's key.
-fn write_new(path: &Path, folder: &Path, key: &str) -> Result<()> {
+fn write_new(path: &Path, folders: &[PathBuf], key: &str) -> Result<()> {
     if path == Path::new("-") {
         return Err(Error::invalid("leave out --recovery-key-file to have the key printed"));
     }
     let resolved = resolve(path)?;
-    if resolved.starts_with(resolve(folder)?) {
+    if folders.iter().any(|folder| resolved.starts_with(folder)) {
         return Err(Error::refused(format_args!(
-            "{} is in the synced folder, where the cloud would read the recovery key; choose another place",
+            "{} is in a synced folder, where the cloud would read the recovery key; choose another place",
             path.display()
         )));
     }

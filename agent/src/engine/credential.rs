@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use leaflog_format::MachineId;
-use leaflog_format::encryption::{Code, RecoverySecret, Roster, StoreId, StoreRoot};
+use leaflog_format::encryption::{Code, RecoverySecret, Roster, Statement, StoreId, StoreRoot};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Folder;
@@ -22,6 +22,19 @@ pub enum Credential {
     StoreCode(Code),
 }
 
+/// The store that a credential leads to.
+pub(crate) struct Destination {
+    pub root: StoreRoot,
+    /// The statements with which a store code was matched. They must be kept, since the folder could hide them from a second look.
+    pub statements: Vec<Statement>,
+}
+
+impl From<StoreRoot> for Destination {
+    fn from(root: StoreRoot) -> Self {
+        Self { root, statements: Vec::new() }
+    }
+}
+
 impl Credential {
     pub(crate) fn recovery_key(&self) -> Option<&RecoverySecret> {
         match self {
@@ -31,13 +44,13 @@ impl Credential {
     }
 
     /// The store in `folder` that it leads to, or that it would create there. It writes nothing.
-    pub(crate) fn store_in(&self, folder: &Folder) -> Result<StoreRoot> {
+    pub(crate) fn store_in(&self, folder: &Folder) -> Result<Destination> {
         let layout = folder.layout()?;
         let shown = folder.root().display();
         let stores = &layout.encrypted_stores;
         match self {
-            Self::Create(key) if stores.contains(&key.root().id()) => Ok(key.root()),
-            Self::Create(key) => must_be_vacant(folder).map(|()| key.root()),
+            Self::Create(key) if stores.contains(&key.root().id()) => Ok(key.root().into()),
+            Self::Create(key) => must_be_vacant(folder).map(|()| key.root().into()),
             _ if stores.is_empty() && layout.has_plain_store => Err(Error::refused(format_args!(
                 "the store in {shown} is not encrypted, so no key or code joins it; if it should be, the folder is the \
                  wrong one or has been swapped"
@@ -46,7 +59,7 @@ impl Credential {
                 ErrorKind::Pending,
                 format_args!("{shown} holds no encrypted store; check the path, or {WAIT_ADVICE}"),
             )),
-            Self::RecoveryKey(key) => store_of_key(folder, stores, key.root()),
+            Self::RecoveryKey(key) => store_of_key(folder, stores, key.root()).map(Destination::from),
             Self::StoreCode(code) => store_of_code(folder, stores, code),
         }
     }
@@ -83,6 +96,12 @@ fn store_of_key(folder: &Folder, stores: &[StoreId], root: StoreRoot) -> Result<
     let files = folder.within_store(store).key_files(store);
     let mut roster = Roster::of_checked(&root, []);
     files.iter().for_each(|(_, file)| roster.take_signed_by_members(&file.statements));
+    if roster.members().is_empty() && !roster.removed().is_empty() {
+        return Err(Error::refused(format_args!(
+            "every machine of the store in {shown} has been removed, so nothing there can be trusted; run `agent export` on \
+             one that is yours, and load that into a new store"
+        )));
+    }
     if roster.members().is_empty() {
         let what = format_args!("no key file of the store in {shown} has arrived");
         return Err(Error::new(ErrorKind::Pending, format_args!("{what}; {WAIT_ADVICE}")));
@@ -92,14 +111,17 @@ fn store_of_key(folder: &Folder, stores: &[StoreId], root: StoreRoot) -> Result<
 
 /// The store whose key files have all the removals that the code stands for. Whoever shows a code has written a key file
 /// with just those.
-fn store_of_code(folder: &Folder, stores: &[StoreId], code: &Code) -> Result<StoreRoot> {
+fn store_of_code(folder: &Folder, stores: &[StoreId], code: &Code) -> Result<Destination> {
     for &store in stores {
         for (_, file) in folder.within_store(store).key_files(store) {
             // Anyone can write a key file, so a removal counts only with the signature of the recovery key.
             let mut roster = Roster::of_checked(&file.root, []);
             roster.take_signed_by_members(&file.statements);
             if !roster.members().is_empty() && file.root.code(&roster.removed()) == *code {
-                return Ok(file.root);
+                return Ok(Destination {
+                    root: file.root,
+                    statements: roster.statements().iter().cloned().collect(),
+                });
             }
         }
     }

@@ -70,7 +70,8 @@ fn bare_folder(setup: &Setup) -> Folder {
 /// Whether this state can go on in the store that `credential` leads to. One that has been removed cannot.
 pub(crate) fn may_resume(setup: &Setup, credential: Option<&Credential>) -> Result<bool> {
     let keys = Keyring::load(setup)?.map(|keyring| keyring.keys());
-    let wanted = credential.map(|credential| credential.store_in(&bare_folder(setup))).transpose()?;
+    let wanted =
+        credential.map(|credential| credential.store_in(&bare_folder(setup))).transpose()?.map(|it| it.root);
     Ok(keys.as_ref().is_none_or(|keys| keys.standing() != Standing::Removed)
         && wanted.is_none_or(|root| keys.is_some_and(|keys| keys.store() == root.id())))
 }
@@ -79,7 +80,7 @@ pub(crate) fn may_resume(setup: &Setup, credential: Option<&Credential>) -> Resu
 pub(crate) fn must_lead_to_own_store(setup: &Setup, credential: &Credential) -> Result<()> {
     let Some(store) = State::load(setup)?.map(|state| state.encrypted_store()) else { return Ok(()) };
     let is_own_key = credential.recovery_key().is_some_and(|key| Some(key.root().id()) == store);
-    if is_own_key || Some(credential.store_in(&bare_folder(setup))?.id()) == store {
+    if is_own_key || Some(credential.store_in(&bare_folder(setup))?.root.id()) == store {
         return Ok(());
     }
     Err(Error::refused(format_args!(
@@ -177,14 +178,19 @@ fn enter_encrypted_store(
     setup: &Setup,
     credential: Option<&Credential>,
 ) -> Result<(Folder, Vec<MachineId>, Lock)> {
-    let root = credential.map(|credential| credential.store_in(&bare_folder(setup))).transpose()?;
+    let wanted = credential.map(|credential| credential.store_in(&bare_folder(setup))).transpose()?;
     let held = lock_new_state(setup)?;
-    let keyring = match (Keyring::load(setup)?, root) {
-        (Some(keyring), root) if root.as_ref().is_none_or(|root| root.id() == keyring.keys().store()) => {
+    let keyring = match (Keyring::load(setup)?, wanted) {
+        (Some(keyring), None) => keyring,
+        (Some(keyring), Some(wanted)) if wanted.root.id() == keyring.keys().store() => {
+            keyring.change(|keys| {
+                keys.take_statements(&wanted.statements);
+                Ok(())
+            })?;
             keyring
         }
-        (_, Some(root)) => Keyring::create(setup, root)?,
-        (_, None) => return Err(Error::needs_credential(&setup.folder)),
+        (_, Some(wanted)) => Keyring::create(setup, wanted.root, wanted.statements)?,
+        (None, None) => return Err(Error::needs_credential(&setup.folder)),
     };
     let folder = bare_folder(setup).encrypted_with(keyring);
     // Without a credential, only the folder can show that it is the right one.

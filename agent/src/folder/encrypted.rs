@@ -1,5 +1,6 @@
 //! Where an encrypted store differs from a plain one: which files have pages, whose files are read, and which names are hidden.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -165,7 +166,17 @@ impl Folder {
         Ok(Output::pages(keyring.clone(), name, Some(&last)))
     }
 
-    /// What a name has in the place of a hash whose input could be guessed.
+    /// An encrypted store has no loose objects. Even to look for one would tell a file server the digest of some content.
+    pub(super) fn must_be_safe_to_name(&self, name: &str) -> io::Result<()> {
+        if self.is_encrypted() && name.contains("/objects/loose/") {
+            Err(io::ErrorKind::NotFound.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What a name has in the place of a hash whose input could be guessed. A machine gets the name key with its first data
+    /// keys, so one that lacks it knows of nothing that has such a name.
     fn disguise(&self, hash: Hash) -> Hash {
         let disguised =
             self.keyring.as_ref().and_then(|keyring| Some(keyring.keys().name_key()?.disguise(hash)));

@@ -139,20 +139,22 @@ impl Folder {
         })
     }
 
-    /// Makes sure that the recovery key could still get every key out of the folder, by having this machine write a key file
+    /// Makes sure that each member and the recovery key could still get every key out of the folder, by having this machine write a key file
     /// if another's has been lost. It reads the key files only if any has changed since the last call.
     pub fn look_over_key_files(&self) -> Result<()> {
         let Some(keyring) = self.keyring.as_ref().filter(|_| !self.is_guest()) else { return Ok(()) };
         let names = self.key_file_names().into_iter().map(|(machine, hash)| names::key_file(machine, hash));
         let versions = names.filter_map(|name| self.stat(&name).ok());
         let all = versions.fold(Fingerprint::NO_FILES, |all, version| all.and(version.fingerprint()));
-        if !self.verified().has_passed(Check::Published, KEY_FILES, all, Hash::default()) {
+        // A file may have come, been read and gone again since the last call.
+        let read = Hash::of(&keyring.keys().files_read().to_be_bytes());
+        if !self.verified().has_passed(Check::Published, KEY_FILES, all, read) {
             let files = self.key_files(keyring.keys().store());
             keyring.change(|keys| {
                 keys.heed_lost_key_files(&files);
                 Ok(())
             })?;
-            self.verified().remember(Check::Published, KEY_FILES, all, Hash::default());
+            self.verified().remember(Check::Published, KEY_FILES, all, read);
         }
         Ok(())
     }

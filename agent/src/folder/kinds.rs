@@ -78,7 +78,10 @@ pub(crate) fn original_of(file: &str) -> Option<String> {
     let original = match dir.split('/').skip(2).collect::<Vec<_>>()[..] {
         ["objects", "packs"] => object_names::pack_name(name.strip_prefix("pack-")?.get(..32)?.parse().ok()?),
         ["objects", "loose", _] => name.get(..64)?.parse::<Sha256>().ok()?.to_string(),
-        ["git", ..] => [name.get(..10)?, extension([".keeper", ".idx"])?].concat(),
+        ["git", ..] => {
+            [Some(leading_digits(name)).filter(|digits| digits.len() >= 10)?, extension([".keeper", ".idx"])?]
+                .concat()
+        }
         _ => return None,
     };
     Some(format!("{dir}/{original}"))

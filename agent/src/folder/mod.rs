@@ -152,7 +152,10 @@ impl Folder {
     }
 
     pub fn stat(&self, name: &str) -> Result<FileVersion, Problem> {
-        let stat = self.fs.stat(&self.path(name)).map_err(|error| Problem::io(name, &error))?;
+        let stat = self
+            .must_be_safe_to_name(name)
+            .and_then(|()| self.fs.stat(&self.path(name)))
+            .map_err(|error| Problem::io(name, &error))?;
         Ok(self.version_of(name, stat))
     }
 
@@ -185,6 +188,7 @@ impl Folder {
     /// Makes a call that opens a file or a directory for reading.
     fn open_with<T>(&self, name: &str, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         self.must_not_be_spared(name)?;
+        self.must_be_safe_to_name(name)?;
         let outcome = call(&self.path(name));
         if outcome.as_ref().is_err_and(is_out_of_descriptors) {
             self.memory.shortages.fetch_add(1, Relaxed);

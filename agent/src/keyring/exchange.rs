@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use data_encoding::BASE64;
 use leaflog_format::encryption::{
-    Claim, Identity, KeyFile, KeyName, MemberFile, PublicKeys, RecoverySecret, SharedKeys, Standing,
+    Claim, Identity, KeyFile, KeyId, KeyName, MemberFile, PublicKeys, RecoverySecret, SharedKeys, Standing,
     Statement,
 };
 use leaflog_format::{Hash, MachineId};
@@ -17,10 +17,18 @@ impl Keys {
         self.held.files_read.contains(&hash)
     }
 
+    /// How many such files there are.
+    pub fn files_read(&self) -> usize {
+        self.held.files_read.len()
+    }
+
     /// Takes in key files, each with its hash. Statements count wherever they are found, but keys only from a member.
     pub fn take_key_files(&mut self, files: &[(Hash, KeyFile)]) {
-        let offered: Vec<_> = files.iter().flat_map(|(_, file)| file.statements.iter().cloned()).collect();
-        self.roster.take_signed_by_members(&offered);
+        // One file may make a member of the signer of another's statements.
+        let mut known = None;
+        while known.replace(self.roster.statements().len()) != Some(self.roster.statements().len()) {
+            files.iter().for_each(|(_, file)| self.take_statements(&file.statements));
+        }
         // A member passes on what it took from anyone. That can only add keys that are cut off, and so no member.
         for (_, file) in files {
             if self.is_from_member(file) {
@@ -39,6 +47,11 @@ impl Keys {
                 self.held.files_read.insert(*hash);
             }
         }
+    }
+
+    /// Takes those of one key file's statements that the recovery key or a member has signed.
+    pub fn take_statements(&mut self, statements: &[Statement]) {
+        self.roster.take_signed_by_members(statements);
     }
 
     fn is_from_member(&self, file: &KeyFile) -> bool {
@@ -111,24 +124,33 @@ impl Keys {
 
     /// Whether `me` has to write a key file: it has none, it knows of a new removal, or some member lacks one of its keys.
     pub(super) fn is_key_file_due(&self, me: MachineId) -> bool {
-        let lacks_a_key = |member: &KeyName| {
-            let sealed = self.held.sealed_to.get(member);
-            self.held.data_keys.keys().any(|id| sealed.is_none_or(|sealed| !sealed.contains(id)))
-        };
         let has_file = self.held.own_file.as_ref().is_some_and(|file| file.machine == me);
+        let is_any_lacked = || self.held.data_keys.keys().any(|&id| self.is_lacked(id));
         self.may_write()
-            && (!has_file || !self.has_heard_of_removals(me) || self.roster.members().iter().any(lacks_a_key))
+            && (!has_file || !self.has_heard_of_removals(me) || is_any_lacked())
+            && !self.has_too_many_members()
     }
 
-    /// Has a new key file fall due if some key is in none of these `files`, which are all that the folder has whole.
+    /// Whether some member has not been given this key.
+    fn is_lacked(&self, key: KeyId) -> bool {
+        let lacks = |member| self.held.sealed_to.get(member).is_none_or(|sealed| !sealed.contains(&key));
+        self.roster.members().iter().any(lacks)
+    }
+
+    /// Whether no key file can hold them all. Keys then stay where they are until a removal has made room.
+    pub fn has_too_many_members(&self) -> bool {
+        KeyFile::room_for_keys(&self.roster) == 0
+    }
+
+    /// Goes by these `files`, which are all that the folder has whole, for who has been given which keys. So if a file has been
+    /// lost, this machine writes one in its place.
     pub fn heed_lost_key_files(&mut self, files: &[(Hash, KeyFile)]) {
-        let of_members = files.iter().filter(|(_, file)| self.is_from_member(file));
-        let in_folder = BTreeSet::from_iter(of_members.flat_map(|(_, file)| &file.key_ids));
-        let own = KeyFile::decode(&self.own_file_bytes(), self.store())
-            .map(|file| file.key_ids)
-            .unwrap_or_default();
-        if self.held.data_keys.keys().any(|id| !in_folder.contains(id) && !own.contains(id)) {
-            self.held.own_file = None;
+        self.held.sealed_to.clear();
+        let own = KeyFile::decode(&self.own_file_bytes(), self.store()).ok();
+        for file in files.iter().map(|(_, file)| file).chain(&own) {
+            if self.is_from_member(file) {
+                self.note_seals(file);
+            }
         }
     }
 
@@ -141,7 +163,14 @@ impl Keys {
         let (Some(writer), Some(name_key)) = (self.member_file(me), self.held.name_key.clone()) else {
             return;
         };
-        let keys = SharedKeys { name_key, data_keys: self.held.data_keys.values().cloned().collect() };
+        // They all fit, unless a thief has made up a great many. Further files then follow with those that are still lacked.
+        let mut ids = Vec::from_iter(self.held.data_keys.keys().copied());
+        ids.sort_by_cached_key(|&id| (id != self.own_key().0, !self.is_lacked(id)));
+        ids.truncate(KeyFile::room_for_keys(&self.roster));
+        let keys = SharedKeys {
+            name_key,
+            data_keys: ids.iter().map(|id| self.held.data_keys[id].clone()).collect(),
+        };
         let bytes = KeyFile::encode(&self.held.root, &writer, self.identity(), &self.roster, &keys, random);
         self.note_seals(&KeyFile::decode(&bytes, self.store()).expect("it has just been encoded"));
         let hash = Hash::of(&bytes);

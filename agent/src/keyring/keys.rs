@@ -49,7 +49,7 @@ pub(super) struct Held {
     pub removals_heard: BTreeMap<MachineId, BTreeSet<KeyName>>,
     /// When this machine learned of each removal.
     removed_since: BTreeMap<KeyName, Time>,
-    /// This machine's latest key file. It has all that the earlier ones had.
+    /// This machine's latest key file. It has every removal that the earlier ones had.
     pub own_file: Option<OwnKeyFile>,
 }
 
@@ -61,7 +61,7 @@ pub(super) struct OwnKeyFile {
 }
 
 impl Keys {
-    pub(super) fn new(root: StoreRoot, secret: Secret) -> Self {
+    pub(super) fn new(root: StoreRoot, statements: Vec<Statement>, secret: Secret) -> Self {
         let held = Held {
             root,
             public: Identity::of(&secret).public_keys(),
@@ -76,7 +76,7 @@ impl Keys {
             removed_since: BTreeMap::new(),
             own_file: None,
         };
-        Self::from_saved(Saved { held, statements: Vec::new() })
+        Self::from_saved(Saved { held, statements })
     }
 
     pub(super) fn from_saved(Saved { held, statements }: Saved) -> Self {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use leaflog_format::encryption::{Secret, SignedPage, StoreId, StoreRoot, Verifier, derive};
+use leaflog_format::encryption::{Secret, SignedPage, Statement, StoreId, StoreRoot, Verifier, derive};
 use leaflog_format::{MachineId, decode_checked, encode_checked};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -52,11 +52,11 @@ impl Keyring {
         })
     }
 
-    /// Makes and saves the keys of a new machine, which nobody has admitted yet.
-    pub fn create(setup: &Setup, root: StoreRoot) -> Result<Arc<Self>> {
+    /// Makes and saves the keys of a new machine, which nobody has admitted yet. The `statements` have been checked.
+    pub fn create(setup: &Setup, root: StoreRoot, statements: Vec<Statement>) -> Result<Arc<Self>> {
         let mut secret = Secret(Zeroizing::default());
         setup.host.random.fill(&mut *secret.0).at("make keys for", &setup.state)?;
-        let keyring = Self::holding(setup, Keys::new(root, secret));
+        let keyring = Self::holding(setup, Keys::new(root, statements, secret));
         keyring.save(&keyring.keys())?;
         Ok(keyring)
     }

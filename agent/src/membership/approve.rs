@@ -44,6 +44,8 @@ impl Store {
                 Ok(())
             })?;
         }
+        // An approval that is repeated may have been lost on its way.
+        now.shared.folder.look_over_key_files()?;
         self.catch_up()?;
         self.flush().map(|()| standing != Standing::Member)
     }

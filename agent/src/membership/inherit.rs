@@ -23,7 +23,11 @@ pub(super) fn lacks_heir(now: &Published, machine: MachineId) -> bool {
     // Files that have been deleted or that twins have mixed can give a further heir nothing.
     let has_no_more_to_give = estate.forgotten.is_some() || known.is_left_by_twins();
     let is_copied = estate.copied.covers(&known.seen()) || has_no_more_to_give && estate.holds(&known.seen());
-    !(estate.is_settled() && is_copied || estate.successions.keys().any(is_own))
+    // A machine that was taken over earlier may have written on since.
+    let is_copied_here = estate.successions.iter().any(|(heir, succession)| {
+        is_own(heir) && (has_no_more_to_give || succession.at.covers(&known.seen()))
+    });
+    !(estate.is_settled() && is_copied || is_copied_here)
 }
 
 /// The machines that this one has to take over now.

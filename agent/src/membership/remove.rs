@@ -5,7 +5,7 @@
 //! 2. A key file tells the others.
 //! 3. This machine takes over what it had verified. If that is interrupted, its upkeep does it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::MachineId;
 use leaflog_format::encryption::KeyName;
@@ -55,7 +55,7 @@ pub struct Removed {
 struct Plan {
     removed: BTreeSet<KeyName>,
     kept: BTreeSet<KeyName>,
-    /// The machines in use that would be cut off, and on which the owner has not decided.
+    /// The machines that would be cut off, and on which the owner has not decided.
     undecided: Vec<Machine>,
 }
 
@@ -87,10 +87,15 @@ impl Plan {
             kept.insert(keys.name());
         }
         let cut_off = &(roster.members() - &roster.members_if(&all_removed, &kept)) - &removed;
-        let in_use =
-            |(id, _): &(&MachineId, _)| now.survey.machines.contains_key(id) && !now.departed().contains(id);
-        let undecided = keys.machines().iter().filter(|(_, key)| cut_off.contains(key)).filter(in_use);
-        let undecided = undecided.map(|(&id, _)| now.machine(id)).collect();
+        // A thief can retire any machine, so that is no reason not to ask. One machine stands for each key, if possible one in use.
+        let mut undecided = BTreeMap::new();
+        for (&id, key) in keys.machines().iter().filter(|(_, key)| cut_off.contains(key)) {
+            let is_there = now.survey.machines.get(&id).is_some_and(|known| known.estate.forgotten.is_none());
+            if is_there && !(undecided.contains_key(key) && now.departed().contains(&id)) {
+                undecided.insert(*key, now.machine(id));
+            }
+        }
+        let undecided = undecided.into_values().collect();
         // A key of which no machine has been seen is only cut off. If it is the owner's, a new approval brings it back.
         let seen = keys.machines().iter().filter(|(id, _)| now.survey.machines.contains_key(id));
         removed.extend(seen.map(|(_, &key)| key).filter(|key| cut_off.contains(key)));
@@ -161,6 +166,7 @@ impl Store {
 
     /// The machines on which `options` would have to decide. It fails wherever the removal would, except for its key.
     pub(crate) fn undecided_by(&self, machine: &str, options: &RemoveOptions) -> Result<Vec<Machine>> {
+        self.catch_up()?;
         let now = self.published();
         let keys = keyring_of_member(&now, NOT_ENCRYPTED)?.keys();
         must_be_able_to_inherit(&now)?;
@@ -200,6 +206,8 @@ impl Store {
         self.catch_up().and_then(|_| self.flush()).map_err(unfinished)?;
         let mut taken_over = Vec::new();
         for &id in &machines {
+            // A machine that was known only from another's word drops out once that other has been taken over.
+            self.catch_up().map_err(unfinished)?;
             if inherit::lacks_heir(&self.published(), id) {
                 taken_over.push(inherit::take_over(self, id, progress).map_err(unfinished)?);
             }

@@ -1,9 +1,13 @@
 //! What the status says of an encrypted store. It does not touch the folder.
 
+use std::collections::BTreeSet;
+
+use leaflog_format::MachineId;
 use leaflog_format::encryption::{Standing, names};
 
 use crate::folder::Outsiders;
 use crate::keyring::Keys;
+use crate::replica::Known;
 use crate::store::{Encryption, Membership, Published, Status};
 
 pub(super) fn add(now: &Published, status: &mut Status) {
@@ -33,6 +37,12 @@ pub(super) fn add(now: &Published, status: &mut Status) {
         return;
     }
     status.warnings.extend(warnings_of_outsiders(&keys, &outsiders));
+    if keys.has_too_many_members() {
+        status.warnings.push(format!(
+            "the store has {} members, which is too many to pass keys to; remove the machine that admitted them",
+            keys.roster().members().len()
+        ));
+    }
     for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.is_shut_out) {
         if !known.is_given_up() && !known.has_all_records() {
             status.warnings.push(format!(
@@ -54,14 +64,23 @@ pub(super) fn add(now: &Published, status: &mut Status) {
     }
 }
 
-/// The names of the other members in use whose key files do not name every removal.
+/// The names of the other members whose key files do not name every removal.
+///
+/// A thief can retire a machine that is in use. So one that is retired counts too, unless it has been forgotten, or its keys live
+/// on in a machine that is not retired.
 pub(super) fn unaware_of_removal(now: &Published, keys: &Keys) -> Vec<String> {
     let departed = now.departed();
+    let in_use = now.survey.machines.keys().filter(|id| !departed.contains(id));
+    let keys_in_use = BTreeSet::from_iter(in_use.filter_map(|id| keys.machines().get(id)));
+    let counts = |id: &MachineId, known: &Known| {
+        let has_unused_keys = keys.machines().get(id).is_some_and(|key| !keys_in_use.contains(key));
+        !departed.contains(id) || has_unused_keys && known.estate.forgotten.is_none()
+    };
     let others =
-        now.survey.machines.keys().filter(|id| **id != now.shared.folder.me() && !departed.contains(id));
+        now.survey.machines.iter().filter(|(id, known)| **id != now.shared.folder.me() && counts(id, known));
     others
-        .filter(|&&id| !keys.is_shut_out(id) && !keys.has_heard_of_removals(id))
-        .map(|&id| now.name_of(id))
+        .filter(|&(&id, _)| !keys.is_shut_out(id) && !keys.has_heard_of_removals(id))
+        .map(|(&id, _)| now.name_of(id))
         .collect()
 }
 

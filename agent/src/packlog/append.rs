@@ -117,7 +117,8 @@ impl PackLogs {
         let mut number = remembered.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
         let dir = self.folder.repository_dir(machine, name, epoch);
         for file in self.folder.list(&dir)? {
-            number = number.max(parse_file_name(&file).unwrap_or(0));
+            // No machine counts that high, and a stray file must not use up the numbers.
+            number = number.max(parse_file_name(&file).filter(|&found| found < u64::MAX / 2).unwrap_or(0));
             if file.starts_with(TEMPORARY_PREFIX) {
                 self.folder.remove(&format!("{dir}/{file}"))?;
             }

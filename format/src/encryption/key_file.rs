@@ -1,4 +1,4 @@
-//! Key files, in which a member passes on every statement and every key that it knows.
+//! Key files, in which a member passes on the statements and the keys that it knows.
 //!
 //! Keys travel in no other way. So whoever gets a key also gets each removal that its sender knew of.
 
@@ -45,6 +45,17 @@ pub struct KeyFile {
 }
 
 impl KeyFile {
+    /// How many data keys fit into a file for this roster. With some thousands of members, none does.
+    pub fn room_for_keys(roster: &Roster) -> usize {
+        const FIXED_PART: usize = 4096;
+        const EMPTY_SEAL: usize = 1200;
+        let statements: usize = roster.statements_to_pass_on().iter().map(|it| it.encode().len()).sum();
+        let recipients = roster.recipients().count();
+        let room =
+            (MAX_KEY_FILE_BYTES as usize).saturating_sub(FIXED_PART + statements + recipients * EMPTY_SEAL);
+        room / (size_of::<KeyId>() + recipients * size_of::<Secret>())
+    }
+
     /// The bytes of a file in which `writer`, who has this `identity`, gives `keys` to the members and the recovery key.
     ///
     /// Each seal's randomness is derived from `random`, the writer's secret and the file's content. So a random generator
@@ -59,7 +70,7 @@ impl KeyFile {
     ) -> Vec<u8> {
         let recipients: Vec<_> = roster.recipients().collect();
         let mut bytes = [&MAGIC[..], &root.encode(), &writer.encode()].concat();
-        bytes.put_list(&Vec::from_iter(roster.statements()), |to, statement| to.put(&statement.encode()));
+        bytes.put_list(&roster.statements_to_pass_on(), |to, statement| to.put(&statement.encode()));
         bytes.put_list(&keys.data_keys, |to, key| to.put_u64(key.id()));
         bytes.put_list(&recipients, |to, (name, _)| to.put(&name.0));
         let info: [u8; 32] = derive("key file info", &[&bytes]);

@@ -12,7 +12,7 @@ use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use zeroize::Zeroizing;
 
 use super::codes::{Code, CodeError, CodeKind};
-use super::{derive, hasher, serde_as_base64};
+use super::{derive, serde_as_base64, stream};
 use crate::Hash;
 use crate::bytes::{Malformed, Put, Reader};
 
@@ -192,7 +192,7 @@ impl PublicKeys {
     /// differ whenever `info` or the keys do. It gives `None` if they are no valid keys.
     pub(super) fn seal(&self, info: &[u8], message: &[u8], seed: &[&[u8]]) -> Option<Vec<u8>> {
         let key = <XWing as Kem>::PublicKey::from_bytes(&*self.sealing).ok()?;
-        let mut random = Expanded(hasher("seal", seed).finalize_xof());
+        let mut random = Expanded(stream("seal", seed));
         let (encapsulation, sealed) = hpke::single_shot_seal_with_rng::<AesGcm256, HkdfSha256, XWing>(
             &OpModeS::Base,
             &key,
@@ -282,7 +282,7 @@ impl Identity {
 }
 
 /// Hands BLAKE3's output stream to HPKE, which asks for its randomness through this trait.
-struct Expanded(blake3::OutputReader);
+struct Expanded(Zeroizing<blake3::OutputReader>);
 
 impl Expanded {
     fn next<const N: usize>(&mut self) -> [u8; N] {

@@ -22,20 +22,21 @@ pub use member_file::{MEMBER_FILE_BYTES, MemberFile, Salt};
 pub use pages::{FileCipher, PAGE_OVERHEAD, PagePlace, PageSize, SignedPage, TAG_BYTES, Tag, padded_len};
 pub use roster::{Roster, Standing};
 pub use statement::{Claim, Statement};
+use zeroize::Zeroizing;
 
-/// A hasher for one purpose, which has taken each of `parts` after its length.
-fn hasher(label: &str, parts: &[&[u8]]) -> blake3::Hasher {
-    let mut hasher = blake3::Hasher::new_derive_key(&format!("leaflog 2 {label}"));
+/// The endless output of a hash for one purpose, which has taken each of `parts` after its length.
+fn stream(label: &str, parts: &[&[u8]]) -> Zeroizing<blake3::OutputReader> {
+    let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(&format!("leaflog 2 {label}")));
     for part in parts {
         hasher.update(&(part.len() as u64).to_be_bytes()).update(part);
     }
-    hasher
+    Zeroizing::new(hasher.finalize_xof())
 }
 
 /// The first `N` bytes of what the specification calls `D(label, parts…)`. Each purpose has a label of its own.
 pub fn derive<const N: usize>(label: &str, parts: &[&[u8]]) -> [u8; N] {
     let mut bytes = [0; N];
-    hasher(label, parts).finalize_xof().fill(&mut bytes);
+    stream(label, parts).fill(&mut bytes);
     bytes
 }
 

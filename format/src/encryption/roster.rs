@@ -10,6 +10,8 @@ use super::keys::{KeyName, PublicKeys, StoreId, StoreRoot};
 use super::statement::{Claim, Statement};
 use crate::MachineId;
 
+const MANY_STATEMENTS: usize = 1000;
+
 /// How one key stands to the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -67,9 +69,9 @@ impl Roster {
         self.statements.insert(statement);
     }
 
-    /// Takes those of `offered` that the recovery key or a member has signed. Nobody else can make a roster grow.
+    /// Takes those of one file's statements that the recovery key or a member has signed. Nobody else can make a roster grow.
     pub fn take_signed_by_members(&mut self, offered: &[Statement]) {
-        self.take(offered, |roster, signer| signer == roster.recovery || roster.members.contains(&signer));
+        self.take(offered, Self::may_admit);
     }
 
     /// Takes those of `offered` that anyone has signed who has ever been admitted. They must come from a member, which
@@ -87,11 +89,29 @@ impl Roster {
             .position(|next| self.keys.contains_key(&next.signer) && may_sign(self, next.signer))
         {
             let statement = waiting.remove(at);
-            if self.is_valid(statement) {
-                self.insert(statement.clone());
-                self.members = self.members_if(&self.removed(), &BTreeSet::new());
+            // No member passes on a false statement, and whoever has could make a reader check any number of them.
+            if !self.is_valid(statement) {
+                return;
+            }
+            self.insert(statement.clone());
+            match &statement.claim {
+                Claim::Admit(keys) if !self.admitted.contains_key(&keys.name()) => {
+                    self.add_newcomer(keys.name(), statement.signer)
+                }
+                _ => self.members = self.members_if(&self.removed(), &BTreeSet::new()),
             }
         }
+    }
+
+    /// Follows the admission of a key that has admitted nobody, and so can change the standing of no other.
+    fn add_newcomer(&mut self, key: KeyName, signer: KeyName) {
+        if self.may_admit(signer) && !self.heirs.contains_key(&key) {
+            self.members.insert(key);
+        }
+    }
+
+    fn may_admit(&self, signer: KeyName) -> bool {
+        signer == self.recovery || self.members.contains(&signer)
     }
 
     fn is_valid(&self, statement: &Statement) -> bool {
@@ -116,6 +136,13 @@ impl Roster {
     /// All its statements.
     pub fn statements(&self) -> &BTreeSet<Statement> {
         &self.statements
+    }
+
+    /// The statements for a key file. That is all of them, unless there are very many. Those that no longer make anybody a
+    /// member are then left out, so that a thief cannot make the file with its own removal too long to be read.
+    pub fn statements_to_pass_on(&self) -> Vec<&Statement> {
+        let has_room = self.statements.len() <= MANY_STATEMENTS;
+        self.statements.iter().filter(|statement| has_room || self.may_admit(statement.signer)).collect()
     }
 
     /// The members. The recovery key is not among them.

@@ -30,6 +30,8 @@ enum Section {
     Commit,
     /// Building the cache, reading without it, verifying and exporting
     Folder,
+    /// Import, reads, commits and building the cache in an encrypted store, beside a plain one
+    Encryption,
     /// Opening after three machines have made edits, beside the mergeable peers
     Merge,
     /// The `agent` program's import, `put` and `get`
@@ -89,6 +91,7 @@ fn main() -> Result<()> {
                 Section::Report => {}
                 _ if scale > 1 => {}
                 Section::Commit => bench.commit()?,
+                Section::Encryption => bench.encryption()?,
                 Section::Merge => bench.merge()?,
                 Section::Aged => bench.aged()?,
             }

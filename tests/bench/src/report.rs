@@ -1,7 +1,7 @@
 //! The figures as Markdown: each target with its ratio, and then what the ratios come from.
 
 use crate::results::{Results, rounded};
-use crate::stores::{LEAFLOG, PER_DOCUMENT, PER_FIELD, mergeable};
+use crate::stores::{ENCRYPTED, LEAFLOG, PER_DOCUMENT, PER_FIELD, mergeable};
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -73,6 +73,15 @@ fn targets(results: &Results) -> String {
         ("Memory after ten years ÷ fresh", "aged read own MB", "young read own MB", AtMost(2.0)),
     ] {
         row(what, (1, above, OURS), Some((1, below, OURS)), bound);
+    }
+    for (what, figure, bound) in [
+        ("Encrypted ÷ plain: field reads", "paired read fields /s", AtLeast(0.95)),
+        ("… commits", "paired commit one writer /s", AtLeast(0.75)),
+        ("… time to import", "paired import s", AtMost(1.3)),
+        ("… time to build the cache", "paired build cache s", AtMost(1.3)),
+        ("… size of the folder", "paired import folder MB", AtMost(1.05)),
+    ] {
+        row(what, (1, figure, &[ENCRYPTED]), Some((1, figure, OURS)), bound);
     }
     for (what, figure, limit) in [
         ("Own memory to read, MB", "read own MB", 32.0),
@@ -159,6 +168,17 @@ pub fn markdown(results: &Results) -> String {
         ("`agent get`, ms", "agent get ms"),
         ("State and cache ÷ JSON", "import home × JSON"),
     ];
+    let paired = [
+        ("Import, s", "paired import s"),
+        ("Sealing the import, s", "paired seal s"),
+        ("Folder, MB", "paired import folder MB"),
+        ("Field reads/s", "paired read fields /s"),
+        ("Document reads/s", "paired read documents /s"),
+        ("Warm open, ms", "paired open ms"),
+        ("Building the cache, s", "paired build cache s"),
+        ("Commits/s", "paired commit one writer /s"),
+        ("… 16 writers", "paired commit 16 writers /s"),
+    ];
     let peers = [PER_FIELD, PER_DOCUMENT].concat();
     let mut ages = String::from("| | Fresh | After ten years |\n|---|--:|--:|\n");
     for (what, figure) in [
@@ -181,6 +201,7 @@ pub fn markdown(results: &Results) -> String {
             "The folder",
             table(results, &[("A million fields", 1, LEAFLOG), ("Ten million", 10, LEAFLOG)], &alone),
         ),
+        ("Encryption", table(results, &beside(1, &[ENCRYPTED]), &paired)),
         ("Five machines, ten years", ages),
     ];
     sections.map(|(title, table)| format!("### {title}\n\n{table}")).join("\n")

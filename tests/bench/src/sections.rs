@@ -12,7 +12,7 @@ use crate::disk;
 use crate::probe::{EDITORS, Figures, NEWCOMER, Probe, Work, edits};
 use crate::results::Results;
 use crate::stores::leaflog::{self as ours, WRITER};
-use crate::stores::{LEAFLOG, PER_DOCUMENT, PER_FIELD, Store, mergeable};
+use crate::stores::{ENCRYPTED, LEAFLOG, PER_DOCUMENT, PER_FIELD, Store, mergeable};
 
 /// Short work is repeated this many times as often.
 pub const SHORT: usize = 5;
@@ -156,6 +156,27 @@ impl Bench<'_> {
         (0..self.rounds)
             .try_for_each(|_| self.as_newcomer("first read, unsealed", Work::FirstRead, &unsealed))?;
         Ok(disk::remove(&unsealed)?)
+    }
+
+    /// An encrypted store and a plain one take turns. Each round has new stores.
+    pub fn encryption(&mut self) -> Result<()> {
+        let dir = self.dir.join("paired");
+        for store in [LEAFLOG, ENCRYPTED].repeat(self.rounds) {
+            let mut figures = self.import_into(store, &dir)?;
+            self.measure("paired seal", Work::Seal, store, &dir)?;
+            figures.insert("folder MB".into(), disk::bytes_in(&ours::folder(&dir))? as f64 / 1e6);
+            self.note("paired import", store, figures)?;
+            for (name, work) in [
+                ("paired read", Work::Read),
+                ("paired open", Work::Open),
+                ("paired build cache", Work::BuildCache),
+                ("paired commit", Work::Commit),
+            ] {
+                disk::settle(&dir)?;
+                self.measure(name, work, store, &dir)?;
+            }
+        }
+        Ok(disk::remove(&dir)?)
     }
 
     pub fn merge(&mut self) -> Result<()> {

@@ -1,20 +1,20 @@
 //! Writes a small store that has every kind of file, with one machine's state and what they should read as.
 //!
-//! `cargo run --bin fixture DIR`. A released format's fixture is never written again.
+//! `cargo run --bin fixture DIR [encrypted]`. A released format's fixture is never written again.
 
 use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use leaflog::Batch;
-use leaflog::internals::git::Client;
 use leaflog::internals::{ObjectSizes, Settings};
+use leaflog::{Batch, RemoveOptions};
 use leaflog_format::Time;
+use leaflog_tests::encrypted::{self, TOP};
 use leaflog_tests::git::{Repo, noise, page};
 use leaflog_tests::host::{DAY, HOUR};
 use leaflog_tests::logs::abridge;
 use leaflog_tests::tool::Tool;
-use leaflog_tests::world::{A, B, C, FOLDER, Files, Machine, STATE, World};
+use leaflog_tests::world::{A, B, C, FOLDER, Files, STATE, World};
 use serde_json::json;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -23,10 +23,15 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 const START: Time = Time(1_767_096_000_000_000);
 
 fn main() -> Result {
-    let dir = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: fixture DIR")?);
+    let (dir, is_encrypted) = match &Vec::from_iter(std::env::args().skip(1))[..] {
+        [dir] => (PathBuf::from(dir), false),
+        [dir, word] if word == "encrypted" => (PathBuf::from(dir), true),
+        _ => return Err("usage: fixture DIR [encrypted]".into()),
+    };
     fs::create_dir(&dir).map_err(|error| format!("cannot create {}: {error}", dir.display()))?;
     let settings = Settings { objects: ObjectSizes::tiny(), ..Settings::default() };
     let (mut world, mut tool) = (World::empty(1, settings, START), Tool::default());
+    world.is_encrypted = is_encrypted;
     world.join();
     world.settings.wide_index = true;
     world.join();
@@ -36,6 +41,9 @@ fn main() -> Result {
     let repo = Repo::default();
     repo.ok("init --initial-branch=main");
     write_a_finished_year(&mut world, &mut tool, &repo)?;
+    if is_encrypted {
+        remove_a_stolen_machine(&mut world, &mut tool)?;
+    }
     write_the_last_days(&mut world, &mut tool, &repo)?;
     let mut published = world[A].tree();
 
@@ -51,9 +59,16 @@ fn main() -> Result {
     let mut state = world[A].disk().files(STATE);
     state.insert(
         "joined.json".into(),
-        json!({"alias": "notes", "folder": FOLDER}).to_string().into_bytes().into(),
+        json!({"alias": "notes", "folder": world[A].setup().folder}).to_string().into_bytes().into(),
     );
-    save(&world[A].folder(), &dir.join("folder"))?;
+    if is_encrypted {
+        let store_dir = dir.join("folder").join(encrypted::store_dir().strip_prefix(TOP)?);
+        save(&world[A].folder(), &store_dir)?;
+        save(&world[A].disk().files(TOP), &dir.join("folder"))?;
+        fs::write(dir.join("recovery-key"), encrypted::recovery_key().reveal() + "\n")?;
+    } else {
+        save(&world[A].folder(), &dir.join("folder"))?;
+    }
     save(&state, &dir.join("home/state/00000001"))
 }
 
@@ -73,7 +88,7 @@ fn write_a_finished_year(world: &mut World, tool: &mut Tool, repo: &Repo) -> Res
     a.put_file("/files/packed", &noise(1, 10_000)[..])?;
     a.put_file("/files/empty", &b""[..])?;
     repo.commit("page", page(1));
-    push(a, repo, "main")?;
+    repo.push_into(a, "main");
     world[C].put("/retired", &"its data stays")?;
     tool.settle(world);
     world[B].remove(&doomed)?;
@@ -99,6 +114,20 @@ fn write_a_finished_year(world: &mut World, tool: &mut Tool, repo: &Repo) -> Res
     Ok(())
 }
 
+/// Its directory stays in the folder, with one more write that nobody may read.
+fn remove_a_stolen_machine(world: &mut World, tool: &mut Tool) -> Result {
+    let stolen = world.join();
+    world[stolen].put("/inherited", &"from before the removal")?;
+    tool.settle(world);
+    world[A].remove_machine("d", &encrypted::recovery_key(), &RemoveOptions::default())?;
+    let thief = world.machines.remove(stolen);
+    thief.put("/inherited", &"forged")?;
+    thief.flush()?;
+    tool.scan(stolen, &thief);
+    tool.settle(world);
+    Ok(())
+}
+
 fn write_the_last_days(world: &mut World, tool: &mut Tool, repo: &Repo) -> Result {
     // B's home moves to another computer, where it takes a new id.
     world[B].computer.name = "moved".into();
@@ -114,8 +143,8 @@ fn write_the_last_days(world: &mut World, tool: &mut Tool, repo: &Repo) -> Resul
 
     repo.commit("page", page(2));
     repo.ok("tag --annotate --message=first v1");
-    push(&world[B], repo, "main")?;
-    push(&world[B], repo, "v1")?;
+    repo.push_into(&world[B], "main");
+    repo.push_into(&world[B], "v1");
     tool.settle(world);
     // No peer acknowledges this day, so its journal and the copies of its files are still kept.
     world[A].put_file("/files/loose", &b"a few bytes"[..])?;
@@ -123,14 +152,6 @@ fn write_the_last_days(world: &mut World, tool: &mut Tool, repo: &Repo) -> Resul
     world[A].remove("/many/f")?;
     world[A].remove(&world[A].add("/tasks", &json!({"n": 3}))?)?;
     Ok(world[A].sync()?)
-}
-
-fn push(machine: &Machine, repo: &Repo, name: &str) -> Result {
-    let name = repo.ok(&format!("rev-parse --symbolic-full-name {name}"));
-    let client = Client { name: "notes", make: &|call, output| call.make(machine, output) };
-    let (answers, _) =
-        client.converse(Some(&repo.dir().join(".git")), &format!("list for-push\npush {name}:{name}\n\n"))?;
-    if answers.contains(&format!("ok {name}")) { Ok(()) } else { Err(answers.into()) }
 }
 
 fn save(files: &Files, dir: &Path) -> Result {

@@ -8,6 +8,7 @@ mod purge;
 mod usage;
 
 use leaflog::{Batch, ErrorKind};
+use leaflog_tests::logs::holds;
 use leaflog_tests::world::Machine;
 use serde_json::Value;
 
@@ -30,17 +31,4 @@ fn add_owned(machine: &Machine, path: &str, value: Value, owner: &str) -> String
 /// A text that is too long for a log, and holds `word` in each of its chunks.
 fn large(word: &str) -> String {
     (0..70_000 / word.len()).map(|number| format!("{word}{number} ")).collect()
-}
-
-/// Whether `word` is in these bytes, or in any zstd frame among them.
-fn holds(bytes: &[u8], word: &str) -> bool {
-    let has_word = |bytes: &[u8]| memchr::memmem::find(bytes, word.as_bytes()).is_some();
-    let unpacked = |start: usize| {
-        let length = zstd::zstd_safe::find_frame_compressed_size(&bytes[start..]).ok()?;
-        zstd::decode_all(&bytes[start..start + length]).ok()
-    };
-    has_word(bytes)
-        || memchr::memmem::find_iter(bytes, &zstd::zstd_safe::MAGICNUMBER.to_le_bytes())
-            .filter_map(unpacked)
-            .any(|frame| has_word(&frame))
 }

@@ -1,15 +1,18 @@
 //! Leaflog, through its public library and with its defaults.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use leaflog::{ImportOptions, Store};
+use leaflog::{ImportOptions, RecoveryKey, Store};
 
 use crate::data::{Document, KEY, Question};
 
 /// The home of the machine that imports.
 pub const WRITER: &str = "writer";
+
+/// Beside an encrypted store, it holds the recovery key.
+const KEY_FILE: &str = "recovery-key";
 
 pub fn folder(dir: &Path) -> PathBuf {
     dir.join("folder")
@@ -17,7 +20,20 @@ pub fn folder(dir: &Path) -> PathBuf {
 
 /// Opens the store in `dir` as the machine with this home, and catches up.
 pub fn open(dir: &Path, home: &str) -> Result<Store> {
-    Ok(Store::open(folder(dir), dir.join(home))?)
+    let (key_file, home) = (dir.join(KEY_FILE), dir.join(home));
+    let mut options = Store::options();
+    if key_file.exists() && !home.exists() {
+        options = options.encrypt(&fs::read_to_string(key_file)?.parse()?);
+    }
+    Ok(options.open(folder(dir), home)?)
+}
+
+/// The same, but a store that has yet to be created is encrypted.
+pub fn open_encrypted(dir: &Path, home: &str) -> Result<Store> {
+    if !dir.join(KEY_FILE).exists() {
+        fs::write(dir.join(KEY_FILE), RecoveryKey::generate()?.reveal())?;
+    }
+    open(dir, home)
 }
 
 /// No package or field has `/` or `~` in its name.

@@ -12,6 +12,7 @@ use anyhow::Result;
 use crate::data::{Document, Question};
 
 pub const LEAFLOG: &str = "Leaflog";
+pub const ENCRYPTED: &str = "Leaflog, encrypted";
 /// Those with a row per field, which is what merging by field needs.
 pub const PER_FIELD: [&str; 3] = ["SQLite", "LMDB", "redb"];
 pub const PER_DOCUMENT: [&str; 3] = ["SQLite, by document", "LMDB, by document", "redb, by document"];
@@ -31,6 +32,7 @@ pub trait Store: Sync {
 pub fn open(name: &str, dir: &Path) -> Result<Box<dyn Store>> {
     match name {
         LEAFLOG => Ok(Box::new(leaflog::open(dir, leaflog::WRITER)?)),
+        ENCRYPTED => Ok(Box::new(leaflog::open_encrypted(dir, leaflog::WRITER)?)),
         #[cfg(feature = "peers")]
         _ => peers::open(name, dir),
         #[cfg(not(feature = "peers"))]

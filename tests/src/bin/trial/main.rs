@@ -16,7 +16,7 @@ use std::{env, fs};
 use leaflog_tests::programs::World;
 
 const USAGE: &str = "\
-usage: trial soak syncthing|bisync|unison SECONDS [SEED]
+usage: trial soak|encrypted-soak syncthing|bisync|unison SECONDS [SEED]
        trial latency folder|rescans|syncthing
        trial upgrade AGENT-OF-RELEASE-1 SEEDS
        trial real-input FILE | idle FILE | steady SECONDS [new-day] | paging
@@ -47,11 +47,11 @@ fn main() -> ExitCode {
 /// `None` on wrong usage.
 fn run(world: World, arguments: &[String]) -> Option<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["soak", tool, seconds, ref seed @ ..] if seed.len() < 2 => {
+        [kind @ ("soak" | "encrypted-soak"), tool, seconds, ref seed @ ..] if seed.len() < 2 => {
             let seed = seed.first().map_or(Some(fastrand::u64(..)), |seed| seed.parse().ok())?;
             let length = Duration::from_secs(seconds.parse().ok()?);
             let world = world.kept_on_failure();
-            soak::run(&world, carrier::named(tool, &world)?, length, seed);
+            soak::run(&world, carrier::named(tool, &world)?, length, seed, kind == "encrypted-soak");
         }
         ["real-input", file] => measure::real_input(&world, file),
         ["idle", file] => measure::idle(&world, file),

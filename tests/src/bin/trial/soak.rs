@@ -4,6 +4,7 @@
 //! At the end every acknowledged write must be on each of them, and on a machine that joins only then.
 //! The seed fixes what is done, but not when the tool delivers it.
 
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -22,12 +23,15 @@ const CONFIG: &str =
 const QUIET_SPELL: Duration = Duration::from_secs(45);
 const SETTLING_LIMIT: Duration = Duration::from_secs(420);
 
-pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64) {
+pub fn run(world: &World, mut carrier: Box<dyn Carrier>, length: Duration, seed: u64, is_encrypted: bool) {
     println!("seed {seed}, in {}", world.path("").display());
     let mut random = fastrand::Rng::with_seed(seed);
     let folders: Vec<_> = (0..MACHINES).map(|number| carrier.folder(number)).collect();
-    let agents: Vec<_> =
-        (0..MACHINES).map(|number| world.machine_in(&name(number), &folders[number])).collect();
+    let mut join = |name: &str, folder: &Path| match is_encrypted {
+        true => join_encrypted(world, name, folder, &mut *carrier),
+        false => world.machine_in(name, folder),
+    };
+    let agents: Vec<_> = (0..MACHINES).map(|number| join(&name(number), &folders[number])).collect();
     agents.iter().for_each(|agent| agent.configure(CONFIG));
     let mut services: Vec<_> = agents.iter().map(|agent| Some(serve(agent))).collect();
     let (ledger, carrier) = (Mutex::<Ledger>::default(), Mutex::new(carrier));
@@ -90,7 +94,11 @@ pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64
     });
 
     let ledger = ledger.into_inner();
-    let everyone = agents.iter().cloned().chain([world.machine_in("late", &copy_of(world, &folders[0]))]);
+    let late = match copy_of(world, &folders[0]) {
+        copy if is_encrypted => join_encrypted(world, "late", &copy, &mut **carrier.lock()),
+        copy => world.machine_in("late", &copy),
+    };
+    let everyone = agents.iter().cloned().chain([late]);
     let check = |(number, agent)| ledger.check(&agent, &world.path(&format!("check-{number}")));
     let trees: Vec<_> = everyone.enumerate().map(check).collect();
     assert!(trees.iter().all(|tree| *tree == trees[0]), "the machines read different trees");
@@ -100,6 +108,22 @@ pub fn run(world: &World, carrier: Box<dyn Carrier>, length: Duration, seed: u64
     let copies = files.iter().filter(|file| is_copy(&file.to_string_lossy())).count();
     println!("{}; {copies} conflict copies among {} files", carrier.lock().summary(), files.len());
     println!("passed: {} are right on all three machines, and on a new one", ledger.summary());
+}
+
+/// The first machine creates the store. Each later one joins with the recovery key, once the store's key files have arrived.
+fn join_encrypted(world: &World, name: &str, folder: &Path, carrier: &mut dyn Carrier) -> Agent {
+    let (agent, key) = (world.agent(name), world.path("recovery-key"));
+    let way_in = if key.exists() { "--join" } else { "--encrypt" };
+    let (folder, key) = (folder.to_str().unwrap(), key.to_str().unwrap());
+    eventually("the store to arrive", || {
+        let ran = agent.run(&["init", folder, "--name", name, way_in, "--recovery-key-file", key]);
+        assert!(matches!(ran.code, 0 | 4), "{ran:?}");
+        if ran.code != 0 {
+            carrier.carry();
+        }
+        (ran.code == 0).then_some(())
+    });
+    agent
 }
 
 /// Runs `verify` and `doctor` in turn. Nothing is damaged here, so they may only say that other machines' files are late.
@@ -163,7 +187,7 @@ fn settle(agents: &[Agent]) {
     agents.iter().for_each(|agent| drop(agent.ok(&["wait", "--timeout", &timeout])));
 }
 
-fn copy_of(world: &World, folder: &std::path::Path) -> std::path::PathBuf {
+fn copy_of(world: &World, folder: &Path) -> PathBuf {
     let copy = world.path("late-copy");
     leaflog_tests::programs::deliver(folder, &copy, |_| true);
     copy

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use leaflog_tests::programs::{Agent, World, files_in};
+use leaflog_tests::programs::{Agent, World, files_in, fingerprint};
 use serde_json::{Value, json};
 
 const STEPS_IN_A_PHASE: usize = 25;
@@ -34,10 +34,39 @@ struct Trial {
 }
 
 pub fn run(world: &World, release_1: &Path, seeds: u64) {
+    check_that_it_leaves_an_encrypted_store_alone(world, release_1);
     for seed in 0..seeds {
         println!("seed {seed}");
         Trial::begin(world, release_1, seed).play();
     }
+}
+
+/// Release 1 knows nothing of encryption, and would write plaintext if it could join. It is tried with a new home, and with
+/// that of a member.
+fn check_that_it_leaves_an_encrypted_store_alone(world: &World, release_1: &Path) {
+    let (member, folder) = (world.agent("member"), world.path("encrypted"));
+    let dir = folder.to_str().unwrap();
+    member.ok(&["init", dir, "--encrypt"]);
+    member.ok(&["put", "/x", "1"]);
+    let before = fingerprint(&folder);
+    for home in [world.agent("newcomer").home, member.home.clone()] {
+        let old = Agent { home, program: release_1.into() };
+        let commands: [&[&str]; 7] = [
+            &["init", dir],
+            &["init", dir, "--join"],
+            &["run", dir],
+            &["put", "/x", "2"],
+            &["--folder", dir, "put", "/x", "2"],
+            &["sync"],
+            &["doctor", "--repair"],
+        ];
+        for command in commands {
+            assert_ne!(old.start(command).wait(), 0, "release 1 has run {command:?}");
+            assert_eq!(fingerprint(&folder), before, "release 1 has written, in {command:?}");
+        }
+    }
+    assert_eq!(member.json(&["get", "/x"]), 1);
+    println!("release 1 refuses an encrypted store, and writes nothing there");
 }
 
 impl Trial {
