@@ -70,7 +70,9 @@ impl Call for GetStatus {
                 io.caller.warn(&error.to_string());
             }
         }
-        StatusReport::of(store, io.caller.service())
+        let mut report = StatusReport::of(store, io.caller.service())?;
+        report.status.warnings.extend(store.shared().folder.warning_of_encrypted_neighbour());
+        Ok(report)
     }
 }
 

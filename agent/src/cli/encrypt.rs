@@ -11,7 +11,8 @@ use super::{Session, init};
 use crate::calls::transfer::{Export, Load};
 use crate::calls::upkeep::{GetStatus, SyncNow};
 use crate::error::{Error, IoContext, Result};
-use crate::home::{Joining, resolve};
+use crate::folder::resolve;
+use crate::home::Joining;
 use crate::host::if_present;
 use crate::transfer::{ExportOptions, LoadOptions};
 
@@ -33,6 +34,9 @@ pub(super) struct EncryptCommand {
     /// Write the recovery key to this new file, and do not show it
     #[arg(long, value_name = "FILE")]
     recovery_key_file: Option<PathBuf>,
+    /// Copy what is here, although some files are late or lost
+    #[arg(long)]
+    allow_incomplete: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -59,7 +63,7 @@ impl EncryptCommand {
         let name = session.call(GetStatus)?.status.machine.name;
         session.call(Export {
             dir: export.into(),
-            options: ExportOptions::default(),
+            options: ExportOptions { allow_incomplete: self.allow_incomplete },
             temp_dir: temp_dir()?,
         })?;
         let joining = Joining { name: Some(&name), alias: self.alias.as_deref(), ..Joining::default() };

@@ -13,7 +13,8 @@ use crate::calls::membership::{RecoverKeys, SentKey};
 use crate::calls::wait::Timeout;
 use crate::engine::{Credential, Joined};
 use crate::error::{Error, ErrorKind, Result};
-use crate::home::{JoinedStore, Joining, resolve};
+use crate::folder::resolve;
+use crate::home::{JoinedStore, Joining};
 use crate::membership::RecoveryKey;
 
 /// How long a newcomer waits, unless told otherwise, for the key files that go with a store code.

@@ -120,7 +120,7 @@ pub(super) fn describe_members(encryption: &Encryption) -> impl Iterator<Item = 
     let waiting = &encryption.awaiting_approval;
     let approval = (!waiting.is_empty() && encryption.membership == Membership::Member).then(|| {
         format!(
-            "Waiting for approval: {}. If that is yours, run `agent machine approve` with the code on its own screen.",
+            "Waiting for approval: {}. If that is yours and shows a machine code, run `agent machine approve` with that code.",
             waiting.join(", ")
         )
     });

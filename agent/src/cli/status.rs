@@ -9,7 +9,7 @@ use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::host::COMPUTER_VARIABLE;
 use crate::problem::Reason;
 use crate::replica::MachineState;
-use crate::store::{Checks, Holder, Location, MachineStatus, Space, Status};
+use crate::store::{Checks, Holder, Location, MachineStatus, Membership, Space, Status};
 
 pub(super) const DAMAGE_ADVICE: &str = "`agent doctor` says what can be done";
 /// How many unverified files are named for each machine. `--json` lists them all.
@@ -174,6 +174,8 @@ pub(super) fn describe_arrival(StatusReport { status, folder_present, .. }: &Sta
     let evicted = names(status.machines.iter().filter(has_evicted));
     if !folder_present {
         "Until the folder is back, reads come from the cache and writes are queued.".into()
+    } else if status.encryption.as_ref().is_some_and(|it| it.membership != Membership::Member) {
+        "This machine is no member, so it cannot read what the members write.".into()
     } else if !damaged.is_empty() {
         format!("Files of {damaged} are damaged; {DAMAGE_ADVICE}.")
     } else if status.complete && status.files_on_demand {

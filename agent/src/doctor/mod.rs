@@ -92,10 +92,25 @@ impl Store {
         let setup = self.setup();
         found.explain_home(&setup, &folder)?;
         if !folder.is_present() {
-            let advice = "If it has been emptied for good, create the directory `machines` in it and run `agent doctor --repair`.";
+            let advice = format!(
+                "If it has been emptied for good, create the directory `{}machines` in it and run `agent doctor --repair`.",
+                folder.store_prefix()
+            );
             found.find(Severity::Pending, sentence(&folder.absent().to_string()), advice);
             found.findings.sort_by_key(|finding| finding.severity);
             return Ok(found);
+        }
+        if let Some(refusal) = folder.refusal_of_non_member() {
+            found.find(
+                Severity::Pending,
+                sentence(&refusal.to_string()),
+                "Only a member can check the store.",
+            );
+            found.findings.sort_by_key(|finding| finding.severity);
+            return Ok(found);
+        }
+        if let Some(warning) = folder.warning_of_encrypted_neighbour() {
+            found.find(Severity::Warning, sentence(&warning), "See \"Two stores at once\" in the manual.");
         }
         let mut problems = self.verify(Level::Content, true)?.problems;
         let status = self.status()?;

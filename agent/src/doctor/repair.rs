@@ -43,6 +43,9 @@ impl Store {
         let _no_compaction = self.hold_compaction();
         let folder = &self.shared().folder;
         if folder.has_been_emptied() {
+            if folder.is_encrypted() {
+                folder.put_marker()?;
+            }
             folder.create_own_dir()?;
         }
         if !self.shared().folder.is_present() {

@@ -12,7 +12,8 @@ impl Diagnosis {
         for (&id, known) in now.survey.machines.iter().filter(|(_, known)| known.estate.forgotten.is_none()) {
             let name = now.name_of(id);
             let forget = format!("`agent machine forget {id}`");
-            if let Some(&heir) = known.estate.successions.keys().next() {
+            let heirs = known.estate.successions.keys();
+            if let Some(&heir) = heirs.min_by_key(|&&heir| heir != now.shared.folder.me()) {
                 let heir = now.name_of(heir);
                 self.find(
                     Severity::Note,

@@ -74,7 +74,7 @@ fn must_be_vacant(folder: &Folder) -> Result<()> {
     let shown = folder.root().display();
     if !folder.layout()?.encrypted_stores.is_empty() {
         Err(Error::refused(format_args!(
-            "{shown} already holds an encrypted store; join it with `agent init --join`"
+            "{shown} already holds an encrypted store; join it with `agent init DIR --join`"
         )))
     } else if folder.layout()?.has_plain_store {
         Err(Error::refused(format_args!(

@@ -48,6 +48,14 @@ impl Folder {
         &self.dir
     }
 
+    /// The same within the folder, with a slash at its end. For a plain store it is empty.
+    pub fn store_prefix(&self) -> String {
+        self.keyring
+            .as_ref()
+            .map(|keyring| names::store_dir(keyring.keys().store()) + "/")
+            .unwrap_or_default()
+    }
+
     /// A handle that reads and writes no pages.
     pub(super) fn as_stored(&self) -> Self {
         Self { access: Access::AsStored, ..self.clone() }
@@ -70,7 +78,7 @@ impl Folder {
     }
 
     /// Why this machine may not write to the store, if that is for want of membership.
-    pub(super) fn refusal_of_non_member(&self) -> Option<Error> {
+    pub fn refusal_of_non_member(&self) -> Option<Error> {
         let keys = self.keyring.as_ref()?.keys();
         let approve = format_args!("run `agent machine approve {}` on a member", keys.machine_code());
         let why = match keys.standing() {
@@ -81,8 +89,8 @@ impl Folder {
             }
             Standing::CutOff => format!("the machine that admitted this one has been removed; {approve}"),
             Standing::Removed => {
-                "this machine has been removed from the store; to join anew, export anything that \
-                only it has, and run `agent store forget` and `agent init --join`"
+                "this machine has been removed from the store; to join anew, save what only it has with \
+                `agent export DIR --allow-incomplete`, and run `agent store forget` and `agent init DIR --join`"
                     .into()
             }
         };

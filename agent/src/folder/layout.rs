@@ -40,6 +40,14 @@ impl Folder {
             || !self.layout()?.encrypted_stores.is_empty())
     }
 
+    /// What a machine of a plain store has to be told if an encrypted one has arrived beside it. Its owner has probably meant to
+    /// join that one, and came too early.
+    pub fn warning_of_encrypted_neighbour(&self) -> Option<String> {
+        let has_one =
+            !self.is_encrypted() && self.layout().is_ok_and(|layout| !layout.encrypted_stores.is_empty());
+        has_one.then(|| "the folder also holds an encrypted store, but all that this machine writes there is plaintext".into())
+    }
+
     /// The directory of one of the encrypted stores, for reading its key files before this machine has any keys.
     pub fn within_store(&self, store: StoreId) -> Self {
         let mut dir = self.root.to_path_buf();

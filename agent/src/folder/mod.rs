@@ -26,6 +26,7 @@ mod own_files;
 mod page_reader;
 mod probe;
 mod problems;
+mod real_path;
 mod sizes;
 mod verified;
 mod version;
@@ -40,7 +41,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leaflog_format::encryption::names::store_dir;
 use leaflog_format::{MachineId, names};
 use parking_lot::{Mutex, RwLock};
 
@@ -59,6 +59,7 @@ pub(crate) use self::open_log::AppendedLog;
 pub(crate) use self::own_days::LOG_LIST;
 pub(crate) use self::own_files::{NewFile, OwnFiles, private_name};
 pub(crate) use self::problems::{Finding, Findings};
+pub(crate) use self::real_path::resolve;
 pub(crate) use self::verified::{Check, Verified};
 pub(crate) use self::version::{FileVersion, Fingerprint};
 pub(crate) use self::walk::{Visit, Visitor, find_day, walk};
@@ -259,11 +260,10 @@ impl Folder {
 
     /// The error for work that cannot wait for a folder that is away.
     pub fn absent(&self) -> Error {
-        let store = self.keyring.as_ref().map(|keyring| store_dir(keyring.keys().store()) + "/");
         Error::refused(format_args!(
             "the folder {} is missing, or holds another store: it has no {}machines/{}; mount it or move it back",
             self.root.display(),
-            store.unwrap_or_default(),
+            self.store_prefix(),
             self.me
         ))
     }

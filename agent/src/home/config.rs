@@ -137,7 +137,7 @@ impl Home {
     #[cfg(feature = "service")]
     fn write_config(&self, text: &str) -> Result<()> {
         // People keep such files behind a link, which a rename would replace.
-        let file = super::resolve(&self.config_file)?;
+        let file = crate::folder::resolve(&self.config_file)?;
         let dir = file.parent().unwrap_or(&file);
         self.host.fs.create_private_dirs(dir).at("create", dir)?;
         super::write_private(&file, text.as_bytes())

@@ -15,6 +15,7 @@ pub use self::open::OpenOptions;
 pub(crate) use self::stores::JoinedStore;
 pub(crate) use self::stores::Joining;
 use crate::error::{Error, IoContext, Result};
+use crate::folder::resolve;
 use crate::host::{File, Host, sync_dir};
 
 /// The private directories and the `config.toml` of one user or app.
@@ -80,18 +81,6 @@ impl Home {
         }
         Ok(())
     }
-}
-
-/// The absolute form of `path`, with links resolved as far as it exists.
-pub(crate) fn resolve(path: &Path) -> Result<PathBuf> {
-    let path = std::path::absolute(path).at("find", path)?;
-    // The nearest directory that can be resolved stands for the rest, which may not exist yet.
-    let found = path.ancestors().find_map(|above| {
-        let mut real = dunce::canonicalize(above).ok()?;
-        real.extend(path.strip_prefix(above).ok()?);
-        Some(real)
-    });
-    Ok(found.unwrap_or(path))
 }
 
 /// Gives `path` these bytes, all at once and durably, in a file that only its user can read.

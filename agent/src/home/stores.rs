@@ -10,9 +10,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use super::{Home, random_hex, resolve, write_private};
+use super::{Home, random_hex, write_private};
 use crate::engine::{Credential, Joined};
 use crate::error::{Error, IoContext, Result};
+use crate::folder::resolve;
 use crate::host::{OnWrite, Patient, if_present};
 use crate::settings::{Settings, Setup};
 use crate::store::Store;

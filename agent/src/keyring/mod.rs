@@ -25,8 +25,8 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 /// To check a page's signature takes several times as long as to decrypt it, so this many pages are remembered as checked.
 const CHECKED_PAGES: usize = 4096;
 
-const REJOIN_ADVICE: &str = "put back a good copy, or else move keys.json and state.json away, and join again with \
-    `agent init --join`; `agent doctor --repair` then publishes any writes that were still queued";
+const REJOIN_ADVICE: &str = "put back a good copy, or else leave neither keys.json nor state.json there, and join again with \
+    `agent init DIR --join`; `agent doctor --repair` then publishes any writes that were still queued";
 
 pub(crate) struct Keyring {
     host: Host,

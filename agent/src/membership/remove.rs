@@ -69,7 +69,11 @@ impl Plan {
         };
         let named = std::iter::once(machine).chain(options.also.iter().map(String::as_str));
         let mut removed = named.map(key_of).collect::<Result<BTreeSet<_>>>()?;
-        let mut kept = options.keep.iter().map(|name| key_of(name)).collect::<Result<BTreeSet<_>>>()?;
+        // This machine is kept in any case, whether or not it is named.
+        let me = now.machine(now.shared.folder.me());
+        let kept =
+            options.keep.iter().filter(|name| **name != me.id && (**name != me.name || key_of(name).is_ok()));
+        let mut kept = kept.map(|name| key_of(name)).collect::<Result<BTreeSet<_>>>()?;
         if removed.contains(&keys.name()) {
             return Err(Error::refused(
                 "that machine has the same keys as this one, since one home is a copy of the other; join with a new home, and \

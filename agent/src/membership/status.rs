@@ -101,7 +101,7 @@ fn warnings_of_outsiders(keys: &Keys, outsiders: &Outsiders) -> Vec<String> {
     if layout.has_plain_store {
         warnings.push(format!(
             "the folder also has the directory \"{}\", which is not encrypted and is never read; some computer may be \
-             writing plaintext there, so update Leaflog on it, move that directory away, and run `agent init`",
+             writing plaintext there, so stop it, and see \"Two stores at once\" in the manual",
             names::MARKER
         ));
     } else if !layout.has_marker {

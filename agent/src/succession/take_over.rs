@@ -203,7 +203,8 @@ impl TakeOver<'_> {
         let is_whole = self.was_verified_whole() && found.unreadable.is_empty() && !has_unread_logs;
         if !is_whole {
             carrier.commit(commit)?;
-            self.copy_from_cache(&mut carrier, commit)?;
+            self.report.live_records =
+                self.report.live_records.max(self.copy_from_cache(&mut carrier, commit)?);
         }
         carrier.finish(commit)?.1.iter().try_for_each(|(path, _)| self.lose_bytes(path))?;
         self.publish(found.horizon, start, &judged, is_whole && self.report.lost.is_empty())
@@ -284,21 +285,24 @@ impl TakeOver<'_> {
     }
 
     /// Copies the machine's live records whose logs are lost, as far as the cache has them. The cache may have them from a
-    /// machine that this one had taken over in its turn.
-    fn copy_from_cache(&self, carrier: &mut Carrier, commit: impl Fn(&Facts) -> Result<()>) -> Result<()> {
+    /// machine that this one had taken over in its turn. It returns how many there are.
+    fn copy_from_cache(&self, carrier: &mut Carrier, commit: impl Fn(&Facts) -> Result<()>) -> Result<u64> {
         let now = self.store.published();
         let mut writers = now.survey.inherited_by([self.machine]);
         writers.insert(self.machine);
         writers.remove(&self.me);
         let view = now.view();
+        let mut copied = 0;
         view.each_live(&mut |path, record| {
             if writers.contains(&record.origin.machine)
                 && !git::expects_pack_of(&view, path, record, &writers)?
             {
                 carrier.add_cell(path, record)?;
+                copied += 1;
             }
             carrier.commit_if_full(&commit)
-        })
+        })?;
+        Ok(copied)
     }
 
     /// Takes the last three steps.

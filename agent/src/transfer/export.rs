@@ -11,6 +11,7 @@ use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Reposit
 use super::{ReportProgress, UNREPORTED};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::SparseWriter;
+use crate::folder::resolve;
 use crate::git;
 use crate::host::{File as _, Host, if_present};
 use crate::json::{Doc, quote};
@@ -89,6 +90,13 @@ pub(crate) fn export(
     if !complete && !options.allow_incomplete {
         let advice = "run `agent wait` first, or add --allow-incomplete to export what is here";
         return Err(Error::new(ErrorKind::Pending, format_args!("the store is not complete here; {advice}")));
+    }
+    let folder = &store.shared().folder;
+    if folder.is_encrypted() && resolve(dir)?.starts_with(resolve(folder.root())?) {
+        return Err(Error::refused(format_args!(
+            "an export is not encrypted, and {} is in the synced folder; export to another place",
+            dir.display()
+        )));
     }
     let existed = dir.exists();
     if existed && !dir.is_dir() {

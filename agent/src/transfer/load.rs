@@ -81,6 +81,9 @@ pub(crate) fn load(
     temp_dir: &Path,
     progress: ReportProgress,
 ) -> Result<Loaded> {
+    if store.shared().folder.is_guest() {
+        return Err(store.shared().folder.guest_error());
+    }
     let mut load = Loader {
         store,
         dir,

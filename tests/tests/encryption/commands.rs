@@ -7,7 +7,7 @@ use std::path::Path;
 use leaflog::{ErrorKind, RecoveryKey, Store};
 use leaflog_tests::git::{Repo, noise};
 use leaflog_tests::logs::holds;
-use leaflog_tests::programs::{Agent, World, eventually, files_in, fingerprint, require};
+use leaflog_tests::programs::{Agent, World, deliver, eventually, files_in, fingerprint, require};
 use serde_json::json;
 
 use crate::assert_fails;
@@ -213,4 +213,49 @@ fn a_stray_pack_log_with_a_high_number_spoils_no_push() {
         repo.ok("push origin main");
     }
     assert_eq!(Repo::cloned(&join(&world, "desk"), "").id("HEAD"), repo.id("HEAD"));
+}
+
+#[test]
+fn neither_an_export_nor_the_recovery_key_goes_where_the_cloud_reads_it() {
+    let world = World::new();
+    create(&world).fails(&["export", text(&world.folder().join("backup"))], 1, "an export is not encrypted");
+    fs::create_dir_all(world.path("Sync/.stfolder")).unwrap();
+    let (dir, key) = (world.path("Sync/diary"), world.path("Sync/key"));
+    let init = ["init", text(&dir), "--encrypt", "--recovery-key-file", text(&key)];
+    world.agent("other").fails(&init, 1, "in a synced folder");
+}
+
+#[test]
+fn a_computer_that_came_too_early_is_told_that_it_writes_plaintext_and_can_move_over() {
+    let world = World::new();
+    create(&world).ok(&["put", "/diary/a", "1"]);
+    let (folder, export) = (world.path("early"), world.path("moving"));
+    let early = world.machine_in("early", &folder);
+    early.ok(&["put", "/diary/b", "2"]);
+    deliver(&world.folder(), &folder, |file| !file.ends_with("machines"));
+    for command in ["status", "doctor"] {
+        assert!(format!("{:?}", early.run(&[command])).contains("is plaintext"), "{command}");
+    }
+    early.ok(&["export", text(&export)]);
+    early.ok(&["store", "forget", "early"]);
+    fs::remove_dir_all(folder.join("machines")).unwrap();
+    early.ok(&["init", text(&folder), "--join", "--recovery-key-file", text(&world.path("key"))]);
+    early.ok(&["load", text(&export), "--merge"]);
+    assert_eq!(early.json(&["get", "/diary/b"]), 2);
+    assert_eq!(early.json(&["status", "--json"])["encryption"]["membership"], "member");
+}
+
+#[test]
+fn the_doctors_advice_brings_back_a_folder_that_has_been_wiped() {
+    let world = World::new();
+    let laptop = create(&world);
+    laptop.ok(&["put", "/x", "1"]);
+    fs::remove_dir_all(world.folder()).unwrap();
+    fs::create_dir(world.folder()).unwrap();
+    let advice = laptop.run(&["doctor"]).stdout;
+    let dir = advice.split_once("create the directory `").unwrap().1.split_once('`').unwrap().0;
+    fs::create_dir_all(world.folder().join(dir)).unwrap();
+    laptop.ok(&["doctor", "--repair"]);
+    assert!(world.folder().join("machines").is_file());
+    assert_eq!(join(&world, "desk").json(&["get", "/"]), json!({"x": 1}));
 }

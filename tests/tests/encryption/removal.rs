@@ -70,7 +70,10 @@ fn the_owner_decides_on_each_machine_that_the_stolen_one_admitted() {
     world.settle();
     assert_fails(remove(&world[A], "b", |_| ()), ErrorKind::Refused, "phone");
     assert_fails(remove(&world[A], "b", |it| it.keep = vec!["phone".into()]), ErrorKind::Refused, "spare");
-    remove(&world[A], "b", |it| (it.keep, it.also) = (vec!["phone".into()], vec!["spare".into()])).unwrap();
+    remove(&world[A], "b", |it| {
+        (it.keep, it.also) = (vec!["phone".into(), "a".into()], vec!["spare".into()])
+    })
+    .unwrap();
     let spare = world.machines.pop().unwrap();
     give(&world[A], &world[phone]);
     world[phone].put("/x", &"new secret").unwrap();
