@@ -153,7 +153,7 @@ fn a_thief_hides_no_member_by_retiring_it() {
     let mut world = World::encrypted(3);
     add_by_approval(&mut world, C, "phone");
     world.settle();
-    ["b", "phone"].into_iter().for_each(|name| _ = world[C].retire(name).unwrap());
+    ["b", "phone"].into_iter().for_each(|name| world[C].retire(name).unwrap());
     world.deliver(C, A);
     assert_fails(remove(&world[A], "c", |_| ()), ErrorKind::Refused, "phone");
     let mut unaware = remove(&world[A], "c", |it| it.keep = vec!["phone".into()]).unwrap().unaware;
