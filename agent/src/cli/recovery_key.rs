@@ -10,15 +10,13 @@ use zeroize::Zeroizing;
 use super::output::{self, printable_path};
 use super::session::open_input;
 use crate::error::{Error, IoContext, Result};
-use crate::folder::resolve;
+use crate::folder::{is_known_to_be_synced, resolve};
 use crate::host::sync_dir;
 use crate::membership::RecoveryKey;
 
 /// A file that is longer than this holds something else.
 const MAX_FILE_BYTES: u64 = 4096;
 const ATTEMPTS: usize = 3;
-/// What Syncthing and Dropbox keep at the top of a folder that they sync.
-const SIGNS_OF_SYNCING: [&str; 2] = [".stfolder", ".dropbox.cache"];
 
 const KEEP_IT: &str = "Keep it on paper or in a password manager, and never in the synced folder. It reads the store if every \
     computer is lost,\nand nothing else can remove a stolen one. Leaflog does not keep it.";
@@ -137,8 +135,7 @@ fn write_new(path: &Path, folders: &[PathBuf], key: &str) -> Result<()> {
         return Err(Error::invalid("leave out --recovery-key-file to have the key printed"));
     }
     let resolved = resolve(path)?;
-    let is_synced = |dir: &Path| SIGNS_OF_SYNCING.iter().any(|sign| dir.join(sign).exists());
-    if resolved.ancestors().any(|dir| folders.iter().any(|folder| folder == dir) || is_synced(dir)) {
+    if folders.iter().any(|folder| resolved.starts_with(folder)) || is_known_to_be_synced(&resolved) {
         return Err(Error::refused(format_args!(
             "{} is in a synced folder, where the cloud would read the recovery key; choose another place",
             path.display()

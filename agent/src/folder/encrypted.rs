@@ -83,6 +83,9 @@ impl Folder {
         let approve = format_args!("run `agent machine approve {}` on a member", keys.machine_code());
         let why = match keys.standing() {
             Standing::Member if keys.may_write() => return None,
+            Standing::Member if keys.has_too_many_members() => {
+                "the store has too many members to take another; on an earlier one, remove the machine that admitted them".into()
+            }
             Standing::Member => "this machine has been approved, but its keys have yet to arrive".into(),
             Standing::Stranger => {
                 format!("this machine waits for approval; {approve}, and let the folder sync")

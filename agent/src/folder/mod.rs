@@ -59,7 +59,7 @@ pub(crate) use self::open_log::AppendedLog;
 pub(crate) use self::own_days::LOG_LIST;
 pub(crate) use self::own_files::{NewFile, OwnFiles, private_name};
 pub(crate) use self::problems::{Finding, Findings};
-pub(crate) use self::real_path::resolve;
+pub(crate) use self::real_path::{is_known_to_be_synced, resolve};
 pub(crate) use self::verified::{Check, Verified};
 pub(crate) use self::version::{FileVersion, Fingerprint};
 pub(crate) use self::walk::{Visit, Visitor, find_day, walk};

@@ -24,6 +24,12 @@ impl Keys {
 
     /// Takes in key files, each with its hash. Statements count wherever they are found, but keys only from a member.
     pub fn take_key_files(&mut self, files: &[(Hash, KeyFile)]) {
+        // Removals come first, so that a thief's files in the same batch add nothing.
+        for (_, file) in files {
+            let removals =
+                file.statements.iter().filter(|statement| matches!(statement.claim, Claim::Remove { .. }));
+            self.take_statements(&Vec::from_iter(removals.cloned()));
+        }
         // One file may make a member of the signer of another's statements.
         let mut known = None;
         while known.replace(self.roster.statements().len()) != Some(self.roster.statements().len()) {
@@ -139,7 +145,8 @@ impl Keys {
 
     /// Whether no key file can hold them all. Keys then stay where they are until a removal has made room.
     pub fn has_too_many_members(&self) -> bool {
-        KeyFile::room_for_keys(&self.roster) == 0
+        // Each file has its writer's own key, and needs room for one more if the others are ever to be passed on.
+        KeyFile::room_for_keys(&self.roster) < 2
     }
 
     /// Goes by these `files`, which are all that the folder has whole, for who has been given which keys. So if a file has been
@@ -154,9 +161,11 @@ impl Keys {
         }
     }
 
-    /// Whether this machine is a member, and has been given the name key.
+    /// Whether this machine is a member, has been given the name key, and has a way to pass on its own key.
     pub fn may_write(&self) -> bool {
-        self.is_member() && self.held.name_key.is_some()
+        self.is_member()
+            && self.held.name_key.is_some()
+            && (self.held.own_file.is_some() || !self.has_too_many_members())
     }
 
     pub(super) fn write_key_file(&mut self, me: MachineId, random: &[u8; 32]) {

@@ -91,11 +91,12 @@ impl Plan {
             kept.insert(keys.name());
         }
         let cut_off = &(roster.members() - &roster.members_if(&all_removed, &kept)) - &removed;
-        // A thief can retire any machine, so that is no reason not to ask. One machine stands for each key, if possible one in use.
+        // A thief can retire or forget any machine, so that is no reason not to ask. One machine stands for each key, if possible one in use.
         let mut undecided = BTreeMap::new();
         for (&id, key) in keys.machines().iter().filter(|(_, key)| cut_off.contains(key)) {
-            let is_there = now.survey.machines.get(&id).is_some_and(|known| known.estate.forgotten.is_none());
-            if is_there && !(undecided.contains_key(key) && now.departed().contains(&id)) {
+            if now.survey.machines.contains_key(&id)
+                && !(undecided.contains_key(key) && now.departed().contains(&id))
+            {
                 undecided.insert(*key, now.machine(id));
             }
         }
@@ -203,6 +204,12 @@ impl Store {
         keyring.change(|keys| {
             let newly_removed = &plan.removed - &keys.roster().removed();
             keys.remove(&key.0, &newly_removed, &plan.kept, me);
+            if keys.has_too_many_members() {
+                return Err(Error::refused(
+                    "nothing is removed, because too many members would be left to be told; also remove the machine that \
+                     admitted them",
+                ));
+            }
             Ok(())
         })?;
         let unfinished =

@@ -66,15 +66,17 @@ pub(super) fn add(now: &Published, status: &mut Status) {
 
 /// The names of the other members whose key files do not name every removal.
 ///
-/// A thief can retire a machine that is in use. So one that is retired counts too, unless it has been forgotten, or its keys live
-/// on in a machine that is not retired.
+/// A thief can retire a machine that is in use. So one that is retired counts too, unless a member has forgotten it, or its keys
+/// live on in a machine that is not retired.
 pub(super) fn unaware_of_removal(now: &Published, keys: &Keys) -> Vec<String> {
     let departed = now.departed();
     let in_use = now.survey.machines.keys().filter(|id| !departed.contains(id));
     let keys_in_use = BTreeSet::from_iter(in_use.filter_map(|id| keys.machines().get(id)));
     let counts = |id: &MachineId, known: &Known| {
         let has_unused_keys = keys.machines().get(id).is_some_and(|key| !keys_in_use.contains(key));
-        !departed.contains(id) || has_unused_keys && known.estate.forgotten.is_none()
+        let is_forgotten_by_members = known.estate.forgotten.is_some()
+            && !known.estate.successions.keys().any(|&heir| keys.is_shut_out(heir));
+        !departed.contains(id) || has_unused_keys && !is_forgotten_by_members
     };
     let others =
         now.survey.machines.iter().filter(|(id, known)| **id != now.shared.folder.me() && counts(id, known));

@@ -11,7 +11,7 @@ use super::layout::{self, DATA, FILES, MANIFEST, Manifest, REPOSITORIES, Reposit
 use super::{ReportProgress, UNREPORTED};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::SparseWriter;
-use crate::folder::resolve;
+use crate::folder::{is_known_to_be_synced, resolve};
 use crate::git;
 use crate::host::{File as _, Host, if_present};
 use crate::json::{Doc, quote};
@@ -92,9 +92,10 @@ pub(crate) fn export(
         return Err(Error::new(ErrorKind::Pending, format_args!("the store is not complete here; {advice}")));
     }
     let folder = &store.shared().folder;
-    if folder.is_encrypted() && resolve(dir)?.starts_with(resolve(folder.root())?) {
+    let is_synced = |dir: PathBuf| dir.starts_with(folder.root()) || is_known_to_be_synced(&dir);
+    if folder.is_encrypted() && is_synced(resolve(dir)?) {
         return Err(Error::refused(format_args!(
-            "an export is not encrypted, and {} is in the synced folder; export to another place",
+            "an export is not encrypted, and {} is in a synced folder; export to another place",
             dir.display()
         )));
     }

@@ -195,18 +195,19 @@ fn membership_follows_from_the_statements_in_any_order() {
         admits(&identity(3), 5),
         admits(&identity(4), 6),
         removes(&owner, 2),
-        // Only the recovery key removes, and only a member admits.
-        removes(&identity(2), 4),
-        removes(&identity(4), 6),
-        admits(&identity(7), 7),
-        other_store,
     ];
+    // Only the recovery key removes, and only a member admits.
+    let false_ones =
+        [removes(&identity(2), 4), removes(&identity(4), 6), admits(&identity(7), 7), other_store];
     let members = BTreeSet::from([4, 6].map(|byte| identity(byte).public_keys().name()));
     for_seeds(20, |rng| {
         rng.shuffle(&mut statements);
         let mut roster = Roster::of_checked(&recovery().root(), []);
-        // Each key file repeats all that came before.
-        (1..=statements.len()).for_each(|count| roster.take_signed_by_members(&statements[..count]));
+        // Each key file repeats all that came before, and forged files come in between.
+        for count in 1..=statements.len() {
+            roster.take_signed_by_members(&statements[..count]);
+            false_ones.chunks(1).for_each(|forged| roster.take_from_member(forged));
+        }
         assert_eq!((roster.members(), roster.removed().len()), (&members, 1));
         roster.take_from_member(&statements);
         let standings =

@@ -218,8 +218,11 @@ fn a_stray_pack_log_with_a_high_number_spoils_no_push() {
 #[test]
 fn neither_an_export_nor_the_recovery_key_goes_where_the_cloud_reads_it() {
     let world = World::new();
-    create(&world).fails(&["export", text(&world.folder().join("backup"))], 1, "an export is not encrypted");
+    let laptop = create(&world);
     fs::create_dir_all(world.path("Sync/.stfolder")).unwrap();
+    for place in ["folder/backup", "new/../folder/backup", "Sync/backup"] {
+        laptop.fails(&["export", text(&world.path(place))], 1, "an export is not encrypted");
+    }
     let (dir, key) = (world.path("Sync/diary"), world.path("Sync/key"));
     let init = ["init", text(&dir), "--encrypt", "--recovery-key-file", text(&key)];
     world.agent("other").fails(&init, 1, "in a synced folder");

@@ -149,11 +149,13 @@ fn what_a_machine_wrote_after_an_earlier_take_over_is_copied_too() {
 }
 
 #[test]
-fn a_thief_hides_no_member_by_retiring_it() {
+fn a_thief_hides_no_member_by_retiring_or_forgetting_it() {
     let mut world = World::encrypted(3);
     add_by_approval(&mut world, C, "phone");
     world.settle();
-    ["b", "phone"].into_iter().for_each(|name| world[C].retire(name).unwrap());
+    world[C].retire("b").unwrap();
+    world[C].take_over("phone", &TakeOverOptions::default()).unwrap();
+    world[C].forget("phone").unwrap();
     world.deliver(C, A);
     assert_fails(remove(&world[A], "c", |_| ()), ErrorKind::Refused, "phone");
     let mut unaware = remove(&world[A], "c", |it| it.keep = vec!["phone".into()]).unwrap().unaware;
