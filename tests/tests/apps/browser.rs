@@ -94,7 +94,9 @@ impl Browser {
         self.see(selector, text);
         // Found and clicked in one step, since a live page may replace the element in between.
         let all = format!("[...document.querySelectorAll('{selector} :is(a, button)')]");
-        self.evaluate(&format!("{all}.find(it => it.textContent === {}).click()", json!(text)));
+        let click = format!("{all}.some(it => it.textContent === {} && (it.click(), true))", json!(text));
+        // The text may show in the page before, as part of a value.
+        leaflog_tests::programs::eventually(text, || (self.evaluate(&click) == true).then_some(()));
     }
 
     pub fn type_into(&self, selector: &str, text: &str) {

@@ -155,6 +155,9 @@ fn a_thief_hides_no_member_by_retiring_or_forgetting_it() {
     world.settle();
     world[C].retire("b").unwrap();
     world[C].take_over("phone", &TakeOverOptions::default()).unwrap();
+    world.deliver(C, A);
+    world[A].sync().unwrap();
+    world.deliver(A, C);
     world[C].forget("phone").unwrap();
     world.deliver(C, A);
     assert_fails(remove(&world[A], "c", |_| ()), ErrorKind::Refused, "phone");
