@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::output::{self, count, printable_path};
-use super::transfer::{list_contents, temp_dir};
+use super::transfer::{export_and_warn, list_contents, temp_dir};
 use super::{Session, init};
-use crate::calls::transfer::{Export, Load};
+use crate::calls::transfer::Load;
 use crate::calls::upkeep::{GetStatus, SyncNow};
 use crate::error::{Error, IoContext, Result};
 use crate::folder::resolve;
 use crate::home::Joining;
 use crate::host::if_present;
-use crate::transfer::{ExportOptions, LoadOptions};
+use crate::transfer::LoadOptions;
 
 #[derive(clap::Args)]
 #[command(
@@ -61,11 +61,7 @@ impl EncryptCommand {
 
     fn copy(&self, session: &Session, export: &Path) -> Result<()> {
         let name = session.call(GetStatus)?.status.machine.name;
-        session.call(Export {
-            dir: export.into(),
-            options: ExportOptions { allow_incomplete: self.allow_incomplete },
-            temp_dir: temp_dir()?,
-        })?;
+        let exported = export_and_warn(session, export.into(), self.allow_incomplete)?;
         let joining = Joining { name: Some(&name), alias: self.alias.as_deref(), ..Joining::default() };
         let place = init::create_encrypted(
             session,
@@ -86,7 +82,8 @@ impl EncryptCommand {
         if self.json {
             return output::json(
                 &json!({"folder": place.setup.folder, "alias": alias, "records": loaded.records,
-                "files": loaded.files, "repositories": loaded.repositories}),
+                "files": loaded.files, "repositories": loaded.repositories, "complete": exported.complete,
+                "skipped": exported.skipped}),
             );
         }
         let what = list_contents(count(loaded.records, "record"), loaded.files, loaded.repositories);
@@ -94,6 +91,10 @@ impl EncryptCommand {
             "Copied {what} into an encrypted store in {} (alias {alias}).",
             printable_path(&place.setup.folder)
         ))?;
+        if !exported.complete {
+            output::warn("the new store lacks what had not arrived or was damaged, so keep the old folder");
+            return Ok(());
+        }
         output::note(format_args!(
             "the old store is as it was; use the new one with `--store {alias}` or `agent store default {alias}`, have the \
              other machines join it, and then delete the old folder and its versions in the cloud"

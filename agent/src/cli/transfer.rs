@@ -8,7 +8,7 @@ use super::output::{self, count, printable};
 use super::steady::read_regular_input;
 use crate::calls::transfer;
 use crate::error::{Error, IoContext, Result};
-use crate::transfer::{ExportOptions, ImportFormat, ImportOptions, LoadOptions};
+use crate::transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, LoadOptions};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum FormatOption {
@@ -116,14 +116,18 @@ pub(super) struct ExportCommand {
     json: bool,
 }
 
+/// Exports to `dir`, and warns of each thing that is left out.
+pub(super) fn export_and_warn(session: &Session, dir: PathBuf, allow_incomplete: bool) -> Result<Exported> {
+    let options = ExportOptions { allow_incomplete: allow_incomplete && !session.options.require_complete };
+    let exported = session.call(transfer::Export { dir, options, temp_dir: temp_dir()? })?;
+    exported.skipped.iter().for_each(|why| output::warn(format_args!("left out {why}")));
+    Ok(exported)
+}
+
 impl ExportCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         output::outlive_reader();
-        let dir = export_dir(&self.dir)?;
-        let allow_incomplete = self.allow_incomplete && !session.options.require_complete;
-        let options = ExportOptions { allow_incomplete };
-        let exported = session.call(transfer::Export { dir, options, temp_dir: temp_dir()? })?;
-        exported.skipped.iter().for_each(|why| output::warn(format_args!("left out {why}")));
+        let exported = export_and_warn(session, export_dir(&self.dir)?, self.allow_incomplete)?;
         if !exported.complete {
             output::warn("the store is not complete here, so neither is the export; see `agent status`");
         }

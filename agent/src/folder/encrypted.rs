@@ -84,7 +84,7 @@ impl Folder {
         let why = match keys.standing() {
             Standing::Member if keys.may_write() => return None,
             Standing::Member if keys.has_too_many_members() => {
-                "the store has too many members to take another; on an earlier one, remove the machine that admitted them".into()
+                "the store has too many members to take another; remove the machine that admitted them, with `agent machine remove NAME`".into()
             }
             Standing::Member => "this machine has been approved, but its keys have yet to arrive".into(),
             Standing::Stranger => {

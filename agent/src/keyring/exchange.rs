@@ -163,9 +163,12 @@ impl Keys {
 
     /// Whether this machine is a member, has been given the name key, and has a way to pass on its own key.
     pub fn may_write(&self) -> bool {
-        self.is_member()
-            && self.held.name_key.is_some()
-            && (self.held.own_file.is_some() || !self.has_too_many_members())
+        self.is_member() && self.held.name_key.is_some() && !self.is_crowded_out()
+    }
+
+    /// Whether this machine has joined a store that has too many members for its first key file.
+    pub fn is_crowded_out(&self) -> bool {
+        self.is_member() && self.held.own_file.is_none() && self.has_too_many_members()
     }
 
     pub(super) fn write_key_file(&mut self, me: MachineId, random: &[u8; 32]) {

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{RecoveryKey, inherit, keyring_of_member};
 use crate::error::{Error, ErrorKind, Result};
-use crate::keyring::Keys;
+use crate::json::quote;
+use crate::keyring::{Keyring, Keys};
 use crate::objects::{OnProgress, UNWATCHED};
 use crate::replica::MachineState;
 use crate::store::{Machine, Published, Store};
@@ -71,8 +72,13 @@ impl Plan {
         let mut removed = named.map(key_of).collect::<Result<BTreeSet<_>>>()?;
         // This machine is kept in any case, whether or not it is named.
         let me = now.machine(now.shared.folder.me());
-        let kept =
-            options.keep.iter().filter(|name| **name != me.id && (**name != me.name || key_of(name).is_ok()));
+        if options.keep.contains(&me.name) && key_of(&me.name).is_ok_and(|key| key != keys.name()) {
+            return Err(Error::refused(format_args!(
+                "nothing is removed yet, because another machine has this one's name, {}; give --keep an id",
+                quote(&me.name)
+            )));
+        }
+        let kept = options.keep.iter().filter(|name| **name != me.id && **name != me.name);
         let mut kept = kept.map(|name| key_of(name)).collect::<Result<BTreeSet<_>>>()?;
         if removed.contains(&keys.name()) {
             return Err(Error::refused(
@@ -150,6 +156,19 @@ fn unverified_files(now: &Published, machines: &[MachineId], accept_loss: bool) 
     Ok(files)
 }
 
+/// The keyring, if this machine may remove another. One that is crowded out may, since only a removal makes room for it.
+fn keyring_of_remover(now: &Published) -> Result<&Keyring> {
+    let folder = &now.shared.folder;
+    let can_inherit_afterwards = folder.is_present() && !now.shared.settings.files_on_demand;
+    if let Some(keyring) =
+        folder.keyring().filter(|keyring| can_inherit_afterwards && keyring.keys().is_crowded_out())
+    {
+        return Ok(keyring);
+    }
+    let keyring = keyring_of_member(now, NOT_ENCRYPTED)?;
+    must_be_able_to_inherit(now).map(|()| keyring)
+}
+
 impl Store {
     /// Shuts a machine out of an encrypted store for good, changes keys, and [takes over](Self::take_over) all that has been
     /// verified of it here. The machine is given by its name or id. It is safe to repeat.
@@ -173,8 +192,7 @@ impl Store {
     pub(crate) fn undecided_by(&self, machine: &str, options: &RemoveOptions) -> Result<Vec<Machine>> {
         self.catch_up()?;
         let now = self.published();
-        let keys = keyring_of_member(&now, NOT_ENCRYPTED)?.keys();
-        must_be_able_to_inherit(&now)?;
+        let keys = keyring_of_remover(&now)?.keys();
         let plan = Plan::of(&now, &keys, machine, options)?;
         unverified_files(&now, &plan.machines(&now, &keys), options.accept_loss)?;
         Ok(plan.undecided)
@@ -189,9 +207,8 @@ impl Store {
     ) -> Result<Removed> {
         self.catch_up()?;
         let now = self.published();
-        let keyring = keyring_of_member(&now, NOT_ENCRYPTED)?;
+        let keyring = keyring_of_remover(&now)?;
         key.must_belong_to(self)?;
-        must_be_able_to_inherit(&now)?;
         let keys = keyring.keys();
         let plan = Plan::of(&now, &keys, machine, options)?;
         plan.must_be_decided()?;
@@ -199,7 +216,9 @@ impl Store {
         let given_up = unverified_files(&now, &machines, options.accept_loss)?;
 
         // The receipts in this head tell the others that they need not copy what this machine is about to.
-        self.with_engine(|engine| engine.announce_all())?;
+        if !keys.is_crowded_out() {
+            self.with_engine(|engine| engine.announce_all())?;
+        }
         let me = self.shared().folder.me();
         keyring.change(|keys| {
             let newly_removed = &plan.removed - &keys.roster().removed();

@@ -91,9 +91,7 @@ pub(crate) fn export(
         let advice = "run `agent wait` first, or add --allow-incomplete to export what is here";
         return Err(Error::new(ErrorKind::Pending, format_args!("the store is not complete here; {advice}")));
     }
-    let folder = &store.shared().folder;
-    let is_synced = |dir: PathBuf| dir.starts_with(folder.root()) || is_known_to_be_synced(&dir);
-    if folder.is_encrypted() && is_synced(resolve(dir)?) {
+    if store.shared().folder.is_encrypted() && would_reach_the_cloud(store, dir)? {
         return Err(Error::refused(format_args!(
             "an export is not encrypted, and {} is in a synced folder; export to another place",
             dir.display()
@@ -127,6 +125,15 @@ pub(crate) fn export(
         }
     }
     exported
+}
+
+/// The store's state is exempt. It holds the plaintext anyway, so its user has had to keep it out of any sync.
+fn would_reach_the_cloud(store: &Store, dir: &Path) -> Result<bool> {
+    let shared = store.shared();
+    let dir = resolve(dir)?;
+    let is_synced = dir.starts_with(resolve(shared.folder.root())?) || is_known_to_be_synced(&dir);
+    let state_of_all_ids = shared.state.parent().unwrap_or(&shared.state);
+    Ok(is_synced && !dir.starts_with(resolve(state_of_all_ids)?))
 }
 
 struct Exporter<'a> {

@@ -177,6 +177,36 @@ fn encrypt_copies_values_entries_files_and_repositories_and_leaves_the_old_store
 }
 
 #[test]
+fn encrypt_names_what_it_leaves_out_and_then_does_not_advise_deleting_the_old_store() {
+    let world = World::new();
+    let old = world.path("plain");
+    let other = world.machine_in("other", &old);
+    assert_eq!(other.run_with(&["file", "put", "/late", "-"], noise(1, 300_000)).code, 0);
+    fs::remove_dir_all(old.join("machines").join(other.id()).join("objects")).unwrap();
+    let laptop = world.machine_in("laptop", &old);
+    let (folder, key) = (world.folder(), world.path("key"));
+    let encrypt = ["encrypt", text(&folder), "--recovery-key-file", text(&key), "--allow-incomplete"];
+    laptop.fails(&[&encrypt[..], &["--require-complete"]].concat(), 4, "not complete");
+
+    let said = laptop.run(&encrypt).stderr;
+    assert!(
+        said.contains("left out /late")
+            && said.contains("keep the old folder")
+            && !said.contains("delete the old"),
+        "{said}"
+    );
+}
+
+#[test]
+fn an_export_is_refused_into_a_folder_that_has_moved_behind_a_link() {
+    let world = World::new();
+    let laptop = create(&world);
+    fs::rename(world.folder(), world.path("other-disk")).unwrap();
+    std::os::unix::fs::symlink(world.path("other-disk"), world.folder()).unwrap();
+    laptop.fails(&["export", text(&world.folder().join("backup"))], 1, "in a synced folder");
+}
+
+#[test]
 fn the_library_creates_joins_and_opens_again_without_a_key() {
     let world = World::new();
     let (folder, key) = (world.folder(), RecoveryKey::generate().unwrap());

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use leaflog::internals::{Credential, identity_of};
 use leaflog::{ErrorKind, Membership, RecoveryKey, RemoveOptions, TakeOverOptions};
 use leaflog_format::Hash;
-use leaflog_format::encryption::{DataKey, KeyFile, MemberFile, Roster, Secret, SharedKeys, derive, names};
+use leaflog_format::encryption::{
+    Claim, DataKey, Identity, KeyFile, MemberFile, Roster, Secret, SharedKeys, Statement, derive, names,
+};
 use leaflog_tests::encrypted::{Decryptor, is_key_file, recovery_secret};
 use leaflog_tests::logs::holds;
 use leaflog_tests::world::{A, B, C, Machine, World};
@@ -207,4 +209,49 @@ fn once_two_last_members_have_removed_each_other_the_recovery_key_is_told_so() {
         .for_each(|(name, bytes)| newcomer.receive(&(name, Some(bytes))));
     let joining = newcomer.join_with(&Credential::RecoveryKey(recovery_secret()));
     assert_fails(joining, ErrorKind::Refused, "every machine of the store");
+}
+
+#[test]
+fn a_new_machine_removes_a_thief_who_has_filled_the_store_with_members() {
+    let world = World::encrypted(1);
+    world[A].put("/x", &1).unwrap();
+    let (root, identity) = (recovery_secret().root(), identity_of(&world[A]));
+    let member_file = MemberFile::decode(&world[A].own_file("/member").1, root.id()).unwrap();
+    let genuine = KeyFile::decode(
+        &world[A].files_in("machines").into_iter().find(|(name, _)| is_key_file(name)).unwrap().1,
+        root.id(),
+    );
+    let genuine = genuine.unwrap().statements;
+    let admit = |number: u32| {
+        let spare = Identity::of(&Secret(derive("spare", &[&number.to_be_bytes()]).into()));
+        Statement::new(root.id(), Claim::Admit(spare.public_keys()), &identity)
+    };
+    let mut files = Vec::new();
+    for numbers in [0..3400, 3400..6800] {
+        let roster = Roster::of_checked(&root, genuine.iter().cloned().chain(numbers.map(admit)));
+        let keys = SharedKeys { name_key: recovery_secret().name_key(), data_keys: Vec::new() };
+        let bytes = KeyFile::encode(&root, &member_file, &identity, &roster, &keys, &[0; 32]);
+        let name = names::key_file(world[A].id, Hash::of(&bytes));
+        files.push((name, Some(bytes.into())));
+    }
+    let mut owner = outsider(&world, A, "new");
+    files.iter().for_each(|file| owner.receive(file));
+    owner.join_with(&Credential::Create(recovery_secret())).unwrap();
+    owner.catch_up().unwrap();
+    assert_fails(owner.put("/y", &2), ErrorKind::Refused, "too many members");
+
+    remove(&owner, "a", |_| ()).unwrap();
+    owner.put("/y", &2).unwrap();
+    owner.flush().unwrap();
+    assert_eq!(owner.newcomer().tree(), json!({"x": 1, "y": 2}));
+}
+
+#[test]
+fn keeping_this_machine_by_name_never_keeps_a_spare_that_has_taken_that_name() {
+    let mut world = World::encrypted(3);
+    let spare = add_by_approval(&mut world, C, "a");
+    world.settle();
+    assert_fails(remove(&world[A], "c", |it| it.keep = vec!["a".into()]), ErrorKind::Refused, "an id");
+    let id = world[spare].id.to_string();
+    assert_eq!(remove(&world[A], "c", |it| it.also = vec![id]).unwrap().machines.len(), 2);
 }
