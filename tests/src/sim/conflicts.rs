@@ -41,6 +41,8 @@ pub struct Causes {
     /// The most that any machine may have read when it had compacted. A write that comes afterwards from a clock that has
     /// gone back seems to be among that.
     compacted_past: Reading,
+    /// For each compaction of a machine that was not complete, the records that had been in its folder.
+    at_incomplete_compactions: Vec<BTreeSet<usize>>,
     /// What the machine that takes this step had verified before it. The step may write first, and read later.
     verified_before: BTreeSet<usize>,
     /// Each path that has been resolved, with how many records there were by then.
@@ -143,6 +145,13 @@ impl Sim {
             .truth
             .numbers_where(|log, number| logs.get(&(log.machine, log.day, log.number)) > Some(&number));
         self.causes.delivered.entry(machine).or_default().extend(here);
+    }
+
+    pub(super) fn note_compaction(&mut self, machine: usize) {
+        if self.world[machine].is_running() && !self.world[machine].is_complete() {
+            self.note_delivered(machine);
+            self.causes.at_incomplete_compactions.push(self.causes.delivered[&machine].clone());
+        }
     }
 
     pub(super) fn note_start_of_step(&mut self, machine: usize) {
@@ -251,6 +260,7 @@ impl Sim {
                     |(at, other): (usize, &Record)| bears_on(other, record) && !verified.contains(&at);
                 let lacks_evidence = self.has_lost_its_answer(number)
                     || self.has_early_opponent(number, &verified)
+                    || self.may_be_kept_on_a_guess(number)
                     || self.truth.records.iter().enumerate().any(is_unread);
                 assert!(
                     lacks_evidence || self.has_unaware_opponent(number),
@@ -279,6 +289,21 @@ impl Sim {
             };
             bears_on(&self.truth.records[other], &self.truth.records[number]) && (0..other).any(is_unread)
         })
+    }
+
+    /// Whether an incomplete machine compacted while it had a write and an opponent of it. It may have lacked the record of what
+    /// the opponent's machine had read, and so kept the write as a loser. That stays listed once that machine has dropped the record.
+    fn may_be_kept_on_a_guess(&self, number: usize) -> bool {
+        let is_compacted_opponent = |&other: &usize| {
+            let opponent = self.truth.writes[other].machine;
+            bears_on(&self.truth.records[other], &self.truth.records[number])
+                && opponent != self.truth.writes[number].machine
+                && self.truth.compacted.contains(&opponent)
+        };
+        let had_both = |records: &BTreeSet<usize>| {
+            records.contains(&number) && records.iter().any(is_compacted_opponent)
+        };
+        self.causes.at_incomplete_compactions.iter().any(had_both)
     }
 
     /// Whether a machine's folder holds a record above a write that its cache has yet to take. Conflicts are read from the

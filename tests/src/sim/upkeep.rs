@@ -52,6 +52,7 @@ pub fn compact(sim: &mut Sim, machine: usize) {
     sim.say(machine, if discard_history { "compacts, discarding history" } else { "compacts" });
     sim.has_compacted = true;
     let result = sim.world[machine].compact(discard_history);
+    sim.note_compaction(machine);
     if let Some(done) = sim.expect_unless_damaged(machine, result) {
         let (copied, dropped, logs) = (done.records_copied, done.records_dropped, done.logs_rewritten);
         sim.say(machine, format!("  copies {copied}, drops {dropped}, rewrites {logs} logs"));
@@ -62,6 +63,7 @@ pub fn maintain(sim: &mut Sim, machine: usize) {
     sim.say(machine, "takes the steps that are due");
     sim.has_compacted = true;
     let result = sim.world[machine].maintain();
+    sim.note_compaction(machine);
     sim.expect_unless_damaged(machine, result);
 }
 
