@@ -26,6 +26,7 @@ mod limits;
 mod membership;
 mod objects;
 mod open;
+mod order;
 mod packlog;
 mod parallel;
 mod problem;
@@ -53,10 +54,13 @@ pub use doctor::{Diagnosis, Finding, Severity};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{FileInfo, FileReader, FileWriter, StagedFile};
 pub use folder::Mark;
-pub use history::{Conflict, HistoryOptions, Renamed, Resolved, RestoreOptions, Restored, Revision};
+pub use history::{
+    Conflict, Deleted, DeletedOptions, HistoryOptions, Renamed, Resolved, RestoreOptions, Restored, Revision,
+};
 pub use home::OpenOptions;
 pub use json::markers::Literal;
 pub use membership::{RecoveryKey, RemoveOptions, Removed};
+pub use order::sort_key;
 pub use problem::{Problem, Reason};
 pub use replica::{Days, MachineState};
 pub use store::{

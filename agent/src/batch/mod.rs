@@ -5,9 +5,9 @@ mod json_lines;
 mod members;
 mod size;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath};
+use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath, Time};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::members::{MAX_MEMBER_BYTES, RowRecords};
@@ -70,7 +70,7 @@ pub(crate) enum Op {
         doc: Doc,
         owner: Option<Target>,
     },
-    /// Creates an empty entry at this very path, which is that of an entry of another store.
+    /// Creates an empty entry at this very path, which is that of an entry of another store, or one that an undo has worked out.
     AddNamed {
         at: Target,
         owner: Option<Target>,
@@ -129,6 +129,8 @@ pub struct Batch {
     pub(crate) stated_digest: Option<Hash>,
     /// Records that settle conflicts. They have their own versions, and are logged with it.
     pub(crate) marks: Facts,
+    /// The entries that it brings back in an undo, each with the time in the version of its container.
+    pub(crate) backdated: BTreeMap<NodePath, Time>,
     /// Present if the batch's answer is to say what it changed. It holds as much of that as is known beforehand.
     pub(crate) summary: Option<Summary>,
     /// Files that it names and must not write, since this machine may not have their bytes.
@@ -153,7 +155,7 @@ pub struct Committed {
     pub(crate) summary: Option<Summary>,
 }
 
-/// What a restore or a resolution changed. It is part of the batch's answer, so that a retry gets it too.
+/// What a restore, an undo or a resolution changed. It is part of the batch's answer, so that a retry gets it too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub wrote: Vec<String>,
@@ -162,6 +164,9 @@ pub(crate) struct Summary {
     pub reborn: Vec<String>,
     /// The paths of the conflicts that its marks settle.
     pub settled: Vec<String>,
+    /// The paths that an undo has left alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_alone: Vec<String>,
 }
 
 impl Batch {

@@ -1,4 +1,4 @@
-//! Calls that list earlier writes, restore an earlier state, settle conflicts, and purge the past.
+//! Calls that list earlier writes, restore an earlier state, undo a write, settle conflicts, and purge the past.
 
 use std::io::{BufWriter, Write};
 
@@ -11,7 +11,7 @@ use super::{Call, Demand, Io, warn_if_queued};
 use crate::batch::parse_path;
 use crate::compaction::Purged;
 use crate::error::{Error, Result};
-use crate::history::{HistoryOptions, Resolved, RestoreOptions, Restored};
+use crate::history::{Deleted, DeletedOptions, HistoryOptions, Resolved, RestoreOptions, Restored};
 use crate::store::Store;
 
 /// Writes a line of JSON for each revision.
@@ -71,6 +71,49 @@ impl Call for Restore {
             warn_if_queued(store, io);
         }
         Ok(restored)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Undo {
+    pub version: String,
+    pub options: RestoreOptions,
+}
+
+impl Call for Undo {
+    const NAME: &str = "undo";
+    type Reply = Restored;
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Restored> {
+        let undone = store.undo(&self.version, &self.options)?;
+        if undone.version.is_some() {
+            warn_if_queued(store, io);
+        }
+        Ok(undone)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListDeleted {
+    pub subject: Subject,
+    pub options: DeletedOptions,
+}
+
+impl Call for ListDeleted {
+    const NAME: &str = "deleted";
+    type Reply = Vec<Deleted>;
+
+    fn demand(&self) -> Demand {
+        Demand::Search
+    }
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Vec<Deleted>> {
+        self.subject.check_complete(store.arrived(), io.caller)?;
+        store.deleted(&self.subject.path, &self.options)
     }
 }
 

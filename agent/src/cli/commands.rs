@@ -2,7 +2,7 @@
 
 use super::{
     Session, doctor, encrypt, files, history, init, machines, pack, past, purge, read, repo, serve, space,
-    status, stores, transfer, upgrade, upkeep, write,
+    status, stores, transfer, undo, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -32,6 +32,8 @@ pub(super) enum Command {
     Refs(read::RefsCommand),
     /// Apply JSON Lines of operations, all or none
     Batch(write::BatchCommand),
+    /// Print a key that sorts between two others, for an ordered list
+    SortKey(write::SortKeyCommand),
     /// Print a path's value and then each change to it, as JSON Lines
     Watch(read::WatchCommand),
     /// Store or read files and directories, of any size
@@ -58,6 +60,8 @@ pub(super) enum Command {
     Resolve(past::ResolveCommand),
     /// Bring back an earlier state, as a new write
     Restore(past::RestoreCommand),
+    /// Reverse one write, and leave later changes alone
+    Undo(undo::UndoCommand),
     /// Remove a path, and have every machine forget its past
     Purge(purge::PurgeCommand),
 
@@ -118,6 +122,7 @@ impl Command {
                 | Self::Load(_)
                 | Self::Resolve(_)
                 | Self::Restore(_)
+                | Self::Undo(_)
         )
     }
 
@@ -137,6 +142,7 @@ impl Command {
             Self::Link(command) => command.run(session),
             Self::Refs(command) => command.run(session),
             Self::Batch(command) => command.run(session),
+            Self::SortKey(command) => command.run(),
             Self::Watch(command) => command.run(session),
             Self::File(command) => command.run(session),
             Self::Repo(command) => command.run(session),
@@ -148,6 +154,7 @@ impl Command {
             Self::Conflicts(command) => command.run(session),
             Self::Resolve(command) => command.run(session),
             Self::Restore(command) => command.run(session),
+            Self::Undo(command) => command.run(session),
             Self::Purge(command) => command.run(session),
             Self::Space(command) => command.run(session),
             Self::Sync(command) => command.run(session),

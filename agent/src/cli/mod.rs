@@ -25,6 +25,7 @@ mod status;
 mod steady;
 mod stores;
 mod transfer;
+mod undo;
 mod upgrade;
 mod upkeep;
 mod write;

@@ -6,7 +6,7 @@ use super::write::{Conditions, JsonOptions, text_or_stdin};
 use crate::calls::write::Guards;
 use crate::calls::{past, read};
 use crate::error::Result;
-use crate::history::{Conflict, RestoreOptions, Revision};
+use crate::history::{Conflict, Renamed, RestoreOptions, Revision};
 
 /// How much of a value a table shows; `--json` has all of it.
 const VALUE_WIDTH: usize = 60;
@@ -155,23 +155,27 @@ impl RestoreCommand {
         if self.json {
             return output::json(&restored.renamed);
         }
-        for entry in &restored.renamed {
-            if self.dry_run {
-                output::line(format_args!("would give a new name to {}", printable(&entry.from)))?;
-            } else {
-                output::line(printable(&format!("{} -> {}", entry.from, entry.to)))?;
-            }
-        }
-        Ok(())
+        print_renamed(&restored.renamed, self.dry_run)
     }
 }
 
-fn print_paths(verb: &str, paths: &[String]) -> Result<()> {
+pub(super) fn print_renamed(entries: &[Renamed], dry_run: bool) -> Result<()> {
+    for entry in entries {
+        if dry_run {
+            output::line(format_args!("would give a new name to {}", printable(&entry.from)))?;
+        } else {
+            output::line(printable(&format!("{} -> {}", entry.from, entry.to)))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn print_paths(verb: &str, paths: &[String]) -> Result<()> {
     paths.iter().try_for_each(|path| output::line(format_args!("{verb} {}", printable(path))))
 }
 
 /// Names the first few paths on stderr. Scripts read the renamed entries from stdout.
-fn note_paths(verb: &str, paths: &[String]) {
+pub(super) fn note_paths(verb: &str, paths: &[String]) {
     const NAMED: usize = 10;
     paths.iter().take(NAMED).for_each(|path| output::note(format_args!("{verb} {}", printable(path))));
     if paths.len() > NAMED {

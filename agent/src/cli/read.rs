@@ -3,12 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use super::Session;
 use super::output::{self, printable};
 use super::writers::{Indenter, Unquoter, WholeLines};
+use super::{Session, undo};
 use crate::calls::Caller;
+use crate::calls::past::ListDeleted;
 use crate::calls::read::{self, Selection, Source};
 use crate::error::{Error, ErrorKind, Result};
+use crate::history::DeletedOptions;
 
 /// How often `watch` looks at the folder when there is no service.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -55,7 +57,8 @@ impl GetCommand {
 #[command(after_help = "Examples:
   agent ls /tasks
   agent ls /tasks --where done=false --order-by due --values
-  agent ls /packages --after libc6 --limit 50")]
+  agent ls /packages --after libc6 --limit 50
+  agent ls /tasks --deleted --values")]
 pub(super) struct LsCommand {
     /// A JSON Pointer
     #[arg(default_value = "/")]
@@ -63,6 +66,9 @@ pub(super) struct LsCommand {
     /// Print JSON Lines of {"key", "path"}
     #[arg(long)]
     json: bool,
+    /// List what has been removed at and beneath the path instead, newest first, with the version to undo
+    #[arg(long, conflicts_with_all = ["prefix", "before", "reverse", "filters", "order_by", "count", "at", "no_cache"])]
+    deleted: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -71,7 +77,15 @@ pub(super) struct LsCommand {
 
 impl LsCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        let Self { path, json, selection, source } = self;
+        let Self { path, json, deleted, selection, source } = self;
+        if deleted {
+            let Selection { limit, after, values, .. } = selection;
+            let call = ListDeleted {
+                subject: session.subject(path),
+                options: DeletedOptions { limit, after, values },
+            };
+            return undo::list_deleted(session, call, json);
+        }
         let call = read::List { subject: session.subject(path), source, selection, json };
         session.call_and_print(call, &mut output::stdout())
     }

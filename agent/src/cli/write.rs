@@ -8,6 +8,7 @@ use super::{Session, output};
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::limits::MAX_VALUE_BYTES;
+use crate::order::sort_key;
 
 /// The conditions of a write.
 #[derive(clap::Args)]
@@ -209,5 +210,29 @@ impl BatchCommand {
         let guards = Guards { force: self.force, literal: self.json_options.literal, ..Guards::default() };
         let committed = session.call(Commit { change: Change::Lines(read_text(&self.file)?), guards })?;
         if self.json { output::json(&committed) } else { committed.added.iter().try_for_each(output::line) }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = r#"It needs no store. Keep the key in a field of each item, and list the items with --order-by.
+
+Example:
+  first=$(agent sort-key)
+  last=$(agent sort-key --after "$first")
+  agent sort-key --after "$first" --before "$last""#
+)]
+pub(super) struct SortKeyCommand {
+    /// The key of the item that is to come before the new one
+    #[arg(long, value_name = "KEY")]
+    after: Option<String>,
+    /// The key of the item that is to follow it
+    #[arg(long, value_name = "KEY")]
+    before: Option<String>,
+}
+
+impl SortKeyCommand {
+    pub fn run(self) -> Result<()> {
+        output::line(sort_key(self.after.as_deref(), self.before.as_deref())?)
     }
 }

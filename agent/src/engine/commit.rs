@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::TextsAtHand;
 use crate::parallel::side_by_side;
-use crate::tree::{Plan, plan};
+use crate::tree::{Cell, Origin, Plan, plan};
 use crate::writer::{Answer, Frames, Request};
 
 /// Batches that have applied in memory, and are not yet durable.
@@ -106,6 +106,9 @@ impl Engine {
         let mut draft = self.draft()?;
         let mut outcomes = Vec::new();
         while let Some(batch) = group.get(outcomes.len()) {
+            if !outcomes.is_empty() {
+                draft.frames.tick();
+            }
             let outcome = match self.gather(&mut draft, batch) {
                 Some(committed) => Ok(committed),
                 None => {
@@ -267,7 +270,7 @@ impl Engine {
     }
 }
 
-/// The version that all records of a batch share, as users see it.
+/// The version of a batch, as users see it.
 fn version_of(facts: &Facts) -> Option<String> {
-    facts.iter().next().map(|fact| fact.record.version.to_string())
+    facts.iter().next().map(|fact| Cell::of(&fact, Origin::default()).batch_version().to_string())
 }

@@ -4,15 +4,19 @@
 //! left records, which is at least the history window.
 
 mod conflicts;
+mod deleted;
 mod moment;
 mod orphans;
 mod past;
 mod purge;
 mod renaming;
+mod restoration;
 mod restore;
 mod revisions;
 mod stranded;
+mod undo;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use leaflog_format::{Kind, NodePath, PathRef};
@@ -20,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 pub use self::conflicts::{Conflict, Resolved};
+pub use self::deleted::{Deleted, DeletedOptions};
 pub(crate) use self::orphans::Orphans;
 use self::past::Past;
 pub use self::renaming::Renamed;
@@ -28,7 +33,7 @@ pub use self::revisions::HistoryOptions;
 pub(crate) use self::stranded::stranded;
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};
-use crate::tree::{Shown, View};
+use crate::tree::{Cell, Shown, View};
 use crate::uncached::{Archive, Found};
 
 /// One write to one path.
@@ -115,6 +120,33 @@ fn removals(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
     Ok(all)
 }
 
+/// The removals that have killed an entry at or above `path`, or an owner of one.
+fn entry_killers(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
+    let mut killers = Vec::new();
+    let mut met = BTreeSet::<NodePath>::new();
+    let mut waiting = vec![path.to_path()];
+    while let Some(inside) = waiting.pop() {
+        for entry in inside.as_ref().descent() {
+            let Some(name) = entry.entry_name() else { continue };
+            if !met.insert(entry.to_path()) {
+                continue;
+            }
+            let records = archive.register(entry, Kind::Entry)?;
+            let container = records.iter().map(|record| &record.cell).find(|cell| cell.kind == Kind::Entry);
+            waiting.extend(container.and_then(Cell::target).map(PathRef::to_path));
+            // Once the container has been dropped, the entry's name still tells when it was made.
+            let is_younger = |removal: &Found| match container {
+                Some(container) => removal.cell.version > container.version,
+                None => removal.cell.version.time() >= name.stamp(),
+            };
+            let kills = |removal: &Found| removal.cell.kind == Kind::Tombstone || is_younger(removal);
+            killers.extend(removals(archive, entry)?.into_iter().filter(kills));
+        }
+    }
+    Found::sort_distinct(&mut killers);
+    Ok(killers)
+}
+
 fn revision(now: &Published, found: &Found) -> Result<Revision> {
     let (op, text) = match found.cell.kind {
         Kind::Clear | Kind::Tombstone => ("rm", None),
@@ -133,6 +165,6 @@ fn revision(now: &Published, found: &Found) -> Result<Revision> {
         value: text.map(RawValue::from_string).transpose().map_err(not_json)?,
         machine: now.name_of(now.survey.first_writer(&found.cell)),
         time: found.cell.wall.to_string(),
-        version: found.cell.version.to_string(),
+        version: found.cell.batch_version().to_string(),
     })
 }

@@ -13,7 +13,7 @@ const LEAST_VERSION: Version = Version(1 << 48);
 
 pub(super) fn parse(text: &str, now: Time) -> Result<Moment> {
     let moment = if text.bytes().all(|byte| byte.is_ascii_digit()) {
-        text.parse().ok().filter(|version| *version >= LEAST_VERSION).map(Moment::Version)
+        version_in(text).map(Moment::Version)
     } else {
         let age = || age_micros(text).map(|age| Time(now.0.saturating_sub(age)));
         text.parse().ok().or_else(|| start_of_day(text)).or_else(age).map(Moment::Time)
@@ -23,6 +23,10 @@ pub(super) fn parse(text: &str, now: Time) -> Result<Moment> {
             "2026-09-15T12:00:00Z, 2026-09-15, an age such as 2h or 3d, or a version from `agent history`";
         Error::invalid(format_args!("{} is not a time; write one as {forms}", quote(text)))
     })
+}
+
+pub(super) fn version_in(text: &str) -> Option<Version> {
+    text.parse().ok().filter(|version| *version >= LEAST_VERSION)
 }
 
 /// A time of day without an offset is not read as its date.

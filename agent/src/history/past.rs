@@ -62,8 +62,19 @@ pub(super) struct Past {
 impl Past {
     /// The tree at the moment that a user has named.
     pub fn at(now: &Published, archive: &Arc<Archive>, time: &str) -> Result<Self> {
+        Self::at_moment(now, archive, moment::parse(time, now.shared.host.clock.now())?)
+    }
+
+    /// The trees just before and just after the batch with this version.
+    pub fn around(now: &Published, archive: &Arc<Archive>, version: Version) -> Result<[Self; 2]> {
+        // A horizon has only a time. If that is the batch's own, what the batch replaced may have been dropped.
+        Self::at_moment(now, archive, Moment::Time(Time(version.time().0.saturating_sub(1))))?;
+        let up_to = |version| Self::at_moment(now, archive, Moment::Version(version));
+        Ok([up_to(Version(version.0.saturating_sub(1)))?, up_to(version)?])
+    }
+
+    fn at_moment(now: &Published, archive: &Arc<Archive>, moment: Moment) -> Result<Self> {
         let clock = now.shared.host.clock.now();
-        let moment = moment::parse(time, clock)?;
         let mut whole_from = Time(0);
         let mut checks_paths = false;
         for (_, horizon) in archive.horizons() {

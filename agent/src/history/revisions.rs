@@ -39,7 +39,7 @@ impl Revision {
 }
 
 /// The bytes by which a write is sorted. No place is the start of another.
-fn place(version: Version, path: PathRef) -> Vec<u8> {
+pub(super) fn place(version: Version, path: PathRef) -> Vec<u8> {
     let mut place = (!version.0).to_be_bytes().to_vec();
     for key in path.to_path().keys() {
         // No byte of UTF-8 is above 0xF4. Raising each leaves the two lowest values free to end a key, and a path.
@@ -51,12 +51,12 @@ fn place(version: Version, path: PathRef) -> Vec<u8> {
 }
 
 /// How long the place is with which a row starts.
-fn place_len(row: &[u8]) -> usize {
+pub(super) fn place_len(row: &[u8]) -> usize {
     let path_start = size_of::<Version>();
     path_start + row[path_start..].iter().take_while(|&&byte| byte != 0).count() + 1
 }
 
-fn parse_cursor(cursor: &str) -> Result<Vec<u8>> {
+pub(super) fn parse_cursor(cursor: &str) -> Result<Vec<u8>> {
     let (version, path) = cursor.split_at(cursor.find('/').unwrap_or(cursor.len()));
     match (version.parse(), parse_read_path(path)) {
         (Ok(version), Ok(parsed)) if !path.is_empty() => Ok(place(version, parsed.as_ref())),
@@ -83,7 +83,7 @@ struct Gathering<'a> {
 
 impl Gathering<'_> {
     fn offer(&mut self, found: &Found) -> Result<()> {
-        let mut row = place(found.cell.version, found.path.as_ref());
+        let mut row = place(found.cell.batch_version(), found.path.as_ref());
         if self.after.is_some_and(|after| *row <= *after) || !self.is_within_limit(&row) {
             return Ok(());
         }

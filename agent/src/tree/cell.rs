@@ -82,6 +82,16 @@ impl<'a> Cell<'a> {
         self.version.time() > self.wall
     }
 
+    /// Whether it is the container of an entry that an undo has brought back. See `history/undo/successors.rs`.
+    pub fn is_backdated(&self) -> bool {
+        self.kind == Kind::Entry && self.replaced > self.version
+    }
+
+    /// The version of the batch that wrote it. A backdated container has that in the place of what it replaced.
+    pub fn batch_version(&self) -> Version {
+        if self.is_backdated() { self.replaced } else { self.version }
+    }
+
     /// A link's target or an entry's owner.
     pub fn target(&self) -> Option<PathRef<'_>> {
         self.kind.target(&self.value)

@@ -139,8 +139,11 @@ impl Plan<'_> {
     pub fn finish(&self, mut store_large: impl FnMut(&[u8]) -> Result<BlobRef>) -> Result<Facts> {
         let net = self.net()?;
         let Author { machine, now, format, .. } = self.author;
-        let version =
-            Version::next(now, net.floor, machine).ok_or_else(|| self.no_version_above(net.floor))?;
+        let version_at =
+            |time, floor| Version::next(time, floor, machine).ok_or_else(|| self.no_version_above(floor));
+        let latest_container =
+            self.backdated.values().max().map(|&time| version_at(time, Version(0))).transpose()?;
+        let version = version_at(now, net.floor.max(latest_container.unwrap_or_default()))?;
         let is_usable =
             |ready: &&RowRecords| ready.rows == net.rows.len() && ready.wall <= now && ready.format == format;
         let rows = match self.members.filter(is_usable) {
@@ -153,6 +156,10 @@ impl Plan<'_> {
                 let mut reference = Vec::new();
                 store_large(&cell.value)?.write(&mut reference);
                 records.add_single(Payload { kind: Kind::Large, value: &reference, ..cell.payload(path) });
+            } else if cell.kind == Kind::Entry
+                && let Some(&time) = self.backdated.get(&path.to_path())
+            {
+                records.add_backdated(path, cell, version_at(time, Version(0))?);
             } else {
                 records.add(path, cell);
             }

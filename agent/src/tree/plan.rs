@@ -32,6 +32,8 @@ pub(crate) struct Plan<'a> {
     pub(super) texts: &'a dyn LargeTexts,
     pub author: Author,
     pub added: Vec<NodePath>,
+    /// As in [`Batch::backdated`].
+    pub(super) backdated: &'a BTreeMap<NodePath, Time>,
     /// Whether any removal is staged. If none is, every staged record is still live.
     pub(super) removes: bool,
     pub(super) is_verbatim: bool,
@@ -65,6 +67,7 @@ pub(crate) fn plan<'a>(
         texts,
         author,
         added: Vec::new(),
+        backdated: &batch.backdated,
         removes: false,
         is_verbatim: batch.is_verbatim,
         unstaged: BTreeMap::new(),

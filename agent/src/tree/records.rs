@@ -124,6 +124,13 @@ impl<'p> Records<'p> {
         }
     }
 
+    /// Adds a staged container with a lower `version` than the batch's, which it then names.
+    pub fn add_backdated(&mut self, path: PathRef<'p>, container: &Cell, version: Version) {
+        self.object(path).own = OwnRecord::Container;
+        let payload = Payload { wall: self.wall, replaced: self.version, ..container.payload(path) };
+        self.facts.write(&mut self.addresses, version, payload);
+    }
+
     pub fn add_unstaged(&mut self, object: PathRef<'p>, values: &'p Unstaged<'p>) {
         self.object(object).unstaged = Some(values);
     }

@@ -36,6 +36,14 @@ impl Found {
         Found::cached(PathRef::trusted(&path), &self.cell.member(member))
     }
 
+    /// This record or, if it is a bundle, each of its members.
+    pub(super) fn singles(self) -> Vec<Found> {
+        match self.cell.kind {
+            Kind::Bundle => Members::of(&self.cell.value).map(|member| self.member(&member)).collect(),
+            _ => vec![self],
+        }
+    }
+
     /// This record or, if it is a bundle, its first member. That is the object at the bundle's path if the bundle has it.
     pub(super) fn first_single(self) -> Found {
         let first = Members::of(&self.cell.value).next().filter(|_| self.cell.kind == Kind::Bundle);

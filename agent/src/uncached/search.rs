@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part, Place};
 use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, NodePath, PathRef, Period, Version};
 
@@ -293,6 +294,23 @@ impl Archive {
             },
         })?;
         self.cached_children(parent, visit)
+    }
+
+    /// Visits every record that has this version, some perhaps twice. No table is sorted by version, so it goes through all
+    /// the rows of each day that reaches that version.
+    pub fn with_version(&self, version: Version, visit: &mut dyn FnMut(Found)) -> Result<()> {
+        self.search(Search {
+            floor: &Cell::new(version),
+            days: &|_, _| None,
+            rows: &|index| index.hits().filter_ok(|(_, hit)| hit.version() == version).collect(),
+            take: &mut |day, rows| {
+                for (id, hit) in rows {
+                    let singles = day.read_hit(&self.files, id, hit)?.singles();
+                    singles.into_iter().filter(|found| !self.is_purged(found)).for_each(&mut *visit);
+                }
+                Ok(())
+            },
+        })
     }
 
     /// Every link to `entry`, and every container that it owns, live or not.

@@ -47,7 +47,7 @@ impl Moment {
                     found.cell.wall < time && !raised_by.is_zero() && raised_by < RAISED_JUST_PAST;
                 found.cell.wall <= time && !replaces_write_of_that_time
             }
-            Moment::Version(version) => found.cell.version <= version,
+            Moment::Version(version) => found.cell.batch_version() <= version,
         }
     }
 

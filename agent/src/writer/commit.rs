@@ -58,6 +58,11 @@ impl Frames {
         Author { machine: self.me, day: self.open.day, now: self.now, stamp: self.stamp, format: self.format }
     }
 
+    /// Moves the time on by the least step, so that the next batch of the group has a version of its own.
+    pub fn tick(&mut self) {
+        self.now.0 += 1;
+    }
+
     pub fn choose_log(&self, facts: &Facts) -> Result<ChosenLog> {
         let (number, turn_began) = choose_log(&self.open.logs, facts, self.full_log_bytes, self.now)?;
         Ok(ChosenLog { id: LogId::first(self.me, self.open.day, number), turn_began })

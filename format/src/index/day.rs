@@ -239,19 +239,24 @@ impl<B: Bytes> DayIndex<B> {
         }
     }
 
-    /// The register and version of every record.
-    pub(super) fn versions(&self) -> impl Iterator<Item = Result<(Hash, Version), B::Error>> {
+    /// Every record with the ID under which it is listed.
+    pub fn hits(&self) -> impl Iterator<Item = Result<(Hash, Hit), B::Error>> {
         let wide = self.meta.wide;
         let rows =
             self.file.row_count::<1>(BY_ID) / if wide { WIDE_ROW_BYTES } else { NARROW_ROW_BYTES } as u64;
         let split = |row: &[u8], decode: fn(&mut Reader) -> Result<Hit, Malformed>| {
             let mut from = Reader(row);
-            self.file.check(from.array().and_then(|id| Ok((Hash(id), decode(&mut from)?.version()))))
+            self.file.check(from.array().and_then(|id| Ok((Hash(id), decode(&mut from)?))))
         };
         (0..rows).map(move |number| match wide {
             false => split(&self.file.row::<NARROW_ROW_BYTES>(BY_ID, number)?, Hit::narrow),
             true => split(&self.file.row::<WIDE_ROW_BYTES>(BY_ID, number)?, Hit::wide),
         })
+    }
+
+    /// The register and version of every record.
+    pub(super) fn versions(&self) -> impl Iterator<Item = Result<(Hash, Version), B::Error>> {
+        self.hits().map(|row| row.map(|(id, hit)| (id, hit.version())))
     }
 
     /// Reads the number of a record among all of the day's.

@@ -1,18 +1,21 @@
 //! All that reads the folder itself, or looks back: reads without the cache, history, events and verification.
 
 mod conflicts;
+mod deleted;
 mod events;
 mod lasting_conflicts;
 mod past;
 mod restore;
 mod unaware_writes;
 mod uncached;
+mod undo;
 mod verify;
 mod whole;
 
 use std::time::Duration;
 
 use leaflog::internals::Clock;
+use leaflog::{Committed, Restored};
 use leaflog_tests::world::{A, Machine, World};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -28,4 +31,23 @@ fn moment(world: &mut World) -> String {
 /// The names, within the folder, of a machine's own files that end in `suffix`.
 fn files(machine: &Machine, suffix: &str) -> Vec<String> {
     machine.files_in(&machine.dir()).into_keys().filter(|name| name.ends_with(suffix)).collect()
+}
+
+/// The version of a write. No later write shares it.
+fn version(
+    world: &mut World,
+    machine: usize,
+    write: impl FnOnce(&Machine) -> leaflog::Result<Committed>,
+) -> String {
+    world.advance(Duration::from_secs(1));
+    let version = write(&world[machine]).unwrap().version.unwrap();
+    world.advance(Duration::from_secs(1));
+    version
+}
+
+fn undo(world: &mut World, machine: usize, version: &str) -> Restored {
+    world.advance(Duration::from_secs(1));
+    let undone = world[machine].undo(version, &Default::default()).unwrap();
+    world.advance(Duration::from_secs(1));
+    undone
 }

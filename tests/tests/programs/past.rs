@@ -148,3 +148,43 @@ fn a_read_without_the_cache_warns_only_if_it_lacked_a_file_unless_completeness_i
     reader.fails(&["get", "/old", "--no-cache"], 4, "on their way");
     reader.fails(&["get", "/", "--no-cache"], 0, "not complete");
 }
+
+#[test]
+fn a_deletion_is_listed_and_undone_through_the_commands_and_over_http() {
+    let world = World::new();
+    let agent = world.machine("a");
+    let notes =
+        ["1", "2"].map(|n| agent.ok(&["add", "/notes", &format!(r#"{{"n": {n}}}"#)]).trim().to_owned());
+    notes.iter().for_each(|note| _ = agent.ok(&["rm", note]));
+    assert_eq!(agent.ok(&["ls", "/notes", "--deleted"]).lines().count(), 3);
+    agent.fails(&["ls", "/notes", "--deleted", "--count"], 2, "--count");
+    let last = agent.json(&["ls", "/notes", "--deleted", "--values", "--limit", "1"]);
+    assert_eq!((&last["path"], &last["value"]), (&json!(notes[1]), &json!({"n": 2})));
+    let version = last["version"].as_str().unwrap();
+    assert!(agent.ok(&["undo", version, "--dry-run"]).contains("would give a new name"));
+    assert!(agent.ok(&["undo", version]).starts_with(&format!("{} -> /notes/@", notes[1])));
+    assert!(agent.run(&["undo", version]).stderr.contains("nothing of that write is left"));
+
+    let service = agent.serve(&["--http", "127.0.0.1:0"]);
+    let left = service.get("/v1/deleted/notes").json();
+    assert_eq!(left, json!([agent.json(&["ls", "/notes", "--deleted", "--json"])]));
+    let route = format!("/v1/undo?version={}", left[0]["version"].as_str().unwrap());
+    let request = || service.request("POST", &route, &[("Idempotency-Key", "once")], "").json();
+    let undone = request();
+    assert_eq!((&undone["renamed"][0]["from"], &undone), (&json!(notes[0]), &request()));
+    assert_eq!(service.request("POST", "/v1/undo", &[], "").status, 400);
+    assert_eq!(agent.ok(&["ls", "/notes", "--count"]).trim(), "2");
+    agent.ok(&["doctor"]);
+}
+
+#[test]
+fn sort_keys_come_from_the_command_and_over_http() {
+    let world = World::new();
+    let first = world.agent("without-a-store").ok(&["sort-key"]).trim().to_owned();
+    let agent = world.machine("a");
+    let last = agent.ok(&["sort-key", "--after", &first]).trim().to_owned();
+    agent.fails(&["sort-key", "--after", &last, "--before", &first], 1, "must be below");
+    let service = agent.serve(&["--http", "127.0.0.1:0"]);
+    let middle = service.get(&format!("/v1/sort-key?after={first}&before={last}")).json();
+    assert!([&first, middle.as_str().unwrap(), &last].is_sorted_by(|a, b| a < b), "{middle}");
+}

@@ -1,12 +1,10 @@
 //! Collects from the folder the records that bear on the conflicts of one path.
 
-use std::collections::BTreeSet;
-
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{Kind, PathRef};
 
 use super::losers::KeptLoser;
 use crate::error::Result;
-use crate::history::removals;
+use crate::history::{entry_killers, removals};
 use crate::tree::{Cell, Fate, Spot, View};
 use crate::uncached::{Archive, Found};
 
@@ -124,32 +122,6 @@ impl Opposition<'_> {
             .iter()
             .any(|removal| removal.cell.kind == Kind::Clear && removal.cell.version <= later.version)
     }
-}
-
-fn entry_killers(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
-    let mut killers = Vec::new();
-    let mut met = BTreeSet::<NodePath>::new();
-    let mut waiting = vec![path.to_path()];
-    while let Some(inside) = waiting.pop() {
-        for entry in inside.as_ref().descent() {
-            let Some(name) = entry.entry_name() else { continue };
-            if !met.insert(entry.to_path()) {
-                continue;
-            }
-            let records = archive.register(entry, Kind::Entry)?;
-            let container = records.iter().map(|record| &record.cell).find(|cell| cell.kind == Kind::Entry);
-            waiting.extend(container.and_then(Cell::target).map(PathRef::to_path));
-            // Once the container has been dropped, the entry's name still tells when it was made.
-            let is_younger = |removal: &Found| match container {
-                Some(container) => removal.cell.version > container.version,
-                None => removal.cell.version.time() >= name.stamp(),
-            };
-            let kills = |removal: &Found| removal.cell.kind == Kind::Tombstone || is_younger(removal);
-            killers.extend(removals(archive, entry)?.into_iter().filter(kills));
-        }
-    }
-    Found::sort_distinct(&mut killers);
-    Ok(killers)
 }
 
 fn hiders(archive: &Archive, folder: &View, path: PathRef) -> Result<Vec<Found>> {

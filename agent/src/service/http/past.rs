@@ -1,4 +1,4 @@
-//! The routes that bring a state back, settle conflicts, and purge the past.
+//! The routes that bring a state back, undo a write, settle conflicts, and purge the past.
 
 use axum::Json;
 use axum::extract::State;
@@ -33,6 +33,17 @@ pub(super) async fn restore(
     } else {
         report(app, Demand::Search, query, move |store| Ok(restore.apply(store)?.renamed)).await
     }
+}
+
+pub(super) async fn undo(State(app): State<App>, mut query: Query, headers: HeaderMap) -> Reply {
+    let version: String = query
+        .one("version")?
+        .ok_or_else(|| Error::invalid("say which write to undo, with ?version=VERSION"))?;
+    let options = RestoreOptions {
+        dry_run: query.flag("dry_run")?,
+        idempotency_key: guards(&headers)?.idempotency_key,
+    };
+    report(app, Demand::Search, query, move |store| store.undo(&version, &options)).await
 }
 
 pub(super) async fn resolve(

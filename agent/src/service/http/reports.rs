@@ -18,7 +18,7 @@ use crate::calls::upkeep::{Measure, StatusReport};
 use crate::calls::wait::{Goal, Poll, Timeout};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
-use crate::history::HistoryOptions;
+use crate::history::{DeletedOptions, HistoryOptions};
 use crate::service::{App, blocking};
 use crate::store::Store;
 
@@ -82,6 +82,21 @@ pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, mu
             .map_err(|error| Error::output(error.into()))
     })
     .await
+}
+
+pub(super) async fn deleted(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+    let options = DeletedOptions {
+        limit: query.one("limit")?,
+        after: query.one("after")?,
+        values: query.flag("values")?,
+    };
+    report(app, Demand::Search, query, move |store| store.deleted(&path, &options)).await
+}
+
+pub(super) async fn sort_key(mut query: Query) -> Reply<Json<String>> {
+    let (after, before): (Option<String>, Option<String>) = (query.one("after")?, query.one("before")?);
+    query.finish()?;
+    Ok(Json(crate::order::sort_key(after.as_deref(), before.as_deref())?))
 }
 
 pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {

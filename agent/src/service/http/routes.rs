@@ -55,10 +55,13 @@ fn routes() -> Vec<Route> {
         route(Method::GET, "/v1/space/{path}", reports::space),
         route(Method::GET, "/v1/wait", reports::wait),
         route(Method::GET, "/v1/history/{path}", reports::history),
+        route(Method::GET, "/v1/deleted/{path}", reports::deleted),
+        route(Method::GET, "/v1/sort-key", reports::sort_key),
         route(Method::GET, "/v1/conflicts/{path}", reports::conflicts),
         route(Method::GET, "/v1/refs/{path}", reports::refs),
         route(Method::POST, "/v1/restore/{path}", past::restore)
             .taking(Takes { idempotency_key: true, ..Takes::NOTHING }),
+        route(Method::POST, "/v1/undo", past::undo).taking(Takes { idempotency_key: true, ..Takes::NOTHING }),
         route(Method::POST, "/v1/resolve/{path}", past::resolve).taking(Takes::write(Content::Json)),
         route(Method::POST, "/v1/purge/{path}", past::purge),
         route(Method::POST, "/v1/take-over", machines::take_over),
