@@ -9,6 +9,9 @@ use crate::json::quote;
 /// Every fractional index ends in this byte.
 const LAST_BYTE: u8 = 0x80;
 
+/// Every key starts with this, so that none can be taken for a JSON number.
+const PREFIX: &str = "k";
+
 /// A new key that sorts above `after` and below `before`. With `None`, that side is open.
 ///
 /// Keep it in a field of an item, and [order by](crate::ListOptions::order_by) that field. Part of it is random, so two
@@ -39,15 +42,16 @@ fn key_between(after: Option<&str>, before: Option<&str>, random: u32) -> Result
         };
         // If the upper key starts with the new one, the random part could take it past that key.
         if !upper.is_some_and(|upper| upper.as_bytes().starts_with(index.as_bytes())) {
-            return Ok(HEXLOWER.encode(&[index.as_bytes(), &random.to_be_bytes(), &[LAST_BYTE]].concat()));
+            let bytes = [index.as_bytes(), &random.to_be_bytes(), &[LAST_BYTE]].concat();
+            return Ok(format!("{PREFIX}{}", HEXLOWER.encode(&bytes)));
         }
         upper = Some(index);
     }
 }
 
 fn parse(key: &str) -> Result<FractionalIndex> {
-    match HEXLOWER.decode(key.as_bytes()) {
-        Ok(bytes) if bytes.last() == Some(&LAST_BYTE) => Ok(FractionalIndex::from_bytes(bytes)),
+    match key.strip_prefix(PREFIX).map(|digits| HEXLOWER.decode(digits.as_bytes())) {
+        Some(Ok(bytes)) if bytes.last() == Some(&LAST_BYTE) => Ok(FractionalIndex::from_bytes(bytes)),
         _ => {
             Err(Error::invalid(format_args!("{} is not a sort key; `agent sort-key` makes them", quote(key))))
         }
@@ -80,14 +84,14 @@ mod tests {
         let bytes = [0x00, 0x01, 0x7F, 0x80, 0x81, 0xFE, 0xFF];
         let starts = bytes.iter().flat_map(|&first| bytes.map(|second| vec![first, second]));
         let starts = starts.chain(bytes.map(|only| vec![only])).chain([vec![]]);
-        let keys: Vec<_> = starts.map(|start| HEXLOWER.encode(&start) + "80").collect();
+        let keys: Vec<_> = starts.map(|start| format!("k{}80", HEXLOWER.encode(&start))).collect();
         for (after, before) in itertools::iproduct!(&keys, &keys) {
             match key_between(Some(after), Some(before), u32::MAX) {
                 Ok(key) => assert!(*after < key && key < *before, "{after} {key} {before}"),
                 Err(_) => assert!(after >= before, "{after} {before}"),
             }
         }
-        for text in ["", "8", "81", "é80", "A080"] {
+        for text in ["", "k", "80", "k8", "k81", "ké80", "kA080"] {
             assert_eq!(sort_key(Some(text), None).unwrap_err().kind(), ErrorKind::Invalid, "{text}");
         }
     }

@@ -66,7 +66,7 @@ pub(super) struct LsCommand {
     /// Print JSON Lines of {"key", "path"}
     #[arg(long)]
     json: bool,
-    /// List what has been removed at and beneath the path instead, newest first, with the version to undo
+    /// List what has been removed at and beneath the path instead, newest first, with the version to undo; --after then takes a version followed by a path
     #[arg(long, conflicts_with_all = ["prefix", "before", "reverse", "filters", "order_by", "count", "at", "no_cache"])]
     deleted: bool,
     #[command(flatten)]

@@ -38,13 +38,17 @@ impl UndoCommand {
         if self.dry_run {
             print_paths("would write", &undone.wrote)?;
             print_paths("would remove", &undone.removed)?;
-            print_paths("would leave the later change to", &undone.left_alone)?;
+            print_paths("would leave alone", &undone.left_alone)?;
         } else {
             note_paths("wrote", &undone.wrote);
             note_paths("removed", &undone.removed);
-            note_paths("left the later change to", &undone.left_alone);
+            note_paths("left alone", &undone.left_alone);
         }
-        if undone.wrote.is_empty() && undone.removed.is_empty() {
+        if !undone.left_alone.is_empty() {
+            output::note(
+                "what is left alone has been changed since, or what holds or owns it has; `agent history` shows by which write",
+            );
+        } else if undone.wrote.is_empty() && undone.removed.is_empty() {
             output::note("nothing of that write is left to undo");
         }
         print_renamed(&undone.renamed, self.dry_run)
@@ -59,7 +63,9 @@ pub(super) fn list_deleted(session: &Session, call: ListDeleted, as_json: bool) 
         return deleted.iter().try_for_each(|one| output::line(line(one)?));
     }
     let Some(last) = deleted.last() else {
-        output::note("no deletion to list, within the history window");
+        if options.after.is_none() && options.limit != Some(0) {
+            output::note("no deletion is known there, within the history window");
+        }
         return Ok(());
     };
     let row = |one: &Deleted| {

@@ -220,7 +220,7 @@ impl BatchCommand {
 Example:
   first=$(agent sort-key)
   last=$(agent sort-key --after "$first")
-  agent sort-key --after "$first" --before "$last""#
+  agent put /songs/middle/order --string "$(agent sort-key --after "$first" --before "$last")""#
 )]
 pub(super) struct SortKeyCommand {
     /// The key of the item that is to come before the new one

@@ -8,13 +8,13 @@ use serde_json::value::RawValue;
 
 use super::past::Past;
 use super::revisions::{parse_cursor, place, place_len};
-use super::undo::by_lineage;
+use super::undo::{Undos, by_lineage};
 use super::{entry_killers, must_not_be_in_array, removals, visit_beneath};
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sorter::Sorted;
 use crate::store::{Published, Store};
-use crate::tree::{Fate, Shown, View};
+use crate::tree::{Fate, KeyRange, Shown, View};
 use crate::uncached::{Archive, Found};
 
 /// Which deletions are wanted. The default is all of them, without their values.
@@ -49,7 +49,7 @@ pub struct Deleted {
 
 impl Store {
     /// What has been removed at and beneath `path` within history and is still absent, newest first. An object is listed as
-    /// one, without what was in it. An entry that went with its owner is listed too.
+    /// one, or by the keys that it lacks if it has been made again. An entry that went with its owner is listed too.
     ///
     /// # Errors
     ///
@@ -59,20 +59,30 @@ impl Store {
         let after = options.after.as_deref().map(parse_cursor).transpose()?;
         self.look_back(|now, archive| {
             must_not_be_in_array(&now.view(), &top)?;
-            let mut listed = Vec::new();
+            let undos = Undos::of(archive, &now.view())?;
+            let mut listing = Listing {
+                now,
+                archive,
+                undos,
+                top: &top,
+                options,
+                after: after.as_deref(),
+                listed: Vec::new(),
+            };
             for row in candidates(now, archive, &top)?.distinct() {
-                if options.limit.is_some_and(|limit| listed.len() >= limit) {
+                if listing.is_full() {
                     break;
                 }
                 let row = row?;
-                let (place, json) = row.split_at(place_len(&row));
-                if after.as_deref().is_none_or(|after| place > after) {
-                    let candidate =
-                        serde_json::from_slice(json).map_err(|error| Error::output(error.into()))?;
-                    listed.extend(confirm(now, archive, &top, candidate, options.values)?);
+                let candidate = serde_json::from_slice(&row[place_len(&row)..])
+                    .map_err(|error| Error::output(error.into()))?;
+                match listing.examine(&candidate) {
+                    // History no longer has the state before it, so it cannot be undone.
+                    Err(error) if error.kind() == ErrorKind::Refused => {}
+                    examined => examined?,
                 }
             }
-            Ok(listed)
+            Ok(listing.listed)
         })
     }
 }
@@ -109,45 +119,89 @@ fn candidates(now: &Published, archive: &Archive, top: &NodePath) -> Result<Sort
     rows.finish()
 }
 
-/// The candidate, if its batch is what made its path absent, and nothing has come back there.
-fn confirm(
-    now: &Published,
-    archive: &Arc<Archive>,
-    top: &NodePath,
-    candidate: Deleted,
-    with_value: bool,
-) -> Result<Option<Deleted>> {
-    let path = parse_path(&candidate.path)?;
-    let path = path.as_ref();
-    let present = now.view();
-    if let Some(there) = by_lineage(&present, path)?
-        && present.read(there.as_ref())?.1 != Shown::Absent
-    {
-        return Ok(None);
+struct Listing<'a> {
+    now: &'a Published,
+    archive: &'a Arc<Archive>,
+    undos: Undos,
+    top: &'a NodePath,
+    options: &'a DeletedOptions,
+    after: Option<&'a [u8]>,
+    listed: Vec<Deleted>,
+}
+
+impl Listing<'_> {
+    fn is_full(&self) -> bool {
+        self.options.limit.is_some_and(|limit| self.listed.len() >= limit)
     }
-    let version: Version = candidate.version.parse().map_err(Error::invalid)?;
-    let look = || {
-        let [before, after] = Past::around(now, archive, version)?;
-        let [before, after] = [&before, &after].map(|past| View::new(past, &now.shared.objects));
-        let (spot, held) = before.read(path)?;
-        if held == Shown::Absent || after.read(path)?.1 != Shown::Absent {
-            return Ok(None);
+
+    /// Lists what a candidate has removed, if its batch is what made its path absent.
+    fn examine(&mut self, candidate: &Deleted) -> Result<()> {
+        let version: Version = candidate.version.parse().map_err(Error::invalid)?;
+        let path = parse_path(&candidate.path)?;
+        let path = path.as_ref();
+        let version_of = |place: &[u8]| place[..size_of::<Version>()].to_vec();
+        if self.after.is_some_and(|after| version_of(&place(version, path)) < version_of(after)) {
+            return Ok(());
+        }
+        let [before, after] = Past::around(self.now, self.archive, version)?;
+        let [before, after] = [&before, &after].map(|past| View::new(past, &self.now.shared.objects));
+        if before.read(path)?.1 == Shown::Absent || after.read(path)?.1 != Shown::Absent {
+            return Ok(());
         }
         // An owned entry may lie in something that the same batch removed, and that is listed in its place.
         if path.entry_name().is_some()
-            && path != top.as_ref()
+            && path != self.top.as_ref()
             && let Some(parent) = path.parent()
             && after.locate(path)?.1.content.is_none_or(|record| record.kind != Kind::Tombstone)
             && after.read(parent)?.1 == Shown::Absent
         {
-            return Ok(None);
+            return Ok(());
         }
-        let value = with_value.then(|| before.raw(path, &spot, &held)).transpose()?;
-        Ok(Some(Deleted { value, ..candidate }))
-    };
-    match look() {
-        // History no longer has the state before it, so it cannot be undone.
-        Err::<_, Error>(error) if error.kind() == ErrorKind::Refused => Ok(None),
-        confirmed => confirmed,
+        self.list_absent(path, &before, version, candidate)
     }
+
+    /// Lists `path` if it is absent. If an object is there again, it lists what that lacks of the one `before` the removal.
+    fn list_absent(
+        &mut self,
+        path: PathRef,
+        before: &View,
+        version: Version,
+        removal: &Deleted,
+    ) -> Result<()> {
+        let (spot, held) = before.read(path)?;
+        match shown_by_lineage(&self.now.view(), path)? {
+            Shown::Object if held == Shown::Object => {
+                for child in before.children(path, &spot, KeyRange::ALL)? {
+                    if self.is_full() {
+                        break;
+                    }
+                    self.list_absent(path.child(&child?.key).as_ref(), before, version, removal)?;
+                }
+            }
+            Shown::Absent
+                if self.after.is_none_or(|after| *place(version, path) > *after)
+                    && !self.has_been_back(path, version)? =>
+            {
+                let value = self.options.values.then(|| before.raw(path, &spot, &held)).transpose()?;
+                self.listed.push(Deleted { path: path.to_string(), value, ..removal.clone() });
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether an undo of this removal has brought `path` back. If it is absent again, a later removal is listed for it.
+    fn has_been_back(&self, path: PathRef, removal: Version) -> Result<bool> {
+        for undo in self.undos.of_batch(removal) {
+            let [_, undone] = Past::around(self.now, self.archive, undo)?;
+            if shown_by_lineage(&View::new(&undone, &self.now.shared.objects), path)? != Shown::Absent {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn shown_by_lineage<'v>(view: &View<'v>, path: PathRef) -> Result<Shown<'v>> {
+    by_lineage(view, path)?.map_or(Ok(Shown::Absent), |there| Ok(view.read(there.as_ref())?.1))
 }

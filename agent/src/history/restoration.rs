@@ -5,16 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{Kind, NodePath, PathRef, Version};
 
 use super::must_not_be_in_array;
 use super::renaming::Renaming;
-use super::undo::by_lineage;
+use super::undo::{Undos, by_lineage};
 use crate::batch::{Batch, Op, Summary};
 use crate::error::{Error, ErrorKind, Result};
-use crate::json::Doc;
+use crate::json::{Doc, Text};
 use crate::store::absent;
-use crate::tree::{Cell, Fate, KeyRange, Shown, Spot, View};
+use crate::tree::{Cell, Fate, KeyRange, Node, Shown, Spot, View};
 
 pub(super) fn files_are_late() -> Error {
     let advice = "`agent status` names them, and `agent wait` returns once they are here";
@@ -26,12 +26,12 @@ pub(super) fn files_are_late() -> Error {
     )
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
     Restore,
-    /// Later batches may have been undone already. So an entry lives on in its successors, and a place counts as unchanged
-    /// if it is empty again.
-    Undo,
+    /// Undoing the batch with this version. Other batches may have been undone already. So an entry lives on in its successors,
+    /// and a place counts as unchanged if an undo has emptied it again.
+    Undo(Version, &'a Undos),
 }
 
 /// The path itself, unless an entry on its way is dead.
@@ -46,17 +46,19 @@ pub(super) fn by_name(now: &View, path: PathRef) -> Result<Option<NodePath>> {
 pub(super) struct Restoration<'a> {
     pub then: View<'a>,
     pub now: View<'a>,
-    purpose: Purpose,
+    purpose: Purpose<'a>,
     /// The entries to bring back, each with its content and its owner. The content leaves out dead entries, and links
     /// to them.
     pub dead: BTreeMap<NodePath, (Doc, Option<NodePath>)>,
     /// Links to dead entries, which are written last: where each is, and its target.
     pub links: Vec<(NodePath, NodePath)>,
+    /// The links and owned entries that went with a dead entry, and whose places have changed since.
+    pub passed_over: Vec<NodePath>,
 }
 
 impl<'a> Restoration<'a> {
-    pub fn new(then: View<'a>, now: View<'a>, purpose: Purpose) -> Self {
-        Self { then, now, purpose, dead: BTreeMap::new(), links: Vec::new() }
+    pub fn new(then: View<'a>, now: View<'a>, purpose: Purpose<'a>) -> Self {
+        Self { then, now, purpose, dead: BTreeMap::new(), links: Vec::new(), passed_over: Vec::new() }
     }
 
     /// Adds to `batch` the operations that make `path` what it was then.
@@ -96,7 +98,7 @@ impl<'a> Restoration<'a> {
     pub fn present_path(&self, path: PathRef) -> Result<Option<NodePath>> {
         match self.purpose {
             Purpose::Restore => by_name(&self.now, path),
-            Purpose::Undo => by_lineage(&self.now, path),
+            Purpose::Undo(..) => by_lineage(&self.now, path),
         }
     }
 
@@ -120,6 +122,10 @@ impl<'a> Restoration<'a> {
                 fields.push((child.key.into(), doc));
             }
         }
+        if matches!(self.purpose, Purpose::Undo(..)) {
+            fields.extend(self.revived_links(path, spot)?);
+            fields.sort_by(|a, b| a.0.cmp(&b.0));
+        }
         if path.entry_name().is_none() || self.shows(path)? {
             return Ok(Some(Doc::Object(fields)));
         }
@@ -138,7 +144,11 @@ impl<'a> Restoration<'a> {
                 let path = referrer.as_ref();
                 let is_copied = restored.is_some_and(|restored| restored.contains(path))
                     || path.descent().any(|above| self.dead.contains_key(&above.to_path()));
-                if is_copied || !self.would_show_with(path, entry.as_ref())? {
+                if is_copied {
+                    continue;
+                }
+                if !self.would_show_with(path, entry.as_ref())? {
+                    self.passed_over.push(referrer);
                     continue;
                 }
                 let (spot, shown) = self.then.read(path)?;
@@ -154,7 +164,10 @@ impl<'a> Restoration<'a> {
     /// Whether the link or entry at `path` would show now if `entry` did.
     fn would_show_with(&self, path: PathRef, entry: PathRef) -> Result<bool> {
         let Some(parent) = path.parent() else { return Ok(false) };
-        if self.purpose == Purpose::Undo && self.has_room_for(path, parent)? {
+        if let Purpose::Undo(version, undos) = self.purpose
+            && self.has_room_for(path, parent)?
+            && !undos.is_later_change(self.locate_place_of(path)?.0.cleared, version)
+        {
             return Ok(true);
         }
         for above in parent.descent() {
@@ -165,6 +178,31 @@ impl<'a> Restoration<'a> {
         }
         let (spot, node) = self.now.locate(path)?;
         Ok(node.content.is_some_and(|cell| cell.version >= spot.cleared && cell.target() == Some(entry)))
+    }
+
+    /// Looks `path` up in the present. For a dead entry, that gives the nearest path above it that is not dead.
+    pub fn locate_place_of(&self, path: PathRef) -> Result<(Spot, Node<'a>)> {
+        match (self.present_path(path)?, path.parent()) {
+            (None, Some(parent)) => self.locate_place_of(parent),
+            (present, _) => self.now.locate(present.as_ref().map_or(path, NodePath::as_ref)),
+        }
+    }
+
+    /// The links directly in `path` that did not show then, because their entries were dead. An undo has brought those back since.
+    fn revived_links(&self, path: PathRef, spot: &Spot) -> Result<Vec<(Text, Doc)>> {
+        let mut links = Vec::new();
+        for child in self.then.source.children(path, KeyRange::ALL)? {
+            let (key, node) = child?;
+            let spot = self.then.step(spot, path.child(&key).as_ref(), &node)?;
+            if let Some(target) =
+                spot.live(&node).filter(|record| record.kind == Kind::Link).and_then(Cell::target)
+                && self.then.locate(target)?.0.fate == Fate::Dead
+                && let Some(successor) = self.present_path(target)?
+            {
+                links.push((key.into(), Doc::Link(successor.to_string())));
+            }
+        }
+        Ok(links)
     }
 
     /// Whether the `parent` of a link or an entry is still an object, and nothing is in its place.

@@ -74,7 +74,8 @@ impl Plan<'_> {
         let is_removal = |cell: &Cell| matches!(cell.kind, Kind::Clear | Kind::Tombstone);
         let (removals, writes): (Vec<_>, Vec<_>) =
             self.net()?.cells.into_iter().partition(|(_, cell)| is_removal(cell));
-        let written: BTreeSet<PathRef> = writes.iter().map(|(path, _)| *path).collect();
+        let written: BTreeSet<PathRef> =
+            writes.iter().map(|(path, _)| *path).filter(|path| !path.is_reserved()).collect();
         let parents: BTreeSet<PathRef> = written.iter().filter_map(|path| path.parent()).collect();
         // An object is not listed if something in it is, and neither is a clear that only makes way for a write.
         let wrote = written.difference(&parents).copied().collect();

@@ -49,3 +49,20 @@ fn an_entry_that_went_with_its_owner_is_listed_with_the_version_of_that_removal(
     assert_eq!(undo(&mut world, A, &removal).renamed.len(), 2);
     assert_eq!(listed(&world[A], "/", &Default::default()), []);
 }
+
+#[test]
+fn a_collection_that_is_made_again_is_listed_by_what_it_lacks_and_an_entry_only_once() {
+    let mut world = World::new(1);
+    let notes = [1, 2].map(|n| world[A].add("/notes", &json!({"n": n})).unwrap());
+    let removal = version(&mut world, A, |a| a.remove("/notes"));
+    world[A].add("/notes", &json!({"n": 3})).unwrap();
+    let both = notes.map(|note| (note, removal.clone()));
+    let mut options = DeletedOptions::default();
+    assert_eq!(listed(&world[A], "/", &options), both);
+    options.after = Some(format!("{removal}{}", both[0].0));
+    assert_eq!(listed(&world[A], "/", &options), both[1..]);
+
+    let back = undo(&mut world, A, &removal).renamed.remove(0).to;
+    let again = version(&mut world, A, |a| a.remove(&back));
+    assert_eq!(listed(&world[A], "/", &Default::default()), [(back, again)]);
+}

@@ -47,6 +47,7 @@ fn an_entry_with_a_later_edit_link_or_owned_entry_is_not_deleted() {
     for (later, named) in [
         (r#"{"op": "put", "path": "NOTE/title", "value": "b"}"#, "/title"),
         (r#"{"op": "put", "path": "NOTE/tag", "value": "b"}"#, "/tag"),
+        (r#"{"op": "put", "path": "NOTE/tags", "value": {}}"#, "/tags"),
         (r#"{"op": "put", "path": "/pinned", "value": {"$link": "NOTE"}}"#, "/pinned"),
         (r#"{"op": "add", "path": "/comments", "value": {}, "owner": "NOTE"}"#, "/comments/@"),
     ] {
@@ -112,6 +113,55 @@ fn a_late_undo_does_not_revive_what_the_first_undoer_has_deleted_again() {
         world.collect();
         assert_eq!(world.converged(), expected);
     }
+}
+
+#[test]
+fn a_repeated_undo_leaves_alone_what_has_been_done_again_on_purpose() {
+    let mut world = World::new(1);
+    world[A].put("/done", &false).unwrap();
+    let note = world[A].add("/notes", &json!({"n": 1})).unwrap();
+    let mut batch = Batch::new();
+    batch.put("/done", &true).unwrap().remove(&note).unwrap();
+    let first = version(&mut world, A, |a| a.commit(batch));
+    undo(&mut world, A, &first);
+    version(&mut world, A, |a| a.put("/done", &true));
+    version(&mut world, A, |a| a.remove("/notes"));
+    version(&mut world, A, |a| a.put("/notes/fresh", &1));
+    let again = undo(&mut world, A, &first);
+    assert_eq!((again.version, again.left_alone), (None, vec!["/done".to_owned(), note]));
+}
+
+#[test]
+fn a_link_or_an_owned_entry_whose_place_has_been_cleared_since_stays_away_and_is_named() {
+    let mut world = World::new(1);
+    let mut batch = Batch::new();
+    batch
+        .add("/notes", &json!({}))
+        .unwrap()
+        .add_owned("/comments", &json!({}), "$0")
+        .unwrap()
+        .link("/pin", "$0")
+        .unwrap();
+    let old = world[A].commit(batch).unwrap().added;
+    let deletion = version(&mut world, A, |a| a.remove(&old[0]));
+    for path in ["/comments", "/pin"] {
+        version(&mut world, A, |a| a.put(path, &5));
+        version(&mut world, A, |a| a.remove(path));
+    }
+    version(&mut world, A, |a| a.put("/comments/fresh", &1));
+    let undone = undo(&mut world, A, &deletion);
+    assert_eq!(undone.left_alone, [&old[1], "/pin"]);
+    assert_eq!(undo(&mut world, A, &undone.version.unwrap()).removed, [&*undone.renamed[0].to]);
+}
+
+#[test]
+fn a_note_keeps_its_notebook_if_the_older_deletion_is_undone_first() {
+    let mut world = World::new(1);
+    let notebook = world[A].add("/notebooks", &json!({})).unwrap();
+    let note = world[A].add("/notes", &json!({"in": {"$link": notebook}})).unwrap();
+    let deletions = [notebook, note].map(|entry| version(&mut world, A, |a| a.remove(&entry)));
+    let [notebook, note] = deletions.map(|deletion| undo(&mut world, A, &deletion).renamed.remove(0).to);
+    assert_eq!(world[A].get(&note).unwrap(), Some(json!({"in": {"$link": notebook}})));
 }
 
 #[test]
@@ -251,9 +301,7 @@ fn random_batches_are_undone_one_by_one_on_two_machines_and_each_undo_can_be_red
             let undone = undo(&mut world, A, &version);
             assert_eq!(outline(&world[A].tree()), before, "{undone:?}");
             assert_eq!(undo(&mut world, A, &version).version, None);
-            // A redo does not find an entry that came back without any field.
-            let has_empty_entry = undone.renamed.iter().any(|entry| undone.wrote.contains(&entry.to));
-            if rng.bool() || has_empty_entry {
+            if rng.bool() {
                 assert_eq!(undo(&mut world, B, &version).renamed, undone.renamed);
             } else if let Some(version) = undone.version {
                 let redone = undo(&mut world, A, &version);

@@ -1,8 +1,9 @@
 //! Reverses one batch, as a new batch.
 //!
-//! This module finds the paths that the batch wrote. [`reversal`] compares each before the batch, after it and now, and
-//! [`successors`] names the entries that come back.
+//! This module finds the paths that the batch wrote. [`reversal`] compares each before the batch, after it and now,
+//! [`successors`] names the entries that come back, and [`notes`] tells earlier undos from other writes.
 
+mod notes;
 mod reversal;
 mod successors;
 
@@ -10,10 +11,12 @@ use std::collections::BTreeSet;
 
 use leaflog_format::{NodePath, PathRef, Version};
 
+pub(super) use self::notes::Undos;
 use self::reversal::Reversal;
 pub(super) use self::successors::by_lineage;
 use super::past::Past;
 use super::{RestoreOptions, Restored, moment};
+use crate::batch::parse_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::quote;
 use crate::store::Store;
@@ -57,8 +60,13 @@ impl Store {
             let undone = self.write_from_past(&format!("undo {version}"), options, |now, archive, batch| {
                 let [before, after] = Past::around(now, archive, version).map_err(beyond_history)?;
                 let [before, after] = [&before, &after].map(|past| View::new(past, &now.shared.objects));
-                let written = written_by(archive, &after, version)?;
-                Reversal::new(version, before, after, now.view()).plan(batch, &written)
+                let undos = Undos::of(archive, &now.view())?;
+                let written = written_by(archive, &after, &undos, version)?;
+                Reversal::new(version, &undos, before, after, now.view()).plan(
+                    batch,
+                    &written,
+                    now.shared.folder.me(),
+                )
             });
             match undone {
                 Err(error) if error.kind() == ErrorKind::Condition => {}
@@ -80,8 +88,9 @@ fn beyond_history(error: Error) -> Error {
 }
 
 /// The paths that the batch with this version wrote or removed, apart from those that lie beneath another.
-fn written_by(archive: &Archive, after: &View, version: Version) -> Result<Vec<NodePath>> {
-    let mut paths = BTreeSet::new();
+fn written_by(archive: &Archive, after: &View, undos: &Undos, version: Version) -> Result<Vec<NodePath>> {
+    let mut paths: BTreeSet<_> =
+        undos.empty_entries(version).iter().map(|entry| parse_path(entry)).collect::<Result<_>>()?;
     let mut times = BTreeSet::new();
     archive.with_version(version, &mut |found| {
         if !found.path.as_ref().is_reserved() && !found.cell.is_backdated() {

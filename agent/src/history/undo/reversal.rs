@@ -1,12 +1,16 @@
 //! The operations that reverse one batch.
 //!
-//! A path is changed back if it still is as the batch left it. That goes by values and not by versions, so that batches can be
-//! undone one after another, newest first. Paths here are those of the batch's time, unless they are called *present*.
+//! A path is changed back if it still is as the batch left it. That goes by values, so that batches can be undone one after
+//! another, newest first, and an app that has saved the same value again does not stand in the way. Versions count only where
+//! values cannot tell: for a later removal, and for a batch that has been undone before.
+//!
+//! Paths here are those of the batch's time, unless they are called *present*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaflog_format::{NodePath, PathRef, Time, Version};
+use leaflog_format::{MachineId, NodePath, PathRef, Time, Version};
 
+use super::notes::{Note, Undos};
 use super::successors;
 use crate::batch::{Batch, Op, Summary, Target, parse_path};
 use crate::error::{Error, Result};
@@ -16,12 +20,15 @@ use crate::tree::{KeyRange, Shown, View};
 
 pub(super) struct Reversal<'a> {
     version: Version,
+    undos: &'a Undos,
     /// Has the tree before the batch and the present one, and gathers the entries that come back.
     restoration: Restoration<'a>,
     after: View<'a>,
     /// What is to be written and removed, by present paths.
     writes: Vec<(NodePath, Doc)>,
     removals: Vec<NodePath>,
+    /// The paths that are copied from before the batch.
+    written_back: Vec<NodePath>,
     left_alone: BTreeSet<NodePath>,
 }
 
@@ -38,19 +45,21 @@ fn entries_in(path: PathRef, doc: &Doc, entries: &mut Vec<NodePath>) {
 }
 
 impl<'a> Reversal<'a> {
-    pub fn new(version: Version, before: View<'a>, after: View<'a>, now: View<'a>) -> Self {
+    pub fn new(version: Version, undos: &'a Undos, before: View<'a>, after: View<'a>, now: View<'a>) -> Self {
         Self {
             version,
-            restoration: Restoration::new(before, now, Purpose::Undo),
+            undos,
+            restoration: Restoration::new(before, now, Purpose::Undo(version, undos)),
             after,
             writes: Vec::new(),
             removals: Vec::new(),
+            written_back: Vec::new(),
             left_alone: BTreeSet::new(),
         }
     }
 
     /// Adds to `batch` the operations that reverse what was `written` at these paths.
-    pub fn plan(mut self, batch: Batch, written: &[NodePath]) -> Result<Batch> {
+    pub fn plan(mut self, batch: Batch, written: &[NodePath], me: MachineId) -> Result<Batch> {
         for path in written.iter().map(NodePath::as_ref) {
             let before = self.restoration.then.doc(path)?;
             let after = self.after.doc(path)?;
@@ -64,7 +73,7 @@ impl<'a> Reversal<'a> {
             }
         }
         self.restoration.follow_references(None)?;
-        self.finish(batch)
+        self.finish(batch, me)
     }
 
     /// The present path of `path`, and what shows there, unless an entry on its way is dead.
@@ -98,12 +107,24 @@ impl<'a> Reversal<'a> {
             }
             (_, Some(made @ Doc::Object(_))) if is_object_now => self.unmake(path, before, made),
             _ if self.first_difference(path, before)?.is_none() => Ok(()),
-            _ if self.first_difference(path, after)?.is_none() => self.write_back(path, before),
+            _ if self.first_difference(path, after)?.is_none() && !self.was_written_again(path)? => {
+                self.write_back(path, before)
+            }
             _ => {
                 self.left_alone.insert(path.to_path());
                 Ok(())
             }
         }
+    }
+
+    /// Whether a path that is as the batch left it has got there again, by a later change.
+    fn was_written_again(&self, path: PathRef) -> Result<bool> {
+        let (spot, node) = self.restoration.locate_place_of(path)?;
+        let is_later = |version| self.undos.is_later_change(version, self.version);
+        let is_repeated = self.undos.of_batch(self.version).next().is_some();
+        Ok(is_later(spot.cleared)
+            || is_repeated
+                && spot.live(&node).is_some_and(|record| record.kind.is_leaf() && is_later(record.version)))
     }
 
     fn reverse_keys(&mut self, path: PathRef, before: Option<&Doc>, after: Option<&Doc>) -> Result<()> {
@@ -128,7 +149,7 @@ impl<'a> Reversal<'a> {
             None => self.write_back(path, before),
             Some(changed) => Err(Error::refused(format_args!(
                 "undoing that write would delete {path}, and with it the later change to {changed}, so nothing was \
-                 changed; undo that change first"
+                 changed; undo that change first, with its version from `agent history`"
             ))),
         }
     }
@@ -189,12 +210,13 @@ impl<'a> Reversal<'a> {
         Ok((!is_same).then_some(present))
     }
 
-    /// Whether a present path holds only objects, and no entry. Undoing the first `add` leaves such a collection, which must not
-    /// count as a later change.
+    /// Whether a present path holds only empty collections, such as the undoing of a first `add` leaves. Those are no change.
     fn is_hollow(&self, path: PathRef) -> Result<bool> {
         let now = &self.restoration.now;
         let (spot, shown) = now.read(path)?;
-        if shown != Shown::Object || path.entry_name().is_some() {
+        let record = now.source.node(path)?.and_then(|node| node.content);
+        let is_later = record.is_some_and(|record| self.undos.is_later_change(record.version, self.version));
+        if shown != Shown::Object || path.entry_name().is_some() || is_later {
             return Ok(false);
         }
         for child in now.children(path, &spot, KeyRange::ALL)? {
@@ -214,6 +236,7 @@ impl<'a> Reversal<'a> {
             let (spot, shown) = self.restoration.then.read(path)?;
             let doc = self.restoration.copy(path, &spot, shown)?;
             self.writes.extend(present.zip(doc));
+            self.written_back.push(path.to_path());
         }
         Ok(())
     }
@@ -263,16 +286,19 @@ impl<'a> Reversal<'a> {
         Ok(Some(Successor { path, owner, time }))
     }
 
-    fn finish(mut self, mut batch: Batch) -> Result<Batch> {
+    fn finish(mut self, mut batch: Batch, me: MachineId) -> Result<Batch> {
         let mut changes: Vec<_> =
             self.writes.drain(..).map(|(path, doc)| Op::Put(path.into(), doc)).collect();
         let mut returned = BTreeMap::new();
         let mut reborn = Vec::new();
+        let mut note = Note { of: self.version, empty: Vec::new() };
         for entry in self.restoration.renaming().order {
             match self.successor(entry.as_ref(), &returned)? {
                 Some(Successor { path, owner, time }) if !self.is_taken(&path)? => {
                     changes.push(Op::AddNamed { at: path.clone().into(), owner: owner.map(Target::from) });
-                    changes.push(Op::Put(path.clone().into(), self.restoration.dead[&entry].0.clone()));
+                    let (doc, _) = &self.restoration.dead[&entry];
+                    note.empty.extend(keys(Some(doc)).next().is_none().then(|| path.to_string()));
+                    changes.push(Op::Put(path.clone().into(), doc.clone()));
                     batch.backdated.insert(path.clone(), time);
                     reborn.push(entry.to_string());
                     returned.insert(entry, path);
@@ -298,7 +324,16 @@ impl<'a> Reversal<'a> {
                 });
             }
         }
+        if !changes.is_empty() {
+            changes.push(note.write(me)?);
+        }
         batch.ops.extend(changes);
+        // What was passed over may have come back all the same, as part of something else.
+        let written = |path: &NodePath| {
+            self.written_back.iter().chain(returned.keys()).any(|top| top.as_ref().contains(path.as_ref()))
+        };
+        let passed_over = self.restoration.passed_over.iter().filter(|path| !written(path));
+        self.left_alone.extend(passed_over.cloned());
         let left_alone = self.left_alone.iter().map(ToString::to_string).collect();
         batch.summary = Some(Summary { reborn, left_alone, ..Summary::default() });
         Ok(batch)
