@@ -52,6 +52,7 @@ impl Engine {
         // next pass follows at once.
         let has_changed = self.has_folder
             && (self.attempt(CARRYING_OVER, Self::carry_over_next_id)?
+                || self.attempt("retire its former id again", Self::retire_former_ids_again)?
                 || self.attempt("say which entries of a twin are gone", Self::disown_gone_entries)?
                 || self.attempt("heed what others say of the entries that it carried over", |engine| {
                     engine.answer_disowned(orphans)
@@ -108,6 +109,22 @@ impl Engine {
         self.writer.note_carried(former.id, Carried { records, left_behind: lost.len() as u64 })?;
         self.publish(News::Writes)?;
         Ok(true)
+    }
+
+    /// A user may have retired an id that this machine has left as a twin, on a machine that did not know that yet. That record
+    /// replaces this machine's, and would have everyone wait for files that nobody publishes any more.
+    fn retire_former_ids_again(&mut self) -> Result<bool> {
+        let mut batch = Batch::new();
+        for former in
+            self.writer.ids().former.iter().filter(|former| former.sign.is_twin && former.is_carried_over())
+        {
+            if Retirement::of(&self.replica.view(), former.id)?
+                .is_some_and(|retirement| !retirement.accept_loss)
+            {
+                batch.ops.extend(Retirement::of_twins().batch(former.id).ops);
+            }
+        }
+        self.commit_if_any(batch)
     }
 
     /// Removes the journals and private copies of a former id, if all that it wrote has been carried over.

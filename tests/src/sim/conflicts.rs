@@ -528,7 +528,20 @@ impl Sim {
 
     fn is_sure(&self, loser: &Loser) -> bool {
         !self.number_of(loser).is_some_and(|number| {
-            self.has_lost_its_answer(number) || self.has_purged_owner(&self.truth.records[number])
+            let record = &self.truth.records[number];
+            // No list makes such an entry gone, so a machine that never had its container takes it for pending.
+            let has_lost_its_entry = self.lies_in_dropped_entry_of_the_dead(record);
+            self.has_lost_its_answer(number) || self.has_purged_owner(record) || has_lost_its_entry
+        })
+    }
+
+    /// Whether a write lies in an entry that a dead machine made, and whose container is in no log any more.
+    fn lies_in_dropped_entry_of_the_dead(&self, record: &Record) -> bool {
+        self.truth.records.iter().enumerate().any(|(at, container)| {
+            matches!(container.fact, Fact::Entry(_))
+                && record.path.starts_with(&container.path)
+                && self.departures.dead.contains_key(&self.truth.writes[at].machine)
+                && !self.truth.is_kept(at)
         })
     }
 

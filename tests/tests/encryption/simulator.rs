@@ -18,7 +18,11 @@ fn assert_clean_and_reaching(seeds: impl IntoIterator<Item = u64>, run: impl Fn(
 #[test]
 fn twenty_encrypted_seeds_are_clean() {
     let cases = ["a crash", "a twin", "an own file damaged", "a file stored", "a take-over"];
-    assert_clean_and_reaching((0..20).chain([1380]), |seed| run_in(Formats::Encrypted, seed), &cases);
+    assert_clean_and_reaching(
+        (0..20).chain([1380, 2232, 7214, 7868]),
+        |seed| run_in(Formats::Encrypted, seed),
+        &cases,
+    );
 }
 
 #[test]

@@ -28,6 +28,8 @@ const RECENT_WRITES: usize = 16;
 pub(super) struct Contest {
     pub loser: Found,
     pub writer: MachineId,
+    /// Other ids that the loser is, or could be, kept under. A twin's copy passes for a write of its new id.
+    pub aliases: BTreeSet<MachineId>,
     pub rival: Option<Rival>,
     /// What stands in its place, unless compaction has left no record of that.
     pub winner: Option<Found>,
@@ -90,7 +92,8 @@ impl<'a> Examiner<'a> {
         let mut contests = Vec::new();
         let mut looks_left = BTreeMap::<MachineId, usize>::new();
         for (at, write) in evidence.writes.iter().enumerate().rev() {
-            let kept = kept.iter().find(|kept| kept.write.cell.version == write.cell.version);
+            let mut kept_copies = kept.iter().filter(|kept| kept.write.cell.version == write.cell.version);
+            let kept = kept_copies.next();
             let writer = kept.map_or_else(|| self.knowledge.writer(&write.cell), |kept| kept.writer);
             let looks = looks_left.entry(writer).or_insert(RECENT_WRITES);
             if kept.is_none() && *looks == 0 || losers::is_settled(&self.cache, write, writer)? {
@@ -99,6 +102,9 @@ impl<'a> Examiner<'a> {
             *looks = looks.saturating_sub(1);
             if let Some(mut contest) = self.contest(&evidence, at, writer, kept)? {
                 *looks = 0;
+                contest.aliases.extend(kept_copies.map(|kept| kept.writer));
+                contest.aliases.insert(self.knowledge.writer(&write.cell));
+                contest.aliases.remove(&writer);
                 // Only one loser is kept for each path and machine, and that is the latest.
                 contest.is_settled |= contests.iter().any(|later: &Contest| later.writer == writer);
                 contests.push(contest);
@@ -162,7 +168,16 @@ impl<'a> Examiner<'a> {
         let winner = opposition.winner();
         let base = self.base(evidence, write, opposition.first().into_iter().chain(winner), doubt)?;
         let winner = winner.map(|winner| self.as_its_writer_meant(winner)).transpose()?;
-        Ok(Some(Contest { loser: loser.clone(), writer, rival, winner, base, is_hidden, is_settled }))
+        Ok(Some(Contest {
+            loser: loser.clone(),
+            writer,
+            aliases: BTreeSet::new(),
+            rival,
+            winner,
+            base,
+            is_hidden,
+            is_settled,
+        }))
     }
 
     /// The record to show to users. For a clear that only makes way for a value, it is that value.

@@ -56,7 +56,9 @@ impl Store {
         let mut settled: Vec<_> = findings.open().map(|contest| contest.loser.path.to_string()).collect();
         // A contest that counts as settled is marked too, since that may rest on a kept loser that this batch drops.
         for contest in &findings.contests {
-            losers::settle(&contest.loser, contest.writer, &mut batch.marks);
+            for &writer in contest.aliases.iter().chain([&contest.writer]) {
+                losers::settle(&contest.loser, writer, &mut batch.marks);
+            }
         }
         if settled.is_empty() {
             return Err(if has_whole_tree { no_conflict(path) } else { no_conflict_yet(path) });
