@@ -30,7 +30,7 @@ fn only_what_is_still_absent_is_listed_newest_first_and_in_pages() {
         (&json!({"title": "Milk"}), &json!("a"), Some(&json!(null)))
     );
     (options.limit, options.after) = (Some(1), Some(format!("{}{}", entry.1, entry.0)));
-    assert_eq!(listed(&world[B], "/", &options), [object.clone()]);
+    assert_eq!(listed(&world[B], "/", &options), std::slice::from_ref(&object));
 
     undo(&mut world, B, &entry.1);
     assert_eq!(listed(&world[B], "/", &Default::default()), [object, gone]);

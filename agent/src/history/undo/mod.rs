@@ -3,7 +3,9 @@
 //! This module finds the paths that the batch wrote. [`reversal`] compares each before the batch, after it and now,
 //! [`successors`] names the entries that come back, and [`notes`] tells earlier undos from other writes.
 
+mod compare;
 mod notes;
+mod operations;
 mod reversal;
 mod successors;
 

@@ -1,4 +1,4 @@
-//! The operations that reverse one batch.
+//! Decides what is changed back when one batch is reversed.
 //!
 //! A path is changed back if it still is as the batch left it. That goes by values, so that batches can be undone one after
 //! another, newest first, and an app that has saved the same value again does not stand in the way. Versions count only where
@@ -6,33 +6,32 @@
 //!
 //! Paths here are those of the batch's time, unless they are called *present*.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use leaflog_format::{MachineId, NodePath, PathRef, Time, Version};
+use leaflog_format::{MachineId, NodePath, PathRef, Version};
 
-use super::notes::{Note, Undos};
-use super::successors;
-use crate::batch::{Batch, Op, Summary, Target, parse_path};
+use super::notes::Undos;
+use crate::batch::Batch;
 use crate::error::{Error, Result};
 use crate::history::restoration::{Purpose, Restoration};
 use crate::json::Doc;
-use crate::tree::{KeyRange, Shown, View};
+use crate::tree::{Shown, View};
 
 pub(super) struct Reversal<'a> {
-    version: Version,
-    undos: &'a Undos,
+    pub version: Version,
+    pub undos: &'a Undos,
     /// Has the tree before the batch and the present one, and gathers the entries that come back.
-    restoration: Restoration<'a>,
-    after: View<'a>,
+    pub restoration: Restoration<'a>,
+    pub after: View<'a>,
     /// What is to be written and removed, by present paths.
-    writes: Vec<(NodePath, Doc)>,
-    removals: Vec<NodePath>,
+    pub writes: Vec<(NodePath, Doc)>,
+    pub removals: Vec<NodePath>,
     /// The paths that are copied from before the batch.
-    written_back: Vec<NodePath>,
-    left_alone: BTreeSet<NodePath>,
+    pub written_back: Vec<NodePath>,
+    pub left_alone: BTreeSet<NodePath>,
 }
 
-fn keys(doc: Option<&Doc>) -> impl Iterator<Item = &str> {
+pub(super) fn keys(doc: Option<&Doc>) -> impl Iterator<Item = &str> {
     let fields = if let Some(Doc::Object(fields)) = doc { &fields[..] } else { &[] };
     fields.iter().map(|(key, _)| key.as_str())
 }
@@ -77,7 +76,7 @@ impl<'a> Reversal<'a> {
     }
 
     /// The present path of `path`, and what shows there, unless an entry on its way is dead.
-    fn present(&self, path: PathRef) -> Result<Option<(NodePath, Shown<'a>)>> {
+    pub fn present(&self, path: PathRef) -> Result<Option<(NodePath, Shown<'a>)>> {
         let Some(present) = self.restoration.present_path(path)? else { return Ok(None) };
         let (_, shown) = self.restoration.now.read(present.as_ref())?;
         Ok(Some((present, shown)))
@@ -154,79 +153,6 @@ impl<'a> Reversal<'a> {
         }
     }
 
-    /// A link to one of these entries, or an entry that one of them owns, that was not there after the batch.
-    fn first_later_referrer(&self, entries: &[NodePath]) -> Result<Option<NodePath>> {
-        for entry in entries {
-            let Some(present) = self.restoration.present_path(entry.as_ref())? else { continue };
-            let mut referrers = BTreeSet::from_iter(self.restoration.now.refs(present.as_ref())?);
-            if referrers.is_empty() {
-                continue;
-            }
-            for known in self.after.refs(entry.as_ref())? {
-                if let Some(known) = self.restoration.present_path(known.as_ref())? {
-                    referrers.remove(&known);
-                }
-            }
-            if !referrers.is_empty() {
-                return Ok(referrers.pop_first());
-            }
-        }
-        Ok(None)
-    }
-
-    /// A path at or beneath `path` at which the present is not as in `doc`.
-    fn first_difference(&self, path: PathRef, doc: Option<&Doc>) -> Result<Option<NodePath>> {
-        let Some((present, shown)) = self.present(path)? else { return Ok(doc.map(|_| path.to_path())) };
-        let now = &self.restoration.now;
-        let is_same = match (doc, shown) {
-            (None, Shown::Absent) => true,
-            (None, Shown::Object) => self.is_hollow(present.as_ref())?,
-            (Some(Doc::Object(fields)), Shown::Object) => {
-                let mut known = BTreeSet::new();
-                for (key, field) in fields {
-                    let child = path.child(key);
-                    if let Some(difference) = self.first_difference(child.as_ref(), Some(field))? {
-                        return Ok(Some(difference));
-                    }
-                    known.extend(self.restoration.present_path(child.as_ref())?);
-                }
-                for child in
-                    now.children(present.as_ref(), &now.locate(present.as_ref())?.0, KeyRange::ALL)?
-                {
-                    let child = present.child(&child?.key);
-                    if !known.contains(&child) && !self.is_hollow(child.as_ref())? {
-                        return Ok(Some(child));
-                    }
-                }
-                true
-            }
-            (Some(Doc::Link(target)), Shown::Leaf(cell)) => {
-                let target = self.restoration.present_path(parse_path(target)?.as_ref())?;
-                target.is_some_and(|target| cell.target() == Some(target.as_ref()))
-            }
-            (Some(doc), Shown::Leaf(cell)) => now.leaf_doc(&cell)?.same(doc),
-            _ => false,
-        };
-        Ok((!is_same).then_some(present))
-    }
-
-    /// Whether a present path holds only empty collections, such as the undoing of a first `add` leaves. Those are no change.
-    fn is_hollow(&self, path: PathRef) -> Result<bool> {
-        let now = &self.restoration.now;
-        let (spot, shown) = now.read(path)?;
-        let record = now.source.node(path)?.and_then(|node| node.content);
-        let is_later = record.is_some_and(|record| self.undos.is_later_change(record.version, self.version));
-        if shown != Shown::Object || path.entry_name().is_some() || is_later {
-            return Ok(false);
-        }
-        for child in now.children(path, &spot, KeyRange::ALL)? {
-            if !self.is_hollow(path.child(&child?.key).as_ref())? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
     /// Makes `path` what it was `before`. Entries that have to come back are set aside in the restoration.
     fn write_back(&mut self, path: PathRef, before: Option<&Doc>) -> Result<()> {
         let present = self.restoration.present_path(path)?;
@@ -240,110 +166,4 @@ impl<'a> Reversal<'a> {
         }
         Ok(())
     }
-
-    /// Whether an earlier undo has used this name. Its entry has then been deleted again, which is a later change.
-    fn is_taken(&self, path: &NodePath) -> Result<bool> {
-        Ok(self.restoration.now.source.node(path.as_ref())?.is_some_and(|node| node.content.is_some()))
-    }
-
-    /// The path that `path` will have, given the entries that have `returned` so far.
-    fn future_path(
-        &self,
-        path: PathRef,
-        returned: &BTreeMap<NodePath, NodePath>,
-    ) -> Result<Option<NodePath>> {
-        let Some(entry) = path.descent().filter(|above| above.entry_name().is_some()).last() else {
-            return Ok(Some(path.to_path()));
-        };
-        match returned.get(&entry.to_path()) {
-            Some(successor) => Ok(Some(
-                path.keys().skip(entry.depth()).fold(successor.clone(), |above, key| above.child(key)),
-            )),
-            None => self.restoration.present_path(path),
-        }
-    }
-
-    /// What a dead entry comes back as, unless its parent or its owner stays dead.
-    fn successor(
-        &self,
-        entry: PathRef,
-        returned: &BTreeMap<NodePath, NodePath>,
-    ) -> Result<Option<Successor>> {
-        let (Some(old), Some(parent)) = (entry.entry_name(), entry.parent()) else { return Ok(None) };
-        let Some(parent) = self.future_path(parent, returned)? else { return Ok(None) };
-        let container = self.restoration.then.source.node(entry)?.and_then(|node| node.content);
-        let owner = match container.as_ref().and_then(|container| container.target()) {
-            Some(owner) => match self.future_path(owner, returned)? {
-                None => return Ok(None),
-                owner => owner,
-            },
-            None => None,
-        };
-        let cleared = self.restoration.now.locate(parent.as_ref())?.0.cleared;
-        let time = successors::container_time(self.version.max(cleared));
-        let name = successors::name(old, container.as_ref(), time, owner.as_ref());
-        let path = parent.child(&name.text(parent.as_ref().address().id()));
-        Ok(Some(Successor { path, owner, time }))
-    }
-
-    fn finish(mut self, mut batch: Batch, me: MachineId) -> Result<Batch> {
-        let mut changes: Vec<_> =
-            self.writes.drain(..).map(|(path, doc)| Op::Put(path.into(), doc)).collect();
-        let mut returned = BTreeMap::new();
-        let mut reborn = Vec::new();
-        let mut note = Note { of: self.version, empty: Vec::new() };
-        for entry in self.restoration.renaming().order {
-            match self.successor(entry.as_ref(), &returned)? {
-                Some(Successor { path, owner, time }) if !self.is_taken(&path)? => {
-                    changes.push(Op::AddNamed { at: path.clone().into(), owner: owner.map(Target::from) });
-                    let (doc, _) = &self.restoration.dead[&entry];
-                    note.empty.extend(keys(Some(doc)).next().is_none().then(|| path.to_string()));
-                    changes.push(Op::Put(path.clone().into(), doc.clone()));
-                    batch.backdated.insert(path.clone(), time);
-                    reborn.push(entry.to_string());
-                    returned.insert(entry, path);
-                }
-                _ => _ = self.left_alone.insert(entry),
-            }
-        }
-        for (link, target) in &self.restoration.links {
-            match self.future_path(link.as_ref(), &returned)?.zip(returned.get(target)) {
-                Some((link, target)) => changes.push(Op::Put(link.into(), Doc::Link(target.to_string()))),
-                None => _ = self.left_alone.insert(link.clone()),
-            }
-        }
-        // Removals come last, since an entry may own one that is written to.
-        changes.extend(self.removals.iter().map(|path| Op::Remove(path.clone().into())));
-
-        // No lock is held until the commit. So it is to fail if another writer changes one of these paths before then.
-        for change in &changes {
-            if let Op::Put(Target::Path(path), _) | Op::Remove(Target::Path(path)) = change {
-                batch.push(match self.restoration.now.etag(path.as_ref())? {
-                    Some(tag) => Op::IfMatch(path.clone().into(), tag),
-                    None => Op::Test(path.clone().into(), None),
-                });
-            }
-        }
-        if !changes.is_empty() {
-            changes.push(note.write(me)?);
-        }
-        batch.ops.extend(changes);
-        // What was passed over may have come back all the same, as part of something else.
-        let written = |path: &NodePath| {
-            self.written_back.iter().chain(returned.keys()).any(|top| top.as_ref().contains(path.as_ref()))
-        };
-        let passed_over = self.restoration.passed_over.iter().filter(|path| !written(path));
-        self.left_alone.extend(passed_over.cloned());
-        let left_alone = self.left_alone.iter().map(ToString::to_string).collect();
-        batch.summary = Some(Summary { reborn, left_alone, ..Summary::default() });
-        Ok(batch)
-    }
-}
-
-/// An entry that is about to come back.
-struct Successor {
-    path: NodePath,
-    owner: Option<NodePath>,
-    /// The time in the version of its container.
-    time: Time,
 }
