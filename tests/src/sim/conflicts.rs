@@ -416,10 +416,18 @@ impl Sim {
                 false => {
                     !self.may_have_read(&self.causes.writers[at], number)
                         && !self.is_misdated_as_knowing(at, number)
+                        && !self.may_pass_for_own(at, number)
                 }
             };
             is_unaware && !is_its_equal
         })
+    }
+
+    /// Whether the `opponent` of a write is by a dead machine whose id ends in the same byte. An heir's copy has only that byte to
+    /// tell its first writer by, as history.md warns.
+    fn may_pass_for_own(&self, opponent: usize, write: usize) -> bool {
+        let [opponent, writer] = [opponent, write].map(|number| self.truth.writes[number].machine);
+        opponent.last_byte() == writer.last_byte() && self.departures.dead.contains_key(&opponent)
     }
 
     /// Whether the writer of the `removal` later read the write `removed`, and then wrote with its clock set back to before
