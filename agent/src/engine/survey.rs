@@ -64,14 +64,16 @@ impl Survey {
     }
 
     /// The machine that first wrote a record, which an heir, a twin or a repair may since have copied. Only the last byte of
-    /// its id is known, so a machine that has been taken over is preferred to another with that byte.
+    /// its id is known, so a machine that has been taken over is preferred to another with that byte, and one that has written
+    /// nothing comes last.
     pub fn first_writer(&self, record: &Cell) -> MachineId {
         let is_writer = |machine: &MachineId| machine.last_byte() == record.version.writer();
         if is_writer(&record.origin.machine) {
             return record.origin.machine;
         }
         let candidates = self.machines.iter().filter(|(id, _)| is_writer(id));
-        let likeliest = candidates.min_by_key(|(_, known)| !known.estate.is_taken_over());
+        let likeliest = candidates
+            .min_by_key(|(_, known)| (!known.estate.is_taken_over(), known.announced == Position::default()));
         likeliest.map_or(record.origin.machine, |(&id, _)| id)
     }
 

@@ -19,7 +19,7 @@ fn assert_clean_and_reaching(seeds: impl IntoIterator<Item = u64>, run: impl Fn(
 fn twenty_encrypted_seeds_are_clean() {
     let cases = ["a crash", "a twin", "an own file damaged", "a file stored", "a take-over"];
     assert_clean_and_reaching(
-        (0..20).chain([1380, 2232, 7214, 7868, 12246]),
+        (0..20).chain([1380, 2232, 7214, 7868, 12246, 17241]),
         |seed| run_in(Formats::Encrypted, seed),
         &cases,
     );
