@@ -40,6 +40,7 @@ mod shared;
 mod sorter;
 mod store;
 mod succession;
+mod texts;
 mod transfer;
 mod tree;
 mod uncached;
@@ -47,6 +48,7 @@ mod usage;
 mod verify;
 mod watch;
 mod writer;
+mod yjs;
 
 pub use batch::{Batch, Committed};
 pub use compaction::{Compaction, Purged};
@@ -68,6 +70,7 @@ pub use store::{
     Store, Upgraded,
 };
 pub use succession::{Forgotten, TakeOverOptions, TakenOver};
+pub use texts::{TextSubscription, TextUpdate};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, ListOptions};
 pub use usage::{Remedy, Usage, UsagePart};
@@ -133,6 +136,15 @@ pub mod internals {
     /// The private keys of a machine of an encrypted store, as a thief would have them.
     pub fn identity_of(store: &crate::Store) -> leaflog_format::encryption::Identity {
         store.shared().folder.keyring().expect("the store is encrypted").keys().identity().clone()
+    }
+
+    /// The id of the text or counter that shows at `path`.
+    pub fn id_at(store: &crate::Store, path: &str) -> crate::Result<Option<u64>> {
+        let path = crate::batch::parse_path(path)?;
+        store.read(|view| match view.read(path.as_ref())?.1 {
+            crate::tree::Shown::Leaf(head) if head.kind.is_head() => Ok(Some(head.version.0)),
+            _ => Ok(None),
+        })
     }
 
     /// How many keys a machine knows to be removed.

@@ -6,6 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// The longest string or array, as JSON text. It is also the most JSON that is read into memory at once.
 pub(crate) const MAX_VALUE_BYTES: usize = 64 << 20;
+/// The longest text, as UTF-8. Even with every character escaped, its JSON is within [`MAX_VALUE_BYTES`].
+pub(crate) const MAX_TEXT_BYTES: usize = 8 << 20;
 /// A batch may take half of a log, because it never spans logs, and may be added to one that is not empty.
 const MAX_BATCH_FIELDS: usize = MAX_LOG_RECORDS as usize / 2;
 const MAX_BATCH_BYTES: usize = MAX_DATA_BYTES as usize / 2;
@@ -40,6 +42,15 @@ impl Allowance {
 pub(crate) fn check_value_size(bytes: usize) -> Result<()> {
     if bytes > MAX_VALUE_BYTES {
         let limit = format!("a string or array may have {} MiB", MAX_VALUE_BYTES >> 20);
+        return Err(too_large(&limit, "store it as a file"));
+    }
+    Ok(())
+}
+
+/// Refuses a text, or a Yjs update, of more than [`MAX_TEXT_BYTES`].
+pub(crate) fn check_text_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_TEXT_BYTES {
+        let limit = format!("a text, or an update of one, may have {} MiB", MAX_TEXT_BYTES >> 20);
         return Err(too_large(&limit, "store it as a file"));
     }
     Ok(())

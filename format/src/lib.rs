@@ -15,6 +15,7 @@ mod log;
 pub mod names;
 pub mod objects;
 pub mod packlog;
+pub mod parts;
 mod path;
 mod record;
 

@@ -1,6 +1,7 @@
 //! A record and its payload: one self-contained fact about one path.
 
 use crate::bytes::{Malformed, Put, Reader, ensure};
+use crate::parts::{HeadValue, PartKey};
 use crate::{Address, BlobRef, FIRST_FORMAT, FileRef, Hash, MAX_PATH_BYTES, PathRef, Time, Version, bundle};
 
 /// The length of a record in a log.
@@ -36,6 +37,12 @@ pub enum Kind {
     Bundle,
     /// A file that only its owner could read. The value is as for `File`.
     PrivateFile,
+    /// The head of a text. The value is a [`HeadValue`].
+    Text,
+    /// The head of a counter, with the same.
+    Counter,
+    /// A part of the text or counter directly above it. Its key is a [`PartKey`], which says what the value is.
+    Part,
 }
 
 impl Kind {
@@ -43,7 +50,21 @@ impl Kind {
     #[inline]
     pub fn new(number: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        let kinds = [Clear, Entry, File, Link, Object, Tombstone, Value, Large, Bundle, PrivateFile];
+        let kinds = [
+            Clear,
+            Entry,
+            File,
+            Link,
+            Object,
+            Tombstone,
+            Value,
+            Large,
+            Bundle,
+            PrivateFile,
+            Text,
+            Counter,
+            Part,
+        ];
         kinds
             .get(usize::from(number).wrapping_sub(1))
             .copied()
@@ -73,7 +94,13 @@ impl Kind {
     /// Whether a live record of this kind hides what is beneath it.
     #[inline]
     pub fn is_leaf(self) -> bool {
-        matches!(self, Kind::Value | Kind::Large | Kind::Link) || self.is_file()
+        matches!(self, Kind::Value | Kind::Large | Kind::Link) || self.is_file() || self.is_head()
+    }
+
+    /// Whether it is the head of a text or a counter.
+    #[inline]
+    pub fn is_head(self) -> bool {
+        matches!(self, Kind::Text | Kind::Counter)
     }
 
     /// The content in the object store that a record of this kind with this value names.
@@ -228,15 +255,24 @@ impl<'a> Payload<'a> {
             Kind::File | Kind::PrivateFile => kind.file(value).is_some(),
             Kind::Bundle => bundle::is_valid(path, value),
             Kind::Large => value.len() == 72,
+            Kind::Text | Kind::Counter => HeadValue::decode(kind, value).is_ok(),
+            // A part that makes no sense harms only its own text or counter, and not the rest of its log.
+            Kind::Part => true,
             Kind::Value => !value.is_empty() && (value.is_ascii() || str::from_utf8(value).is_ok()),
         };
         let path_fits = match kind {
             Kind::Entry | Kind::Tombstone => path.entry_name().is_some(),
             Kind::Clear => path.entry_name().is_none(),
             Kind::Bundle => true,
+            Kind::Text | Kind::Counter => may_have_head(path),
+            Kind::Part => path.parent().is_some_and(may_have_head) && PartKey::parse(path.key()).is_some(),
             _ => !path.is_root() && path.entry_name().is_none(),
         };
         ensure(kind == record.kind && value_fits && path_fits, "a payload does not fit its kind")
             .map(|()| payload)
     }
+}
+
+fn may_have_head(path: PathRef) -> bool {
+    !path.is_reserved() && !path.is_root() && path.entry_name().is_none()
 }

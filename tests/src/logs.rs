@@ -149,6 +149,8 @@ fn record(logged: &leaflog_format::Fact) -> Record {
         Kind::File | Kind::PrivateFile => {
             Fact::Value(json!({"$file": kind.file(value).expect("a file is well formed")}))
         }
+        // The plain model does not fold them. `sim/typing` has a model of its own.
+        Kind::Text | Kind::Counter | Kind::Part => Fact::Value(Value::Null),
         Kind::Bundle => unreachable!("it has been taken apart"),
     };
     let (version, tie) = (logged.record.version.0, (kind as u8, logged.record.hash.0));

@@ -4,7 +4,7 @@
 
 use leaflog_format::Hash;
 
-use super::{Batch, Op, Target};
+use super::{Batch, Op, Target, TextEdit};
 use crate::json::Doc;
 
 impl Batch {
@@ -55,6 +55,17 @@ impl Digest {
             Op::Merge(at, doc) => self.part("merge").target(at).doc(doc),
             Op::Row { at, row, replace: true } => self.part("put").target(at).doc(row.doc()),
             Op::Row { at, row, replace: false } => self.part("merge").target(at).doc(row.doc()),
+            Op::Text(at, TextEdit::Put { text, base: None }) => self.part("text").target(at).part(text),
+            Op::Text(at, TextEdit::Put { text, base: Some(base) }) => {
+                self.part("text from base").target(at).part(text).part(base)
+            }
+            Op::Text(path, TextEdit::Splice { at, delete, insert }) => {
+                self.part("splice").target(path).number(*at).number(*delete).part(insert)
+            }
+            Op::Text(at, TextEdit::Update { id, bytes }) => {
+                self.part("update").target(at).part(id.as_deref().unwrap_or_default()).part(bytes)
+            }
+            Op::Increment { at, by, .. } => self.part("increment").target(at).part(by.to_be_bytes()),
             Op::Remove(at) => self.part("remove").target(at),
             Op::Add { under, doc, owner: None } => self.part("add").target(under).doc(doc),
             Op::Add { under, doc, owner: Some(owner) } => {
@@ -81,6 +92,8 @@ impl Digest {
     fn doc(&mut self, doc: &Doc) -> &mut Self {
         match doc {
             Doc::Value(text) => self.part("value").part(text),
+            Doc::Text(text) => self.part("text").part(text),
+            Doc::Counter(text) => self.part("counter").part(text),
             Doc::Link(entry) => self.part("link").part(entry),
             Doc::File(file) => {
                 self.part(if file.private { "private file" } else { "file" }).part(file.encode())

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Batch, Op, Target};
+use super::{Batch, Op, Target, TextEdit};
 use crate::error::{Error, Result};
 use crate::json::fault::{cause, located};
 use crate::json::{Doc, Markers, quote};
@@ -44,6 +44,9 @@ struct GivenOp<'a> {
     #[serde(borrow, default, deserialize_with = "some_even_if_null")]
     value: Option<&'a RawValue>,
     owner: Option<String>,
+    base: Option<String>,
+    at: Option<usize>,
+    delete: Option<usize>,
 }
 
 /// Reads `"value": null` as a value. By default serde would take it for a missing one.
@@ -60,8 +63,45 @@ impl<'a> GivenOp<'a> {
         serde_json::from_str(item.get()).map_err(|error| refuse(&cause(&error)))
     }
 
+    fn must_have_only_its_own_fields(&self) -> Result<()> {
+        let fields = [
+            (self.owner.is_some(), "add", "an \"owner\""),
+            (self.base.is_some(), "text", "a \"base\""),
+            (self.at.is_some() || self.delete.is_some(), "splice", "\"at\" and \"delete\""),
+        ];
+        match fields.into_iter().find(|(is_given, op, _)| *is_given && self.op != *op) {
+            Some((_, op, field)) => Err(Error::invalid(format_args!("only {op} takes {field}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn op_on_text_or_counter(&self, target: &Target) -> Result<Option<Op>> {
+        let needs = |what: &str| Error::invalid(format_args!("{} needs {what}", self.op));
+        let json = |default| self.value.map_or(default, RawValue::get);
+        let string =
+            |default| serde_json::from_str(json(default)).map_err(|_| needs("a string as its \"value\""));
+        Ok(Some(match self.op.as_str() {
+            "text" => Op::Text(target.clone(), TextEdit::Put { text: string("")?, base: self.base.clone() }),
+            "splice" => {
+                let at = self.at.ok_or_else(|| needs("a position in \"at\""))?;
+                let edit = TextEdit::Splice { at, delete: self.delete.unwrap_or(0), insert: string("\"\"")? };
+                Op::Text(target.clone(), edit)
+            }
+            "incr" => {
+                let by: i64 =
+                    json("1").parse().map_err(|_| needs("a whole number of 64 bits as its \"value\""))?;
+                Op::Increment { at: target.clone(), by: by.into(), total: None }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
     fn op(self, markers: Markers) -> Result<Op> {
         let target = Target::parse(&self.path)?;
+        self.must_have_only_its_own_fields()?;
+        if let Some(op) = self.op_on_text_or_counter(&target)? {
+            return Ok(op);
+        }
         let doc = self.value.map(|value| Doc::from_raw_with(value, markers)).transpose()?;
         let owner = self.owner.as_deref().map(Target::parse).transpose()?;
         match (self.op.as_str(), doc, owner) {
@@ -73,15 +113,13 @@ impl<'a> GivenOp<'a> {
             (op @ ("add" | "put" | "patch"), None, _) => {
                 Err(Error::invalid(format_args!("{op} needs a \"value\"")))
             }
-            ("put" | "patch" | "rm" | "test", _, Some(_)) => {
-                Err(Error::invalid("only add takes an \"owner\""))
-            }
             ("rm", ..) => {
                 Err(Error::invalid("rm takes no \"value\"; put a test before it to make it conditional"))
             }
-            (op, ..) => {
-                Err(Error::invalid(format_args!("{} is no op; use put, patch, rm, add or test", quote(op))))
-            }
+            (op, ..) => Err(Error::invalid(format_args!(
+                "{} is no op; use put, patch, rm, add, test, text, splice or incr",
+                quote(op)
+            ))),
         }
     }
 }

@@ -4,13 +4,16 @@ mod digest;
 mod json_lines;
 mod members;
 mod size;
+mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use leaflog_format::parts::PartName;
 use leaflog_format::{BlobRef, Facts, Hash, MachineId, NodePath, Time};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::members::{MAX_MEMBER_BYTES, RowRecords};
+pub(crate) use self::text::TextEdit;
 use crate::error::{Error, Result};
 use crate::json::flat::Flat;
 use crate::json::{Doc, quote};
@@ -65,6 +68,13 @@ pub(crate) enum Op {
         replace: bool,
     },
     Remove(Target),
+    Text(Target, TextEdit),
+    Increment {
+        at: Target,
+        by: i128,
+        /// Names a total of its own, if it is to count once however many machines write it.
+        total: Option<PartName>,
+    },
     Add {
         under: Target,
         doc: Doc,
@@ -122,6 +132,8 @@ pub struct Batch {
     pub(crate) allow_root: bool,
     /// Whether each operation stands for exactly one record.
     pub(crate) is_verbatim: bool,
+    /// Whether it is a restore, an undo or a resolution. Such a batch may change the texts and counters within what it puts.
+    pub(crate) is_deliberate: bool,
     /// The records of its rows, if they have been made ahead.
     pub(crate) members: Option<RowRecords>,
     pub(crate) idempotency_key: Option<String>,
@@ -185,6 +197,9 @@ impl Batch {
     }
 
     /// Makes `path` equal to `value`. Of an object, only what differs is written.
+    ///
+    /// A string edits a [text](Self::put_text) at `path`, and a whole number sets a [counter](Self::increment). The commit is
+    /// refused if it would change or remove one further down, unless an [`if_match`](Self::if_match) before it covers that.
     pub fn put<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) -> Result<&mut Self> {
         Ok(self.push(Op::Put(Target::parse(path)?, Doc::of(value)?)))
     }
@@ -218,6 +233,12 @@ impl Batch {
     /// Makes `path` a link, which shows for as long as `entry` does.
     pub fn link(&mut self, path: &str, entry: &str) -> Result<&mut Self> {
         Ok(self.push(Op::Put(Target::parse(path)?, Doc::Link(entry.into()))))
+    }
+
+    /// Adds to the counter at `path`, which it makes of nothing or of a whole number. Increments that machines make while they
+    /// are apart all count.
+    pub fn increment(&mut self, path: &str, by: i64) -> Result<&mut Self> {
+        Ok(self.push(Op::Increment { at: Target::parse(path)?, by: by.into(), total: None }))
     }
 
     /// Fails the batch unless `path` equals `value` at this point.

@@ -3,7 +3,7 @@
 use super::{Batch, Op, Target};
 use crate::error::Result;
 use crate::json::Doc;
-use crate::limits::Allowance;
+use crate::limits::{Allowance, check_text_size};
 
 impl Batch {
     /// Fails if the fields that the operations name are too many, or too long, for one batch.
@@ -21,10 +21,12 @@ impl Batch {
                     };
                     count_fields(&mut left, path_bytes, doc)?;
                 }
+                Op::Text(_, edit) => check_text_size(edit.len())?,
                 // An import and a load cut their own batches.
                 Op::Row { .. }
                 | Op::AddNamed { .. }
                 | Op::Remove(_)
+                | Op::Increment { .. }
                 | Op::Test(..)
                 | Op::IfMatch(..)
                 | Op::IfNoneMatch(..) => {}

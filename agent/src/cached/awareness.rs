@@ -120,7 +120,7 @@ impl Edit<'_> {
         let saved: Option<Awareness> = self.cached.json(&key)?;
         let mut awareness = self.cached.awareness(saved.clone(), self.me, self.now)?;
         for fact in facts {
-            let writer = fact.record.version.writer();
+            let writer = Cell::of(&fact, origin).writer();
             let is_mine = origin.machine == self.me && writer == self.me.last_byte();
             if !is_mine && !fact.payload.path.is_reserved() {
                 awareness.read.raise(writer, fact.payload.wall);

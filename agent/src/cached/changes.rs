@@ -116,7 +116,7 @@ impl Cached {
 /// How much may have changed at a path.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
-    /// One value has taken the place of another.
+    /// One value has taken the place of another, or a text or a counter has a new part.
     Value,
     /// The path may have appeared, disappeared, or changed between a leaf and an object.
     Node,
@@ -198,7 +198,11 @@ impl<'a> Difference<'a> {
                     Some(Shown::Object)
                 }
                 (Shown::Absent, Shown::Absent) => None,
-                (Shown::Leaf(old), Shown::Leaf(new)) if old.kind == new.kind && old.value == new.value => {
+                (Shown::Leaf(old), Shown::Leaf(new))
+                    if old.kind == new.kind
+                        && old.value == new.value
+                        && (reach != Reach::Value || at != path) =>
+                {
                     None
                 }
                 (_, shown) => Some(shown),

@@ -1,8 +1,9 @@
 //! Takes verified records into the cache. Merging is a maximum, so their order and repeats do not matter.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use bumpalo::Bump;
+use leaflog_format::parts::{PartKey, Role};
 use leaflog_format::{Day, Fact, Hash, Kind, MachineId, NodePath, PathRef, Version};
 
 use super::changes::{ChangedPaths, Reach};
@@ -47,12 +48,14 @@ struct Merging<'a, 'f> {
     new_paths: HashSet<PathRef<'f>>,
     /// The owners that the merged containers name.
     owners: Vec<NodePath>,
+    /// The paths beneath which there are new parts, each with how many.
+    new_parts: BTreeMap<PathRef<'f>, u64>,
 }
 
 impl<'f> Merging<'_, 'f> {
     /// Notes what watchers and the sweep need to know, now that the node at `path` has gone from `old` to `new`.
     #[inline]
-    fn note_outcome(&mut self, path: PathRef<'f>, old: Option<&Node>, new: &Node) {
+    fn note_outcome(&mut self, path: PathRef<'f>, old: Option<&Node>, new: &Node) -> Result<()> {
         let old_content = old.and_then(|old| old.content.as_ref());
         let old_clear = old.and_then(|old| old.clear.as_ref());
         let new_content = new.content.as_ref();
@@ -66,25 +69,31 @@ impl<'f> Merging<'_, 'f> {
         };
         let has_new_clear = is_new(old_clear, new.clear.as_ref());
         let has_new_content = is_new(old_content, new_content);
+        if let Some(part) = new_content.filter(|cell| cell.kind == Kind::Part && has_new_content) {
+            *self.new_parts.entry(part.subject(path)).or_default() += 1;
+            return Ok(());
+        }
         if has_new_clear {
             self.changed.add(path, Reach::Deep);
         } else if has_new_content {
             self.changed.add(path, if is_overwrite { Reach::Value } else { Reach::Node });
         }
         let is_entry = path.entry_name().is_some();
-        if has_new_clear || may_hide || has_new_content && is_entry {
+        let may_orphan_parts = has_new_content && old.is_some() && self.before.may_have_parts(path)?;
+        if has_new_clear || may_hide || may_orphan_parts || has_new_content && is_entry {
             self.to_check.push((path, SweepCheck::Always));
-            return;
+            return Ok(());
         }
         // The value that was overwritten had not been swept, so a later one need not be.
         if is_overwrite && !is_entry {
-            return;
+            return Ok(());
         }
         let check = match (new_content, &new.clear) {
             (Some(content), None) if !is_entry => SweepCheck::Ancestors(content.version),
             _ => SweepCheck::AllRecords,
         };
         self.to_check.push((path, check));
+        Ok(())
     }
 }
 
@@ -125,6 +134,7 @@ impl Edit<'_> {
             to_check: Vec::new(),
             new_paths: HashSet::new(),
             owners: Vec::new(),
+            new_parts: BTreeMap::new(),
         };
         self.merge_each(&mut arrivals.others, &mut merging)?;
         for family in &families {
@@ -134,7 +144,12 @@ impl Edit<'_> {
         }
         self.merge_each(&mut arrivals.others, &mut merging)?;
 
-        let Merging { changed, to_check, owners, .. } = merging;
+        let Merging { changed, mut to_check, owners, new_parts, .. } = merging;
+        for (head, count) in new_parts {
+            self.note_parts(head, count)?;
+            changed.add(head, Reach::Value);
+            to_check.push((head, SweepCheck::Always));
+        }
         self.flush()?;
         self.await_owners(&owners)?;
         let roots = self.to_sweep(&to_check)?;
@@ -196,7 +211,7 @@ impl Edit<'_> {
             if let Some(owner) = container.and_then(Cell::target) {
                 merging.owners.push(owner.to_path());
             }
-            merging.note_outcome(path, old.as_ref(), &node);
+            merging.note_outcome(path, old.as_ref(), &node)?;
         }
         Ok(())
     }
@@ -274,7 +289,11 @@ impl Edit<'_> {
         if (loser.kind.is_leaf() || winner.kind.is_leaf()) && loser.version != winner.replaced && differs {
             self.suspect(path, &loser);
         }
-        self.note_garbage(path, &loser, Cause::BeatenBy(winner.version))
+        let is_setting = || PartKey::parse(path.key()).is_some_and(|key| key.role == Role::Setting);
+        if loser.kind == Kind::Part && loser.version != winner.replaced && is_setting() {
+            self.suspect(path, &loser);
+        }
+        self.note_garbage(path, &loser, Cause::BeatenBy(winner.batch_version()))
     }
 
     /// Leaves in `held` the one of two copies of a record that counts. That is this machine's latest, if it has one.

@@ -73,6 +73,8 @@ pub enum Space {
     Duties,
     /// Alone: for each forgotten machine, whether any log or object was left in its directory at the last look.
     Leftovers,
+    /// Path: parts have been merged beneath it, and how many since a squash was last considered.
+    Parts,
 }
 
 impl Space {

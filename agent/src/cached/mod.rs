@@ -14,6 +14,7 @@ mod ingest;
 pub(crate) mod keys;
 pub(crate) mod large;
 mod notes;
+mod parts;
 mod place;
 mod row;
 mod storage;

@@ -47,7 +47,7 @@ impl Edit<'_> {
     /// Notes that `loser` does not show at `path`, and may not have been known to whoever replaced it.
     pub(super) fn suspect(&mut self, path: PathRef, loser: &Cell) {
         if !path.is_reserved() {
-            self.set(&Space::Suspect.key(&[path.bytes()]), &loser.hash(path).0);
+            self.set(&Space::Suspect.key(&[loser.subject(path).bytes()]), &loser.hash(path).0);
         }
     }
 

@@ -12,6 +12,7 @@ use super::garbage::Cause;
 use super::keys::Space;
 use super::{Cached, Edit};
 use crate::error::Result;
+use crate::tree::parts::{Doom, Dooms};
 use crate::tree::{Cell, Fate, KeyRange, Node, Remover, Source, Spot, View};
 
 struct Sweep<'s, 'e> {
@@ -44,7 +45,7 @@ impl Edit<'_> {
             if !root.as_ref().descent().any(|above| done.contains(above.bytes())) {
                 done.insert(root.as_ref().bytes().to_vec());
                 let (spot, node) = sweep.after.locate(root.as_ref())?;
-                if !sweep.visit(&mut root, &spot, node)? {
+                if !sweep.visit(&mut root, &spot, node, None)? {
                     emptied.extend(root.as_ref().parent().map(PathRef::to_path));
                     emptied.dedup();
                 }
@@ -107,13 +108,21 @@ fn seen_by(Remover { holder, writer, saw }: Remover, write: &Cell) -> Seen {
 
 impl Sweep<'_, '_> {
     /// Sweeps at and beneath `path`, deepest first. Returns whether `path` still has a node.
-    fn visit(&mut self, path: &mut NodePath, spot: &Spot, mut node: Node) -> Result<bool> {
+    fn visit(
+        &mut self,
+        path: &mut NodePath,
+        spot: &Spot,
+        mut node: Node,
+        doom: Option<Doom>,
+    ) -> Result<bool> {
         let mut has_children = false;
+        let mut dooms = Dooms::default();
         for child in self.after.source.children(path.as_ref(), KeyRange::ALL)? {
             let (key, child) = child?;
+            let childs_doom = dooms.of(&self.after, path.as_ref(), &key, &child)?;
             path.push(&key);
             let child_spot = self.after.step(spot, path.as_ref(), &child)?;
-            has_children |= self.visit(path, &child_spot, child)?;
+            has_children |= self.visit(path, &child_spot, child, childs_doom)?;
             path.pop();
         }
         let path = path.as_ref();
@@ -127,11 +136,12 @@ impl Sweep<'_, '_> {
         let keeps_node = is_entry && !spot.gone;
         let mut has_lost_records = false;
         for register in [&mut node.content, &mut node.clear] {
-            let Some(cell) = register.as_ref().filter(|cell| spot.makes_garbage(cell.kind, cell.version))
-            else {
-                continue;
-            };
-            self.note_removed(path, spot, cell)?;
+            let Some(cell) = register.as_ref() else { continue };
+            match doom.filter(|_| cell.kind == Kind::Part) {
+                _ if spot.makes_garbage(cell.kind, cell.version) => self.note_removed(path, spot, cell)?,
+                Some(doom) => self.note_doomed(path, cell, doom)?,
+                None => continue,
+            }
             if !keeps_node {
                 self.edit.remove_referrer(path, cell);
                 *register = None;
@@ -157,7 +167,8 @@ impl Sweep<'_, '_> {
     /// Makes the notes that compaction, conflicts and twins need of a record that a removal has made garbage.
     fn note_removed(&mut self, path: PathRef, spot: &Spot, cell: &Cell) -> Result<()> {
         self.edit.note_garbage(path, cell, Cause::BeatenBy(spot.removed_by(cell.version)))?;
-        if cell.kind.is_leaf() {
+        // A text or a counter loses a conflict by its parts.
+        if cell.kind.is_leaf() && !cell.kind.is_head() || cell.kind == Kind::Part {
             match spot.remover.map_or(Seen::Unknown, |remover| seen_by(remover, cell)) {
                 Seen::Surely => {}
                 Seen::Probably if self.edit.probably_seen >= MAX_PROBABLY_SEEN => {}
@@ -175,6 +186,14 @@ impl Sweep<'_, '_> {
             self.edit.set(&Space::Disowned.of_entry(name, path.address().id()), path.bytes());
         }
         Ok(())
+    }
+
+    /// The same for a part that only its head or a squash has made garbage.
+    fn note_doomed(&mut self, path: PathRef, part: &Cell, doom: Doom) -> Result<()> {
+        if matches!(doom, Doom::Orphaned(_)) {
+            self.edit.suspect(path, part);
+        }
+        self.edit.note_garbage(path, part, Cause::BeatenBy(doom.version()))
     }
 
     /// Passes the new fate of an entry on to the links that point at it, and to the entries that it owns.

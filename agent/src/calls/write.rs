@@ -35,12 +35,34 @@ pub(crate) enum Change {
         path: String,
         entry: String,
     },
+    Text {
+        path: String,
+        text: String,
+        base: Option<String>,
+    },
+    /// A Yjs update.
+    TextUpdate {
+        path: String,
+        update: Vec<u8>,
+        id: Option<String>,
+    },
+    Increment {
+        path: String,
+        by: i64,
+    },
     /// A batch, as JSON Lines of operations.
     Lines(String),
     /// Writes nothing, and only checks the conditions on this path.
     Nothing {
         path: String,
     },
+}
+
+impl Change {
+    /// Whether it has JSON, in which `$link` and the like may or may not be markers.
+    pub fn has_json(&self) -> bool {
+        matches!(self, Change::Put { .. } | Change::Patch { .. } | Change::Add { .. } | Change::Lines(_))
+    }
 }
 
 /// What must hold for a write, and what it may do.
@@ -92,6 +114,9 @@ impl Commit {
             | Change::Remove { path }
             | Change::Add { path, .. }
             | Change::Link { path, .. }
+            | Change::Text { path, .. }
+            | Change::TextUpdate { path, .. }
+            | Change::Increment { path, .. }
             | Change::Nothing { path } => self.guards.batch_with_conditions(path)?,
             Change::Lines(lines) => Batch::from_json_lines_with(lines, markers)?,
         };
@@ -102,6 +127,9 @@ impl Commit {
             Change::Add { path, json, owner: None } => batch.add(path, &value(json)?)?,
             Change::Add { path, json, owner: Some(owner) } => batch.add_owned(path, &value(json)?, owner)?,
             Change::Link { path, entry } => batch.link(path, entry)?,
+            Change::Text { path, text, base } => batch.put_text(path, text, base.as_deref())?,
+            Change::TextUpdate { path, update, id } => batch.update_text(path, update, id.as_deref())?,
+            Change::Increment { path, by } => batch.increment(path, *by)?,
             Change::Nothing { .. } | Change::Lines(_) => &mut batch,
         };
         if self.guards.force {

@@ -2,7 +2,7 @@
 
 use super::{
     Session, doctor, encrypt, files, history, init, machines, pack, past, purge, read, repo, serve, space,
-    status, stores, transfer, undo, upgrade, upkeep, write,
+    status, stores, text, transfer, undo, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -24,6 +24,11 @@ pub(super) enum Command {
     Patch(write::PatchCommand),
     /// Delete a path and all beneath it; final for an entry
     Rm(write::RmCommand),
+    /// Write or edit a text, in which edits from several machines all survive
+    #[command(subcommand)]
+    Text(text::TextCommand),
+    /// Add to a counter, in which increments from several machines all count
+    Incr(write::IncrCommand),
     /// Add an entry under a generated name, and print its path
     Add(write::AddCommand),
     /// Make a path point at an entry
@@ -114,6 +119,8 @@ impl Command {
                 | Self::Put(_)
                 | Self::Patch(_)
                 | Self::Rm(_)
+                | Self::Text(_)
+                | Self::Incr(_)
                 | Self::Add(_)
                 | Self::Link(_)
                 | Self::Batch(_)
@@ -138,6 +145,8 @@ impl Command {
             Self::Put(command) => command.run(session),
             Self::Patch(command) => command.run(session),
             Self::Rm(command) => command.run(session),
+            Self::Text(command) => command.run(session),
+            Self::Incr(command) => command.run(session),
             Self::Add(command) => command.run(session),
             Self::Link(command) => command.run(session),
             Self::Refs(command) => command.run(session),

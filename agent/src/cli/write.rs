@@ -35,7 +35,7 @@ pub(super) struct JsonOptions {
     pub literal: bool,
 }
 
-fn read_text(file: &Path) -> Result<String> {
+pub(super) fn read_text(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     open_input(file)?.take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes).at("read", file)?;
     if bytes.len() > MAX_VALUE_BYTES {
@@ -136,6 +136,29 @@ impl RmCommand {
 }
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "It makes a counter of nothing or of a whole number. `get` shows the count, and `put` sets it.
+
+Examples:
+  agent incr /views
+  agent incr /stock/apples -3"
+)]
+pub(super) struct IncrCommand {
+    /// A JSON Pointer, such as /views
+    path: String,
+    /// A whole number
+    #[arg(value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
+    by: i64,
+}
+
+impl IncrCommand {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let change = Change::Increment { path: self.path, by: self.by };
+        session.call(Commit { change, guards: Guards::default() }).map(drop)
+    }
+}
+
+#[derive(clap::Args)]
 #[command(after_help = r#"Example:
   list=$(agent add /lists '{"name": "Shopping"}')
   agent add /tasks '{"title": "Milk"}' --owner "$list""#)]
@@ -180,8 +203,9 @@ impl LinkCommand {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = r#"Each line has "op" (put, patch, rm, add or test), "path" and, except for rm, "value". A path that starts with $0
-names the first entry that the batch adds. The paths of the new entries are printed.
+    after_help = r#"Each line has "op" (put, patch, rm, add, test, text, splice or incr), "path" and, except for rm, "value". A path
+that starts with $0 names the first entry that the batch adds. The paths of the new entries are printed.
+A text may have a "base". A splice has "at" and may have "delete", which both count code points.
 
 Example:
   agent batch <<'END'

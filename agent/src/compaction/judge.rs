@@ -1,13 +1,16 @@
 //! Judges each record of a log by the merge itself. The counts by which the log was chosen prove nothing.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use leaflog_format::index::LogEntry;
+use leaflog_format::parts::PartKey;
 use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef, Time, Version};
 
 use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::store::Published;
+use crate::tree::parts::{Doom, Part};
 use crate::tree::{Cell, Origin, Source, Spot, View};
 
 /// What a record is worth to the machine whose log holds it.
@@ -29,11 +32,13 @@ pub(crate) struct Judge<'a> {
     log: &'a LogEntry,
     /// The parent of the last record, which the next one is likely to share.
     parent: Option<(NodePath, Spot)>,
+    /// For each text and counter of the log, the parts that its head or a squash has made garbage.
+    doomed: BTreeMap<NodePath, BTreeMap<PartKey, Doom>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(now: &'a Published, log: &'a LogEntry) -> Self {
-        Self { now, view: now.view(), log, parent: None }
+        Self { now, view: now.view(), log, parent: None, doomed: BTreeMap::new() }
     }
 
     /// Judges each single record and each member of a bundle in the log, and returns those that `keeps` accepts.
@@ -44,6 +49,7 @@ impl<'a> Judge<'a> {
         log: &LogRead,
         mut keeps: impl FnMut(PathRef, &Cell, Verdict) -> bool,
     ) -> Result<Facts> {
+        self.judge_parts(log)?;
         let mut kept = Facts::default();
         let mut path = Vec::new();
         for fact in log.facts.iter() {
@@ -73,6 +79,24 @@ impl<'a> Judge<'a> {
         Ok(kept)
     }
 
+    /// The pieces of one update can only be judged together, and the cache may have swept them out.
+    fn judge_parts(&mut self, log: &LogRead) -> Result<()> {
+        let mut by_head = BTreeMap::<_, Vec<_>>::new();
+        for fact in log.facts.iter().filter(|fact| fact.record.kind == Kind::Part) {
+            let (path, record) = (fact.payload.path, Cell::of(&fact, self.log.id.into()));
+            by_head.entry(record.subject(path)).or_default().extend(Part::of(path.key(), record));
+        }
+        for (head, parts) in by_head {
+            self.doomed.insert(head.to_path(), self.now.view().doomed_parts(head, &parts)?);
+        }
+        Ok(())
+    }
+
+    fn doom_of(&self, path: PathRef, record: &Cell) -> Option<Doom> {
+        let key = (record.kind == Kind::Part).then(|| PartKey::parse(path.key()))??;
+        self.doomed.get(&record.subject(path).to_path())?.get(&key).copied()
+    }
+
     fn verdict(&mut self, path: PathRef, record: &Cell, is_collected: bool) -> Result<Verdict> {
         let above = self.spot_above(path)?;
         let mut node = self.now.cached.node(path)?.unwrap_or_default();
@@ -80,12 +104,16 @@ impl<'a> Judge<'a> {
         let winner = node.register(record.kind).take();
         let rank = winner.as_ref().map(|winner| record.rank_against(winner, path));
         if rank == Some(Ordering::Less) || spot.makes_garbage(record.kind, record.version) || is_collected {
-            let replaced_by = winner.filter(|_| rank == Some(Ordering::Less)).map(|winner| winner.version);
+            let replaced_by =
+                winner.filter(|_| rank == Some(Ordering::Less)).map(|winner| winner.batch_version());
             return self.verdict_on_dead(
                 path,
                 record,
                 replaced_by.unwrap_or(spot.removed_by(record.version)),
             );
+        }
+        if let Some(doom) = self.doom_of(path, record) {
+            return self.verdict_on_dead(path, record, doom.version());
         }
         let Some(winner) = winner.filter(|_| rank == Some(Ordering::Equal) && record.kind != Kind::Entry)
         else {
@@ -99,7 +127,8 @@ impl<'a> Judge<'a> {
     /// `beaten_by` is the version of what stands in the record's place now, or zero if that has been compacted away.
     fn verdict_on_dead(&self, path: PathRef, record: &Cell, beaten_by: Version) -> Result<Verdict> {
         // Whether it has lost a conflict may depend on records that are still on their way.
-        if !self.now.survey.has_whole_tree && record.kind.is_leaf() && self.now.cached.is_suspect(path)? {
+        let may_lose = record.kind.is_leaf() || record.kind == Kind::Part;
+        if !self.now.survey.has_whole_tree && may_lose && self.now.cached.is_suspect(record.subject(path))? {
             return Ok(Verdict::Stays);
         }
         let clock = self.now.shared.host.clock.now();

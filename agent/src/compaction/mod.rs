@@ -7,6 +7,7 @@ mod choose;
 mod judge;
 mod purge;
 mod rewrite;
+mod squash;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub(crate) use self::judge::{Judge, Verdict};
 pub use self::purge::Purged;
 use self::rewrite::Rewriter;
 pub(crate) use self::rewrite::{Due, horizon_for};
+use self::squash::{Occasion, squash_texts};
 use crate::errand;
 use crate::error::{ErrorKind, Result};
 use crate::files::Packing;
@@ -74,6 +76,9 @@ pub(crate) struct Compactor;
 impl Feature for Compactor {
     fn maintain(&self, store: &Store) -> Result<Duration> {
         if !store.with_engine(|engine| Ok(engine.take_compaction_turn()))? {
+            if let Some(_one_at_a_time) = store.try_to_hold_compaction() {
+                squash_or_note(store, Occasion::Editing);
+            }
             return purge::carry_out_between_compactions(store);
         }
         let _one_at_a_time = store.hold_compaction();
@@ -86,6 +91,7 @@ impl Feature for Compactor {
     fn before_announcing(&self, store: &Store) -> Result<()> {
         if let Some(_one_at_a_time) = store.try_to_hold_compaction() {
             purge::carry_out_or_note(store);
+            squash_or_note(store, Occasion::Editing);
         }
         Ok(())
     }
@@ -117,6 +123,10 @@ impl Store {
 
 fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
     let mut done = Compaction::default();
+    squash_or_note(
+        store,
+        if effort == Effort::All { Occasion::DiscardingHistory } else { Occasion::Compaction },
+    );
     let commits_before = store.commits();
     for rounds in 1..=MAX_ROUNDS {
         let may_get_further = round(store, effort, &mut done)?;
@@ -132,6 +142,10 @@ fn compact(store: &Store, effort: Effort) -> Result<Compaction> {
         done.conflicts_kept = store.count_conflicts()?;
     }
     Ok(done)
+}
+
+fn squash_or_note(store: &Store, occasion: Occasion) {
+    store.note_attempt("squash the edits of a text", squash_texts(store, occasion));
 }
 
 /// Like [`Store::note_attempt`], but files that are on their way are no setback. The status names them already, and a

@@ -45,7 +45,7 @@ impl Due<'_> {
             Due::Purged(purges) if is_of_kept_loser(path) => {
                 record.kind != Kind::Clear && purges.has_any_after(record.version)
             }
-            Due::Purged(purges) => purges.cover(path, record.version),
+            Due::Purged(purges) => purges.cover(path, record),
         }
     }
 }

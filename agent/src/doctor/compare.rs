@@ -1,14 +1,17 @@
 //! Compares the two ways of reading: the cache, and the folder's indexes.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use leaflog_format::parts::PartKey;
 use leaflog_format::{Kind, MachineId, NodePath, PathRef};
 
 use super::unless_unreadable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::objects::is_announcement;
 use crate::store::Published;
+use crate::tree::parts::Doom;
 use crate::tree::{Cell, Fate, KeyRange, Node, Source, Spot, View};
 use crate::uncached::Archive;
 
@@ -63,12 +66,14 @@ impl Comparison<'_> {
         }
         let is_leaf = cached.content.as_ref().is_some_and(|cell| cell.kind.is_leaf());
         let mut in_cache = self.now.cached.children(at, KeyRange::ALL)?.peekable();
-        if spot.fate == Fate::Dead || (is_leaf && in_cache.peek().is_none()) {
+        let is_head = cached.content.as_ref().is_some_and(|cell| cell.kind.is_head());
+        if spot.fate == Fate::Dead || (is_leaf && !is_head && in_cache.peek().is_none()) {
             return Ok(());
         }
         let listed = unless_unreadable(self.folder.children(at, KeyRange::ALL).map(Some))?;
         let mut is_cut_off = listed.is_none();
         let mut in_folder = listed.into_iter().flatten().peekable();
+        let mut doomed = None;
         // Both lists of children are sorted, so the lower of their next keys comes first.
         loop {
             is_cut_off |= in_folder.peek().is_some_and(Result::is_err);
@@ -76,8 +81,18 @@ impl Comparison<'_> {
             let Some(first) = keys.into_iter().flatten().min() else { return Ok(()) };
             let is_first = |child: &ReadChild| child.as_ref().is_ok_and(|(key, _)| *key == first);
             let (_, cached) = in_cache.next_if(is_first).and_then(Result::ok).unwrap_or_default();
+            let listed = in_folder.next_if(is_first).and_then(Result::ok);
+            if let Some(key) = PartKey::parse(&first) {
+                let doomed = match &mut doomed {
+                    Some(doomed) => doomed,
+                    unknown => unknown.insert(self.doomed_parts(path.as_ref())?),
+                };
+                if doomed.contains_key(&key) {
+                    continue;
+                }
+            }
             path.push(&first);
-            let stored = match in_folder.next_if(is_first).and_then(Result::ok) {
+            let stored = match listed {
                 Some((_, stored)) => Some(stored),
                 // One bad record has ended the list, but the keys after it can still be looked up.
                 None if is_cut_off => unless_unreadable(
@@ -88,6 +103,12 @@ impl Comparison<'_> {
             self.node(path, &spot, cached, stored)?;
             path.pop();
         }
+    }
+
+    /// The parts beneath `path`, of the cache or of the folder, that are garbage by what the cache has.
+    fn doomed_parts(&self, path: PathRef) -> Result<BTreeMap<PartKey, Doom>> {
+        let stored = unless_unreadable(View::new(self.folder, &self.now.shared.objects).parts(path))?;
+        self.view.doomed_parts(path, &stored)
     }
 
     fn compare_records(

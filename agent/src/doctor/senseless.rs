@@ -39,7 +39,7 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
             last_versions.push(format!("{} (by {})", path_name(path), writer()));
         }
         if !path.is_reserved()
-            && let Some(flaw) = unless_unreadable(view.flaw(cell))?
+            && let Some(flaw) = unless_unreadable(view.flaw(path, cell))?
         {
             let what = format_args!("The value that {} wrote at {path} {flaw}.", writer());
             found.find(Severity::Damage, what, "Put another value there, or remove it.");

@@ -12,7 +12,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::objects::TextsAtHand;
 use crate::parallel::side_by_side;
-use crate::tree::{Cell, Origin, Plan, plan};
+use crate::replica::Known;
+use crate::tree::{Author, Cell, Origin, Plan, plan};
 use crate::writer::{Answer, Frames, Request};
 
 /// Batches that have applied in memory, and are not yet durable.
@@ -187,7 +188,8 @@ impl Engine {
             return earlier.repeat_for(batch);
         }
         let objects = &self.shared().objects;
-        let author = draft.frames.author();
+        let has_own_records = self.replica.machines().get(&self.me()).is_some_and(Known::has_all_records);
+        let author = Author { has_own_records, ..draft.frames.author() };
         let day = author.day;
         let texts = TextsAtHand(objects);
         let plan = plan(&draft.cached, &texts, batch, author)?;

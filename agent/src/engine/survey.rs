@@ -67,7 +67,7 @@ impl Survey {
     /// its id is known, so a machine that has been taken over is preferred to another with that byte, and one that has written
     /// nothing comes last.
     pub fn first_writer(&self, record: &Cell) -> MachineId {
-        let is_writer = |machine: &MachineId| machine.last_byte() == record.version.writer();
+        let is_writer = |machine: &MachineId| machine.last_byte() == record.writer();
         if is_writer(&record.origin.machine) {
             return record.origin.machine;
         }

@@ -18,7 +18,7 @@ fn find_files(doc: &Doc, found: &mut BTreeSet<BlobRef>) {
             found.insert(file.blob);
         }
         Doc::Object(fields) => fields.iter().for_each(|(_, field)| find_files(field, found)),
-        Doc::Value(_) | Doc::Link(_) => {}
+        Doc::Value(_) | Doc::Link(_) | Doc::Text(_) | Doc::Counter(_) => {}
     }
 }
 

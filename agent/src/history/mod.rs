@@ -7,6 +7,7 @@ mod conflicts;
 mod deleted;
 mod moment;
 mod orphans;
+mod parts;
 mod past;
 mod purge;
 mod renaming;
@@ -147,14 +148,22 @@ fn entry_killers(archive: &Archive, path: PathRef) -> Result<Vec<Found>> {
     Ok(killers)
 }
 
+fn shows(view: &View, leaf: &Found) -> Result<bool> {
+    let is_same = |shown: &Cell| (shown.version, shown.kind) == (leaf.cell.version, leaf.cell.kind);
+    Ok(matches!(view.read(leaf.path.as_ref())?.1, Shown::Leaf(shown) if is_same(&shown)))
+}
+
 fn revision(now: &Published, found: &Found) -> Result<Revision> {
+    let (view, path) = (now.view(), found.path.as_ref());
     let (op, text) = match found.cell.kind {
         Kind::Clear | Kind::Tombstone => ("rm", None),
         Kind::Entry => ("add", Some("{}".into())),
         Kind::Object => ("put", Some("{}".into())),
         Kind::Large if found.collected => ("put", None),
-        _ if now.view().flaw(&found.cell)?.is_some() => ("put", None),
-        _ => ("put", Some(now.view().leaf_doc(&found.cell)?.to_json().into_owned())),
+        // The cache has the parts only of the head that shows.
+        Kind::Text | Kind::Counter if !shows(&view, found)? => ("put", None),
+        _ if view.flaw(path, &found.cell)?.is_some() => ("put", None),
+        _ => ("put", Some(view.leaf_doc(path, &found.cell)?.to_json().into_owned())),
     };
     let not_json = |error| {
         Error::new(ErrorKind::Damaged, format_args!("what was stored at {} is not JSON: {error}", found.path))

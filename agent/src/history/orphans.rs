@@ -88,8 +88,9 @@ impl Belongings {
                 self.unfollowed.push(own);
             } else if let Some(entry) = target {
                 self.links.insert(own, entry);
-            } else {
-                let doc = if cell.kind.is_leaf() { view.leaf_doc(cell)? } else { Doc::Object(Vec::new()) };
+            } else if cell.kind != Kind::Part {
+                let doc =
+                    if cell.kind.is_leaf() { view.leaf_doc(path, cell)? } else { Doc::Object(Vec::new()) };
                 self.others.insert(own, doc);
             }
         } else if path.entry_name().is_some() {

@@ -106,7 +106,7 @@ impl<'a> Restoration<'a> {
     pub fn copy(&mut self, path: PathRef, spot: &Spot, shown: Shown) -> Result<Option<Doc>> {
         if let Shown::Leaf(cell) = shown {
             let Some(target) = cell.target().filter(|_| cell.kind == Kind::Link) else {
-                return self.then.leaf_doc(&cell).map(Some);
+                return self.then.leaf_doc(path, &cell).map(Some);
             };
             if let Some(target) = self.present_path(target)? {
                 return Ok(Some(Doc::Link(target.to_string())));

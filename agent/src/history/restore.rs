@@ -75,7 +75,7 @@ impl Store {
         options: &RestoreOptions,
         fill: impl Fn(&Published, &Arc<Archive>, Batch) -> Result<Batch>,
     ) -> Result<Restored> {
-        let mut request = Batch { allow_root: true, ..Batch::default() };
+        let mut request = Batch { allow_root: true, is_deliberate: true, ..Batch::default() };
         request.idempotency_key = options.idempotency_key.clone().filter(|_| !options.dry_run);
         // A retry would plan other operations, since the first attempt has changed the present.
         request.state_digest(Hash::of(description.as_bytes()));

@@ -5,16 +5,19 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+use leaflog_format::parts::Role;
 use leaflog_format::{Kind, NodePath, PathRef, Version};
 use serde::{Deserialize, Serialize};
 
+use super::parts::lifetimes;
 use super::{Revision, must_not_be_in_array, removals, revision, visit_beneath};
 use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
 use crate::json::quote;
 use crate::sorter::{Sorted, Sorter};
 use crate::store::{Published, Store};
-use crate::uncached::Found;
+use crate::uncached::{Archive, Found};
 
 /// With a limit up to this, writes that cannot be within it are dropped as they are found.
 const SMALL_LIMIT: usize = 50_000;
@@ -79,10 +82,41 @@ struct Gathering<'a> {
     /// With a small limit, the first places that have been met so far.
     first_places: BTreeSet<Vec<u8>>,
     rows: Sorter<Vec<u8>>,
+    /// The paths of the texts and counters that have been met.
+    with_parts: Sorter<Vec<u8>>,
 }
 
 impl Gathering<'_> {
+    /// Adds the writes to the texts and counters that have been met, and returns all rows.
+    fn finish(mut self, archive: &Archive) -> Result<Sorted<Vec<u8>>> {
+        let horizon = archive.horizons().map(|(_, horizon)| horizon).max().unwrap_or_default();
+        let (after, limit) = (self.after, self.small_limit.unwrap_or(usize::MAX));
+        for path in std::mem::replace(&mut self.with_parts, archive.sorter()).finish()?.distinct() {
+            let path = path?;
+            let path = PathRef::trusted(&path);
+            for lifetime in lifetimes(archive, path)? {
+                // A value is as long as the whole text, so it is worked out only if it may be listed.
+                let is_listed = |version| after.is_none_or(|after| *place(version, path) > *after);
+                let edits = lifetime.parts.iter().filter(|part| part.key.role != Role::Squash);
+                let mut versions =
+                    edits.rev().map(|part| part.cell.version).dedup().filter(|&version| is_listed(version));
+                let too_old = versions.nth(limit).unwrap_or_default();
+                let wanted = |version| version > too_old && is_listed(version);
+                lifetime.each_write(path, horizon, wanted, &mut |write| self.offer(write))?;
+            }
+        }
+        self.rows.finish()
+    }
+
     fn offer(&mut self, found: &Found) -> Result<()> {
+        match found.cell.kind {
+            Kind::Part => {
+                return self.with_parts.push(found.cell.subject(found.path.as_ref()).bytes().to_vec());
+            }
+            // Its batch has a part too.
+            Kind::Text | Kind::Counter => return Ok(()),
+            _ => {}
+        }
         let mut row = place(found.cell.batch_version(), found.path.as_ref());
         if self.after.is_some_and(|after| *row <= *after) || !self.is_within_limit(&row) {
             return Ok(());
@@ -146,6 +180,7 @@ impl Store {
                 small_limit: limit.filter(|&limit| limit <= SMALL_LIMIT),
                 first_places: BTreeSet::new(),
                 rows: archive.sorter(),
+                with_parts: archive.sorter(),
             };
             for found in
                 removals(archive, path.as_ref())?.iter().chain(&archive.register(path.as_ref(), Kind::Value)?)
@@ -153,7 +188,7 @@ impl Store {
                 gathering.offer(found)?;
             }
             visit_beneath(archive, path.as_ref(), &mut |found| gathering.offer(&found))?;
-            gathering.rows.finish()
+            gathering.finish(archive)
         })
     }
 }

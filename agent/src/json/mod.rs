@@ -38,6 +38,10 @@ pub(crate) enum Doc {
     Link(String),
     /// It is boxed, since it would otherwise make every field of every document more than twice as large.
     File(Box<FileRef>),
+    /// A string that has been read from a text, as JSON. Where it is written again, it is a text again.
+    Text(Text),
+    /// The same for a number from a counter.
+    Counter(Text),
 }
 
 /// An object's members in the order given, each still as text.
@@ -160,7 +164,10 @@ impl Doc {
             (Doc::Object(a), Doc::Object(b)) => {
                 a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.same(&b.1))
             }
-            (Doc::Value(a), Doc::Value(b)) => same_text(a, b),
+            (
+                Doc::Value(a) | Doc::Text(a) | Doc::Counter(a),
+                Doc::Value(b) | Doc::Text(b) | Doc::Counter(b),
+            ) => same_text(a, b),
             _ => self == other,
         }
     }
@@ -168,7 +175,7 @@ impl Doc {
     /// The text that `get` prints for it.
     pub fn to_json(&self) -> Cow<'_, str> {
         match self {
-            Doc::Value(text) => text.as_str().into(),
+            Doc::Value(text) | Doc::Text(text) | Doc::Counter(text) => text.as_str().into(),
             Doc::Link(target) => format!("{{\"{LINK}\":{}}}", quote(target)).into(),
             Doc::File(file) => {
                 format!("{{\"{FILE}\":{}}}", serde_json::to_string(file).expect("plain data is always JSON"))

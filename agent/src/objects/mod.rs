@@ -79,6 +79,7 @@ use crate::host::Host;
 use crate::problem::Problem;
 use crate::settings::{ObjectSizes, Setup};
 use crate::sorter::Sorter;
+use crate::tree::parts::Folds;
 
 /// Every machine's objects for reading, and this machine's for writing.
 #[derive(Clone)]
@@ -89,6 +90,7 @@ pub(crate) struct Objects {
     sizes: ObjectSizes,
     on_demand: bool,
     shared: Arc<SharedState>,
+    folds: Arc<Folds>,
 }
 
 /// What all clones of one [`Objects`] have in common.
@@ -146,6 +148,7 @@ impl Objects {
             sizes: setup.settings.objects,
             on_demand: setup.settings.files_on_demand,
             shared,
+            folds: Arc::new(Folds::new(setup.host.random.clone())),
         }
     }
 

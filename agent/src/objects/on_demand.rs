@@ -7,6 +7,7 @@ use leaflog_format::{BlobRef, MachineId, PathRef};
 
 use super::Objects;
 use crate::error::{Error, ErrorKind, Result};
+use crate::tree::parts::Folds;
 use crate::tree::{LargeTexts, is_of_kept_loser};
 
 impl Objects {
@@ -26,6 +27,10 @@ impl Objects {
 pub(crate) struct TextsAtHand<'a>(pub &'a Objects);
 
 impl LargeTexts for TextsAtHand<'_> {
+    fn folds(&self) -> &Folds {
+        self.0.folds()
+    }
+
     fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>> {
         if !self.0.is_on_demand(writer) {
             return LargeTexts::text(self.0, writer, blob);

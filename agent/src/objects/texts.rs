@@ -24,6 +24,7 @@ use crate::host::if_present;
 use crate::limits::MAX_VALUE_BYTES;
 use crate::problem::Problem;
 use crate::tree::LargeTexts;
+use crate::tree::parts::Folds;
 
 /// The directories that hold the private copies.
 #[derive(Default)]
@@ -39,6 +40,10 @@ impl TextDirs {
 }
 
 impl LargeTexts for Objects {
+    fn folds(&self) -> &Folds {
+        &self.folds
+    }
+
     fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>> {
         if !self.is_on_demand(writer) {
             return Ok(Objects::text(self, writer, blob)?);

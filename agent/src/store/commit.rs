@@ -179,6 +179,16 @@ impl Store {
         Ok(self.commit_one(|batch| batch.add(path, value))?.added.concat())
     }
 
+    /// Commits one [`Batch::put_text`].
+    pub fn put_text(&self, path: &str, text: &str, base: Option<&str>) -> Result<Committed> {
+        self.commit_one(|batch| batch.put_text(path, text, base))
+    }
+
+    /// Commits one [`Batch::increment`].
+    pub fn increment(&self, path: &str, by: i64) -> Result<Committed> {
+        self.commit_one(|batch| batch.increment(path, by))
+    }
+
     /// Commits one [`Batch::link`].
     pub fn link(&self, path: &str, entry: &str) -> Result<Committed> {
         self.commit_one(|batch| batch.link(path, entry))

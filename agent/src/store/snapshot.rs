@@ -85,7 +85,7 @@ pub(super) fn get<T: DeserializeOwned>(
             None if has_whole_tree() => return Ok(None),
             None => return Err(absent_so_far(path.as_ref())),
         },
-        (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(&cell)?),
+        (_, Shown::Leaf(cell)) => serde_json::from_slice(&view.leaf_text(path.as_ref(), &cell)?),
         // Checking all of the text at once is quicker than string by string.
         (spot, object) => match String::from_utf8(view.text(path.as_ref(), &spot, &object)?) {
             Ok(text) => serde_json::from_str(&text),

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use leaflog_format::bytes::Reader;
 use leaflog_format::index::{FileId, LogEntry, Part};
 use leaflog_format::{
-    BlobRef, Day, Fact, Facts, LogCursor, LogId, LogPart, LogRead, MachineId, NodePath, PathRef, Period,
-    Position, Record, Time, Version,
+    BlobRef, Day, Fact, Facts, Kind, LogCursor, LogId, LogPart, LogRead, MachineId, NodePath, PathRef,
+    Period, Position, Record, Time, Version,
 };
 
 use crate::compaction::{Due, Judge, Verdict, horizon_for};
@@ -212,7 +212,8 @@ impl<'a> Chooser<'a> {
             return Ok(false);
         }
         // An open log is tied to what was verified only by a CRC, which its writer can forge.
-        if self.is_distrusted && self.would_change_cache(path, record)? {
+        let is_doomed_part = record.kind == Kind::Part && matches!(verdict, Verdict::Garbage(_));
+        if self.is_distrusted && !is_doomed_part && self.would_change_cache(path, record)? {
             let Origin { machine, day, log, .. } = record.origin;
             let name = LogId::first(machine, day, log).file(LogPart::Records);
             self.found.unreadable.push(Problem::new(name, Reason::Mismatched));

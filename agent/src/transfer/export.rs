@@ -265,17 +265,17 @@ impl Exporter<'_> {
     ) -> Result<()> {
         if let Shown::Leaf(cell) = shown {
             let doc = self.leaf(view, path.as_ref(), cell)?;
-            return doc.map_or(Ok(()), |doc| self.write_line(view, path.as_ref(), &doc.to_json()));
+            return doc.map_or(Ok(()), |doc| self.write_line(view, path.as_ref(), &doc));
         }
         let mut gathered = Gathered { bytes: 0, later: Vec::new() };
         let skipped = self.done.skipped.len();
         let Some(doc) = self.gather(view, path, spot, 1, &mut gathered)? else {
             // Each member is now written by itself, and what was skipped among them will be noted again.
             self.done.skipped.truncate(skipped);
-            self.write_line(view, path.as_ref(), "{}")?;
+            self.write_line(view, path.as_ref(), &Doc::Object(Vec::new()))?;
             return self.write_members(view, path.as_ref(), spot);
         };
-        self.write_line(view, path.as_ref(), &doc.to_json())?;
+        self.write_line(view, path.as_ref(), &doc)?;
         for Deferred { mut path, spot, shown } in gathered.later {
             self.write_node(view, &mut path, &spot, &shown)?;
         }
@@ -297,7 +297,9 @@ impl Exporter<'_> {
             path.push(&child.key);
             gathered.bytes += child.key.len() + r#""":,"#.len();
             let fits = match &child.shown {
-                Shown::Leaf(cell) => cell.kind != Kind::Large && is_shallow(&cell.value, depth),
+                Shown::Leaf(cell) => {
+                    cell.kind != Kind::Large && !cell.kind.is_head() && is_shallow(&cell.value, depth)
+                }
                 _ => path.as_ref().entry_name().is_none() && depth < LINE_DEPTH / 2,
             };
             let doc = match &child.shown {
@@ -328,7 +330,7 @@ impl Exporter<'_> {
 
     /// A leaf, once the bytes of a file have been copied; `None` if it is left out.
     fn leaf(&mut self, view: &View, path: PathRef, cell: &Cell) -> Result<Option<Doc>> {
-        let doc = view.leaf_doc(cell).and_then(|doc| {
+        let doc = view.leaf_doc(path, cell).and_then(|doc| {
             if let Doc::File(file) = &doc {
                 self.copy_file(cell.origin.machine, file)?;
             }
@@ -375,17 +377,21 @@ impl Exporter<'_> {
         Ok(())
     }
 
-    fn write_line(&mut self, view: &View, path: PathRef, json: &str) -> Result<()> {
-        let mut entry_fields = String::new();
+    fn write_line(&mut self, view: &View, path: PathRef, doc: &Doc) -> Result<()> {
+        let json = doc.to_json();
+        let mut fields = String::from(match doc {
+            Doc::Text(_) => r#""kind":"text","#,
+            Doc::Counter(_) => r#""kind":"counter","#,
+            _ => "",
+        });
         if path.entry_name().is_some() {
-            entry_fields += r#""entry":true,"#;
+            fields += r#""entry":true,"#;
             let container = view.source.node(path)?.and_then(|node| node.content);
             if let Some(owner) = container.as_ref().and_then(Cell::target) {
-                entry_fields += &format!(r#""owner":{},"#, quote(&owner.to_string()));
+                fields += &format!(r#""owner":{},"#, quote(&owner.to_string()));
             }
         }
-        let written =
-            writeln!(self.out, r#"{{"path":{},{entry_fields}"value":{json}}}"#, quote(&path.to_string()));
+        let written = writeln!(self.out, r#"{{"path":{},{fields}"value":{json}}}"#, quote(&path.to_string()));
         written.at("write", &self.data)?;
         self.done.lines += 1;
         (self.progress)("lines", self.done.lines, None)

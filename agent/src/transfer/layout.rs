@@ -42,8 +42,17 @@ pub(super) struct DataLine<'a> {
     #[serde(default)]
     pub entry: bool,
     pub owner: Option<String>,
+    pub kind: Option<ValueKind>,
     #[serde(borrow)]
     pub value: &'a RawValue,
+}
+
+/// What a string or a number is, if it is no plain value.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum ValueKind {
+    Text,
+    Counter,
 }
 
 /// A file is named by the hash of its content, so no key is ever a file's name, and equal files are kept once.

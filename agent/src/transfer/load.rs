@@ -9,7 +9,7 @@ use leaflog_format::{BlobRef, FIRST_FORMAT, NodePath, PathRef};
 use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
-use super::layout::{self, DATA, DataLine, MANIFEST, Manifest, REPOSITORIES, Repository};
+use super::layout::{self, DATA, DataLine, MANIFEST, Manifest, REPOSITORIES, Repository, ValueKind};
 use super::piece::Piece;
 use super::reader::Reader;
 use super::renames::Renames;
@@ -21,7 +21,7 @@ use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::git;
 use crate::history::Renamed;
 use crate::json::Doc;
-use crate::limits::{MAX_VALUE_BYTES, check_value_size};
+use crate::limits::{MAX_VALUE_BYTES, check_text_size, check_value_size};
 use crate::objects::{BlobWriter, Staged};
 use crate::store::Store;
 use crate::tree::{Shown, Source};
@@ -267,7 +267,7 @@ impl Loader<'_> {
                 return Err(Error::invalid(message));
             }
             match doc {
-                Doc::Value(text) => check_value_size(text.len())?,
+                Doc::Value(text) | Doc::Text(text) | Doc::Counter(text) => check_value_size(text.len())?,
                 Doc::Link(entry) => {
                     self.required_entries.push([line], [parse_path(entry)?.as_ref().bytes()])?
                 }
@@ -281,7 +281,23 @@ impl Loader<'_> {
             }
             Ok(())
         })?;
-        self.steps.push(Action::Merge, path.as_ref(), given.value.get(), weight)
+        let action = given.kind.map_or(Ok(Action::Merge), |kind| self.action_for(kind, given.value.get()))?;
+        self.steps.push(action, path.as_ref(), given.value.get(), weight)
+    }
+
+    fn action_for(&self, kind: ValueKind, json: &str) -> Result<Action> {
+        if self.store.format() == FIRST_FORMAT {
+            return Err(Error::needs_upgrade("a text or a counter"));
+        }
+        match kind {
+            ValueKind::Text => {
+                let text: String =
+                    serde_json::from_str(json).map_err(|_| Error::invalid("a text is always a string"))?;
+                check_text_size(text.len()).map(|()| Action::Text)
+            }
+            ValueKind::Counter if json.parse::<i128>().is_ok() => Ok(Action::Counter),
+            ValueKind::Counter => Err(Error::invalid("a counter is always a whole number")),
+        }
     }
 
     fn bundle(&self, repository: &Repository) -> Result<PathBuf> {

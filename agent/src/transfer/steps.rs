@@ -24,10 +24,14 @@ pub(super) enum Action {
     Put,
     Add,
     Remove,
+    /// A `Merge` of a string that is to be a text, or of a number that is to be a counter.
+    Text,
+    Counter,
 }
 
 impl Action {
-    const ALL: [Action; 4] = [Action::Merge, Action::Put, Action::Add, Action::Remove];
+    const ALL: [Action; 6] =
+        [Action::Merge, Action::Put, Action::Add, Action::Remove, Action::Text, Action::Counter];
 
     /// Where this action writes if it is given `path`. A new entry has no name yet, so blanks of that length stand in.
     pub fn destination(self, path: &NodePath) -> NodePath {
@@ -40,6 +44,8 @@ impl Action {
             Action::Put => Op::Put(path.into(), doc),
             Action::Add => Op::Add { under: path.into(), doc, owner: None },
             Action::Remove => Op::Remove(path.into()),
+            Action::Text => Op::Merge(path.into(), Doc::Text(doc.to_json().into())),
+            Action::Counter => Op::Merge(path.into(), Doc::Counter(doc.to_json().into())),
         }
     }
 }
@@ -81,7 +87,7 @@ impl Weight {
                     added?;
                 }
             }
-            Doc::Value(text) => self.bytes += text.len() as u64,
+            Doc::Value(text) | Doc::Text(text) | Doc::Counter(text) => self.bytes += text.len() as u64,
             Doc::Link(entry) => self.bytes += entry.len() as u64,
             Doc::File(_) => {}
         }

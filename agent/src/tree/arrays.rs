@@ -21,7 +21,7 @@ impl View<'_> {
         })?;
         for above in depths.into_iter().filter_map(|depth| path.descent().find(|at| at.depth() == depth)) {
             if let (_, Shown::Leaf(cell)) = self.read(above)? {
-                let whole = self.leaf_doc(&cell).map_err(|error| error.within(above))?;
+                let whole = self.leaf_doc(above, &cell).map_err(|error| error.within(above))?;
                 return whole.part(path.keys().skip(above.depth()));
             }
         }

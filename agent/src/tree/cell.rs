@@ -82,14 +82,26 @@ impl<'a> Cell<'a> {
         self.version.time() > self.wall
     }
 
-    /// Whether it is the container of an entry that an undo has brought back. See `history/undo/successors.rs`.
+    /// Whether its version is lower than that of its batch. That is so for most [heads](super::parts), and for the container of
+    /// an entry that an undo has brought back (see `history/undo/successors.rs`).
     pub fn is_backdated(&self) -> bool {
-        self.kind == Kind::Entry && self.replaced > self.version
+        self.batch_version() > self.version
     }
 
     /// The version of the batch that wrote it. A backdated container has that in the place of what it replaced.
+    #[inline]
     pub fn batch_version(&self) -> Version {
-        if self.is_backdated() { self.replaced } else { self.version }
+        match self.kind {
+            Kind::Entry => self.version.max(self.replaced),
+            Kind::Text | Kind::Counter => self.version.max(self.head_value().written),
+            _ => self.version,
+        }
+    }
+
+    /// The last byte of the id of the machine that first wrote it.
+    #[inline]
+    pub fn writer(&self) -> u8 {
+        if self.kind.is_head() { self.batch_version().writer() } else { self.version.writer() }
     }
 
     /// A link's target or an entry's owner.

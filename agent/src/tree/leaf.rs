@@ -41,7 +41,7 @@ fn check_value(text: &[u8]) -> Result<(), ValueFlaw> {
     Ok(())
 }
 
-fn flawed(flaw: ValueFlaw) -> Error {
+pub(crate) fn flawed(flaw: ValueFlaw) -> Error {
     let advice = "put another value there, or remove it; `agent doctor` names all such values";
     Error::new(ErrorKind::Damaged, format_args!("the stored value {flaw}; {advice}"))
 }
@@ -49,7 +49,7 @@ fn flawed(flaw: ValueFlaw) -> Error {
 impl View<'_> {
     /// The text of a value of either size, or its flaw. It fails if the bytes of a large one cannot be read.
     #[inline]
-    fn value_text<'c>(&self, cell: &'c Cell) -> Result<Result<Cow<'c, [u8]>, ValueFlaw>> {
+    pub(super) fn value_text<'c>(&self, cell: &'c Cell) -> Result<Result<Cow<'c, [u8]>, ValueFlaw>> {
         let text = match cell.kind.blob(&cell.value) {
             None => Cow::Borrowed(&*cell.value),
             Some(_) if cell.is_oversized() => return Ok(Err("is longer than any value may be")),
@@ -59,8 +59,9 @@ impl View<'_> {
     }
 
     /// What is wrong with a record that should hold a value, if anything is.
-    pub fn flaw(&self, cell: &Cell) -> Result<Option<ValueFlaw>> {
+    pub fn flaw(&self, path: PathRef, cell: &Cell) -> Result<Option<ValueFlaw>> {
         match cell.kind {
+            Kind::Text | Kind::Counter => Ok(self.fold(path, cell)?.err()),
             Kind::Value | Kind::Large => Ok(self.value_text(cell)?.err()),
             _ => Ok(None),
         }
@@ -76,8 +77,10 @@ impl View<'_> {
     }
 
     /// A leaf as a document. A large value comes from a private copy, or else from the folder.
-    pub fn leaf_doc(&self, cell: &Cell) -> Result<Doc> {
+    pub fn leaf_doc(&self, path: PathRef, cell: &Cell) -> Result<Doc> {
         match cell.kind {
+            Kind::Text => Ok(Doc::Text(self.fold(path, cell)?.map_err(flawed)?.into())),
+            Kind::Counter => Ok(Doc::Counter(self.fold(path, cell)?.map_err(flawed)?.into())),
             Kind::Link => Ok(Doc::Link(PathRef::trusted(&cell.value).to_string())),
             kind if kind.is_file() => kind
                 .file(&cell.value)
@@ -92,10 +95,11 @@ impl View<'_> {
 
     /// A leaf as JSON text.
     #[inline]
-    pub fn leaf_text<'c>(&self, cell: &'c Cell) -> Result<Cow<'c, [u8]>> {
+    pub fn leaf_text<'c>(&self, path: PathRef, cell: &'c Cell) -> Result<Cow<'c, [u8]>> {
         match cell.kind {
             Kind::Value | Kind::Large => self.value_text(cell)?.map_err(flawed),
-            _ => Ok(self.leaf_doc(cell)?.to_json().into_owned().into_bytes().into()),
+            Kind::Text | Kind::Counter => Ok(self.fold(path, cell)?.map_err(flawed)?.into_bytes().into()),
+            _ => Ok(self.leaf_doc(path, cell)?.to_json().into_owned().into_bytes().into()),
         }
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod keys;
 mod leaf;
 mod list;
 mod net;
+pub(crate) mod parts;
 mod plain;
 mod plan;
 mod records;
@@ -24,6 +25,7 @@ use std::borrow::Cow;
 use leaflog_format::{BlobRef, EntryName, Kind, MachineId, NodePath, PathRef};
 
 pub(crate) use self::cell::{Cell, Origin};
+pub(crate) use self::leaf::{ValueFlaw, flawed};
 pub use self::list::{Child, ListOptions};
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, Plan, plan};
@@ -92,10 +94,12 @@ impl KeyRange {
 /// Children with their keys, in the order asked for.
 pub(crate) type Children<'a> = Box<dyn Iterator<Item = Result<(Cow<'a, str>, Node<'a>)>> + 'a>;
 
-/// Gives the text of large values, whose records only name it.
+/// Gives what no one record holds: the text of a large value, which its record only names, and texts that are folded already.
 pub(crate) trait LargeTexts {
     /// The JSON text that `writer` has logged as `blob`.
     fn text(&self, writer: MachineId, blob: &BlobRef) -> Result<Vec<u8>>;
+
+    fn folds(&self) -> &parts::Folds;
 }
 
 /// A set of records, by path.

@@ -25,7 +25,8 @@ struct NetEffect<'p> {
 impl Plan<'_> {
     fn net(&self) -> Result<NetEffect<'_>> {
         let view = self.view();
-        let mut net = NetEffect { floor: self.floor_of_rows, ..NetEffect::default() };
+        let mut net =
+            NetEffect { floor: self.floor_of_rows.max(self.floor_of_parts), ..NetEffect::default() };
         let mut allowance = Allowance::WHOLE;
         for (key, touched) in &self.staged.touched {
             let path = keys::path(key);
@@ -74,8 +75,11 @@ impl Plan<'_> {
         let is_removal = |cell: &Cell| matches!(cell.kind, Kind::Clear | Kind::Tombstone);
         let (removals, writes): (Vec<_>, Vec<_>) =
             self.net()?.cells.into_iter().partition(|(_, cell)| is_removal(cell));
-        let written: BTreeSet<PathRef> =
-            writes.iter().map(|(path, _)| *path).filter(|path| !path.is_reserved()).collect();
+        let written: BTreeSet<PathRef> = writes
+            .iter()
+            .map(|(path, cell)| cell.subject(*path))
+            .filter(|path| !path.is_reserved())
+            .collect();
         let parents: BTreeSet<PathRef> = written.iter().filter_map(|path| path.parent()).collect();
         // An object is not listed if something in it is, and neither is a clear that only makes way for a write.
         let wrote = written.difference(&parents).copied().collect();
@@ -153,7 +157,9 @@ impl Plan<'_> {
         };
         let mut records = Records::new(version, rows.wall, format);
         for (path, cell) in net.cells {
-            if cell.value.len() > MAX_INLINE_BYTES {
+            if cell.kind.is_head() || cell.kind == Kind::Part {
+                records.add_head_or_part(path, cell, version);
+            } else if cell.value.len() > MAX_INLINE_BYTES {
                 let mut reference = Vec::new();
                 store_large(&cell.value)?.write(&mut reference);
                 records.add_single(Payload { kind: Kind::Large, value: &reference, ..cell.payload(path) });

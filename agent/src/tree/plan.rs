@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use leaflog_format::{Day, MachineId, NodePath, PathRef, Time, Version};
 
+use super::parts::Overwriting;
 use super::staged::Staged;
 use super::unstaged::Unstaged;
 use super::write::Mode;
@@ -24,6 +25,8 @@ pub(crate) struct Author {
     pub stamp: u64,
     /// The format that it writes.
     pub format: u32,
+    /// Whether the tree is known to have all that the machine has written.
+    pub has_own_records: bool,
 }
 
 /// A batch whose operations have all applied.
@@ -49,6 +52,13 @@ pub(crate) struct Plan<'a> {
     pub(super) members: Option<&'a RowRecords>,
     /// The spot of the last row's parent, if that row was the last operation.
     pub(super) above_last_row: Option<Spot>,
+    /// As in [`Batch::is_deliberate`].
+    pub(super) is_deliberate: bool,
+    pub(super) overwriting: Overwriting,
+    /// The highest version in the texts and counters that it adds parts to.
+    pub(super) floor_of_parts: Version,
+    /// How many edits of texts it has staged.
+    pub(super) edits: u16,
 }
 
 /// Applies `batch` to the tree that `base` gives, in memory. `base` must know a node for every ancestor of a record.
@@ -76,6 +86,10 @@ pub(crate) fn plan<'a>(
         floor_of_rows: Version(0),
         members: batch.members.as_ref(),
         above_last_row: None,
+        is_deliberate: batch.is_deliberate,
+        overwriting: Overwriting::default(),
+        floor_of_parts: Version(0),
+        edits: 0,
     };
     let has_several = batch
         .ops
@@ -121,6 +135,8 @@ impl<'a> Plan<'a> {
         | Op::Merge(target, _)
         | Op::Row { at: target, .. }
         | Op::Remove(target)
+        | Op::Text(target, _)
+        | Op::Increment { at: target, .. }
         | Op::Add { under: target, .. }
         | Op::AddNamed { at: target, .. }
         | Op::Test(target, _)
@@ -134,7 +150,16 @@ impl<'a> Plan<'a> {
                 "this would replace or remove everything; add --force if you mean it",
             ));
         }
+        self.overwriting.note(op, &path);
         match op {
+            Op::Text(_, edit) => {
+                let mut site = self.enter_named(path.as_ref())?;
+                self.edit_text(path.as_ref(), &mut site, edit)
+            }
+            Op::Increment { by, total, .. } => {
+                let mut site = self.enter_named(path.as_ref())?;
+                self.increment(path.as_ref(), &mut site, *by, *total)
+            }
             Op::Put(_, doc) => self.write_named(path, doc, Mode::Put),
             Op::Patch(_, doc) => self.write_named(path, doc, Mode::Patch),
             Op::Merge(_, doc) => self.write_named(path, doc, Mode::Merge),

@@ -127,8 +127,7 @@ impl<'p> Records<'p> {
     /// Adds a staged container with a lower `version` than the batch's, which it then names.
     pub fn add_backdated(&mut self, path: PathRef<'p>, container: &Cell, version: Version) {
         self.object(path).own = OwnRecord::Container;
-        let payload = Payload { wall: self.wall, replaced: self.version, ..container.payload(path) };
-        self.facts.write(&mut self.addresses, version, payload);
+        self.add_single_at(version, Payload { replaced: self.version, ..container.payload(path) });
     }
 
     pub fn add_unstaged(&mut self, object: PathRef<'p>, values: &'p Unstaged<'p>) {
@@ -137,7 +136,12 @@ impl<'p> Records<'p> {
 
     /// Adds a record that no bundle may hold.
     pub fn add_single(&mut self, payload: Payload) {
-        self.facts.write(&mut self.addresses, self.version, Payload { wall: self.wall, ..payload });
+        self.add_single_at(self.version, payload);
+    }
+
+    /// The same, with a version of its own.
+    pub fn add_single_at(&mut self, version: Version, payload: Payload) {
+        self.facts.write(&mut self.addresses, version, Payload { wall: self.wall, ..payload });
     }
 
     /// All the records. `before` is the tree without the batch.

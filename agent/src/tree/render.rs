@@ -27,7 +27,7 @@ impl<'a> View<'a> {
         };
         Ok(match shown {
             Shown::Absent => None,
-            Shown::Leaf(cell) => Some(self.leaf_doc(cell).map_err(|error| error.within(path))?),
+            Shown::Leaf(cell) => Some(self.leaf_doc(path, cell).map_err(|error| error.within(path))?),
             Shown::Object => {
                 let fields =
                     self.children(path, spot, KeyRange::ALL)?.map(field).filter_map(Result::transpose);
@@ -51,7 +51,11 @@ impl<'a> View<'a> {
             _ if !child.key.starts_with('$') => None,
             Shown::Leaf(cell) if cell.kind == Kind::Value => cell.value.first().copied(),
             // The log of changes asks this too, and must not fail. Whoever reads the value itself gets the error.
-            Shown::Leaf(cell) => self.leaf_text(cell).ok().and_then(|text| text.first().copied()),
+            Shown::Leaf(cell) if cell.kind == Kind::Large => {
+                self.value_text(cell).ok().and_then(|text| text.ok()?.first().copied())
+            }
+            Shown::Leaf(cell) if cell.kind == Kind::Text => Some(b'"'),
+            Shown::Leaf(cell) if cell.kind == Kind::Counter => Some(b'0'),
             _ => Some(b'{'),
         };
         first_byte.is_some_and(|first| json::needs_wrapping(&child.key, first))
@@ -68,7 +72,7 @@ impl<'a> View<'a> {
         match shown {
             Shown::Absent => Ok(()),
             Shown::Leaf(cell) => {
-                let text = self.leaf_text(cell).map_err(|error| error.within(path))?;
+                let text = self.leaf_text(path, cell).map_err(|error| error.within(path))?;
                 to.write_all(&text).map_err(Error::output)
             }
             Shown::Object => self.write_object(&mut path.to_path(), spot, to),
@@ -86,14 +90,14 @@ impl<'a> View<'a> {
             let child = child?;
             write_key(lead, &child.key, to).map_err(Error::output)?;
             lead = b",";
+            path.push(&child.key);
             if let Shown::Leaf(cell) = &child.shown {
-                let text = self.leaf_text(cell).map_err(|error| error.within(path.child(&child.key)))?;
+                let text = self.leaf_text(path.as_ref(), cell).map_err(|error| error.within(&*path))?;
                 to.write_all(&text).map_err(Error::output)?;
             } else {
-                path.push(&child.key);
                 self.write_object(path, &child.spot, to)?;
-                path.pop();
             }
+            path.pop();
         }
         to.write_all(if wrapped { b"}}" } else { b"}" }).map_err(Error::output)
     }

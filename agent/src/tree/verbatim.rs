@@ -23,6 +23,11 @@ impl<'a> Plan<'a> {
             Op::Put(at, Doc::Link(entry)) => {
                 self.emit_at(&self.resolve(at)?, Kind::Link, self.path_bytes(&Target::parse(entry)?)?.into())
             }
+            Op::Put(at, doc @ (Doc::Text(_) | Doc::Counter(_))) => {
+                let path = self.resolve(at)?;
+                let mut site = self.enter(&self.view().spot_above(path.as_ref())?, path.as_ref())?;
+                self.write_copy_of_head(path.as_ref(), &mut site, doc)
+            }
             Op::Put(at, doc) => {
                 let path = self.resolve(at)?;
                 let (kind, value) = self.leaf(doc)?;

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use leaflog_format::{Kind, MachineId, NodePath, PathRef, Version};
 
+use super::parts::Dooms;
 use super::{Cell, KeyRange, LargeTexts, Node, Source};
 use crate::error::Result;
 
@@ -240,6 +241,7 @@ impl<'a> View<'a> {
             return Ok(Shown::Absent);
         }
         Ok(match node.content.filter(|cell| cell.version >= spot.cleared) {
+            Some(cell) if cell.kind == Kind::Part => Shown::Absent,
             Some(cell) if cell.kind.is_leaf() => match cell.target() {
                 Some(entry) if self.owner_spot(entry)?.fate != Fate::Shows => Shown::Absent,
                 _ => Shown::Leaf(cell),
@@ -333,8 +335,12 @@ impl<'a> View<'a> {
         for cell in node.cells().filter(|cell| !spot.makes_garbage(cell.kind, cell.version)) {
             visit(path.as_ref(), cell)?;
         }
+        let mut dooms = Dooms::default();
         for child in self.source.children(path.as_ref(), KeyRange::ALL)? {
             let (key, node) = child?;
+            if dooms.of(self, path.as_ref(), &key, &node)?.is_some() {
+                continue;
+            }
             path.push(&key);
             self.each_live_from(path, &spot, &node, visit)?;
             path.pop();

@@ -58,8 +58,8 @@ enum IfAbsent {
 /// A path as the batch finds it so far.
 pub(super) struct Site<'a> {
     parent: Spot,
-    spot: Spot,
-    node: Node<'a>,
+    pub spot: Spot,
+    pub node: Node<'a>,
     /// Whether nothing is known at or beneath the path, which saves looking.
     is_new: bool,
 }
@@ -67,12 +67,17 @@ pub(super) struct Site<'a> {
 impl<'a> Plan<'a> {
     /// Plans a `put`, `patch` or `merge` at a path that the user has named.
     pub(super) fn write_named(&mut self, mut path: NodePath, doc: &'a Doc, mode: Mode) -> Result<()> {
-        let parent = self.make_ancestors(path.as_ref())?;
-        let site = self.enter(&parent, path.as_ref())?;
+        let site = self.enter_named(path.as_ref())?;
         if mode == Mode::Put && !matches!(doc, Doc::Object(_)) {
             return self.write_leaf(path.as_ref(), site, doc, IfSame::Write);
         }
         self.write(&mut path, site, doc, mode)
+    }
+
+    /// Goes down to a path that the user has named, and makes each ancestor an object.
+    pub(super) fn enter_named(&mut self, path: PathRef) -> Result<Site<'a>> {
+        let parent = self.make_ancestors(path)?;
+        self.enter(&parent, path)
     }
 
     /// Plans an `rm` of a path that the user has named.
@@ -127,7 +132,7 @@ impl<'a> Plan<'a> {
         Ok(Site { parent: *parent, spot: self.view().step(parent, path, &node)?, node, is_new })
     }
 
-    fn shown(&self, path: PathRef, site: &Site<'a>) -> Result<Shown<'a>> {
+    pub(super) fn shown(&self, path: PathRef, site: &Site<'a>) -> Result<Shown<'a>> {
         if site.is_new { Ok(Shown::Absent) } else { self.view().shown(path, &site.spot, site.node.clone()) }
     }
 
@@ -176,9 +181,10 @@ impl<'a> Plan<'a> {
         let mut floor = replaced;
         if matches!(kind, Kind::Clear | Kind::Tombstone) {
             self.removes = true;
-            self.view().walk(&mut path.to_path(), &site.node, &mut |_, node| {
+            self.view().walk(&mut path.to_path(), &site.node, &mut |at, node| {
                 replaced = node.cells().map(Cell::committed_version).fold(replaced, Version::max);
-                Ok(())
+                let has_head = node.content.as_ref().is_some_and(|cell| cell.kind.is_head());
+                if has_head { self.must_be_free_to_overwrite(at) } else { Ok(()) }
             })?;
             if kind == Kind::Clear {
                 floor = replaced;
@@ -373,7 +379,7 @@ impl<'a> Plan<'a> {
         }
         Ok(match self.shown(path, site)? {
             Shown::Leaf(old) if old.kind == Kind::Value && !old.is_staged() => {
-                let is_needless = mode.if_same() == IfSame::Skip && self.is_same(&old, doc)?;
+                let is_needless = mode.if_same() == IfSame::Skip && self.is_same(path, &old, doc)?;
                 if is_needless { FieldNeed::Nothing } else { FieldNeed::PlainValue { replaced: old.version } }
             }
             _ => FieldNeed::Staging,
@@ -381,23 +387,36 @@ impl<'a> Plan<'a> {
     }
 
     fn write_leaf(&mut self, path: PathRef, mut site: Site<'a>, doc: &'a Doc, if_same: IfSame) -> Result<()> {
-        if path.is_root() || path.entry_name().is_some() {
-            let what = if path.is_root() { "the root" } else { "an entry" };
-            return Err(Error::refused(format_args!(
-                "{path} is {what}, so it stays an object; write to a key in it"
-            )));
+        must_not_be_root_or_entry(path)?;
+        if matches!(doc, Doc::Text(_) | Doc::Counter(_)) {
+            return self.write_copy_of_head(path, &mut site, doc);
         }
         let (kind, value) = self.leaf(doc)?;
-        match self.shown(path, &site)? {
-            Shown::Leaf(old) if if_same == IfSame::Skip && self.is_same(&old, doc)? => return Ok(()),
-            Shown::Object => self.emit(path, &mut site, Kind::Clear, Cow::default())?,
-            // If the value merely hid such a link, that would be taken for the loser of a conflict.
-            Shown::Absent if self.holds_link_without_entry(path, &site)? => {
-                self.emit(path, &mut site, Kind::Clear, Cow::default())?
+        if let Shown::Leaf(old) = self.shown(path, &site)? {
+            if if_same == IfSame::Skip && self.is_same(path, &old, doc)? {
+                return Ok(());
             }
-            _ => {}
+            if old.kind.is_head() && self.write_into_head(path, &mut site, &old, doc)? {
+                return Ok(());
+            }
         }
+        self.clear_the_way(path, &mut site)?;
         self.emit(path, &mut site, kind, value)
+    }
+
+    /// Clears `path` if a leaf there would otherwise only hide what it replaces.
+    pub(super) fn clear_the_way(&mut self, path: PathRef, site: &mut Site<'a>) -> Result<()> {
+        if site.is_new || site.spot.live(&site.node).is_some_and(|old| old.kind == Kind::Value) {
+            return Ok(());
+        }
+        let needs_clear = match self.shown(path, site)? {
+            Shown::Object => true,
+            // The clear names the latest part that its writer has read.
+            Shown::Leaf(old) => old.kind.is_head(),
+            // If the value merely hid such a link, that would be taken for the loser of a conflict.
+            Shown::Absent => self.holds_link_without_entry(path, site)?,
+        };
+        if needs_clear { self.emit(path, site, Kind::Clear, Cow::default()) } else { Ok(()) }
     }
 
     /// For a path at which nothing shows: whether it would be an object if a link beneath it had its entry.
@@ -423,7 +442,7 @@ impl<'a> Plan<'a> {
                 return Err(Error::needs_upgrade("a private file"));
             }
             Doc::File(file) => (file.kind(), file.encode().into()),
-            Doc::Value(text) => (Kind::Value, text.as_bytes().into()),
+            Doc::Value(text) | Doc::Text(text) | Doc::Counter(text) => (Kind::Value, text.as_bytes().into()),
             Doc::Object(_) => (Kind::Object, Cow::default()),
         })
     }
@@ -437,11 +456,11 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn is_same(&self, old: &Cell, new: &Doc) -> Result<bool> {
+    fn is_same(&self, path: PathRef, old: &Cell, new: &Doc) -> Result<bool> {
         Ok(match (old.kind, new) {
             (Kind::Value, Doc::Value(new)) => str::from_utf8(&old.value).is_ok_and(|old| same_text(old, new)),
             // Content that cannot be read is written again, which heals it.
-            _ => self.view().leaf_doc(old).is_ok_and(|old| old.same(new)),
+            _ => self.view().leaf_doc(path, old).is_ok_and(|old| old.same(new)),
         })
     }
 }
@@ -459,6 +478,14 @@ fn must_be_within_limits(path: PathRef) -> Result<()> {
     }
     let limits = format_args!("a path may have {MAX_DEPTH} keys and {MAX_PATH_BYTES} bytes");
     Err(Error::new(ErrorKind::TooLarge, format_args!("{limits}; use shorter keys or less nesting")))
+}
+
+pub(super) fn must_not_be_root_or_entry(path: PathRef) -> Result<()> {
+    if !path.is_root() && path.entry_name().is_none() {
+        return Ok(());
+    }
+    let what = if path.is_root() { "the root" } else { "an entry" };
+    Err(Error::refused(format_args!("{path} is {what}, so it stays an object; write to a key in it")))
 }
 
 fn must_show(entry: PathRef, fate: Fate) -> Result<()> {

@@ -160,7 +160,7 @@ impl Archive {
 
     /// Whether a purge covers this record, so that it is no part of history.
     pub fn is_purged(&self, found: &Found) -> bool {
-        self.purges.cover(found.path.as_ref(), found.cell.version)
+        self.purges.cover(found.path.as_ref(), &found.cell)
     }
 
     /// A sorter for whoever goes through more of the archive than fits in memory.

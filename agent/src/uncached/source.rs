@@ -39,6 +39,10 @@ impl Moment {
 
     pub fn includes(self, found: &Found) -> bool {
         match self {
+            // It holds writes that other clocks have dated.
+            Moment::Time(time) if found.cell.is_squash(found.path.as_ref()) => {
+                found.cell.version.time() <= time
+            }
             Moment::Time(time) => {
                 // A machine whose clock is slow raises its version just past the write that it replaces. The time
                 // printed for that earlier write must still give the state before it was replaced.

@@ -55,7 +55,14 @@ pub(crate) struct LoggedBatch {
 impl Frames {
     /// Who writes the next batch, and when.
     pub fn author(&self) -> Author {
-        Author { machine: self.me, day: self.open.day, now: self.now, stamp: self.stamp, format: self.format }
+        Author {
+            machine: self.me,
+            day: self.open.day,
+            now: self.now,
+            stamp: self.stamp,
+            format: self.format,
+            has_own_records: false,
+        }
     }
 
     /// Moves the time on by the least step, so that the next batch of the group has a version of its own.

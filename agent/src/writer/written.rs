@@ -87,6 +87,13 @@ impl Written {
     pub fn author(&self, shared: &Shared) -> Author {
         let now = shared.host.clock.now();
         let day = self.day.or(next_day(self.sealed.sealed, now)).unwrap_or(Day::MAX);
-        Author { machine: shared.folder.me(), day, now, stamp: self.stamp, format: self.format }
+        Author {
+            machine: shared.folder.me(),
+            day,
+            now,
+            stamp: self.stamp,
+            format: self.format,
+            has_own_records: false,
+        }
     }
 }

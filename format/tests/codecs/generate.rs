@@ -1,6 +1,7 @@
 //! Random values of the format's types.
 
 use fastrand::Rng;
+use leaflog_format::parts::{HeadValue, PartKey, Role};
 use leaflog_format::{
     Addresses, BlobRef, Day, EntryName, Facts, FileRef, Hash, Kind, LogCursor, LogId, MAX_INLINE_BYTES,
     MAX_LOG_NUMBER, MachineId, NodePath, Payload, Position, Sha256, Time, Version,
@@ -85,8 +86,20 @@ fn json(rng: &mut Rng) -> Vec<u8> {
 pub fn facts(rng: &mut Rng, count: usize) -> (Facts, Vec<(Kind, NodePath, Vec<u8>)>) {
     let (mut facts, mut addresses, mut said) = (Facts::default(), Addresses::default(), Vec::new());
     for _ in 0..count {
-        let kind = Kind::new(rng.u8(1..=10)).unwrap();
-        let path = if matches!(kind, Kind::Entry | Kind::Tombstone) { entry(rng) } else { path(rng) };
+        let kind = Kind::new(rng.u8(1..=13)).unwrap();
+        let path = match kind {
+            Kind::Entry | Kind::Tombstone => entry(rng),
+            Kind::Part => {
+                let key = PartKey {
+                    id: version(rng),
+                    role: Role::Edit,
+                    name: [rng.u8(..3); 8],
+                    piece: rng.u16(..2),
+                };
+                path(rng).child(&key.text())
+            }
+            _ => path(rng),
+        };
         let value = match kind {
             Kind::Clear | Kind::Object | Kind::Tombstone => Vec::new(),
             Kind::Entry if rng.bool() => Vec::new(),
@@ -94,7 +107,10 @@ pub fn facts(rng: &mut Rng, count: usize) -> (Facts, Vec<(Kind, NodePath, Vec<u8
             Kind::File | Kind::PrivateFile => file(rng).encode(),
             Kind::Bundle => b"\0\x02\xfe\xffa\xfe1".to_vec(),
             Kind::Large => file(rng).encode()[..72].to_vec(),
-            Kind::Value => json(rng),
+            Kind::Value | Kind::Part => json(rng),
+            Kind::Text | Kind::Counter => {
+                HeadValue { written: version(rng), start: rng.i128(..) }.encode(kind)
+            }
         };
         let payload =
             Payload { kind, wall: time(rng), replaced: version(rng), path: path.as_ref(), value: &value };

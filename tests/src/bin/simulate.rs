@@ -1,14 +1,14 @@
 //! `simulate SEED` prints one seed's history. `simulate FIRST COUNT` runs many, and prints those that fail. Both end
 //! with how often each hard case was reached, and the first few seeds that reached it. With a STEP after COUNT, the seeds are that far
-//! apart, which picks those of one kind. With `encrypted` before the numbers, it plays them in encrypted stores, and with `theft`
-//! it plays the simulator of stolen machines.
+//! apart, which picks those of one kind. With `encrypted` before the numbers, it plays them in encrypted stores. With `typing`
+//! people edit texts and counters, and with `theft` it plays the simulator of stolen machines.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use leaflog_tests::sim::{Counts, Formats, Run, run, run_in};
+use leaflog_tests::sim::{Counts, Formats, Run, run, run_in, run_typing};
 
 const SEEDS_SHOWN: usize = 3;
 
@@ -24,6 +24,7 @@ fn run_in_time(run: fn(u64) -> Run, seed: u64) -> Option<Run> {
 fn main() -> ExitCode {
     let (play, words): (fn(u64) -> Run, usize) = match std::env::args().nth(1).as_deref() {
         Some("encrypted") => (|seed| run_in(Formats::Encrypted, seed), 2),
+        Some("typing") => (run_typing, 2),
         Some("theft") => (leaflog_tests::theft::run, 2),
         _ => (run, 1),
     };
@@ -34,9 +35,7 @@ fn main() -> ExitCode {
         Ok(&[first, count]) => (first, count, 1),
         Ok(&[first, count, step @ 1..=u64::MAX]) => (first, count, step),
         _ => {
-            eprintln!(
-                "usage: simulate [encrypted | theft] SEED, or simulate [encrypted | theft] FIRST COUNT [STEP]"
-            );
+            eprintln!("usage: simulate [encrypted | typing | theft] (SEED | FIRST COUNT [STEP])");
             return ExitCode::from(2);
         }
     };

@@ -99,6 +99,9 @@ impl Sim {
     }
 
     pub(super) fn check(&mut self, machine: usize) {
+        if self.typing.is_some() {
+            return self.check_typing(machine);
+        }
         for (version, count) in self.owed.drain(..) {
             let logged = self.truth.records.iter().filter(|record| record.version == version).count();
             assert!(
@@ -130,7 +133,7 @@ impl Sim {
         self.check_conflicts(machine, &tree);
     }
 
-    fn check_watcher(&mut self, machine: usize, tree: Value) {
+    pub(super) fn check_watcher(&mut self, machine: usize, tree: Value) {
         let Some(changes) = self.memories[machine].watcher.follow(&self.world[machine]) else { return };
         // The watcher may be the first to meet damage in the cache, and the new cache may hold less.
         let tree = if self.memories[machine].has_bad_cache { self.get(machine, &[]) } else { Some(tree) };

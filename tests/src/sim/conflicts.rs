@@ -147,6 +147,12 @@ impl Sim {
         self.causes.delivered.entry(machine).or_default().extend(here);
     }
 
+    /// The records that have ever been in a machine's folder.
+    pub(super) fn delivered_to(&mut self, machine: usize) -> BTreeSet<usize> {
+        self.note_delivered(machine);
+        self.causes.delivered[&machine].clone()
+    }
+
     pub(super) fn note_compaction(&mut self, machine: usize) {
         if self.world[machine].is_running() && !self.world[machine].is_complete() {
             self.note_delivered(machine);

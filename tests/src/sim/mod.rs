@@ -1,7 +1,7 @@
 //! A deterministic simulator: the real engine on 2 to 5 disks in memory, with users, clocks, a sync tool and
 //! mishaps all drawn from one seed.
 //!
-//! Each step takes one of [`ACTIONS`] on one machine, and then checks the invariants there. To play something
+//! Each step takes an action of [`PEOPLE`] or [`SURROUNDINGS`] on one machine, and then checks the invariants there. To play something
 //! new, write a `fn(&mut Sim, usize)` and list it. Whatever it logs reaches the model by itself.
 
 mod carry;
@@ -14,6 +14,7 @@ mod past;
 mod purges;
 mod truth;
 mod twins;
+mod typing;
 mod upkeep;
 mod users;
 mod watch;
@@ -33,6 +34,7 @@ use self::checks::Memory;
 use self::conflicts::Causes;
 use self::heirs::Departures;
 use self::truth::Truth;
+use self::typing::Typing;
 pub(crate) use self::watch::Watcher;
 use crate::encrypted::{Decryptor, recovery_secret};
 use crate::host::{DAY, HOUR, ManualClock};
@@ -44,13 +46,21 @@ use crate::world::{Delivery, Files, Machine, World};
 
 type Action = fn(&mut Sim, usize);
 
-/// What a step can do, and how often. Each seed leaves out some of the rarer ones and favours others.
-const ACTIONS: &[(u32, Action)] = &[
+/// What people can do in a step, and how often. Each seed leaves out some of the rarer actions and favours others.
+const PEOPLE: &[(u32, Action)] = &[
     (30, users::write),
     (2, users::write_large),
     (3, users::read),
     (4, past::restore),
     (3, conflicts::resolve),
+];
+/// What they do in its place, in the seeds of [`run_typing`].
+const PEOPLE_WHO_TYPE: &[(u32, Action)] =
+    &[(60, typing::write), (2, typing::write_long), (2, typing::resolve)];
+const PURGES_OF_TEXTS: &[(u32, Action)] = &[(3, typing::purge), (8, upkeep::sync)];
+
+/// What else a step can do.
+const SURROUNDINGS: &[(u32, Action)] = &[
     (14, carry::everything),
     (8, carry::one_machine),
     (12, carry::some_files),
@@ -153,12 +163,13 @@ pub fn run(seed: u64) -> Run {
 /// The same, in these formats whatever the seed.
 pub fn run_in(formats: Formats, seed: u64) -> Run {
     use Formats::First;
-    let mut sim = Sim::new(seed, formats);
+    let sim = Sim::new(seed, formats);
     let upgrades = if formats == Formats::Both { UPGRADES } else { &[] };
     let threads = if seed % 7 == 2 { THREADS } else { &[] };
     let has_purges = matches!(seed % 11, 5 | 6) && threads.is_empty() && formats != First;
     let actions = [
-        ACTIONS,
+        PEOPLE,
+        SURROUNDINGS,
         [&[], FILES][(seed % 2) as usize],
         [&[], COPIES, TWINS][(seed % 3) as usize],
         threads,
@@ -167,8 +178,23 @@ pub fn run_in(formats: Formats, seed: u64) -> Run {
         if matches!(seed % 17, 4..=6) && formats != First { HEIRS } else { &[] },
         if seed % 17 == 6 && formats != First { MISTAKEN_HEIRS } else { &[] },
     ];
-    let failure = catch_unwind(AssertUnwindSafe(|| sim.play(&actions.concat()))).err().map(message_of);
-    Run { history: sim.history, counts: sim.counts, failure }
+    sim.run(&actions.concat())
+}
+
+/// Plays a seed in which people edit texts and counters. One in eight is in an encrypted store.
+pub fn run_typing(seed: u64) -> Run {
+    let mut sim = Sim::new(seed, if seed % 8 == 7 { Formats::Encrypted } else { Formats::Second });
+    sim.typing = Some(Typing::default());
+    let actions = [
+        PEOPLE_WHO_TYPE,
+        SURROUNDINGS,
+        [&[], COPIES, TWINS][(seed % 3) as usize],
+        if seed % 7 == 2 { THREADS } else { &[] },
+        if seed % 5 == 1 { PURGES_OF_TEXTS } else { &[] },
+        if matches!(seed % 17, 4..=7) { HEIRS } else { &[] },
+        if seed % 17 == 6 { MISTAKEN_HEIRS } else { &[] },
+    ];
+    sim.run(&actions.concat())
 }
 
 /// What a panic has said.
@@ -192,6 +218,8 @@ struct Sim {
     truth: Truth,
     /// Lets the checks read an encrypted store's files.
     decryptor: Option<RefCell<Decryptor>>,
+    /// Present if people type and count, in the place of writing plain values.
+    typing: Option<Typing>,
     causes: Causes,
     departures: Departures,
     /// What the checks remember of each machine.
@@ -246,6 +274,7 @@ impl Sim {
             has_small_disks: matches!(seed % 13, 1 | 2),
             tool: Tool::default(),
             truth: Truth::default(),
+            typing: None,
             causes: Causes::default(),
             departures: Departures::default(),
             memories: Vec::new(),
@@ -271,6 +300,11 @@ impl Sim {
         }
     }
 
+    fn run(mut self, actions: &[(u32, Action)]) -> Run {
+        let failure = catch_unwind(AssertUnwindSafe(|| self.play(actions))).err().map(message_of);
+        Run { history: self.history, counts: self.counts, failure }
+    }
+
     fn play(&mut self, actions: &[(u32, Action)]) {
         self.tool.keeps_conflicts = self.rng.bool();
         (0..self.pick(&[2, 2, 3, 3, 3, 4])).for_each(|_| self.add_machine());
@@ -292,7 +326,7 @@ impl Sim {
             self.observe(machine);
             self.check(machine);
         }
-        self.finish();
+        if self.typing.is_some() { self.finish_typing() } else { self.finish() }
     }
 
     fn has_room(&self) -> bool {

@@ -15,6 +15,9 @@ use crate::model::{self, Edit, Fact, Model, Path, Record, pointer};
 const KEYS: [&str; 3] = ["x", "y", "z"];
 
 pub fn write(sim: &mut Sim, machine: usize) {
+    if sim.typing.is_some() {
+        return super::typing::write(sim, machine);
+    }
     let mut edits = Vec::new();
     for _ in 0..sim.pick(&[1, 1, 1, 2, 3]) {
         edits.push(sim.edit(machine, &edits));
@@ -24,6 +27,9 @@ pub fn write(sim: &mut Sim, machine: usize) {
 
 /// Puts a value that is too long for a log, alone or beside a small one.
 pub fn write_large(sim: &mut Sim, machine: usize) {
+    if sim.typing.is_some() {
+        return super::typing::write_long(sim, machine);
+    }
     let large = sim.large_value();
     let value = if sim.rng.bool() { large } else { json!({"x": large, "y": sim.value(1)}) };
     let path = sim.path(machine);

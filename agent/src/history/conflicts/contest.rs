@@ -15,6 +15,7 @@ use leaflog_format::{Kind, MachineId, PathRef, Version};
 use super::evidence::{Evidence, Opposition, Standing};
 use super::knowledge::{Doubt, Knowledge};
 use super::losers::{self, KeptLoser, Rival};
+use crate::cached::Cached;
 use crate::error::Result;
 use crate::store::Published;
 use crate::tree::View;
@@ -38,15 +39,18 @@ pub(super) struct Contest {
     /// Whether the loser is still live, and only hidden by the winner, which is a value above it.
     pub is_hidden: bool,
     pub is_settled: bool,
+    /// Whether the loser stands for a write to a text or a counter.
+    pub is_of_part: bool,
 }
 
 /// Finds the contests of paths, in one state of the store.
 pub(super) struct Examiner<'a> {
-    archive: &'a Archive,
+    cached: &'a Cached,
+    pub archive: &'a Archive,
     /// The tree that the archive gives, and the one that the cache does.
-    folder: View<'a>,
-    cache: View<'a>,
-    knowledge: Knowledge<'a>,
+    pub folder: View<'a>,
+    pub cache: View<'a>,
+    pub knowledge: Knowledge<'a>,
 }
 
 /// How a write came to be out of sight.
@@ -70,29 +74,53 @@ fn is_same_value(a: &Found, b: &Found) -> bool {
 /// A removal names only a version, and not where in its subtree that was. A machine with a slow clock that edits two
 /// fields of one object gives both edits the same [raised](crate::tree::Cell::has_raised_version) version, so such a
 /// version proves nothing.
-fn names(opponent: &Found, write: &Found) -> bool {
+pub(super) fn names(opponent: &Found, write: &Found) -> bool {
     opponent.cell.replaced == write.cell.version
         && !(opponent.is_removal() && write.cell.has_raised_version())
 }
 
 /// Whether a removal's writer had read nothing of what it removed, as when it cleared a path that was empty for it.
-fn names_nothing(removal: &Found) -> bool {
+pub(super) fn names_nothing(removal: &Found) -> bool {
     removal.cell.kind == Kind::Clear && removal.cell.replaced == Version(0)
 }
 
 impl<'a> Examiner<'a> {
     /// `folder` is the present tree of `archive`.
     pub fn new(now: &'a Published, archive: &'a Archive, folder: View<'a>) -> Self {
-        Self { archive, folder, cache: now.view(), knowledge: Knowledge::new(now, archive) }
+        Self {
+            cached: &now.cached,
+            archive,
+            folder,
+            cache: now.view(),
+            knowledge: Knowledge::new(now, archive),
+        }
     }
 
     /// For each machine, its latest contested write at `path`, unless a mark has settled that.
     pub fn contests(&self, path: PathRef, kept: &[KeptLoser]) -> Result<Vec<Contest>> {
         let evidence = Evidence::gather(self.archive, &self.folder, path, kept)?;
+        let (of_parts, of_writes): (Vec<_>, Vec<_>) = kept.iter().partition(|kept| kept.is_of_part);
+        let mut contests = self.contests_of_writes(&evidence, &of_writes)?;
+        if !of_parts.is_empty() || self.cached.may_have_parts(path)? {
+            contests.extend(self.contests_of_parts(path, &evidence, &of_parts)?);
+            contests.sort_by_key(|contest| contest.loser.cell.version);
+        }
+        // Only one loser is kept for each path and machine, and that is the latest.
+        let mut writers = BTreeSet::new();
+        for contest in contests.iter_mut().rev() {
+            contest.is_settled |= !writers.insert(contest.writer);
+        }
+        Ok(contests)
+    }
+
+    fn contests_of_writes(&self, evidence: &Evidence, kept: &[&KeptLoser]) -> Result<Vec<Contest>> {
         let mut contests = Vec::new();
         let mut looks_left = BTreeMap::<MachineId, usize>::new();
-        for (at, write) in evidence.writes.iter().enumerate().rev() {
-            let mut kept_copies = kept.iter().filter(|kept| kept.write.cell.version == write.cell.version);
+        for (at, write) in
+            evidence.writes.iter().enumerate().rev().filter(|(_, write)| !write.cell.kind.is_head())
+        {
+            let mut kept_copies =
+                kept.iter().copied().filter(|kept| kept.write.cell.version == write.cell.version);
             let kept = kept_copies.next();
             let writer = kept.map_or_else(|| self.knowledge.writer(&write.cell), |kept| kept.writer);
             let looks = looks_left.entry(writer).or_insert(RECENT_WRITES);
@@ -100,13 +128,11 @@ impl<'a> Examiner<'a> {
                 continue;
             }
             *looks = looks.saturating_sub(1);
-            if let Some(mut contest) = self.contest(&evidence, at, writer, kept)? {
+            if let Some(mut contest) = self.contest(evidence, at, writer, kept)? {
                 *looks = 0;
                 contest.aliases.extend(kept_copies.map(|kept| kept.writer));
                 contest.aliases.insert(self.knowledge.writer(&write.cell));
                 contest.aliases.remove(&writer);
-                // Only one loser is kept for each path and machine, and that is the latest.
-                contest.is_settled |= contests.iter().any(|later: &Contest| later.writer == writer);
                 contests.push(contest);
             }
         }
@@ -150,13 +176,7 @@ impl<'a> Examiner<'a> {
             return Ok(None);
         }
 
-        let first = opposition.first().map(|first| Rival {
-            path: first.path.clone(),
-            removal: first.is_removal(),
-            machine: self.knowledge.writer(&first.cell),
-            time: first.cell.wall,
-            version: first.cell.version,
-        });
+        let first = opposition.first().map(|first| self.rival(first));
         let rival = kept.and_then(|kept| kept.rival.clone()).or(first);
         // A machine marks what its writes have settled before it drops a statement. So a loser that is still kept was
         // not settled by anything that only a dropped statement could prove.
@@ -177,16 +197,28 @@ impl<'a> Examiner<'a> {
             base,
             is_hidden,
             is_settled,
+            is_of_part: false,
         }))
     }
 
+    pub fn rival(&self, first: &Found) -> Rival {
+        Rival {
+            path: first.path.clone(),
+            removal: first.is_removal(),
+            machine: self.knowledge.writer(&first.cell),
+            time: first.cell.wall,
+            version: first.cell.batch_version(),
+        }
+    }
+
     /// The record to show to users. For a clear that only makes way for a value, it is that value.
-    fn as_its_writer_meant(&self, record: &Found) -> Result<Found> {
+    pub fn as_its_writer_meant(&self, record: &Found) -> Result<Found> {
         if record.cell.kind != Kind::Clear {
             return Ok(record.clone());
         }
         let writes = self.archive.register(record.path.as_ref(), Kind::Value)?;
-        let of_same_batch = writes.into_iter().find(|write| write.cell.version == record.cell.version);
+        let of_same_batch =
+            writes.into_iter().find(|write| write.cell.batch_version() == record.cell.version);
         Ok(of_same_batch.unwrap_or_else(|| record.clone()))
     }
 

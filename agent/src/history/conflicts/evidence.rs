@@ -1,6 +1,6 @@
 //! Collects from the folder the records that bear on the conflicts of one path.
 
-use leaflog_format::{Kind, PathRef};
+use leaflog_format::{Kind, PathRef, Version};
 
 use super::losers::KeptLoser;
 use crate::error::Result;
@@ -48,7 +48,7 @@ impl Evidence {
     /// `folder` is the present tree of `archive`.
     pub fn gather(archive: &Archive, folder: &View, path: PathRef, kept: &[KeptLoser]) -> Result<Self> {
         let mut writes = archive.register(path, Kind::Value)?;
-        for KeptLoser { write, .. } in kept {
+        for KeptLoser { write, .. } in kept.iter().filter(|kept| !kept.is_of_part) {
             match writes.iter_mut().find(|logged| logged.cell.version == write.cell.version) {
                 Some(original) if original.collected => *original = write.clone(),
                 Some(_) => {}
@@ -68,6 +68,34 @@ impl Evidence {
             entry_killers,
             hiders,
             has_lost_its_entry,
+        })
+    }
+
+    /// Whether an entry at or above the path is dead.
+    pub fn is_dead(&self) -> bool {
+        self.spot.fate == Fate::Dead || self.has_lost_its_entry
+    }
+
+    pub fn all_removals(&self) -> impl Iterator<Item = &Found> {
+        self.removals.iter().chain(&self.entry_killers)
+    }
+
+    /// The records that have ended the text or counter with this id and kind, oldest first.
+    pub fn against_head(&self, head: (Version, Kind)) -> Vec<&Found> {
+        let clears = self.removals.iter().filter(|removal| removal.cell.version > head.0);
+        let writes = self.writes.iter().filter(|write| (write.cell.version, write.cell.kind) > head);
+        let mut all: Vec<_> = clears.chain(&self.entry_killers).chain(writes).collect();
+        all.sort_by_key(|record| record.cell.version);
+        all
+    }
+
+    /// The live write at the path, or else the latest removal of it.
+    pub fn standing_record(&self) -> Option<&Found> {
+        let live =
+            self.writes.last().filter(|last| !self.spot.makes_garbage(last.cell.kind, last.cell.version));
+        live.or_else(|| {
+            self.all_removals()
+                .max_by_key(|removal| (removal.cell.kind == Kind::Tombstone, removal.cell.version))
         })
     }
 

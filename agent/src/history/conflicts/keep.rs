@@ -41,13 +41,13 @@ impl Store {
                 cell.kind.blob(&cell.value).is_some() && now.shared.objects.is_on_demand(cell.origin.machine);
         }
         for contest in &contests {
-            let Contest { loser, writer, rival, .. } = contest;
+            let Contest { loser, writer, .. } = contest;
             let earlier = kept.get(&loser.path).into_iter().flatten().find(|kept| kept.writer == *writer);
             if contest.is_settled {
                 losers::settle(loser, *writer, &mut marks);
             } else if !earlier.is_some_and(|kept| is_all_kept(kept, contest)) {
                 let lost_before = carrier.lost().len();
-                for record in losers::keep(loser, *writer, rival.as_ref(), earlier) {
+                for record in losers::keep(contest, earlier) {
                     carrier.add_cell(record.path.as_ref(), &record.cell)?;
                 }
                 // Another machine's content may merely be late, and that machine keeps it in its turn.

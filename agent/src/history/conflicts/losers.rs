@@ -6,11 +6,14 @@
 
 use std::collections::BTreeMap;
 
-use leaflog_format::{Addresses, Facts, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
+use itertools::Itertools;
+use leaflog_format::{Addresses, Facts, Hash, Kind, MachineId, NodePath, PathRef, Payload, Time, Version};
 use serde::{Deserialize, Serialize};
 
+use super::contest::Contest;
 use crate::error::Result;
-use crate::json::path_as_base64;
+use crate::history::parts::as_put;
+use crate::json::{path_as_base64, quote};
 use crate::purges::Purges;
 use crate::tree::{Cell, KeyRange, LOSERS, View};
 use crate::uncached::Found;
@@ -21,6 +24,12 @@ const PATH: &str = "path";
 const VALUE: &str = "value";
 const LINK: &str = "link";
 const RIVAL: &str = "rival";
+// The loser of a text or a counter may be longer than a record. Its JSON is cut into strings beneath `pieces/<its hash>`, and
+// `folded` has that hash. Two machines may keep different amounts of one loser, and their pieces must not mix.
+const FOLDED: &str = "folded";
+const PIECES: &str = "pieces";
+/// Even with every character escaped, so many fit in a record.
+const PIECE_LETTERS: usize = 10_000;
 
 /// The write that first beat a loser.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +48,8 @@ pub(super) struct KeptLoser {
     pub write: Found,
     pub writer: MachineId,
     pub rival: Option<Rival>,
+    /// Whether it stands for a write to a text or a counter.
+    pub is_of_part: bool,
 }
 
 fn places() -> NodePath {
@@ -67,13 +78,9 @@ pub(super) fn settle(write: &Found, writer: MachineId, facts: &mut Facts) {
 }
 
 /// The records that keep a loser. They also drop what its place holds of an `earlier` one with a lower version.
-pub(super) fn keep(
-    write: &Found,
-    writer: MachineId,
-    rival: Option<&Rival>,
-    earlier: Option<&KeptLoser>,
-) -> Vec<Found> {
-    let place = place(write.path.as_ref(), writer);
+pub(super) fn keep(contest: &Contest, earlier: Option<&KeptLoser>) -> Vec<Found> {
+    let Contest { loser: write, writer, rival, .. } = contest;
+    let place = place(write.path.as_ref(), *writer);
     let record = |path: NodePath, kind: Kind, value: Vec<u8>| {
         let cell = Cell { kind, value: value.into(), stored_hash: None, ..write.cell };
         Found { path, cell, collected: false }
@@ -90,6 +97,15 @@ pub(super) fn keep(
         ));
     }
     match write.cell.kind {
+        _ if contest.is_of_part => {
+            let name = Hash::of(&write.cell.value).to_string();
+            let pieces = String::from_utf8_lossy(&write.cell.value);
+            for (number, piece) in pieces.chars().chunks(PIECE_LETTERS).into_iter().enumerate() {
+                let path = place.child(PIECES).child(&name).child(&format!("{number:06}"));
+                records.push(record(path, Kind::Value, quote(&String::from_iter(piece)).into_bytes()));
+            }
+            records.push(record(place.child(FOLDED), Kind::Value, quote(&name).into_bytes()));
+        }
         _ if write.collected => {}
         // A link record would count among the links to its entry.
         Kind::Link => {
@@ -97,7 +113,7 @@ pub(super) fn keep(
         }
         kind => records.push(record(place.child(VALUE), kind, write.cell.value.to_vec())),
     }
-    if let Some(rival) = rival.filter(|_| !needs_only_content) {
+    if let Some(rival) = rival.as_ref().filter(|_| !needs_only_content) {
         // The array makes it one value, where an object would be merged key by key.
         let text = serde_json::to_vec(&[rival]).expect("plain data is always JSON");
         records.push(record(place.child(RIVAL), Kind::Value, text));
@@ -114,7 +130,7 @@ pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Ve
     let mut by_path = BTreeMap::<_, Vec<_>>::new();
     for kept in all_kept(view)? {
         let Found { path, cell, .. } = &kept.write;
-        if within.contains(path.as_ref()) && !purges.cover(path.as_ref(), cell.version) {
+        if within.contains(path.as_ref()) && !purges.cover(path.as_ref(), cell) {
             by_path.entry(path.clone()).or_default().push(kept);
         }
     }
@@ -125,7 +141,7 @@ pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Ve
 pub(super) fn settle_purged(view: &View, purges: &Purges) -> Result<Facts> {
     let mut marks = Facts::default();
     for KeptLoser { write, writer, .. } in all_kept(view)? {
-        if purges.cover(write.path.as_ref(), write.cell.version) {
+        if purges.cover(write.path.as_ref(), &write.cell) {
             settle(&write, writer, &mut marks);
         }
     }
@@ -160,6 +176,11 @@ fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Ke
         live(key).map(|record| record.filter(|part| part.cell.version == path_record.cell.version))
     };
     let rival = part(RIVAL)?.and_then(|record| serde_json::from_slice::<[Rival; 1]>(&record.cell.value).ok());
+    let rival = rival.map(|[rival]| rival);
+    if let Some(folded) = part(FOLDED)? {
+        let write = as_put(path.as_ref(), &folded.cell, join_pieces(view, at, &folded.cell)?);
+        return Ok(Some(KeptLoser { write, writer, rival, is_of_part: true }));
+    }
     let write = match (part(VALUE)?, part(LINK)?.as_ref().and_then(path_in)) {
         (Some(value), _) => Found { path, ..value },
         (None, Some(target)) => {
@@ -168,5 +189,17 @@ fn read_place(view: &View, at: &NodePath, writer: MachineId) -> Result<Option<Ke
         }
         (None, None) => Found { path, cell: Cell { kind: Kind::Large, ..path_record.cell }, collected: true },
     };
-    Ok(Some(KeptLoser { write, writer, rival: rival.map(|[rival]| rival) }))
+    Ok(Some(KeptLoser { write, writer, rival, is_of_part: false }))
+}
+
+/// The JSON that the record `folded` of a place names, if all its pieces are there.
+fn join_pieces(view: &View, place: &NodePath, folded: &Cell) -> Result<Option<String>> {
+    let name: String = view.parse(folded)?.unwrap_or_default();
+    let mut json = String::new();
+    for piece in view.source.children(place.child(PIECES).child(&name).as_ref(), KeyRange::ALL)? {
+        if let Some(piece) = piece?.1.content {
+            json += &view.parse::<String>(&piece)?.unwrap_or_default();
+        }
+    }
+    Ok(Some(json).filter(|json| !json.is_empty() && Hash::of(json.as_bytes()).to_string() == name))
 }

@@ -9,6 +9,7 @@ mod evidence;
 mod keep;
 mod knowledge;
 mod losers;
+mod lost_parts;
 mod resolve;
 
 use std::collections::{BTreeMap, BTreeSet};

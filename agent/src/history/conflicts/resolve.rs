@@ -65,6 +65,7 @@ impl Store {
         }
         settled.sort();
         settled.dedup();
+        batch.is_deliberate = true;
         batch.summary = Some(Summary { settled, ..Summary::default() });
         self.commit(batch).map(Resolved::of)
     }

@@ -61,7 +61,7 @@ impl Reversal<'_> {
                 let target = self.restoration.present_path(parse_path(target)?.as_ref())?;
                 target.is_some_and(|target| cell.target() == Some(target.as_ref()))
             }
-            (Some(doc), Shown::Leaf(cell)) => now.leaf_doc(&cell)?.same(doc),
+            (Some(doc), Shown::Leaf(cell)) => now.leaf_doc(present.as_ref(), &cell)?.same(doc),
             _ => false,
         };
         Ok((!is_same).then_some(present))

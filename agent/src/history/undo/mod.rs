@@ -6,6 +6,7 @@
 mod compare;
 mod notes;
 mod operations;
+mod parts;
 mod reversal;
 mod successors;
 
@@ -95,9 +96,10 @@ fn written_by(archive: &Archive, after: &View, undos: &Undos, version: Version) 
         undos.empty_entries(version).iter().map(|entry| parse_path(entry)).collect::<Result<_>>()?;
     let mut times = BTreeSet::new();
     archive.with_version(version, &mut |found| {
-        if !found.path.as_ref().is_reserved() && !found.cell.is_backdated() {
+        let path = found.path.as_ref();
+        if !path.is_reserved() && !found.cell.is_backdated() {
             times.insert(found.cell.wall);
-            paths.insert(found.path);
+            paths.insert(found.cell.subject(path).to_path());
         }
     })?;
     if paths.is_empty() {

@@ -52,6 +52,11 @@ impl Undos {
         self.0.get(&undo).map_or(&[], |note| &note.empty)
     }
 
+    /// Whether the batch with this version is an undo.
+    pub fn includes(&self, version: Version) -> bool {
+        self.0.contains_key(&version)
+    }
+
     /// The versions of the undos of this batch.
     pub fn of_batch(&self, batch: Version) -> impl Iterator<Item = Version> {
         self.0.iter().filter(move |(_, note)| note.of == batch).map(|(&undo, _)| undo)
@@ -59,6 +64,6 @@ impl Undos {
 
     /// Whether a write with this version came after `batch`, is no undo, and has not been undone.
     pub fn is_later_change(&self, version: Version, batch: Version) -> bool {
-        version > batch && !self.0.contains_key(&version) && self.of_batch(version).next().is_none()
+        version > batch && !self.includes(version) && self.of_batch(version).next().is_none()
     }
 }

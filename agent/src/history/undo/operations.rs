@@ -60,6 +60,7 @@ impl Reversal<'_> {
     pub fn finish(mut self, mut batch: Batch, me: MachineId) -> Result<Batch> {
         let mut changes: Vec<_> =
             self.writes.drain(..).map(|(path, doc)| Op::Put(path.into(), doc)).collect();
+        changes.append(&mut self.edits);
         let mut returned = BTreeMap::new();
         let mut reborn = Vec::new();
         let mut note = Note { of: self.version, empty: Vec::new() };

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use leaflog_format::{MachineId, NodePath, PathRef, Version};
 
 use super::notes::Undos;
-use crate::batch::Batch;
+use crate::batch::{Batch, Op};
 use crate::error::{Error, Result};
 use crate::history::restoration::{Purpose, Restoration};
 use crate::json::Doc;
@@ -26,6 +26,8 @@ pub(super) struct Reversal<'a> {
     /// What is to be written and removed, by present paths.
     pub writes: Vec<(NodePath, Doc)>,
     pub removals: Vec<NodePath>,
+    /// What is to be done to texts and counters.
+    pub edits: Vec<Op>,
     /// The paths that are copied from before the batch.
     pub written_back: Vec<NodePath>,
     pub left_alone: BTreeSet<NodePath>,
@@ -52,6 +54,7 @@ impl<'a> Reversal<'a> {
             after,
             writes: Vec::new(),
             removals: Vec::new(),
+            edits: Vec::new(),
             written_back: Vec::new(),
             left_alone: BTreeSet::new(),
         }
@@ -96,7 +99,7 @@ impl<'a> Reversal<'a> {
     }
 
     fn reverse(&mut self, path: PathRef, before: Option<&Doc>, after: Option<&Doc>) -> Result<()> {
-        if before == after {
+        if before == after || self.reverse_parts(path, before, after)? {
             return Ok(());
         }
         let is_object_now = matches!(self.present(path)?, Some((_, Shown::Object)));
@@ -123,7 +126,9 @@ impl<'a> Reversal<'a> {
         let is_repeated = self.undos.of_batch(self.version).next().is_some();
         Ok(is_later(spot.cleared)
             || is_repeated
-                && spot.live(&node).is_some_and(|record| record.kind.is_leaf() && is_later(record.version)))
+                && spot
+                    .live(&node)
+                    .is_some_and(|record| record.kind.is_leaf() && is_later(record.batch_version())))
     }
 
     fn reverse_keys(&mut self, path: PathRef, before: Option<&Doc>, after: Option<&Doc>) -> Result<()> {

@@ -21,7 +21,7 @@ use super::ClientConnection;
 use super::outbox::{self, Outbox};
 use super::remote_call::{self, Inbox};
 use super::seats::Seat;
-use super::watchers::{self, Dialect};
+use super::watchers::{self, Events, KeepAlive};
 use crate::calls::read::{Watch, json_line};
 use crate::calls::wire::{self, OutputFrames, Tag};
 use crate::calls::{Call, check_complete_with};
@@ -121,9 +121,9 @@ async fn watch(arguments: &[u8], mut outbox: Outbox, seat: &Arc<Seat>, app: &App
         Ok(begun) => begun,
         Err(error) => return end_call(outbox, Err(error)).await,
     };
-    let dialect =
-        Dialect { write_event, keep_alive: wire::frame(Tag::Ping, &[]), keep_alive_interval: PING_INTERVAL };
-    let (outbox, outcome) = watchers::follow(app, &app.command_turns, subscription, dialect, outbox).await?;
+    let events = Events { subscription, write_event };
+    let keep_alive = KeepAlive { bytes: wire::frame(Tag::Ping, &[]), interval: PING_INTERVAL };
+    let (outbox, outcome) = watchers::follow(app, &app.command_turns, events, keep_alive, outbox).await?;
     end_call(outbox, outcome.and_then(|cursor| wire::encode(&cursor.or(since)))).await
 }
 

@@ -153,7 +153,7 @@ fn preview(view: &View, path: &NodePath, spot: &Spot, shown: &Shown, max_bytes: 
     if let Shown::Leaf(cell) = shown
         && (cell.kind == Kind::Link || cell.kind.is_file())
     {
-        match view.leaf_doc(cell)? {
+        match view.leaf_doc(path.as_ref(), cell)? {
             Doc::Link(entry) => preview.link = Some(entry),
             Doc::File(file) => preview.file = Some(*file),
             _ => {}

@@ -142,7 +142,7 @@ fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &m
 }
 
 /// Commits a change under the conditions in `headers`. The body's `turn` is held until the commit ends.
-async fn commit(
+pub(super) async fn commit(
     app: App,
     change: Change,
     turn: BodyTurn,
@@ -150,8 +150,7 @@ async fn commit(
     headers: HeaderMap,
 ) -> Result<Committed> {
     let force = query.flag("force")?;
-    let has_value = !matches!(change, Change::Remove { .. });
-    let literal = has_value && query.flag("literal")?;
+    let literal = change.has_json() && query.flag("literal")?;
     query.finish()?;
     let guards = Guards { force, literal, ..guards(&headers)? };
     let committed = blocking(move || {
@@ -220,4 +219,14 @@ pub(super) async fn batch(
     TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
     Ok(Json(commit(app, Change::Lines(json), turn, query, headers).await?))
+}
+
+pub(super) async fn increment(
+    State(app): State<App>,
+    TreePath(path): TreePath,
+    mut query: Query,
+    headers: HeaderMap,
+) -> Reply<Json<Committed>> {
+    let change = Change::Increment { path, by: query.one("by")?.unwrap_or(1) };
+    Ok(Json(commit(app, change, BodyTurn::default(), query, headers).await?))
 }

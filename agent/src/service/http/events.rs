@@ -16,7 +16,7 @@ use super::outbox;
 use super::reply::Reply;
 use super::request::{self, Query, TreePath};
 use super::seats::Seat;
-use super::watchers::{self, Dialect};
+use super::watchers::{self, Events, Feed, KeepAlive};
 use crate::service::App;
 use crate::watch::Event;
 
@@ -38,15 +38,19 @@ pub(super) async fn watch(
     let since = request::header(&headers, "last-event-id")?.map(str::to_owned).or(query.one("since")?);
     query.finish()?;
     let subscription = app.store.subscribe(&path, since.as_deref())?;
+    stream(&app, &seat, Events { subscription, write_event }).await
+}
+
+/// Answers with the events of a feed, for as long as the client and the service are there.
+pub(super) async fn stream(app: &App, seat: &Arc<Seat>, feed: impl Feed) -> Reply {
     let kept = seat.keep_for_watcher()?;
-    let dialect = Dialect { write_event, keep_alive: COMMENT.into(), keep_alive_interval: KEEP_ALIVE };
-    let body = outbox::body_of_task(&app, |mut outbox| {
+    let keep_alive = KeepAlive { bytes: COMMENT.into(), interval: KEEP_ALIVE };
+    let body = outbox::body_of_task(app, |mut outbox| {
         let app = app.clone();
         async move {
             let _kept = kept;
             outbox.send(COMMENT).await?;
-            let (outbox, outcome) =
-                watchers::follow(&app, &app.http_turns, subscription, dialect, outbox).await?;
+            let (outbox, outcome) = watchers::follow(&app, &app.http_turns, feed, keep_alive, outbox).await?;
             outcome.map(|_| outbox)
         }
     });

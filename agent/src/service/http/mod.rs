@@ -22,6 +22,7 @@ mod routes;
 mod seats;
 mod socket;
 mod spool;
+mod texts;
 mod turns;
 mod understood;
 mod upload;

@@ -49,6 +49,11 @@ pub(super) enum Content {
     Json,
     MergePatch,
     JsonLines,
+    /// The characters of a text.
+    Text,
+    /// A Yjs update.
+    Update,
+    /// A file, which is streamed.
     Bytes,
 }
 
@@ -191,7 +196,8 @@ pub(super) fn media_type(headers: &HeaderMap) -> Reply<String> {
 fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
     let given = media_type(headers)?;
     let given = given.as_str();
-    let is_json = given.is_empty() || UNSTATED_TYPES.contains(&given) || JSON_TYPES.contains(&given);
+    let is_unstated = given.is_empty() || UNSTATED_TYPES.contains(&given);
+    let is_json = is_unstated || JSON_TYPES.contains(&given);
     let (is_understood, wanted) = match content {
         // A type such as `application/json-patch+json` describes changes, which must not be stored as the value.
         Content::Json => {
@@ -205,6 +211,12 @@ fn check_media_type(content: Content, headers: &HeaderMap) -> Reply<()> {
             let is_lines = JSON_LINES_SUBTYPES.iter().any(|subtype| given.ends_with(subtype));
             (is_json || is_lines, "JSON Lines of operations, as application/jsonl")
         }
+        // JSON would be stored with its quotes and escapes.
+        Content::Text => {
+            let is_text = given.starts_with("text/") && !JSON_TYPES.contains(&given);
+            (is_unstated || is_text, "the characters themselves, as text/plain")
+        }
+        Content::Update => (is_unstated, "the bytes of a Yjs update, as application/octet-stream"),
         Content::None => return Ok(()),
         Content::Bytes => {
             (given != "multipart/form-data", "the file's own bytes and no form, as `curl -T FILE` does")

@@ -27,6 +27,9 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 /// A whole body, as text.
 pub(super) struct TextBody(pub String, pub BodyTurn);
 
+/// A whole body, as it is.
+pub(super) struct BytesBody(pub Vec<u8>, pub BodyTurn);
+
 /// Leave to hold a body in memory. Keep it until the body is dropped.
 #[derive(Default)]
 pub(super) struct BodyTurn {
@@ -35,6 +38,18 @@ pub(super) struct BodyTurn {
 }
 
 impl FromRequest<App> for TextBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &App) -> Reply<Self> {
+        let headers = request.headers().clone();
+        let BytesBody(bytes, turn) = BytesBody::from_request(request, app).await?;
+        understood::check_charset(&headers, &bytes)?;
+        let text = String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?;
+        Ok(Self(text, turn))
+    }
+}
+
+impl FromRequest<App> for BytesBody {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &App) -> Reply<Self> {
@@ -49,9 +64,7 @@ impl FromRequest<App> for TextBody {
             });
             bytes = read.await?;
         }
-        understood::check_charset(&parts.headers, &bytes)?;
-        let text = String::from_utf8(bytes).map_err(|_| Error::invalid("the body is not UTF-8"))?;
-        Ok(Self(text, BodyTurn { _turn: turn, _seat: seat }))
+        Ok(Self(bytes, BodyTurn { _turn: turn, _seat: seat }))
     }
 }
 

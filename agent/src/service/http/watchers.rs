@@ -18,12 +18,26 @@ const EVENTS_PER_TURN: usize = 64;
 /// How often the thread that waits for changes looks whether the service is stopping. The last flush wakes it too.
 const STOP_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How events are written for one kind of client.
-pub(super) struct Dialect {
+/// What a watcher follows.
+pub(super) trait Feed: Send + 'static {
+    /// The path of the value that the next turn reads whole, if it reads one.
+    fn due_snapshot(&self) -> Option<String>;
+
+    /// Writes some of what is ready, and waits for nothing.
+    fn write_ready(&mut self, to: &mut Outbox) -> Result<Written>;
+}
+
+/// The events of a path, as one kind of client wants them written.
+pub(super) struct Events {
+    pub subscription: Subscription,
     pub write_event: fn(&mut dyn Write, &Event) -> io::Result<()>,
-    /// What is sent after each `keep_alive_interval` of silence.
-    pub keep_alive: Vec<u8>,
-    pub keep_alive_interval: Duration,
+}
+
+/// How one kind of client is told that the service is still there.
+pub(super) struct KeepAlive {
+    /// What is sent after each `interval` of silence.
+    pub bytes: Vec<u8>,
+    pub interval: Duration,
 }
 
 /// Tells the watchers whenever the tree has changed, until the service stops. It blocks.
@@ -41,22 +55,21 @@ pub(in crate::service) fn announce_changes(app: &App) {
     }
 }
 
-/// Sends events until the service stops, and then gives the cursor of the last one, or else the error of the event that
+/// Sends events until the feed ends or the service stops, and then gives the cursor of the last one, or else the error of the event that
 /// could not be read. The outer error says that the client has gone.
 pub(super) async fn follow(
     app: &App,
     turns: &Turns,
-    mut subscription: Subscription,
-    dialect: Dialect,
+    mut feed: impl Feed,
+    keep_alive: KeepAlive,
     mut outbox: Outbox,
 ) -> Result<(Outbox, Result<Option<String>>)> {
-    let write_event = dialect.write_event;
     let mut changes = app.changes.subscribe();
     let mut cursor = None;
     let mut last_sent = Instant::now();
     while !app.stop.is_set() {
         outbox.caught_up().await?;
-        let due_snapshot = subscription.due_snapshot();
+        let due_snapshot = feed.due_snapshot();
         let turn = async {
             Some(match due_snapshot {
                 Some(path) => turns.take_for_snapshot(path).await,
@@ -66,10 +79,10 @@ pub(super) async fn follow(
         outbox.wait_for_turn(turn).await?;
         changes.mark_unchanged();
         let written;
-        (outbox, (subscription, written)) = outbox
+        (outbox, (feed, written)) = outbox
             .fill(move |outbox| {
-                let written = write_ready(&mut subscription, write_event, outbox);
-                Ok((subscription, written))
+                let written = feed.write_ready(outbox);
+                Ok((feed, written))
             })
             .await?;
         outbox.send(&[]).await?;
@@ -81,18 +94,20 @@ pub(super) async fn follow(
             cursor = written.cursor;
             last_sent = Instant::now();
         }
-        if written.may_have_more {
-            continue;
+        match written.next {
+            Next::AtOnce => continue,
+            Next::AfterChange => {}
+            Next::End => break,
         }
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(last_sent + dialect.keep_alive_interval) => {}
+                () = sleep_until(last_sent + keep_alive.interval) => {}
                 _ = changes.changed() => break,
                 () = outbox.closed() => break,
                 () = app.stop.wait() => break,
             }
-            outbox.send(&dialect.keep_alive).await?;
+            outbox.send(&keep_alive.bytes).await?;
             last_sent = Instant::now();
         }
     }
@@ -100,32 +115,44 @@ pub(super) async fn follow(
 }
 
 /// What one turn has written.
-struct Written {
-    /// The cursor of the last event, if there was any.
-    cursor: Option<String>,
-    may_have_more: bool,
+pub(super) struct Written {
+    /// The cursor of the last event, if there was any and it has one.
+    pub cursor: Option<String>,
+    pub next: Next,
 }
 
-/// Writes the snapshot that is due, or else the changes that are ready.
-fn write_ready(
-    subscription: &mut Subscription,
-    write_event: fn(&mut dyn Write, &Event) -> io::Result<()>,
-    to: &mut Outbox,
-) -> Result<Written> {
-    let mut write = |event: Event| -> Result<String> {
-        write_event(to, &event).map_err(Error::output)?;
-        Ok(event.cursor().to_owned())
-    };
-    if subscription.due_snapshot().is_some() {
-        let cursor = subscription.next_timeout(Duration::ZERO)?.map(write).transpose()?;
-        return Ok(Written { cursor, may_have_more: true });
+/// When a feed has its next turn.
+pub(super) enum Next {
+    AtOnce,
+    AfterChange,
+    End,
+}
+
+impl Feed for Events {
+    fn due_snapshot(&self) -> Option<String> {
+        self.subscription.due_snapshot()
     }
-    let mut cursor = None;
-    for _ in 0..EVENTS_PER_TURN {
-        let Some(change) = subscription.next_change()? else {
-            return Ok(Written { cursor, may_have_more: subscription.due_snapshot().is_some() });
+
+    /// Writes the snapshot that is due, or else the changes that are ready.
+    fn write_ready(&mut self, to: &mut Outbox) -> Result<Written> {
+        let Self { subscription, write_event } = self;
+        let mut write = |event: Event| -> Result<String> {
+            write_event(to, &event).map_err(Error::output)?;
+            Ok(event.cursor().to_owned())
         };
-        cursor = Some(write(change)?);
+        if subscription.due_snapshot().is_some() {
+            let cursor = subscription.next_timeout(Duration::ZERO)?.map(write).transpose()?;
+            return Ok(Written { cursor, next: Next::AtOnce });
+        }
+        let mut cursor = None;
+        for _ in 0..EVENTS_PER_TURN {
+            let Some(change) = subscription.next_change()? else {
+                let next =
+                    if subscription.due_snapshot().is_some() { Next::AtOnce } else { Next::AfterChange };
+                return Ok(Written { cursor, next });
+            };
+            cursor = Some(write(change)?);
+        }
+        Ok(Written { cursor, next: Next::AtOnce })
     }
-    Ok(Written { cursor, may_have_more: true })
 }
