@@ -102,6 +102,7 @@ pub mod internals {
     #[cfg(all(feature = "service", target_os = "linux"))]
     pub use crate::service::ticket::is_connection_of;
     pub use crate::settings::{CheckIntervals, ObjectSizes, Settings, Setup};
+    pub use crate::yjs::internals as yjs;
 
     /// Seals, and calls `meanwhile` at the point where other threads would have their turn.
     pub fn seal_around(store: &crate::Store, meanwhile: impl FnOnce()) -> crate::Result<Option<String>> {

@@ -18,6 +18,17 @@ pub(crate) struct Splice<'a> {
     pub inserted: &'a str,
 }
 
+/// `string` with changes that are in order and apart.
+pub(crate) fn applied(string: &str, splices: &[Splice]) -> String {
+    let mut result = String::with_capacity(string.len());
+    let mut done = 0;
+    for Splice { deleted, inserted } in splices {
+        result.extend([&string[done..deleted.start], inserted]);
+        done = deleted.end;
+    }
+    result + &string[done..]
+}
+
 /// The changes that turn `old` into `new`, in order and apart.
 pub(crate) fn difference<'a>(old: &str, new: &'a str) -> Vec<Splice<'a>> {
     let (start, end) = common_lines(old, new);
@@ -99,15 +110,6 @@ pub(crate) fn rebased<'a>(base: &str, mine: &'a str, present: &str) -> Vec<Splic
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn applied(string: &str, splices: &[Splice]) -> String {
-        let mut result = string.to_owned();
-        assert!(splices.windows(2).all(|pair| pair[0].deleted.end <= pair[1].deleted.start), "{splices:?}");
-        for splice in splices.iter().rev() {
-            result.replace_range(splice.deleted.clone(), splice.inserted);
-        }
-        result
-    }
 
     fn merged(base: &str, mine: &str, present: &str) -> String {
         applied(present, &rebased(base, mine, present))

@@ -18,6 +18,7 @@ pub(crate) struct Document {
     text: TextRef,
     /// Its state vector.
     clocks: BTreeMap<u64, u32>,
+    may_have_embeds: bool,
 }
 
 impl Document {
@@ -26,12 +27,13 @@ impl Document {
         // Tidying up formatting would delete things without an update that says so.
         let options = Options { cleanup_formatting: false, ..Options::with_client_id(ClientID::new(client)) };
         let doc = Doc::with_options(options);
-        Self { text: doc.get_or_insert_text(ROOT), doc, clocks: BTreeMap::new() }
+        Self { text: doc.get_or_insert_text(ROOT), doc, clocks: BTreeMap::new(), may_have_embeds: false }
     }
 
     /// The same text, whose own insertions will be those of `client`.
     pub fn copy_for(&self, client: u64) -> Self {
-        let copy = Self { clocks: self.clocks.clone(), ..Self::new(client) };
+        let copy =
+            Self { clocks: self.clocks.clone(), may_have_embeds: self.may_have_embeds, ..Self::new(client) };
         let whole = Update::decode_v1(&self.whole()).expect("yrs reads what it has written");
         copy.doc.transact_mut().apply_update(whole).expect("yrs takes what it has written");
         copy
@@ -58,7 +60,8 @@ impl Document {
 
     /// The same, and it returns what was new in the update.
     pub fn take_news(&mut self, update: &[u8], outline: &Outline) -> Result<Vec<u8>, UpdateFlaw> {
-        self.take_and(update, outline, |change| change.encode_update_v1())
+        let news = self.take_and(update, outline, |change| change.encode_update_v1())?;
+        Outline::of(&news).map(|_| news)
     }
 
     fn take_and<T>(
@@ -77,6 +80,7 @@ impl Document {
             return Err(INCONSISTENT);
         }
         outline.advance(&mut self.clocks);
+        self.may_have_embeds |= outline.has_embeds;
         Ok(then(&change))
     }
 
@@ -87,21 +91,23 @@ impl Document {
 
     /// Makes changes to [the string](Self::string), which are in order and apart, and returns their update.
     pub fn splice(&mut self, splices: &[Splice]) -> Vec<u8> {
-        let embeds = self.embeds();
-        // An embed takes one position. One that lies at the edge of a splice is kept.
-        let position = |offset: usize, is_start: bool| {
-            (offset + embeds.partition_point(|&at| at < offset || is_start && at == offset)) as u32
-        };
+        // An embed takes a position of its own. Whoever edits the string does not see it, so it is never deleted.
+        let mut embeds = self.embeds().into_iter().peekable();
         let mut deltas = Vec::new();
         let mut done = 0;
         for Splice { deleted, inserted } in splices {
-            let start = position(deleted.start, true).max(done);
-            let end = position(deleted.end, false).max(start);
-            deltas.extend((start > done).then(|| Delta::retain(start - done)));
-            deltas.extend((end > start).then(|| Delta::delete(end - start)));
+            let passed = std::iter::from_fn(|| embeds.next_if(|&at| at <= deleted.start)).count();
+            deltas.push(Delta::retain((deleted.start - done + passed) as u32));
+            done = deleted.start;
+            while let Some(at) = embeds.next_if(|&at| at < deleted.end) {
+                deltas.extend([Delta::delete((at - done) as u32), Delta::retain(1)]);
+                done = at;
+            }
+            deltas.push(Delta::delete((deleted.end - done) as u32));
             deltas.extend((!inserted.is_empty()).then(|| Delta::insert(*inserted)));
-            done = end;
+            done = deleted.end;
         }
+        deltas.retain(|delta| !matches!(delta, Delta::Retain(0, _) | Delta::Deleted(0)));
         let mut change = self.doc.transact_mut();
         self.text.apply_delta(&mut change, deltas);
         let update = change.encode_update_v1();
@@ -116,6 +122,9 @@ impl Document {
     /// The offset in the string of each embed, such as an editor's picture.
     fn embeds(&self) -> Vec<usize> {
         let mut embeds = Vec::new();
+        if !self.may_have_embeds {
+            return embeds;
+        }
         let mut offset = 0;
         for chunk in self.text.diff(&self.doc.transact(), YChange::identity) {
             match chunk.insert {

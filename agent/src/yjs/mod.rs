@@ -5,9 +5,11 @@
 
 mod difference;
 mod document;
+#[cfg(feature = "internals")]
+pub mod internals;
 mod outline;
 
-pub(crate) use self::difference::{Splice, difference, rebased};
+pub(crate) use self::difference::{Splice, applied, difference, rebased};
 pub(crate) use self::document::Document;
 pub(crate) use self::outline::{Outline, state_vector};
 

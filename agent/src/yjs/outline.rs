@@ -29,6 +29,7 @@ pub(crate) struct Outline {
     deleted: Vec<(u64, Range<u32>)>,
     /// The state vector that a document must have reached before it can take the update.
     needs: BTreeMap<u64, u32>,
+    pub(super) has_embeds: bool,
 }
 
 impl Outline {
@@ -161,6 +162,7 @@ impl Outline {
             }
         };
         let clocks = span(clock, length)?;
+        self.has_embeds |= content == BLOCK_ITEM_EMBED_REF_NUMBER;
         if content == BLOCK_ITEM_DELETED_REF_NUMBER {
             self.deleted.push((client, clocks.clone()));
         }

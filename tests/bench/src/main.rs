@@ -10,6 +10,7 @@ mod report;
 mod results;
 mod sections;
 mod stores;
+mod typing;
 
 use std::path::PathBuf;
 
@@ -34,6 +35,8 @@ enum Section {
     Encryption,
     /// Opening after three machines have made edits, beside the mergeable peers
     Merge,
+    /// A text after 100,000 edits, beside Yrs
+    Text,
     /// The `agent` program's import, `put` and `get`
     Commands,
     /// Five machines after ten years of daily writes
@@ -93,6 +96,7 @@ fn main() -> Result<()> {
                 Section::Commit => bench.commit()?,
                 Section::Encryption => bench.encryption()?,
                 Section::Merge => bench.merge()?,
+                Section::Text => bench.typing()?,
                 Section::Aged => bench.aged()?,
             }
         }

@@ -2,6 +2,7 @@
 
 use crate::results::{Results, rounded};
 use crate::stores::{ENCRYPTED, LEAFLOG, PER_DOCUMENT, PER_FIELD, mergeable};
+use crate::typing::YRS;
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -82,6 +83,11 @@ fn targets(results: &Results) -> String {
         ("… size of the folder", "paired import folder MB", AtMost(1.05)),
     ] {
         row(what, (1, figure, &[ENCRYPTED]), Some((1, figure, OURS)), bound);
+    }
+    for (what, figure, limit) in
+        [("A text's folder ÷ Yrs's encoding", "text size MB", 3.0), ("… `get` ÷ Yrs's load", "text get ms", 2.0)]
+    {
+        row(what, (1, figure, OURS), Some((1, figure, &[YRS])), AtMost(limit));
     }
     for (what, figure, limit) in [
         ("Own memory to read, MB", "read own MB", 32.0),
@@ -179,6 +185,7 @@ pub fn markdown(results: &Results) -> String {
         ("Commits/s", "paired commit one writer /s"),
         ("… 16 writers", "paired commit 16 writers /s"),
     ];
+    let typing = [("Size, MB", "text size MB"), ("`get`, ms", "text get ms"), ("One more edit, ms", "text edit ms")];
     let peers = [PER_FIELD, PER_DOCUMENT].concat();
     let mut ages = String::from("| | Fresh | After ten years |\n|---|--:|--:|\n");
     for (what, figure) in [
@@ -202,6 +209,7 @@ pub fn markdown(results: &Results) -> String {
             table(results, &[("A million fields", 1, LEAFLOG), ("Ten million", 10, LEAFLOG)], &alone),
         ),
         ("Encryption", table(results, &beside(1, &[ENCRYPTED]), &paired)),
+        ("A text after 100,000 edits", table(results, &beside(1, &[YRS]), &typing)),
         ("Five machines, ten years", ages),
     ];
     sections.map(|(title, table)| format!("### {title}\n\n{table}")).join("\n")

@@ -79,9 +79,10 @@ fn formatting_and_embeds_are_kept_and_take_no_position() {
         text.insert_embed(change, 4, Any::from_json(r#"{"image": "cat.png"}"#).unwrap());
     });
     write(&mut world, A, |a| send(a, &rich, None));
-    edit(&mut world, A, "ONE 2 three");
+    edit(&mut world, A, "oneself");
+    edit(&mut world, A, "oneself too");
     world.collect();
-    assert_eq!(world.converged(), json!({"note": "ONE 2 three"}));
+    assert_eq!(world.converged(), json!({"note": "oneself too"}));
     let whole = world[A].text_update("/note", &[]).unwrap().update;
     assert!(["bold", "cat.png"].iter().all(|kept| String::from_utf8_lossy(&whole).contains(kept)));
 }
@@ -141,7 +142,7 @@ fn an_unsound_update_in_a_log_harms_only_its_text() {
         assert_eq!(world[A].get("/other").unwrap(), Some(json!("sound")));
         let error = world[A].get::<String>("/note").unwrap_err();
         assert!(error.kind() == ErrorKind::Damaged && error.to_string().contains("Yjs"), "{error}");
-        assert!(format!("{:?}", world[A].diagnose().unwrap().findings).contains("/note"));
+        assert!(format!("{:?}", world[A].doctor().unwrap().findings).contains("/note"));
         world[A].restore("/note", &before).unwrap();
         assert_eq!(world.converged(), json!({"note": "one", "other": "sound"}));
     }

@@ -4,6 +4,7 @@ mod conflicts;
 mod counters;
 mod editors;
 mod past;
+mod programs;
 mod simulator;
 mod space;
 mod texts;

@@ -53,6 +53,6 @@ fn many_edits_are_squashed_by_one_machine_and_stay_in_history() {
     assert_eq!(squashes(&world[B]), 1);
     assert_eq!(world[B].history("/note").unwrap().len(), 601);
     for machine in &world.machines {
-        assert_eq!(machine.diagnose().unwrap().findings.len(), 0, "{:?}", machine.diagnose());
+        assert_eq!(machine.doctor().unwrap().findings.len(), 0, "{:?}", machine.doctor());
     }
 }

@@ -105,7 +105,7 @@ fn positions_count_code_points() {
 
 #[test]
 fn one_batch_can_make_replace_and_edit_a_text() {
-    let mut world = with_note(1, "old");
+    let world = with_note(1, "old");
     let lines = r#"{"op": "rm", "path": "/note"}
         {"op": "text", "path": "/note", "value": "ab"}
         {"op": "splice", "path": "/note", "at": 1, "value": "-"}

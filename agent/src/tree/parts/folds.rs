@@ -12,7 +12,7 @@ use super::updates::{BAD_UPDATE, Update, holders, updates};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Random;
 use crate::tree::leaf::ValueFlaw;
-use crate::yjs::{Document, EMPTY_UPDATE, Outline, Splice};
+use crate::yjs::{Document, EMPTY_UPDATE, Outline, Splice, applied};
 
 const KEPT_DOCUMENTS: usize = 64;
 /// Beside the latest, documents are kept only while their updates come to no more than this.
@@ -88,6 +88,8 @@ impl Folded {
         let update = self.document.splice(splices);
         self.own_clock = Some(self.document.clock_of(self.document.client()));
         self.note(&update);
+        // Reading the string out again would take a walk over every character that the text has ever had.
+        self.string = self.string.take().map(|string| applied(&string, splices));
         update
     }
 
@@ -95,6 +97,7 @@ impl Folded {
     pub(super) fn take_news(&mut self, update: &[u8], outline: &Outline) -> Result<Vec<u8>, ValueFlaw> {
         let news = self.document.take_news(update, outline)?;
         self.note(&news);
+        self.string = None;
         Ok(news)
     }
 
@@ -103,7 +106,6 @@ impl Folded {
         if update != EMPTY_UPDATE {
             self.hashes.push(Hash::of(update));
             self.bytes += update.len();
-            self.string = None;
         }
     }
 }

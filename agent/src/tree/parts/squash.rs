@@ -8,6 +8,7 @@ use leaflog_format::{Addresses, Facts, Kind, MachineId, PathRef, Payload, Time, 
 use super::updates;
 use crate::error::Result;
 use crate::tree::{Cell, View};
+use crate::yjs::Outline;
 
 impl View<'_> {
     /// The records of a squash of the text with this head, as `machine` writes them at the time `now`. There are none if an
@@ -16,7 +17,9 @@ impl View<'_> {
         let mut facts = Facts::default();
         let whole =
             self.with_text(path, head, |folded| folded.is_whole().then(|| folded.document().whole()))?;
-        let Ok(Some(update)) = whole else { return Ok(facts) };
+        let Some(update) = whole.ok().flatten().filter(|update| Outline::of(update).is_ok()) else {
+            return Ok(facts);
+        };
         let parts = self.parts_of(path, head)?;
         let mut latest = BTreeMap::new();
         let (mut oldest, mut highest) = (Version::LIMIT, head.version);
