@@ -1,7 +1,5 @@
 //! Runs the examples of `docs/modelling.md`.
 
-use std::collections::BTreeMap;
-
 use leaflog::{Batch, ListOptions, Store, sort_key};
 use serde_json::json;
 
