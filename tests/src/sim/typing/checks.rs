@@ -82,10 +82,11 @@ impl Sim {
     /// Reads of the folder give only what was typed, and the latest line of history is what shows.
     fn check_past_of_typing(&mut self, machine: usize) {
         let uncached = self.world[machine].snapshot_uncached().and_then(|snapshot| tree(&snapshot));
-        let history = self.world[machine].history("/");
         let conflicts = self.world[machine].conflicts("/");
         self.observe(machine);
         self.looked_back(machine, conflicts);
+        let history = self.world[machine].history("/");
+        self.observe(machine);
         let history = self.looked_back(machine, history).unwrap_or_default();
         let typing = self.typing.as_ref().expect("people type in this seed");
         for path in typing.paths() {

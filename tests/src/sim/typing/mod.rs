@@ -87,7 +87,8 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
     let old = sim.world[machine].get::<String>(&path).ok().flatten().unwrap_or_default();
     let mut new: Vec<char> = old.chars().collect();
     let mut batch = Batch::new();
-    let is_by_splices = sim.rng.bool();
+    // Where filler is both kept and typed, a difference may take the characters between for moved ones.
+    let is_by_splices = sim.rng.bool() || !filler.is_empty() && !old.is_empty();
     for _ in 0..sim.pick(&[1, 1, 2]) {
         let at = if new.len() > 100 { sim.pick(&[0, new.len()]) } else { sim.rng.usize(..=new.len()) };
         let delete = sim.pick(&[0, 0, 0, 1, 2, FILLER_LENGTH]).min(new.len() - at);
@@ -112,7 +113,7 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
     if !is_by_splices && old.is_empty() {
         sim.note_ending(machine, &path);
     }
-    if sim.commit_write(machine, &path, batch, write) && sim.is_steady(machine) {
+    if sim.commit_write(machine, &path, batch, write) && id.is_some() && sim.is_steady(machine) {
         assert_eq!(
             sim.world[machine].get::<String>(&path).expect("get"),
             Some(new),
@@ -124,7 +125,8 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
 /// Adds to a counter, or sets it.
 fn count(sim: &mut Sim, machine: usize, path: String) {
     let old = sim.world[machine].get::<i128>(&path).ok().flatten();
-    let is_setting = sim.id_at(machine, &path).is_some() && old.is_some() && sim.chance(5);
+    let id = sim.id_at(machine, &path);
+    let is_setting = id.is_some() && old.is_some() && sim.chance(5);
     let typing = sim.typing();
     let (mut batch, mut write) = (Batch::new(), Write::default());
     let expected = if is_setting {
@@ -141,7 +143,8 @@ fn count(sim: &mut Sim, machine: usize, path: String) {
         return;
     };
     sim.say(machine, format!("takes {path} from {:#x} to {expected:#x}", old.unwrap_or(0)));
-    if sim.commit_write(machine, &path, batch, write) && sim.is_steady(machine) {
+    // A new head may bring to light the parts that have come before another machine's head with that id.
+    if sim.commit_write(machine, &path, batch, write) && id.is_some() && sim.is_steady(machine) {
         assert_eq!(sim.world[machine].get(&path).expect("get"), Some(expected), "a count does not read back");
     }
 }
