@@ -134,12 +134,12 @@ impl Purges {
         Ok(view.source.children(top().as_ref(), KeyRange::ALL)?.next().is_some())
     }
 
-    /// Whether a purge covers this record at `path`. A squash is covered if anything in it is.
-    pub fn cover(&self, path: PathRef, record: &Cell) -> bool {
+    /// Whether a purge covers a record at `path`, given its [oldest version](Cell::oldest_version).
+    pub fn cover(&self, path: PathRef, version: Version) -> bool {
         !self.latest.is_empty()
-            && path.descent().any(|above| {
-                self.latest.get(above.bytes()).is_some_and(|&latest| record.oldest_version(path) < latest)
-            })
+            && path
+                .descent()
+                .any(|above| self.latest.get(above.bytes()).is_some_and(|&latest| version < latest))
     }
 
     /// Whether any purge is later than this version.

@@ -72,8 +72,9 @@ impl Store {
                 TextSubscription { store: self.clone(), path: path.clone(), id, given: HashSet::new() };
             // An update that waits for another is not in the first one. It comes with all the rest, which a document ignores.
             if is_whole {
+                let parts = view.parts_of(path.as_ref(), &head)?;
                 subscription.given =
-                    view.parts_of(path.as_ref(), &head)?.iter().map(|part| part.key).collect();
+                    updates(&parts).iter().flatten().flat_map(|update| update.keys()).collect();
             }
             Ok((first, subscription))
         })

@@ -36,6 +36,7 @@ impl TextCommand {
 
 Examples:
   agent text put /notes/shopping 'Milk and eggs'
+  agent text put /notes/shopping -- '- Milk'
   agent text get /notes/shopping > base.txt
   sed s/Milk/Bread/ base.txt | agent text put /notes/shopping - --base base.txt"
 )]

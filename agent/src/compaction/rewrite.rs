@@ -43,9 +43,9 @@ impl Due<'_> {
             Due::SeenBy(time) => death.seen <= time,
             // A kept loser's place has only the hash of its path. So each settled one goes that is old enough to be covered.
             Due::Purged(purges) if is_of_kept_loser(path) => {
-                record.kind != Kind::Clear && purges.has_any_after(record.version)
+                record.kind != Kind::Clear && purges.has_any_after(record.oldest_version(path))
             }
-            Due::Purged(purges) => purges.cover(path, record),
+            Due::Purged(purges) => purges.cover(path, record.oldest_version(path)),
         }
     }
 }

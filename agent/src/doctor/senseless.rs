@@ -1,10 +1,11 @@
 //! Finds records and receipts that pass every checksum, though no sound machine would have written them.
 
-use leaflog_format::{NodePath, Time};
+use leaflog_format::{Kind, NodePath, Time};
 
 use super::wording::{examples, path_name, sentence_of_warning};
 use super::{Diagnosis, Finding, Severity, unless_unreadable};
 use crate::error::Result;
+use crate::json::quote;
 use crate::objects::TextsAtHand;
 use crate::replica::Known;
 use crate::reserved::{self, Large};
@@ -43,6 +44,21 @@ fn explain_records(now: &Published, found: &mut Diagnosis) -> Result<()> {
         {
             let what = format_args!("The value that {} wrote at {path} {flaw}.", writer());
             found.find(Severity::Damage, what, "Put another value there, or remove it.");
+        }
+        if cell.kind == Kind::Text && now.survey.has_whole_tree {
+            let waiting = view
+                .with_text(path, cell, |text| Vec::from_iter(text.waiting_strings().map(|it| quote(&it))))?;
+            if let Some(waiting) = waiting.ok().filter(|waiting| !waiting.is_empty()) {
+                let what = format_args!(
+                    "Edits of the text at {path} build on one that is missing. They insert {}.",
+                    examples(&waiting)
+                );
+                found.find(
+                    Severity::Warning,
+                    what,
+                    "If it was given up with its machine, remove the text and write it again.",
+                );
+            }
         }
         Ok(())
     })?;

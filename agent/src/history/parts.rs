@@ -51,9 +51,14 @@ pub(super) fn as_put(path: PathRef, part: &Cell, json: Option<String>) -> Found 
 impl Lifetime {
     /// As much of its last value as can be shown, as JSON. What has been typed beside characters that are gone comes last, with a
     /// line for each insertion.
-    pub fn last_value(&self) -> Option<String> {
+    /// Unless history `is_whole` from before its end, a counter gives a string with the sum of the increments that are left.
+    pub fn last_value(&self, is_whole: bool) -> Option<String> {
         let mut parts = self.parts.clone();
         keep_winners(&mut parts);
+        if self.head.1 == Kind::Counter && !(is_whole && self.record.is_some()) {
+            parts.retain(|part| part.key.role == Role::Total);
+            return count(0, &parts).ok().map(|sum| quote(&format!("{sum:+}")));
+        }
         if self.head.1 == Kind::Counter {
             return count(self.start(), &parts).ok().map(|count| count.to_string());
         }
@@ -64,6 +69,14 @@ impl Lifetime {
         updates.iter().try_for_each(|update| folded.offer(update)).ok()?;
         let placed = Some(folded.string().to_owned()).filter(|string| !string.is_empty());
         Some(quote(&Vec::from_iter(placed.into_iter().chain(folded.waiting_strings())).join("\n")))
+    }
+
+    /// The version of the oldest write that its parts hold anything of.
+    pub fn oldest_version(&self, path: PathRef) -> Version {
+        let oldest = |part: &Part| part.cell.oldest_version(path.child(&part.key.text()).as_ref());
+        let start =
+            self.record.as_ref().filter(|head| head.start_of_counter() != 0).map(|head| head.replaced);
+        self.parts.iter().map(oldest).chain(start).min().unwrap_or_default()
     }
 
     /// The number that a counter was made from.

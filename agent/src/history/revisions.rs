@@ -89,7 +89,7 @@ struct Gathering<'a> {
 impl Gathering<'_> {
     /// Adds the writes to the texts and counters that have been met, and returns all rows.
     fn finish(mut self, archive: &Archive) -> Result<Sorted<Vec<u8>>> {
-        let horizon = archive.horizons().map(|(_, horizon)| horizon).max().unwrap_or_default();
+        let horizon = archive.horizon();
         let (after, limit) = (self.after, self.small_limit.unwrap_or(usize::MAX));
         for path in std::mem::replace(&mut self.with_parts, archive.sorter()).finish()?.distinct() {
             let path = path?;

@@ -36,6 +36,9 @@ use crate::error::Result;
 /// users' values.
 pub(crate) const LOSERS: &str = "losers";
 
+/// The key in a loser's place beneath which the pieces of a text or a count are kept.
+pub(crate) const PIECES: &str = "pieces";
+
 /// The key of the reserved tree beneath which heirs list the entries that are not gone.
 pub(crate) const LISTS: &str = "lists";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use leaflog_format::{Day, MachineId, NodePath, PathRef, Time, Version};
 
-use super::parts::Overwriting;
+use super::parts::{Folded, Overwriting};
 use super::staged::Staged;
 use super::unstaged::Unstaged;
 use super::write::Mode;
@@ -57,6 +57,8 @@ pub(crate) struct Plan<'a> {
     pub(super) overwriting: Overwriting,
     /// The highest version in the texts and counters that it adds parts to.
     pub(super) floor_of_parts: Version,
+    /// The texts that it has edited, each with the highest version that it had before.
+    pub(super) edited: BTreeMap<NodePath, (Folded, Version)>,
     /// How many edits of texts it has staged.
     pub(super) edits: u16,
 }
@@ -89,6 +91,7 @@ pub(crate) fn plan<'a>(
         is_deliberate: batch.is_deliberate,
         overwriting: Overwriting::default(),
         floor_of_parts: Version(0),
+        edited: BTreeMap::new(),
         edits: 0,
     };
     let has_several = batch
@@ -105,6 +108,7 @@ pub(crate) fn plan<'a>(
             applied => applied?,
         }
     }
+    plan.hand_back_texts();
     if !batch.unheld_files.is_empty() && plan.files()?.iter().any(|blob| batch.unheld_files.contains(blob)) {
         return Err(Error::new(ErrorKind::Busy, "a file that this names was changed just now; try again"));
     }
@@ -152,10 +156,7 @@ impl<'a> Plan<'a> {
         }
         self.overwriting.note(op, &path);
         match op {
-            Op::Text(_, edit) => {
-                let mut site = self.enter_named(path.as_ref())?;
-                self.edit_text(path.as_ref(), &mut site, edit)
-            }
+            Op::Text(_, edit) => self.edit_named_text(path.as_ref(), edit),
             Op::Increment { by, total, .. } => {
                 let mut site = self.enter_named(path.as_ref())?;
                 self.increment(path.as_ref(), &mut site, *by, *total)

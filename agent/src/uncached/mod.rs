@@ -160,7 +160,7 @@ impl Archive {
 
     /// Whether a purge covers this record, so that it is no part of history.
     pub fn is_purged(&self, found: &Found) -> bool {
-        self.purges.cover(found.path.as_ref(), &found.cell)
+        self.purges.cover(found.path.as_ref(), found.cell.oldest_version(found.path.as_ref()))
     }
 
     /// A sorter for whoever goes through more of the archive than fits in memory.
@@ -176,6 +176,11 @@ impl Archive {
     /// For each machine with a root, the time from which its part of history is whole.
     pub fn horizons(&self) -> impl Iterator<Item = (MachineId, Time)> {
         self.machines.iter().filter_map(|(&id, machine)| Some((id, machine.root.as_ref()?.horizon)))
+    }
+
+    /// The time from which all of history is whole.
+    pub fn horizon(&self) -> Time {
+        self.horizons().map(|(_, horizon)| horizon).max().unwrap_or_default()
     }
 
     /// The roots beneath which records are looked for.

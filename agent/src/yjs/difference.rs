@@ -1,13 +1,15 @@
 //! Finds the edits that lead from one string to another.
 //!
-//! Strings are compared word by word, since letters that happen to match would tie unrelated words together, and merge badly.
-//! Each change is then narrowed to the *graphemes* that differ. A grapheme is what a reader takes for one character, such as a
-//! letter with its accents, or an emoji of several code points.
+//! Strings are compared word by word, and a changed word is replaced whole, with the spaces before it. If only its letters were
+//! changed, two machines that turn `100` into `150` and into `200` would end with `250`, which nobody has typed.
 
 use std::ops::Range;
 
 use gix_imara_diff::{Algorithm, Diff, InternedInput};
 use unicode_segmentation::UnicodeSegmentation;
+
+/// In a longer word, such as an address or encoded data, only the characters that differ are replaced.
+const LONGEST_WORD_BYTES: usize = 64;
 
 /// One change to a string.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,9 +35,15 @@ pub(crate) fn applied(string: &str, splices: &[Splice]) -> String {
 pub(crate) fn difference<'a>(old: &str, new: &'a str) -> Vec<Splice<'a>> {
     let (start, end) = common_lines(old, new);
     let [old_words, new_words] = [old, new].map(|string| {
-        let middle = &string[start..string.len() - end];
-        let starts = middle.split_word_bound_indices().map(|(at, _)| start + at);
-        starts.chain([string.len() - end]).collect::<Vec<_>>()
+        let mut starts = Vec::new();
+        let mut is_after_space = false;
+        for (at, word) in string[start..string.len() - end].split_word_bound_indices() {
+            if !std::mem::replace(&mut is_after_space, word.ends_with(' ')) {
+                starts.push(start + at);
+            }
+        }
+        starts.push(string.len() - end);
+        starts
     });
     let mut input = InternedInput::default();
     input.update_before(old_words.windows(2).map(|word| &old[word[0]..word[1]]));
@@ -59,24 +67,35 @@ fn common_lines(old: &str, new: &str) -> (usize, usize) {
     (start, end)
 }
 
-/// Leaves out the graphemes with which both sides of a change start or end.
+/// Leaves out what both sides of a change share: the words at their end, which differ only in the spaces before them, and the
+/// ends of a long word. It never cuts a *grapheme*, such as a letter with its accents or an emoji of several code points.
 fn narrowed<'a>(old: &str, deleted: Range<usize>, inserted: &'a str) -> Splice<'a> {
     let shared = |pairs: &mut dyn Iterator<Item = (&str, &str)>| -> usize {
-        pairs.take_while(|(a, b)| a == b).map(|(grapheme, _)| grapheme.len()).sum()
+        pairs.take_while(|(a, b)| a == b).map(|(part, _)| part.len()).sum()
     };
     let old = &old[deleted.clone()];
-    let start = shared(&mut old.graphemes(true).zip(inserted.graphemes(true)));
-    let end = shared(&mut old[start..].graphemes(true).rev().zip(inserted[start..].graphemes(true).rev()));
+    let (start, end) = if old.split_word_bounds().any(|word| word.len() > LONGEST_WORD_BYTES) {
+        let start = shared(&mut old.graphemes(true).zip(inserted.graphemes(true)));
+        (start, shared(&mut old[start..].graphemes(true).rev().zip(inserted[start..].graphemes(true).rev())))
+    } else {
+        (0, shared(&mut old.split_word_bounds().rev().zip(inserted.split_word_bounds().rev())))
+    };
     Splice {
         deleted: deleted.start + start..deleted.end - end,
         inserted: &inserted[start..inserted.len() - end],
     }
 }
 
+/// What follows `start` in `string`, if that begins with those whole words.
+fn after_words<'a>(string: &'a str, start: &str) -> Option<&'a str> {
+    let rest = string.strip_prefix(start)?;
+    (rest.is_empty() || string.split_word_bound_indices().any(|(at, _)| at == start.len())).then_some(rest)
+}
+
 /// The changes that led from `base` to `mine`, as changes to `present`, which others have made of the same `base`.
 ///
-/// They delete only what was in `base`, so all that the others have inserted stays. An insertion that the others have made too,
-/// at the same place, is not made again.
+/// They delete only what was in `base`, so all that the others have inserted stays. Words that are inserted at the same
+/// place already are not inserted again, so a save may be repeated, even if more has been typed since.
 pub(crate) fn rebased<'a>(base: &str, mine: &'a str, present: &str) -> Vec<Splice<'a>> {
     let theirs = difference(base, present);
     // The stretches of `base` that are left, each with where it starts in `present`.
@@ -99,9 +118,13 @@ pub(crate) fn rebased<'a>(base: &str, mine: &'a str, present: &str) -> Vec<Splic
             splices.push(Splice { deleted: moved(deleted.start)..end, inserted: "" });
         }
         let mut nearby = theirs[first.min(theirs.len()).saturating_sub(1)..].iter().take(3);
-        if !nearby.any(|other| other.deleted.start == deleted.start && other.inserted == inserted) {
-            splices.push(Splice { deleted: end..end, inserted });
-        }
+        let there =
+            nearby.find(|other| other.deleted.start == deleted.start).map_or("", |other| other.inserted);
+        let inserted = match after_words(there, inserted) {
+            Some(_) => "",
+            None => after_words(inserted, there).unwrap_or(inserted),
+        };
+        splices.push(Splice { deleted: end..end, inserted });
     }
     splices.retain(|splice| !splice.deleted.is_empty() || !splice.inserted.is_empty());
     splices
@@ -116,18 +139,32 @@ mod tests {
     }
 
     #[test]
-    fn a_change_is_as_narrow_as_whole_graphemes_allow() {
-        assert_eq!(difference("a cat sat", "a cart sat"), [Splice { deleted: 4..4, inserted: "r" }]);
-        assert_eq!(difference("cafe", "cafe\u{301}"), [Splice { deleted: 3..4, inserted: "e\u{301}" }]);
+    fn a_change_takes_whole_words_unless_they_are_long() {
+        assert_eq!(difference("a cat sat", "a cart sat"), [Splice { deleted: 1..5, inserted: " cart" }]);
+        assert_eq!(difference("cat", "a cat"), [Splice { deleted: 0..0, inserted: "a " }]);
         assert_eq!(difference("👍🏻", "👍🏿"), [Splice { deleted: 0..8, inserted: "👍🏿" }]);
+        let long = "e".repeat(100);
+        assert_eq!(
+            difference(&long, &format!("{long}\u{301}")),
+            [Splice { deleted: 99..100, inserted: "e\u{301}" }]
+        );
     }
 
     #[test]
     fn a_rebased_edit_keeps_what_others_changed() {
-        assert_eq!(merged("one two three", "ONE two three", "one two THREE"), "ONE two THREE");
-        assert_eq!(merged("one two three", "one", "one two new three"), "onenew ");
-        assert_eq!(merged("one two", "one two mine", "one two theirs"), "one two theirs mine");
-        assert_eq!(merged("one two", "one 2", "one 2"), "one 2");
+        for [base, mine, present, expected] in [
+            ["one two three", "ONE two three", "one two THREE", "ONE two THREE"],
+            ["one two three", "one", "one two new three", "one new"],
+            ["one two", "one two mine", "one two theirs", "one two theirs mine"],
+            ["milk and tea", "milk and", "milk and eggs and tea", "milk and eggs and"],
+            ["price 100", "price 150", "price 200", "price 200 150"],
+            ["one two", "one 2", "one 2", "one 2"],
+            ["Milk", "Milk and ham and tea", "Milk and ham", "Milk and ham and tea"],
+            ["Milk", "Milk tea", "Milk tea jam", "Milk tea jam"],
+            ["Milk", "Milk tea", "Milk team", "Milk team tea"],
+        ] {
+            assert_eq!(merged(base, mine, present), expected);
+        }
     }
 
     #[test]
@@ -143,7 +180,8 @@ mod tests {
             assert_eq!(merged(&base, &base, &theirs), theirs);
             assert_eq!(merged(&base, &mine, &mine), mine);
             let both = merged(&base, &mine, &theirs);
-            assert!(difference(&base, &mine).iter().all(|splice| both.contains(splice.inserted)));
+            let inserted = [&mine, &theirs].into_iter().flat_map(|side| difference(&base, side));
+            assert!(inserted.flat_map(|splice| splice.inserted.chars()).all(|letter| both.contains(letter)));
         }
     }
 }

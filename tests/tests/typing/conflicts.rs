@@ -65,7 +65,7 @@ fn an_edit_is_listed_even_if_the_text_around_it_has_been_compacted_away() {
     world[A].compact(true).unwrap();
     world.settle();
     let listed = losers(&world[B]);
-    assert!(listed.len() == 1 && listed[0].1.as_str().unwrap().contains("and "), "{listed:?}");
+    assert!(listed.len() == 1 && listed[0].1.as_str().unwrap().contains(" and"), "{listed:?}");
 }
 
 #[test]
@@ -140,4 +140,40 @@ fn a_purge_reaches_a_secret_in_a_later_squash_and_in_a_later_conversion() {
     for (name, bytes) in world[A].folder() {
         assert!(!holds(&bytes, "secret"), "{name}");
     }
+}
+
+#[test]
+fn a_purge_reaches_a_secret_in_a_loser_that_has_been_kept() {
+    let mut world = with_note(2, "a secret");
+    write(&mut world, A, |a| a.remove("/note"));
+    world[A].flush().unwrap();
+    world.copy(A, B);
+    world[A].purge("/note").unwrap();
+    edit(&mut world, B, "a secret and more");
+    assert_eq!(world[B].compact(true).unwrap().conflicts_kept, 1);
+    assert_eq!(world.converged(), json!({}));
+    assert_eq!(losers(&world[A]), []);
+    assert!(world[A].folder().values().all(|bytes| !holds(bytes, "secret")));
+}
+
+#[test]
+fn a_lost_count_of_which_a_part_is_gone_does_not_pass_for_the_whole() {
+    let mut world = World::new(2);
+    write(&mut world, A, |a| a.put("/views", &1000));
+    write(&mut world, A, |a| a.increment("/views", 5));
+    world.settle();
+    write(&mut world, B, |b| b.increment("/views", 1));
+    write(&mut world, A, |a| a.remove("/views"));
+    world[A].compact(true).unwrap();
+    assert_lasting_loser(&world, "/views", json!("+1"));
+}
+
+#[test]
+fn a_merged_value_is_a_text_again() {
+    let mut world = with_note(2, "one");
+    edit(&mut world, B, "one two");
+    write(&mut world, A, |a| a.remove("/note"));
+    world.settle();
+    world[A].resolve_with("/note", "one two").unwrap();
+    assert!(world[A].text_update("/note", &[]).is_ok());
 }

@@ -12,6 +12,10 @@ fn add(world: &mut World, machine: usize, by: i64) {
     write(world, machine, |store| store.increment("/views", by));
 }
 
+fn parts(world: &World) -> usize {
+    records(&world[A].folder()).into_iter().filter_map(|record| PartKey::parse(record.path.last()?)).count()
+}
+
 #[test]
 fn five_views_on_two_machines_count_five() {
     let mut world = World::new(2);
@@ -19,9 +23,7 @@ fn five_views_on_two_machines_count_five() {
     assert_eq!(world.converged(), json!({"views": 5}));
     assert_eq!(losers(&world[A]), []);
     world.collect();
-    let parts =
-        records(&world[A].folder()).into_iter().filter_map(|record| PartKey::parse(record.path.last()?));
-    assert_eq!(parts.count(), 2, "one total for each machine");
+    assert_eq!(parts(&world), 2, "one total for each machine");
 }
 
 #[test]
@@ -56,9 +58,10 @@ fn of_two_settings_made_apart_one_is_a_conflict() {
     add(&mut world, A, 5);
     world.settle();
     write(&mut world, A, |a| a.put("/views", &10));
-    write(&mut world, B, |b| b.put("/views", &20));
+    let winner = write(&mut world, B, |b| b.put("/views", &20));
     assert_eq!(world.converged(), json!({"views": 20}));
     assert_eq!(losers(&world[B]), [("/views".into(), json!(10))]);
+    assert_eq!(world[A].conflicts("/").unwrap()[0].winner.version, winner);
     world.collect();
     assert_eq!(losers(&world[A].newcomer()), [("/views".into(), json!(10))]);
     world[A].resolve_with("/views", &30).unwrap();
@@ -72,8 +75,10 @@ fn a_machine_that_has_not_read_its_own_total_loses_none_of_it() {
     add(&mut world, A, 5);
     world[A].seal().unwrap();
     world[A].lose_cache();
-    add(&mut world, A, 1);
-    assert_eq!(world.converged(), json!({"views": 6}));
+    (0..3).for_each(|_| add(&mut world, A, 1));
+    assert_eq!(world.converged(), json!({"views": 8}));
+    world.collect();
+    assert_eq!(parts(&world), 2);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use yrs::updates::decoder::Decode;
 use yrs::updates::encoder::Encode;
 use yrs::{Any, Doc, GetString, Map, ReadTxn, StateVector, Text, TextRef, Transact, TransactionMut, Update};
 
-use crate::{edit, with_note, write};
+use crate::{commit, edit, with_note, write};
 
 struct Editor(Doc);
 
@@ -45,6 +45,13 @@ fn send(machine: &Machine, update: &[u8], id: Option<&str>) -> leaflog::Result<C
     machine.commit(batch)
 }
 
+/// Logs an update as it is, as a faulty program might.
+fn plant(machine: &Machine, update: &[u8]) {
+    let id = Version(machine.text_update("/note", &[]).unwrap().id.parse().unwrap());
+    let (key, value) = Piece { bytes: update, ..Piece::default() }.cut(id, Role::Edit).unwrap().remove(0);
+    machine.plant(&NodePath::root().child("note").child(&key.text()), Kind::Part, &value);
+}
+
 #[test]
 fn an_editor_sends_its_edits_and_follows_those_of_others() {
     let mut world = with_note(2, "one");
@@ -56,7 +63,7 @@ fn an_editor_sends_its_edits_and_follows_those_of_others() {
     editor.take(&first.update);
     let typed = editor.edit(|text, change| text.insert(change, 0, "😀 "));
     write(&mut world, A, |a| send(a, &typed, Some(&first.id)));
-    edit(&mut world, B, "once");
+    write(&mut world, B, |b| commit(b, r#"{"op": "splice", "path": "/note", "at": 2, "value": "c"}"#));
     assert_eq!(world.converged(), json!({"note": "😀 once two"}));
     updates.next_timeout(Duration::ZERO).unwrap().iter().for_each(|update| editor.take(update));
     assert_eq!(editor.string(), "😀 once two");
@@ -79,10 +86,10 @@ fn formatting_and_embeds_are_kept_and_take_no_position() {
         text.insert_embed(change, 4, Any::from_json(r#"{"image": "cat.png"}"#).unwrap());
     });
     write(&mut world, A, |a| send(a, &rich, None));
-    edit(&mut world, A, "oneself");
-    edit(&mut world, A, "oneself too");
+    edit(&mut world, A, "one");
+    edit(&mut world, A, "one too");
     world.collect();
-    assert_eq!(world.converged(), json!({"note": "oneself too"}));
+    assert_eq!(world.converged(), json!({"note": "one too"}));
     let whole = world[A].text_update("/note", &[]).unwrap().update;
     assert!(["bold", "cat.png"].iter().all(|kept| String::from_utf8_lossy(&whole).contains(kept)));
 }
@@ -132,10 +139,7 @@ fn an_unsound_update_in_a_log_harms_only_its_text() {
         let mut world = World::new(2);
         let before = edit(&mut world, A, "one");
         world.settle();
-        let id = Version(world[A].text_update("/note", &[]).unwrap().id.parse().unwrap());
-        let (key, value) =
-            Piece { bytes: &update, ..Piece::default() }.cut(id, Role::Edit).unwrap().remove(0);
-        world[B].plant(&NodePath::root().child("note").child(&key.text()), Kind::Part, &value);
+        plant(&world[B], &update);
         write(&mut world, B, |b| b.put_text("/other", "sound", None));
         world.settle();
         assert!(world[A].is_complete());
@@ -146,4 +150,14 @@ fn an_unsound_update_in_a_log_harms_only_its_text() {
         world[A].restore("/note", &before).unwrap();
         assert_eq!(world.converged(), json!({"note": "one", "other": "sound"}));
     }
+}
+
+#[test]
+fn doctor_names_an_edit_whose_predecessor_never_comes() {
+    let world = with_note(1, "one");
+    let editor = Editor::of(&world[A]);
+    editor.edit(|text, change| text.push(change, " lost"));
+    plant(&world[A], &editor.edit(|text, change| text.push(change, " stranded")));
+    assert_eq!(world.converged(), json!({"note": "one"}));
+    assert!(format!("{:?}", world[A].doctor().unwrap().findings).contains(" stranded"));
 }

@@ -148,3 +148,17 @@ fn a_load_brings_back_texts_and_counters() {
     let is_head = |path| leaflog::internals::id_at(&new, path).unwrap().is_some();
     assert_eq!(["/doc/title", "/doc/body", "/doc/views"].map(is_head), [false, true, true]);
 }
+
+#[test]
+fn an_undo_leaves_a_counter_alone_that_has_been_set_since() {
+    let mut world = World::new(1);
+    write(&mut world, A, |a| a.increment("/views", 5));
+    let increment = write(&mut world, A, |a| a.increment("/views", 7));
+    let reset = write(&mut world, A, |a| a.put("/views", &0));
+    assert_eq!(world[A].undo(&increment, &Default::default()).unwrap().left_alone, ["/views"]);
+    assert_eq!(world[A].tree(), json!({"views": 0}));
+    for (version, left) in [(reset, 12), (increment, 5)] {
+        undo(&mut world, A, &version);
+        assert_eq!(world[A].tree(), json!({"views": left}));
+    }
+}

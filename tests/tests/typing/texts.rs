@@ -137,6 +137,10 @@ fn a_text_has_no_children_and_gives_way_to_other_values() {
     for value in [json!({}), json!({"a": 1}), json!([1]), json!(null)] {
         write(&mut world, A, |a| a.put("/note", &value));
         assert_eq!(world.converged(), json!({"note": value}));
+        if value.is_object() {
+            assert_eq!(world[A].put_text("/note", "oops", None).unwrap_err().kind(), ErrorKind::Refused);
+            write(&mut world, A, |a| a.remove("/note"));
+        }
         edit(&mut world, A, "again");
         assert_eq!(world.converged(), json!({"note": "again"}));
     }
@@ -192,4 +196,22 @@ fn an_entry_keeps_its_texts_and_counters_under_a_new_name() {
         write(&mut world, machine, |store| store.increment(&format!("{new}/views"), 1));
     }
     assert_eq!(world.converged().pointer(&new), Some(&json!({"body": "a b c", "views": 5})));
+}
+
+#[test]
+fn a_word_that_two_machines_change_becomes_both_and_never_a_third() {
+    let mut world = with_note(2, "price 100");
+    edit(&mut world, A, "price 150");
+    edit(&mut world, B, "price 200");
+    let note = world.converged()["note"].take();
+    assert!(note == "price 150 200" || note == "price 200 150", "{note}");
+}
+
+#[test]
+fn thousands_of_splices_fit_in_one_batch() {
+    let world = with_note(1, "");
+    let mut batch = Batch::new();
+    (0..5000).for_each(|at| _ = batch.splice("/note", at, 0, "a").unwrap());
+    world[A].commit(batch).unwrap();
+    assert_eq!(world.converged(), json!({"note": "a".repeat(5000)}));
 }

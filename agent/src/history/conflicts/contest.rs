@@ -39,7 +39,8 @@ pub(super) struct Contest {
     /// Whether the loser is still live, and only hidden by the winner, which is a value above it.
     pub is_hidden: bool,
     pub is_settled: bool,
-    /// Whether the loser stands for a write to a text or a counter.
+    /// Whether the loser stands for a write to a text or a counter. Its value then holds earlier writes too, and in the place of
+    /// what it replaced it has the version of the oldest.
     pub is_of_part: bool,
 }
 

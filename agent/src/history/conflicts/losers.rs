@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::history::parts::as_put;
 use crate::json::{path_as_base64, quote};
 use crate::purges::Purges;
-use crate::tree::{Cell, KeyRange, LOSERS, View};
+use crate::tree::{Cell, KeyRange, LOSERS, PIECES, View};
 use crate::uncached::Found;
 
 // The keys within a place. The loser's path, a link's target and the rival's path each have a record of their own,
@@ -27,7 +27,6 @@ const RIVAL: &str = "rival";
 // The loser of a text or a counter may be longer than a record. Its JSON is cut into strings beneath `pieces/<its hash>`, and
 // `folded` has that hash. Two machines may keep different amounts of one loser, and their pieces must not mix.
 const FOLDED: &str = "folded";
-const PIECES: &str = "pieces";
 /// Even with every character escaped, so many fit in a record.
 const PIECE_LETTERS: usize = 10_000;
 
@@ -50,6 +49,13 @@ pub(super) struct KeptLoser {
     pub rival: Option<Rival>,
     /// Whether it stands for a write to a text or a counter.
     pub is_of_part: bool,
+}
+
+impl KeptLoser {
+    fn is_covered_by(&self, purges: &Purges) -> bool {
+        let Found { path, cell, .. } = &self.write;
+        purges.cover(path.as_ref(), if self.is_of_part { cell.replaced } else { cell.version })
+    }
 }
 
 fn places() -> NodePath {
@@ -129,9 +135,8 @@ pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Ve
     let purges = Purges::of(view)?;
     let mut by_path = BTreeMap::<_, Vec<_>>::new();
     for kept in all_kept(view)? {
-        let Found { path, cell, .. } = &kept.write;
-        if within.contains(path.as_ref()) && !purges.cover(path.as_ref(), cell) {
-            by_path.entry(path.clone()).or_default().push(kept);
+        if within.contains(kept.write.path.as_ref()) && !kept.is_covered_by(&purges) {
+            by_path.entry(kept.write.path.clone()).or_default().push(kept);
         }
     }
     Ok(by_path)
@@ -140,10 +145,8 @@ pub(super) fn kept(view: &View, within: PathRef) -> Result<BTreeMap<NodePath, Ve
 /// The marks that settle each kept loser which a purge covers.
 pub(super) fn settle_purged(view: &View, purges: &Purges) -> Result<Facts> {
     let mut marks = Facts::default();
-    for KeptLoser { write, writer, .. } in all_kept(view)? {
-        if purges.cover(write.path.as_ref(), &write.cell) {
-            settle(&write, writer, &mut marks);
-        }
+    for kept in all_kept(view)?.iter().filter(|kept| kept.is_covered_by(purges)) {
+        settle(&kept.write, kept.writer, &mut marks);
     }
     Ok(marks)
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::parts::{Role, Setting};
-use leaflog_format::{MachineId, PathRef};
+use leaflog_format::{Kind, MachineId, PathRef};
 
 use super::contest::{Contest, Examiner, names, names_nothing};
 use super::evidence::Evidence;
@@ -59,6 +59,7 @@ impl Examiner<'_> {
     /// Each machine's latest write to a text or counter that has ended, unless all who ended it had read that.
     fn lost_edits(&self, path: PathRef, evidence: &Evidence, lifetime: &Lifetime) -> Result<Vec<Contest>> {
         let enders = evidence.against_head(lifetime.head);
+        let is_whole = enders.first().is_some_and(|first| self.archive.horizon() < first.cell.version.time());
         let mut value = None;
         let mut contests = Vec::new();
         for (writer, edit) in self.latest_writes(lifetime) {
@@ -75,7 +76,8 @@ impl Examiner<'_> {
                 removals > 0 && knowing == removals
             };
             if !is_ordinary {
-                let loser = as_put(path, &edit, value.get_or_insert_with(|| lifetime.last_value()).clone());
+                let json = value.get_or_insert_with(|| lifetime.last_value(is_whole)).clone();
+                let loser = as_put(path, &Cell { replaced: lifetime.oldest_version(path), ..edit }, json);
                 let contest = self.contest_of_part(evidence, loser, writer, enders.first().copied())?;
                 // The mark is needed once the record of the remover that knew has been dropped.
                 contests.push(Contest { is_settled: knowing > 0, ..contest });
@@ -87,17 +89,18 @@ impl Examiner<'_> {
     /// The settings of a live counter that another has replaced unread.
     fn lost_settings(&self, path: PathRef, evidence: &Evidence, lifetime: &Lifetime) -> Result<Vec<Contest>> {
         let settings = lifetime.parts.iter().filter(|part| part.key.role == Role::Setting);
-        let as_write = |cell: &Cell| {
-            Some(as_put(path, cell, Some(Setting::decode(&cell.value).ok()?.value.to_string())))
-        };
-        let settings: Vec<_> = settings.filter_map(|part| as_write(&part.cell)).collect();
+        let settings: Vec<_> = settings.filter_map(|part| setting_as_put(path, &part.cell)).collect();
         let mut contests = Vec::new();
         for (at, write) in settings.iter().enumerate() {
             let later = &settings[at + 1..];
             let unread = later.iter().find(|next| next.cell.replaced < write.cell.version);
             if let Some(rival) = unread.filter(|rival| rival.cell.value != write.cell.value) {
                 let writer = self.knowledge.writer(&write.cell);
-                let contest = self.contest_of_part(evidence, write.clone(), writer, Some(rival))?;
+                let loser = Found {
+                    cell: Cell { replaced: write.cell.version, ..write.cell.clone() },
+                    ..write.clone()
+                };
+                let contest = self.contest_of_part(evidence, loser, writer, Some(rival))?;
                 let is_settled = later.iter().any(|next| names(next, write));
                 contests.push(Contest { is_settled, ..contest });
             }
@@ -137,6 +140,20 @@ impl Examiner<'_> {
         Ok(names(removal, write) || self.knowledge.knew(&removal.cell, &write.cell, doubt)?)
     }
 
+    /// The record to show to users. For a counter that has been set, it is the setting.
+    fn as_last_set(&self, winner: &Found) -> Result<Found> {
+        let path = winner.path.as_ref();
+        let parts = if winner.cell.kind == Kind::Counter {
+            self.folder.parts_of(path, &winner.cell)?
+        } else {
+            Vec::new()
+        };
+        let setting = parts.iter().find(|part| part.key.role == Role::Setting);
+        setting
+            .and_then(|setting| setting_as_put(path, &setting.cell))
+            .map_or_else(|| self.as_its_writer_meant(winner), Ok)
+    }
+
     fn contest_of_part(
         &self,
         evidence: &Evidence,
@@ -149,7 +166,7 @@ impl Examiner<'_> {
             writer,
             aliases: BTreeSet::new(),
             rival: rival.map(|rival| self.rival(rival)),
-            winner: evidence.standing_record().map(|winner| self.as_its_writer_meant(winner)).transpose()?,
+            winner: evidence.standing_record().map(|winner| self.as_last_set(winner)).transpose()?,
             base: None,
             is_hidden: false,
             is_settled: false,
@@ -163,4 +180,8 @@ fn written_by(write: &Found, writer: MachineId) -> Found {
     let mut write = write.clone();
     write.cell.origin.machine = writer;
     write
+}
+
+fn setting_as_put(path: PathRef, setting: &Cell) -> Option<Found> {
+    Some(as_put(path, setting, Some(Setting::decode(&setting.value).ok()?.value.to_string())))
 }

@@ -4,8 +4,9 @@ use leaflog_format::{Hash, NodePath};
 use serde::{Deserialize, Serialize};
 
 use super::{examine, losers};
-use crate::batch::{Batch, Committed, Summary, parse_path};
+use crate::batch::{Batch, Committed, Op, Summary, parse_path};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::Doc;
 use crate::store::Store;
 
 /// What [`Store::resolve`] did.
@@ -65,9 +66,22 @@ impl Store {
         }
         settled.sort();
         settled.dedup();
+        if findings.open().any(|contest| contest.is_of_part && contest.loser.path == *path) {
+            batch.ops.iter_mut().for_each(keep_merging);
+        }
         batch.is_deliberate = true;
         batch.summary = Some(Summary { settled, ..Summary::default() });
         self.commit(batch).map(Resolved::of)
+    }
+}
+
+/// Has a merged string or whole number become a text or a counter, as the loser was.
+fn keep_merging(op: &mut Op) {
+    let Op::Put(_, doc) = op else { return };
+    match doc {
+        Doc::Value(json) if json.starts_with('"') => *doc = Doc::Text(std::mem::take(json)),
+        Doc::Value(json) if json.parse::<i128>().is_ok() => *doc = Doc::Counter(std::mem::take(json)),
+        _ => {}
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reverses an edit of a text, or a change to a counter, and keeps all that has been typed or counted since.
 
-use leaflog_format::parts::name_of;
+use leaflog_format::parts::{Role, name_of};
 use leaflog_format::{Kind, PathRef};
 
 use super::reversal::Reversal;
@@ -8,6 +8,7 @@ use crate::batch::{Op, TextEdit};
 use crate::error::Result;
 use crate::json::Doc;
 use crate::tree::Shown;
+use crate::tree::parts::Part;
 
 impl Reversal<'_> {
     /// Says whether it has dealt with `path`, which it does if the batch changed a text or counter that is still there.
@@ -31,6 +32,14 @@ impl Reversal<'_> {
             None => return Ok(false),
         };
         let new = after.to_json();
+        let parts = self.restoration.now.parts_of(present.as_ref(), &head)?;
+        let is_set_since = |part: &Part| {
+            part.key.role == Role::Setting && self.undos.is_later_change(part.cell.version, self.version)
+        };
+        if parts.iter().any(is_set_since) {
+            self.left_alone.insert(path.to_path());
+            return Ok(true);
+        }
         let op = if head.kind == Kind::Counter {
             let by =
                 old.parse::<i128>().ok().zip(new.parse().ok()).and_then(|(old, new)| old.checked_sub(new));

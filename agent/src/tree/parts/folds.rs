@@ -1,8 +1,10 @@
 //! Folds a text's updates into a document, and keeps the last few documents in memory, so that an edit costs little more than
 //! its own length.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use leaflog_format::parts::{PartName, Total};
 use leaflog_format::{Hash, NodePath, PathRef, Version};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -62,6 +64,10 @@ impl Folded {
         self.string.get_or_insert_with(|| self.document.string())
     }
 
+    pub fn id(&self) -> Version {
+        self.id
+    }
+
     pub fn document(&self) -> &Document {
         &self.document
     }
@@ -114,12 +120,14 @@ impl Folded {
 pub(crate) struct Folds {
     random: Arc<dyn Random>,
     kept: Mutex<LruCache<NodePath, Folded>>,
+    /// For each counter, the total that this process has drawn for it, as it was last planned.
+    spare_totals: Mutex<HashMap<NodePath, (PartName, u64)>>,
 }
 
 impl Folds {
     pub fn new(random: Arc<dyn Random>) -> Self {
         // It takes no memory until a text is read.
-        Self { random, kept: Mutex::new(LruCache::unbounded()) }
+        Self { random, kept: Mutex::new(LruCache::unbounded()), spare_totals: Mutex::default() }
     }
 
     /// Bytes that no other machine or process has.
@@ -128,6 +136,19 @@ impl Folds {
         let failed =
             |error| Error::new(ErrorKind::Io, format_args!("the system gives no random numbers: {error}"));
         self.random.fill(&mut bytes).map_err(failed).map(|()| bytes)
+    }
+
+    /// The name of a total of the counter at `path` that only this process adds to, and of which `totals` has the latest state.
+    pub(super) fn spare_total(&self, path: PathRef, totals: &BTreeMap<PartName, Total>) -> Result<PartName> {
+        let mut spares = self.spare_totals.lock();
+        let is_current =
+            |(name, steps): &(PartName, u64)| totals.get(name).is_some_and(|total| total.steps == *steps);
+        let (name, steps) = match spares.get(&path.to_path()).copied().filter(is_current) {
+            Some(spare) => spare,
+            None => (self.draw()?, 0),
+        };
+        spares.insert(path.to_path(), (name, steps + 1));
+        Ok(name)
     }
 
     /// The text that these parts give. With a `spare_client`, it can be edited.

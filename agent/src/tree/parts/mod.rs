@@ -23,7 +23,7 @@ pub(crate) use self::folds::{Folded, Folds};
 pub(crate) use self::updates::updates;
 pub(super) use self::write_head::Overwriting;
 use super::ValueFlaw;
-use super::{Cell, KeyRange, Node, Spot, View};
+use super::{Cell, KeyRange, Node, PIECES, Spot, View, is_of_kept_loser};
 use crate::error::Result;
 use crate::json::quote;
 
@@ -108,8 +108,12 @@ impl Cell<'_> {
             .unwrap_or(self.version)
     }
 
-    /// The version of the oldest write that this record at `path` holds anything of. Only a squash holds older ones.
+    /// The version of the oldest write that this record at `path` holds anything of. Only a squash holds older ones,
+    /// and so does a piece of a text that is kept as the loser of a conflict.
     pub fn oldest_version(&self, path: PathRef) -> Version {
+        if is_of_kept_loser(path) && path.keys().nth(3) == Some(PIECES) {
+            return self.replaced;
+        }
         let piece = self.is_squash(path).then(|| Piece::decode(Role::Squash, &self.value).ok()).flatten();
         piece.map_or(self.version, |piece| piece.oldest.min(self.version))
     }

@@ -25,7 +25,7 @@ pub(crate) struct Update<'p> {
     ordinal: u16,
     /// The version of the oldest write that it holds anything of.
     pub oldest: Version,
-    /// Itself if it is an edit, and otherwise the latest edit of each writer that it holds.
+    /// Itself if it is an edit, and otherwise the latest edit of each writer that it holds, in the order of the writers.
     pub edits: Vec<Stamp>,
     bytes: Cow<'p, [u8]>,
     /// Where the Yjs update starts in `bytes`.
@@ -61,7 +61,8 @@ impl<'p> Update<'p> {
             bytes.to_mut().extend_from_slice(piece(part)?.bytes);
         }
         let (edits, start, oldest) = if key.role == Role::Squash {
-            let Squash { edits, update } = Squash::decode(&bytes).map_err(|_| BAD_PART)?;
+            let Squash { mut edits, update } = Squash::decode(&bytes).map_err(|_| BAD_PART)?;
+            edits.sort_by_key(|edit| (edit.version.writer(), edit.version));
             (edits, bytes.len() - update.len(), first.oldest)
         } else {
             let stamp = Stamp { version: record.version, wall: record.wall, machine: record.origin.machine };
@@ -116,9 +117,9 @@ impl<'p> Update<'p> {
     /// Whether it names this edit or a later one of its writer. An edit may say nothing that others had not said, and still
     /// lose a conflict, so its record stays until a squash has seen it.
     fn remembers(&self, edit: &Stamp) -> bool {
-        self.edits
-            .iter()
-            .any(|own| own.version.writer() == edit.version.writer() && own.version >= edit.version)
+        let after = self.edits.partition_point(|own| own.version.writer() <= edit.version.writer());
+        let latest = self.edits[..after].last().map(|own| own.version);
+        latest.is_some_and(|latest| latest.writer() == edit.version.writer() && latest >= edit.version)
     }
 }
 

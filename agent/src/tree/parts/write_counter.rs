@@ -20,11 +20,8 @@ impl<'a> Plan<'a> {
         by: i128,
         total: Option<PartName>,
     ) -> Result<()> {
-        let not_a_count = || {
-            Error::refused(format_args!(
-                "{path} holds no whole number, so nothing can be added to it; remove it first"
-            ))
-        };
+        let not_a_count =
+            || Error::refused(format_args!("{path} holds no whole number, so nothing can be added to it"));
         let head = match self.shown(path, site)? {
             Shown::Leaf(head) if head.kind == Kind::Counter => head,
             Shown::Leaf(number) => {
@@ -43,7 +40,7 @@ impl<'a> Plan<'a> {
             Some(name) => name,
             None if self.author.has_own_records => self.author.machine.0,
             // The cache may lack this machine's latest total. A new one cannot replace it.
-            None => self.texts.folds().draw()?,
+            None => self.texts.folds().spare_total(path, &totals)?,
         };
         let old = totals.get(&name).copied().unwrap_or_default();
         let sum = old.sum.checked_add(by).filter(|_| present.checked_add(by).is_some());

@@ -52,8 +52,8 @@ impl<'a> Plan<'a> {
         let Shown::Leaf(head) = self.view().read(path)?.1 else { return Ok(()) };
         let what = if head.kind == Kind::Text { "text" } else { "counter" };
         Err(Error::refused(format_args!(
-            "this would change or remove the {what} at {path}, which another machine may have changed since it was read, so \
-             nothing was written; write to that path by itself, use patch, or add --if-match"
+            "this would change or remove the {what} at {path}, which another machine may have changed since it was read; \
+             write to that path by itself, use patch, or put the whole on the condition that its tag still matches"
         )))
     }
 

@@ -7,20 +7,27 @@ use super::Folded;
 use crate::batch::TextEdit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::check_text_size;
-use crate::tree::leaf::flawed;
+use crate::tree::leaf::{ValueFlaw, flawed};
 use crate::tree::plan::Plan;
 use crate::tree::write::Site;
 use crate::tree::{Cell, Shown};
 use crate::yjs::{Document, EMPTY_UPDATE, Outline, Splice, client_from, difference, rebased};
 
 impl<'a> Plan<'a> {
+    /// Plans an edit at a path that the user has named.
+    pub(in crate::tree) fn edit_named_text(&mut self, path: PathRef, edit: &TextEdit) -> Result<()> {
+        let mut site = self.enter_named(path)?;
+        // Whoever names a note in the place of its body must not lose the rest of it.
+        if self.shown(path, &site)? == Shown::Object {
+            return Err(Error::refused(format_args!(
+                "{path} is an object, so it cannot be a text; name a key in it"
+            )));
+        }
+        self.edit_text(path, &mut site, edit)
+    }
+
     /// Edits the text at `path`, which it makes of nothing or of a string. A `Put` replaces anything else too.
-    pub(in crate::tree) fn edit_text(
-        &mut self,
-        path: PathRef,
-        site: &mut Site<'a>,
-        edit: &TextEdit,
-    ) -> Result<()> {
+    pub(super) fn edit_text(&mut self, path: PathRef, site: &mut Site<'a>, edit: &TextEdit) -> Result<()> {
         let shown = self.shown(path, site)?;
         let found = match &shown {
             Shown::Leaf(leaf) => Some(leaf),
@@ -43,24 +50,41 @@ impl<'a> Plan<'a> {
             (_, _, TextEdit::Put { text, .. }) => return self.start_text(path, site, text).map(drop),
             _ if shown == Shown::Absent => self.start_text(path, site, "")?,
             _ => {
-                return Err(Error::refused(format_args!(
-                    "{path} holds neither a text nor a string; remove it first"
-                )));
+                return Err(Error::refused(format_args!("{path} holds neither a text nor a string")));
             }
         };
 
-        let folds = self.texts.folds();
-        let view = self.view();
-        let parts = view.parts_of(path, &head)?;
-        let known = parts.iter().map(|part| part.cell.committed_version()).max().unwrap_or_default();
-        let mut folded = match (folds.fold(path, head.id(), &parts, Some(client_from(folds.draw()?))), edit) {
-            (Ok(folded), _) => folded,
+        let (mut folded, known) = match (self.open_text(path, &head)?, edit) {
+            (Ok(opened), _) => opened,
             (Err(_), TextEdit::Put { text, .. }) => return self.start_text(path, site, text).map(drop),
             (Err(flaw), _) => return Err(flawed(flaw).within(path)),
         };
         let update = self.update_for(&mut folded, edit).map_err(|error| error.within(path))?;
-        folds.keep(path, folded);
+        self.edited.insert(path.to_path(), (folded, known));
         if update == EMPTY_UPDATE { Ok(()) } else { self.stage_edit(path, site, head.id(), &update, known) }
+    }
+
+    /// The text with this head, ready for an edit, and the highest version among its parts.
+    fn open_text(&mut self, path: PathRef, head: &Cell) -> Result<Result<(Folded, Version), ValueFlaw>> {
+        // Listing the parts again for each edit of a long batch would take quadratic time.
+        if let Some(opened) =
+            self.edited.remove(&path.to_path()).filter(|(folded, _)| folded.id() == head.id())
+        {
+            return Ok(Ok(opened));
+        }
+        let folds = self.texts.folds();
+        let parts = self.view().parts_of(path, head)?;
+        let known = parts.iter().map(|part| part.cell.committed_version()).max().unwrap_or_default();
+        Ok(folds
+            .fold(path, head.id(), &parts, Some(client_from(folds.draw()?)))
+            .map(|folded| (folded, known)))
+    }
+
+    /// Lets the next reader or writer go on from the texts as the batch leaves them.
+    pub(in crate::tree) fn hand_back_texts(&mut self) {
+        for (path, (folded, _)) in std::mem::take(&mut self.edited) {
+            self.texts.folds().keep(path.as_ref(), folded);
+        }
     }
 
     fn update_for(&self, folded: &mut Folded, edit: &TextEdit) -> Result<Vec<u8>> {
@@ -78,11 +102,11 @@ impl<'a> Plan<'a> {
         if inserted > deleted {
             check_text_size(folded.string().len() + inserted - deleted)?;
         }
-        Ok(if self.is_deliberate && inserted > 0 {
-            repeatable(folded.document(), &splices)
-        } else {
-            folded.splice(&splices)
-        })
+        if !self.is_deliberate || inserted == 0 {
+            return Ok(folded.splice(&splices));
+        }
+        let update = repeatable(folded.document(), &splices);
+        take_from_editor(folded, &update)
     }
 
     /// Stages a text that takes the place of a string.
