@@ -11,6 +11,9 @@ use crate::errand;
 use crate::error::Result;
 use crate::store::{Published, Store};
 
+/// Commits wait while the cache notes which paths have been looked at.
+const PATHS_NOTED_AT_ONCE: usize = 1024;
+
 /// When a text is squashed.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
@@ -52,8 +55,10 @@ pub(super) fn squash_texts(store: &Store, occasion: Occasion) -> Result<()> {
             store.with_engine_then_merge(|engine| engine.carry(me, &squash))?;
         }
     }
-    store.with_engine(|engine| {
-        engine.edit_cache(|edit| paths.iter().try_for_each(|path| edit.note_look_at_parts(path.as_ref())))
+    paths.chunks(PATHS_NOTED_AT_ONCE).try_for_each(|paths| {
+        store.with_engine(|engine| {
+            engine.edit_cache(|edit| paths.iter().try_for_each(|path| edit.note_look_at_parts(path.as_ref())))
+        })
     })
 }
 

@@ -7,7 +7,8 @@ use yrs::types::text::YChange;
 use yrs::updates::decoder::Decode;
 use yrs::updates::encoder::Encode;
 use yrs::{
-    Any, ClientID, Doc, GetString, Options, Out, ReadTxn, StateVector, Text, TextRef, Transact, Update,
+    Any, ClientID, Doc, GetString, OffsetKind, Options, Out, ReadTxn, StateVector, Text, TextRef, Transact,
+    Update,
 };
 
 use super::{Outline, ROOT, Splice, UpdateFlaw};
@@ -24,8 +25,13 @@ pub(crate) struct Document {
 impl Document {
     /// An empty document, whose own insertions will be those of `client`.
     pub fn new(client: u64) -> Self {
-        // Tidying up formatting would delete things without an update that says so.
-        let options = Options { cleanup_formatting: false, ..Options::with_client_id(ClientID::new(client)) };
+        let options = Options {
+            // Tidying up formatting would delete things without an update that says so.
+            cleanup_formatting: false,
+            // If it counted bytes, its count would go wrong when an update splits a surrogate pair.
+            offset_kind: OffsetKind::Utf16,
+            ..Options::with_client_id(ClientID::new(client))
+        };
         let doc = Doc::with_options(options);
         Self { text: doc.get_or_insert_text(ROOT), doc, clocks: BTreeMap::new(), may_have_embeds: false }
     }
@@ -89,21 +95,22 @@ impl Document {
         self.text.get_string(&self.doc.transact())
     }
 
-    /// Makes changes to [the string](Self::string), which are in order and apart, and returns their update.
-    pub fn splice(&mut self, splices: &[Splice]) -> Vec<u8> {
+    /// Makes changes that are in order and apart, and returns their update. `string` is what [`string`](Self::string) gives.
+    pub fn splice(&mut self, string: &str, splices: &[Splice]) -> Vec<u8> {
+        let units = |from: usize, to: usize| string[from..to].encode_utf16().count() as u32;
         // An embed takes a position of its own. Whoever edits the string does not see it, so it is never deleted.
         let mut embeds = self.embeds().into_iter().peekable();
         let mut deltas = Vec::new();
         let mut done = 0;
         for Splice { deleted, inserted } in splices {
             let passed = std::iter::from_fn(|| embeds.next_if(|&at| at <= deleted.start)).count();
-            deltas.push(Delta::retain((deleted.start - done + passed) as u32));
+            deltas.push(Delta::retain(units(done, deleted.start) + passed as u32));
             done = deleted.start;
             while let Some(at) = embeds.next_if(|&at| at < deleted.end) {
-                deltas.extend([Delta::delete((at - done) as u32), Delta::retain(1)]);
+                deltas.extend([Delta::delete(units(done, at)), Delta::retain(1)]);
                 done = at;
             }
-            deltas.push(Delta::delete((deleted.end - done) as u32));
+            deltas.push(Delta::delete(units(done, deleted.end)));
             deltas.extend((!inserted.is_empty()).then(|| Delta::insert(*inserted)));
             done = deleted.end;
         }

@@ -23,6 +23,6 @@ pub fn take_updates(updates: &[&[u8]], state: &[u8]) {
     let new: String =
         old.chars().enumerate().map(|(at, letter)| if at % 3 == 1 { ' ' } else { letter }).collect();
     let splices = difference(&old, &new);
-    Outline::of(&document.splice(&splices)).expect("an edit is sound");
+    Outline::of(&document.splice(&old, &splices)).expect("an edit is sound");
     assert_eq!(document.string(), applied(&old, &splices));
 }

@@ -84,9 +84,10 @@ fn targets(results: &Results) -> String {
     ] {
         row(what, (1, figure, &[ENCRYPTED]), Some((1, figure, OURS)), bound);
     }
-    for (what, figure, limit) in
-        [("A text's folder ÷ Yrs's encoding", "text size MB", 3.0), ("… `get` ÷ Yrs's load", "text get ms", 2.0)]
-    {
+    for (what, figure, limit) in [
+        ("A text's folder ÷ Yrs's encoding", "text size MB", 3.0),
+        ("… `get` ÷ Yrs's load", "text get ms", 2.0),
+    ] {
         row(what, (1, figure, OURS), Some((1, figure, &[YRS])), AtMost(limit));
     }
     for (what, figure, limit) in [
@@ -185,7 +186,8 @@ pub fn markdown(results: &Results) -> String {
         ("Commits/s", "paired commit one writer /s"),
         ("… 16 writers", "paired commit 16 writers /s"),
     ];
-    let typing = [("Size, MB", "text size MB"), ("`get`, ms", "text get ms"), ("One more edit, ms", "text edit ms")];
+    let typing =
+        [("Size, MB", "text size MB"), ("`get`, ms", "text get ms"), ("One more edit, ms", "text edit ms")];
     let peers = [PER_FIELD, PER_DOCUMENT].concat();
     let mut ages = String::from("| | Fresh | After ten years |\n|---|--:|--:|\n");
     for (what, figure) in [

@@ -161,3 +161,15 @@ fn doctor_names_an_edit_whose_predecessor_never_comes() {
     assert_eq!(world.converged(), json!({"note": "one"}));
     assert!(format!("{:?}", world[A].doctor().unwrap().findings).contains(" stranded"));
 }
+
+#[test]
+fn an_update_may_delete_half_of_an_emoji() {
+    let mut world = with_note(1, "");
+    let insertion = [&[1, 1, 9, 0, 4, 1, 4][..], b"text", &[4], "😀".as_bytes(), &[0]].concat();
+    for update in [&insertion[..], &[0, 1, 9, 1, 1, 1]] {
+        write(&mut world, A, |a| send(a, update, None));
+    }
+    assert_eq!(world.converged(), json!({"note": "\u{FFFD}"}));
+    edit(&mut world, A, "whole");
+    assert_eq!(world.converged(), json!({"note": "whole"}));
+}

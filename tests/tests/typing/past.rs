@@ -40,7 +40,7 @@ fn history_shows_the_whole_value_after_each_write() {
     (options.limit, options.after) = (Some(1), Some(lines[0].cursor()));
     let page: Vec<_> =
         world[A].history_with("/note", &options).unwrap().map(|line| line.unwrap().version).collect();
-    assert_eq!(page, [first.clone()]);
+    assert_eq!(page, [first.as_str()]);
     for (version, note) in [(plain, "one"), (first, "one two")] {
         assert_eq!(tree(&world[B].snapshot_at(&version).unwrap()).unwrap(), json!({"note": note}));
     }

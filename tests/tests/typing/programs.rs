@@ -38,7 +38,7 @@ fn the_commands_edit_a_text_and_add_to_a_counter() {
 #[cfg(unix)]
 fn edit_with(world: &World, agent: &Agent, script: &str) -> Ran {
     let editor = world.path("my editor");
-    write_program(&editor, &format!("#!/bin/sh\n{script}\n"));
+    write_program(&editor, format!("#!/bin/sh\n{script}\n"));
     let mut command = agent.command();
     command
         .args(["text", "edit", "/note"])

@@ -91,11 +91,12 @@ impl Folded {
     /// Makes an edit as its client, and returns the update.
     pub(super) fn splice(&mut self, splices: &[Splice]) -> Vec<u8> {
         assert!(self.may_be_edited(), "it has been folded for an edit");
-        let update = self.document.splice(splices);
+        let string = self.string.take().unwrap_or_else(|| self.document.string());
+        let update = self.document.splice(&string, splices);
         self.own_clock = Some(self.document.clock_of(self.document.client()));
         self.note(&update);
         // Reading the string out again would take a walk over every character that the text has ever had.
-        self.string = self.string.take().map(|string| applied(&string, splices));
+        self.string = Some(applied(&string, splices));
         update
     }
 

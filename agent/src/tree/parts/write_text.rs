@@ -163,13 +163,14 @@ impl<'a> Plan<'a> {
 fn first_update(string: &str) -> Result<Vec<u8>> {
     check_text_size(string.len())?;
     let client = client_from(name_of(string.as_bytes()));
-    Ok(Document::new(client).splice(&[Splice { deleted: 0..0, inserted: string }]))
+    Ok(Document::new(client).splice("", &[Splice { deleted: 0..0, inserted: string }]))
 }
 
 /// An update whose client is a hash of all else in it. Two machines that undo one edit while they are apart then insert the
 /// same characters, and not each its own.
 fn repeatable(document: &Document, splices: &[Splice]) -> Vec<u8> {
-    let by = |client| document.copy_for(client).splice(splices);
+    let string = document.string();
+    let by = |client| document.copy_for(client).splice(&string, splices);
     let mut client = client_from(name_of(&by(0)));
     while document.clock_of(client) > 0 {
         client = client_from(name_of(&client.to_be_bytes()));

@@ -48,8 +48,7 @@ impl Typing {
             string.chars().filter(|letter| !letter.is_ascii()).count(),
             "{path} repeats a character"
         );
-        let typed = self.at(path).flat_map(|write| write.inserted.iter().chain(&write.found));
-        let typed: BTreeSet<_> = typed.chain(self.plain.get(path).into_iter().flatten()).copied().collect();
+        let typed = self.typed.get(path).cloned().unwrap_or_default();
         assert!(shown.is_subset(&typed), "nobody has typed {:?} at {path}", &shown - &typed);
     }
 
@@ -183,16 +182,9 @@ impl Sim {
                     "{path} shows {:?} of a removed text",
                     &shown & &of_others
                 );
-                let is_only_one =
-                    typing.at(&path).all(|write| write.acknowledged.is_some_and(|(_, of)| of == id));
+                let has_ever_ended = typing.endings.iter().any(|ending| lies_in(&path, &ending.path));
                 let is_in_history = newest == Some(Value::from(string).to_string());
-                assert!(
-                    is_in_history
-                        || !is_only_one
-                        || typing.plain.contains_key(&path)
-                        || newest.as_deref() == Some("[true]"),
-                    "the history of {path} ends in {newest:?}"
-                );
+                assert!(is_in_history || has_ever_ended, "the history of {path} ends in {newest:?}");
                 self.counts.add("a text held against the model");
                 if writes.map(|write| write.machine).collect::<BTreeSet<_>>().len() > 1 {
                     self.counts.add("a text with edits of several machines");

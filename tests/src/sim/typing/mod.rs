@@ -12,6 +12,7 @@ use leaflog::{Batch, ErrorKind, Store};
 use leaflog_format::{MachineId, Time};
 use serde_json::json;
 
+use super::users::keys;
 use super::{Sim, upkeep};
 
 /// A long edit has so many of this character, which takes several records.
@@ -25,8 +26,8 @@ const SETTING_BIT: u32 = 62;
 pub struct Typing {
     writes: Vec<Write>,
     endings: Vec<Ending>,
-    /// The strings and numbers that have been put as plain values, by their paths.
-    plain: BTreeMap<String, BTreeSet<char>>,
+    /// Every character that has been typed, or put in a plain string, by its path.
+    typed: BTreeMap<String, BTreeSet<char>>,
     entries: Vec<String>,
     /// The path and the version of each loser that a resolution may have settled.
     resolved: Vec<(String, u64)>,
@@ -98,6 +99,7 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
             batch.splice(&path, at, delete, &typed).expect("a splice");
         }
         new.splice(at..at + delete, typed.chars());
+        sim.typing().typed.entry(path.clone()).or_default().extend(letters(&typed));
     }
     let new = String::from_iter(new);
     // A put of a string edits only what is a text already.
@@ -110,7 +112,9 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
     let (found, left) = (letters(&old), letters(&new));
     let write = Write { inserted: &left - &found, deleted: &found - &left, found, ..Write::default() };
     sim.say(machine, format!("edits {path}: +{:?} -{:?}", write.inserted, write.deleted));
-    if !is_by_splices && old.is_empty() {
+    let holds_another_value =
+        old.is_empty() && sim.get(machine, &keys(&path)).is_some_and(|value| !value.is_string());
+    if !is_by_splices && holds_another_value {
         sim.note_ending(machine, &path);
     }
     if sim.commit_write(machine, &path, batch, write) && id.is_some() && sim.is_steady(machine) {
@@ -156,7 +160,7 @@ fn end(sim: &mut Sim, machine: usize, mut path: String) {
         0 => _ = batch.put(&path, &[true]).expect("a put"),
         1 | 2 if path.ends_with('t') => {
             let string = String::from_iter([sim.new_letter(), sim.new_letter()]);
-            sim.typing().plain.entry(path.clone()).or_default().extend(letters(&string));
+            sim.typing().typed.entry(path.clone()).or_default().extend(letters(&string));
             batch.remove(&path).and_then(|batch| batch.put(&path, &string)).expect("a put");
         }
         1 | 2 => {
