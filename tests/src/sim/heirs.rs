@@ -112,6 +112,12 @@ impl Sim {
         self.catch_up(machine);
     }
 
+    /// Whether some machine has been forgotten of whose take-over this one has read nothing. It then misses the deleted files.
+    pub(super) fn has_yet_to_hear_of_heir(&self, machine: usize) -> bool {
+        let is_forgotten = |id| self.world[machine].forgotten.contains(id);
+        self.others(machine).iter().any(|(id, status)| is_forgotten(id) && status.heirs.is_empty())
+    }
+
     fn is_in_use(&self, id: MachineId) -> bool {
         self.world.machines.iter().any(|machine| machine.current_id() == id)
     }

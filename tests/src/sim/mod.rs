@@ -190,7 +190,8 @@ pub fn run_typing(seed: u64) -> Run {
         SURROUNDINGS,
         [&[], COPIES, TWINS][(seed % 3) as usize],
         if seed % 7 == 2 { THREADS } else { &[] },
-        if seed % 5 == 1 { PURGES_OF_TEXTS } else { &[] },
+        // A purge waits for a seal, and the simulator does the work during a seal on the sealing thread.
+        if seed % 5 == 1 && seed % 7 != 2 { PURGES_OF_TEXTS } else { &[] },
         if matches!(seed % 17, 4..=7) { HEIRS } else { &[] },
         if seed % 17 == 6 { MISTAKEN_HEIRS } else { &[] },
     ];

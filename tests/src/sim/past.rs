@@ -200,7 +200,10 @@ impl Sim {
             Err(error) => error,
         };
         let has_every_file = self.tool.due(machine, "").is_empty() && self.placeholders.is_empty();
-        let is_sound = has_every_file && self.world[machine].is_complete() && !self.has_former_ids;
+        let is_sound = has_every_file
+            && self.world[machine].is_complete()
+            && !self.has_former_ids
+            && !self.has_yet_to_hear_of_heir(machine);
         assert!(
             matches!(error.kind(), ErrorKind::Pending | ErrorKind::Damaged) && !is_sound,
             "a look back failed: {error:?}"

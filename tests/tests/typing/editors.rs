@@ -173,3 +173,19 @@ fn an_update_may_delete_half_of_an_emoji() {
     edit(&mut world, A, "whole");
     assert_eq!(world.converged(), json!({"note": "whole"}));
 }
+
+/// A computer that is resumed from a snapshot has paused, and so does not repeat the ids that the original has used since.
+#[test]
+fn a_text_is_edited_as_a_new_client_after_a_pause() {
+    let mut world = with_note(1, "one");
+    let clients = |world: &World| {
+        let whole = Update::decode_v1(&world[A].text_update("/note", &[]).unwrap().update).unwrap();
+        whole.state_vector().len()
+    };
+    edit(&mut world, A, "one two");
+    edit(&mut world, A, "one two three");
+    assert_eq!(clients(&world), 2);
+    world.advance(leaflog_tests::host::HOUR);
+    edit(&mut world, A, "one two three four");
+    assert_eq!(clients(&world), 3);
+}

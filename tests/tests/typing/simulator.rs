@@ -30,6 +30,11 @@ fn sixty_seeds_are_clean_and_reach_every_hard_case() {
 }
 
 #[test]
+fn twins_that_repeat_their_random_numbers_lose_no_edit() {
+    assert!(play([2015, 3295, 4343, 4463]).0.contains_key("a copied machine"));
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     (0..2).for_each(|seed| assert_eq!(run_typing(seed), run_typing(seed)));
 }

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use leaflog_format::parts::{PartName, Total};
-use leaflog_format::{Hash, NodePath, PathRef, Version};
+use leaflog_format::parts::{PartName, Total, name_of};
+use leaflog_format::{Hash, NodePath, PathRef, Time, Version};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -14,11 +14,14 @@ use super::updates::{BAD_UPDATE, Update, holders, updates};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::Random;
 use crate::tree::leaf::ValueFlaw;
-use crate::yjs::{Document, EMPTY_UPDATE, Outline, Splice, applied};
+use crate::yjs::{Document, EMPTY_UPDATE, Outline, Splice, applied, client_from};
 
 const KEPT_DOCUMENTS: usize = 64;
 /// Beside the latest, documents are kept only while their updates come to no more than this.
 const KEPT_BYTES: usize = 4 << 20;
+/// After a pause of so many microseconds, a text is edited as a new client. Otherwise a virtual machine that is resumed from a
+/// snapshot would give its characters the ids that the original has given to others meanwhile, and one of each pair would be lost.
+const LONGEST_PAUSE_OF_A_CLIENT: u64 = 5 * 60 * 1_000_000;
 
 /// One state of a text.
 pub(crate) struct Folded {
@@ -32,6 +35,8 @@ pub(crate) struct Folded {
     waiting: Vec<(Vec<u8>, Outline)>,
     /// If this process has drawn the document's client: the clock after its last insertion.
     own_clock: Option<u32>,
+    /// When this process last opened it for an edit.
+    edited_at: Time,
     string: Option<String>,
 }
 
@@ -40,7 +45,16 @@ impl Folded {
     pub fn new(id: Version, client: Option<u64>) -> Self {
         let document = Document::new(client.unwrap_or(0));
         let own_clock = client.map(|_| 0);
-        Self { id, document, hashes: Vec::new(), bytes: 0, waiting: Vec::new(), own_clock, string: None }
+        Self {
+            id,
+            document,
+            hashes: Vec::new(),
+            bytes: 0,
+            waiting: Vec::new(),
+            own_clock,
+            edited_at: Time(0),
+            string: None,
+        }
     }
 
     /// Takes an update in, or sets it aside until those that it builds on have been. After a flaw, it must not be used again.
@@ -131,25 +145,49 @@ impl Folds {
         Self { random, kept: Mutex::new(LruCache::unbounded()), spare_totals: Mutex::default() }
     }
 
-    /// Bytes that no other machine or process has.
-    pub(super) fn draw(&self) -> Result<[u8; 8]> {
+    /// Bytes that no other machine or process has. The time goes into them, since a snapshot of a computer may repeat its
+    /// random numbers.
+    fn draw(&self, now: Time) -> Result<[u8; 8]> {
         let mut bytes = [0; 8];
         let failed =
             |error| Error::new(ErrorKind::Io, format_args!("the system gives no random numbers: {error}"));
-        self.random.fill(&mut bytes).map_err(failed).map(|()| bytes)
+        self.random.fill(&mut bytes).map_err(failed)?;
+        Ok(name_of([bytes, now.0.to_be_bytes()].as_flattened()))
     }
 
     /// The name of a total of the counter at `path` that only this process adds to, and of which `totals` has the latest state.
-    pub(super) fn spare_total(&self, path: PathRef, totals: &BTreeMap<PartName, Total>) -> Result<PartName> {
+    pub(super) fn spare_total(
+        &self,
+        path: PathRef,
+        totals: &BTreeMap<PartName, Total>,
+        now: Time,
+    ) -> Result<PartName> {
         let mut spares = self.spare_totals.lock();
         let is_current =
             |(name, steps): &(PartName, u64)| totals.get(name).is_some_and(|total| total.steps == *steps);
         let (name, steps) = match spares.get(&path.to_path()).copied().filter(is_current) {
             Some(spare) => spare,
-            None => (self.draw()?, 0),
+            None => (self.draw(now)?, 0),
         };
         spares.insert(path.to_path(), (name, steps + 1));
         Ok(name)
+    }
+
+    /// The text that these parts give, ready to be edited `now`.
+    pub(super) fn fold_for_edit(
+        &self,
+        path: PathRef,
+        id: Version,
+        parts: &[Part],
+        now: Time,
+    ) -> Result<Result<Folded, ValueFlaw>> {
+        if let Some(kept) = self.kept.lock().peek_mut(&path.to_path())
+            && kept.edited_at.0.abs_diff(now.0) > LONGEST_PAUSE_OF_A_CLIENT
+        {
+            kept.own_clock = None;
+        }
+        let folded = self.fold(path, id, parts, Some(client_from(self.draw(now)?)));
+        Ok(folded.map(|folded| Folded { edited_at: now, ..folded }))
     }
 
     /// The text that these parts give. With a `spare_client`, it can be edited.
@@ -179,8 +217,8 @@ impl Folds {
                 updates[kept.hashes.len()..].iter().try_for_each(|update| kept.offer(update))?;
                 kept
             }
-            Some(Folded { own_clock: own_clock @ Some(_), document, .. }) => {
-                Folded { own_clock, ..fold_afresh(id, &updates, Some(document.client()))? }
+            Some(Folded { own_clock: own_clock @ Some(_), edited_at, document, .. }) => {
+                Folded { own_clock, edited_at, ..fold_afresh(id, &updates, Some(document.client()))? }
             }
             _ => fold_afresh(id, &updates, spare_client)?,
         };

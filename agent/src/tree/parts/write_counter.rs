@@ -40,7 +40,7 @@ impl<'a> Plan<'a> {
             Some(name) => name,
             None if self.author.has_own_records => self.author.machine.0,
             // The cache may lack this machine's latest total. A new one cannot replace it.
-            None => self.texts.folds().spare_total(path, &totals)?,
+            None => self.texts.folds().spare_total(path, &totals, self.author.now)?,
         };
         let old = totals.get(&name).copied().unwrap_or_default();
         let sum = old.sum.checked_add(by).filter(|_| present.checked_add(by).is_some());

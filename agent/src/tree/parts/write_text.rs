@@ -75,9 +75,7 @@ impl<'a> Plan<'a> {
         let folds = self.texts.folds();
         let parts = self.view().parts_of(path, head)?;
         let known = parts.iter().map(|part| part.cell.committed_version()).max().unwrap_or_default();
-        Ok(folds
-            .fold(path, head.id(), &parts, Some(client_from(folds.draw()?)))
-            .map(|folded| (folded, known)))
+        Ok(folds.fold_for_edit(path, head.id(), &parts, self.author.now)?.map(|folded| (folded, known)))
     }
 
     /// Lets the next reader or writer go on from the texts as the batch leaves them.

@@ -40,6 +40,12 @@ impl Typing {
         self.at(path).filter(move |write| write.acknowledged.is_some_and(|(_, of)| of == id))
     }
 
+    /// Whether the clock of its machine had been set back to before an earlier write of that machine.
+    fn is_misdated(&self, write: &Write) -> bool {
+        let mut earlier = self.writes.iter().take_while(|other| !std::ptr::eq(*other, write));
+        earlier.any(|other| other.machine == write.machine && other.wall > write.wall)
+    }
+
     /// Each character of a string has been typed at its path, and is there once.
     fn check_string(&self, path: &str, string: &str) {
         let shown = letters(string);
@@ -243,7 +249,9 @@ impl Sim {
             let stands_for_it = |(path, loser): &(String, u64)| {
                 *path == write.path && *loser >= version && *loser as u8 == version as u8
             };
-            if may_have_been_read || typing.resolved.iter().any(stands_for_it) {
+            // Whoever compacts after reading a write with a later time is taken to have read this one too, as history.md warns.
+            let is_misdated = typing.is_misdated(write) && self.has_compacted;
+            if may_have_been_read || is_misdated || typing.resolved.iter().any(stands_for_it) {
                 continue;
             }
             for machine in &self.world.machines {
