@@ -34,6 +34,12 @@ fn twins_that_repeat_their_random_numbers_lose_no_edit() {
     assert!(play([2015, 3295, 4343, 4463]).0.contains_key("a copied machine"));
 }
 
+/// The edits have come ahead of the head that made a text of a string, and then this machine makes the same head.
+#[test]
+fn making_a_text_of_a_string_deletes_no_edit_that_has_not_shown_yet() {
+    assert!(play([4603]).0.contains_key("a text with edits of several machines"));
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     (0..2).for_each(|seed| assert_eq!(run_typing(seed), run_typing(seed)));

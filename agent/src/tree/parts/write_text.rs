@@ -73,7 +73,10 @@ impl<'a> Plan<'a> {
             return Ok(Ok(opened));
         }
         let folds = self.texts.folds();
-        let parts = self.view().parts_of(path, head)?;
+        let mut parts = self.view().parts_of(path, head)?;
+        // Another machine's edits may have come ahead of its own head with this id. They have not shown so far, so the
+        // edit in hand says nothing about them.
+        parts.retain(|part| part.cell.is_staged() || !head.is_staged());
         let known = parts.iter().map(|part| part.cell.committed_version()).max().unwrap_or_default();
         Ok(folds.fold_for_edit(path, head.id(), &parts, self.author.now)?.map(|folded| (folded, known)))
     }
