@@ -177,3 +177,18 @@ fn a_merged_value_is_a_text_again() {
     world[A].resolve_with("/note", "one two").unwrap();
     assert!(world[A].text_update("/note", &[]).is_ok());
 }
+
+#[test]
+fn an_increment_after_a_setting_that_replaced_one_from_a_fast_clock_does_not_lose_in_silence() {
+    let mut world = World::new(2);
+    world[B].computer.clock.advance(leaflog_tests::host::HOUR);
+    write(&mut world, B, |b| b.increment("/views", 1));
+    write(&mut world, B, |b| b.put("/views", &10));
+    world.settle();
+    write(&mut world, A, |a| a.put("/views", &20));
+    world.settle();
+    write(&mut world, A, |a| a.increment("/views", 2));
+    write(&mut world, B, |b| b.remove("/views"));
+    world.settle();
+    assert_eq!(losers(&world[B]), [("/views".to_owned(), json!(22))]);
+}

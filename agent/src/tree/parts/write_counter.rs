@@ -49,7 +49,11 @@ impl<'a> Plan<'a> {
         })?;
         let key = PartKey { id: head.id(), role: Role::Total, name, piece: 0 };
         let value = Total { steps: old.steps.saturating_add(1), sum }.encode();
-        self.stage_part(path, site, (key, value), Version(0))
+        // A machine's write with the highest version is taken for its last, when the counter is removed. A setting may have
+        // a version from a faster clock, so the increment is put above it.
+        let settings = parts.iter().filter(|part| part.key.role == Role::Setting);
+        let known = settings.map(|setting| setting.cell.committed_version()).max().unwrap_or_default();
+        self.stage_part(path, site, (key, value), known)
     }
 
     /// Makes `path` a counter with this value. Increments that have not come yet will be added to it.

@@ -46,6 +46,13 @@ impl Typing {
         earlier.any(|other| other.machine == write.machine && other.wall > write.wall)
     }
 
+    fn has_misdated_ending(&self) -> bool {
+        self.endings.iter().any(|ending| {
+            let earlier = &self.writes[..ending.writes_before];
+            earlier.iter().any(|write| write.machine == ending.machine && write.wall > ending.wall)
+        })
+    }
+
     /// Each character of a string has been typed at its path, and is there once.
     fn check_string(&self, path: &str, string: &str) {
         let shown = letters(string);
@@ -141,8 +148,10 @@ impl Sim {
         let kept = self.check_losers();
         // Nobody compacts the files of a former id.
         if !self.has_former_ids {
+            // A knowing removal under a clock that has been set back may be listed once it is compacted, as history.md warns.
+            let may_grow = self.typing().has_misdated_ending();
             assert!(
-                kept == listed || !self.departures.is_empty(),
+                kept == listed || may_grow && kept.is_superset(&listed) || !self.departures.is_empty(),
                 "compaction has changed the conflicts {listed:?} to {kept:?}"
             );
             self.check_collected_parts();
@@ -311,7 +320,10 @@ impl Sim {
             let Some(key) = PartKey::parse(key) else { continue };
             let path = pointer(head);
             assert_eq!(self.id_at(A, &path), Some(key.id.0), "a part outlives its head at {path}");
-            if matches!(key.role, Role::Edit | Role::Squash) {
+            // Of two machines that have made the very same edit, one may keep its record, as texts.md says.
+            let mut namesakes = self.truth.records.iter().filter(|other| other.path == record.path);
+            let is_doubled = key.role == Role::Edit && namesakes.any(|other| other.version != record.version);
+            if matches!(key.role, Role::Edit | Role::Squash) && !is_doubled {
                 updates.entry(path).or_default().insert((key.role, key.name));
             }
         }

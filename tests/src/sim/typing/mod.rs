@@ -58,6 +58,9 @@ struct Write {
 struct Ending {
     path: String,
     machine: MachineId,
+    wall: Time,
+    /// How many edits, increments and settings came before it.
+    writes_before: usize,
     /// For each last byte of an id, the latest time among the writes that it may have read.
     may_have_read: BTreeMap<u8, Time>,
 }
@@ -85,7 +88,10 @@ pub fn write_long(sim: &mut Sim, machine: usize) {
 /// Deletes some characters and types others, in one of the ways that there are.
 fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
     let id = sim.id_at(machine, &path);
-    let old = sim.world[machine].get::<String>(&path).ok().flatten().unwrap_or_default();
+    let read = sim.world[machine].get::<String>(&path);
+    // The commit may read this machine's own logs first. A string without a base would then replace a text that was never seen.
+    let needs_base = read.as_ref().is_err_and(|error| error.kind() == ErrorKind::Pending);
+    let old = read.ok().flatten().unwrap_or_default();
     let mut new: Vec<char> = old.chars().collect();
     let mut batch = Batch::new();
     // Where filler is both kept and typed, a difference may take the characters between for moved ones.
@@ -106,7 +112,7 @@ fn edit(sim: &mut Sim, machine: usize, path: String, filler: &str) {
     match sim.rng.u8(..3) {
         _ if is_by_splices => {}
         0 if id.is_some() && !old.is_empty() => _ = batch.put(&path, &new).expect("a put"),
-        1 => _ = batch.put_text(&path, &new, Some(&old)).expect("a put"),
+        choice if choice == 1 || needs_base => _ = batch.put_text(&path, &new, Some(&old)).expect("a put"),
         _ => _ = batch.put_text(&path, &new, None).expect("a put"),
     }
     let (found, left) = (letters(&old), letters(&new));
@@ -266,7 +272,9 @@ impl Sim {
             let latest = may_have_read.entry(self.truth.records[number].version as u8).or_default();
             *latest = self.truth.writes[number].wall.max(*latest);
         }
-        let ending = Ending { path: path.into(), machine: self.world[machine].current_id(), may_have_read };
+        let (id, wall) = (self.world[machine].current_id(), self.world[machine].computer.clock.now());
+        let writes_before = self.typing().writes.len();
+        let ending = Ending { path: path.into(), machine: id, wall, writes_before, may_have_read };
         self.typing().endings.push(ending);
     }
 
