@@ -72,7 +72,7 @@ pub use store::{
 pub use succession::{Forgotten, TakeOverOptions, TakenOver};
 pub use texts::{TextSubscription, TextUpdate};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
-pub use tree::{Child, ListOptions};
+pub use tree::{Child, Comparison, Filter, ListOptions, Order};
 pub use usage::{Remedy, Usage, UsagePart};
 pub use verify::{Level, Verification};
 pub use watch::{Change, Event, Subscription};

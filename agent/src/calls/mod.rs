@@ -5,6 +5,7 @@
 
 pub(crate) mod client;
 pub(crate) mod files;
+pub(crate) mod list;
 pub(crate) mod membership;
 pub(crate) mod pack;
 pub(crate) mod past;
@@ -50,6 +51,7 @@ calls![
     files::PutFile,
     files::directory::GetDirectory,
     files::directory::PutDirectory,
+    list::List,
     membership::Approve,
     membership::PlanRemoval,
     membership::RecoverKeys,
@@ -65,7 +67,6 @@ calls![
     past::Undo,
     read::Conflicts,
     read::Get,
-    read::List,
     read::Refs,
     read::RequireComplete,
     read::Watch,

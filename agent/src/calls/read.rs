@@ -4,14 +4,12 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::resumable::{self, Resumable};
 use super::{Call, Caller, Demand, Io, check_complete, incomplete};
 use crate::error::{Error, Result};
 use crate::history::Conflict;
 use crate::store::{Arrived, Snapshot, Store};
-use crate::tree::ListOptions;
 
 /// The path that a command reads, and whether the command was given `--require-complete`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,7 +69,7 @@ impl Source {
 
     /// As [`stream`](Self::stream), to a command. To learn whether the folder is complete, a read without the cache would
     /// have to open every sealed day. So unless the command requires that, it is warned only if its own read lacked a file.
-    fn stream_to_command(
+    pub(super) fn stream_to_command(
         &self,
         store: &Store,
         subject: &Subject,
@@ -133,109 +131,6 @@ impl Call for Get {
             } else {
                 snapshot.write_json(path, to)
             }
-        })
-    }
-
-    fn catches_up(&self) -> bool {
-        !self.source.no_cache
-    }
-
-    fn demand(&self) -> Demand {
-        self.source.demand(&self.subject.path)
-    }
-}
-
-/// Which children are listed: the options of `ls`, and the query of its route.
-#[derive(Clone, Default, Serialize, Deserialize, clap::Args)]
-pub(crate) struct Selection {
-    /// Only keys that start with this
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub prefix: Option<String>,
-    /// Only keys after this one, in byte order
-    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
-    pub after: Option<String>,
-    /// Only keys before this one, in byte order
-    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
-    pub before: Option<String>,
-    /// Last first
-    #[arg(long)]
-    pub reverse: bool,
-    /// At most this many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-    /// Only children whose FIELD equals JSON; may be repeated
-    #[arg(long = "where", value_name = "FIELD=JSON")]
-    pub filters: Vec<String>,
-    /// Sort by this field of each child
-    #[arg(long, value_name = "FIELD")]
-    pub order_by: Option<String>,
-    /// Add each child's value (implies --json)
-    #[arg(long)]
-    pub values: bool,
-    /// Print only how many there are
-    #[arg(long, conflicts_with = "values")]
-    pub count: bool,
-}
-
-impl Selection {
-    pub fn options(self) -> Result<ListOptions> {
-        Ok(ListOptions {
-            prefix: self.prefix,
-            after: self.after,
-            before: self.before,
-            reverse: self.reverse,
-            limit: self.limit,
-            filters: self.filters.iter().map(|text| parse_filter(text)).collect::<Result<_>>()?,
-            order_by: self.order_by,
-            values: self.values,
-        })
-    }
-}
-
-/// Splits a filter such as `done=true` into the field and the JSON that it must equal.
-fn parse_filter(text: &str) -> Result<(String, String)> {
-    match text.split_once('=') {
-        Some((field, json)) if serde_json::from_str::<&RawValue>(json).is_ok() => {
-            Ok((field.into(), json.into()))
-        }
-        _ => Err(Error::invalid(format_args!(
-            r#"the filter `{text}` is not FIELD=JSON; write one such as done=true or 'owner="me"'"#
-        ))),
-    }
-}
-
-/// Writes a line for each child.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct List {
-    pub subject: Subject,
-    pub source: Source,
-    pub selection: Selection,
-    pub json: bool,
-}
-
-impl Call for List {
-    const NAME: &str = "list";
-    type Reply = ();
-
-    fn run(self, store: &Store, io: &mut Io) -> Result<()> {
-        let path = &self.subject.path;
-        let only_count = self.selection.count;
-        let as_json = self.json || self.selection.values;
-        let options = self.selection.options()?;
-        self.source.stream_to_command(store, &self.subject, io, |snapshot, to| {
-            if only_count {
-                return writeln!(to, "{}", snapshot.count(path, &options)?).map_err(Error::output);
-            }
-            snapshot.list(path, &options, &mut |child| {
-                if as_json {
-                    json_line(to, &child)
-                } else if child.key.contains(char::is_control) {
-                    // The key is quoted, so that it stays on one line and cannot steer a terminal.
-                    json_line(to, &child.key)
-                } else {
-                    writeln!(to, "{}", child.key)
-                }
-            })
         })
     }
 

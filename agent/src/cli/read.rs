@@ -7,8 +7,9 @@ use super::output::{self, printable};
 use super::writers::{Indenter, Unquoter, WholeLines};
 use super::{Session, undo};
 use crate::calls::Caller;
+use crate::calls::list::{List, Selection};
 use crate::calls::past::ListDeleted;
-use crate::calls::read::{self, Selection, Source};
+use crate::calls::read::{self, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::history::DeletedOptions;
 
@@ -54,11 +55,13 @@ impl GetCommand {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = r#"Examples:
   agent ls /tasks
   agent ls /tasks --where done=false --order-by due --values
+  agent ls /tasks --where 'due<"2027-01-11"' --order-by-desc priority --order-by due --fields title,due
+  agent ls /tasks --order-by due --limit 50 --cursor start
   agent ls /packages --after libc6 --limit 50
-  agent ls /tasks --deleted --values")]
+  agent ls /tasks --deleted --values"#)]
 pub(super) struct LsCommand {
     /// A JSON Pointer
     #[arg(default_value = "/")]
@@ -67,7 +70,7 @@ pub(super) struct LsCommand {
     #[arg(long)]
     json: bool,
     /// List what has been removed at and beneath the path instead, newest first, with the version to undo; --after then takes a version followed by a path
-    #[arg(long, conflicts_with_all = ["prefix", "before", "reverse", "filters", "order_by", "count", "at", "no_cache"])]
+    #[arg(long, conflicts_with_all = ["prefix", "before", "reverse", "filters", "order_by", "order_by_desc", "cursor", "fields", "count", "at", "no_cache"])]
     deleted: bool,
     #[command(flatten)]
     selection: Selection,
@@ -86,7 +89,7 @@ impl LsCommand {
             };
             return undo::list_deleted(session, call, json);
         }
-        let call = read::List { subject: session.subject(path), source, selection, json };
+        let call = List { subject: session.subject(path), source, selection, json };
         session.call_and_print(call, &mut output::stdout())
     }
 }

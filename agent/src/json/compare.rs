@@ -1,5 +1,6 @@
 //! Comparing JSON by its value and not by its spelling, so that `1.10` is `1.1`.
 
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{RawMembers, Text, deeper, read};
@@ -45,7 +46,7 @@ fn sorted_members(object: &str) -> Result<(Vec<Text>, Vec<&RawValue>)> {
 }
 
 /// A JSON number of any precision, in a form that compares by value: 0.`digits` times ten to `exponent`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Number {
     sign: i8,
     exponent: i64,

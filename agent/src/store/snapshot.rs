@@ -10,7 +10,7 @@ use super::{Arrived, Inner, Published, Store};
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shared::Shared;
-use crate::tree::{Child, Fate, ListOptions, Shown, Source, Spot, View};
+use crate::tree::{Child, Fate, ListOptions, Listing, Shown, Source, Spot, View};
 
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -220,26 +220,46 @@ impl Snapshot {
         each: &mut dyn FnMut(Child) -> io::Result<()>,
     ) -> Result<()> {
         let path = parse_read_path(path)?;
-        self.read_at(&path, |view, spot, shown| {
-            must_be_object(&path, &shown)?;
-            view.select(path.as_ref(), spot, options, &mut |child| {
-                each(view.describe(path.as_ref(), child, options.values)?).map_err(Error::output)
-            })
+        let listing = Listing::new(path.as_ref(), options)?;
+        self.read_object(&path, |view, spot| {
+            listing
+                .select(view, spot, &mut |child| each(listing.describe(view, child)?).map_err(Error::output))
+        })
+    }
+
+    /// The fields that `options` names and that no child has, which are likely to be misspelt. Of the other options, only the
+    /// prefix counts. It reads children until it has met every field.
+    pub fn unknown_fields(&self, path: &str, options: &ListOptions) -> Result<Vec<String>> {
+        let path = parse_read_path(path)?;
+        let listing = Listing::new(path.as_ref(), options)?;
+        self.read_object(&path, |view, spot| listing.unknown_fields(view, spot))
+    }
+
+    fn read_object<T>(&self, path: &NodePath, read: impl FnOnce(&View, &Spot) -> Result<T>) -> Result<T> {
+        self.read_at(path, |view, spot, shown| match shown {
+            Shown::Object => read(view, spot),
+            _ => {
+                Err(Error::refused(format_args!("{path} is a value, so it has no children; `get` prints it")))
+            }
         })
     }
 
     /// How many children [`list`](Self::list) would give.
     pub fn count(&self, path: &str, options: &ListOptions) -> Result<usize> {
         let path = parse_read_path(path)?;
-        let options = ListOptions { order_by: None, ..options.clone() };
-        self.read_at(&path, |view, spot, shown| {
-            must_be_object(&path, &shown)?;
+        let mut options = options.clone();
+        // The order matters only if it says where to start.
+        if options.after.is_none() && options.cursor.is_none() {
+            (options.order_by, options.order) = (None, Vec::new());
+        }
+        let listing = Listing::new(path.as_ref(), &options)?;
+        self.read_object(&path, |view, spot| {
             let mut count = 0;
             let mut add = |_| {
                 count += 1;
                 Ok(())
             };
-            view.select(path.as_ref(), spot, &options, &mut add)?;
+            listing.select(view, spot, &mut add)?;
             Ok(count)
         })
     }
@@ -256,12 +276,5 @@ impl Snapshot {
             Fate::Shows => Ok(view.refs(entry.as_ref())?.iter().map(NodePath::to_string).collect()),
             _ => Err(absent(entry.as_ref(), self.has_whole_tree())),
         })
-    }
-}
-
-fn must_be_object(path: &NodePath, shown: &Shown) -> Result<()> {
-    match shown {
-        Shown::Object => Ok(()),
-        _ => Err(Error::refused(format_args!("{path} is a value, so it has no children; `get` prints it"))),
     }
 }

@@ -29,6 +29,6 @@ impl View<'_> {
     }
 }
 
-fn may_be_array(cell: &Cell) -> bool {
+pub(super) fn may_be_array(cell: &Cell) -> bool {
     cell.kind == Kind::Large || (cell.kind == Kind::Value && cell.value.starts_with(b"["))
 }

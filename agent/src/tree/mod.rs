@@ -5,6 +5,7 @@
 
 mod arrays;
 mod cell;
+mod field;
 pub(crate) mod keys;
 mod leaf;
 mod list;
@@ -25,11 +26,13 @@ use std::borrow::Cow;
 use leaflog_format::{BlobRef, EntryName, Kind, MachineId, NodePath, PathRef};
 
 pub(crate) use self::cell::{Cell, Origin};
+pub(crate) use self::field::Field;
 pub(crate) use self::leaf::{ValueFlaw, flawed};
-pub use self::list::{Child, ListOptions};
+pub(crate) use self::list::Listing;
+pub use self::list::{Child, Comparison, Filter, ListOptions, Order};
 pub(crate) use self::plain::Plain;
 pub(crate) use self::plan::{Author, Plan, plan};
-pub(crate) use self::view::{Fate, Remover, Shown, Spot, View};
+pub(crate) use self::view::{Fate, Remover, Shown, ShownChild, Spot, View};
 use crate::error::Result;
 
 /// The key of the reserved tree beneath which the losers of conflicts are kept. It is the only part of that tree that holds

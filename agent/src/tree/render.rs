@@ -19,7 +19,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn doc_at(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Option<Doc>> {
+    pub(super) fn doc_at(&self, path: PathRef, spot: &Spot, shown: &Shown) -> Result<Option<Doc>> {
         let field = |child: Result<ShownChild>| {
             let child = child?;
             let doc = self.doc_at(path.child(&child.key).as_ref(), &child.spot, &child.shown)?;

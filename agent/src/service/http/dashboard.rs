@@ -16,7 +16,7 @@ use crate::calls::Demand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::json::Doc;
 use crate::service::{App, blocking};
-use crate::tree::{ListOptions, Node, Shown, Spot, View};
+use crate::tree::{ListOptions, Listing, Node, Shown, Spot, View};
 
 /// How many children one page shows.
 const PAGE_KEYS: usize = 25;
@@ -109,7 +109,7 @@ async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query
                     return Ok(NodePage::Leaf { value: preview(view, &path, spot, &shown, VALUE_BYTES)? });
                 }
                 let mut children = Vec::new();
-                view.select(path.as_ref(), spot, &options, &mut |child| {
+                Listing::new(path.as_ref(), &options)?.select(view, spot, &mut |child| {
                     let child_path = path.child(&child.key);
                     children.push(preview(view, &child_path, &child.spot, &child.shown, ROW_BYTES)?);
                     Ok(())

@@ -1,8 +1,6 @@
 //! The routes that read and write the tree.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Json;
 use axum::extract::State;
@@ -17,19 +15,18 @@ use super::request::{self, Query, TreePath};
 use super::upload::{BodyTurn, TextBody};
 use super::{outbox, understood};
 use crate::batch::Committed;
-use crate::calls::read::{Selection, Source};
+use crate::calls::read::Source;
 use crate::calls::write::{Change, Commit, Guards, refuse_empty_json_patch};
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
 use crate::service::{App, blocking, blocking_errand};
-use crate::store::{Arrived, Snapshot, Store};
-use crate::tree::ListOptions;
+use crate::store::{Snapshot, Store};
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 
 /// The state of the tree that a query asks for.
 pub(super) struct WantedState {
-    source: Source,
+    pub source: Source,
     require_complete: bool,
 }
 
@@ -49,7 +46,7 @@ impl WantedState {
         self.source.demand(path)
     }
 
-    fn check(&self, complete: bool) -> Result<()> {
+    pub fn check(&self, complete: bool) -> Result<()> {
         if self.require_complete && !complete { Err(incomplete()) } else { Ok(()) }
     }
 
@@ -86,59 +83,6 @@ pub(super) async fn get(
         out.write_all(b"\n").map_err(Error::output)
     });
     Ok((tag_headers, [(CONTENT_TYPE, JSON)], body.await?).into_response())
-}
-
-pub(super) async fn list(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
-    let selection = Selection {
-        prefix: query.one("prefix")?,
-        after: query.one("after")?,
-        before: query.one("before")?,
-        reverse: query.flag("reverse")?,
-        limit: query.one("limit")?,
-        filters: query.all("where"),
-        order_by: query.one("order_by")?,
-        values: query.flag("values")?,
-        count: query.flag("count")?,
-    };
-    if selection.count && selection.values {
-        let message = "`count` answers with a number, so it has no `values`; keep one of them";
-        return Err(Error::invalid(message).into());
-    }
-    let count = selection.count;
-    let options = selection.options()?;
-    let wanted = WantedState::of(query)?;
-    let is_complete = Arc::new(AtomicBool::new(false));
-    let found_complete = is_complete.clone();
-    let turn = app.http_turns.take(wanted.demand(&path)).await;
-    let store = app.store.clone();
-    let body = outbox::body(&app, turn, move |out| {
-        let begin = |arrived| {
-            let complete = arrived == Arrived::Everything;
-            found_complete.store(complete, Ordering::SeqCst);
-            wanted.check(complete)
-        };
-        wanted.source.stream(&store, out, begin, |snapshot, to| {
-            if count {
-                return writeln!(to, "{}", snapshot.count(&path, &options)?).map_err(Error::output);
-            }
-            write_children(snapshot, &path, &options, to)
-        })
-    });
-    // The header is read only after the body has begun, since until then the read may start again on another state.
-    let body = body.await?;
-    let headers =
-        [(CONTENT_TYPE, JSON.to_owned()), (COMPLETE, is_complete.load(Ordering::SeqCst).to_string())];
-    Ok((headers, body).into_response())
-}
-
-fn write_children(snapshot: &Snapshot, path: &str, options: &ListOptions, to: &mut dyn Write) -> Result<()> {
-    let mut separator = "";
-    to.write_all(b"[").map_err(Error::output)?;
-    snapshot.list(path, options, &mut |child| {
-        to.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
-        Ok(serde_json::to_writer(&mut *to, &child)?)
-    })?;
-    to.write_all(b"]\n").map_err(Error::output)
 }
 
 /// Commits a change under the conditions in `headers`. The body's `turn` is held until the commit ends.

@@ -10,6 +10,7 @@ mod data;
 mod events;
 mod files;
 mod guard;
+mod list;
 mod machines;
 mod metrics;
 mod outbox;

@@ -51,7 +51,12 @@ impl<S: Sync> FromRequestParts<S> for Query {
 
 impl Query {
     pub fn all(&mut self, name: &str) -> Vec<String> {
-        self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
+        self.all_of(&[name]).into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// The parameters that have any of these names, in the order of the query.
+    pub fn all_of(&mut self, names: &[&str]) -> Vec<(String, String)> {
+        self.0.extract_if(.., |(given, _)| names.contains(&given.as_str())).collect()
     }
 
     pub fn one<T: FromStr<Err: std::fmt::Display>>(&mut self, name: &str) -> Result<Option<T>> {
