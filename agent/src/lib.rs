@@ -40,6 +40,8 @@ mod shared;
 mod sorter;
 mod store;
 mod succession;
+#[cfg(feature = "sql")]
+mod tables;
 mod texts;
 mod transfer;
 mod tree;
@@ -70,6 +72,8 @@ pub use store::{
     Store, Upgraded,
 };
 pub use succession::{Forgotten, TakeOverOptions, TakenOver};
+#[cfg(feature = "sql")]
+pub use tables::{Queried, Query, Table};
 pub use texts::{TextSubscription, TextUpdate};
 pub use transfer::{ExportOptions, Exported, ImportFormat, ImportOptions, Imported, LoadOptions, Loaded};
 pub use tree::{Child, Comparison, Filter, ListOptions, Order};

@@ -20,8 +20,18 @@ use crate::verify::BackgroundChecks;
 
 /// The order counts. Compaction makes the garbage that packing collects. And a repository's bookmark may be a large
 /// value, whose objects must be checked before git reads it.
-const FEATURES: &[&dyn Feature] =
-    &[&Orphans, &Members, &Heirs, &Compactor, &Files, &Repositories, &Misfits, &BackgroundChecks];
+const FEATURES: &[&dyn Feature] = &[
+    &Orphans,
+    &Members,
+    &Heirs,
+    &Compactor,
+    &Files,
+    &Repositories,
+    &Misfits,
+    &BackgroundChecks,
+    #[cfg(feature = "sql")]
+    &crate::tables::Tables,
+];
 
 impl Setup {
     /// Makes this machine a member of the store in the folder. `name` defaults to the computer's.

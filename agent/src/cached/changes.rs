@@ -21,6 +21,11 @@ const KEPT_BYTES: u64 = 4 << 20;
 /// A step with more paths or text than this says only where it changed, and watchers read that anew.
 const MAX_PATHS: usize = 2048;
 const MAX_TEXT_BYTES: usize = 256 << 10;
+/// Where tables follow the log, such a step names each path as long as they come to no more than this. Otherwise it names only
+/// the path above them all, and the tables beneath that are built anew.
+const MAX_BYTES_OF_PATHS: usize = 2 << 20;
+/// What a step has for each path, apart from the path and its text.
+const BYTES_BESIDE_A_PATH: usize = 9;
 
 /// A place in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +92,10 @@ impl Cached {
         Ok(cursor.map_err(bad_row)?.unwrap_or_default())
     }
 
+    pub fn lists_paths_of_large_changes(&self) -> Result<bool> {
+        Ok(self.get(&Space::ListsPaths.key(&[]))?.is_some())
+    }
+
     /// The first step before the one numbered `next`, and the length of all. A cache that release 1 has built does not say.
     fn count_steps(&self, next: u64) -> Result<(u64, u64)> {
         self.scan(&Space::Change.key(&[])).try_fold((next, 0), |(oldest, bytes), row| {
@@ -132,11 +141,20 @@ pub(super) struct ChangedPaths {
     common: Option<NodePath>,
     /// How many paths have changed, including the children of new objects.
     count: usize,
+    /// How many more bytes of paths are kept once they are too many to list with their values.
+    spare_bytes: usize,
+    /// Whether `paths` lacks some.
+    has_overflowed: bool,
     /// The sum of the hashes of the records that arrived. It goes into the cursor.
     digest: u128,
 }
 
 impl ChangedPaths {
+    pub fn new(cached: &Cached) -> Result<Self> {
+        let spare_bytes = if cached.lists_paths_of_large_changes()? { MAX_BYTES_OF_PATHS } else { 0 };
+        Ok(Self { spare_bytes, ..Self::default() })
+    }
+
     pub fn add_to_digest(&mut self, hash: Hash) {
         self.digest = self.digest.wrapping_add(u128::from_be_bytes(hash.0));
     }
@@ -150,7 +168,11 @@ impl ChangedPaths {
             common.pop();
         }
         self.count += 1;
-        if self.count <= MAX_PATHS {
+        if self.count > MAX_PATHS {
+            self.spare_bytes = self.spare_bytes.saturating_sub(path.bytes().len() + BYTES_BESIDE_A_PATH);
+            self.has_overflowed = self.spare_bytes == 0;
+        }
+        if !self.has_overflowed {
             self.paths.push((path.to_path(), reach));
         }
     }
@@ -214,8 +236,11 @@ impl<'a> Difference<'a> {
 
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
     fn effects(&self, changed: &ChangedPaths) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
-        let is_too_many = changed.count > MAX_PATHS;
-        let overflow = changed.common.clone().filter(|_| is_too_many).map(|common| [(common, Reach::Deep)]);
+        if changed.count > MAX_PATHS && !changed.has_overflowed {
+            return Ok(changed.paths.iter().map(|(path, _)| (path.clone(), None)).collect());
+        }
+        let overflow =
+            changed.common.clone().filter(|_| changed.has_overflowed).map(|common| [(common, Reach::Deep)]);
         let mut room = if overflow.is_some() { 0 } else { MAX_TEXT_BYTES };
         let mut effects = BTreeMap::new();
         for (path, reach) in overflow.as_ref().map_or(&changed.paths[..], |common| common) {
@@ -287,6 +312,11 @@ impl Edit<'_> {
         self.set(&step_key(sequence), &row);
         self.set(&Space::Cursor.key(&[]), &[&sequence.to_be_bytes()[..], &Hash::of(&row).0].concat());
         self.expire_steps(sequence, row.len() as u64)
+    }
+
+    pub fn list_paths_of_large_changes(&mut self, is_wanted: bool) {
+        let key = Space::ListsPaths.key(&[]);
+        if is_wanted { self.set(&key, &[]) } else { self.delete(&key) }
     }
 
     /// Drops every step. A watcher that has not had them all is given the present value instead.

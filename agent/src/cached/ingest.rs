@@ -104,7 +104,7 @@ impl Edit<'_> {
         self.note_reading(origin, facts.clone())?;
         self.note_lists(facts.clone())?;
         let before = self.cached.clone();
-        let mut changed = ChangedPaths::default();
+        let mut changed = ChangedPaths::new(&before)?;
         let mut facts = facts.peekable();
         let mut step = Vec::new();
         let mut records = 0;
@@ -402,7 +402,7 @@ impl Edit<'_> {
         }
         self.flush()?;
 
-        let mut changed = ChangedPaths::default();
+        let mut changed = ChangedPaths::new(&before)?;
         changed.add_to_digest(Hash::of(&marker));
         let mut roots = Vec::new();
         for row in before.scan(&Space::Entry.of_birth(&creator, day, &[])) {

@@ -75,6 +75,8 @@ pub enum Space {
     Leftovers,
     /// Path: parts have been merged beneath it, and how many since a squash was last considered.
     Parts,
+    /// Alone: a change that is too large to list for watchers still names its paths, since tables follow it.
+    ListsPaths,
 }
 
 impl Space {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use leaflog_cache::{Cache, Storage, Tuning};
 
 use super::{Cached, keys};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::host::{Appender, Fs, Mapped, if_present};
 
 /// The name of a file that a reader leaves when it meets damage and has no engine to rebuild the cache.
@@ -38,6 +38,21 @@ impl CacheDir {
     pub fn mark_damaged(&self) {
         // Without the marker, the next process meets the same damage, and rebuilds the cache then.
         let _ = self.fs.open_write(&self.dir.with_file_name(DAMAGED));
+    }
+
+    /// The directory of the SQLite file that holds the tables.
+    pub fn tables(&self) -> PathBuf {
+        self.dir.with_file_name("tables")
+    }
+
+    /// Deletes that file. It goes before its write-ahead log, without which it might not be whole.
+    pub fn remove_tables(&self) -> Result<()> {
+        let dir = self.tables();
+        for name in if_present(self.fs.list(&dir)).at("list", &dir)?.unwrap_or_default() {
+            let file = dir.join(name);
+            if_present(self.fs.remove_file(&file)).at("remove", &file)?;
+        }
+        Ok(())
     }
 
     /// The directory may be deleted at any time, so it is made for each new file.

@@ -13,6 +13,7 @@ pub(crate) mod read;
 pub(crate) mod repo;
 mod resumable;
 pub(crate) mod succession;
+pub(crate) mod tables;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -74,6 +75,11 @@ calls![
     repo::ListRepositories,
     succession::Forget,
     succession::TakeOver,
+    tables::AddTable,
+    tables::ListTables,
+    tables::RemoveTable,
+    tables::Sql,
+    tables::UpdateTables,
     transfer::Export,
     transfer::Import,
     transfer::Load,
@@ -106,6 +112,8 @@ pub(crate) enum Demand {
     Read(String),
     /// It searches the folder's indexes, with dozens of files open.
     Search,
+    /// It runs SQL on the tables.
+    Query,
     /// It reads all of the folder.
     Check,
     /// It looks whether a wait is over, which a crowd may do at the same moment.
@@ -211,4 +219,11 @@ pub(crate) fn check_complete_with(
 
 pub(crate) fn incomplete() -> Error {
     Error::new(ErrorKind::Pending, "the store is not complete here; `agent status` says what is missing")
+}
+
+/// Users' text with its control characters escaped, so that it stays on its line and cannot steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
 }

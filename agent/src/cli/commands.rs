@@ -2,7 +2,7 @@
 
 use super::{
     Session, doctor, encrypt, files, history, init, machines, pack, past, purge, read, repo, serve, space,
-    status, stores, text, transfer, undo, upgrade, upkeep, write,
+    status, stores, tables, text, transfer, undo, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -41,6 +41,11 @@ pub(super) enum Command {
     SortKey(write::SortKeyCommand),
     /// Print a path's value and then each change to it, as JSON Lines
     Watch(read::WatchCommand),
+    /// Add, list or remove the tables that SQL reads
+    #[command(subcommand)]
+    Table(tables::TableCommand),
+    /// Run a query on the tables
+    Sql(tables::SqlCommand),
     /// Store or read files and directories, of any size
     #[command(subcommand)]
     File(files::FileCommand),
@@ -153,6 +158,8 @@ impl Command {
             Self::Batch(command) => command.run(session),
             Self::SortKey(command) => command.run(),
             Self::Watch(command) => command.run(session),
+            Self::Table(command) => command.run(session),
+            Self::Sql(command) => command.run(session),
             Self::File(command) => command.run(session),
             Self::Repo(command) => command.run(session),
             Self::Import(command) => command.run(session),

@@ -24,6 +24,7 @@ mod space;
 mod status;
 mod steady;
 mod stores;
+mod tables;
 mod text;
 mod transfer;
 mod undo;

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use console::{Alignment, measure_text_width, pad_str, style};
 use serde::Serialize;
 
+pub(super) use crate::calls::printable;
 use crate::error::{Error, Result};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
@@ -113,13 +114,6 @@ pub(super) fn warn(message: impl Display) {
 
 pub(super) fn error(message: impl Display) {
     to_stderr(style("error:").for_stderr().red().bold(), message);
-}
-
-/// Users' text with its control characters escaped, so that it stays on its line and cannot steer a terminal.
-pub(super) fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
 }
 
 pub(super) fn printable_path(path: &Path) -> String {

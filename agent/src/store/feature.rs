@@ -1,9 +1,11 @@
-//! How the parts that are built on the store take their turn in its work: files, git repositories, history and
-//! compaction.
+//! How the parts that are built on the store take their turn in its work: files, git repositories, history,
+//! compaction and tables.
 //!
 //! The store knows none of them by name. `open.rs` gives it the list, and it calls each in that order. The engine's lock
 //! is never held during a call, so a feature may use the store as any caller does.
 
+use std::any::Any;
+use std::sync::Arc;
 use std::time::Duration;
 
 use leaflog_format::{NodePath, PathRef};
@@ -53,6 +55,11 @@ pub(crate) trait Feature: Send + Sync {
         Ok(Duration::MAX)
     }
 
+    /// Deletes the copies of users' values that it keeps in the cache's directory. A purge calls for that.
+    fn drop_copies_of_values(&self, _store: &Store) -> Result<()> {
+        Ok(())
+    }
+
     /// Adds warnings, problems and figures. It must not read the folder, which may hang.
     fn add_to_status(&self, _now: &Published, _status: &mut Status) -> Result<()> {
         Ok(())
@@ -60,8 +67,18 @@ pub(crate) trait Feature: Send + Sync {
 }
 
 impl Store {
-    pub(super) fn features(&self) -> impl Iterator<Item = &'static dyn Feature> + use<> {
+    pub(crate) fn features(&self) -> impl Iterator<Item = &'static dyn Feature> + use<> {
         self.inner.features.iter().copied()
+    }
+
+    /// What a feature keeps for as long as the store is open. There is one of each type, which is made at its first use.
+    pub(crate) fn feature_state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut states = self.inner.feature_states.lock();
+        states.iter().find_map(|state| state.clone().downcast().ok()).unwrap_or_else(|| {
+            let state = Arc::<T>::default();
+            states.push(state.clone());
+            state
+        })
     }
 
     /// Lets each feature prepare a batch. The result must be held until the batch is committed.

@@ -18,6 +18,7 @@ mod upgrade;
 mod upkeep;
 mod warnings;
 
+use std::any::Any;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub struct Store {
 }
 
 struct Inner {
+    /// The field comes first, so that the features close their files before another process can open the store.
+    feature_states: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     engine: Mutex<Engine>,
     published: ArcSwap<Published>,
     features: &'static [&'static dyn Feature],
@@ -81,6 +84,7 @@ impl Store {
             published: ArcSwap::from_pointee(engine.published()),
             engine: Mutex::new(engine),
             features,
+            feature_states: Mutex::default(),
             queue: commit::CommitQueue::default(),
             compacting: Mutex::new(()),
             sealing: Mutex::new(()),

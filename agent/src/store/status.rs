@@ -185,7 +185,7 @@ pub(crate) enum Arrived {
 }
 
 impl Published {
-    pub(super) fn arrived(&self) -> Arrived {
+    pub(crate) fn arrived(&self) -> Arrived {
         if self.is_complete() {
             Arrived::Everything
         } else if self.survey.has_whole_tree {

@@ -1,7 +1,7 @@
 //! Takes what purges cover out of the cache's files.
 //!
 //! The cache's tree has none of it, since it is garbage. But a replaced row stays in its file until that file is merged, and
-//! the log of changes for watchers holds values too.
+//! the log of changes for watchers holds values too. So do the tables, whose file is deleted and later built anew.
 
 use super::Work;
 use crate::error::{IoContext, Result};
@@ -25,6 +25,12 @@ impl Work<'_> {
             engine.tidy_large_values()?;
             engine.begin_rewriting_cache()
         })?;
+        if may_have_told_watchers {
+            self.store.features().try_for_each(|feature| feature.drop_copies_of_values(self.store))?;
+            // Another program, which has tables, may have used this home before.
+            #[cfg(not(feature = "sql"))]
+            self.now.shared.cache_dir().remove_tables()?;
+        }
         let is_clean = self.store.with_engine(|engine| Ok(engine.is_cache_rewritten_since(mark)))?;
         let Shared { host, cache, .. } = &*self.now.shared;
         host.fs.sync_dirs_beneath(cache).at("sync", cache)?;

@@ -23,6 +23,7 @@ mod routes;
 mod seats;
 mod socket;
 mod spool;
+mod tables;
 mod texts;
 mod turns;
 mod understood;

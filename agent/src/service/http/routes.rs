@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 use super::reply::{Failure, Reply};
 use super::request::Query;
 use super::understood::{self, Content, Takes};
-use super::{dashboard, data, events, files, list, machines, metrics, past, reports, texts};
+use super::{dashboard, data, events, files, list, machines, metrics, past, reports, tables, texts};
 use crate::service::App;
 
 const OPENAPI: &str = include_str!("openapi.json");
@@ -49,6 +49,10 @@ fn routes() -> Vec<Route> {
         route(Method::POST, "/v1/yjs/{path}", texts::update).taking(Takes::write(Content::Update)),
         route(Method::POST, "/v1/incr/{path}", data::increment).taking(Takes::write(Content::None)),
         route(Method::GET, "/v1/list/{path}", list::list),
+        route(Method::GET, "/v1/tables", tables::list),
+        route(Method::PUT, "/v1/tables/{name}", tables::add).taking(Takes::JSON),
+        route(Method::DELETE, "/v1/tables/{name}", tables::remove),
+        route(Method::POST, "/v1/sql", tables::sql).taking(Takes::JSON),
         route(Method::GET, "/v1/files/{path}", files::get).taking(Takes::TAGGED_READ),
         route(Method::PUT, "/v1/files/{path}", files::put).taking(Takes::write(Content::Bytes)),
         route(Method::GET, "/v1/watch/{path}", events::watch),

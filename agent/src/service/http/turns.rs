@@ -33,6 +33,7 @@ pub(in crate::service) struct Turns {
     /// Lets small reads and snapshots pass a crowd of large ones.
     small_reads: Arc<Queue>,
     searches: Arc<Queue>,
+    queries: Arc<Queue>,
     checks: Arc<Queue>,
     polls: Arc<Queue>,
     /// For putting together the changes that a watcher is sent.
@@ -51,6 +52,7 @@ impl Turns {
             snapshots: Queue::new(4),
             small_reads: Queue::new(8),
             searches: Queue::new(3),
+            queries: Queue::new(4),
             checks: Queue::new(3),
             polls: Queue::new(4),
             events: Queue::new(4),
@@ -64,6 +66,7 @@ impl Turns {
             Demand::Slight => return None,
             Demand::Read(path) => return Some(self.take_to_read(&self.reads, path).await),
             Demand::Search => &self.searches,
+            Demand::Query => &self.queries,
             Demand::Check => &self.checks,
             Demand::Poll => &self.polls,
         };

@@ -36,6 +36,9 @@ impl Takes {
     /// A read that answers with an `ETag`.
     pub const TAGGED_READ: Takes = Takes { conditions: true, ..Takes::NOTHING };
 
+    /// A request that has JSON for its body, and writes nothing to the tree.
+    pub const JSON: Takes = Takes { content: Content::Json, ..Takes::NOTHING };
+
     /// A write to one path.
     pub const fn write(content: Content) -> Takes {
         Takes { content, conditions: true, idempotency_key: true }
