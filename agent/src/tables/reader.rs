@@ -137,6 +137,7 @@ fn explain(error: &rusqlite::Error, query: &Query) -> Error {
         (_, Some(ErrorCode::TooBig)) => {
             Error::new(ErrorKind::TooLarge, "a string in a query may have 256 MiB")
         }
+        _ if cause.starts_with("not authorized") => only_reads(),
         _ if cause.starts_with("no such table") => Error::invalid(format_args!(
             "{cause}; each machine adds its own tables, and `agent table list` shows them"
         )),

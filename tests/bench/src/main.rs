@@ -6,6 +6,7 @@ mod commands;
 mod data;
 mod disk;
 mod probe;
+mod queries;
 mod report;
 mod results;
 mod sections;
@@ -37,6 +38,8 @@ enum Section {
     Merge,
     /// A text after 100,000 edits, beside Yrs
     Text,
+    /// Building a table and querying it, beside SQLite
+    Queries,
     /// The `agent` program's import, `put` and `get`
     Commands,
     /// Five machines after ten years of daily writes
@@ -97,6 +100,7 @@ fn main() -> Result<()> {
                 Section::Encryption => bench.encryption()?,
                 Section::Merge => bench.merge()?,
                 Section::Text => bench.typing()?,
+                Section::Queries => bench.queries()?,
                 Section::Aged => bench.aged()?,
             }
         }

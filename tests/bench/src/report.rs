@@ -1,5 +1,6 @@
 //! The figures as Markdown: each target with its ratio, and then what the ratios come from.
 
+use crate::queries::SQLITE;
 use crate::results::{Results, rounded};
 use crate::stores::{ENCRYPTED, LEAFLOG, PER_DOCUMENT, PER_FIELD, mergeable};
 use crate::typing::YRS;
@@ -90,6 +91,22 @@ fn targets(results: &Results) -> String {
     ] {
         row(what, (1, figure, OURS), Some((1, figure, &[YRS])), AtMost(limit));
     }
+    for (what, figure, limit) in [
+        ("Building a table ÷ SQLite's load", "table ms", 1.5),
+        ("An indexed filter ÷ SQLite's", "filter ms", 1.3),
+        ("… a sorted page", "page ms", 1.3),
+        ("… a count by group", "groups ms", 1.3),
+        ("… a search", "search ms", 1.3),
+        ("`ls --where` ÷ SQLite's scan", "scan ms", 1.0),
+    ] {
+        row(what, (1, figure, OURS), Some((1, figure, &[SQLITE])), AtMost(limit));
+    }
+    row(
+        "Commits with a table ÷ without",
+        (1, "commits with a table /s", OURS),
+        Some((1, "commits without /s", OURS)),
+        AtLeast(0.7),
+    );
     for (what, figure, limit) in [
         ("Own memory to read, MB", "read own MB", 32.0),
         ("Own memory to import, MB", "import own MB", 256.0),
@@ -188,6 +205,16 @@ pub fn markdown(results: &Results) -> String {
     ];
     let typing =
         [("Size, MB", "text size MB"), ("`get`, ms", "text get ms"), ("One more edit, ms", "text edit ms")];
+    let queries = [
+        ("Building the table, ms", "table ms"),
+        ("An indexed filter, ms", "filter ms"),
+        ("A sorted page, ms", "page ms"),
+        ("A count by group, ms", "groups ms"),
+        ("A search, ms", "search ms"),
+        ("A filter without a table, ms", "scan ms"),
+        ("Commits/s, with a table", "commits with a table /s"),
+        ("… without", "commits without /s"),
+    ];
     let peers = [PER_FIELD, PER_DOCUMENT].concat();
     let mut ages = String::from("| | Fresh | After ten years |\n|---|--:|--:|\n");
     for (what, figure) in [
@@ -212,6 +239,7 @@ pub fn markdown(results: &Results) -> String {
         ),
         ("Encryption", table(results, &beside(1, &[ENCRYPTED]), &paired)),
         ("A text after 100,000 edits", table(results, &beside(1, &[YRS]), &typing)),
+        ("Queries", table(results, &beside(1, &[SQLITE]), &queries)),
         ("Five machines, ten years", ages),
     ];
     sections.map(|(title, table)| format!("### {title}\n\n{table}")).join("\n")

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -19,6 +20,11 @@ pub const SHORT: usize = 5;
 
 /// More than any store writes for one copy of the data.
 const TOUCHED_BYTES: usize = 500_000_000;
+
+pub fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+    let started = Instant::now();
+    work().map(|done| (started.elapsed().as_secs_f64() * 1e3, done))
+}
 
 pub struct Bench<'a> {
     /// Holds the data and the stores of one size.

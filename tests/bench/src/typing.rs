@@ -1,7 +1,6 @@
 //! A text after many edits by three machines, beside a Yrs document that has had the same edits.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use leaflog::{Batch, Store};
@@ -10,7 +9,7 @@ use yrs::{Doc, GetString, ReadTxn, StateVector, Text, Transact, Update};
 
 use crate::disk;
 use crate::probe::Figures;
-use crate::sections::{Bench, SHORT};
+use crate::sections::{Bench, SHORT, milliseconds};
 use crate::stores::LEAFLOG;
 
 pub const YRS: &str = "Yrs";
@@ -42,11 +41,6 @@ fn loaded(client: u64, update: &[u8]) -> Result<Doc> {
 
 fn encoded(doc: &Doc) -> Vec<u8> {
     doc.transact().encode_state_as_update_v1(&StateVector::default())
-}
-
-fn milliseconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
-    let started = Instant::now();
-    work().map(|done| (started.elapsed().as_secs_f64() * 1e3, done))
 }
 
 /// Replaces words at random places, and returns Yrs's encoding of the same.

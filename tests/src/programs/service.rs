@@ -122,7 +122,7 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        if !thread::panicking() {
+        if !thread::panicking() && self.process.is_running() {
             self.process.stop();
         }
     }
