@@ -2,6 +2,9 @@
 //!
 //! A cursor is a sequence number and a hash of all the steps up to it. So a cursor from before a crash or a rebuild
 //! of the cache is honoured exactly when the same records have arrived in the same order.
+//!
+//! Records that change nothing when they arrive have no step, but they may change what a later one means: a tombstone can come
+//! before its entry. So they go into the hash of the next step.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -86,10 +89,17 @@ pub(crate) enum NextStep<'a> {
 impl Cached {
     /// The cursor of this state.
     pub fn cursor(&self) -> Result<Cursor> {
-        let read = |mut from: Reader| Ok(Cursor { sequence: from.u64()?, chain: Hash(from.array()?) });
-        let cursor: Result<_, Malformed> =
-            self.get(&Space::Cursor.key(&[]))?.map(Reader).map(read).transpose();
-        Ok(cursor.map_err(bad_row)?.unwrap_or_default())
+        Ok(self.end_of_log()?.0)
+    }
+
+    /// The cursor, and the digest of the records that have arrived since its step. A cache of release 1 has no such digest.
+    fn end_of_log(&self) -> Result<(Cursor, u128)> {
+        let read = |mut from: Reader| -> Result<_, Malformed> {
+            let cursor = Cursor { sequence: from.u64()?, chain: Hash(from.array()?) };
+            Ok((cursor, from.array().map_or(0, u128::from_be_bytes)))
+        };
+        let end = self.get(&Space::Cursor.key(&[]))?.map(Reader).map(read).transpose();
+        Ok(end.map_err(bad_row)?.unwrap_or_default())
     }
 
     pub fn lists_paths_of_large_changes(&self) -> Result<bool> {
@@ -298,11 +308,13 @@ impl Edit<'_> {
         let before = View::new(before, &texts);
         let after = View::new(&self.cached, &texts);
         let effects = Vec::from_iter(Difference { before, after, may_be_wrapped }.effects(&changed)?);
+        let (last, digest_so_far) = self.cached.end_of_log()?;
+        let digest = digest_so_far.wrapping_add(changed.digest);
         if effects.is_empty() {
+            self.set_end_of_log(last, digest);
             return Ok(());
         }
-        let last = self.cached.cursor()?;
-        let mut row = [&last.chain.0[..], &changed.digest.to_be_bytes(), &machine.0].concat();
+        let mut row = [&last.chain.0[..], &digest.to_be_bytes(), &machine.0].concat();
         row.put_list(&effects, |to, (path, text)| {
             to.put_sized(path.as_ref().bytes());
             to.push(text.is_some().into());
@@ -310,8 +322,15 @@ impl Edit<'_> {
         });
         let sequence = last.sequence.wrapping_add(1);
         self.set(&step_key(sequence), &row);
-        self.set(&Space::Cursor.key(&[]), &[&sequence.to_be_bytes()[..], &Hash::of(&row).0].concat());
+        self.set_end_of_log(Cursor { sequence, chain: Hash::of(&row) }, 0);
         self.expire_steps(sequence, row.len() as u64)
+    }
+
+    fn set_end_of_log(&mut self, Cursor { sequence, chain }: Cursor, digest: u128) {
+        self.set(
+            &Space::Cursor.key(&[]),
+            &[&sequence.to_be_bytes()[..], &chain.0, &digest.to_be_bytes()].concat(),
+        );
     }
 
     pub fn list_paths_of_large_changes(&mut self, is_wanted: bool) {

@@ -43,7 +43,7 @@ pub enum Space {
     Suspect,
     /// Sequence number: what changed for watchers.
     Change,
-    /// Alone: the cursor after the last change.
+    /// Alone: the cursor after the last change, and a digest of the records that have arrived since.
     Cursor,
     /// Alone: some key starts with `$`, so some object may print inside `{"$literal": ...}`.
     DollarKey,

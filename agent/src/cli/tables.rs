@@ -1,6 +1,6 @@
 //! `agent table` and `agent sql`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::Write;
 
 use itertools::Itertools;
 use serde_json::value::RawValue;
@@ -97,11 +97,13 @@ fn list(tables: &[Table]) -> Result<()> {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = r#"It prints aligned columns on a terminal, and otherwise CSV.
+#[command(
+    after_help = r#"It prints aligned columns. A script should use --json, which gives each value exactly.
 
 Examples:
   agent sql 'SELECT title, due FROM tasks WHERE NOT done ORDER BY due LIMIT ?' --param 20
-  agent sql 'SELECT key FROM tasks_search WHERE tasks_search MATCH :words' --text words=milk --json"#)]
+  agent sql 'SELECT key FROM tasks_search WHERE tasks_search MATCH :words' --text words=milk --json"#
+)]
 pub(super) struct SqlCommand {
     /// One statement of SQLite's SQL, which can only read
     query: String,
@@ -136,7 +138,7 @@ impl SqlCommand {
         }
         let format = if self.json {
             Format::JsonLines
-        } else if self.csv || !io::stdout().is_terminal() {
+        } else if self.csv {
             Format::Csv
         } else {
             Format::Table

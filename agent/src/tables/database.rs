@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::definition::Definition;
 use super::fault::{Fault, is_of_the_system};
@@ -66,7 +66,9 @@ impl Database {
     /// Brings the tables to the state `now`, and returns how many rows lack a value. A file that makes no sense is made anew.
     pub fn follow(&mut self, definitions: &[Definition], now: &Published, retries: bool) -> Result<u64> {
         let outcome = match self.try_to_follow(definitions, now, retries) {
-            Err(Fault::Sqlite(error)) if !is_of_the_system(&error) => {
+            Err(Fault::Sqlite(error))
+                if !is_of_the_system(&error) && error.sqlite_error_code() != Some(ErrorCode::TooBig) =>
+            {
                 self.discard(&now.shared)?;
                 self.try_to_follow(definitions, now, retries)
             }

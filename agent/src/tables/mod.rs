@@ -30,6 +30,8 @@ use crate::tree::ListOptions;
 
 /// The least time between two updates by the upkeep, so that a stream of commits shares them.
 const REST: Duration = Duration::from_millis(100);
+/// How soon the upkeep tries again after a failure, or for values that could not be read.
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 const FOLLOWING: &str = "bring its tables up to date";
 
 /// What a store holds of its tables. The engine's lock may be taken while this is held.
@@ -40,6 +42,8 @@ struct State {
     database: Database,
     /// When the upkeep may next update the tables, by the host's steady time.
     rests_until: Duration,
+    /// When it next tries the values that could not be read.
+    retries_from: Duration,
 }
 
 /// How much the tables had when a query began.
@@ -209,9 +213,13 @@ impl Feature for Tables {
             return Ok(state.rests_until - now);
         }
         state.rests_until = now + REST;
+        let retries = now >= state.retries_from;
+        if retries {
+            state.retries_from = now + RETRY_INTERVAL;
+        }
         drop(state);
-        store.note_attempt(FOLLOWING, store.follow_tables(false, |_, _| Ok(())));
-        Ok(Duration::MAX)
+        let unread_rows = store.follow_tables(retries, |_, coverage| Ok(coverage.unread_rows));
+        Ok(if store.note_attempt(FOLLOWING, unread_rows) == Some(0) { Duration::MAX } else { RETRY_INTERVAL })
     }
 
     fn drop_copies_of_values(&self, store: &Store) -> Result<()> {

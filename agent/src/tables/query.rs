@@ -58,8 +58,9 @@ impl Query {
         Ok(self)
     }
 
-    /// Gives `:name` its value. `name` is without the colon.
+    /// Gives `:name` its value. The colon may be left out.
     pub fn bind_named<T: Serialize + ?Sized>(mut self, name: &str, value: &T) -> Result<Self> {
+        let name = name.strip_prefix(':').unwrap_or(name);
         if self.named.insert(name.into(), json_of(value)?).is_some() {
             return Err(Error::invalid(format_args!("the parameter {name} is given twice")));
         }

@@ -7,6 +7,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
+use smallvec::SmallVec;
 
 use super::definition::ColumnType;
 use super::fault::{Fault, cause, is_damage, is_of_the_system};
@@ -18,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// The longest string that a query may read or make.
 const MAX_STRING_BYTES: i32 = 256 << 20;
 /// SQLite takes about so many steps between two looks at the time limit.
-const STEPS_BETWEEN_LOOKS: i32 = 2000;
+const STEPS_BETWEEN_LOOKS: i32 = 100;
 /// The pragmas that only describe. FTS5 asks for `data_version` by itself.
 const HARMLESS_PRAGMAS: [&str; 7] =
     ["data_version", "index_info", "index_list", "index_xinfo", "table_info", "table_list", "table_xinfo"];
@@ -64,6 +65,8 @@ impl Reader {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_STRING_BYTES)?;
+        // The first read opens the write-ahead log by its name. Later, that name may be the log of another file.
+        connection.pragma_query_value(None, "schema_version", |_| Ok(()))?;
         connection.authorizer(Some(authorize))?;
         Ok(Self(connection))
     }
@@ -102,8 +105,11 @@ impl Reader {
                 Some(types) => types,
                 None => types.insert(begin(row.as_ref(), to)?),
             };
-            let cell = |(at, &kind)| row.get_ref(at).map(|value| Cell::of(value, kind));
-            to.row(&types.iter().enumerate().map(cell).collect::<Result<Vec<_>, _>>()?)?;
+            let mut cells = SmallVec::<[Cell; 8]>::new();
+            for (at, &kind) in types.iter().enumerate() {
+                cells.push(Cell::of(row.get_ref(at)?, kind));
+            }
+            to.row(&cells)?;
         }
         drop(rows);
         if types.is_none() {

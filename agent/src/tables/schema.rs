@@ -84,6 +84,8 @@ impl Definition {
     }
 
     /// Writes one row, whether or not its key has one. It takes a parameter for each column.
+    ///
+    /// Without the alias, a table that is called `excluded` would be set to its own old values.
     pub fn write_row(&self) -> String {
         let parameters = self.column_names().map(|_| "?").join(", ");
         let changed = self
@@ -93,7 +95,7 @@ impl Definition {
             .map(|name| format!("{name} = excluded.{name}"))
             .join(", ");
         format!(
-            "INSERT INTO {} VALUES({parameters}) ON CONFLICT(key) DO UPDATE SET {changed}",
+            "INSERT INTO {} AS target VALUES({parameters}) ON CONFLICT(key) DO UPDATE SET {changed}",
             quoted(self.name())
         )
     }

@@ -96,7 +96,7 @@ fn is_json_line(text: &str) -> bool {
 
 /// Fails if a row with these columns cannot be an object.
 pub(crate) fn must_be_distinct(columns: &[String]) -> Result<()> {
-    let Some(name) = columns.iter().duplicates().next() else { return Ok(()) };
+    let Some((name, _)) = columns.iter().tuple_combinations().find(|(a, b)| a == b) else { return Ok(()) };
     Err(Error::invalid(format_args!(
         "two columns of the result are called {}; rename one with AS",
         quote(name)

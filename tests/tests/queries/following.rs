@@ -8,7 +8,7 @@ use leaflog::{Batch, Query, Store, Table};
 use leaflog_tests::programs::{World, deliver, files_in};
 use serde_json::{Map, Value, json};
 
-use crate::{open, rows};
+use crate::{cache_of, open, rows};
 
 fn notes() -> Table {
     Table::new("notes", "/notes").column("body").search("body")
@@ -53,6 +53,34 @@ fn a_table_that_has_fallen_behind_the_log_of_changes_catches_up() {
         store.put("/elsewhere", &format!("{number:060000}")).unwrap();
     }
     assert_eq!(rows(&store, "SELECT body FROM notes"), json!([["new"]]));
+}
+
+/// The removal shows nothing when it comes first, and the rows are too long for the log of changes to hold.
+#[test]
+fn a_new_cache_that_gets_a_removal_before_its_row_does_not_pass_for_the_old_cache() {
+    let world = World::new();
+    let (writer, remover) = (open(&world, "a"), open(&world, "b"));
+    writer.put("/notes", &many(100, &"milk ".repeat(600))).unwrap();
+    writer.sync().unwrap();
+    remover.catch_up().unwrap();
+    remover.remove("/notes/00005").unwrap();
+    remover.sync().unwrap();
+    let copy = world.path("copy");
+    let dir_of = |store: &Store| Path::new("machines").join(store.status().unwrap().machine.id);
+    let receive =
+        |store: &Store| deliver(&world.folder().join(dir_of(store)), &copy.join(dir_of(store)), |_| true);
+    let reader = || Store::open(&copy, world.path("c")).unwrap();
+
+    receive(&writer);
+    reader().add_table(&notes()).unwrap();
+    let cache = cache_of(&reader());
+    fs::remove_dir_all(cache.join("index")).unwrap();
+    fs::remove_dir_all(copy.join(dir_of(&writer))).unwrap();
+    receive(&remover);
+    let reader = reader();
+    receive(&writer);
+    reader.catch_up().unwrap();
+    assert_eq!(rows(&reader, "SELECT count(*) FROM notes"), json!([[99]]));
 }
 
 #[test]

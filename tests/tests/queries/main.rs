@@ -6,6 +6,8 @@ mod model;
 mod programs;
 mod sql;
 
+use std::path::PathBuf;
+
 use leaflog::{Query, Store};
 use leaflog_tests::programs::World;
 use serde_json::Value;
@@ -28,4 +30,11 @@ fn try_rows(store: &Store, query: &Query) -> leaflog::Result<Value> {
 #[track_caller]
 fn rows(store: &Store, sql: &str) -> Value {
     try_rows(store, &Query::new(sql)).unwrap()
+}
+
+/// The directory that holds `index`, which is the cache of the tree, and `tables`.
+fn cache_of(store: &Store) -> PathBuf {
+    let cache = store.tables_file().unwrap().ancestors().nth(2).unwrap().to_owned();
+    assert!(cache.join("tables").is_dir());
+    cache
 }

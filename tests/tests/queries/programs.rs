@@ -43,7 +43,7 @@ fn csv_has_no_cell_that_a_spreadsheet_would_run() {
     let world = World::new();
     let agent = world.machine("a");
     let query = r#"SELECT :a AS "=name", '+1' b, '-x' c, '@x' d, ' =x' e, char(9) f, 'a;=1' g, 'say "hi"' h, -5 i, NULL j"#;
-    let csv = agent.ok(&["sql", query, "--text", "a==SUM(A1)"]);
+    let csv = agent.ok(&["sql", query, "--csv", "--text", "a==SUM(A1)"]);
     let lines = Vec::from_iter(csv.lines());
     assert!(lines[0].starts_with(r#""'=name","b""#), "{csv}");
     assert_eq!(
@@ -52,22 +52,12 @@ fn csv_has_no_cell_that_a_spreadsheet_would_run() {
     );
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn a_terminal_gets_aligned_columns_that_cannot_steer_it() {
-    if !require("script") {
-        return;
-    }
+fn aligned_columns_cannot_steer_a_terminal() {
     let world = World::new();
-    let agent = world.machine("a");
-    let line = r#""$PROGRAM" sql "SELECT 'a' AS name, 1 AS n UNION ALL SELECT char(27) || '[2J', 22""#;
-    let mut terminal = Command::new("script");
-    terminal
-        .args(["-qec", line, "/dev/null"])
-        .env("PROGRAM", &agent.program)
-        .env("LEAFLOG_HOME", &agent.home);
-    let printed = finish(&mut terminal, b"").stdout;
-    assert_eq!(Vec::from_iter(printed.lines()), ["name       n", "a          1", r"\u{1b}[2J  22"]);
+    let printed =
+        world.machine("a").ok(&["sql", "SELECT '@a' AS name, 1 AS n UNION ALL SELECT char(27) || '[2J', 22"]);
+    assert_eq!(Vec::from_iter(printed.lines()), ["name       n", "@a         1", r"\u{1b}[2J  22"]);
 }
 
 #[test]

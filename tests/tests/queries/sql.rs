@@ -93,15 +93,43 @@ fn an_endless_query_is_stopped_and_the_next_one_runs() {
 }
 
 #[test]
+fn a_slow_reader_is_stopped_at_the_time_limit_too() {
+    let world = World::new();
+    let store = with_tasks(&world);
+    let query = Query::new("SELECT key FROM json_each(?)").bind(&vec![0; 100]).unwrap();
+    let mut dawdle = |_: Value| {
+        std::thread::sleep(Duration::from_millis(5));
+        Ok(())
+    };
+    assert_fails(
+        store.sql(&query.time_limit(Duration::from_millis(20)), &mut dawdle),
+        ErrorKind::Refused,
+        "time limit",
+    );
+}
+
+#[test]
 fn keys_fields_and_table_names_stay_text() {
     let world = World::new();
     let store = with_tasks(&world);
-    let names = [r#"x"); DROP TABLE tasks; --"#, "it's", "a b", "select", "[`]", "%s?1", "ü😀", "'"];
+    let names = [
+        r#"x"); DROP TABLE tasks; --"#,
+        "it's",
+        "a b",
+        "select",
+        "excluded",
+        "target",
+        "new",
+        "[`]",
+        "%s?1",
+        "ü😀",
+        "'",
+    ];
     for (number, name) in names.into_iter().enumerate() {
         let (path, key) = (format!("/odd/{number}"), format!("{name}\0\n"));
         let field = format!("{name} too");
         store.add_table(&Table::new(name, &path).column(&field).index(&[&field]).search(&field)).unwrap();
-        store.put(&path, &json!({"first": {&field: "old"}, "second": {}})).unwrap();
+        store.put(&path, &json!({"first": {&field: "old"}, &key: {&field: "old"}})).unwrap();
         assert_eq!(rows(&store, "SELECT count(*) FROM tasks"), json!([[2]]));
         store.patch(&path, &json!({"first": null, &key: {&field: format!("new {name}")}})).unwrap();
 

@@ -23,7 +23,7 @@ const STARTS_OF_FORMULAS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', 
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Format {
-    /// Aligned columns, for a terminal.
+    /// Aligned columns, for a person.
     Table,
     Csv,
     /// An object on each line.
@@ -117,7 +117,7 @@ impl Write for Unflushed<'_> {
     }
 }
 
-/// All text is in quotes, so that a spreadsheet which splits at semicolons finds no formula in the middle of a cell.
+/// All but numbers is in quotes, so that a spreadsheet which splits at semicolons finds no formula in the middle of a cell.
 struct Csv<'w>(csv::Writer<Unflushed<'w>>);
 
 /// Text with an apostrophe in front, if a spreadsheet might otherwise run it.

@@ -227,7 +227,11 @@ fn bytes_of(
     let parts = stream::iter(first).chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
     parts.flat_map(|part| match part {
         Part::Chunk(chunk) => stream::iter([Ok(chunk)]).left_stream(),
-        Part::Last(last) => stream::iter([last]).left_stream(),
+        Part::Last(last) => {
+            // The client sees only a cut connection.
+            let last = last.inspect_err(|error| tracing::warn!("an answer was cut off: {error}"));
+            stream::iter([last]).left_stream()
+        }
         Part::Spooled(spool) => stream::try_unfold(spool, next_spooled).right_stream(),
     })
 }

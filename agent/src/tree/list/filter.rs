@@ -60,7 +60,9 @@ impl Filter {
             SIGNS.iter().find_map(|&(sign, comparison)| Some((rest.strip_prefix(sign)?, comparison)))?;
         serde_json::from_str::<&RawValue>(json).ok()?;
         // `due==2` and `due<>2` are mistakes. A field that really is called `due<` is written `due< > 2`.
-        let field = match field.strip_suffix(' ').filter(|_| json.starts_with(' ')) {
+        // In `due =2` the space is part of the field, as it has been since release 1.
+        let is_spaced = json.starts_with(' ') || comparison != Comparison::Equal;
+        let field = match field.strip_suffix(' ').filter(|_| is_spaced) {
             Some(field) => field,
             None if field.contains('=') || field.ends_with(['<', '>', '!']) => return None,
             None => field,
@@ -124,6 +126,7 @@ mod tests {
             (r#"title="a<1""#, "title", Comparison::Equal, r#""a<1""#),
             ("a<b=1", "a<b", Comparison::Equal, "1"),
             ("a=b> = 1", "a=b>", Comparison::Equal, " 1"),
+            ("due !=2", "due", Comparison::NotEqual, "2"),
             ("=1", "", Comparison::Equal, "1"),
         ] {
             assert_eq!(

@@ -12,6 +12,8 @@ use leaflog::{Batch, ErrorKind, Store};
 use leaflog_tests::programs::{World, deliver, files_in};
 use serde_json::{Map, Value, json};
 
+use crate::cache_of;
+
 const STEPS: usize = 80;
 const KEYS: [&str; 8] = ["a", "ab", "b", "c", "it's", "é", "$link", "z z"];
 const FIELDS: [&str; 3] = ["n", "words", "inner"];
@@ -20,6 +22,7 @@ const WORDS: [&str; 4] = ["milk", "tea", "jam", "milk tea"];
 struct Machine {
     folder: PathBuf,
     home: PathBuf,
+    cache: PathBuf,
     store: Option<Store>,
 }
 
@@ -31,7 +34,7 @@ impl Machine {
     /// Closes the store, does `meanwhile` to the cache's directory, and opens the store again.
     fn restart(&mut self, meanwhile: impl FnOnce(&Path)) {
         self.store = None;
-        meanwhile(&self.home.join("cache"));
+        meanwhile(&self.cache);
         self.store = Some(Store::open(&self.folder, &self.home).unwrap());
     }
 }
@@ -160,11 +163,10 @@ fn play(seed: u64) -> usize {
     println!("seed {seed}");
     let world = World::new();
     let machines = ["a", "b"].map(|name| {
-        let mut machine =
-            Machine { folder: world.path(&format!("folder-{name}")), home: world.path(name), store: None };
-        machine.restart(|_| ());
-        tables::add_to(machine.store());
-        machine
+        let (folder, home) = (world.path(&format!("folder-{name}")), world.path(name));
+        let store = Store::open(&folder, &home).unwrap();
+        tables::add_to(&store);
+        Machine { folder, home, cache: cache_of(&store), store: Some(store) }
     });
     let mut run = Run { rng: Rng::with_seed(seed), machines, entries: Vec::new(), versions: Vec::new() };
     let mut readers = [(); 2].map(|()| listings::Pager::new(&mut run.rng));
