@@ -95,6 +95,14 @@ impl Database {
         }
     }
 
+    /// An idle reader, if the tables show all of the state `now` already. It spares a short query every look at the disk.
+    pub fn borrow_if_current(&mut self, now: &Published) -> Result<Option<Borrowed>> {
+        let current = Some((now.cached.cursor()?, 0));
+        let idle =
+            self.open.as_mut().filter(|open| open.followed == current).and_then(|open| open.readers.pop());
+        Ok(idle.map(|reader| Borrowed { reader, generation: self.generation }))
+    }
+
     fn opened(&mut self, shared: &Shared) -> Result<&mut Open, Fault> {
         let (file, fs) = (file(shared), &shared.host.fs);
         // If the file has been deleted, other programs would never again see what is written to it.

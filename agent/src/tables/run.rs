@@ -94,13 +94,20 @@ impl Store {
         check: &mut dyn FnMut(Coverage) -> Result<()>,
         rows: &mut dyn Rows,
     ) -> Result<Coverage> {
-        let shared = self.shared();
-        let (coverage, mut borrowed) = self
-            .follow_tables(true, |state, coverage| Ok((coverage, state.database.borrow_reader(&shared)?)))?;
-        let outcome = check(coverage).map_err(Fault::from).and_then(|()| borrowed.reader.run(query, rows));
         let tables = self.feature_state::<Mutex<State>>();
+        let at_once = self.with_published(|now| {
+            let borrowed = tables.lock().database.borrow_if_current(now)?;
+            Ok(borrowed.map(|borrowed| (Coverage { arrived: now.arrived(), unread_rows: 0 }, borrowed)))
+        })?;
+        let (coverage, mut borrowed) = match at_once {
+            Some(ready) => ready,
+            None => self.follow_tables(true, |state, coverage| {
+                Ok((coverage, state.database.borrow_reader(&self.shared())?))
+            })?,
+        };
+        let outcome = check(coverage).map_err(Fault::from).and_then(|()| borrowed.reader.run(query, rows));
         if matches!(&outcome, Err(Fault::Sqlite(error)) if is_damage(error)) {
-            tables.lock().database.discard_file_of(borrowed, &shared)?;
+            tables.lock().database.discard_file_of(borrowed, &self.shared())?;
         } else if let Some(mut state) = tables.try_lock() {
             // A query that has its answer does not wait for a table that another thread is building.
             state.database.take_back(borrowed);

@@ -65,7 +65,7 @@ fn range(text: &str) {
     }
 }
 
-/// Lines of a field, its value, and the keys to start after, to end before and to begin with.
+/// Lines of a field, its value, the keys to start after, to end before and to begin with, a direction, a filter and a cursor.
 fn list(text: &str) {
     let (mut lines, mut options) = (text.split('\n').map(String::from), ListOptions::default());
     let mut next = || lines.next().filter(|line| !line.is_empty());
@@ -73,6 +73,8 @@ fn list(text: &str) {
     options.filters.extend(options.order_by.clone().zip(next()));
     (options.after, options.before, options.prefix, options.reverse) =
         (next(), next(), next(), next().is_some());
+    options.comparisons.extend(next().and_then(|filter| filter.parse().ok()));
+    options.cursor = next();
     let (snapshot, mut listed) = (STORE.snapshot(), Vec::new());
     let mut keep = |child| {
         listed.push(child);

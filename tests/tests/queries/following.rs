@@ -163,8 +163,13 @@ fn a_file_that_is_deleted_while_the_store_is_open_comes_back() {
     store.put("/notes/a/body", "milk").unwrap();
     store.add_table(&notes()).unwrap();
     let file = store.tables_file().unwrap();
+    assert_eq!(rows(&store, "SELECT body FROM notes"), json!([["milk"]]));
     fs::remove_file(&file).unwrap();
     assert_eq!(rows(&store, "SELECT body FROM notes"), json!([["milk"]]));
+    assert!(store.tables_file().unwrap().exists());
+    fs::remove_file(&file).unwrap();
+    store.put("/notes/a/body", "tea").unwrap();
+    assert_eq!(rows(&store, "SELECT body FROM notes"), json!([["tea"]]));
     assert!(file.exists());
 }
 
