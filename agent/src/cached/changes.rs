@@ -153,8 +153,6 @@ pub(super) struct ChangedPaths {
     count: usize,
     /// How many more bytes of paths are kept once they are too many to list with their values.
     spare_bytes: usize,
-    /// Whether `paths` lacks some.
-    has_overflowed: bool,
     /// The sum of the hashes of the records that arrived. It goes into the cursor.
     digest: u128,
 }
@@ -163,6 +161,11 @@ impl ChangedPaths {
     pub fn new(cached: &Cached) -> Result<Self> {
         let spare_bytes = if cached.lists_paths_of_large_changes()? { MAX_BYTES_OF_PATHS } else { 0 };
         Ok(Self { spare_bytes, ..Self::default() })
+    }
+
+    /// Whether `paths` lacks some.
+    fn has_overflowed(&self) -> bool {
+        self.count > MAX_PATHS && self.spare_bytes == 0
     }
 
     pub fn add_to_digest(&mut self, hash: Hash) {
@@ -180,9 +183,8 @@ impl ChangedPaths {
         self.count += 1;
         if self.count > MAX_PATHS {
             self.spare_bytes = self.spare_bytes.saturating_sub(path.bytes().len() + BYTES_BESIDE_A_PATH);
-            self.has_overflowed = self.spare_bytes == 0;
         }
-        if !self.has_overflowed {
+        if !self.has_overflowed() {
             self.paths.push((path.to_path(), reach));
         }
     }
@@ -246,11 +248,11 @@ impl<'a> Difference<'a> {
 
     /// Each changed path with its new text: empty if it is absent, `None` if it is not listed.
     fn effects(&self, changed: &ChangedPaths) -> Result<BTreeMap<NodePath, Option<Vec<u8>>>> {
-        if changed.count > MAX_PATHS && !changed.has_overflowed {
+        if changed.count > MAX_PATHS && !changed.has_overflowed() {
             return Ok(changed.paths.iter().map(|(path, _)| (path.clone(), None)).collect());
         }
         let overflow =
-            changed.common.clone().filter(|_| changed.has_overflowed).map(|common| [(common, Reach::Deep)]);
+            changed.common.clone().filter(|_| changed.has_overflowed()).map(|common| [(common, Reach::Deep)]);
         let mut room = if overflow.is_some() { 0 } else { MAX_TEXT_BYTES };
         let mut effects = BTreeMap::new();
         for (path, reach) in overflow.as_ref().map_or(&changed.paths[..], |common| common) {

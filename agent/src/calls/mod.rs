@@ -14,6 +14,7 @@ pub(crate) mod repo;
 mod resumable;
 pub(crate) mod succession;
 pub(crate) mod tables;
+pub(crate) mod terminal;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -219,11 +220,4 @@ pub(crate) fn check_complete_with(
 
 pub(crate) fn incomplete() -> Error {
     Error::new(ErrorKind::Pending, "the store is not complete here; `agent status` says what is missing")
-}
-
-/// Users' text with its control characters escaped, so that it stays on its line and cannot steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
 }

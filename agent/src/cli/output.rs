@@ -8,10 +8,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use console::{Alignment, measure_text_width, pad_str, style};
+use console::{measure_text_width, style};
 use serde::Serialize;
 
-pub(super) use crate::calls::printable;
+use crate::calls::terminal::aligned;
+pub(super) use crate::calls::terminal::printable;
 use crate::error::{Error, Result};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
@@ -91,11 +92,7 @@ pub(super) fn table<const N: usize>(
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });
-    for row in &rows {
-        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        line(cells.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    Ok(())
+    rows.iter().try_for_each(|row| line(aligned(row, &widths)))
 }
 
 fn to_stderr(prefix: impl Display, message: impl Display) {

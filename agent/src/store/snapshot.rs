@@ -1,18 +1,16 @@
 //! Reading one state of the tree.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::{Arc, Weak};
 
 use leaflog_format::{NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
-use super::{Arrived, Inner, Published, Store};
+use super::{Arrived, Inner, Published, Store, write_buffered};
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::shared::Shared;
 use crate::tree::{Child, Fate, ListOptions, Listing, Shown, Source, Spot, View};
-
-const BUFFER_BYTES: usize = 32 << 10;
 
 /// The tree at one moment. Later writes do not change it, and holding it holds nothing else up.
 ///
@@ -191,18 +189,15 @@ impl Snapshot {
     /// if nothing is there.
     pub fn write_json(&self, path: &str, to: &mut dyn Write) -> Result<()> {
         let path = parse_read_path(path)?;
-        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, to);
-        let written = self.read(|view| match view.read(path.as_ref())? {
-            (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
-                Some(part) => buffered.write_all(part.to_json().as_bytes()).map_err(Error::output),
-                None => Err(absent(path.as_ref(), self.has_whole_tree())),
-            },
-            (spot, shown) => view.write(path.as_ref(), &spot, &shown, &mut buffered),
-        });
-        // After a failure the rest is dropped, so that a short value is given whole or not at all.
-        let (to, rest) = buffered.into_parts();
-        written?;
-        to.write_all(&rest.unwrap_or_default()).map_err(Error::output)
+        write_buffered(to, |buffered| {
+            self.read(|view| match view.read(path.as_ref())? {
+                (_, Shown::Absent) => match view.part_of_array(path.as_ref())? {
+                    Some(part) => buffered.write_all(part.to_json().as_bytes()).map_err(Error::output),
+                    None => Err(absent(path.as_ref(), self.has_whole_tree())),
+                },
+                (spot, shown) => view.write(path.as_ref(), &spot, &shown, buffered),
+            })
+        })
     }
 
     /// A tag for the value at `path`, for [`Batch::if_match`](crate::batch::Batch::if_match). Equal values have equal tags.

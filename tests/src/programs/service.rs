@@ -122,7 +122,7 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        if !thread::panicking() && self.process.is_running() {
+        if !thread::panicking() {
             self.process.stop();
         }
     }

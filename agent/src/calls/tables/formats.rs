@@ -1,19 +1,19 @@
 //! The forms in which the result of a query is written.
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-use console::{Alignment, measure_text_width, pad_str};
+use console::measure_text_width;
 use csv::{QuoteStyle, WriterBuilder};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::calls::printable;
+use crate::calls::terminal::{aligned, printable};
 use crate::error::{Error, Result};
 use crate::json::quote;
+use crate::store::write_buffered;
 use crate::tables::{Cell, Rows, must_be_distinct};
 
-const BUFFER_BYTES: usize = 32 << 10;
 /// The widths of a table's columns are those of its first rows, so that the rest can be streamed.
 const MEASURED_ROWS: usize = 200;
 /// A longer value is not cut, but other rows are not padded to its width.
@@ -35,19 +35,10 @@ pub(crate) enum Format {
 impl Format {
     /// Writes the rows that `query` gives.
     pub fn write(self, to: &mut dyn Write, query: impl FnOnce(&mut dyn Rows) -> Result<()>) -> Result<()> {
-        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, to);
-        let written = self.write_buffered(&mut buffered, query);
-        // After a failure the rest is dropped, so that a short result is given whole or not at all.
-        let (to, rest) = buffered.into_parts();
-        written?;
-        to.write_all(&rest.unwrap_or_default()).map_err(Error::output)
+        write_buffered(to, |buffered| self.write_rows(buffered, query))
     }
 
-    fn write_buffered(
-        self,
-        to: &mut dyn Write,
-        query: impl FnOnce(&mut dyn Rows) -> Result<()>,
-    ) -> Result<()> {
+    fn write_rows(self, to: &mut dyn Write, query: impl FnOnce(&mut dyn Rows) -> Result<()>) -> Result<()> {
         match self {
             Format::Table => {
                 let mut table = AlignedTable { to, first_rows: Vec::new(), widths: None };
@@ -161,13 +152,8 @@ impl AlignedTable<'_> {
             |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
         let widths =
             self.widths.insert((0..heading.len()).map(|column| width(column).min(WIDEST_COLUMN)).collect());
-        rows.iter().try_for_each(|row| write_aligned(self.to, row, widths))
+        rows.iter().try_for_each(|row| writeln!(self.to, "{}", aligned(row, widths)))
     }
-}
-
-fn write_aligned(to: &mut dyn Write, row: &[String], widths: &[usize]) -> io::Result<()> {
-    let mut cells = row.iter().zip(widths).map(|(cell, &width)| pad_str(cell, width, Alignment::Left, None));
-    writeln!(to, "{}", cells.join("  ").trim_end())
 }
 
 impl Rows for AlignedTable<'_> {
@@ -179,7 +165,7 @@ impl Rows for AlignedTable<'_> {
     fn row(&mut self, cells: &[Cell]) -> Result<()> {
         let row = Vec::from_iter(cells.iter().map(|cell| printable(&plain(cell))));
         if let Some(widths) = &self.widths {
-            return write_aligned(self.to, &row, widths).map_err(Error::output);
+            return writeln!(self.to, "{}", aligned(&row, widths)).map_err(Error::output);
         }
         self.first_rows.push(row);
         if self.first_rows.len() > MEASURED_ROWS {
