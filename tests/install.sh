@@ -14,6 +14,7 @@ cd "$scratch"
 main_job() (
   cd "$1"
   test -x bin/git-remote-leaflog
+  bin/leaflog --version
   bin/agent --home a init folder --name a
   bin/agent --home b init folder --name b --join
   bin/agent --home b run &

@@ -37,6 +37,8 @@ enum Detail {
     Tidying,
     /// An encrypted store cannot be joined without a key or a code.
     NeedsCredential,
+    /// The request reaches beyond what its token allows.
+    Forbidden,
 }
 
 /// What a caller can do about an [`Error`].
@@ -141,6 +143,15 @@ impl Error {
 
     pub(crate) fn is_for_want_of_credential(&self) -> bool {
         matches!(self.detail.as_deref(), Some(Detail::NeedsCredential))
+    }
+
+    /// The refusal of a request that reaches beyond what its token allows.
+    pub(crate) fn forbidden(message: impl fmt::Display) -> Self {
+        Self::refused(message).with(Detail::Forbidden)
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        matches!(self.detail.as_deref(), Some(Detail::Forbidden))
     }
 
     /// The refusal of `what`, which the store's format cannot hold.

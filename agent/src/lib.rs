@@ -3,6 +3,9 @@
 #![cfg_attr(not(feature = "service"), allow(dead_code, unused_imports))]
 
 mod batch;
+#[cfg(feature = "service")]
+#[doc(hidden)]
+pub mod bindings;
 mod cached;
 #[cfg(feature = "service")]
 mod calls;
@@ -43,6 +46,8 @@ mod succession;
 #[cfg(feature = "sql")]
 mod tables;
 mod texts;
+#[cfg(feature = "service")]
+mod tokens;
 mod transfer;
 mod tree;
 mod uncached;
@@ -85,7 +90,7 @@ pub use watch::{Change, Event, Subscription};
 #[cfg(feature = "service")]
 #[doc(hidden)]
 pub mod programs {
-    pub use crate::cli::{git_remote, main as agent};
+    pub use crate::cli::{git_remote, main as agent, main_of_script as script};
 }
 
 /// The engine's parameters, for Leaflog's own tests. Nothing here is stable.

@@ -10,9 +10,17 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 const RECORDS_WORTH_A_THREAD: usize = 4096;
 
 /// Leaflog's own threads. With rayon's global pool, an application that called from there would wait on its own threads.
-/// If the threads cannot be started there is no pool, and callers do the work themselves.
-pub(crate) static POOL: LazyLock<Option<ThreadPool>> =
-    LazyLock::new(|| ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-work-{n}")).build().ok());
+/// There is no pool if the threads cannot be started, or have been left behind by a `fork`. Callers then do the work themselves.
+pub(crate) fn pool() -> Option<&'static ThreadPool> {
+    static POOL: LazyLock<(u32, Option<ThreadPool>)> = LazyLock::new(|| {
+        (
+            std::process::id(),
+            ThreadPoolBuilder::new().thread_name(|n| format!("leaflog-work-{n}")).build().ok(),
+        )
+    });
+    let (process, pool) = &*POOL;
+    pool.as_ref().filter(|_| *process == std::process::id())
+}
 
 /// Runs `here` and `aside`, at the same time if they deal with many `records`. `aside` must not touch the host.
 pub(crate) fn side_by_side<A, B: Send>(
@@ -20,7 +28,7 @@ pub(crate) fn side_by_side<A, B: Send>(
     here: impl FnOnce() -> A,
     aside: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    let pool = if records >= RECORDS_WORTH_A_THREAD { POOL.as_ref() } else { None };
+    let pool = if records >= RECORDS_WORTH_A_THREAD { pool() } else { None };
     let Some(pool) = pool else {
         return (here(), aside());
     };

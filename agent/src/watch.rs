@@ -79,6 +79,8 @@ pub struct Subscription {
     cursor: Option<Cursor>,
     /// Whether the reader is known to hold no value.
     absent: bool,
+    /// Whether its reader wants only to know that something has changed. A snapshot then does not read the value.
+    is_brief: bool,
 }
 
 impl Store {
@@ -88,7 +90,7 @@ impl Store {
     pub fn subscribe(&self, path: &str, since: Option<&str>) -> Result<Subscription> {
         let path = parse_read_path(path)?;
         let cursor = since.and_then(Cursor::parse);
-        Ok(Subscription { store: self.clone(), path, cursor, absent: false })
+        Ok(Subscription { store: self.clone(), path, cursor, absent: false, is_brief: false })
     }
 }
 
@@ -114,6 +116,12 @@ impl Subscription {
             None if self.cursor.is_none() => self.snapshot(now).map(Some),
             change => Ok(change),
         }
+    }
+
+    /// Has each snapshot say that there is no value, so that it costs the same however much is at the path.
+    #[cfg(feature = "service")]
+    pub(crate) fn leave_out_snapshots(&mut self) {
+        self.is_brief = true;
     }
 
     /// The next event if it is ready and is a change, which unlike a snapshot is never large.
@@ -181,6 +189,7 @@ impl Subscription {
         let cursor = now.cached.cursor()?;
         let path = self.path.as_ref();
         let value = match view.read(path)? {
+            _ if self.is_brief => None,
             (_, Shown::Absent) => {
                 let text = view.part_of_array(path)?.map(|part| part.to_json().into_owned());
                 text.map(RawValue::from_string).transpose().map_err(bad_row)?
@@ -190,7 +199,7 @@ impl Subscription {
         let exists = value.is_some();
         let value = value.unwrap_or_else(|| RawValue::NULL.to_owned());
         self.cursor = Some(cursor);
-        self.absent = !exists;
+        self.absent = !exists && !self.is_brief;
         Ok(Event::Snapshot { cursor: cursor.to_string(), value, exists })
     }
 }

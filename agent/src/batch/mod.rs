@@ -94,6 +94,23 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    /// Where it applies.
+    pub fn target(&self) -> &Target {
+        let (Op::Put(target, _)
+        | Op::Patch(target, _)
+        | Op::Merge(target, _)
+        | Op::Row { at: target, .. }
+        | Op::Remove(target)
+        | Op::Text(target, _)
+        | Op::Increment { at: target, .. }
+        | Op::Add { under: target, .. }
+        | Op::AddNamed { at: target, .. }
+        | Op::Test(target, _)
+        | Op::IfMatch(target, _)
+        | Op::IfNoneMatch(target, _)) = self;
+        target
+    }
+
     /// Refuses a JSON Patch: as a merge patch, its array of operations would replace the whole value.
     fn patch(target: Target, doc: Doc) -> Result<Op> {
         if is_json_patch(&doc) {
@@ -149,6 +166,8 @@ pub struct Batch {
     pub(crate) unheld_files: BTreeSet<BlobRef>,
     /// The id whose objects hold the other files that it names. No other id may write it.
     pub(crate) files_held_by: Option<MachineId>,
+    /// The part of the tree outside which its removals may delete no entry, if it has come with a token for that part.
+    pub(crate) confined_to: Option<NodePath>,
 }
 
 /// What a batch wrote.

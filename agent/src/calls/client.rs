@@ -2,11 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, Tag};
-use super::{Call, Io, RunningService};
+use super::{Call, Io, RunningService, stopping};
 use crate::error::{Error, ErrorKind, Result};
 use crate::home::write_private;
 
@@ -16,7 +17,11 @@ type Stream = std::os::unix::net::UnixStream;
 type Stream = std::fs::File;
 
 /// An upgraded connection to the service.
-pub(crate) struct Client(BufReader<Stream>);
+pub(crate) struct Client {
+    stream: BufReader<Stream>,
+    /// Whether a call has begun and not ended, so that the connection can carry no other.
+    is_in_call: bool,
+}
 
 /// What a service that is ready writes into its store's state.
 #[derive(Serialize, Deserialize)]
@@ -63,6 +68,19 @@ impl RunningService {
 impl Client {
     /// Connects to the service of the store in `state`. It gives `None` if no service takes the connection.
     pub fn connect(state: &Path) -> Result<Option<Self>> {
+        Self::connect_by(state, |stream| upgrade(stream, &|| Ok(())))
+    }
+
+    /// The same, but whenever the service is silent for `interval`, the connection looks whether its caller still waits. Until it
+    /// is made it asks `check`. On Windows it can ask only when the service sends something.
+    pub fn connect_checking(state: &Path, interval: Duration, check: Check) -> Result<Option<Self>> {
+        Self::connect_by(state, |stream| {
+            set_read_timeout(&stream, interval)?;
+            upgrade(stream, check)
+        })
+    }
+
+    fn connect_by(state: &Path, upgrade: impl FnOnce(Stream) -> io::Result<Self>) -> Result<Option<Self>> {
         let Some(ServiceFile { running, revision, .. }) = ServiceFile::read(state) else { return Ok(None) };
         let Ok(client) = open(Path::new(&running.socket), state).and_then(upgrade) else { return Ok(None) };
         if running.version != wire::VERSION {
@@ -80,19 +98,32 @@ impl Client {
         Ok(Some(client))
     }
 
+    pub fn is_in_call(&self) -> bool {
+        self.is_in_call
+    }
+
     /// Fails with [`ErrorKind::Busy`] if the service goes away meanwhile.
     pub fn call<C: Call>(&mut self, call: &C, io: &mut Io) -> Result<C::Reply> {
+        self.try_call(call, io)?.ok_or_else(stopping)
+    }
+
+    /// As [`call`](Self::call), but it gives `None` if the service has gone and is certain not to have begun the call.
+    pub fn try_call<C: Call>(&mut self, call: &C, io: &mut Io) -> Result<Option<C::Reply>> {
         let arguments = wire::encode(call)?;
-        self.send(Tag::Name, C::NAME.as_bytes())?;
-        self.send(Tag::Arguments, &arguments)?;
+        self.is_in_call = true;
+        if self.send(&[(Tag::Name, C::NAME.as_bytes()), (Tag::Arguments, &arguments)]).is_err() {
+            return Ok(None);
+        }
         loop {
-            let (tag, bytes) = wire::receive(&mut self.0).map_err(connection_lost)?;
+            let mut from = Checking { from: &mut self.stream, check: &|| io.caller.check() };
+            let (tag, bytes) = wire::receive(&mut from).map_err(connection_lost)?;
+            self.is_in_call = !matches!(tag, Tag::Reply | Tag::Failure);
             match tag {
                 Tag::Read => {
                     let mut chunk = Vec::new();
                     let read = io.input.take(wire::CHUNK_BYTES as u64).read_to_end(&mut chunk);
                     read.map_err(|error| Error::new(ErrorKind::Io, error).within("cannot read the input"))?;
-                    self.send(Tag::Input, &chunk)?;
+                    self.send(&[(Tag::Input, &chunk)])?;
                 }
                 Tag::Output => {
                     io.output.write_all(&bytes).and_then(|()| io.output.flush()).map_err(Error::output)?
@@ -103,7 +134,8 @@ impl Client {
                 }
                 Tag::Warning => io.caller.warn(&String::from_utf8_lossy(&bytes)),
                 Tag::Ping => io.caller.check()?,
-                Tag::Reply => return wire::decode(&bytes),
+                Tag::Reply => return wire::decode(&bytes).map(Some),
+                Tag::Closing => return Ok(None),
                 Tag::Failure => {
                     let (kind, message): (_, String) = wire::decode(&bytes)?;
                     return Err(Error::new(kind, message));
@@ -115,13 +147,39 @@ impl Client {
         }
     }
 
-    fn send(&mut self, tag: Tag, bytes: &[u8]) -> Result<()> {
-        let mut to = BufWriter::new(self.0.get_mut());
-        wire::send(&mut to, tag, bytes).and_then(|()| to.flush()).map_err(connection_lost)
+    fn send(&mut self, frames: &[(Tag, &[u8])]) -> Result<()> {
+        let mut to = BufWriter::new(self.stream.get_mut());
+        let sent = frames.iter().try_for_each(|(tag, bytes)| wire::send(&mut to, *tag, bytes));
+        sent.and_then(|()| to.flush()).map_err(connection_lost)
     }
 }
 
-fn connection_lost(_: io::Error) -> Error {
+/// Fails once nobody waits for the service any more.
+type Check<'a> = &'a dyn Fn() -> Result<()>;
+
+/// Reads on after each timeout, for as long as `check` allows.
+struct Checking<'a> {
+    from: &'a mut BufReader<Stream>,
+    check: Check<'a>,
+}
+
+impl Read for Checking<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.from.read(into) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    (self.check)().map_err(io::Error::other)?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn connection_lost(cause: io::Error) -> Error {
+    if let Ok(of_check) = cause.downcast() {
+        return of_check;
+    }
     let message =
         "the service stopped before it answered; check whether the command took effect, or repeat it";
     Error::new(ErrorKind::Busy, message)
@@ -145,8 +203,19 @@ fn open(pipe: &Path, _state: &Path) -> io::Result<Stream> {
     Stream::options().read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION).open(pipe)
 }
 
+#[cfg(unix)]
+fn set_read_timeout(socket: &Stream, timeout: Duration) -> io::Result<()> {
+    socket.set_read_timeout(Some(timeout))
+}
+
+/// A pipe has no timeouts.
+#[cfg(windows)]
+fn set_read_timeout(_pipe: &Stream, _timeout: Duration) -> io::Result<()> {
+    Ok(())
+}
+
 /// Asks the service to switch the connection from HTTP to the frames of [`wire`].
-fn upgrade(mut stream: Stream) -> io::Result<Client> {
+fn upgrade(mut stream: Stream, check: Check) -> io::Result<Client> {
     let request = format!(
         "POST {} HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: {}\r\n\r\n",
         wire::ROUTE,
@@ -155,9 +224,11 @@ fn upgrade(mut stream: Stream) -> io::Result<Client> {
     stream.write_all(request.as_bytes())?;
     let mut stream = BufReader::new(stream);
     let mut head = String::new();
-    while stream.read_line(&mut head)? > "\r\n".len() {}
+    // With no buffer to speak of, so that nothing which follows the head is taken from `stream`.
+    let mut lines = BufReader::with_capacity(1, Checking { from: &mut stream, check });
+    while lines.read_line(&mut head)? > "\r\n".len() {}
     if head.starts_with("HTTP/1.1 101") {
-        Ok(Client(stream))
+        Ok(Client { stream, is_in_call: false })
     } else {
         Err(io::ErrorKind::ResourceBusy.into())
     }

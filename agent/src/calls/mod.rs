@@ -5,6 +5,7 @@
 
 pub(crate) mod client;
 pub(crate) mod files;
+pub(crate) mod follow;
 pub(crate) mod list;
 pub(crate) mod membership;
 pub(crate) mod pack;
@@ -15,6 +16,7 @@ mod resumable;
 pub(crate) mod succession;
 pub(crate) mod tables;
 pub(crate) mod terminal;
+pub(crate) mod tokens;
 pub(crate) mod transfer;
 pub(crate) mod upkeep;
 pub(crate) mod wait;
@@ -81,6 +83,9 @@ calls![
     tables::RemoveTable,
     tables::Sql,
     tables::UpdateTables,
+    tokens::AddToken,
+    tokens::ListTokens,
+    tokens::RevokeToken,
     transfer::Export,
     transfer::Import,
     transfer::Load,
@@ -170,6 +175,8 @@ pub(crate) trait Caller: Sync {
     /// are shown as sizes.
     fn progress(&self, label: &str, done: u64, total: Option<u64>);
     fn warn(&self, message: &str);
+    /// Tells a person who is waiting what for.
+    fn note(&self, _message: &str) {}
     /// Fails once the command is gone, or the service is stopping.
     fn check(&self) -> Result<()>;
     /// The service that runs the call, if one does.
@@ -220,4 +227,8 @@ pub(crate) fn check_complete_with(
 
 pub(crate) fn incomplete() -> Error {
     Error::new(ErrorKind::Pending, "the store is not complete here; `agent status` says what is missing")
+}
+
+pub(crate) fn stopping() -> Error {
+    Error::new(ErrorKind::Busy, "the service is stopping; run the command again")
 }

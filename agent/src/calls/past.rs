@@ -137,7 +137,7 @@ impl Resolve {
             Some(json) => Change::Put { path: self.path, json },
             None => Change::Nothing { path: self.path },
         };
-        store.resolve_in(&path, Commit { change, guards: self.guards }.batch()?)
+        store.resolve_in(&path, Commit { change, guards: self.guards }.batch(store)?)
     }
 }
 

@@ -1,17 +1,22 @@
-//! One look at whether a wait is over. The waiting itself holds neither the store nor a thread of the service.
+//! Waiting, as a series of looks at whether the wait is over. Between them it holds neither the store nor a thread of the service.
 
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Demand, Io};
+use super::{Call, Caller, Demand, Io};
 use crate::error::{Error, ErrorKind, Result};
 use crate::folder::Mark;
 use crate::home::config::parse_duration;
 use crate::host::COMPUTER_VARIABLE;
 use crate::replica::MachineState;
 use crate::store::{Holder, Location, MachineStatus, Store};
+
+/// The least time between two polls. Without a service, other commands have the store meanwhile.
+const WAIT_INTERVAL: Duration = Duration::from_millis(100);
+/// A wait that has taken this long says once what it is waiting for.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// What a wait is for. A goal that names neither copies nor peers is that this machine is complete.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,6 +31,42 @@ impl Goal {
     /// Whether the wait is for other machines to hold this machine's writes.
     pub fn is_about_others(&self) -> bool {
         self.copies.is_some() || !self.peers.is_empty()
+    }
+
+    /// Polls until the goal is met. `make_call` runs one poll, and fails as busy if it cannot reach the store by the deadline.
+    /// Any other error of its ends the wait.
+    pub fn wait(
+        &self,
+        timeout: Option<Duration>,
+        caller: &dyn Caller,
+        mut make_call: impl FnMut(Poll, Option<Instant>) -> Result<Polled>,
+    ) -> Result<Waited> {
+        let started = Instant::now();
+        let deadline = timeout.and_then(|timeout| started.checked_add(timeout));
+        let mut last: Option<Polled> = None;
+        let mut has_told_user = false;
+        loop {
+            let poll = Poll { goal: self.clone(), mark: last.as_ref().map(|last| last.mark.clone()) };
+            match make_call(poll, deadline) {
+                Ok(polled) if polled.missing.is_empty() => return Ok(polled.waited()),
+                Ok(polled) => last = Some(polled),
+                Err(error) if error.kind() == ErrorKind::Busy => {}
+                Err(error) => return Err(error),
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                let busy =
+                    || Error::new(ErrorKind::Pending, "timed out: another command or app has the store");
+                return Err(last.map_or_else(busy, |last| last.timed_out()));
+            }
+            if let Some(last) = &last
+                && !has_told_user
+                && started.elapsed() > LONG_WAIT
+            {
+                caller.note(&format!("still waiting: {}", last.missing.join("; ")));
+                has_told_user = true;
+            }
+            std::thread::sleep((started.elapsed() / 20).clamp(WAIT_INTERVAL, 10 * WAIT_INTERVAL));
+        }
     }
 
     /// Why the other machines do not meet the goal yet, in a line for each reason.

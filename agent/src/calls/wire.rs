@@ -18,7 +18,7 @@ pub(crate) const PROTOCOL: &str = "leaflog";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// They must be of this revision too. Raise it whenever a call gains an argument or changes its meaning, since a
 /// service ignores the arguments that it does not know. Release 1 states none, which counts as 0.
-pub(crate) const REVISION: u32 = 2;
+pub(crate) const REVISION: u32 = 3;
 /// How much of a stream travels in one frame.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 
@@ -37,6 +37,8 @@ pub(crate) enum Tag {
     Ping,
     Reply,
     Failure,
+    /// Comes in the place of an answer from a service that is stopping. It has not begun the call, and never will.
+    Closing,
 }
 
 /// The tag and the length.
@@ -66,7 +68,8 @@ pub(crate) fn send_outcome(to: &mut dyn Write, outcome: Result<Vec<u8>>) -> io::
 /// A frame's tag, and how many bytes follow.
 pub(crate) fn parse_header([tag, len @ ..]: [u8; HEADER_BYTES]) -> io::Result<(Tag, usize)> {
     use Tag::*;
-    const TAGS: [Tag; 10] = [Name, Arguments, Read, Input, Output, Progress, Warning, Ping, Reply, Failure];
+    const TAGS: [Tag; 11] =
+        [Name, Arguments, Read, Input, Output, Progress, Warning, Ping, Reply, Failure, Closing];
     let tag = TAGS.into_iter().find(|known| *known as u8 == tag).ok_or(io::ErrorKind::InvalidData)?;
     Ok((tag, u32::from_le_bytes(len) as usize))
 }

@@ -1,6 +1,7 @@
 //! Calls that change the tree. The HTTP routes build their batches here too.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -11,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
 use crate::store::Store;
+use crate::tokens::Token;
 
 /// One write, with its values as JSON text.
 #[derive(Serialize, Deserialize)]
@@ -79,9 +81,20 @@ pub(crate) struct Guards {
     #[serde(default)]
     pub literal: bool,
     pub idempotency_key: Option<String>,
+    /// The token that the write has come with, if that is for a part of the tree. Only HTTP has one.
+    #[serde(skip)]
+    pub token: Option<Arc<Token>>,
 }
 
 impl Guards {
+    /// Keeps a batch within the token's part of the tree, if there is a token.
+    fn confine(&self, store: &Store, mut batch: Batch) -> Result<Batch> {
+        if let Some(token) = &self.token {
+            token.confine(store, &mut batch)?;
+        }
+        Ok(batch)
+    }
+
     /// Starts a batch with the conditions, which are about `path`.
     pub(super) fn batch_with_conditions(&self, path: &str) -> Result<Batch> {
         let mut batch = Batch::new();
@@ -105,7 +118,7 @@ pub(crate) struct Commit {
 }
 
 impl Commit {
-    pub fn batch(&self) -> Result<Batch> {
+    pub fn batch(&self, store: &Store) -> Result<Batch> {
         let markers = Markers::plain_if(self.guards.literal);
         let value = |json| value_for_batch(json, markers);
         let mut batch = match &self.change {
@@ -138,7 +151,7 @@ impl Commit {
         if let Some(key) = &self.guards.idempotency_key {
             batch.idempotency_key(key);
         }
-        Ok(batch)
+        self.guards.confine(store, batch)
     }
 }
 
@@ -179,7 +192,7 @@ impl Call for Commit {
     type Reply = Committed;
 
     fn run(self, store: &Store, io: &mut Io) -> Result<Committed> {
-        let batch = self.batch()?;
+        let batch = self.batch(store)?;
         // The text of a large batch need not stay in memory beside it.
         drop(self);
         let committed = store.commit(batch)?;

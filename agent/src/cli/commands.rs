@@ -1,8 +1,8 @@
 //! The table of commands, in the order of `agent --help`.
 
 use super::{
-    Session, doctor, encrypt, files, history, init, machines, pack, past, purge, read, repo, serve, space,
-    status, stores, tables, text, transfer, undo, upgrade, upkeep, write,
+    Session, doctor, encrypt, files, history, init, machines, manuals, pack, past, purge, read, repo, serve,
+    space, status, stores, tables, text, tokens, transfer, undo, upgrade, upkeep, write,
 };
 use crate::calls::read::RequireComplete;
 use crate::error::Result;
@@ -108,10 +108,12 @@ pub(super) enum Command {
     Service(serve::ServiceCommand),
     /// Open the dashboard in a browser
     Dashboard(serve::DashboardCommand),
-    /// Print the token of the HTTP API
-    Token(serve::TokenCommand),
+    /// Print the token of the HTTP API, or manage tokens for parts of the tree
+    Token(tokens::TokenCommand),
     /// Print a shell's completion script
-    Completions(serve::CompletionsCommand),
+    Completions(manuals::CompletionsCommand),
+    /// Write a manual page for each command
+    Manuals(manuals::ManualsCommand),
 }
 
 impl Command {
@@ -187,7 +189,8 @@ impl Command {
             Self::Service(command) => command.run(session),
             Self::Dashboard(command) => command.run(session),
             Self::Token(command) => command.run(session),
-            Self::Completions(command) => command.run(),
+            Self::Completions(command) => command.run(session),
+            Self::Manuals(command) => command.run(session),
         }
     }
 }

@@ -3,25 +3,25 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use super::interrupt::tidy_up_if_interrupted;
 use super::repo::LazyConnection;
-use super::{Session, output};
+use super::{Program, Session, output};
 use crate::calls::repo::AskRepository;
 use crate::error::{Error, Result};
 use crate::git::Request;
 use crate::git::client::{Remote, converse, remove_temporary_dirs};
 
+pub(super) const NAME: &str = "git-remote-leaflog";
 /// How long a search for a repository waits for a store that is busy, before it asks the others.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Lets git push to and fetch from leaflog::NAME and leaflog::ALIAS/NAME. Git starts it by itself
 #[derive(Parser)]
-#[command(name = "git-remote-leaflog", bin_name = "git-remote-leaflog", version)]
+#[command(name = NAME, bin_name = NAME, version)]
 #[command(after_help = "Example:\n  git push leaflog::notes main\n  git clone leaflog::notes")]
 struct HelperArguments {
     /// The remote's name
@@ -32,13 +32,18 @@ struct HelperArguments {
     address: Option<String>,
 }
 
-/// Runs the `git-remote-leaflog` program with this process's arguments.
-pub fn git_remote() -> ExitCode {
-    if let Err(error) = answer_git(HelperArguments::parse()) {
+/// Its options.
+pub(super) fn command() -> clap::Command {
+    HelperArguments::command()
+}
+
+/// Runs the program, and returns its exit code.
+pub(super) fn run(program: &Program) -> u8 {
+    if let Err(error) = answer_git(HelperArguments::parse_from(&program.arguments)) {
         output::error(error);
-        return ExitCode::FAILURE;
+        return 1;
     }
-    ExitCode::SUCCESS
+    0
 }
 
 /// Answers the commands that git sends on stdin.

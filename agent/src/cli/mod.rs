@@ -9,10 +9,12 @@ mod history;
 mod init;
 mod interrupt;
 mod machines;
+mod manuals;
 mod members;
 mod output;
 mod pack;
 mod past;
+mod program;
 mod progress;
 mod purge;
 mod read;
@@ -26,6 +28,7 @@ mod steady;
 mod stores;
 mod tables;
 mod text;
+mod tokens;
 mod transfer;
 mod undo;
 mod upgrade;
@@ -35,9 +38,9 @@ mod writers;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 
-pub use self::git_remote::git_remote;
+use self::program::Program;
 use self::session::{GlobalOptions, Session};
 use crate::error::ErrorKind;
 use crate::host::Host;
@@ -62,26 +65,45 @@ struct Arguments {
     options: GlobalOptions,
 }
 
-/// Runs the `agent` program with this process's arguments.
+/// Runs the program that this process is. Its name says whether that is git's remote helper, so one file can be all the programs.
 pub fn main() -> ExitCode {
     main_on(Host::real())
 }
 
 /// As [`main`], with this host's files, clock and identity.
 pub fn main_on(host: Host) -> ExitCode {
-    let Arguments { command, options } = Arguments::parse();
-    match Session::new(host, options).and_then(|session| command.run(&session)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(_) if output::reader_left() => ExitCode::SUCCESS,
+    run(host, Program::of_process()).into()
+}
+
+/// As [`main`], for a program that an interpreter runs. It returns the exit code.
+pub fn main_of_script(arguments: Vec<std::ffi::OsString>) -> u8 {
+    run(Host::real(), Program::of_script(arguments))
+}
+
+/// Runs git's remote helper, whatever this process is called.
+pub fn git_remote() -> ExitCode {
+    git_remote::run(&Program::of_process()).into()
+}
+
+fn run(host: Host, program: Program) -> u8 {
+    if program.is_called(git_remote::NAME) {
+        return git_remote::run(&program);
+    }
+    let matches = program.command().get_matches_from(&program.arguments);
+    let Arguments { command, options } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match Session::new(host, program, options).and_then(|session| command.run(&session)) {
+        Ok(()) => 0,
+        Err(_) if output::reader_left() => 0,
         Err(error) => {
             output::error(&error);
-            ExitCode::from(match error.kind() {
+            match error.kind() {
                 ErrorKind::NotFound => 3,
                 ErrorKind::Pending => 4,
                 ErrorKind::Damaged => 5,
                 ErrorKind::Condition => 6,
                 _ => 1,
-            })
+            }
         }
     }
 }

@@ -1,20 +1,16 @@
 //! Commands that read the tree.
 
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
 
 use super::output::{self, printable};
-use super::writers::{Indenter, Unquoter, WholeLines};
+use super::writers::{Indenter, Unquoter};
 use super::{Session, undo};
-use crate::calls::Caller;
+use crate::calls::follow::follow;
 use crate::calls::list::{List, Selection};
 use crate::calls::past::ListDeleted;
 use crate::calls::read::{self, Source};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::history::DeletedOptions;
-
-/// How often `watch` looks at the folder when there is no service.
-const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -134,27 +130,8 @@ pub(super) struct WatchCommand {
 impl WatchCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let subject = session.subject(self.path);
-        let mut since = self.since;
-        let mut first = true;
-        let mut stdout = WholeLines::new(output::stdout());
-        loop {
-            let call = read::Watch { subject: subject.clone(), since: since.clone(), first };
-            first = false;
-            let passed_before = stdout.passed_bytes;
-            match session.call_and_print(call, &mut stdout) {
-                Ok(cursor) => since = cursor,
-                // The service has no room for a watcher, or was killed.
-                Err(error) if error.kind() == ErrorKind::Busy => {
-                    stdout.discard_unfinished_line();
-                    // The cursor would repeat what has been printed since. Without one, the next event is a snapshot.
-                    if stdout.passed_bytes > passed_before {
-                        since = None;
-                    }
-                }
-                Err(error) => return Err(error),
-            }
-            std::thread::sleep(WATCH_INTERVAL);
-            session.check()?;
-        }
+        follow(subject, self.since, &mut output::stdout(), session, |call, to| {
+            session.call_and_print(call, to)
+        })
     }
 }

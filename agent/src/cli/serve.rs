@@ -1,19 +1,15 @@
 //! Commands about the service: running it, installing it, and getting into it.
 
-use std::io::Write;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use clap::CommandFactory;
-
 use super::output::{self, printable_path};
-use super::{Arguments, Session, init};
+use super::{Session, init};
 use crate::calls::upkeep::GetService;
 use crate::error::{Error, IoContext, Result};
 use crate::home::{JoinedStore, Joining, write_private};
 use crate::service::install::{self, InstallPlan, Manager};
 use crate::service::token::token;
-use crate::service::{self, Ending, ticket};
+use crate::service::{self, Ending, LoopbackOptions, ticket};
 
 #[derive(clap::Args)]
 #[command(
@@ -22,14 +18,14 @@ Ctrl-C stops it. Every other command also works without it.
 
 Examples:
   agent run ~/Sync/notes
-  agent run --http 127.0.0.1:7171"
+  agent run --http 127.0.0.1:7171
+  agent run --http 127.0.0.1:7171 --allow-origin http://localhost:5173"
 )]
 pub(super) struct RunCommand {
     /// The folder, which is joined if need be [default: the home's store]
     dir: Option<PathBuf>,
-    /// Also serve the HTTP API and the dashboard on this loopback address; port 0 takes a free one
-    #[arg(long, value_name = "ADDR")]
-    http: Option<SocketAddr>,
+    #[command(flatten)]
+    loopback: LoopbackOptions,
     /// Append the log to this file instead of stderr
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
@@ -43,7 +39,7 @@ pub(super) struct RunCommand {
 
 impl RunCommand {
     pub fn run(self, session: &Session) -> Result<()> {
-        check_address(self.http)?;
+        self.loopback.check()?;
         if let Some(dir) = &self.dir {
             session.check_agrees_with(dir, None)?;
         }
@@ -61,9 +57,7 @@ impl RunCommand {
             None => session.place()?.clone(),
         };
         loop {
-            let http = self.http.or(place.config.http);
-            check_address(http)?;
-            match service::run(&place, http) {
+            match service::run(&place, self.loopback.with(&place.config)?.as_ref()) {
                 Ok(Ending::Signal) => return Ok(()),
                 Ok(Ending::Moved) => place = session.home.reread(&place)?,
                 Err(error) => {
@@ -77,11 +71,6 @@ impl RunCommand {
     }
 }
 
-/// Refuses an HTTP address that other computers could reach.
-fn check_address(http: Option<SocketAddr>) -> Result<()> {
-    http.map_or(Ok(()), service::check_loopback)
-}
-
 #[derive(clap::Subcommand)]
 pub(super) enum ServiceCommand {
     /// Start the service now and at each login: a systemd user unit, a launchd agent or a Windows task
@@ -89,9 +78,8 @@ pub(super) enum ServiceCommand {
         after_help = "Examples:\n  agent service install --http 127.0.0.1:7171\n  agent service install --print"
     )]
     Install {
-        /// Also serve the HTTP API and the dashboard on this loopback address
-        #[arg(long, value_name = "ADDR")]
-        http: Option<SocketAddr>,
+        #[command(flatten)]
+        loopback: LoopbackOptions,
         #[command(flatten)]
         options: PlanOptions,
     },
@@ -111,23 +99,20 @@ pub(super) struct PlanOptions {
 }
 
 impl PlanOptions {
-    fn plan(&self, session: &Session, http: Option<SocketAddr>) -> Result<InstallPlan> {
+    fn plan(&self, session: &Session, loopback: &LoopbackOptions) -> Result<InstallPlan> {
         let JoinedStore { alias, setup, config } = session.place()?;
-        let mut command =
-            vec![install::text(&std::env::current_exe().at("find", Path::new("this program"))?)?];
+        let mut command = vec![install::text(&session.program.file()?)?];
         if let Some(home) = &session.options.home {
             command.extend(["--home".into(), install::text(&std::path::absolute(home).at("find", home)?)?]);
         }
         command.extend(["--store".into(), alias.clone(), "run".into()]);
-        check_address(http.or(config.http))?;
-        if let Some(address) = http {
-            command.extend(["--http".into(), address.to_string()]);
-        }
+        loopback.with(config)?;
+        command.extend(loopback.arguments());
         InstallPlan::new(self.manager.unwrap_or(Manager::NATIVE), alias, command, &setup.state)
     }
 
-    fn install(&self, session: &Session, http: Option<SocketAddr>) -> Result<()> {
-        let plan = self.plan(session, http)?;
+    fn install(&self, session: &Session, loopback: &LoopbackOptions) -> Result<()> {
+        let plan = self.plan(session, loopback)?;
         let file = printable_path(&plan.file);
         if self.print {
             output::note(format_args!("this would go in {file}, followed by {}", list_commands(&plan.start)));
@@ -138,7 +123,7 @@ impl PlanOptions {
     }
 
     fn uninstall(&self, session: &Session) -> Result<()> {
-        let plan = self.plan(session, None)?;
+        let plan = self.plan(session, &LoopbackOptions::default())?;
         let file = printable_path(&plan.file);
         if self.print {
             return output::line(format_args!("Would run {}, and remove {file}.", list_commands(&plan.stop)));
@@ -152,7 +137,7 @@ impl PlanOptions {
 impl ServiceCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         match self {
-            Self::Install { http, options } => options.install(session, http),
+            Self::Install { loopback, options } => options.install(session, &loopback),
             Self::Uninstall(options) => options.uninstall(session),
         }
     }
@@ -207,34 +192,4 @@ fn write_redirect(state: &Path, url: &str) -> Result<PathBuf> {
     );
     write_private(&page, html.as_bytes())?;
     Ok(page)
-}
-
-#[derive(clap::Args)]
-#[command(after_help = r#"Example:
-  echo "Authorization: Bearer $(agent token)" | curl -H @- http://127.0.0.1:7171/v1/status"#)]
-pub(super) struct TokenCommand {}
-
-impl TokenCommand {
-    pub fn run(self, session: &Session) -> Result<()> {
-        output::line(token(&session.place()?.setup.state)?)
-    }
-}
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  agent completions bash > ~/.local/share/bash-completion/completions/agent"
-)]
-pub(super) struct CompletionsCommand {
-    /// The shell
-    shell: clap_complete::Shell,
-}
-
-impl CompletionsCommand {
-    pub fn run(self) -> Result<()> {
-        // The script goes into memory first, since the generator panics if it cannot write.
-        let mut script = Vec::new();
-        let mut stdout = output::stdout();
-        clap_complete::generate(self.shell, &mut Arguments::command(), "agent", &mut script);
-        stdout.write_all(&script).and_then(|()| stdout.flush()).map_err(Error::output)
-    }
 }

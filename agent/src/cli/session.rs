@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 
-use super::output;
 use super::progress::ProgressDisplay;
+use super::{Program, output};
 use crate::calls::client::Client;
 use crate::calls::read::Subject;
 use crate::calls::upkeep::GetStatus;
@@ -52,6 +52,7 @@ pub(super) struct GlobalOptions {
 
 /// One run of a program.
 pub(super) struct Session {
+    pub program: Program,
     pub options: GlobalOptions,
     pub home: Home,
     place: OnceLock<JoinedStore>,
@@ -77,7 +78,7 @@ enum Access {
 }
 
 impl Session {
-    pub fn new(host: Host, mut options: GlobalOptions) -> Result<Self> {
+    pub fn new(host: Host, program: Program, mut options: GlobalOptions) -> Result<Self> {
         descriptors::raise_limit();
         // Either option overrules both variables.
         if options.folder.is_none() && options.store.is_none() {
@@ -90,20 +91,21 @@ impl Session {
             Some(dir) => Home::at(host, dir)?,
             None => Home::of_user(host)?,
         };
-        Ok(Self { options, home, place: OnceLock::new(), progress: ProgressDisplay::default() })
+        Ok(Self { program, options, home, place: OnceLock::new(), progress: ProgressDisplay::default() })
     }
 
     /// A session for a program that has no options of its own. `alias` overrules the environment.
     pub fn from_env(alias: Option<&str>) -> Result<Self> {
         let mut options = GlobalOptions::try_parse_from(["agent"]).map_err(Error::invalid)?;
         options.store = alias.map(str::to_owned);
-        Self::new(Host::real(), options)
+        Self::new(Host::real(), Program::of_process(), options)
     }
 
     /// A session in the same home, for the store with this alias.
     pub fn with_store(&self, alias: &str) -> Self {
         let options = GlobalOptions { store: Some(alias.to_owned()), folder: None, ..self.options.clone() };
         Self {
+            program: self.program.clone(),
             options,
             home: self.home.clone(),
             place: OnceLock::new(),
@@ -259,6 +261,10 @@ impl Caller for Session {
 
     fn warn(&self, message: &str) {
         self.progress.suspend(|| output::warn(message));
+    }
+
+    fn note(&self, message: &str) {
+        output::note(message);
     }
 
     fn check(&self) -> Result<()> {

@@ -1,11 +1,9 @@
 //! Commands about the store as a whole.
 
-use std::time::{Duration, Instant};
-
 use super::output::{self, count, printable, size};
 use super::{Session, status};
 use crate::calls::upkeep;
-use crate::calls::wait::{Goal, Poll, Polled, Timeout};
+use crate::calls::wait::{Goal, Timeout};
 use crate::error::{EVICTED_ADVICE, Error, ErrorKind, Result};
 use crate::problem::Reason;
 use crate::verify::Level;
@@ -52,15 +50,12 @@ pub(super) struct WaitCommand {
     json: bool,
 }
 
-/// The least time between two polls. Without a service, other commands have the store meanwhile.
-const WAIT_INTERVAL: Duration = Duration::from_millis(100);
-/// A wait that has taken this long says once what it is waiting for.
-const LONG_WAIT: Duration = Duration::from_secs(5);
-
 impl WaitCommand {
     pub fn run(self, session: &Session) -> Result<()> {
         let goal = Goal { copies: self.copies, peers: self.peers };
-        let waited = wait(session, &goal, self.timeout.map(|Timeout(timeout)| timeout))?.waited();
+        let timeout = self.timeout.map(|Timeout(timeout)| timeout);
+        let waited =
+            goal.wait(timeout, session, |poll, deadline| session.connect_until(deadline)?.call(poll))?;
         if self.json {
             return output::json(&waited);
         }
@@ -68,34 +63,6 @@ impl WaitCommand {
             waited.holders.iter().try_for_each(|holder| output::line(printable(&holder.name)))?;
         }
         Ok(())
-    }
-}
-
-fn wait(session: &Session, goal: &Goal, timeout: Option<Duration>) -> Result<Polled> {
-    let started = Instant::now();
-    let deadline = timeout.and_then(|timeout| started.checked_add(timeout));
-    let mut last: Option<Polled> = None;
-    let mut has_told_user = false;
-    loop {
-        let poll = Poll { goal: goal.clone(), mark: last.as_ref().map(|last| last.mark.clone()) };
-        match session.connect_until(deadline).and_then(|mut connection| connection.call(poll)) {
-            Ok(polled) if polled.missing.is_empty() => return Ok(polled),
-            Ok(polled) => last = Some(polled),
-            Err(error) if error.kind() == ErrorKind::Busy => {}
-            Err(error) => return Err(error),
-        }
-        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            let busy = || Error::new(ErrorKind::Pending, "timed out: another command or app has the store");
-            return Err(last.map_or_else(busy, |last| last.timed_out()));
-        }
-        if let Some(last) = &last
-            && !has_told_user
-            && started.elapsed() > LONG_WAIT
-        {
-            output::note(format_args!("still waiting: {}", last.missing.join("; ")));
-            has_told_user = true;
-        }
-        std::thread::sleep((started.elapsed() / 20).clamp(WAIT_INTERVAL, 10 * WAIT_INTERVAL));
     }
 }
 

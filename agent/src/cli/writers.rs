@@ -89,42 +89,6 @@ impl<W: Write> Write for Unquoter<W> {
     }
 }
 
-/// Holds back each line until it is finished, so that `watch` never prints half of an event.
-pub(super) struct WholeLines<W> {
-    to: W,
-    line: Vec<u8>,
-    /// How much has been passed on.
-    pub passed_bytes: u64,
-}
-
-impl<W> WholeLines<W> {
-    pub fn new(to: W) -> Self {
-        Self { to, line: Vec::new(), passed_bytes: 0 }
-    }
-
-    pub fn discard_unfinished_line(&mut self) {
-        self.line.clear();
-    }
-}
-
-impl<W: Write> Write for WholeLines<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (whole, rest) =
-            bytes.split_at(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-        if !whole.is_empty() {
-            self.passed_bytes += (self.line.len() + whole.len()) as u64;
-            self.to.write_all(&std::mem::take(&mut self.line))?;
-            self.to.write_all(whole)?;
-        }
-        self.line.extend_from_slice(rest);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.to.flush()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

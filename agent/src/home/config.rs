@@ -8,6 +8,7 @@ use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de};
 
 use super::Home;
+use super::origin::Origin;
 use crate::error::{Error, IoContext, Result};
 use crate::host::if_present;
 use crate::settings::CheckIntervals;
@@ -26,6 +27,7 @@ pub(crate) struct Config {
     pub wide_index: Option<bool>,
     pub files: Option<Files>,
     pub http: Option<SocketAddr>,
+    pub allow_origins: Option<Vec<Origin>>,
     #[serde(deserialize_with = "interval")]
     pub poll_interval: Option<Duration>,
     #[serde(deserialize_with = "interval")]
@@ -81,6 +83,7 @@ impl Config {
             wide_index: own.wide_index.or(self.wide_index),
             files: own.files.or(self.files),
             http: own.http.or(self.http),
+            allow_origins: own.allow_origins.or(self.allow_origins),
             poll_interval: own.poll_interval.or(self.poll_interval),
             client_timeout: own.client_timeout.or(self.client_timeout),
             background_checks: own.background_checks.or(self.background_checks),

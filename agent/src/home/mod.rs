@@ -5,6 +5,7 @@
 pub(crate) mod background;
 pub(crate) mod config;
 mod open;
+pub(crate) mod origin;
 mod stores;
 
 use std::io::Write;

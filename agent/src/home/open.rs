@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use leaflog_format::encryption::Code;
 
+use super::stores::JoinedStore;
 use super::{Home, Joining, background};
 use crate::engine::Credential;
 use crate::error::{Error, Result};
@@ -158,8 +159,8 @@ impl OpenOptions {
         })
     }
 
-    /// Opens the store, as [`Store::open`] describes.
-    pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
+    /// The store in `folder`, which `home` creates or joins if need be.
+    pub(crate) fn place_in(&self, home: &Home, folder: &Path) -> Result<JoinedStore> {
         let credential = self.credential()?;
         let joining = Joining {
             name: self.name.as_deref(),
@@ -167,7 +168,12 @@ impl OpenOptions {
             credential: credential.as_ref(),
             ..Joining::default()
         };
-        let mut place = Home::at(Host::real(), home.as_ref())?.place_for(folder.as_ref(), joining)?;
+        home.place_for(folder, joining)
+    }
+
+    /// Opens the store, as [`Store::open`] describes.
+    pub fn open(&self, folder: impl AsRef<Path>, home: impl AsRef<Path>) -> Result<Store> {
+        let mut place = self.place_in(&Home::at(Host::real(), home.as_ref())?, folder.as_ref())?;
         let settings = &mut place.setup.settings;
         settings.history_window = self.history_window.unwrap_or(settings.history_window);
         settings.wide_index = self.wide_index.unwrap_or(settings.wide_index);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use crate::parallel::POOL;
+use crate::parallel;
 
 /// Handing less than this to another thread costs more than it saves.
 const SMALL_BYTES: usize = 16 << 10;
@@ -32,7 +32,7 @@ impl<T: Send + 'static> Jobs<T> {
 
     /// Starts `work`, which goes over about `bytes` bytes.
     pub fn push(&mut self, bytes: usize, work: impl FnOnce() -> T + Send + 'static) {
-        let pool = if bytes < SMALL_BYTES { None } else { POOL.as_ref() };
+        let pool = if bytes < SMALL_BYTES { None } else { parallel::pool() };
         self.0.push_back(match pool {
             None => QueuedJob::Done(work()),
             Some(pool) => {

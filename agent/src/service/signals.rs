@@ -1,9 +1,25 @@
 //! The signals that ask a program to end.
 
+use std::convert::Infallible;
+
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 #[cfg(windows)]
 use tokio::signal::windows;
+
+use super::serve::Owner;
+
+impl Owner for Signals {
+    async fn wants_stop(&mut self) {
+        self.next().await;
+    }
+
+    /// A second signal ends the process at once.
+    async fn while_stopping(&mut self) -> Infallible {
+        self.next().await;
+        std::process::exit(1)
+    }
+}
 
 #[cfg(unix)]
 pub(super) struct Signals([Signal; 2]);

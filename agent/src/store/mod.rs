@@ -7,6 +7,8 @@ mod awaited_bytes;
 mod commit;
 mod copies;
 mod feature;
+#[cfg(feature = "service")]
+mod glance;
 mod halt;
 mod machines;
 mod output;

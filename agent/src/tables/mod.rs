@@ -2,6 +2,8 @@
 //!
 //! Writes never touch that file. It is brought up to date before each query, and by the upkeep for other programs that read it.
 
+#[cfg(feature = "service")]
+mod confined;
 mod database;
 mod definition;
 mod fault;

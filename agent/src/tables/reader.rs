@@ -59,16 +59,26 @@ fn only_reads() -> Error {
 impl Reader {
     pub fn open(file: &Path) -> rusqlite::Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags(file, flags)?;
+        let connection = Connection::open_with_flags(file, flags)?;
+        // The first read opens the write-ahead log by its name. Later, that name may be the log of another file.
+        connection.pragma_query_value(None, "schema_version", |_| Ok(()))?;
+        Self::of(connection)
+    }
+
+    /// Keeps queries on this connection from doing more than read.
+    pub fn of(mut connection: Connection) -> rusqlite::Result<Self> {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         // Otherwise a misspelt column in double quotes would be taken for a string.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_STRING_BYTES)?;
-        // The first read opens the write-ahead log by its name. Later, that name may be the log of another file.
-        connection.pragma_query_value(None, "schema_version", |_| Ok(()))?;
         connection.authorizer(Some(authorize))?;
         Ok(Self(connection))
+    }
+
+    /// Fails as running the query would, if it names something that this connection does not have.
+    pub fn prepare(&self, query: &Query) -> Result<()> {
+        self.0.prepare(&query.sql).map(drop).map_err(|error| explain(&error, query))
     }
 
     /// Runs a query. The only errors of SQLite's that it passes on are those of the file and of the computer.

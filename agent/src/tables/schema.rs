@@ -105,14 +105,16 @@ impl Definition {
     }
 }
 
-/// Fails unless SQLite takes all these tables together. It knows best which names clash and which are reserved.
-pub(super) fn rehearse(definitions: &[Definition]) -> Result<()> {
+/// Makes these tables in memory, without rows. It fails unless SQLite takes them all together, since SQLite knows best which names
+/// clash and which are reserved.
+pub(super) fn rehearse(definitions: &[Definition]) -> Result<Connection> {
     let create_all = || {
         let trial = Connection::open_in_memory()?;
         definitions.iter().try_for_each(|definition| {
             trial.execute_batch(&(definition.create_table() + &definition.create_indexes()))?;
             trial.prepare(&definition.write_row()).map(drop)
-        })
+        })?;
+        Ok(trial)
     };
     create_all().map_err(|error| {
         Error::invalid(format_args!("SQLite refuses the table: {}", super::fault::cause(&error)))

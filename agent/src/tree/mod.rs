@@ -5,6 +5,7 @@
 
 mod arrays;
 mod cell;
+mod confined;
 mod field;
 pub(crate) mod keys;
 mod leaf;

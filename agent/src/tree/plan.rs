@@ -54,6 +54,8 @@ pub(crate) struct Plan<'a> {
     pub(super) above_last_row: Option<Spot>,
     /// As in [`Batch::is_deliberate`].
     pub(super) is_deliberate: bool,
+    /// As in [`Batch::confined_to`].
+    pub(super) confined_to: Option<&'a NodePath>,
     pub(super) overwriting: Overwriting,
     /// The highest version in the texts and counters that it adds parts to.
     pub(super) floor_of_parts: Version,
@@ -89,6 +91,7 @@ pub(crate) fn plan<'a>(
         members: batch.members.as_ref(),
         above_last_row: None,
         is_deliberate: batch.is_deliberate,
+        confined_to: batch.confined_to.as_ref(),
         overwriting: Overwriting::default(),
         floor_of_parts: Version(0),
         edited: BTreeMap::new(),
@@ -134,19 +137,7 @@ impl<'a> Plan<'a> {
     }
 
     fn apply(&mut self, op: &'a Op, allow_root: bool) -> Result<()> {
-        let (Op::Put(target, _)
-        | Op::Patch(target, _)
-        | Op::Merge(target, _)
-        | Op::Row { at: target, .. }
-        | Op::Remove(target)
-        | Op::Text(target, _)
-        | Op::Increment { at: target, .. }
-        | Op::Add { under: target, .. }
-        | Op::AddNamed { at: target, .. }
-        | Op::Test(target, _)
-        | Op::IfMatch(target, _)
-        | Op::IfNoneMatch(target, _)) = op;
-        let path = self.resolve(target)?;
+        let path = self.resolve(op.target())?;
         self.stage_values_near(&path)?;
         let above_last_row = self.above_last_row.take();
         if path.as_ref().is_root() && !allow_root && matches!(op, Op::Put(..) | Op::Remove(_)) {

@@ -180,6 +180,7 @@ impl<'a> Plan<'a> {
         let mut replaced = site.node.register(kind).as_ref().map_or(Version(0), Cell::committed_version);
         let mut floor = replaced;
         if matches!(kind, Kind::Clear | Kind::Tombstone) {
+            self.must_delete_nothing_outside(path)?;
             self.removes = true;
             self.view().walk(&mut path.to_path(), &site.node, &mut |at, node| {
                 replaced = node.cells().map(Cell::committed_version).fold(replaced, Version::max);

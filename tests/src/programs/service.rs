@@ -69,6 +69,11 @@ impl Service {
         &self.token
     }
 
+    /// Has later requests send another token, and returns the one that they sent before.
+    pub fn use_token(&mut self, token: &str) -> String {
+        std::mem::replace(&mut self.token, token.trim().to_owned())
+    }
+
     /// All that it has logged.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()

@@ -25,6 +25,7 @@ mod links;
 mod mongodb;
 mod moving;
 mod older_copies;
+mod origins;
 mod past;
 mod placeholders;
 mod refusals;
@@ -38,6 +39,7 @@ mod slow_clients;
 mod syncthing;
 #[cfg(unix)]
 mod syncthing_settings;
+mod tokens;
 mod turns;
 mod vanishing;
 #[cfg(unix)]

@@ -14,7 +14,7 @@ use super::read::{Source, Subject};
 use super::write::Guards;
 use super::{Call, Caller, Io, warn_if_queued};
 use crate::batch::{Batch, Committed, parse_path};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files::FileInfo;
 use crate::files::range::ByteRange;
 use crate::store::Store;
@@ -55,6 +55,8 @@ impl PutFile {
     fn batch(&self, value: &impl Serialize) -> Result<Batch> {
         let mut batch = self.guards.batch_with_conditions(&self.path)?;
         batch.put(&self.path, value)?;
+        // With `force`, the file may replace entries that own others.
+        batch.confined_to = self.guards.token.as_ref().map(|token| token.part().clone());
         if let Some(key) = &self.guards.idempotency_key {
             batch.idempotency_key(key);
         }
@@ -183,6 +185,8 @@ pub(crate) struct GetFile {
     pub subject: Subject,
     pub source: Source,
     pub range: Option<ByteRange>,
+    /// The hash that the file must still have, for a reader that has begun on it before.
+    pub sha256: Option<String>,
 }
 
 impl Call for GetFile {
@@ -195,6 +199,10 @@ impl Call for GetFile {
             snapshot.open_file(&self.subject.path)
         })?;
         let info = reader.info();
+        if self.sha256.is_some_and(|expected| expected != info.sha256) {
+            let message = format!("the file at {} has been replaced since it was opened", self.subject.path);
+            return Err(Error::new(ErrorKind::Condition, message));
+        }
         let range = self.range.map_or(Some(0..info.size), |range| range.within(info.size));
         let range = range.ok_or_else(|| past_the_end(info.size))?;
         reader.check_presence(range.clone())?;

@@ -6,11 +6,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 pub(crate) use self::formats::Format;
 use super::list::unknown_field;
 use super::{Call, Demand, Io, check_complete};
 use crate::error::{Error, ErrorKind, Result};
+use crate::json::RawMembers;
 use crate::store::Store;
 use crate::tables::{Coverage, Query, Table};
 
@@ -97,6 +99,23 @@ pub(crate) fn lack_of_values(coverage: Coverage) -> Option<Error> {
          them, and `agent get` says what is wrong with each"
     );
     (rows > 0).then(|| Error::new(ErrorKind::Pending, message))
+}
+
+/// A query whose parameters are the items of a JSON array, or the members of an object.
+pub(crate) fn query_with(sql: &str, parameters: Option<&RawValue>) -> Result<Query> {
+    let unfit = |error| Error::invalid(format_args!("`params` is neither an array nor an object: {error}"));
+    let query = Query::new(sql);
+    match parameters.map(RawValue::get) {
+        None => Ok(query),
+        Some(list) if list.starts_with('[') => serde_json::from_str::<Vec<&RawValue>>(list)
+            .map_err(unfit)?
+            .into_iter()
+            .try_fold(query, Query::bind),
+        Some(object) => {
+            let RawMembers(members) = serde_json::from_str(object).map_err(unfit)?;
+            members.into_iter().try_fold(query, |query, (name, value)| query.bind_named(&name, value))
+        }
+    }
 }
 
 /// Writes the result of a query.

@@ -58,7 +58,12 @@ impl FileGetCommand {
     fn write_file(self, session: &Session) -> Result<()> {
         let path = parse_read_path(&self.path)?;
         let describe = DescribeFile { path: self.path.clone(), source: self.source.clone() };
-        let call = GetFile { subject: session.subject(self.path), source: self.source, range: self.range };
+        let call = GetFile {
+            subject: session.subject(self.path),
+            source: self.source,
+            range: self.range,
+            sha256: None,
+        };
         let target = match &self.file {
             Some(file) => Target::named(file, path.as_ref().key())?,
             None if io::stdout().is_terminal() && self.range.is_none() => {

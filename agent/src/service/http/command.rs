@@ -86,8 +86,13 @@ async fn receive_frames(
 
 /// A call that fails sends its own error. An error here ends the connection.
 async fn answer_calls(mut inbox: Inbox, mut outbox: Outbox, seat: Arc<Seat>, app: App) -> Result<()> {
+    let mut closing = pin!(remote_call::end_of_grace(&app.stop));
     loop {
-        let name = String::from_utf8_lossy(&inbox.receive(Tag::Name).await?).into_owned();
+        let name = tokio::select! {
+            biased;
+            () = &mut closing => return outbox.send(&wire::frame(Tag::Closing, &[])).await,
+            name = inbox.receive(Tag::Name) => String::from_utf8_lossy(&name?).into_owned(),
+        };
         let arguments = inbox.receive(Tag::Arguments).await?;
         tracing::debug!("command {}", name.escape_debug());
         if name == Watch::NAME {

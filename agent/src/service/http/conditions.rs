@@ -2,9 +2,13 @@
 //!
 //! Values and files have a strong tag and no modification date, so a read ignores conditions on a date.
 
+use axum::extract::FromRequestParts;
 use axum::http::header::{IF_MATCH, IF_NONE_MATCH, IF_RANGE, RANGE};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Method};
 
+use super::limited::Limit;
+use super::reply::{Failure, Reply};
 use super::request;
 use crate::calls::write::Guards;
 use crate::error::{Error, ErrorKind, Result};
@@ -83,8 +87,23 @@ pub(super) fn is_unmodified(headers: &HeaderMap, tag: &str) -> Result<bool> {
     Ok(if_none_match(headers).is_some_and(names_tag))
 }
 
-/// The conditions and the idempotency key that `headers` put on a write.
-pub(super) fn guards(headers: &HeaderMap) -> Result<Guards> {
+/// What the headers of a request put on its write: conditions, an idempotency key, and the limit of its token.
+pub(super) struct Writing(pub Guards);
+
+impl<S: Sync> FromRequestParts<S> for Writing {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
+        let mut guards = guards(&parts.headers)?;
+        if let Ok(Limit(Some(token))) = Limit::from_request_parts(parts, state).await {
+            guards.idempotency_key = guards.idempotency_key.map(|key| token.own_key(&key));
+            guards.token = Some(token);
+        }
+        Ok(Self(guards))
+    }
+}
+
+fn guards(headers: &HeaderMap) -> Result<Guards> {
     let idempotency_key =
         request::header(headers, "idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
     if idempotency_key.as_deref() == Some("") {

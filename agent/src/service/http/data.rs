@@ -9,7 +9,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::Serialize;
 
-use super::conditions::{guards, is_unmodified};
+use super::conditions::{Writing, is_unmodified};
+use super::limited::Limit;
 use super::reply::{COMPLETE, Reply};
 use super::request::{self, Query, TreePath};
 use super::upload::{BodyTurn, TextBody};
@@ -85,33 +86,34 @@ pub(super) async fn get(
     Ok((tag_headers, [(CONTENT_TYPE, JSON)], body.await?).into_response())
 }
 
-/// Commits a change under the conditions in `headers`. The body's `turn` is held until the commit ends.
+/// Commits a change under the request's `guards`. The body's `turn` is held until the commit ends.
 pub(super) async fn commit(
     app: App,
     change: Change,
     turn: BodyTurn,
     mut query: Query,
-    headers: HeaderMap,
+    guards: Guards,
 ) -> Result<Committed> {
     let force = query.flag("force")?;
     let literal = change.has_json() && query.flag("literal")?;
     query.finish()?;
-    let guards = Guards { force, literal, ..guards(&headers)? };
+    let guards = Guards { force, literal, ..guards };
+    let limit = Limit(guards.token.clone());
     let committed = blocking(move || {
         let _turn = turn;
-        app.store.commit(Commit { change, guards }.batch()?)
+        app.store.commit(Commit { change, guards }.batch(&app.store)?)
     });
-    committed.await
+    Ok(limit.censor(committed.await?))
 }
 
 pub(super) async fn put(
     State(app): State<App>,
     TreePath(path): TreePath,
     query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, Change::Put { path, json }, turn, query, headers).await?))
+    Ok(Json(commit(app, Change::Put { path, json }, turn, query, guards).await?))
 }
 
 pub(super) async fn patch(
@@ -119,28 +121,29 @@ pub(super) async fn patch(
     TreePath(path): TreePath,
     query: Query,
     headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
     if understood::media_type(&headers)? != understood::MERGE_PATCH {
         refuse_empty_json_patch(&json)?;
     }
-    Ok(Json(commit(app, Change::Patch { path, json }, turn, query, headers).await?))
+    Ok(Json(commit(app, Change::Patch { path, json }, turn, query, guards).await?))
 }
 
 pub(super) async fn delete(
     State(app): State<App>,
     TreePath(path): TreePath,
     query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, Change::Remove { path }, BodyTurn::default(), query, headers).await?))
+    Ok(Json(commit(app, Change::Remove { path }, BodyTurn::default(), query, guards).await?))
 }
 
 pub(super) async fn add(
     State(app): State<App>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(json, turn): TextBody,
 ) -> Reply {
     #[derive(Serialize)]
@@ -150,7 +153,7 @@ pub(super) async fn add(
         committed: Committed,
     }
     let change = Change::Add { path, owner: query.one("owner")?, json };
-    let committed = commit(app, change, turn, query, headers).await?;
+    let committed = commit(app, change, turn, query, guards).await?;
     let path = committed.added.first().cloned().unwrap_or_default();
     Ok((StatusCode::CREATED, [(LOCATION, request::data_url(&path))], Json(Added { path, committed }))
         .into_response())
@@ -159,18 +162,18 @@ pub(super) async fn add(
 pub(super) async fn batch(
     State(app): State<App>,
     query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(json, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, Change::Lines(json), turn, query, headers).await?))
+    Ok(Json(commit(app, Change::Lines(json), turn, query, guards).await?))
 }
 
 pub(super) async fn increment(
     State(app): State<App>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
 ) -> Reply<Json<Committed>> {
     let change = Change::Increment { path, by: query.one("by")?.unwrap_or(1) };
-    Ok(Json(commit(app, change, BodyTurn::default(), query, headers).await?))
+    Ok(Json(commit(app, change, BodyTurn::default(), query, guards).await?))
 }

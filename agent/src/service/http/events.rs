@@ -36,8 +36,13 @@ pub(super) async fn watch(
 ) -> Reply {
     // A browser that reconnects sends the first URL again, with a newer cursor in the header.
     let since = request::header(&headers, "last-event-id")?.map(str::to_owned).or(query.one("since")?);
+    let is_brief = query.flag("brief")?;
     query.finish()?;
-    let subscription = app.store.subscribe(&path, since.as_deref())?;
+    let mut subscription = app.store.subscribe(&path, since.as_deref())?;
+    if is_brief {
+        subscription.leave_out_snapshots();
+        return stream(&app, &seat, Events { subscription, write_event: write_brief_event }).await;
+    }
     stream(&app, &seat, Events { subscription, write_event }).await
 }
 
@@ -62,6 +67,10 @@ fn write_event(to: &mut dyn Write, event: &Event) -> io::Result<()> {
     write!(to, "event: {name}\nid: {}\ndata: ", event.cursor())?;
     serde_json::to_writer(&mut *to, event)?;
     to.write_all(b"\n\n")
+}
+
+fn write_brief_event(to: &mut dyn Write, event: &Event) -> io::Result<()> {
+    write!(to, "event: changed\nid: {}\ndata: {{}}\n\n", event.cursor())
 }
 
 /// Streams events that say only that data or status may have changed: one at once, then at most four a second.

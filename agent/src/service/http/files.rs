@@ -12,6 +12,8 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::conditions::Writing;
+use super::limited::Limit;
 use super::reply::{COMPLETE, Failure, Reply};
 use super::request::{Query, TreePath};
 use super::seats::Seat;
@@ -78,14 +80,15 @@ pub(super) async fn put(
     Extension(seat): Extension<Arc<Seat>>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     body: Body,
 ) -> Reply<Json<Stored>> {
     let executable = query.flag("executable")?;
     let private = query.flag("private")?;
     let force = query.flag("force")?;
     query.finish()?;
-    let guards = Guards { force, ..conditions::guards(&headers)? };
+    let guards = Guards { force, ..guards };
+    let limit = Limit(guards.token.clone());
     let mut bytes = upload::reader(body, seat, &app);
     let stored = blocking(move || {
         let call =
@@ -93,5 +96,6 @@ pub(super) async fn put(
         call.check(&app.store)?;
         call.store(&app.store, &mut bytes)
     });
-    Ok(Json(stored.await?))
+    let stored = stored.await?;
+    Ok(Json(Stored { committed: limit.censor(stored.committed), ..stored }))
 }

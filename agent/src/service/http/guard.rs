@@ -3,17 +3,24 @@
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderName, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Router, middleware};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
 
-use super::reply::Failure;
-use super::{Peer, dashboard};
-use crate::service::{blocking, ticket};
+use super::reply::{Failure, Reply};
+use super::{Peer, dashboard, limited, routes, websocket};
+use crate::home::origin::Origin;
+use crate::service::{App, blocking, ticket};
+use crate::store::Store;
 
+/// How long a browser may remember that a kind of request is allowed. Each request's origin is checked all the same.
+const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(3600);
 /// Where the dashboard's page exchanges a ticket for the token.
 const TICKET_ROUTE: &str = "/dashboard/token";
 
@@ -24,11 +31,48 @@ pub(super) struct LoopbackGuard {
     /// The token is compared by its hash, because hashes compare in constant time.
     token_hash: blake3::Hash,
     state: Arc<Path>,
+    /// The other pages that may use the listener.
+    origins: Arc<[Origin]>,
+}
+
+/// What it takes to admit a token for a part of the tree.
+#[derive(Clone)]
+struct PartTokens {
+    store: Store,
+    router: Router,
 }
 
 impl LoopbackGuard {
-    pub fn new(address: SocketAddr, token: String, state: &Path) -> Self {
-        Self { address, token_hash: blake3::hash(token.as_bytes()), token: token.into(), state: state.into() }
+    pub fn new(address: SocketAddr, token: String, state: &Path, origins: &[Origin]) -> Self {
+        let token_hash = blake3::hash(token.as_bytes());
+        Self { address, token_hash, token: token.into(), state: state.into(), origins: origins.into() }
+    }
+
+    /// The routes of the loopback listener. A request passes these layers from the last to the first.
+    pub fn router(self, app: &App) -> Router<App> {
+        let parts = PartTokens {
+            store: app.store.clone(),
+            router: routes::limited_router(app).with_state(app.clone()),
+        };
+        // The layers wrap the whole router, since one that is added to each route cannot choose another router.
+        Router::new()
+            .fallback_service(routes::router(app).with_state(app.clone()))
+            .layer(middleware::from_fn_with_state((self.clone(), parts), admit_token))
+            .layer(middleware::from_fn(websocket::carry))
+            .layer(self.cors())
+            .layer(middleware::from_fn_with_state(self, admit_origin))
+    }
+
+    /// Tells a browser that a page which has been admitted may make its request, and read the answer.
+    fn cors(&self) -> CorsLayer {
+        let origins = self.origins.iter().filter_map(|origin| origin.as_ref().parse().ok());
+        CorsLayer::new()
+            .allow_origin(AllowOrigin::list(origins))
+            .allow_methods(AllowMethods::mirror_request())
+            .allow_headers(AllowHeaders::mirror_request())
+            .allow_private_network(true)
+            .expose_headers(Any)
+            .max_age(PREFLIGHT_LIFETIME)
     }
 
     fn is_own_name(&self, host: &str) -> bool {
@@ -46,19 +90,17 @@ impl LoopbackGuard {
             let address = self.address;
             return forbidden(format!("the Host header does not name this listener; use http://{address}"));
         };
-        if header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
-            return forbidden("pages from other origins may not use this service".into());
+        let is_allowed = |origin: &str| {
+            // Only the dashboard may exchange a ticket.
+            request.uri().path() != TICKET_ROUTE
+                && self.origins.iter().any(|allowed| allowed.as_ref() == origin)
+        };
+        match header(ORIGIN) {
+            Some(origin) if origin.strip_prefix("http://") != Some(host) && !is_allowed(origin) => forbidden(
+                "pages from other origins may not use this service, unless `agent run --allow-origin` names them".into(),
+            ),
+            _ => Ok(()),
         }
-        Ok(())
-    }
-
-    fn check_token(&self, request: &Request) -> Result<(), Failure> {
-        let has_token =
-            bearer(request).is_some_and(|token| blake3::hash(token.as_bytes()) == self.token_hash);
-        if has_token || dashboard::is_asset(request.uri().path()) {
-            return Ok(());
-        }
-        Err(unauthorized("send `Authorization: Bearer TOKEN`, with the token that `agent token` prints"))
     }
 
     /// Answers with the token, if the request has the ticket.
@@ -89,15 +131,34 @@ fn unauthorized(detail: &str) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
 }
 
-pub(super) async fn admit(
-    State(guard): State<LoopbackGuard>,
+async fn admit_origin(State(guard): State<LoopbackGuard>, request: Request, next: Next) -> Reply {
+    guard.check_origin(&request)?;
+    Ok(next.run(request).await)
+}
+
+async fn admit_token(
+    State((guard, parts)): State<(LoopbackGuard, PartTokens)>,
     request: Request,
     next: Next,
-) -> Result<Response, Failure> {
-    guard.check_origin(&request)?;
+) -> Reply {
     if request.method() == Method::POST && request.uri().path() == TICKET_ROUTE {
         return guard.exchange_ticket(request).await;
     }
-    guard.check_token(&request)?;
-    Ok(next.run(request).await)
+    let secret = bearer(&request).unwrap_or_default().to_owned();
+    if blake3::hash(secret.as_bytes()) == guard.token_hash || dashboard::is_asset(request.uri().path()) {
+        return Ok(next.run(request).await);
+    }
+    let PartTokens { store, router } = parts;
+    let found = blocking(move || store.find_token(&secret)).await.unwrap_or_else(|error| {
+        // The error names a file in the state, which is nothing for a stranger to know.
+        tracing::warn!("{error}");
+        None
+    });
+    match found {
+        Some(token) => Ok(limited::serve(router, token, request).await),
+        None => Err(unauthorized(
+            "send `Authorization: Bearer TOKEN`, with the token that `agent token` prints, \
+             or one from `agent token add` that has not been revoked",
+        )),
+    }
 }

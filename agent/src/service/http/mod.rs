@@ -10,6 +10,7 @@ mod data;
 mod events;
 mod files;
 mod guard;
+mod limited;
 mod list;
 mod machines;
 mod metrics;
@@ -29,6 +30,7 @@ mod turns;
 mod understood;
 mod upload;
 mod watchers;
+mod websocket;
 
 use std::io;
 use std::net::SocketAddr;
@@ -52,7 +54,7 @@ use self::seats::{Seat, Seated, Seats};
 pub(super) use self::spool::SpoolSpace;
 pub(super) use self::turns::Turns;
 pub(super) use self::watchers::announce_changes;
-use super::{App, descriptors, token};
+use super::{App, Loopback, descriptors, token};
 use crate::calls::{RunningService, wire};
 use crate::error::{Error, Result};
 
@@ -71,7 +73,12 @@ type ClientConnection = Pin<Box<TimeoutWriter<Seated<Box<dyn Duplex>>>>>;
 
 pub(super) struct Listeners {
     socket: socket::Socket,
-    loopback: Option<(TcpListener, guard::LoopbackGuard)>,
+    loopback: Option<LoopbackListener>,
+}
+
+pub(super) struct LoopbackListener {
+    listener: TcpListener,
+    guard: guard::LoopbackGuard,
 }
 
 enum Listener {
@@ -79,23 +86,26 @@ enum Listener {
     Loopback(TcpListener),
 }
 
+impl LoopbackListener {
+    pub fn bind(state: &Path, Loopback { address, origins }: &Loopback) -> Result<Self> {
+        let bound = listen(*address).and_then(|bound| Ok((bound.local_addr()?, bound)));
+        let (address, listener) = bound.map_err(|error| {
+            Error::refused(format_args!("cannot listen on {address}: {error}; choose another port"))
+        })?;
+        Ok(Self { listener, guard: guard::LoopbackGuard::new(address, token::token(state)?, state, origins) })
+    }
+}
+
 impl Listeners {
-    pub async fn bind(state: &Path, http: Option<SocketAddr>) -> Result<Self> {
-        let mut loopback = None;
-        if let Some(address) = http {
-            let bound = listen(address).and_then(|bound| Ok((bound.local_addr()?, bound)));
-            let (address, listener) = bound.map_err(|error| {
-                Error::refused(format_args!("cannot listen on {address}: {error}; choose another port"))
-            })?;
-            loopback = Some((listener, guard::LoopbackGuard::new(address, token::token(state)?, state)));
-        }
+    /// Only whoever has the store open may call this, since it replaces any socket that is there.
+    pub fn bind(state: &Path, loopback: Option<LoopbackListener>) -> Result<Self> {
         Ok(Self { socket: socket::Socket::bind(state)?, loopback })
     }
 
     pub fn describe(&self) -> RunningService {
         RunningService {
             socket: self.socket.name(),
-            http: self.loopback.as_ref().map(|(_, guard)| format!("http://{}", guard.address)),
+            http: self.loopback.as_ref().map(|loopback| format!("http://{}", loopback.guard.address)),
             pid: std::process::id(),
             version: wire::VERSION.into(),
         }
@@ -108,10 +118,8 @@ impl Listeners {
         };
         let private = finish(routes::router(&app).route(wire::ROUTE, routing::post(command::upgrade)));
         let loopback = async {
-            if let Some((listener, guard)) = self.loopback {
-                let router =
-                    finish(routes::router(&app).layer(middleware::from_fn_with_state(guard, guard::admit)));
-                Listener::Loopback(listener).serve(router, &app).await;
+            if let Some(LoopbackListener { listener, guard }) = self.loopback {
+                Listener::Loopback(listener).serve(finish(guard.router(&app)), &app).await;
             }
         };
         tokio::join!(Listener::Socket(self.socket).serve(private, &app), loopback);

@@ -2,9 +2,8 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::HeaderMap;
 
-use super::conditions::guards;
+use super::conditions::Writing;
 use super::reply::Reply;
 use super::reports::report;
 use super::request::{Query, TreePath};
@@ -20,13 +19,13 @@ pub(super) async fn restore(
     State(app): State<App>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
 ) -> Reply {
     let at: String =
         query.one("at")?.ok_or_else(|| Error::invalid("say which state to bring back, with ?at=TIME"))?;
     let dry_run = query.flag("dry_run")?;
     let gives_full_report = query.flag("report")? || dry_run;
-    let options = RestoreOptions { dry_run, idempotency_key: guards(&headers)?.idempotency_key };
+    let options = RestoreOptions { dry_run, idempotency_key: guards.idempotency_key };
     let restore = Restore { path, at, force: query.flag("force")?, options };
     if gives_full_report {
         report(app, Demand::Search, query, move |store| restore.apply(store)).await
@@ -35,14 +34,11 @@ pub(super) async fn restore(
     }
 }
 
-pub(super) async fn undo(State(app): State<App>, mut query: Query, headers: HeaderMap) -> Reply {
+pub(super) async fn undo(State(app): State<App>, mut query: Query, Writing(guards): Writing) -> Reply {
     let version: String = query
         .one("version")?
         .ok_or_else(|| Error::invalid("say which write to undo, with ?version=VERSION"))?;
-    let options = RestoreOptions {
-        dry_run: query.flag("dry_run")?,
-        idempotency_key: guards(&headers)?.idempotency_key,
-    };
+    let options = RestoreOptions { dry_run: query.flag("dry_run")?, idempotency_key: guards.idempotency_key };
     report(app, Demand::Search, query, move |store| store.undo(&version, &options)).await
 }
 
@@ -50,10 +46,10 @@ pub(super) async fn resolve(
     State(app): State<App>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(text, body_turn): TextBody,
 ) -> Reply<Json<Resolved>> {
-    let guards = Guards { force: query.flag("force")?, literal: query.flag("literal")?, ..guards(&headers)? };
+    let guards = Guards { force: query.flag("force")?, literal: query.flag("literal")?, ..guards };
     query.finish()?;
     let resolve = Resolve { path, json: Some(text).filter(|text| !text.is_empty()), guards };
     let turn = app.http_turns.take(Demand::Search).await;

@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use super::outbox::{CHUNK_BYTES, Outbox};
 use super::seats::{Kept, Seat};
 use crate::calls::wire::{self, Chunks, OutputFrames, Tag};
-use crate::calls::{self, Caller, Demand, Io, RunningService};
+use crate::calls::{self, Caller, Demand, Io, RunningService, stopping};
 use crate::errand;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::service::{App, Stop};
 
 /// The least time between two frames of progress, and between two pings.
@@ -35,14 +35,16 @@ impl Inbox {
     pub async fn receive(&mut self, expected: Tag) -> Result<Vec<u8>> {
         let frame = tokio::select! {
             frame = self.frames.recv() => frame,
-            () = async { self.stop.wait().await; tokio::time::sleep(LAST_CALL_GRACE).await } => return Err(stopping()),
+            () = end_of_grace(&self.stop) => return Err(stopping()),
         };
         frame.filter(|(tag, _)| *tag == expected).map(|(_, bytes)| bytes).ok_or_else(errand::abandoned)
     }
 }
 
-fn stopping() -> Error {
-    Error::new(ErrorKind::Busy, "the service is stopping; run the command again")
+/// Ends a short while after the service has begun to stop.
+pub(super) async fn end_of_grace(stop: &Stop) {
+    stop.wait().await;
+    tokio::time::sleep(LAST_CALL_GRACE).await;
 }
 
 /// Runs the call that has this name, and writes its answer to `outbox`. It fails only if the command has gone.

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{self, HeaderName, HeaderValue};
@@ -25,8 +26,8 @@ const SAFETY_HEADERS: [(HeaderName, &str); 4] = [
 /// What a handler returns.
 pub(super) type Reply<T = Response> = Result<T, Failure>;
 
-/// An error as a client sees it.
-#[derive(Debug)]
+/// An error as a client sees it. Its response has it as an extension too.
+#[derive(Clone, Debug)]
 pub(super) struct Failure {
     status: StatusCode,
     kind: &'static str,
@@ -45,6 +46,20 @@ impl Failure {
         Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported", detail)
     }
 
+    /// The same failure, with only what its kind says.
+    pub fn without_details(&self) -> Self {
+        let detail = match self.kind {
+            "pending" => {
+                "this is not here so far, and files are still on their way; `agent status` names them"
+            }
+            "busy" => "the service is busy; try again",
+            "damaged" => "a file is damaged; `agent doctor` names it",
+            "io" => "the disk or the system has failed; `agent status` may say more",
+            _ => &self.detail,
+        };
+        Self { detail: detail.into(), ..self.clone() }
+    }
+
     pub fn with_header(self, name: &'static str, value: &'static str) -> Self {
         Self { header: Some((name, value)), ..self }
     }
@@ -53,6 +68,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let (status, kind) = match error.kind() {
+            _ if error.is_forbidden() => (StatusCode::FORBIDDEN, "forbidden"),
             ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "invalid"),
             ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too-large"),
             ErrorKind::Refused => (StatusCode::CONFLICT, "refused"),
@@ -69,7 +85,7 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let Self { status, kind, detail, header: accepted } = self;
+        let Self { status, kind, detail, header: accepted } = self.clone();
         let title = status.canonical_reason();
         let body = json!({"title": title, "status": status.as_u16(), "kind": kind, "detail": detail});
         let status_header = match status {
@@ -83,6 +99,7 @@ impl IntoResponse for Failure {
             [(header::CONTENT_TYPE, "application/problem+json")],
             status_header,
             accepted,
+            Extension(self),
             format!("{body}\n"),
         )
             .into_response()

@@ -8,8 +8,10 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use itertools::Itertools;
 use serde::{Serialize, Serializer};
 
+use super::limited::Limit;
 use super::outbox;
 use super::reply::{COMPLETE, Reply};
 use super::request::{Query, TreePath};
@@ -73,10 +75,19 @@ pub(super) async fn space(State(app): State<App>, TreePath(path): TreePath, mut 
     report(app, Demand::Check, query, move |store| store.usage(&path, limit)).await
 }
 
-pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+pub(super) async fn history(
+    State(app): State<App>,
+    limit: Limit,
+    TreePath(path): TreePath,
+    mut query: Query,
+) -> Reply {
     let options = HistoryOptions { limit: query.one("limit")?, after: query.one("after")? };
     streamed_report(app, Demand::Search, query, move |store, out| {
         let revisions = store.history_with(&path, &options)?;
+        let revisions = revisions.map_ok(|revision| match &limit.0 {
+            Some(token) => token.censor(revision, &path),
+            None => revision,
+        });
         let mut serializer = serde_json::Serializer::new(out);
         itertools::process_results(revisions, |revisions| serializer.collect_seq(revisions))?
             .map_err(|error| Error::output(error.into()))
@@ -84,13 +95,23 @@ pub(super) async fn history(State(app): State<App>, TreePath(path): TreePath, mu
     .await
 }
 
-pub(super) async fn deleted(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+pub(super) async fn deleted(
+    State(app): State<App>,
+    limit: Limit,
+    TreePath(path): TreePath,
+    mut query: Query,
+) -> Reply {
     let options = DeletedOptions {
         limit: query.one("limit")?,
         after: query.one("after")?,
         values: query.flag("values")?,
     };
-    report(app, Demand::Search, query, move |store| store.deleted(&path, &options)).await
+    report(app, Demand::Search, query, move |store| {
+        let mut deleted = store.deleted(&path, &options)?;
+        deleted.retain(|deleted| limit.reaches(&deleted.path));
+        Ok(deleted)
+    })
+    .await
 }
 
 pub(super) async fn sort_key(mut query: Query) -> Reply<Json<String>> {
@@ -99,13 +120,30 @@ pub(super) async fn sort_key(mut query: Query) -> Reply<Json<String>> {
     Ok(Json(crate::order::sort_key(after.as_deref(), before.as_deref())?))
 }
 
-pub(super) async fn conflicts(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
-    report(app, Demand::Search, query, move |store| store.conflicts(&path)).await
+pub(super) async fn conflicts(
+    State(app): State<App>,
+    limit: Limit,
+    TreePath(path): TreePath,
+    query: Query,
+) -> Reply {
+    report(app, Demand::Search, query, move |store| {
+        let conflicts = store.conflicts(&path)?;
+        let Limit(Some(token)) = limit else { return Ok(conflicts) };
+        Ok(conflicts.into_iter().filter_map(|conflict| token.censor_conflict(conflict)).collect())
+    })
+    .await
 }
 
-pub(super) async fn refs(State(app): State<App>, TreePath(path): TreePath, query: Query) -> Reply {
+pub(super) async fn refs(
+    State(app): State<App>,
+    limit: Limit,
+    TreePath(path): TreePath,
+    query: Query,
+) -> Reply {
     report(app, Demand::Read(path.clone()), query, move |store| {
-        store.with_snapshot(|snapshot| snapshot.refs(&path))
+        let mut refs = store.with_snapshot(|snapshot| snapshot.refs(&path))?;
+        refs.retain(|path| limit.reaches(path));
+        Ok(refs)
     })
     .await
 }

@@ -12,18 +12,18 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::data::JSON;
+use super::limited::Limit;
 use super::outbox;
 use super::reply::{COMPLETE, Reply};
 use super::reports::report;
 use super::request::{Query, TreePath};
 use super::upload::TextBody;
-use crate::calls::tables::{Added, Format, add_table, lack_of_values};
+use crate::calls::tables::{Added, Format, add_table, lack_of_values, query_with};
 use crate::calls::wait::Timeout;
 use crate::calls::{Demand, incomplete};
 use crate::error::{Error, Result};
-use crate::json::RawMembers;
 use crate::service::{App, blocking};
-use crate::tables::{self, Coverage, Table};
+use crate::tables::{Coverage, Table};
 
 const CSV: &str = "text/csv; charset=utf-8; header=present";
 
@@ -57,8 +57,13 @@ fn name_in(TreePath(path): TreePath) -> String {
     path.strip_prefix('/').unwrap_or(&path).to_owned()
 }
 
-pub(super) async fn list(State(app): State<App>, query: Query) -> Reply {
-    report(app, Demand::Slight, query, |store| store.tables()).await
+pub(super) async fn list(State(app): State<App>, limit: Limit, query: Query) -> Reply {
+    report(app, Demand::Slight, query, move |store| {
+        let mut tables = store.tables()?;
+        tables.retain(|table| limit.reaches(&table.path));
+        Ok(tables)
+    })
+    .await
 }
 
 pub(super) async fn add(
@@ -79,24 +84,9 @@ pub(super) async fn remove(State(app): State<App>, route: TreePath, query: Query
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn query_in(json: &str) -> Result<tables::Query> {
-    const NO_PARAMETERS: &str = "`params` is neither an array nor an object";
-    let SqlBody { sql, params } = parse("the body is no query", json)?;
-    let query = tables::Query::new(&sql);
-    match params.map(RawValue::get) {
-        None => Ok(query),
-        Some(list) if list.starts_with('[') => {
-            parse::<Vec<&RawValue>>(NO_PARAMETERS, list)?.into_iter().try_fold(query, tables::Query::bind)
-        }
-        Some(object) => {
-            let RawMembers(members) = parse(NO_PARAMETERS, object)?;
-            members.into_iter().try_fold(query, |query, (name, value)| query.bind_named(&name, value))
-        }
-    }
-}
-
 pub(super) async fn sql(
     State(app): State<App>,
+    Limit(token): Limit,
     mut options: Query,
     TextBody(json, body_turn): TextBody,
 ) -> Reply {
@@ -105,7 +95,8 @@ pub(super) async fn sql(
     let timeout = options.one("timeout")?;
     let require_complete = options.flag("require_complete")?;
     options.finish()?;
-    let mut query = query_in(&json)?;
+    let SqlBody { sql, params } = parse("the body is no query", &json)?;
+    let mut query = query_with(&sql, params)?;
     drop((json, body_turn));
     if let Some(Timeout(limit)) = timeout {
         query = query.time_limit(limit);
@@ -122,7 +113,10 @@ pub(super) async fn sql(
             }
             Ok(())
         };
-        format.write(out, |rows| store.run_query(&query, &mut check, rows).map(drop))
+        format.write(out, |rows| match &token {
+            Some(token) => store.run_query_within(token.part().as_ref(), &query, &mut check, rows).map(drop),
+            None => store.run_query(&query, &mut check, rows).map(drop),
+        })
     });
     let body = body.await?;
     let headers =

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
+use super::conditions::Writing;
 use super::data::commit;
 use super::events;
 use super::outbox::Outbox;
@@ -30,21 +30,21 @@ pub(super) async fn put(
     State(app): State<App>,
     TreePath(path): TreePath,
     query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     TextBody(text, turn): TextBody,
 ) -> Reply<Json<Committed>> {
-    Ok(Json(commit(app, Change::Text { path, text, base: None }, turn, query, headers).await?))
+    Ok(Json(commit(app, Change::Text { path, text, base: None }, turn, query, guards).await?))
 }
 
 pub(super) async fn update(
     State(app): State<App>,
     TreePath(path): TreePath,
     mut query: Query,
-    headers: HeaderMap,
+    Writing(guards): Writing,
     BytesBody(update, turn): BytesBody,
 ) -> Reply<Json<Committed>> {
     let change = Change::TextUpdate { path, update, id: query.one("id")? };
-    Ok(Json(commit(app, change, turn, query, headers).await?))
+    Ok(Json(commit(app, change, turn, query, guards).await?))
 }
 
 pub(super) async fn read_updates(

@@ -123,7 +123,7 @@ async fn run_upload(parts: Parts, body: Body, next: Next, patience: Duration) ->
 ///
 /// Most clients send all of a body before they read the answer, and would see only a broken connection if the body were
 /// left unread. So it is read and dropped for a while, unless the client waits for leave to send it (`Expect`).
-async fn refuse(
+pub(super) async fn refuse(
     refusal: impl IntoResponse,
     headers: &HeaderMap,
     mut body: impl Stream<Item = Result<Bytes, axum::Error>> + Unpin,
