@@ -1,45 +1,14 @@
-//! The examples that use the `agent` program. Those in Rust are run by `examples/tests`.
+//! The example for a shell. Those in Rust are run by `examples/tests`, and those in Python and Node by `bindings/tests`.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use leaflog_tests::programs::{Process, World, require};
-use serde_json::Value;
+use leaflog_tests::programs::{Process, World};
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
 }
 
-#[test]
-fn the_python_watcher_keeps_a_true_copy_across_a_restart_of_the_service() {
-    if !require("python3") {
-        return;
-    }
-    let world = World::new();
-    let (laptop, desktop) = (world.machine("laptop"), world.machine("desktop"));
-    laptop.ok(&["put", "/list é", r#"{"a": 1, "b/c": {"": 2}}"#]);
-    let service = laptop.serve(&["--http", "127.0.0.1:0"]);
-    let mut python = Command::new("python3");
-    python.arg(example("watch.py")).args([service.url(), "/list é"]).env("LEAFLOG_TOKEN", service.token());
-    let mut watcher = Process::start(python.stdout(Stdio::piped()).stderr(Stdio::null()));
-    let copies = watcher.lines();
-    let follows = |change: &[&str]| {
-        desktop.ok(change);
-        let wanted = serde_json::from_str(&desktop.run(&["get", "/list é"]).stdout).unwrap_or(Value::Null);
-        while serde_json::from_str::<Value>(&copies.line().unwrap()).unwrap() != wanted {}
-    };
-    follows(&["sync"]);
-    follows(&["patch", "/list é", r#"{"a": {"~": [1]}, "b/c": {"": null}}"#]);
-
-    let address = service.url().trim_start_matches("http://").to_owned();
-    drop(service);
-    desktop.ok(&["put", "/list é/while-stopped", "true"]);
-    let _service = laptop.serve(&["--http", &address]);
-    follows(&["add", "/list é", "{}"]);
-    follows(&["rm", "/list é"]);
-}
-
-#[cfg(unix)]
 #[test]
 fn the_shell_script_deletes_an_original_only_once_another_computer_holds_it() {
     use std::{env, fs};

@@ -2,11 +2,14 @@
 
 mod browser;
 mod dashboard;
+#[cfg(unix)]
 mod examples;
 mod export;
 mod import;
 #[cfg(target_os = "linux")]
 mod limits;
+#[cfg(unix)]
+mod notes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
