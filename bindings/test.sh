@@ -8,7 +8,7 @@ packages=$(cd "${CARGO_TARGET_DIR:-target}/packages" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-cp -R "$repository/bindings/tests" "$repository"/examples/tasks.{py,mjs} .
+cp -R "$repository/bindings/tests" "$repository"/{README.md,docs/{python,node}.md,examples/tasks.{py,mjs}} .
 
 python3 -m venv venv
 venv/bin/pip install --quiet --disable-pip-version-check "$packages"/*.whl -r tests/requirements.txt

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the committed code outside the checkout in both ways that users do, and runs the main job with each.
+# Installs the committed code outside the checkout in each way that users do, and runs the main job with each.
 # Arguments go to `cargo install`; --debug is quicker.
 set -euo pipefail
 
@@ -27,6 +27,11 @@ main_job() (
 
 cargo install --locked --git "file://$repository" --root from-git leaflog "$@"
 main_job from-git
+
+python3 -m venv from-pip
+from-pip/bin/pip install --quiet "git+file://$repository#subdirectory=bindings/python"
+from-pip/bin/python -c 'import leaflog; leaflog.open("from-pip/folder", "from-pip/c").put("/from", "Python")'
+main_job from-pip
 
 git clone --quiet "$repository" clone
 (cd clone && cargo package --locked --no-verify -p leaflog-format -p leaflog-cache -p leaflog)

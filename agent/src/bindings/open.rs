@@ -1,6 +1,6 @@
 //! The request that opens a store, and creates or joins it if need be.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -33,13 +33,21 @@ pub(super) struct Open {
     timeout: Seconds,
 }
 
+/// A shell would have replaced a leading `~` by the user's home directory, and an app's author expects the same.
+fn expanded(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(dir)) => dir.join(rest),
+        _ => path.to_owned(),
+    }
+}
+
 impl Open {
     fn home(&self) -> Result<Home> {
         let of_environment =
             || std::env::var_os("LEAFLOG_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
         match self.home.clone().or_else(of_environment) {
             Some(dir) if dir.as_os_str().is_empty() => Err(Error::invalid("the home's path is empty")),
-            Some(dir) => Home::at(Host::real(), &dir),
+            Some(dir) => Home::at(Host::real(), &expanded(&dir)),
             None => Home::of_user(Host::real()),
         }
     }
@@ -65,7 +73,7 @@ impl Open {
                 ));
             }
         };
-        let place = options.place_in(&home, &self.folder).map_err(|error| {
+        let place = options.place_in(&home, &expanded(&self.folder)).map_err(|error| {
             if !error.is_for_want_of_credential() {
                 return error;
             }

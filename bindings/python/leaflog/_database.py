@@ -203,8 +203,8 @@ def open(
     try:
         database._run(
             "open",
-            folder=os.path.expanduser(folder),
-            home=None if home is None else os.path.expanduser(home),
+            folder=os.fspath(folder),
+            home=None if home is None else os.fspath(home),
             name=name,
             join_only=join_only,
             encrypt=encrypt,
