@@ -21,14 +21,17 @@ pub(super) fn split_warning(side: &Named, tips: &[Named], records: &Records, me:
     let advice = match (of.strip_prefix("refs/heads/"), name.strip_prefix("refs/heads/")) {
         // With both names, the command is right whichever of the two tips the local branch has.
         (Some(branch), Some(side_branch)) if has_rival => format!(
-            "To keep them, run `git pull --no-rebase origin {branch} {side_branch}` on {branch}, then `git push`. \
-             `git pull --rebase` leaves them out"
+            "To keep them, run `git pull --no-rebase origin {} {}` on {branch}, then `git push`. \
+             `git pull --rebase` leaves them out",
+            for_shell(branch),
+            for_shell(side_branch)
         ),
         // A tag cannot be merged, and neither can `fix` with `fix/login`.
         _ => format!(
             "To keep them under a new name, run `git fetch origin {name}`, then \
              `git push origin FETCH_HEAD:{} :{name}`",
-            new_name(side)
+            new_name(side),
+            name = for_shell(name)
         ),
     };
     format!("{of} is split: {whose} are on {name}, which may be their only name. {advice}")
@@ -49,5 +52,10 @@ pub(super) fn deletion_warning(side: &Named, records: &Records) -> String {
 /// A name for the user to complete, of the same kind as the tip's ref: a tag for a tag.
 fn new_name(side: &Named) -> String {
     let kind = side.of.split('/').nth(1).unwrap_or("heads");
-    format!("refs/{kind}/NEW-NAME")
+    for_shell(&format!("refs/{kind}/NEW-NAME"))
+}
+
+/// A ref's name as one word of a command. Git allows `;`, `$` and quotes in a name, but no NUL.
+fn for_shell(name: &str) -> String {
+    shlex::try_quote(name).map_or_else(|_| "NAME".into(), Into::into)
 }
