@@ -9,29 +9,23 @@ use std::sync::Arc;
 use leaflog_format::encryption::names::{keys_dir, member_file};
 use leaflog_format::index::{LogEntry, Part};
 use leaflog_format::objects::names as object_names;
-use leaflog_format::{BlobRef, LogId, LogRead, MachineId, NodePath, names};
+use leaflog_format::{LogId, LogPart, LogRead, MachineId, RECORD_BYTES, names};
 
-use super::tally::{Class, Owner, Tally};
-use crate::cached::garbage::weight;
-use crate::compaction::{Judge, Verdict};
+use super::scale::{Reference, Scale, Weighed};
+use super::tally::{Class, Tally};
 use crate::errand;
 use crate::error::Result;
 use crate::folder::{LOG_PARTS, Role, TopFile, Visit, Visitor, walk};
 use crate::git;
 use crate::objects::Measurer;
+use crate::parallel::shared_out;
 use crate::problem::Problem;
 use crate::store::Published;
 
 /// A record may give an epoch any number. The logs of epochs before so many count as waiting, under no repository.
 const RECENT_EPOCHS: usize = 1000;
-
-/// A record that names content in the object store.
-struct Reference {
-    path: NodePath,
-    is_file: bool,
-    blob: BlobRef,
-    class: Class,
-}
+/// So many logs are weighed side by side, before their bytes are shared out.
+const LOGS_AT_ONCE: usize = 8;
 
 struct Accounting<'a, 't> {
     now: &'a Published,
@@ -76,10 +70,12 @@ impl Visitor for Accounting<'_, '_> {
         let index = self.if_readable(folder.day_index(machine, part));
         let logs = index.map(|index| index.meta.logs).unwrap_or_default();
         let mut records: u64 = logs.iter().map(|log| u64::from(log.end.records)).sum();
-        for log in logs.iter().filter(|log| log.end.records > 0) {
-            let of_index = take_part(&mut index_bytes, &mut records, log.end.records.into());
-            self.log(log.id, of_index, folder.sealed_log(log).map(|read| (log.clone(), read)))?;
-        }
+        let logs: BTreeMap<_, _> =
+            logs.into_iter().filter(|log| log.end.records > 0).map(|log| (log.id, log)).collect();
+        let of_index =
+            |log: &LogEntry| (log.id, take_part(&mut index_bytes, &mut records, log.end.records.into()));
+        let shares: Vec<_> = logs.values().map(of_index).collect();
+        self.logs(&shares, |id| folder.sealed_log(&logs[&id]).map(|read| (logs[&id].clone(), read)))?;
         self.tally.add_without_path(machine, Class::Live, index_bytes);
         Ok(true)
     }
@@ -141,19 +137,35 @@ impl Accounting<'_, '_> {
             Role::Log(log, _) if Some(log.day) > sealed && log.revision == 1 => Some(log),
             _ => None,
         };
-        let mut open: Vec<_> = self.unclaimed.keys().filter_map(open_log).collect();
+        let mut open: Vec<_> = self.unclaimed.keys().filter_map(open_log).map(|log| (log, 0)).collect();
         open.dedup();
-        open.into_iter().try_for_each(|log| self.log(log, 0, folder.open_log_so_far(log)))
+        self.logs(&open, |log| folder.open_log_so_far(log))
     }
 
-    /// Shares out among its records the bytes of a log's files, and those that it takes of its day's index.
-    fn log(&mut self, id: LogId, of_index: u64, read: Result<(LogEntry, LogRead), Problem>) -> Result<()> {
-        errand::check()?;
+    /// Shares out among their records the bytes of these logs' files, and those that each takes of its day's index.
+    fn logs(
+        &mut self,
+        logs: &[(LogId, u64)],
+        read: impl Fn(LogId) -> Result<(LogEntry, LogRead), Problem> + Sync,
+    ) -> Result<()> {
+        for logs in logs.chunks(LOGS_AT_ONCE) {
+            errand::check()?;
+            let lengths = logs.iter().filter_map(|(id, _)| self.unclaimed.get(&id.file(LogPart::Records)));
+            let records = lengths.sum::<u64>() as usize / RECORD_BYTES;
+            let scale = Scale { now: self.now, tally: self.tally, is_inherited: self.is_inherited };
+            let weighed =
+                shared_out(records, logs, |&(id, _)| read(id).map(|(log, read)| scale.weigh(&log, &read)));
+            for (&(id, of_index), weighed) in logs.iter().zip(weighed) {
+                let weighed = self.if_readable(weighed).transpose()?.unwrap_or_default();
+                self.share_out(id, of_index, weighed);
+            }
+        }
+        Ok(())
+    }
+
+    fn share_out(&mut self, id: LogId, of_index: u64, Weighed { runs, references }: Weighed) {
+        self.references.extend(references);
         let mut bytes = of_index + LOG_PARTS.into_iter().map(|part| self.claim(&id.file(part))).sum::<u64>();
-        let runs = match self.if_readable(read) {
-            Some((log, read)) => self.weigh(&log, &read)?,
-            None => Vec::new(),
-        };
         let mut weights = runs.iter().map(|(.., weight)| weight).sum();
         for (owner, class, weight) in runs {
             let part = take_part(&mut bytes, &mut weights, weight);
@@ -162,34 +174,6 @@ impl Accounting<'_, '_> {
             }
         }
         self.tally.add_without_path(self.machine, Class::Live, bytes);
-        Ok(())
-    }
-
-    /// The weight of each run of records that have one owner and one class. It notes the content that they name.
-    fn weigh(&mut self, log: &LogEntry, read: &LogRead) -> Result<Vec<(Option<Owner>, Class, u64)>> {
-        let mut runs: Vec<(Option<Owner>, Class, u64)> = Vec::new();
-        Judge::new(self.now, log).sift(read, |path, record, verdict| {
-            let class = match verdict {
-                Verdict::Live | Verdict::Stays if self.is_inherited => Class::Waiting,
-                Verdict::Live | Verdict::Stays => Class::Live,
-                Verdict::Garbage(_) => Class::History,
-                Verdict::Copied(_) => Class::Waiting,
-            };
-            let owner = self.tally.owner_of(path);
-            let is_collected =
-                record.stored_hash.is_some_and(|hash| log.collected.binary_search(&hash).is_ok());
-            if let Some(blob) = record.kind.blob(&record.value).filter(|_| owner.is_some() && !is_collected) {
-                let is_file = record.kind.is_file() && !path.is_reserved();
-                self.references.push(Reference { path: path.to_path(), is_file, blob, class });
-            }
-            match runs.last_mut() {
-                Some(run) if run.0 == owner && run.1 == class => run.2 += weight(path, record),
-                _ => runs.push((owner, class, weight(path, record))),
-            }
-            false
-        })?;
-        self.now.cached.0.release();
-        Ok(runs)
     }
 
     fn objects(&mut self) -> Result<()> {

@@ -5,6 +5,7 @@
 
 mod machine;
 mod remedies;
+mod scale;
 mod tally;
 
 use std::collections::BTreeMap;

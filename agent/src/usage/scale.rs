@@ -1,0 +1,61 @@
+//! Weighs the records of one log. It changes nothing, so several logs can be weighed at once.
+
+use leaflog_format::index::LogEntry;
+use leaflog_format::{BlobRef, LogRead, NodePath};
+
+use super::tally::{Class, Owner, Tally};
+use crate::cached::garbage::weight;
+use crate::compaction::{Judge, Verdict};
+use crate::error::Result;
+use crate::store::Published;
+
+/// A record that names content in the object store.
+pub(super) struct Reference {
+    pub path: NodePath,
+    pub is_file: bool,
+    pub blob: BlobRef,
+    pub class: Class,
+}
+
+#[derive(Default)]
+pub(super) struct Weighed {
+    /// The weight of each run of records that have one owner and one class.
+    pub runs: Vec<(Option<Owner>, Class, u64)>,
+    /// The content that they name.
+    pub references: Vec<Reference>,
+}
+
+pub(super) struct Scale<'a> {
+    pub now: &'a Published,
+    pub tally: &'a Tally<'a>,
+    /// Whether an heir has copied the live records of the logs' machine.
+    pub is_inherited: bool,
+}
+
+impl Scale<'_> {
+    pub fn weigh(&self, log: &LogEntry, read: &LogRead) -> Result<Weighed> {
+        let Weighed { mut runs, mut references } = Weighed::default();
+        Judge::new(self.now, log).sift(read, |path, record, verdict| {
+            let class = match verdict {
+                Verdict::Live | Verdict::Stays if self.is_inherited => Class::Waiting,
+                Verdict::Live | Verdict::Stays => Class::Live,
+                Verdict::Garbage(_) => Class::History,
+                Verdict::Copied(_) => Class::Waiting,
+            };
+            let owner = self.tally.owner_of(path);
+            let is_collected =
+                record.stored_hash.is_some_and(|hash| log.collected.binary_search(&hash).is_ok());
+            if let Some(blob) = record.kind.blob(&record.value).filter(|_| owner.is_some() && !is_collected) {
+                let is_file = record.kind.is_file() && !path.is_reserved();
+                references.push(Reference { path: path.to_path(), is_file, blob, class });
+            }
+            match runs.last_mut() {
+                Some(run) if run.0 == owner && run.1 == class => run.2 += weight(path, record),
+                _ => runs.push((owner, class, weight(path, record))),
+            }
+            false
+        })?;
+        self.now.cached.0.release();
+        Ok(Weighed { runs, references })
+    }
+}
