@@ -16,6 +16,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use self::wording::{sentence, sentence_of_warning};
+use crate::errand::report_step;
 use crate::error::Result;
 use crate::files;
 use crate::folder::Litter;
@@ -76,6 +77,7 @@ impl Store {
     pub fn doctor(&self) -> Result<Diagnosis> {
         let folder = self.shared().folder.clone();
         let shortages = folder.shortages();
+        report_step("Checking the cache");
         // A page of the cache is otherwise checked only when it is first read.
         self.with_published(|now| Ok(now.cached.0.check_again()?))?;
         self.catch_up()?;
@@ -123,12 +125,15 @@ impl Store {
         for warning in &status.warnings {
             found.find(Severity::Warning, sentence_of_warning(&self.published(), warning), "");
         }
+        report_step("Looking at every value");
         let senseless = self.with_published(|now| senseless::findings(now, &status.warnings))?;
         found.findings.extend(senseless);
+        report_step("Comparing the folder with the cache");
         found.explain_discrepancies(&discrepancies::find(self)?, &problems);
         found.explain_values_given_up(&self.published())?;
         found.explain_stranded(&self.published())?;
         found.explain_silent_machines(&self.published())?;
+        report_step("Looking for stray files");
         found.explain_litter(&Litter::find(&folder));
         for file in folder.damaged_key_files() {
             let advice = "If the sync tool is not still writing it, delete it. Each member writes a new key file if a key would \

@@ -8,6 +8,7 @@ use leaflog_format::{Day, Facts, Kind, LogId, LogPart, MachineId, NodePath};
 
 use super::compare::{self, Side};
 use super::{Diagnosis, salvage, unless_unreadable};
+use crate::errand::report_step;
 use crate::error::Result;
 use crate::files::{self, Packing};
 use crate::folder::{Folder, Litter, Role};
@@ -58,6 +59,7 @@ impl Store {
         let problems = self.verify(Level::Content, true)?.problems;
         let shared = self.shared();
         let mut done = Diagnosis::default();
+        report_step("Publishing again what the folder lacks");
         // The objects come first, since records are published only with their content.
         let mended = Packing::new(self).repair();
         self.publish_salvaged(&shared.folder, &problems, &mut done)?;

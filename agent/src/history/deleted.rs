@@ -9,12 +9,12 @@ use serde_json::value::RawValue;
 use super::past::Past;
 use super::revisions::{parse_cursor, place, place_len};
 use super::undo::{Undos, by_lineage};
-use super::{entry_killers, must_not_be_in_array, removals, visit_beneath};
+use super::{FEW_RECORDS, entry_killers, must_not_be_in_array, removals, visit_unless_many};
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sorter::Sorted;
 use crate::store::{Published, Store};
-use crate::tree::{Fate, KeyRange, Shown, View};
+use crate::tree::{Fate, KeyRange, Shown, Spot, View};
 use crate::uncached::{Archive, Found};
 
 /// Which deletions are wanted. The default is all of them, without their values.
@@ -47,6 +47,25 @@ pub struct Deleted {
     pub value: Option<Box<RawValue>>,
 }
 
+/// What showed at a path just before it was removed.
+pub(crate) struct Held<'h, 'v> {
+    pub view: &'h View<'v>,
+    pub path: PathRef<'h>,
+    pub spot: &'h Spot,
+    pub shown: &'h Shown<'v>,
+    archive: &'h Archive,
+}
+
+impl Held<'_, '_> {
+    /// Whether it is an object with so many children that even the first of them is slow to read.
+    #[cfg_attr(not(feature = "service"), expect(dead_code))]
+    pub fn is_large(&self) -> Result<bool> {
+        Ok(*self.shown == Shown::Object && self.archive.has_more_beneath(self.path, FEW_RECORDS)?)
+    }
+}
+
+type Describe<'d, T> = dyn Fn(Deleted, Held) -> Result<Option<T>> + 'd;
+
 impl Store {
     /// What has been removed at and beneath `path` within history and is still absent, newest first. An object is listed as
     /// one, or by the keys that it lacks if it has been made again. An entry that went with its owner is listed too.
@@ -55,8 +74,23 @@ impl Store {
     ///
     /// [`Pending`](ErrorKind::Pending) if files that this machine has read are not in the folder just now.
     pub fn deleted(&self, path: &str, options: &DeletedOptions) -> Result<Vec<Deleted>> {
+        self.deleted_as(path, options.after.as_deref(), options.limit, &|deleted, held| {
+            let value =
+                options.values.then(|| held.view.raw(held.path, held.spot, held.shown)).transpose()?;
+            Ok(Some(Deleted { value, ..deleted }))
+        })
+    }
+
+    /// As [`deleted`](Self::deleted), with what `describe` makes of each removal. One of which it makes nothing is left out.
+    pub(crate) fn deleted_as<T>(
+        &self,
+        path: &str,
+        after: Option<&str>,
+        limit: Option<usize>,
+        describe: &Describe<T>,
+    ) -> Result<Vec<T>> {
         let top = parse_read_path(path)?;
-        let after = options.after.as_deref().map(parse_cursor).transpose()?;
+        let after = after.map(parse_cursor).transpose()?;
         self.look_back(|now, archive| {
             must_not_be_in_array(&now.view(), &top)?;
             let undos = Undos::of(archive, &now.view())?;
@@ -65,7 +99,8 @@ impl Store {
                 archive,
                 undos,
                 top: &top,
-                options,
+                limit,
+                describe,
                 after: after.as_deref(),
                 listed: Vec::new(),
             };
@@ -106,7 +141,7 @@ fn candidates(now: &Published, archive: &Archive, top: &NodePath) -> Result<Sort
     for removal in removals(archive, top.as_ref())?.iter().chain(&entry_killers(archive, top.as_ref())?) {
         add(top.as_ref(), removal)?;
     }
-    visit_beneath(archive, top.as_ref(), &mut |found| {
+    let mut consider = |found: Found| {
         let path = found.path.as_ref();
         let is_owned = found.cell.kind == Kind::Entry && found.cell.target().is_some();
         if found.is_removal() {
@@ -115,23 +150,30 @@ fn candidates(now: &Published, archive: &Archive, top: &NodePath) -> Result<Sort
             entry_killers(archive, path)?.iter().try_for_each(|removal| add(path, removal))?;
         }
         Ok(())
-    })?;
+    };
+    if !visit_unless_many(archive, top.as_ref(), &mut consider)? {
+        archive.removals_and_dependants(&mut |found| {
+            let is_beneath = top.as_ref().contains(found.path.as_ref()) && found.path != *top;
+            if is_beneath { consider(found) } else { Ok(()) }
+        })?;
+    }
     rows.finish()
 }
 
-struct Listing<'a> {
+struct Listing<'a, T> {
     now: &'a Published,
     archive: &'a Arc<Archive>,
     undos: Undos,
     top: &'a NodePath,
-    options: &'a DeletedOptions,
+    limit: Option<usize>,
+    describe: &'a Describe<'a, T>,
     after: Option<&'a [u8]>,
-    listed: Vec<Deleted>,
+    listed: Vec<T>,
 }
 
-impl Listing<'_> {
+impl<T> Listing<'_, T> {
     fn is_full(&self) -> bool {
-        self.options.limit.is_some_and(|limit| self.listed.len() >= limit)
+        self.limit.is_some_and(|limit| self.listed.len() >= limit)
     }
 
     /// Lists what a candidate has removed, if its batch is what made its path absent.
@@ -145,7 +187,7 @@ impl Listing<'_> {
         }
         let [before, after] = Past::around(self.now, self.archive, version)?;
         let [before, after] = [&before, &after].map(|past| View::new(past, &self.now.shared.objects));
-        if before.read(path)?.1 == Shown::Absent || after.read(path)?.1 != Shown::Absent {
+        if before.read(path)?.1 == Shown::Absent || !self.is_absent_after(&after, path, version)? {
             return Ok(());
         }
         // An owned entry may lie in something that the same batch removed, and that is listed in its place.
@@ -158,6 +200,25 @@ impl Listing<'_> {
             return Ok(());
         }
         self.list_absent(path, &before, version, candidate)
+    }
+
+    /// Whether nothing shows at `path` just `after` the batch with this version.
+    fn is_absent_after(&self, after: &View, path: PathRef, version: Version) -> Result<bool> {
+        // A read would go through every child of a large object that the batch has cleared. But only what the same batch
+        // wrote can have outlived that clear.
+        if self.archive.can_be_scanned()
+            && after.locate(path)?.0.cleared == version
+            && self.archive.has_more_beneath(path, FEW_RECORDS)?
+        {
+            let mut has_written_there = false;
+            self.archive.with_version(version, &mut |found| {
+                has_written_there |= !found.is_removal() && path.contains(found.path.as_ref());
+            })?;
+            if !has_written_there {
+                return Ok(true);
+            }
+        }
+        Ok(after.read(path)?.1 == Shown::Absent)
     }
 
     /// Lists `path` if it is absent. If an object is there again, it lists what that lacks of the one `before` the removal.
@@ -182,8 +243,9 @@ impl Listing<'_> {
                 if self.after.is_none_or(|after| *place(version, path) > *after)
                     && !self.has_been_back(path, version)? =>
             {
-                let value = self.options.values.then(|| before.raw(path, &spot, &held)).transpose()?;
-                self.listed.push(Deleted { path: path.to_string(), value, ..removal.clone() });
+                let held = Held { view: before, path, spot: &spot, shown: &held, archive: self.archive };
+                self.listed
+                    .extend((self.describe)(Deleted { path: path.to_string(), ..removal.clone() }, held)?);
             }
             _ => {}
         }

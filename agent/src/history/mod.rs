@@ -3,6 +3,8 @@
 //! The cache holds only winners, so all of this reads the folder. It reaches back as far as compaction has
 //! left records, which is at least the history window.
 
+#[cfg(feature = "service")]
+pub(crate) mod changes;
 mod conflicts;
 mod deleted;
 mod moment;
@@ -36,6 +38,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Snapshot, Store};
 use crate::tree::{Cell, Shown, View};
 use crate::uncached::{Archive, Found};
+
+/// Up to so many records beneath a path are looked up one by one. For more, the logs are scanned.
+const FEW_RECORDS: usize = 1000;
 
 /// One write to one path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +114,45 @@ fn visit_beneath(archive: &Archive, path: PathRef, visit: &mut dyn FnMut(Found) 
         }
     }
     Ok(())
+}
+
+/// Every record beneath `path`, some perhaps twice, or `None` if there are so many that a scan of the logs is quicker.
+fn few_beneath(archive: &Archive, path: PathRef) -> Result<Option<Vec<Found>>> {
+    let is_many = |met: &BTreeSet<NodePath>, records: &[Found]| met.len().max(records.len()) > FEW_RECORDS;
+    let mut records = Vec::new();
+    let mut met = BTreeSet::new();
+    let mut waiting = vec![path.to_path()];
+    while let Some(parent) = waiting.pop() {
+        if is_many(&met, &records) || archive.has_more_beneath(parent.as_ref(), FEW_RECORDS)? {
+            return Ok(None);
+        }
+        archive.beneath(parent.as_ref(), &mut |child, found| {
+            if is_many(&met, &records) {
+                return;
+            }
+            if met.insert(child.to_path()) {
+                waiting.push(child.to_path());
+            }
+            if found.path.as_ref() == child && !archive.is_purged(&found) {
+                records.push(found);
+            }
+        })?;
+    }
+    Ok((!is_many(&met, &records)).then_some(records))
+}
+
+/// Visits every record beneath `path` as [`visit_beneath`] does, and returns true. If a scan of the logs would be quicker, it
+/// visits nothing and returns false.
+fn visit_unless_many(
+    archive: &Archive,
+    path: PathRef,
+    visit: &mut dyn FnMut(Found) -> Result<()>,
+) -> Result<bool> {
+    if !archive.can_be_scanned() {
+        return visit_beneath(archive, path, visit).map(|()| true);
+    }
+    let Some(records) = few_beneath(archive, path)? else { return Ok(false) };
+    records.into_iter().try_for_each(visit).map(|()| true)
 }
 
 /// Every clear and tombstone at or above `path`.

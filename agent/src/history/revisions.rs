@@ -3,6 +3,7 @@
 //! The indexes give records by parent and in no useful order. So each write becomes a row for the [`Sorter`], which starts
 //! with its *place* in the listing: its version, inverted, and then its path.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
@@ -11,7 +12,8 @@ use leaflog_format::{Kind, NodePath, PathRef, Version};
 use serde::{Deserialize, Serialize};
 
 use super::parts::lifetimes;
-use super::{Revision, must_not_be_in_array, removals, revision, visit_beneath};
+use super::undo::Undos;
+use super::{Revision, must_not_be_in_array, removals, revision, visit_beneath, visit_unless_many};
 use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
 use crate::json::quote;
@@ -51,6 +53,11 @@ pub(super) fn place(version: Version, path: PathRef) -> Vec<u8> {
     }
     place.push(0);
     place
+}
+
+/// The version with which a place starts.
+fn version_at(place: &[u8]) -> Version {
+    Version(!u64::from_be_bytes(*place.first_chunk().expect("a place starts with a version")))
 }
 
 /// How long the place is with which a row starts.
@@ -128,9 +135,47 @@ impl Gathering<'_> {
         self.rows.push(row)
     }
 
+    /// Offers the records beneath `top` from the newest on, until no older one can be within the limit.
+    fn offer_newest_beneath(&mut self, archive: &Archive, top: PathRef) -> Result<()> {
+        let undos = Undos::of(archive, &self.now.view())?;
+        let floor = Cell::default();
+        archive.newest_first(&floor, self.after.map_or(Version(u64::MAX), version_at), &mut |record| {
+            if !top.contains(record.path.as_ref()) && !record.path.as_ref().contains(top) {
+                return Ok(());
+            }
+            // A bundle's members are in the order of the listing, so its first may show that none is needed.
+            if record.cell.kind == Kind::Bundle {
+                let first = record.clone().first_single();
+                if self.is_past_limit(&place(first.cell.version, first.path.as_ref())) {
+                    return Ok(());
+                }
+            }
+            for found in record.singles() {
+                let path = found.path.as_ref();
+                if top.contains(path) && path != top && !archive.is_purged(&found) {
+                    self.offer(&found)?;
+                }
+            }
+            if let Some(last) = self.first_places.last().filter(|_| self.is_full()) {
+                // An entry that an undo has brought back is listed with that undo, but dated just after its deletion.
+                let oldest = version_at(last);
+                floor.set(undos.oldest_reversed_since(oldest).map_or(oldest, |batch| batch.min(oldest)));
+            }
+            Ok(())
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        self.small_limit.is_some_and(|limit| self.first_places.len() >= limit)
+    }
+
+    fn is_past_limit(&self, place: &[u8]) -> bool {
+        self.is_full() && self.first_places.last().is_none_or(|last| **last < *place)
+    }
+
     fn is_within_limit(&mut self, place: &[u8]) -> bool {
         let Some(limit) = self.small_limit else { return true };
-        if self.first_places.len() >= limit && self.first_places.last().is_none_or(|last| **last < *place) {
+        if self.is_past_limit(place) {
             return false;
         }
         self.first_places.insert(place.to_vec());
@@ -160,37 +205,39 @@ impl Store {
     ) -> Result<impl Iterator<Item = Result<Revision>> + use<>> {
         let path = parse_read_path(path)?;
         let after = options.after.as_deref().map(parse_cursor).transpose()?;
-        let rows = self.sorted_writes(&path, after.as_deref(), options.limit)?;
-        let mut listing =
-            Listing { rows, last: Vec::new(), places_left: options.limit.unwrap_or(usize::MAX) };
-        Ok(std::iter::from_fn(move || listing.next_revision().transpose()))
+        self.look_back(|now, archive| revisions(now, archive, &path, after.as_deref(), options.limit))
     }
+}
 
-    fn sorted_writes(
-        &self,
-        path: &NodePath,
-        after: Option<&[u8]>,
-        limit: Option<usize>,
-    ) -> Result<Sorted<Vec<u8>>> {
-        self.look_back(|now, archive| {
-            must_not_be_in_array(&now.view(), path)?;
-            let mut gathering = Gathering {
-                now,
-                after,
-                small_limit: limit.filter(|&limit| limit <= SMALL_LIMIT),
-                first_places: BTreeSet::new(),
-                rows: archive.sorter(),
-                with_parts: archive.sorter(),
-            };
-            for found in
-                removals(archive, path.as_ref())?.iter().chain(&archive.register(path.as_ref(), Kind::Value)?)
-            {
-                gathering.offer(found)?;
-            }
-            visit_beneath(archive, path.as_ref(), &mut |found| gathering.offer(&found))?;
-            gathering.finish(archive)
-        })
+/// The writes at and beneath `path` that are listed after the place `after`.
+pub(super) fn revisions(
+    now: &Published,
+    archive: &Archive,
+    path: &NodePath,
+    after: Option<&[u8]>,
+    limit: Option<usize>,
+) -> Result<impl Iterator<Item = Result<Revision>> + use<>> {
+    must_not_be_in_array(&now.view(), path)?;
+    let path = path.as_ref();
+    let mut gathering = Gathering {
+        now,
+        after,
+        small_limit: limit.filter(|&limit| limit <= SMALL_LIMIT),
+        first_places: BTreeSet::new(),
+        rows: archive.sorter(),
+        with_parts: archive.sorter(),
+    };
+    for found in removals(archive, path)?.iter().chain(&archive.register(path, Kind::Value)?) {
+        gathering.offer(found)?;
     }
+    if gathering.small_limit.is_none() {
+        visit_beneath(archive, path, &mut |found| gathering.offer(&found))?;
+    } else if !visit_unless_many(archive, path, &mut |found| gathering.offer(&found))? {
+        gathering.offer_newest_beneath(archive, path)?;
+    }
+    let rows = gathering.finish(archive)?;
+    let mut listing = Listing { rows, last: Vec::new(), places_left: limit.unwrap_or(usize::MAX) };
+    Ok(std::iter::from_fn(move || listing.next_revision().transpose()))
 }
 
 /// Turns sorted rows into revisions.

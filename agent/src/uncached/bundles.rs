@@ -37,7 +37,7 @@ impl Found {
     }
 
     /// This record or, if it is a bundle, each of its members.
-    pub(super) fn singles(self) -> Vec<Found> {
+    pub fn singles(self) -> Vec<Found> {
         match self.cell.kind {
             Kind::Bundle => Members::of(&self.cell.value).map(|member| self.member(&member)).collect(),
             _ => vec![self],
@@ -45,7 +45,7 @@ impl Found {
     }
 
     /// This record or, if it is a bundle, its first member. That is the object at the bundle's path if the bundle has it.
-    pub(super) fn first_single(self) -> Found {
+    pub fn first_single(self) -> Found {
         let first = Members::of(&self.cell.value).next().filter(|_| self.cell.kind == Kind::Bundle);
         first.map(|member| self.member(&member)).unwrap_or(self)
     }

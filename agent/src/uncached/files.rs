@@ -7,7 +7,7 @@ use std::sync::Arc;
 use leaflog_format::bytes::Reader;
 use leaflog_format::index::Bytes;
 use leaflog_format::{
-    BLOCK_HEAD_BYTES, LogBytes, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record,
+    BLOCK_HEAD_BYTES, Kind, LogBytes, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::problem::{Problem, Reason};
 
 const MAX_OPEN_FILES: NonZeroUsize = NonZeroUsize::new(48).unwrap();
 const MAX_CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+/// How many records of a log are read in one call, when all of them are wanted.
+const RECORDS_AT_ONCE: u32 = 4096;
 /// An index up to this long is read in one call, and then needs no open file.
 const SMALL_INDEX_BYTES: u64 = 32 << 10;
 /// No payload is shorter: its fixed fields and a root's path.
@@ -107,6 +109,26 @@ impl ArchiveFiles {
             Ok(Arc::new(raw))
         };
         self.0.blocks.lock().try_get_or_insert((*log, offset), read).cloned()
+    }
+
+    /// The numbers of those of a log's first `end` records that are clears or tombstones. No payload is read.
+    pub fn removals(&self, log: &LogId, end: u32) -> Result<Vec<u32>, Problem> {
+        let mismatched = |_| Problem::new(log.file(LogPart::Records), Reason::Mismatched);
+        let mut cursor = LogCursor::start(log);
+        let mut removals = Vec::new();
+        for first in (0..end).step_by(RECORDS_AT_ONCE as usize) {
+            let numbers = first..end.min(first.saturating_add(RECORDS_AT_ONCE));
+            let offset = u64::from(first) * RECORD_BYTES as u64;
+            let bytes = self.read(log, LogPart::Records, offset, numbers.len() * RECORD_BYTES)?;
+            let mut from = Reader(&bytes);
+            for number in numbers {
+                let (record, _) = cursor.decode_record(&mut from).map_err(mismatched)?;
+                if matches!(record.kind, Kind::Clear | Kind::Tombstone) {
+                    removals.push(number);
+                }
+            }
+        }
+        Ok(removals)
     }
 
     /// The records, each checked against its CRC, of the block of `block_bytes` that starts with record `first`.

@@ -15,6 +15,7 @@ mod files;
 mod indexer;
 mod large;
 mod present;
+mod scan;
 mod scratch;
 mod sealed;
 mod search;

@@ -22,15 +22,15 @@ type IndexRows<T> = Result<Vec<T>, Problem>;
 type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
 
 /// One question to the indexes.
-struct Search<'a, T> {
+pub(super) struct Search<'a, T> {
     /// Periods whose versions are all below this are skipped. It may rise as the search goes on.
-    floor: &'a Cell<Version>,
+    pub floor: &'a Cell<Version>,
     /// The days of a finished period that have to be asked; `None` for all of them.
-    days: &'a DaysToAsk<'a>,
+    pub days: &'a DaysToAsk<'a>,
     /// Looks the question up in one day's index.
-    rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> IndexRows<T>,
+    pub rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> IndexRows<T>,
     /// Is given what `rows` has found in each day.
-    take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<()>,
+    pub take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<()>,
 }
 
 impl<T> Search<'_, T> {
@@ -115,7 +115,7 @@ impl<T> Visitor for TreeSearch<'_, '_, T> {
 }
 
 impl Archive {
-    fn search<T>(&self, mut search: Search<T>) -> Result<()> {
+    pub(super) fn search<T>(&self, mut search: Search<T>) -> Result<()> {
         for (&id, machine) in &self.machines {
             for day in machine.open.iter().rev().filter(|day| day.max_version >= search.floor.get()) {
                 let rows = (search.rows)(&day.index).map_err(Into::into);

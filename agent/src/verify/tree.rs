@@ -30,6 +30,8 @@ pub(super) struct TreeCheck<'a> {
     /// The content that each machine's records name.
     blobs: BTreeMap<MachineId, Blobs>,
     found: Verification,
+    /// How many sealed days have been begun.
+    days_begun: u64,
     roots: BTreeMap<MachineId, u64>,
     without_bytes: Vec<(NodePath, Cell<'static>)>,
 }
@@ -114,6 +116,8 @@ impl Visitor for TreeCheck<'_> {
 
     fn day(&mut self, machine: MachineId, part: &Part) -> Result<bool> {
         errand::check()?;
+        self.report_progress();
+        self.days_begun += 1;
         let Some(index) = self.vouched(machine, self.folder.day_index(machine, part)) else {
             return Ok(false);
         };
@@ -133,6 +137,7 @@ impl<'a> TreeCheck<'a> {
             passed: BTreeSet::new(),
             blobs: BTreeMap::new(),
             found: Verification::default(),
+            days_begun: 0,
             roots: BTreeMap::new(),
             without_bytes: Vec::new(),
         };
@@ -151,6 +156,7 @@ impl<'a> TreeCheck<'a> {
             check.gather_live_blobs()?;
         }
         for machine in machines {
+            check.report_progress();
             check.machine(machine)?;
             if !now.shared.objects.is_on_demand(machine) {
                 check.objects(machine, depth)?;
@@ -165,6 +171,12 @@ impl<'a> TreeCheck<'a> {
         report.problems.sort();
         report.problems.dedup_by(|a, b| a.file == b.file);
         Ok(Checked { report, depth, roots, without_bytes })
+    }
+
+    fn report_progress(&self) {
+        let days = self.now.survey.machines.values().map(|known| known.days.verified + known.days.pending);
+        let total = days.map(u64::from).sum::<u64>().max(self.days_begun + 1);
+        errand::report("Reading each day's files", self.days_begun, Some(total));
     }
 
     fn files(&self) -> FileCheck<'a> {

@@ -282,6 +282,14 @@ impl<B: Bytes> DayIndex<B> {
         self.file.find::<20, _>(BY_TARGET, &target.0, |from| self.place(from))
     }
 
+    /// Every link and every container that has an owner, whatever it points at, and every large value.
+    pub fn with_targets(&self) -> Result<Vec<Place>, B::Error> {
+        self.file.find::<20, _>(BY_TARGET, &[], |from| {
+            from.take(size_of::<Hash>())?;
+            self.place(from)
+        })
+    }
+
     /// Every large value, so that a reader knows which batches wait for objects.
     pub fn large_values(&self) -> Result<Vec<Place>, B::Error> {
         self.by_target(Hash::default())

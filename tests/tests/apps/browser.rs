@@ -1,57 +1,67 @@
-//! Headless Chromium, driven through the few commands of WebDriver that the tests need.
+//! A headless browser, driven through the few commands of WebDriver that the tests need.
 
-use std::path::Path;
-use std::process::{Command, Stdio};
+pub mod hands;
+mod launch;
+
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use leaflog_tests::programs::{Lines, PATIENCE, Process, client};
 use serde_json::{Value, json};
 
+pub use self::launch::Make;
+
+/// Firefox's driver gives no access to the console, so the page itself collects what goes wrong.
+const COLLECT_ERRORS: &str = "window.collected ??= (errors => {
+    for (const name of ['error', 'unhandledrejection', 'securitypolicyviolation']) {
+        addEventListener(name, it => errors.push(`${name}: ${it.message ?? it.reason ?? it.violatedDirective}`));
+    }
+    return errors;
+})([])";
+
 pub struct Browser {
+    make: Make,
     session: String,
+    /// Where it saves downloads.
+    pub downloads: PathBuf,
     /// Read to the end, so that the driver never writes to a closed pipe.
     _output: Lines,
     _driver: Process,
 }
 
-fn post(url: &str, body: &Value) -> Value {
+/// The driver's answer, or its message.
+fn post(url: &str, body: &Value) -> Result<Value, String> {
     let mut response = client().post(url).content_type("application/json").send(body.to_string()).unwrap();
     let answer: Value = serde_json::from_reader(response.body_mut().as_reader()).unwrap();
-    assert!(response.status().is_success(), "{url} {body}: {}", answer["value"]["message"]);
-    answer["value"].clone()
-}
-
-#[cfg(unix)]
-fn is_root() -> bool {
-    // SAFETY: it takes no argument and cannot fail.
-    unsafe { libc::geteuid() == 0 }
+    let value = answer["value"].clone();
+    if response.status().is_success() { Ok(value) } else { Err(format!("{url}: {}", value["message"])) }
 }
 
 impl Browser {
     pub fn start(profile: &Path) -> Self {
-        let mut driver = Process::start(Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()));
-        let output = driver.lines();
-        let port = std::iter::from_fn(|| output.line()).find_map(|line| {
-            Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
-        });
-        let url = format!("http://127.0.0.1:{}/session", port.expect("chromedriver starts"));
-        let flags = "headless disable-gpu disable-quic no-first-run no-proxy-server disable-background-networking \
-                     disable-component-update disable-sync disable-dev-shm-usage hide-scrollbars";
-        let mut arguments: Vec<_> = flags.split(' ').map(String::from).collect();
-        arguments.push("host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1".into());
-        arguments.push(format!("user-data-dir={}", profile.display()));
-        // Chromium's sandbox refuses to start as root.
-        #[cfg(unix)]
-        arguments.extend(is_root().then(|| "no-sandbox".into()));
-        let wanted =
-            json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
-        let session = post(&url, &json!({"capabilities": {"alwaysMatch": wanted}}));
-        let session = format!("{url}/{}", session["sessionId"].as_str().unwrap());
-        Self { session, _output: output, _driver: driver }
+        Self::start_with(profile, false)
     }
 
-    fn command(&self, name: &str, body: Value) -> Value {
+    /// One whose user prefers dark colours, or light ones.
+    pub fn start_with(profile: &Path, is_dark: bool) -> Self {
+        let make = Make::chosen();
+        let (driver, output, port) = make.start_driver();
+        let url = format!("http://127.0.0.1:{port}/session");
+        let downloads = profile.with_extension("downloads");
+        std::fs::create_dir_all(&downloads).unwrap();
+        let wanted = make.capabilities(profile, &downloads, is_dark);
+        let session = post(&url, &json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
+        let session = format!("{url}/{}", session["sessionId"].as_str().unwrap());
+        Self { make, session, downloads, _output: output, _driver: driver }
+    }
+
+    fn try_command(&self, name: &str, body: Value) -> Result<Value, String> {
         post(&format!("{}/{name}", self.session), &body)
+    }
+
+    #[track_caller]
+    pub fn command(&self, name: &str, body: Value) -> Value {
+        self.try_command(name, body).unwrap()
     }
 
     fn devtools(&self, name: &str, parameters: Value) -> Value {
@@ -60,11 +70,51 @@ impl Browser {
 
     pub fn visit(&self, url: &str) {
         self.command("url", json!({"url": url}));
+        if self.make == Make::Firefox {
+            self.evaluate(COLLECT_ERRORS);
+        }
+    }
+
+    /// Opens an empty tab and turns to it. It returns the tab's handle.
+    pub fn open_tab(&self) -> Value {
+        let handle = self.command("window/new", json!({"type": "tab"}))["handle"].clone();
+        self.turn_to(&handle);
+        handle
+    }
+
+    pub fn turn_to(&self, tab: &Value) {
+        self.command("window", json!({"handle": tab}));
     }
 
     /// The value of a JavaScript expression.
+    #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         self.command("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// What a JavaScript function makes of a value, which may be an element.
+    pub fn apply(&self, function: &str, argument: &Value) -> Value {
+        self.command(
+            "execute/sync",
+            json!({"script": format!("return ({function})(arguments[0])"), "args": [argument]}),
+        )
+    }
+
+    /// Waits until an expression is neither null nor false, and returns its value.
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, expression: &str) -> Value {
+        let started = Instant::now();
+        loop {
+            let value = self.evaluate(expression);
+            if !value.is_null() && value != false {
+                return value;
+            }
+            if started.elapsed() > PATIENCE {
+                let page = self.evaluate("document.body.innerText.slice(0, 4000)");
+                panic!("gave up waiting for {what}:\n{}\n{:?}", page.as_str().unwrap(), self.errors());
+            }
+            std::thread::sleep(Duration::from_millis(30));
+        }
     }
 
     /// Waits until the elements that `selector` finds show `wanted`, and returns all of their text.
@@ -72,46 +122,26 @@ impl Browser {
     pub fn see(&self, selector: &str, wanted: &str) -> String {
         let shown =
             format!("[...document.querySelectorAll({})].filter(it => it.checkVisibility())", json!(selector));
-        let started = Instant::now();
-        loop {
-            let text = self.evaluate(&format!("{shown}.map(it => it.innerText + it.title).join('\\n')"));
-            let text = text.as_str().unwrap();
-            if text.contains(wanted) {
-                return text.into();
-            }
-            assert!(
-                started.elapsed() < PATIENCE,
-                "{selector} lacks `{wanted}`:\n{text}\n{:?}",
-                self.errors()
-            );
-            std::thread::sleep(Duration::from_millis(50));
-        }
-    }
-
-    /// Clicks the link or button within `selector` that has this text.
-    #[track_caller]
-    pub fn click(&self, selector: &str, text: &str) {
-        self.see(selector, text);
-        // Found and clicked in one step, since a live page may replace the element in between.
-        let all = format!("[...document.querySelectorAll('{selector} :is(a, button)')]");
-        let click = format!("{all}.some(it => it.textContent === {} && (it.click(), true))", json!(text));
-        // The text may show in the page before, as part of a value.
-        leaflog_tests::programs::eventually(text, || (self.evaluate(&click) == true).then_some(()));
-    }
-
-    pub fn type_into(&self, selector: &str, text: &str) {
-        let found = self.command("element", json!({"using": "css selector", "value": selector}));
-        let id = found.as_object().and_then(|found| found.values().next()?.as_str()).unwrap();
-        self.command(&format!("element/{id}/value"), json!({"text": text}));
+        let text = format!("[{shown}.map(it => it.innerText + it.title).join('\\n')]");
+        let found = format!("{text}.find(text => text.includes({}))", json!(wanted));
+        self.wait_for(&format!("`{wanted}` in {selector}"), &found).as_str().unwrap().into()
     }
 
     /// What the console has called an error since the last look.
     pub fn errors(&self) -> Vec<String> {
+        if self.make == Make::Firefox {
+            return serde_json::from_value(self.evaluate(&format!("({COLLECT_ERRORS}).splice(0)"))).unwrap();
+        }
         let entries = self.command("se/log", json!({"type": "browser"}));
         entries.as_array().unwrap().iter().map(|entry| entry["message"].as_str().unwrap().into()).collect()
     }
 
+    /// Gives this tab a colour scheme and a width. Firefox keeps the scheme of its start, and has a least width.
     pub fn emulate(&self, scheme: &str, width: u32) {
+        if self.make == Make::Firefox {
+            self.command("window/rect", json!({"width": width, "height": 880}));
+            return;
+        }
         self.devtools(
             "Emulation.setEmulatedMedia",
             json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
@@ -122,19 +152,23 @@ impl Browser {
 
     /// The whole page, as PNG.
     pub fn screenshot(&self) -> Vec<u8> {
-        let page =
-            "({x: 0, y: 0, scale: 1, width: innerWidth, height: document.documentElement.scrollHeight})";
-        let shot = self.devtools(
-            "Page.captureScreenshot",
-            json!({"captureBeyondViewport": true, "clip": self.evaluate(page)}),
-        );
-        data_encoding::BASE64.decode(shot["data"].as_str().unwrap().as_bytes()).unwrap()
+        let shot = if self.make == Make::Firefox {
+            let response = client().get(format!("{}/moz/screenshot/full", self.session)).call();
+            serde_json::from_reader::<_, Value>(response.unwrap().body_mut().as_reader()).unwrap()["value"]
+                .clone()
+        } else {
+            let page =
+                "({x: 0, y: 0, scale: 1, width: innerWidth, height: document.documentElement.scrollHeight})";
+            let wanted = json!({"captureBeyondViewport": true, "clip": self.evaluate(page)});
+            self.devtools("Page.captureScreenshot", wanted)["data"].clone()
+        };
+        data_encoding::BASE64.decode(shot.as_str().unwrap().as_bytes()).unwrap()
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        // Ending the session is what closes Chromium.
+        // Ending the session is what closes the browser.
         let _ = client().delete(&self.session).call();
     }
 }

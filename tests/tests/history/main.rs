@@ -3,6 +3,7 @@
 mod conflicts;
 mod deleted;
 mod events;
+mod large;
 mod lasting_conflicts;
 mod past;
 mod restore;

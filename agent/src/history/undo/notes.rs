@@ -62,6 +62,11 @@ impl Undos {
         self.0.iter().filter(move |(_, note)| note.of == batch).map(|(&undo, _)| undo)
     }
 
+    /// The oldest batch that any undo from the version `since` on has reversed.
+    pub fn oldest_reversed_since(&self, since: Version) -> Option<Version> {
+        self.0.range(since..).map(|(_, note)| note.of).min()
+    }
+
     /// Whether a write with this version came after `batch`, is no undo, and has not been undone.
     pub fn is_later_change(&self, version: Version, batch: Version) -> bool {
         version > batch && !self.includes(version) && self.of_batch(version).next().is_none()

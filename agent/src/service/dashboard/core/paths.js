@@ -1,0 +1,35 @@
+// Paths of the tree, which are JSON Pointers in which `~2` stands for nothing.
+
+/**
+ * @param {string} parent
+ * @param {string} key
+ */
+export function childPath(parent, key) {
+  const segment = ["", ".", ".."].includes(key) ? `~2${key}` : key.replaceAll("~", "~0").replaceAll("/", "~1");
+  return `${parent === "/" ? "" : parent}/${segment}`;
+}
+
+/** @param {string} path */
+export const keysOf = (path) =>
+  path.split("/").filter(Boolean).map((segment) => segment.replace(/~([012])/g, (_, digit) => ["~", "/", ""][digit]));
+
+/** @param {string[]} keys */
+export const pathOf = (keys) => keys.reduce(childPath, "/");
+
+/** @param {string} path */
+export const parentOf = (path) => pathOf(keysOf(path).slice(0, -1));
+
+/** @param {string} path */
+export const lastKey = (path) => keysOf(path).at(-1) ?? "";
+
+/**
+ * @param {string} path
+ * @param {string} above
+ */
+export const isBeneath = (path, above) => path !== above && path.startsWith(above === "/" ? "/" : `${above}/`);
+
+/**
+ * The moment just before the write with this version.
+ * @param {string} version
+ */
+export const justBefore = (version) => String(BigInt(version) - 1n);

@@ -1,0 +1,100 @@
+// Undoing a write and restoring a state. Both first show what they would change.
+
+import { request, url, write } from "../core/api.js";
+import { count } from "../core/format.js";
+import { html, useMemo } from "../core/libraries.js";
+import { useResource } from "../core/resource.js";
+import { loaded } from "./controls.js";
+import { Confirm, ask, tell } from "./dialog.js";
+import { LongList, advice, pathLink, pathText } from "./text.js";
+
+/** @import { Content } from "../core/libraries.js" */
+
+/**
+ * @typedef {object} Restored
+ * @property {string[]} wrote
+ * @property {string[]} removed
+ * @property {{from: string, to: string}[]} renamed
+ * @property {string[]} [left_alone]
+ * @property {string | null} version
+ */
+
+/**
+ * Says what has been written, and offers to undo it.
+ * @param {Content} message
+ * @param {{version?: string | null, queued?: string | null}} committed
+ */
+export function tellWritten(message, { version, queued }) {
+  tell(html`<span>${message} ${queued && advice(`it is safe, but waits on this computer: ${queued}`)}</span>
+    ${version && html`<button onClick=${() => askToUndo(version)}>Undo</button>`}`);
+}
+
+/**
+ * @param {string} title
+ * @param {string[]} paths
+ */
+const listed = (title, paths) =>
+  paths.length > 0 && html`<div><h3>${title}</h3><${LongList} class="paths" items=${paths} show=${(/** @type {string} */ path) => pathText(path)} /></div>`;
+
+/** @param {Restored} plan */
+const changesNothing = (plan) => plan.wrote.length + plan.removed.length + plan.renamed.length === 0;
+
+/** @param {Restored} plan */
+const planned = (plan) => html`
+  ${changesNothing(plan) && html`<p class="note wait">This would change nothing.</p>`}
+  ${listed(`Writes ${count(plan.wrote.length, "path")}`, plan.wrote)}
+  ${listed(`Deletes ${count(plan.removed.length, "path")}`, plan.removed)}
+  ${listed("Brings back these entries, under new names", plan.renamed.map(({ from }) => from))}
+  ${listed("Leaves these alone, since they have changed again", plan.left_alone ?? [])}
+  ${!changesNothing(plan) && html`<p class="quiet">This is a new write, which you can undo in its turn.</p>`}`;
+
+/**
+ * @param {object} props
+ * @param {Content} props.title
+ * @param {string} props.action
+ * @param {string} props.done What the notice says afterwards.
+ * @param {(dryRun: boolean) => string} props.address
+ * @param {() => void} [props.onDone]
+ * @param {(plan: Restored) => Content} [props.offer] Gives what else the reader could do.
+ */
+function FromThePast({ title, action, done, address, onDone, offer }) {
+  /** @param {AbortSignal} [signal] @returns {Promise<Restored>} */
+  const read = async (signal) => (await request(address(true), { method: "POST", signal })).json();
+  const plan = useResource(address(true), { read });
+  // With this, a second try after a lost answer writes nothing twice.
+  const key = useMemo(() => crypto.randomUUID(), []);
+  async function work() {
+    /** @type {Restored} */
+    const restored = await write("POST", address(false), { headers: { "Idempotency-Key": key } });
+    const [entry] = restored.renamed;
+    const alone = restored.left_alone?.length;
+    tellWritten(html`${restored.version ? done : "Nothing had to be changed."} ${entry && html`It is back as ${pathLink(entry.to)}.`}
+      ${alone ? ` Left alone: ${count(alone, "path")}.` : ""}`, restored);
+    onDone?.();
+  }
+  return html`<${Confirm} title=${title} action=${action} work=${plan.data && !changesNothing(plan.data) ? work : undefined}>
+    ${loaded(plan, planned)}${plan.data && offer?.(plan.data)}
+  <//>`;
+}
+
+/**
+ * @param {string} version
+ * @param {{title?: Content, action?: string, done?: string, offer?: (plan: Restored) => Content}} [words]
+ */
+export function askToUndo(version, { title = "Undo this write?", action = "Undo", done = "Undone.", offer } = {}) {
+  /** @param {boolean} dryRun */
+  const address = (dryRun) => url("/v1/undo", "", { version, dry_run: dryRun });
+  ask(html`<${FromThePast} ...${{ title, action, done, address, offer }} />`);
+}
+
+/**
+ * @param {string} path
+ * @param {string} at
+ * @param {() => void} [onDone]
+ */
+export function askToRestore(path, at, onDone) {
+  /** @param {boolean} dryRun */
+  const address = (dryRun) => url("/v1/restore", path, { at, report: true, force: path === "/", dry_run: dryRun });
+  const title = html`Make ${path === "/" ? "all data" : pathText(path)} what it was then?`;
+  ask(html`<${FromThePast} action="Restore" done="Restored." ...${{ title, address, onDone }} />`);
+}

@@ -1,0 +1,106 @@
+//! Questions about a part of the tree that is too large to go through path by path.
+//!
+//! These scan the days' tables and logs, whatever the paths in them, and read only the payloads that may matter.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use leaflog_format::index::{Hit, Place};
+use leaflog_format::{PathRef, Version};
+
+use super::search::Search;
+use super::{Archive, Found};
+use crate::error::Result;
+use crate::tree::{KeyRange, Source};
+
+impl Archive {
+    /// Whether the logs hold every record that the cache has, so that a scan misses nothing. They may not once somebody has
+    /// accepted the loss of a machine's files.
+    pub fn can_be_scanned(&self) -> bool {
+        self.present.as_ref().is_none_or(|now| !now.survey.machines.values().any(|it| it.has_accepted_loss()))
+    }
+
+    /// Whether [`beneath`](Self::beneath) would go through more than `many` rows or cached children. It reads no record.
+    pub fn has_more_beneath(&self, parent: PathRef, many: usize) -> Result<bool> {
+        if let Some(now) = &self.present
+            && now.cached.children(parent, KeyRange::ALL)?.nth(many).is_some()
+        {
+            return Ok(true);
+        }
+        let id = parent.address().id();
+        let mut rows = 0;
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|table, _| table.days_of_parent(id).ok(),
+            rows: &|index| index.by_parent(id),
+            take: &mut |_, places| {
+                rows += places.len();
+                Ok(())
+            },
+        })?;
+        Ok(rows > many)
+    }
+
+    /// Visits the records whose versions lie from `floor` to `ceiling`, each day's newest first, and some perhaps twice. The
+    /// visitor may raise the floor. A bundle comes as one record, and nothing is left out for being purged.
+    pub fn newest_first(
+        &self,
+        floor: &Cell<Version>,
+        ceiling: Version,
+        visit: &mut dyn FnMut(Found) -> Result<()>,
+    ) -> Result<()> {
+        let is_wanted = |hit: &Hit| (floor.get()..=ceiling).contains(&hit.version());
+        // An error of the visitor is kept apart, since the search would blame a file for it.
+        let mut outcome = Ok(());
+        self.search(Search {
+            floor,
+            days: &|_, _| None,
+            rows: &|index| index.hits().filter_ok(|(_, hit)| is_wanted(hit)).collect(),
+            take: &mut |day, mut rows| {
+                rows.sort_unstable_by_key(|(_, hit)| (Reverse(hit.version()), order_in_logs(hit)));
+                for (id, hit) in rows.into_iter().take_while(|(_, hit)| is_wanted(hit)) {
+                    if outcome.is_ok() {
+                        outcome = visit(day.read_hit(&self.files, id, hit)?);
+                    }
+                }
+                Ok(())
+            },
+        })?;
+        outcome
+    }
+
+    /// Visits every clear and tombstone, and every record that points at an entry, unless it is purged. Some may come twice.
+    pub fn removals_and_dependants(&self, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
+        let mut outcome = Ok(());
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|_, _| None,
+            rows: &|index| Ok(index.meta.logs.iter().map(|log| (log.id, log.end.records)).collect()),
+            take: &mut |day, logs| {
+                let mut places = day.index.with_targets()?;
+                for (log, end) in logs {
+                    let numbers = self.files.removals(&log, end)?;
+                    places.extend(numbers.into_iter().map(|record| Place { log: log.number, record }));
+                }
+                places.sort_unstable();
+                for place in places {
+                    let found = day.read(&self.files, place)?;
+                    if outcome.is_ok() && !self.is_purged(&found) {
+                        outcome = visit(found);
+                    }
+                }
+                Ok(())
+            },
+        })?;
+        outcome
+    }
+}
+
+/// Records that are read in this order need each block only once.
+fn order_in_logs(hit: &Hit) -> (u32, u32) {
+    match *hit {
+        Hit::Narrow(_, place) => (place.log, place.record),
+        Hit::Wide { log, block, .. } => (log, block),
+    }
+}

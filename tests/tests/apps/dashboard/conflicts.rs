@@ -1,0 +1,78 @@
+//! Settling conflicts.
+
+use leaflog_tests::programs::World;
+use serde_json::json;
+
+use super::page::{Page, Way};
+use super::{HTML, Pair, serve};
+use crate::browser::hands::ESCAPE;
+
+in_both_ways!(conflicts_are_in_the_verdict_show_their_difference_and_are_settled);
+
+fn conflicts_are_in_the_verdict_show_their_difference_and_are_settled(way: Way) {
+    let world = World::new();
+    let pair = Pair::new(&world);
+    let Pair { laptop, desktop, .. } = &pair;
+    let letter = |day| {
+        format!("{}We meet on {day} at noon.", "Dear all, the ferns are doing well this year. ".repeat(20))
+    };
+    laptop.ok(&["put", "/a letter", "--string", &letter("some day")]);
+    let task = laptop.ok(&["add", "/tasks", r#"{"title": "Repot"}"#]).trim().to_owned();
+    pair.meet();
+    desktop.ok(&["put", &format!("{task}/title"), r#""Repot the fig""#]);
+    for (agent, day, html, price) in [(desktop, "Monday", HTML, "1.10"), (laptop, "Friday", "plain", "2")] {
+        agent.ok(&["put", "/a letter", "--string", &letter(day)]);
+        agent.ok(&["put", "/html", "--string", html]);
+        agent.ok(&["put", "/price", price]);
+    }
+    laptop.ok(&["rm", &task]);
+    pair.meet();
+    let _service = serve(laptop);
+    let page = Page::open(&world, laptop, way);
+
+    page.see("#verdict h2", "4 conflicts need a decision");
+    page.choose("#verdict", "Settle 4 conflicts");
+    assert_eq!(page.see(".conflict:first-child mark", "Monday"), "Friday\nMonday");
+    page.see("#conflicts", HTML);
+    assert!(page.read(".conflict .value", "offsetWidth").as_u64() > Some(280));
+    page.inspect("conflicts");
+
+    page.choose(".conflict:nth-child(3)", "Keep this one instead…");
+    page.see("dialog", "This cannot be undone");
+    page.confirm("Settle", "Settled /price");
+    assert_eq!(laptop.ok(&["get", "/price"]), "1.10\n");
+    page.see("#headline", "3 conflicts");
+
+    page.choose(".conflict:last-child", "Save it elsewhere…");
+    page.fill("dialog input", "/price");
+    page.choose("dialog", "Save and settle");
+    page.see("dialog [role=alert]", "Something is at that path already");
+    page.fill("dialog input", "/saved");
+    page.confirm("Save and settle", "The other value is at /saved");
+    assert_eq!(laptop.json(&["get", "/saved"]), "Repot the fig");
+
+    // What is written while the question is open is not overwritten.
+    page.choose(".conflict:nth-child(2)", "Keep this one instead…");
+    page.element("dialog[open]");
+    laptop.ok(&["put", "/html", r#""newer""#]);
+    page.choose("dialog", "Settle");
+    page.see("dialog [role=alert]", "Nothing was settled");
+    page.press(&[ESCAPE]);
+    page.see("#conflicts", "newer");
+    page.choose(".conflict:nth-child(2)", "Keep this one…");
+    page.confirm("Settle", "Settled /html");
+    assert_eq!(laptop.json(&["get", "/html"]), "newer");
+
+    page.choose(".conflict", "Write a merged value");
+    assert_eq!(page.read(".merge textarea", "value"), letter("Friday"));
+    page.fill(".merge textarea", "Monday or Friday");
+    page.choose(".merge", "Save and settle…");
+    page.inspect("merge");
+    page.confirm("Settle", "Settled /a letter");
+    page.see("#conflicts", "No conflict is open");
+    pair.meet();
+    assert_eq!(
+        (desktop.json(&["get", "/a letter"]), desktop.json(&["conflicts", "--json"])),
+        (json!("Monday or Friday"), json!([]))
+    );
+}
