@@ -3,7 +3,7 @@
 //   node compare.mjs [DIR]
 //
 // It works in DIR, which should be on the disk that you care about. The two take turns, and it prints the median round of each.
-// Each call of Leaflog's is awaited before the next. The `leaflog` program must be on the PATH.
+// Each caller awaits one call of Leaflog's before it makes the next. The `leaflog` program must be on the PATH.
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
@@ -40,12 +40,16 @@ const document = (number, version = 0) => ({
 });
 
 /** @param {string} name @param {number} count @param {(number: number) => Promise<unknown>} ours @param {(number: number) => unknown} theirs */
-async function compare(name, count, ours, theirs) {
+async function compare(name, count, ours, theirs, atOnce = 1) {
   const [own, other] = [[], []];
   for (let round = 0; round < ROUNDS; round++) {
     const numbers = Array.from({ length: count }, randomNumber);
     const started = performance.now();
-    for (const number of numbers) await ours(number);
+    const left = numbers.values();
+    const work = async () => {
+      for (const number of left) await ours(number);
+    };
+    await Promise.all(Array.from({ length: atOnce }, work));
     const between = performance.now();
     for (const number of numbers) theirs(number);
     own.push((1000 * count) / (between - started));
@@ -77,12 +81,10 @@ let version = 0;
 /** @param {string} way */
 async function measure(way) {
   await compare(`Reads, ${way}`, READS, (number) => db.get(`/docs/k${number}`), (number) => JSON.parse(select.get(`k${number}`)));
-  await compare(
-    `Commits, ${way}`,
-    COMMITS,
-    (number) => db.put(`/docs/k${number}`, document(number, ++version)),
-    (number) => replace.run(`k${number}`, JSON.stringify(document(number, ++version))),
-  );
+  const ours = (/** @type {number} */ number) => db.put(`/docs/k${number}`, document(number, ++version));
+  const theirs = (/** @type {number} */ number) => replace.run(`k${number}`, JSON.stringify(document(number, ++version)));
+  await compare(`Commits, ${way}`, COMMITS, ours, theirs);
+  await compare(`Commits of 16 callers, ${way}`, 4 * COMMITS, ours, theirs, 16);
 }
 
 await measure("in the app");

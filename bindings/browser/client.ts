@@ -65,7 +65,11 @@ export class Client extends Writer {
     return answer;
   }
 
-  protected override async send(write: Write, options: WriteOptions): Promise<types.Committed> {
+  protected override write(write: Write, options: WriteOptions): Promise<types.Committed> {
+    return this.inTurn(() => this.#send(write, options));
+  }
+
+  async #send(write: Write, options: WriteOptions): Promise<types.Committed> {
     const flags = { force: options.force, literal: options.literal };
     if ("Put" in write) return this.#commit("PUT", route("data", write.Put.path), flags, write.Put.json, options);
     if ("Patch" in write) return this.#commit("PATCH", route("data", write.Patch.path), flags, write.Patch.json, options);

@@ -8,7 +8,8 @@ export interface ServerEvent {
 }
 
 /** The service says something every 15 seconds, so one that is silent for this long hangs. */
-const SILENCE_MS = 40_000;
+const SILENCE_MS = 38_000;
+const PROBE_MS = 2000;
 
 /** The messages of a WebSocket, until it closes or the signal is aborted. */
 function messagesOf(socket: WebSocket, signal: AbortSignal): ReadableStreamDefaultReader<string | ArrayBuffer> {
@@ -65,7 +66,11 @@ export async function* eventsOf(service: Service, path: string, query: Query, si
       unfinished = blocks.pop() as string;
       yield* blocks.flatMap((block) => eventIn(block) ?? []);
     }
-    if (!signal.aborted) throw status === "200" || !unfinished ? service.offline() : errorIn(unfinished);
+    if (signal.aborted) return;
+    if (status !== "200" && unfinished) throw errorIn(unfinished);
+    // A stream is also cut when its token is revoked, which only another request can show.
+    if (status === "200") await service.request("/v1/sort-key", {}, { signal: AbortSignal.timeout(PROBE_MS) });
+    throw service.offline();
   } finally {
     await messages.cancel();
   }

@@ -24,8 +24,12 @@ export function errorIn(body: string): Error {
     const { kind, detail } = JSON.parse(body);
     return errorOf(kind, detail);
   } catch (cause) {
-    return new OfflineError("the answer is not from Leaflog; check the service's address", { cause });
+    return foreignAnswer(cause);
   }
+}
+
+function foreignAnswer(cause?: unknown): Error {
+  return new OfflineError("the answer is not from Leaflog; check the service's address", { cause });
 }
 
 /** Whether the same request may succeed later. */
@@ -82,6 +86,8 @@ export class Service {
       throw this.offline(cause);
     }
     if (!response.ok) throw errorIn(await body.text());
+    // A development server gives its page for any address. The service gives none under /v1.
+    if (body.type.startsWith("text/html")) throw foreignAnswer();
     return { headers: response.headers, body };
   }
 }

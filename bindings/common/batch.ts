@@ -1,5 +1,6 @@
 // Several operations that take effect together.
 
+import { InvalidError } from "./errors.js";
 import { stringify } from "./json.js";
 import { only } from "./options.js";
 
@@ -53,6 +54,7 @@ export class Batch {
 
   /** Replaces `remove` code points of a text, from the index `at` on, by `insert`. It counts as `[...text]` does. */
   splice(path: string, at: number, remove: number, insert = ""): this {
+    if (![at, remove].every(Number.isInteger)) throw new InvalidError("a splice takes an index, a length to remove, and a string");
     return this.#push("splice", path, { at, delete: remove, value: insert });
   }
 

@@ -5,19 +5,19 @@ import { InvalidError, RefusedError } from "./errors.js";
 /** `JSON`, with the parts of it that give and take a number's own digits. */
 export interface Engine {
   parse(text: string, reviver: (key: string, value: unknown, context?: { source?: string }) => unknown): unknown;
-  stringify(value: unknown, replacer: (key: string, value: unknown) => unknown): string | undefined;
-  rawJSON?(text: string): unknown;
+  stringify(value: unknown, replacer: (key: string, value: unknown) => unknown): string;
+  rawJSON?: (text: string) => unknown;
 }
 
-let engine: Engine = JSON;
+let engine = (): Engine => JSON;
 
-/** Supplies those parts where the platform lacks them. */
-export function useEngine(other: Engine): void {
-  engine = other;
+/** Supplies those parts where the platform lacks them. That is slow, so `load` is called only for JSON that needs them. */
+export function useEngine(load: () => Engine): void {
+  engine = load;
 }
 
-/** Every integer with fewer digits than this fits a `number`. */
-const MANY_DIGITS = /[0-9]{16}/;
+/** Finds every integer from 9e15 on, and little else. All smaller ones fit a `number`. */
+const LARGE_INTEGER = /(?<![.\d"])(?:9\d{15}|\d{17,})(?![.\deE"])/;
 const INTEGER = /^-?[0-9]+$/;
 
 function tooOld(): Error {
@@ -31,7 +31,7 @@ function reviveInteger(_key: string, value: unknown, context?: { source?: string
 }
 
 export function parse<T>(text: string): T {
-  return (MANY_DIGITS.test(text) ? engine.parse(text, reviveInteger) : JSON.parse(text)) as T;
+  return (LARGE_INTEGER.test(text) ? engine().parse(text, reviveInteger) : JSON.parse(text)) as T;
 }
 
 /** What a value is, if JSON would lose it. A property that is `undefined` is left out, as is usual. */
@@ -43,18 +43,28 @@ function unstorable(value: unknown, holder: unknown): string | undefined {
   return kind && !["Object", "Array", "Null"].includes(kind) ? `a value of the type ${kind}` : undefined;
 }
 
-function replace(this: unknown, key: string, value: unknown): unknown {
-  if (typeof value === "bigint") {
-    if (!engine.rawJSON) throw tooOld();
-    return engine.rawJSON(String(value));
-  }
-  const what = unstorable(value, this);
+/** `value` is what `toJSON` has made of the holder's own property. */
+function check(key: string, value: unknown, holder: Record<string, unknown>): unknown {
+  const own = holder[key];
+  const isSpoilt = ArrayBuffer.isView(own) || (own instanceof Date && value === null);
+  const what = isSpoilt ? (own instanceof Date ? "an invalid date" : "bytes") : unstorable(value, holder);
   if (what) throw new InvalidError(`JSON cannot hold ${what}${key ? `, at the key ${JSON.stringify(key)}` : ""}`);
   return value;
 }
 
+function digitsOf(integer: bigint): unknown {
+  const { rawJSON } = engine();
+  if (!rawJSON) throw tooOld();
+  return rawJSON(String(integer));
+}
+
 export function stringify(value: unknown): string {
-  const text = engine.stringify(value, replace);
+  let hasBigInt = false;
+  const text = JSON.stringify(value, function (key, part) {
+    if (typeof part !== "bigint") return check(key, part, this);
+    hasBigInt = true;
+    return null;
+  });
   if (text === undefined) throw new InvalidError("JSON cannot hold undefined; use null, or remove the path");
-  return text;
+  return hasBigInt ? engine().stringify(value, (_key, part) => (typeof part === "bigint" ? digitsOf(part) : part)) : text;
 }

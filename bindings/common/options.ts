@@ -79,7 +79,8 @@ export function only<T extends object>(options: T, names: readonly (keyof T)[]):
 /** Each filter as `ls --where` takes it. The spaces keep a sign in a field's name apart from the comparison. */
 export function filtersOf({ where = [] }: CountOptions): string[] {
   const unfit = () => new InvalidError('`where` is an object, or a list such as [["due", "<", "2027-01-11"]]');
-  if (typeof where !== "object") throw unfit();
+  // A `Map`, for example, has no properties, and so would match everything.
+  if (!Array.isArray(where) && Object.prototype.toString.call(where) !== "[object Object]") throw unfit();
   const tests: unknown[] = Array.isArray(where) ? where : Object.entries(where).map(([field, value]) => [field, "=", value]);
   return tests.map((test) => {
     if (!Array.isArray(test) || test.length !== 3 || !SIGNS.includes(test[1])) throw unfit();

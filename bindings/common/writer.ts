@@ -22,7 +22,8 @@ export abstract class Writer {
   /** Is fulfilled once every write so far has ended, well or not. */
   #written: Promise<unknown> = Promise.resolve();
 
-  protected abstract send(write: Write, options: WriteOptions): Promise<Committed>;
+  /** Makes a write in its turn. */
+  protected abstract write(write: Write, options: WriteOptions): Promise<Committed>;
 
   /** Runs `work` after the writes that have been called so far, and before later ones. */
   protected inTurn<T>(work: () => Promise<T>): Promise<T> {
@@ -32,29 +33,25 @@ export abstract class Writer {
     return done.then();
   }
 
-  #write(write: Write, options: WriteOptions): Promise<Committed> {
-    return this.inTurn(() => this.send(write, options));
-  }
-
   /** Makes `path` equal to `value`. Of an object, only the fields that differ are written. */
   async put(path: string, value: unknown, options: WriteOptions = {}): Promise<Committed> {
-    return this.#write({ Put: { path, json: stringify(value) } }, only(options, ["ifMatch", "ifAbsent", "force", "literal"]));
+    return this.write({ Put: { path, json: stringify(value) } }, only(options, ["ifMatch", "ifAbsent", "force", "literal"]));
   }
 
   /** Changes only the fields that `patch` names, and removes those that it sets to `null`. */
   async patch(path: string, patch: unknown, options: Pick<WriteOptions, "ifMatch" | "literal"> = {}): Promise<Committed> {
-    return this.#write({ Patch: { path, json: stringify(patch) } }, only(options, ["ifMatch", "literal"]));
+    return this.write({ Patch: { path, json: stringify(patch) } }, only(options, ["ifMatch", "literal"]));
   }
 
   /** Adds an object under a new name, and gives its path. Deleting its `owner`, another entry, deletes it too. */
   async add(path: string, value: object, options: { owner?: string; literal?: boolean } = {}): Promise<string> {
     const { owner, literal } = only(options, ["owner", "literal"]);
-    return (await this.#write({ Add: { path, json: stringify(value), owner } }, { literal })).added[0] as string;
+    return (await this.write({ Add: { path, json: stringify(value), owner } }, { literal })).added[0] as string;
   }
 
   /** Deletes `path` and all beneath it. */
   async remove(path: string, options: Pick<WriteOptions, "ifMatch" | "force"> = {}): Promise<Committed> {
-    return this.#write({ Remove: { path } }, only(options, ["ifMatch", "force"]));
+    return this.write({ Remove: { path } }, only(options, ["ifMatch", "force"]));
   }
 
   /** Makes `path` point at an entry, for as long as that exists. */
@@ -80,6 +77,6 @@ export abstract class Writer {
   /** Writes all of a batch, or nothing. */
   async commit(batch: Batch, options: Pick<WriteOptions, "force" | "literal"> = {}): Promise<Committed> {
     if (!(batch instanceof Batch)) throw new InvalidError("this takes a batch, such as new Batch().put(path, value)");
-    return this.#write({ Lines: batch.lines.join("\n") }, only(options, ["force", "literal"]));
+    return this.write({ Lines: batch.lines.join("\n") }, only(options, ["force", "literal"]));
   }
 }

@@ -1,18 +1,20 @@
 // One machine's view of a store.
 
 import { setMaxListeners } from "node:events";
-import { Readable, type Writable } from "node:stream";
-import { pipeline } from "node:stream/promises";
+import type { Readable, Writable } from "node:stream";
+import { finished, pipeline } from "node:stream/promises";
 import { setImmediate } from "node:timers/promises";
 
 import { orIfAbsent } from "../common/answers.js";
+import { RefusedError } from "../common/errors.js";
 import { parse, stringify } from "../common/json.js";
 import { COUNT_OPTIONS, LIST_OPTIONS, filtersOf, only, orderOf } from "../common/options.js";
 import type { CountOptions, ListOptions, PageOptions, ReadOptions, WatchOptions, WriteOptions } from "../common/options.js";
 import type * as types from "../common/types.js";
 import { type Write, Writer } from "../common/writer.js";
+import { Group } from "./group.js";
 import { type Requests, guardsOf, seconds } from "./requests.js";
-import { Upload, download } from "./streams.js";
+import { type Content, Upload, download, sourceOf } from "./streams.js";
 import { Watch } from "./watch.js";
 
 type FileOptions = Pick<WriteOptions, "ifMatch" | "ifAbsent" | "force">;
@@ -38,9 +40,11 @@ process.on("exit", () => AT_EXIT.forEach((close) => close()));
 export class Database extends Writer {
   readonly #requests: Requests;
   readonly #closing = new AbortController();
-  readonly #uploads = new Set<Promise<unknown>>();
+  readonly #uploads = new Set<Upload>();
   readonly #closeAtExit = () => void this.#requests.handle.closeNow();
   #closed: Promise<void> | undefined;
+  /** The last in the line of writes, if that is a group. */
+  #group: Group | undefined;
   #bytesThisTurn = 0;
   #nextTurn: Promise<void> | undefined;
 
@@ -52,10 +56,13 @@ export class Database extends Writer {
     AT_EXIT.add(this.#closeAtExit);
   }
 
-  /** Ends watches, waits for writes, tells the other machines of them, and lets go of the store. */
+  /** Ends watches, waits for writes, tells the other machines of them, and lets go of the store. A file whose stream has not ended fails. */
   close(): Promise<void> {
     this.#closing.abort();
-    this.#closed ??= Promise.allSettled(this.#uploads).then(() =>
+    for (const upload of this.#uploads) {
+      if (!upload.writableEnded) upload.destroy(new RefusedError("the store has been closed before all of the file was written"));
+    }
+    this.#closed ??= this.#storeEndedUploads().then(() =>
       this.inTurn(async () => {
         const answer = await this.#requests.handle.close();
         AT_EXIT.delete(this.#closeAtExit);
@@ -65,12 +72,26 @@ export class Database extends Writer {
     return this.#closed;
   }
 
+  /** Waits for the files that have been given whole. */
+  #storeEndedUploads(): Promise<unknown> {
+    const ended = [...this.#uploads].filter((upload) => upload.writableEnded);
+    return Promise.all(ended.map((upload) => new Promise((resume) => upload.once("close", resume))));
+  }
+
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
 
-  protected override send(change: Write, options: WriteOptions): Promise<types.Committed> {
-    return this.#requests.run("commit", { change, options: guardsOf(options) });
+  protected override inTurn<T>(work: () => Promise<T>): Promise<T> {
+    // A later write must not join a group that is ahead of this work.
+    this.#group = undefined;
+    return super.inTurn(work);
+  }
+
+  protected override write(change: Write, options: WriteOptions): Promise<types.Committed> {
+    const write = stringify({ change, options: guardsOf(options) });
+    if (!this.#group?.isOpen) this.#group = new Group((begin) => this.inTurn(() => this.#requests.run("commit_each", begin())));
+    return this.#group.add(write);
   }
 
   /** The value at `path`, or `undefined` if there is none. It fails with `PendingError` if one may be on its way. */
@@ -127,7 +148,9 @@ export class Database extends Writer {
   /** Stores a file. It replaces the old one only once the stream has ended without an error. */
   createWriteStream(path: string, options: FileOptions = {}): Writable {
     const guards = guardsOf(only(options, ["ifMatch", "ifAbsent", "force"]));
-    return new Upload(this.#requests.start("write_file", { path, options: guards }), (work) => this.inTurn(work));
+    const upload = new Upload(this.#requests.start("write_file", { path, options: guards }), (work) => this.inTurn(work));
+    this.#uploads.add(upload.once("close", () => this.#uploads.delete(upload)));
+    return upload;
   }
 
   /** All the bytes of a stored file. */
@@ -135,17 +158,14 @@ export class Database extends Writer {
     return Buffer.concat(await this.createReadStream(path, options).toArray());
   }
 
-  /** Stores bytes, a string as UTF-8, or what a stream gives. Writes that are called meanwhile do not wait for it. */
-  async putFile(
-    path: string,
-    content: Uint8Array | string | AsyncIterable<Uint8Array | string>,
-    options: FileOptions = {},
-  ): Promise<types.FileInfo> {
-    const source = Readable.from(content instanceof Uint8Array ? [content] : content);
+  /**
+   * Stores bytes, a string as UTF-8, or what a stream gives. Writes that are called meanwhile do not wait for it.
+   * As with `fs.writeFile`, leave the bytes unchanged until it is done.
+   */
+  async putFile(path: string, content: Content, options: FileOptions = {}): Promise<types.FileInfo> {
+    const source = sourceOf(content);
     const upload = this.createWriteStream(path, options) as Upload;
-    const stored = pipeline(source, upload);
-    this.#uploads.add(stored);
-    await stored.finally(() => this.#uploads.delete(stored));
+    await (source instanceof Uint8Array ? finished(upload.end(source)) : pipeline(source, upload));
     return upload.info as types.FileInfo;
   }
 
@@ -225,7 +245,7 @@ export class Database extends Writer {
    */
   async wait(options: { copies?: number; peers?: string[] } & Limits = {}): Promise<types.Holder[]> {
     const { copies, peers = [], timeout, signal } = only(options, ["copies", "peers", "timeout", "signal"]);
-    await Promise.allSettled([...this.#uploads, this.inTurn(async () => undefined)]);
+    await Promise.all([this.#storeEndedUploads(), this.inTurn(async () => undefined)]);
     return this.#requests.runUntil(signal, "wait", { copies, peers, timeout: seconds(timeout) });
   }
 

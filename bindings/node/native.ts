@@ -34,4 +34,4 @@ function load(): { Handle: new () => NativeHandle } {
 export const { Handle } = load();
 
 // Node has these parts of `JSON` from version 21 on.
-if (!("rawJSON" in JSON)) useEngine(require("core-js-pure/actual/json") as Engine);
+if (!("rawJSON" in JSON)) useEngine(() => require("core-js-pure/actual/json") as Engine);

@@ -2,11 +2,25 @@
 
 import { Readable, Writable } from "node:stream";
 
+import { InvalidError } from "../common/errors.js";
 import type { FileInfo } from "../common/types.js";
 import type { Task } from "./requests.js";
 
 /** The most that is copied for the addon at once. */
 const CHUNK_BYTES = 256 << 10;
+
+/** What a file can be made of. */
+export type Content = string | ArrayBufferView | ArrayBuffer | Blob | AsyncIterable<Uint8Array | string>;
+
+export function sourceOf(content: Content): Uint8Array | Readable {
+  if (typeof content === "string") return Buffer.from(content);
+  if (content instanceof ArrayBuffer) return new Uint8Array(content);
+  if (ArrayBuffer.isView(content)) return new Uint8Array(content.buffer, content.byteOffset, content.byteLength);
+  const chunks = content instanceof Blob ? content.stream() : content;
+  if (!(Symbol.asyncIterator in Object(chunks))) throw new InvalidError("a file's content is bytes, a string, a Blob or a stream");
+  // A stream of bytes fails properly on a chunk that is something else.
+  return Readable.from(chunks as AsyncIterable<unknown>, { objectMode: false });
+}
 
 export function download(task: Task<unknown>): Readable {
   return new Readable({

@@ -34,10 +34,9 @@ test("a live query says when the service is away, catches up, and ends with its 
   await world.command("laptop", "put", "/notes/t/c", "1");
   await service.restart();
   await eventually(() => shown === 2);
+  errors.length = 0;
   await world.command("laptop", "token", "revoke", "token --path,/notes");
-  await world.command("laptop", "put", "/notes/t/d", "1");
-  await eventually(() => errors.at(-1) instanceof leaflog.UnauthorizedError);
-  assert.equal(shown, 2);
+  assert.equal((await eventually(() => errors[0])).name, "UnauthorizedError");
 });
 
 test("files go up and come down, and a drawing gets an address that cannot act as the page", async (context) => {

@@ -40,6 +40,9 @@ testAll("each kind of error has its class, and writes nothing", async (db) => {
     ["InvalidError", /undefined/, () => db.put("/b", undefined)],
     ["InvalidError", /undefined in an array/, () => db.put("/b", [undefined])],
     ["InvalidError", /Map/, () => db.put("/b", new Map([[1, 2]]))],
+    ["InvalidError", /bytes/, () => db.put("/b", { a: Buffer.from("a") })],
+    ["InvalidError", /invalid date/, () => db.put("/b", new Date("never"))],
+    ["InvalidError", /`where`/, () => db.list("/", { where: new Map([["a", 1]]) })],
     ["InvalidError", /Promise/, () => db.put("/b", db.get("/a"))],
     ["InvalidError", /no option "if_match"/, () => db.put("/a", 3, { if_match: ifMatch })],
     ["InvalidError", /`where`/, () => db.list("/", { where: ["a", "=", 1] })],
@@ -59,6 +62,23 @@ testAll("writes that nobody awaits take effect in order", async (db) => {
   const writes = Array.from({ length: 30 }, (_, number) => db.put("/n", number));
   await Promise.all(writes);
   assert.deepEqual((await db.history("/n")).map(({ value }) => value).reverse(), [...writes.keys()]);
+});
+
+testAll("of writes that wait together, each fails alone and sees those before it", async (db) => {
+  await db.putFile("/file", "bytes");
+  const file = await db.get("/file");
+  const writes = [
+    db.put("/a", 1),
+    db.put("/a", 2, { ifAbsent: true }),
+    db.put(7, 3),
+    db.put("/copy", file),
+    db.remove("/file"),
+    db.put("/a/b", 4),
+    db.increment("/a"),
+  ];
+  const failures = (await Promise.allSettled(writes)).map(({ reason }) => reason?.kind);
+  assert.deepEqual(failures, [undefined, "condition", "invalid", undefined, undefined, "refused", undefined]);
+  assert.deepEqual(await db.get("/"), { a: 2, copy: file });
 });
 
 testAll("lists filter, sort and page", async (db, world) => {

@@ -6,6 +6,7 @@ import { createHash } from "node:crypto";
 import { cpSync, readdirSync, renameSync } from "node:fs";
 import { stat } from "node:fs/promises";
 import { join } from "node:path";
+import { PassThrough, Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
@@ -22,6 +23,11 @@ testNode("files are streams", async (db) => {
   assert.deepEqual([info.size, info.sha256], [CONTENT.length, createHash("sha256").update(CONTENT).digest("hex")]);
   await pipeline(db.createReadStream("/f", { start: 5 }), db.createWriteStream("/copy"));
   assert((await db.getFile("/copy")).equals(CONTENT.subarray(5)));
+  for (const content of [new Uint16Array(3).subarray(1), new ArrayBuffer(4), new Blob(["four"])]) {
+    assert.equal((await db.putFile("/four", content)).size, 4);
+  }
+  await assert.rejects(db.putFile("/numbers", [1, 2]), leaflog.InvalidError);
+  await assert.rejects(db.putFile("/numbers", Readable.from([1, 2])), TypeError);
   await db.putFile("/empty", "");
   assert.deepEqual([(await db.getFile("/empty")).length, (await db.fileInfo("/empty")).size], [0, 0]);
 });
@@ -58,11 +64,14 @@ testNode("closing waits for writes, and ends watches", async (db, world) => {
   const watch = db.watch("/nothing");
   await watch.next();
   const underWay = [watch.next(), db.put("/a", 1), db.putFile("/f", CONTENT), db.put("/a", 2)];
-  await db.close();
+  db.createWriteStream("/ended").end("data");
+  const stalled = assert.rejects(db.putFile("/stalled", new PassThrough()), /closed before all of the file/);
+  await Promise.all([db.close(), stalled]);
   assert.equal((await Promise.all(underWay))[0].done, true);
   await assert.rejects(db.get("/a"), /closed/);
   const again = await world.open("laptop");
   assert.deepEqual([await again.get("/a"), (await again.fileInfo("/f")).size], [2, CONTENT.length]);
+  assert.deepEqual(Object.keys(await again.get("/")), ["a", "ended", "f"]);
 });
 
 testNode("the past can be read, restored and undone, and tables managed", async (db) => {

@@ -73,6 +73,15 @@ def test_what_cannot_be_done_is_refused_at_the_start(db: leaflog.Database) -> No
 def test_a_file_that_is_closed_after_its_store_says_that_it_is_not_stored(db: leaflog.Database) -> None:
     file = db.open_file("/f", "wb")
     file.write(b"late")
-    db.close()
+    with pytest.warns(leaflog.LeaflogWarning, match="/f has not been stored"):
+        db.close()
     with pytest.raises(leaflog.RefusedError, match="closed"):
         file.close()
+
+
+@pytest.mark.parametrize("mode", ["w", "wb"])
+def test_a_file_that_is_never_closed_warns_and_leaves_the_old_one(db: leaflog.Database, mode: str) -> None:
+    db.put_file("/f", b"old")
+    with pytest.warns(leaflog.LeaflogWarning, match="/f has not been stored"):
+        db.open_file("/f", mode).write("half" if mode == "w" else b"half")
+    assert db.open_file("/f").read() == b"old"

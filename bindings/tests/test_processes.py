@@ -18,7 +18,7 @@ def script(world: World, code: str) -> "subprocess.Popen[str]":
     """Runs Python that has `folder` and `home`."""
     start = "import leaflog, os, sys\nfolder, home = sys.argv[1:]\n"
     command = [sys.executable, "-u", "-c", start + textwrap.dedent(code), world.folder, world.home("laptop")]
-    return world.start(command, stdout=subprocess.PIPE)
+    return world.start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def output_of(process: "subprocess.Popen[str]") -> list[str]:
@@ -66,6 +66,37 @@ def test_no_write_fails_or_doubles_while_a_service_comes_and_goes(world: World) 
         is_over.set()
         writer.join()
     assert db.get("/n") == len(acknowledged)
+
+
+def test_an_app_keeps_serving_until_its_open_files_are_closed(world: World) -> None:
+    db = world.open("laptop")
+    with db.open_file("/f", "wb") as file:
+        service = world.start(["leaflog", "--home", world.home("laptop"), "run"], stderr=subprocess.PIPE)
+        assert service.stderr and "waiting for" in service.stderr.readline()
+        db.put("/a", 1)
+        assert world.command("laptop", "get", "/a") == "1\n"
+        file.write(b"whole")
+    eventually(lambda: db.status()["service"]["running"])
+    assert db.open_file("/f").read() == b"whole"
+
+
+def test_a_child_that_outlives_its_parent_holds_nothing_of_its_store(world: World) -> None:
+    code = """
+        db = leaflog.open(folder, home)
+        print("open")
+        sys.stdin.readline()
+        if os.fork() == 0:
+            print("forked")
+            sys.stdin.read()
+        os._exit(0)
+    """
+    app = script(world, code)
+    assert app.stdin and app.stdout and app.stdout.readline() == "open\n"
+    other = world.open("laptop")
+    print(file=app.stdin, flush=True)
+    assert (app.stdout.readline(), app.wait(PATIENCE)) == ("forked\n", 0)
+    other.put("/a", 1)
+    assert world.command("laptop", "get", "/a") == "1\n"
 
 
 def test_a_service_that_hangs_is_busy(world: World) -> None:

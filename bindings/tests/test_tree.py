@@ -109,6 +109,8 @@ def test_a_batch_is_written_whole_or_not_at_all(db: leaflog.Database) -> None:
         batch.link("/latest", entry)
     assert batch.committed
     [note] = batch.committed["added"]
+    with pytest.raises(leaflog.RefusedError, match="is over"):
+        batch.put("/late", 1)
     before = db.get("/")
     assert (before["count"], before["latest"], db.get(note)["body"]) == (2, {"$link": note}, "😀 c")
     with pytest.raises(leaflog.ConditionError), db.batch() as batch:

@@ -26,6 +26,7 @@ static HAS_LOST_THREADS: AtomicBool = AtomicBool::new(false);
 /// A child process must call this right after `fork`.
 pub fn note_fork() {
     FORKS.fetch_add(1, Ordering::SeqCst);
+    crate::host::forks::let_go();
     HAS_LOST_THREADS.store(embedded::any_runs(), Ordering::SeqCst);
 }
 
@@ -43,7 +44,7 @@ pub(super) struct Access {
     /// How long a call waits for a store that is busy.
     patience: Duration,
     /// The store, while this process has it open.
-    pub loan: Loan,
+    pub loan: Arc<Loan>,
     /// It is held while the store is being opened.
     serving: Mutex<Serving>,
     idle_clients: Mutex<Vec<Client>>,
@@ -62,7 +63,7 @@ enum Way {
 impl Access {
     pub fn new(home: Home, place: JoinedStore, patience: Duration) -> Self {
         let serving = Mutex::new(Serving { place, service: None });
-        Self { home, patience, loan: Loan::default(), serving, idle_clients: Mutex::default() }
+        Self { home, patience, loan: Arc::default(), serving, idle_clients: Mutex::default() }
     }
 
     /// Makes sure that the store can be reached.
@@ -84,6 +85,12 @@ impl Access {
                 }
             }
         }
+    }
+
+    /// For a call that streams a file. While it uses this process's store, that is not handed over.
+    pub fn transfer<C: Call>(&self, call: C, io: &mut Io) -> Result<C::Reply> {
+        let _keeps_the_store = self.loan.transfers.read().unwrap_or_else(PoisonError::into_inner);
+        self.call(call, None, io)
     }
 
     /// For a call that only a service answers in full. That may be this process's own.
@@ -117,7 +124,7 @@ impl Access {
             || started.elapsed() >= self.patience || deadline.is_some_and(|at| Instant::now() >= at);
         loop {
             caller.check()?;
-            if let Some(store) = self.loan.load_full().filter(|_| may_be_direct) {
+            if let Some(store) = self.loan.store.load_full().filter(|_| may_be_direct) {
                 return Ok(Way::Direct(store));
             }
             if let Some(client) = lock(&self.idle_clients).pop() {
@@ -154,7 +161,7 @@ impl Access {
         if let Some(client) = Client::connect_checking(&serving.place.setup.state, CHECK_INTERVAL, &check)? {
             return Ok(Some(client));
         }
-        if self.loan.load().is_some() {
+        if self.loan.store.load().is_some() {
             return Err(silent());
         }
         if HAS_LOST_THREADS.load(Ordering::SeqCst) {
@@ -175,7 +182,7 @@ impl Access {
     pub fn close(&self) -> Result<()> {
         lock(&self.idle_clients).clear();
         let service = lock(&self.serving).service.take();
-        let store = self.loan.load_full();
+        let store = self.loan.store.load_full();
         drop(service);
         store.map_or(Ok(()), |store| store.flush())
     }

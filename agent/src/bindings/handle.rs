@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use serde_json::json;
 
 use super::access::{Access, forks, lock};
-use super::request::Request;
+use super::request::{Request, parse};
 use crate::calls::{Caller, RunningService};
 use crate::errand::Errand;
 use crate::error::{Error, Result};
@@ -124,13 +124,13 @@ impl Handle {
 
     /// Whether this process has the store open itself, so that a write waits for nothing but the disk.
     pub fn is_direct(&self) -> bool {
-        self.opened().is_ok_and(|opened| opened.access.loan.load().is_some())
+        self.opened().is_ok_and(|opened| opened.access.loan.store.load().is_some())
     }
 
     /// The JSON at `path`, or an empty string if nothing is there. It takes microseconds, and gives `None` where a request is needed.
     pub fn glance(&self, path: &str) -> Option<String> {
         self.must_be_usable().ok()?;
-        self.0.opened.get()?.access.loan.load().as_ref()?.glance(path)
+        self.0.opened.get()?.access.loan.store.load().as_ref()?.glance(path)
     }
 
     /// Runs a request that has no streams, on this thread, and gives its [answer].
@@ -156,7 +156,7 @@ impl Handle {
         let _at_work = self.0.at_work.read().unwrap_or_else(PoisonError::into_inner);
         let asker = app.clone();
         let _errand = Errand::begin(move || asker.check().is_err());
-        catching_panics(|| Request::parse(request)?.run(app, input, output))
+        catching_panics(|| parse::<Request>(request)?.run(app, input, output))
     }
 
     /// Ends watches, waits and transfers, waits for writes that are under way, and lets go of the store. It gives an [answer].

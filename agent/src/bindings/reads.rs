@@ -165,7 +165,7 @@ pub(super) struct Download {
 impl Download {
     pub fn run(self, context: &mut Context) -> Result<FileInfo> {
         let range = (self.start > 0).then_some(ByteRange::Between(self.start, u64::MAX));
-        context.call(GetFile {
+        context.transfer(GetFile {
             subject: context.subject(self.path)?,
             source: source(self.at),
             range,

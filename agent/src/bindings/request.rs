@@ -3,17 +3,19 @@
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::handle::App;
 use super::open::Open;
 use super::reads::{Children, Download, Past, Place, Statement, Watching};
-use super::writes::{Resolution, Restoration, Reversal, Upload, Writing};
+use super::writes::{Resolution, Restoration, Reversal, Upload, Writing, commit_each};
 use crate::calls::membership::Approve;
 use crate::calls::read::{Conflicts, Refs, Subject};
 use crate::calls::tables::{AddTable, ListTables, RemoveTable};
 use crate::calls::upkeep::{GetStatus, SyncNow};
 use crate::calls::wait::Goal;
+use crate::calls::write::Commit;
 use crate::calls::{Call, Caller, Io};
 use crate::error::{Error, Result};
 use crate::json::fault::cause;
@@ -32,6 +34,7 @@ pub(super) enum Request {
     Refs { path: String },
     Watch(Watching),
     Commit(Writing),
+    CommitEach(Vec<String>),
     FileInfo(Place),
     ReadFile(Download),
     WriteFile(Upload),
@@ -89,6 +92,12 @@ impl Context<'_> {
         self.app.handle.opened()?.access.call(call, deadline, &mut io)
     }
 
+    /// Makes a call that streams a file.
+    pub fn transfer<C: Call>(&mut self, call: C) -> Result<C::Reply> {
+        let mut io = Io { input: self.input, output: self.output, caller: self.app };
+        self.app.handle.opened()?.access.transfer(call, &mut io)
+    }
+
     /// Makes a call, and gives what it prints.
     pub fn printed<C: Call<Reply = ()>>(&self, call: C) -> Result<String> {
         let mut output = Collected { bytes: Vec::new(), caller: self.app };
@@ -118,12 +127,13 @@ fn json(value: impl Serialize) -> Result<String> {
     serde_json::to_string(&value).map_err(Error::invalid)
 }
 
-impl Request {
-    pub fn parse(text: &str) -> Result<Self> {
-        serde_json::from_str(text)
-            .map_err(|error| Error::invalid(format_args!("an argument is wrong: {}", cause(&error))))
-    }
+/// Reads a request, or a part of one.
+pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::invalid(format_args!("an argument is wrong: {}", cause(&error))))
+}
 
+impl Request {
     /// Gives its value as JSON.
     pub fn run(self, app: &App, input: &mut dyn Read, output: &mut dyn Write) -> Result<String> {
         let context = &mut Context { app, input, output };
@@ -135,7 +145,8 @@ impl Request {
             Self::Count(children) => children.run(context, true),
             Self::Refs { path } => json(context.call(Refs(context.subject(path)?))?),
             Self::Watch(watching) => json(watching.run(context)?),
-            Self::Commit(writing) => json(writing.run(context)?),
+            Self::Commit(writing) => json(context.call(Commit::from(writing))?),
+            Self::CommitEach(writes) => json(commit_each(&writes, context)?),
             Self::FileInfo(place) => json(place.describe_file(context)?),
             Self::ReadFile(download) => json(download.run(context)?),
             Self::WriteFile(upload) => json(upload.run(context)?),

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 
-use super::request::Context;
+use super::request::{Context, parse};
 use crate::batch::Committed;
 use crate::calls::files::{PutFile, Stored};
 use crate::calls::past::{Resolve, Restore, Undo};
-use crate::calls::write::{Change, Commit, Guards};
-use crate::error::Result;
+use crate::calls::write::{Change, Commit, CommitEach, Guards};
+use crate::error::{Error, ErrorKind, Result};
 use crate::history::{Resolved, RestoreOptions, Restored};
 
 /// What must hold for a write, and what it may do.
@@ -34,11 +34,27 @@ pub(super) struct Writing {
     options: Options,
 }
 
-impl Writing {
-    pub fn run(self, context: &mut Context) -> Result<Committed> {
-        context.call(Commit { change: self.change, guards: self.options.into() })
+impl From<Writing> for Commit {
+    fn from(Writing { change, options }: Writing) -> Self {
+        Commit { change, guards: options.into() }
     }
 }
+
+/// Gives an outcome for each write. Each is JSON text of its own, so that one that is not understood fails alone.
+pub(super) fn commit_each(writes: &[String], context: &mut Context) -> Result<Vec<Outcome>> {
+    let mut commits = Vec::new();
+    let flaws = Vec::from_iter(
+        writes.iter().map(|text| parse::<Writing>(text).map(|write| commits.push(write.into())).err()),
+    );
+    let mut outcomes = context.call(CommitEach(commits))?.into_iter();
+    let outcome = |flaw: Option<Error>| {
+        flaw.map(|flaw| Err((flaw.kind(), flaw.to_string()))).or_else(|| outcomes.next())
+    };
+    Ok(flaws.into_iter().filter_map(outcome).collect())
+}
+
+/// What a write did, or the kind and text of its error.
+type Outcome = Result<Committed, (ErrorKind, String)>;
 
 /// Its input is the bytes of a file.
 #[derive(Deserialize)]
@@ -52,7 +68,7 @@ pub(super) struct Upload {
 impl Upload {
     pub fn run(self, context: &mut Context) -> Result<Stored> {
         let (path, guards) = (self.path, self.options.into());
-        context.call(PutFile {
+        context.transfer(PutFile {
             path,
             executable: false,
             private: false,

@@ -102,6 +102,7 @@ calls![
     upkeep::Verify,
     wait::Poll,
     write::Commit,
+    write::CommitEach,
 ];
 
 fn run_encoded<C: Call>(arguments: &[u8], store: &Store, io: &mut Io) -> Result<Vec<u8>> {

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{Call, Io, warn_if_queued};
 use crate::batch::{Batch, Committed, Op, Target};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::json::fault::located;
 use crate::json::{Doc, Markers};
 use crate::store::Store;
@@ -198,5 +198,23 @@ impl Call for Commit {
         let committed = store.commit(batch)?;
         warn_if_queued(store, io);
         Ok(committed)
+    }
+}
+
+/// Several writes, in order. Each succeeds or fails by itself, but they share a sync.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CommitEach(pub Vec<Commit>);
+
+impl Call for CommitEach {
+    const NAME: &str = "commit-each";
+    type Reply = Vec<Result<Committed, (ErrorKind, String)>>;
+
+    fn run(self, store: &Store, io: &mut Io) -> Result<Self::Reply> {
+        let answers = store.commit_each(self.0.into_iter().map(|commit| commit.batch(store)).collect());
+        warn_if_queued(store, io);
+        Ok(answers
+            .into_iter()
+            .map(|answer| answer.map_err(|error| (error.kind(), error.to_string())))
+            .collect())
     }
 }

@@ -3,6 +3,7 @@
 //! The engine touches nothing else, so a test can give it a disk that loses power and a clock that jumps.
 
 mod computer_id;
+pub(crate) mod forks;
 mod patient;
 mod real;
 mod refusals;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use leaflog_format::Time;
 
+use super::forks::NotForChildren;
 use super::refusals::{best_sync, sync_dir, while_held};
 use super::{Clock, File, FileKind, Fs, Host, Lock, Mapped, Mapping, Random, Stat};
 
@@ -179,7 +180,7 @@ impl Fs for System {
     fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
         let file = open(path, Access::Write)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Box::new(LockedFile(file)))),
+            Ok(()) => Ok(Some(Box::new(LockedFile { _mark: NotForChildren::mark(&file), file }))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -205,12 +206,15 @@ impl Mapping for MappedFile {
 
 /// A locked file, which is unlocked when it is dropped. Closing it would not be enough, because a child process that
 /// another thread is just starting shares the lock.
-struct LockedFile(fs::File);
+struct LockedFile {
+    _mark: NotForChildren,
+    file: fs::File,
+}
 
 impl Drop for LockedFile {
     fn drop(&mut self) {
         // If this fails, closing the file still releases the lock in the end.
-        let _ = self.0.unlock();
+        let _ = self.file.unlock();
     }
 }
 

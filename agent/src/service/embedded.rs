@@ -3,8 +3,8 @@
 //! It listens only on the private socket. It ends when `agent run` wants the store, and the app then becomes a client of that.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, RwLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -45,7 +45,20 @@ impl Drop for Counted {
 }
 
 /// Where the app finds the store, for as long as its service runs.
-pub(crate) type Loan = Arc<ArcSwapOption<Store>>;
+#[derive(Default)]
+pub(crate) struct Loan {
+    pub store: ArcSwapOption<Store>,
+    /// Each transfer of a file holds this for reading. Its app may leave it open for ever, and it keeps the store open too. So if the
+    /// service ended meanwhile, nobody could reach the store.
+    pub transfers: RwLock<()>,
+}
+
+impl Loan {
+    /// Takes the store back, unless a transfer has it.
+    fn try_to_end(&self) -> bool {
+        self.transfers.try_write().map(|_no_transfers| self.store.store(None)).is_ok()
+    }
+}
 
 /// Dropping it stops the service, and waits for that.
 pub(crate) struct Embedded {
@@ -56,24 +69,24 @@ pub(crate) struct Embedded {
 struct AppAsOwner {
     place: JoinedStore,
     stop: Stop,
-    loan: Loan,
+    loan: Arc<Loan>,
     started: Sender<Result<()>>,
 }
 
 impl Owner for AppAsOwner {
     async fn wants_stop(&mut self) {
-        while !Claim::is_taken(&self.place)
+        while !(Claim::is_taken(&self.place) && self.loan.try_to_end())
             && tokio::time::timeout(LOOK_INTERVAL, self.stop.wait()).await.is_err()
         {}
     }
 
     async fn while_stopping(&mut self) -> Infallible {
-        self.loan.store(None);
+        self.loan.store.store(None);
         std::future::pending().await
     }
 
     fn note_ready(&mut self, store: &Store) {
-        self.loan.store(Some(Arc::new(store.clone())));
+        self.loan.store.store(Some(Arc::new(store.clone())));
         // Nobody listens if the app has given up waiting.
         let _ = self.started.send(Ok(()));
     }
@@ -83,7 +96,7 @@ impl Embedded {
     /// Opens the store, reads what has arrived, and puts the store in `loan`. It waits for as long as `check` allows.
     ///
     /// It fails as [busy](ErrorKind::Busy) if another process has the store, or `agent run` wants it.
-    pub fn start(place: &JoinedStore, loan: &Loan, check: &dyn Fn() -> Result<()>) -> Result<Self> {
+    pub fn start(place: &JoinedStore, loan: &Arc<Loan>, check: &dyn Fn() -> Result<()>) -> Result<Self> {
         let wanted =
             || Error::new(ErrorKind::Busy, "the service of this home is starting, or does not answer");
         if Claim::is_taken(place) {
@@ -99,7 +112,7 @@ impl Embedded {
         let work = move || {
             let _counted = counted;
             let ending = runtime.block_on(serve(&owner.place.clone(), store, wiring, None, &mut owner));
-            owner.loan.store(None);
+            owner.loan.store.store(None);
             runtime.shutdown_timeout(THREAD_GRACE);
             // Once the service has started, nobody listens. The app's next call then opens the store again.
             let _ = owner.started.send(Err(ending.err().unwrap_or_else(wanted)));

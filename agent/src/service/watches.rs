@@ -17,6 +17,9 @@ use crate::error::{Error, Result};
 
 /// How long watches are trusted. Events from the others can hide for a long time that one has ended.
 const LIFETIME: Duration = Duration::from_secs(300);
+/// A log that grows raises the same event for each commit, and waking the watcher's thread slows that commit. Linux merges such
+/// events while nobody reads them, so the thread rests after one that repeats.
+const REST_AFTER_REPEAT: Duration = Duration::from_millis(2);
 
 /// The directories that are being watched.
 pub(super) struct Watches {
@@ -40,6 +43,7 @@ impl Watches {
         let removals = Arc::<Mutex<Removals>>::default();
         let wake = folder_changed.clone();
         let shared_removals = removals.clone();
+        let mut last_event = None;
         let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             match &event {
                 Ok(event) if is_noise(event) => return,
@@ -47,6 +51,11 @@ impl Watches {
                 Err(_) => shared_removals.lock().doubt_all(),
             }
             wake.notify_one();
+            let event = event.ok();
+            if cfg!(target_os = "linux") && event.is_some() && event == last_event {
+                std::thread::sleep(REST_AFTER_REPEAT);
+            }
+            last_event = event;
         });
         let watcher = watcher.map_err(cannot_watch);
         Self { watcher, watched: BTreeSet::new(), renewed: Instant::now(), removals, folder_changed }

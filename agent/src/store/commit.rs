@@ -37,25 +37,30 @@ struct QueueState {
     /// The answers that their threads have yet to collect, by ticket.
     answers: HashMap<usize, Result<Committed>>,
     has_leader: bool,
-    /// How many batches shared the last sync. Their writers are likely to come back at once.
-    last_group_len: usize,
+    /// How many threads have batches that are not answered yet.
+    writers: usize,
+    /// How many threads shared the last sync. They are likely to come back at once.
+    last_writers: usize,
 }
 
 /// A leader's group. Dropping it answers each of the group's threads, even if the leader panics.
 struct Leader<'a> {
     queue: &'a CommitQueue,
     tickets: Range<usize>,
+    /// How many threads those are from.
+    writers: usize,
     answers: Vec<Result<Committed>>,
 }
 
 impl Leader<'_> {
-    /// Adds the batches that have arrived meanwhile to `group`. If none has, and the group is smaller than the last
-    /// one, it first waits briefly.
+    /// Adds the batches that have arrived meanwhile to `group`. If none has, and fewer threads share this sync than
+    /// the last one, it first waits briefly.
     fn admit_latecomers(&mut self, group: &mut Vec<Batch>) {
         let mut state = self.queue.state.lock();
-        if state.waiting.is_empty() && group.len() < state.last_group_len {
+        if state.waiting.is_empty() && state.writers < state.last_writers {
             self.queue.arrived.wait_for(&mut state, LINGER);
         }
+        self.writers = state.writers;
         state.taken += state.waiting.len();
         self.tickets.end = state.taken;
         group.append(&mut state.waiting);
@@ -68,7 +73,8 @@ impl Drop for Leader<'_> {
         let mut state = self.queue.state.lock();
         state.answers.extend(self.tickets.clone().zip(self.answers.drain(..).chain(halted)));
         state.has_leader = false;
-        state.last_group_len = self.tickets.len();
+        state.writers -= self.writers;
+        state.last_writers = self.writers;
         self.queue.group_done.notify_all();
     }
 }
@@ -92,21 +98,53 @@ impl Store {
         }
     }
 
+    /// Commits batches in order, each as [`commit`](Self::commit) would, and with as few syncs as it can. One that could not be
+    /// made has its error for an answer.
+    #[cfg(feature = "service")]
+    pub(crate) fn commit_each(&self, batches: Vec<Result<Batch>>) -> Vec<Result<Committed>> {
+        let mut answers = Vec::new();
+        let mut group = Vec::new();
+        for batch in batches {
+            match batch.and_then(|mut batch| Ok((self.prepare_without_files(&mut batch)?, batch))) {
+                Ok((true, batch)) => group.push(batch),
+                alone => {
+                    answers.extend(self.commit_all_in_turn(std::mem::take(&mut group)));
+                    answers.push(alone.and_then(|(_, batch)| self.commit(batch)));
+                }
+            }
+        }
+        answers.extend(self.commit_all_in_turn(group));
+        answers
+    }
+
+    /// Prepares a batch, unless it names files. Which of those it needs depends on the batches before it.
+    #[cfg(feature = "service")]
+    fn prepare_without_files(&self, batch: &mut Batch) -> Result<bool> {
+        if batch.files_named().is_empty() { self.prepare_batch(batch).map(|_| true) } else { Ok(false) }
+    }
+
     /// How many batches callers have given this process to commit.
     pub(crate) fn commits(&self) -> usize {
         self.inner.queue.state.lock().taken
     }
 
-    /// Queues a batch and waits for its answer. If no other thread is the leader, this one is.
     fn commit_in_turn(&self, batch: Batch) -> Result<Committed> {
+        self.commit_all_in_turn(vec![batch]).pop().expect("each batch has an answer")
+    }
+
+    /// Queues batches and waits for their answers. If no other thread is the leader, this one is.
+    fn commit_all_in_turn(&self, batches: Vec<Batch>) -> Vec<Result<Committed>> {
         let queue = &self.inner.queue;
         let mut state = queue.state.lock();
-        let ticket = state.taken + state.waiting.len();
-        state.waiting.push(batch);
+        let first = state.taken + state.waiting.len();
+        let own = first..first + batches.len();
+        state.writers += usize::from(!batches.is_empty());
+        state.waiting.extend(batches);
         queue.arrived.notify_one();
         loop {
-            if let Some(answer) = state.answers.remove(&ticket) {
-                return answer;
+            // A leader takes all that are waiting, so these are answered together.
+            if own.clone().all(|ticket| state.answers.contains_key(&ticket)) {
+                return own.filter_map(|ticket| state.answers.remove(&ticket)).collect();
             }
             if state.has_leader {
                 queue.group_done.wait(&mut state);
@@ -116,8 +154,9 @@ impl Store {
             let tickets = state.taken..state.taken + group.len();
             state.taken = tickets.end;
             state.has_leader = true;
+            let writers = state.writers;
             MutexGuard::unlocked(&mut state, || {
-                let mut leader = Leader { queue, tickets, answers: Vec::new() };
+                let mut leader = Leader { queue, tickets, writers, answers: Vec::new() };
                 queue.is_waiting.store(true, Ordering::Relaxed);
                 let answers = self.with_engine(|engine| {
                     queue.is_waiting.store(false, Ordering::Relaxed);

@@ -80,6 +80,9 @@ impl Store {
             return None;
         }
         let path = parse_read_path(path).ok()?;
+        if let Some(plain) = now.cached.plain(path.as_ref()).ok()? {
+            return String::from_utf8(plain.text(BUDGET_BYTES)?).ok();
+        }
         let rationed =
             Rationed { source: &now.cached, folds: now.shared.objects.folds(), spent: Cell::new(0) };
         let view = View::new(&rationed, &rationed);

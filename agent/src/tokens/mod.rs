@@ -4,11 +4,11 @@ mod confine;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use leaflog_format::NodePath;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, IoContext, Result};
@@ -46,7 +46,7 @@ pub(crate) struct Token {
     grant: Grant,
     part: NodePath,
     hash: blake3::Hash,
-    is_revoked: AtomicBool,
+    is_revoked: watch::Sender<bool>,
 }
 
 /// The tokens of an open store, by name. They are `None` until the file has been read.
@@ -56,12 +56,13 @@ impl Token {
     fn new(grant: Grant, hash: blake3::Hash) -> Result<Arc<Self>> {
         let part = parse_read_path(&grant.path)?;
         let grant = Grant { path: part.to_string(), ..grant };
-        Ok(Arc::new(Self { grant, part, hash, is_revoked: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { grant, part, hash, is_revoked: watch::Sender::new(false) }))
     }
 
-    /// Whether it has been revoked since a request was admitted with it.
-    pub fn is_revoked(&self) -> bool {
-        self.is_revoked.load(Ordering::SeqCst)
+    /// Ends once it has been revoked.
+    pub async fn revoked(&self) {
+        // It fails only without a sender, and `self` has one.
+        let _ = self.is_revoked.subscribe().wait_for(|is_revoked| *is_revoked).await;
     }
 }
 
@@ -135,7 +136,7 @@ impl Store {
                 return Err(Error::new(ErrorKind::NotFound, message));
             };
             self.replace_tokens(tokens, kept)?;
-            revoked.is_revoked.store(true, Ordering::SeqCst);
+            revoked.is_revoked.send_replace(true);
             Ok(())
         })
     }

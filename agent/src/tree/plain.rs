@@ -14,6 +14,25 @@ pub(crate) enum Plain<'a> {
 }
 
 impl Plain<'_> {
+    /// Its JSON, unless that has more than `max_bytes`.
+    #[cfg(feature = "service")]
+    pub fn text(&self, max_bytes: usize) -> Option<Vec<u8>> {
+        let members = match self {
+            Plain::Value(text) => return (text.len() <= max_bytes).then(|| text.to_vec()),
+            Plain::Object(members) if members.is_empty() => return Some(b"{}".into()),
+            Plain::Object(members) => members,
+        };
+        let len: usize = members.iter().map(|(key, value)| key.len() + value.len() + r#","":"#.len()).sum();
+        let mut text = (len <= max_bytes).then(|| Vec::with_capacity(len + 1))?;
+        for (key, value) in members {
+            let lead = if text.is_empty() { b"{" } else { b"," };
+            super::render::write_key(lead, as_text(key)?, &mut text).ok()?;
+            text.extend_from_slice(value);
+        }
+        text.push(b'}');
+        Some(text)
+    }
+
     /// What parsing the whole text would give. After `None` the caller must do that, since it may still succeed: a map
     /// whose keys are numbers, for example, is only read that way.
     #[inline]

@@ -125,7 +125,7 @@ impl<'a> View<'a> {
 
 /// Writes `lead`, and then a key in quotes with its colon.
 #[inline]
-fn write_key<W: Write + ?Sized>(lead: &[u8], key: &str, to: &mut W) -> io::Result<()> {
+pub(super) fn write_key<W: Write + ?Sized>(lead: &[u8], key: &str, to: &mut W) -> io::Result<()> {
     to.write_all(lead)?;
     if key.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
         serde_json::to_writer(&mut *to, key)?;

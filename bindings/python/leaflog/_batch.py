@@ -1,5 +1,6 @@
 """Several operations that take effect together."""
 
+from ._errors import RefusedError
 from ._requests import encode
 from ._types import Committed
 
@@ -13,9 +14,12 @@ class Batch:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._entries = 0
+        self._is_finished = False
         self.committed: Committed | None = None
 
     def _push(self, op: str, path: str, **rest: object) -> None:
+        if self._is_finished:
+            raise RefusedError("this batch is over, so nothing more can join it; start a new one")
         self._lines.append(encode({"op": op, "path": path, **rest}))
 
     def put(self, path: str, value: object) -> None:

@@ -24,6 +24,7 @@ class Database(Tree):
 
     def __init__(self, handle: _native.Handle) -> None:
         super().__init__(handle)
+        self._uploads: weakref.WeakSet[_files.Upload] = weakref.WeakSet()
         self._closer = weakref.finalize(self, handle.close)
 
     @property
@@ -33,6 +34,8 @@ class Database(Tree):
     def close(self) -> None:
         """Ends watches and transfers, tells the other machines of all writes, and lets go of the store."""
         answer = self._closer()
+        for upload in list(self._uploads):
+            upload.abandon()
         if answer is not None:
             _requests.value_of(answer)
 
@@ -70,7 +73,9 @@ class Database(Tree):
         return io.TextIOWrapper(reader, encoding="utf-8", newline="") if mode == "r" else reader
 
     def _upload(self, path: str, **options: object) -> _files.Upload:
-        return _files.Upload(path, lambda: Task(self._handle, "write_file", path=path, options=options))
+        upload = _files.Upload(path, lambda: Task(self._handle, "write_file", path=path, options=options))
+        self._uploads.add(upload)
+        return upload
 
     def put_file(
         self,

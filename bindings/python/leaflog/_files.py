@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from ._requests import Task
+from ._errors import RefusedError
+from ._requests import Task, warn
 from ._types import FileInfo
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Upload(io.RawIOBase):
     def __init__(self, name: str, start: Callable[[], Task]) -> None:
         self.name = name
         self._is_discarded = True
+        self._was_abandoned = False
         # The function keeps the store open.
         self._start = start
         self._task = start()
@@ -95,10 +97,22 @@ class Upload(io.RawIOBase):
         self._is_discarded = True
         self._task.cancel()
 
+    def abandon(self) -> None:
+        """Discards a file that its app has not closed, and warns. It may lack its end, so it must not replace the old one."""
+        if not self.closed and not self._is_discarded:
+            self.discard()
+            self._was_abandoned = True
+            warn(f"the file {self.name} has not been stored, since it was never closed; write it in a `with` block")
+
+    def __del__(self) -> None:
+        self.abandon()
+
     def close(self) -> None:
         if self.closed:
             return
         try:
+            if self._was_abandoned:
+                raise RefusedError(f"the file {self.name} has not been stored, since its store was closed first")
             if not self._is_discarded:
                 self._task.write(b"")
                 self._task.read()
@@ -122,6 +136,9 @@ class BinaryWriter(io.BufferedWriter):
             self.upload.discard()
         super().__exit__(kind, error, trace)
 
+    def __del__(self) -> None:
+        self.upload.abandon()
+
 
 class TextWriter(io.TextIOWrapper):
     """The same for text, in UTF-8 and with its line endings as they are."""
@@ -136,3 +153,6 @@ class TextWriter(io.TextIOWrapper):
         if kind:
             self.upload.discard()
         super().__exit__(kind, error, trace)
+
+    def __del__(self) -> None:
+        self.upload.abandon()

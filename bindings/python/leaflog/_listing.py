@@ -1,14 +1,13 @@
 """The filters and orders of a listing, as the native module takes them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from ._errors import InvalidError
 from ._requests import encode
 
-Comparison: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">="]
-Where: TypeAlias = Mapping[str, object] | Iterable[tuple[str, Comparison, object]]
-OrderBy: TypeAlias = str | Iterable[str | tuple[str, Literal["asc", "desc"]]]
+Where: TypeAlias = Mapping[str, object] | Iterable[tuple[str, str, object]]
+OrderBy: TypeAlias = str | Iterable[str | tuple[str, str]]
 
 SIGNS = ("=", "!=", "<", "<=", ">", ">=")
 DIRECTIONS = {"asc": "Ascending", "desc": "Descending"}

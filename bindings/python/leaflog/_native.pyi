@@ -1,5 +1,7 @@
 from typing import Literal, TypeAlias, final
 
+__all__ = ["VERSION", "Handle", "Task", "note_fork", "run_program"]
+
 VERSION: str
 
 _Step: TypeAlias = (

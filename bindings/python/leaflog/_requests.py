@@ -22,7 +22,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.note_fork)
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     """Gives a warning at the line of the app that has called Leaflog."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__package__") == __package__:
@@ -34,7 +34,7 @@ def value_of(answer: str) -> Any:
     """The value in an answer. If that has an error instead, this raises it."""
     parts = json.loads(answer)
     for message in parts["warnings"]:
-        _warn(message)
+        warn(message)
     if "error" in parts:
         raise BY_KIND.get(parts["error"]["kind"], Error)(parts["error"]["message"])
     return parts["value"]
@@ -77,7 +77,7 @@ class Task:
             elif step[0] == "input":
                 self._wants_input = True
             elif step[0] == "warning":
-                _warn(step[1])
+                warn(step[1])
             else:
                 self._answer = step[1]
         if self._answer is not None:

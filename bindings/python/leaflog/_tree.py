@@ -145,11 +145,15 @@ class Tree:
     def commit(self, batch: Batch, *, force: bool = False, literal: bool = False) -> Committed:
         """Writes all of a batch, or nothing."""
         batch.committed = self._commit({"Lines": "\n".join(batch._lines)}, force=force, literal=literal)
+        batch._is_finished = True
         return batch.committed
 
     @contextmanager
     def batch(self) -> Iterator[Batch]:
         """A batch that is committed at the end of its `with` block, unless that raises an exception."""
         batch = Batch()
-        yield batch
-        self.commit(batch)
+        try:
+            yield batch
+            self.commit(batch)
+        finally:
+            batch._is_finished = True

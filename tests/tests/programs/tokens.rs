@@ -284,8 +284,8 @@ fn a_token_is_listed_without_its_secret_and_revoking_it_ends_its_streams() {
     let events = service.events("/v1/watch/app/notes", &[]);
     while !events.line().unwrap().starts_with("data:") {}
     agent.ok(&["token", "revoke", "app"]);
-    agent.ok(&["put", "/app/notes/x", r#""SECRET""#]);
-    assert!(!std::iter::from_fn(|| events.line()).any(|line| line.contains(SECRET)));
+    agent.ok(&["put", "/app/notes/x", "1"]);
+    assert!(std::iter::from_fn(|| events.line()).all(|line| line.is_empty()));
     assert_eq!(service.get("/v1/data/app/notes").status, 401);
     assert_eq!(agent.json(&["token", "list", "--json"]), json!([]));
 }

@@ -157,8 +157,8 @@ async fn admit_token(
     match found {
         Some(token) => Ok(limited::serve(router, token, request).await),
         None => Err(unauthorized(
-            "send `Authorization: Bearer TOKEN`, with the token that `agent token` prints, \
-             or one from `agent token add` that has not been revoked",
+            "the token is missing, wrong or revoked; `agent token add` makes one for an app, \
+             which goes in `Authorization: Bearer TOKEN`",
         )),
     }
 }

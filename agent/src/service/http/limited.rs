@@ -12,7 +12,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use hyper::body::Body as _;
 use tower::ServiceExt;
 
@@ -107,11 +107,15 @@ fn until_revoked(body: Body, token: Arc<Token>) -> Body {
     if body.is_end_stream() {
         return body;
     }
-    Body::from_stream(body.into_data_stream().map(move |chunk| {
-        if token.is_revoked() {
-            Err(axum::Error::new(io::Error::other("the token has been revoked")))
-        } else {
-            chunk
-        }
-    }))
+    Body::from_stream(
+        stream::unfold((body.into_data_stream(), token), async |(mut chunks, token)| {
+            let chunk = tokio::select! {
+                biased;
+                () = token.revoked() => Err(axum::Error::new(io::Error::other("the token has been revoked"))),
+                chunk = chunks.next() => chunk?,
+            };
+            Some((chunk, (chunks, token)))
+        })
+        .fuse(),
+    )
 }

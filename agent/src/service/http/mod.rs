@@ -57,6 +57,7 @@ pub(super) use self::watchers::announce_changes;
 use super::{App, Loopback, descriptors, token};
 use crate::calls::{RunningService, wire};
 use crate::error::{Error, Result};
+use crate::host::forks::NotForChildren;
 
 /// The limit on the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 128 << 10;
@@ -138,14 +139,32 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 #[derive(Clone, Copy)]
 struct Peer(Option<SocketAddr>);
 
+/// A connection that has no seat yet.
+struct Accepted {
+    mark: NotForChildren,
+    stream: Box<dyn Duplex>,
+    peer: Peer,
+}
+
 impl Listener {
-    async fn accept(&mut self) -> io::Result<(Box<dyn Duplex>, Peer)> {
+    async fn accept(&mut self) -> io::Result<Accepted> {
         match self {
-            Self::Socket(socket) => Ok((Box::new(socket.accept().await?), Peer(None))),
+            Self::Socket(socket) => {
+                let stream = socket.accept().await?;
+                Ok(Accepted {
+                    mark: NotForChildren::mark(&stream),
+                    stream: Box::new(stream),
+                    peer: Peer(None),
+                })
+            }
             Self::Loopback(listener) => {
                 let (stream, peer) = listener.accept().await?;
                 stream.set_nodelay(true)?;
-                Ok((Box::new(stream), Peer(Some(peer))))
+                Ok(Accepted {
+                    mark: NotForChildren::mark(&stream),
+                    stream: Box::new(stream),
+                    peer: Peer(Some(peer)),
+                })
             }
         }
     }
@@ -157,7 +176,7 @@ impl Listener {
                 accepted = self.accept() => accepted,
                 () = app.stop.wait() => break,
             };
-            let (stream, peer) = match accepted {
+            let accepted = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -171,7 +190,7 @@ impl Listener {
                 seat = seats.take() => seat,
                 () = app.stop.wait() => break,
             };
-            let connection = serve_connection(stream, peer, router.clone(), seat.clone(), app.clone());
+            let connection = serve_connection(accepted, router.clone(), seat.clone(), app.clone());
             tokio::spawn(async move {
                 tokio::select! {
                     () = connection => {}
@@ -184,8 +203,13 @@ impl Listener {
     }
 }
 
-async fn serve_connection(stream: Box<dyn Duplex>, peer: Peer, router: Router, seat: Arc<Seat>, app: App) {
-    let mut stream = TimeoutWriter::new(Seated { stream, seat: seat.clone() });
+async fn serve_connection(
+    Accepted { mark, stream, peer }: Accepted,
+    router: Router,
+    seat: Arc<Seat>,
+    app: App,
+) {
+    let mut stream = TimeoutWriter::new(Seated { _mark: mark, stream, seat: seat.clone() });
     stream.set_timeout(Some(app.client_timeout));
     let stream: ClientConnection = Box::pin(stream);
     let mut http = http1::Builder::new();

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::forks::NotForChildren;
 
 pub(in crate::service) const MAX_SEATS: usize = 2048;
 const MIN_SEATS: usize = 16;
@@ -167,6 +168,7 @@ impl Drop for Kept {
 
 /// A connection that tells its seat when bytes move.
 pub(super) struct Seated<S> {
+    pub _mark: NotForChildren,
     pub stream: S,
     pub seat: Arc<Seat>,
 }

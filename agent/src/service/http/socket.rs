@@ -17,9 +17,11 @@ mod unix {
     use tokio::net::{UnixListener, UnixStream};
 
     use crate::error::{IoContext, Result};
+    use crate::host::forks::NotForChildren;
     use crate::host::if_present;
 
     pub(in crate::service::http) struct Socket {
+        _mark: NotForChildren,
         listener: UnixListener,
         path: PathBuf,
         /// The directory that holds the socket, if the state's path was too long for it.
@@ -35,7 +37,7 @@ mod unix {
             if_present(fs::remove_file(&path)).at("remove", &path)?;
             let listener = UnixListener::bind(&path).at("listen on", &path)?;
             fs::set_permissions(&path, Permissions::from_mode(0o600)).at("protect", &path)?;
-            Ok(Self { listener, path, _short_dir: short_dir })
+            Ok(Self { _mark: NotForChildren::mark(&listener), listener, path, _short_dir: short_dir })
         }
 
         pub fn name(&self) -> String {

@@ -17,6 +17,8 @@ use crate::watch::{Event, Subscription};
 const EVENTS_PER_TURN: usize = 64;
 /// How often the thread that waits for changes looks whether the service is stopping. The last flush wakes it too.
 const STOP_INTERVAL: Duration = Duration::from_secs(10);
+/// Waking that thread costs a commit several microseconds. So while nobody watches, it rests this long after a change.
+const REST_WITHOUT_WATCHERS: Duration = Duration::from_millis(5);
 
 /// What a watcher follows.
 pub(super) trait Feed: Send + 'static {
@@ -52,6 +54,9 @@ pub(in crate::service) fn announce_changes(app: &App) {
             app.changes.send_replace(());
         }
         app.store.wait_for_change(&seen, STOP_INTERVAL);
+        if app.changes.receiver_count() == 0 {
+            std::thread::sleep(REST_WITHOUT_WATCHERS);
+        }
     }
 }
 
