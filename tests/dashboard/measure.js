@@ -31,6 +31,14 @@ function documentOf(number) {
   };
 }
 
+/** The documents as rows, and all their fields as the keys of one object. */
+function writeInput() {
+  const documents = Array.from({ length: DOCUMENTS }, (_, number) => documentOf(number));
+  writeFileSync(join(scratch, "input.jsonl"), documents.map((document) => JSON.stringify(document)).join("\n"));
+  const fields = documents.flatMap((document) => Object.entries(document).map(([key, value]) => [`${document.id}.${key}`, value]));
+  writeFileSync(join(scratch, "flat.json"), JSON.stringify(Object.fromEntries(fields)));
+}
+
 /**
  * A store with the documents, 30 deletions, a conflict, a file and a table. It returns the path of one document.
  * @param {string} shape
@@ -43,10 +51,11 @@ function fill(shape) {
   peer("put", "/settings/theme", '"dark"');
   agent("put", "/settings/theme", '"light"');
   cpSync(apart, folder, { recursive: true });
-  agent("import", "/docs", join(scratch, "input.jsonl"), ...(shape === "entries" ? ["--entries"] : ["--key", "id"]));
+  const how = { keys: ["--key", "id"], entries: ["--entries"] }[shape];
+  agent("import", "/docs", join(scratch, how ? "input.jsonl" : "flat.json"), ...(how ?? []));
   const [kept, ...deleted] = agent("ls", "/docs", "--limit", "31").split("\n").map((key) => `/docs/${key}`);
   deleted.forEach((path) => agent("rm", path));
-  agent("put", `${kept}/title`, '"Changed"');
+  agent("put", how ? `${kept}/title` : kept, '"Changed"');
   agent("file", "put", "/files/input.txt", import.meta.filename);
   agent("table", "add", "docs", "/docs", "--column", "title", "--column", "rank");
   agent("sql", "SELECT count(*) FROM docs");
@@ -57,11 +66,12 @@ function fill(shape) {
 const views = (one) => /** @type {[string, Record<string, string>, string][]} */ ([
   ["Overview", { view: "overview" }, "#machines .day.verified"],
   ["The collection's first page", { view: "data", path: "/docs" }, ".row"],
-  ["One document", { view: "data", path: one }, ".row"],
+  ["One document", { view: "data", path: one }, ".row, #value"],
   ["Search by value, with its count", { view: "data", path: "/", find: "writer 42" }, ".row mark"],
   ["History of all data", { view: "data", path: "/", tab: "history" }, ".batch"],
   ["History of one document", { view: "data", path: one, tab: "history" }, ".batch"],
   ["Deleted in the collection", { view: "data", path: "/docs", tab: "deleted" }, ".deletion"],
+  ["The collection as it was", { view: "data", path: "/docs", at: "0s" }, ".row"],
   ["Files", { view: "files" }, ".row"],
   ["SQL, `SELECT *`", { view: "sql", sql: "SELECT * FROM docs" }, "#results td"],
   ["Conflicts", { view: "conflicts" }, ".conflict"],
@@ -94,15 +104,15 @@ const medians = new Map();
 /**
  * @param {import("playwright-core").Browser} browser
  * @param {string} shape
- * @param {string} one
+ * @param {ReturnType<typeof views>} wanted
  */
-async function measure(browser, shape, one) {
+async function measure(browser, shape, wanted) {
   const service = spawn(program, ["--home", join(scratch, shape), "run", "--http", "127.0.0.1:0"], { stdio: "ignore" });
   try {
     await sleep(3000);
     const page = await browser.newPage();
     await page.goto(agentIn(shape)("dashboard", "--print"));
-    for (const [name, place, selector] of views(one)) {
+    for (const [name, place, selector] of wanted) {
       const times = [];
       for (let round = 0; round < ROUNDS; round += 1) {
         times.push(await page.evaluate(timeInPage, /** @type {[string, string]} */ ([String(new URLSearchParams(place)), selector])));
@@ -119,14 +129,14 @@ async function measure(browser, shape, one) {
 const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
 const browser = await chromium.launch({ executablePath, args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] });
 try {
-  writeFileSync(join(scratch, "input.jsonl"), Array.from({ length: DOCUMENTS }, (_, number) => JSON.stringify(documentOf(number))).join("\n"));
-  for (const shape of ["keys", "entries"]) {
+  writeInput();
+  for (const shape of ["keys", "entries", "flat"]) {
     const one = fill(shape);
-    await measure(browser, shape, one);
+    await measure(browser, shape, views(one));
     agentIn(shape)("seal");
-    await measure(browser, shape, one);
+    await measure(browser, shape, views(one));
   }
-  console.log("| View, ms | Keys | … sealed | Entries | … sealed |\n|---|--:|--:|--:|--:|");
+  console.log("| View, ms | Keys | … sealed | Entries | … sealed | One object | … sealed |\n|---|--:|--:|--:|--:|--:|--:|");
   medians.forEach((times, name) => console.log(`| ${name} | ${times.map(Math.round).join(" | ")} |`));
 } finally {
   await browser.close();

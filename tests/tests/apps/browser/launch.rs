@@ -95,6 +95,8 @@ fn firefox(profile: &Path, downloads: &Path, is_dark: bool) -> Value {
         "browser.download.folderList": 2,
         "browser.download.dir": downloads,
         "browser.download.alwaysOpenPanel": false,
+        // Otherwise a PDF that is downloaded opens in a tab, which takes the keyboard.
+        "pdfjs.disabled": true,
         "layout.css.prefers-color-scheme.content-override": if is_dark { 0 } else { 1 },
     });
     json!({"moz:firefoxOptions": {"args": ["-headless", "-profile", profile], "prefs": preferences}})

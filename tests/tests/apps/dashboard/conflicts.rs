@@ -4,7 +4,7 @@ use leaflog_tests::programs::World;
 use serde_json::json;
 
 use super::page::{Page, Way};
-use super::{HTML, Pair, serve};
+use super::{HTML, Pair, has_browser, serve};
 use crate::browser::hands::ESCAPE;
 
 in_both_ways!(conflicts_are_in_the_verdict_show_their_difference_and_are_settled);
@@ -74,5 +74,50 @@ fn conflicts_are_in_the_verdict_show_their_difference_and_are_settled(way: Way) 
     assert_eq!(
         (desktop.json(&["get", "/a letter"]), desktop.json(&["conflicts", "--json"])),
         (json!("Monday or Friday"), json!([]))
+    );
+}
+
+#[test]
+fn a_file_an_object_and_a_deleted_key_that_lost_can_each_be_had_back() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let pair = Pair::new(&world);
+    let Pair { laptop, desktop, .. } = &pair;
+    laptop.ok(&["put", "/gone/key", "1"]);
+    pair.meet();
+    for (agent, bytes, value) in [(desktop, "this", r#"{"hidden": "but kept"}"#), (laptop, "that", "7")] {
+        assert_eq!(agent.run_with(&["file", "put", "/file.txt", "-"], bytes).code, 0);
+        agent.ok(&["put", "/object", value]);
+    }
+    desktop.ok(&["put", "/gone/key", "2"]);
+    laptop.ok(&["rm", "/gone"]);
+    pair.meet();
+    let _service = serve(laptop);
+    let page = Page::open(&world, laptop, Way::Mouse);
+
+    page.go("Conflicts", &[]);
+    page.choose(".conflict:last-child", "Open it as it was");
+    page.see("#node", "but kept");
+    page.choose("#data", "Restore this…");
+    page.confirm("Restore", "Restored");
+    assert_eq!(laptop.json(&["get", "/object/hidden"]), "but kept");
+
+    page.go("Conflicts", &[]);
+    let files = page.see(".conflict:first-child .value", "A file of 4");
+    assert_ne!(files.lines().next(), files.lines().last());
+    page.inspect("other-conflicts");
+    page.choose(".conflict:first-child", "Open it as it was");
+    page.choose("#node", "Download");
+    assert_eq!(page.downloaded(), ("file.txt".into(), b"this".to_vec()));
+    page.go("Conflicts", &[]);
+    page.choose(".conflict:nth-child(2)", "Keep this one instead…");
+    page.confirm("Settle", "Settled /gone/key");
+    page.choose(".conflict:first-child", "Keep this one instead…");
+    page.confirm("Settle", "Settled /file.txt");
+    assert_eq!(
+        (laptop.ok(&["file", "get", "/file.txt"]), laptop.json(&["get", "/gone/key"])),
+        ("this".into(), json!(2))
     );
 }

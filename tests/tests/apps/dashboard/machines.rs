@@ -7,7 +7,7 @@ use leaflog_tests::programs::{World, files_in};
 use serde_json::json;
 
 use super::page::{Page, Way};
-use super::serve;
+use super::{has_browser, serve};
 use crate::{other_computer, withhold};
 
 in_both_ways!(
@@ -62,6 +62,31 @@ fn machines_are_renamed_retired_given_up_taken_over_and_forgotten(way: Way) {
     page.see("#machines", "forgotten");
     assert!(!has_logs());
     assert_eq!(laptop.json(&["get", "/kept"]), "from the old one");
+}
+
+#[test]
+fn a_machine_whose_files_are_missing_is_taken_over_only_if_their_loss_is_accepted() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let laptop = world.machine("laptop");
+    let server = other_computer(&world, &world.folder(), "server").open().unwrap();
+    server.put("/backups/last", &"ok").unwrap();
+    let server_dir = world.folder().join("machines").join(server.status().unwrap().machine.id);
+    drop(server);
+    withhold(&server_dir, "data");
+    let _service = serve(&laptop);
+    let page = Page::open(&world, &laptop, Way::Mouse);
+
+    page.go("Machines", &[]);
+    page.choose("#machines", "Take over: server");
+    page.element("dialog [role=alert]");
+    assert_eq!(page.read("dialog .danger", "ariaDisabled"), "true");
+    page.choose("dialog", "Go ahead without its files that have not arrived, and give those up");
+    page.see("dialog", "This would be given up");
+    page.confirm("Take over", "Took over server");
+    page.see("#machines", "taken over by laptop");
 }
 
 fn a_computer_that_waits_is_in_the_verdict_and_is_approved(way: Way) {

@@ -25,6 +25,7 @@ macro_rules! in_both_ways {
 
 mod conflicts;
 mod data;
+mod editing;
 mod files;
 #[cfg(unix)]
 mod liveness;
@@ -42,6 +43,8 @@ use crate::browser::Make;
 
 /// Text that would run a script, or show in bold, if it were taken for HTML.
 const HTML: &str = r#"<img src=x onerror="window.ran=1"></td><b>b</b><script>window.ran=1</script>"#;
+/// JSON that would change if it were parsed and printed again.
+const NUMBERS: &str = r#"[1.10,12345678901234567890123,{"2":1e2,"1":[]}]"#;
 
 fn has_browser() -> bool {
     require(Make::chosen().driver())

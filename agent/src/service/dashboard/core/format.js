@@ -34,6 +34,3 @@ const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", ti
 
 /** A moment by the reader's own clock. @param {string | number} time */
 export const exactly = (time) => dateAndTime.format(new Date(time));
-
-/** One of the service's messages, which start in lower case, as a sentence. @param {string} message */
-export const sentence = (message) => message.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()).replace(/(?<![.?!])$/, ".");

@@ -1,6 +1,7 @@
 // Users' text, exactly as it is, and the service's advice.
 
-import { ago, digits, exactly, sentence } from "../core/format.js";
+import { connection } from "../core/connection.js";
+import { ago, digits, exactly } from "../core/format.js";
 import { html, useState } from "../core/libraries.js";
 import { keysOf } from "../core/paths.js";
 import { dataHref } from "../core/place.js";
@@ -74,6 +75,13 @@ export function LongList({ items, show, first = 8, class: style }) {
   const left = items.length - length;
   return html`<ul class=${style}>${items.slice(0, length).map((item) => html`<li>${show(item)}</li>`)}</ul>
     ${left > 0 && html`<button type="button" class="more" onClick=${() => setLength(4 * length)}>Show more (${digits(left)} left)</button>`}`;
+}
+
+/** One of the service's messages, which start in lower case, as a sentence. A machine's name keeps its case. @param {string} message */
+function sentence(message) {
+  const startsWithName = connection.value.status?.machines.some(({ name }) => message.startsWith(`${name} `));
+  const capitalised = startsWithName ? message : message.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+  return capitalised.replace(/(?<![.?!])$/, ".");
 }
 
 /** A message of the service, with the commands in it set apart. @param {string} message */

@@ -1,7 +1,7 @@
 // The open conflicts, each with its two sides.
 
 import { useDraft, useDraftNames } from "../core/drafts.js";
-import { readable } from "../core/json.js";
+import { readable, typeOf } from "../core/json.js";
 import { html } from "../core/libraries.js";
 import { dataHref } from "../core/place.js";
 import { useResource } from "../core/resource.js";
@@ -45,22 +45,24 @@ const splitBranch = ({ path, winner, loser, advice: text }) => html`<div class="
  * @param {Conflict[]} all
  */
 function contest(group, all) {
-  const [{ path, base }] = group;
-  const pairs = group.map(({ winner, loser }) => {
-    const isObject = loser.json === "{}";
-    const hasValue = loser.json !== undefined && !isObject;
-    const keepWinner = html`<button onClick=${() => askToKeep(path, all)}>${winner.op === "rm" ? "Leave it deleted…" : "Keep this one…"}</button>`;
-    // Nothing can be written inside a deleted entry, or beneath a value.
-    const hasPlace = winner.op === "rm" ? !path.includes("/@") : winner.path === path;
-    const keepLoser = hasValue && html`${hasPlace && html`<button onClick=${() => askToKeep(path, all, loser)}>Keep this one instead…</button>`}
-      <button onClick=${() => askToMove(path, all, loser)}>Save it elsewhere…</button>`;
-    return html`<${Compare} rivals key=${loser.machine} left=${side(showing(), winner, path, keepWinner)} right=${side(hidden(), loser, path, keepLoser)} />
-      ${isObject && html`<p class="note">The keys of the object that lost are hidden, not deleted. You can see and restore them in
-        its <a href=${dataHref(path, { tab: "history" })}>history</a>.</p>`}
-      ${hasPlace && html`<${MergeButton} ...${{ path, all }} from=${winner.json ?? loser.json} />`}`;
+  const [{ path, base, winner, loser: firstLoser }] = group;
+  // Nothing can be written inside a deleted entry, or beneath a value.
+  const hasPlace = winner.op === "rm" ? !path.includes("/@") : winner.path === path;
+  const mergesFrom = winner.json ?? firstLoser.json ?? '""';
+  const keepWinner = html`<button onClick=${() => askToKeep(path, all)}>${winner.op === "rm" ? "Leave it deleted…" : "Keep this one…"}</button>`;
+  const pairs = group.map(({ loser }) => {
+    const type = loser.json && typeOf(loser.json);
+    const forLoser = html`
+      ${type && loser.json !== "{}" && html`
+        ${hasPlace && html`<button onClick=${() => askToKeep(path, all, loser)}>Keep this one instead…</button>`}
+        <button onClick=${() => askToMove(path, all, loser)}>Save it elsewhere…</button>`}
+      ${(type === "file" || loser.json === "{}") && html`<a href=${dataHref(path, { at: loser.version })}>Open it as it was</a>`}`;
+    return html`<${Compare} rivals key=${loser.machine} left=${side(showing(), winner, path, keepWinner)} right=${side(hidden(), loser, path, forLoser)} />
+      ${loser.json === "{}" && html`<p class="note">The keys of the object that lost are hidden, not deleted. Open it to see them, or to restore it.</p>`}`;
   });
   return html`<h2 class="mono">${pathLink(path)}</h2>
     ${pairs}
+    ${hasPlace && typeOf(mergesFrom) !== "file" && html`<${MergeButton} ...${{ path, all }} from=${mergesFrom} />`}
     <${MergeForm} ...${{ path, all }} />
     ${base?.json && html`<details><summary>What both began from</summary><div class="value prose"><${LongText} text=${readable(base.json)} /></div></details>`}`;
 }

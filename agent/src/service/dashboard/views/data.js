@@ -22,7 +22,7 @@ import { Matches, SearchForm } from "./search.js";
 /** @import { Resource } from "../core/resource.js" */
 /** @import { TreeNode } from "../core/types.js" */
 
-const TABS = [[undefined, "Content"], ["history", "History"], ["deleted", "Deleted"]];
+const TABS = [{ title: "Content", Tab: Content }, { tab: "history", title: "History", Tab: History }, { tab: "deleted", title: "Deleted", Tab: Deleted }];
 
 /**
  * @param {string} path
@@ -75,7 +75,7 @@ function Content({ path, here }) {
   </div>`;
   const tools = html`<div id="tools" class="actions">
     ${isObject && html`<${AddButton} path=${path} /><${UploadButton} path=${path} />`}
-    ${kind === "file" ? html`<${UploadButton} path=${path} replaces />` : html`<${EditButton} path=${path} isTooLarge=${isObject && node?.cut} />`}
+    ${kind === "file" ? html`<${UploadButton} path=${path} replaces />` : html`<${EditButton} ...${{ path, node }} />`}
     ${path !== "/" && deleteButton(path)}
     ${isObject && html`<button aria-pressed=${showsJson} onClick=${() => setShowsJson(!showsJson)}>Show as JSON</button>`}
   </div>`;
@@ -97,8 +97,8 @@ function Content({ path, here }) {
 /** @param {{here: Place}} props */
 export function Data({ here }) {
   const path = pathOf(keysOf(here.path ?? "/"));
-  const Tab = { history: History, deleted: Deleted }[here.tab ?? ""] ?? Content;
-  const tabs = TABS.map(([tab, title]) => html`<a href=${dataHref(path, { tab })} aria-current=${tab === here.tab ? "page" : undefined}>${title}</a>`);
+  const { Tab } = TABS.find(({ tab }) => tab === here.tab) ?? TABS[0];
+  const tabs = TABS.map(({ tab, title }) => html`<a href=${dataHref(path, { tab })} aria-current=${tab === here.tab ? "page" : undefined}>${title}</a>`);
   return html`<section id="data" class="card stack">
     <div class="spread">${crumbs(path, here)}<nav id="tabs" aria-label="About this path">${tabs}</nav></div>
     <${Tab} key=${here.at} ...${{ path, here }} />

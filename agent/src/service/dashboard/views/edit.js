@@ -1,6 +1,6 @@
 // Changing and deleting a value. Neither touches one that has changed since it was read.
 
-import { hasStatus, readTagged, unlessChanged, url, write } from "../core/api.js";
+import { Failure, hasStatus, readTagged, unlessChanged, url, write } from "../core/api.js";
 import { useDraft } from "../core/drafts.js";
 import { html, useState } from "../core/libraries.js";
 import { parentOf } from "../core/paths.js";
@@ -14,11 +14,32 @@ import { tellWritten } from "../parts/undo.js";
 
 /** @typedef {{typed: import("../parts/editor.js").Typed, tag: string | null}} Edit The tag is that of the value that it began from. */
 
-/** @param {{path: string, isTooLarge?: boolean}} props */
-export function EditButton({ path, isTooLarge }) {
+/** Stands for the tag of a damaged value, which has none. Replacing or deleting it is the way to mend it. */
+const UNREADABLE = "unreadable";
+
+/** @param {string} path */
+const tagOf = (path) => readTagged(path, "HEAD").then(({ tag }) => tag, (error) => (hasStatus(error, 500) ? UNREADABLE : Promise.reject(error)));
+
+/**
+ * The headers for a write that must not go through if the path has changed. The service can put no condition on a damaged
+ * value, so for that the page looks once more itself.
+ * @param {string} path
+ * @param {string | null} tag
+ */
+async function guard(path, tag) {
+  if (tag !== UNREADABLE) return unlessChanged(tag);
+  if ((await tagOf(path)) !== UNREADABLE) throw new Failure(412, "this has changed");
+  return {};
+}
+
+/** @param {{path: string, node?: import("../core/types.js").TreeNode}} props */
+export function EditButton({ path, node }) {
   const [, setDraft] = useDraft(`edit ${path}`);
   async function begin() {
-    if (isTooLarge) throw new Error("this is too large to edit as a whole; open one of its keys, and edit that");
+    if (node?.page && node.cut) {
+      throw new Error(`this ${node.error ? "cannot be read" : "is too large to edit"} as a whole; open one of its keys, and edit that`);
+    }
+    if (node?.error && (await tagOf(path)) === UNREADABLE) return setDraft({ typed: typedFrom('""'), tag: UNREADABLE });
     const { json, tag } = await readTagged(path);
     if (json === null) throw new Error("there is no value to edit here just now");
     setDraft({ typed: typedFrom(json), tag });
@@ -37,7 +58,7 @@ function Editing({ path, draft, setDraft }) {
   const save = (tag) => run(async () => {
     const body = jsonOf(draft.typed);
     try {
-      const committed = await write("PUT", url("/v1/data", path, { force: path === "/" }), { body, headers: unlessChanged(tag) });
+      const committed = await write("PUT", url("/v1/data", path, { force: path === "/" }), { body, headers: await guard(path, tag) });
       tellWritten(committed.version ? html`Saved ${pathText(path)}.` : "That was the value already.", committed);
       setDraft(undefined);
     } catch (error) {
@@ -70,10 +91,10 @@ export function EditForm({ path }) {
 /** @param {string} path */
 export function deleteButton(path) {
   async function begin() {
-    const { tag } = await readTagged(path, "HEAD");
+    const tag = await tagOf(path);
     if (tag === null) throw new Error("there is nothing to delete here just now");
     async function work() {
-      const committed = await write("DELETE", url("/v1/data", path), { headers: unlessChanged(tag) }).catch((error) => {
+      const committed = await guard(path, tag).then((headers) => write("DELETE", url("/v1/data", path), { headers })).catch((error) => {
         throw hasStatus(error, 412) ? new Error("nothing was deleted, because this has changed meanwhile; cancel, and look at it again") : error;
       });
       go({ view: "data", path: parentOf(path) });

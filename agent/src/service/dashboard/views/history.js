@@ -41,14 +41,15 @@ export const turnsByCursor = (here, last) => ({
 });
 
 /**
- * One side of a comparison. A file is described, since its JSON is only a hash.
+ * One side of a comparison. A file is described, since its JSON has none of its bytes.
  * @param {import("../core/libraries.js").Content} title
  * @param {Excerpt | null} excerpt
  * @param {string} instead
  */
 export function sideOf(title, excerpt, instead) {
-  if (excerpt && typeOf(excerpt.json) === "file") return { title, instead: `A file of ${size(JSON.parse(excerpt.json).$file.size)}` };
-  return { title, ...excerpt, instead };
+  if (!excerpt || typeOf(excerpt.json) !== "file") return { title, ...excerpt, instead };
+  const file = JSON.parse(excerpt.json).$file;
+  return { title, instead: `A file of ${size(file.size)}, whose SHA-256 starts with ${file.sha256.slice(0, 8)}` };
 }
 
 /** @param {{write: Write}} props */

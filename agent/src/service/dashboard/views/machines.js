@@ -27,7 +27,7 @@ const job = (name, parameters, describe) => async (onProgress) => {
 };
 
 /** @param {string[]} lost */
-const givenUp = (lost) => lost.length > 0 && html`<p>Given up:</p><${LongList} class="paths" first=${3} items=${lost} show=${keyText} />`;
+const givenUp = (lost, title = "Given up:") => lost.length > 0 && html`<p>${title}</p><${LongList} class="paths" first=${3} items=${lost} show=${keyText} />`;
 
 /** @param {{machine: Machine, all: Machine[]}} props */
 function Rename({ machine, all }) {
@@ -79,6 +79,7 @@ function TakeOver({ machine, isComplete }) {
     setPlan((await runJob("take-over", { ...parameters, dry_run: true }, onProgress)).reply);
   }), [acceptsLoss]);
   const work = job("take-over", parameters, (done) => html`Took over ${name}. Once the other machines have synced, you can forget it. ${givenUp(done.lost)}`);
+  const missing = acceptsLoss ? machine.problems.map(({ file }) => file) : [];
   const summary = plan?.earlier_heirs.length
     ? `All of it has been taken over already, by ${plan.earlier_heirs.join(", ")}.`
     : plan && `This copies ${count(plan.live_records, "live record")}, ${count(plan.history_records, "record")} of history, ${size(plan.file_bytes)} of files and ${size(plan.git_bytes)} of git packs.`;
@@ -86,7 +87,7 @@ function TakeOver({ machine, isComplete }) {
     final=${html`From then on ${name} counts as retired. If it does run again, it takes a new id and keeps its writes.`}>
     <p>This machine goes on with the data of one that is gone. Nothing is deleted until you forget that machine.</p>
     ${(!isComplete || acceptsLoss) && checkbox("Go ahead without its files that have not arrived, and give those up", acceptsLoss, (is) => busy || setAcceptsLoss(is))}
-    ${plan && html`<p class="note">${summary}</p>${givenUp(plan.lost)}`}
+    ${plan && html`<p class="note">${summary}</p>${givenUp([...new Set([...missing, ...plan.lost])], "This would be given up:")}`}
     ${outcome}
   <//>`;
 }

@@ -97,8 +97,8 @@ function Move({ path, all, loser }) {
 /** @type {(path: string, all: Conflict[], loser: Revision) => void} */
 export const askToMove = (path, all, loser) => ask(html`<${Move} ...${{ path, all, loser }} />`);
 
-/** @param {{path: string, all: Conflict[], from?: string}} props The merge starts `from` this JSON. */
-export function MergeButton({ path, all, from = '""' }) {
+/** @param {{path: string, all: Conflict[], from: string}} props The merge starts `from` this JSON. */
+export function MergeButton({ path, all, from }) {
   const [draft, setDraft] = useDraft(`merge ${path}`);
   return !draft && html`<p><button onClick=${() => setDraft({ typed: typedFrom(from), seen: outline(path, all) })}>Write a merged value</button></p>`;
 }
