@@ -98,6 +98,14 @@ fn what_was_deleted_from_a_large_collection_is_found_and_comes_back(way: Way) {
     page.see("#deleted", "Nothing that was deleted here contains that");
     assert_eq!(agent.json(&["ls", "/tasks", "--prefix", "@", "--values"])["value"]["note"], HTML);
 
+    // An earlier state has pages too.
+    page.choose("#tabs", "History");
+    page.choose(".batch:nth-child(3)", "View as it was");
+    page.choose(".pager", "Next ›");
+    assert!(!page.see("#node", "Task 55").contains("Task 54"));
+    page.choose(".pager", "‹ Previous");
+    assert!(!page.see("#node", "Task 30").contains("Task 55"));
+
     // One write of many paths does not stand between the reader and the writes before it.
     page.go("Data", &[]);
     page.choose("#tabs", "History");

@@ -56,7 +56,7 @@
  * @property {string | null} error
  */
 
-/** @typedef {{children: Glimpse[], skipped: number, total: number}} ChildPage */
+/** @typedef {{children: Glimpse[], has_previous: boolean, has_next: boolean, count: {skipped: number, total: number} | null}} ChildPage */
 /** @typedef {Glimpse & {page: ChildPage | null}} TreeNode */
 /** @typedef {{matches: (Glimpse & {context: string | null})[], total: number, unreadable: number}} Found */
 

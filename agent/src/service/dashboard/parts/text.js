@@ -103,4 +103,4 @@ export const when = (time) => html`<time datetime=${time} title=${exactly(time)}
 
 /** Who wrote something, and when. @param {{machine: string, time: string}} write */
 export const byline = ({ machine, time }) =>
-  time && html`<span class="byline"><strong>${keyText(machine)}</strong> <span class="quiet">${when(time)}<span class="exactly"> · ${exactly(time)}</span></span></span>`;
+  time && html`<span class="byline"><strong>${keyText(machine)}</strong> <span class="quiet"><span class="age">${when(time)} · </span><span class="whole">${exactly(time)}</span></span></span>`;

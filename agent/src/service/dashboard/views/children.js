@@ -19,7 +19,7 @@ const inline = (json) =>
 
 /** The keys of an object that its start has, each with its value or with the start of that. @param {Glimpse} object */
 const firstMembers = (object) => membersOf(object.json).map(([key, json]) =>
-  html`<span class="member"><span class="quiet">${keyText(key)}</span>${typeOf(json) === "file" ? html`<em>a file</em>` : inline(json)}</span><wbr />`);
+  html`<span class="member"><span class="quiet">${keyText(key)}</span>${typeOf(json) === "file" ? html`<em>a file</em>` : inline(json)}</span>`);
 
 /**
  * @param {Glimpse} child
@@ -54,21 +54,27 @@ export function row(child, name, { at, value } = {}) {
  * @param {Place} here
  * @returns {import("../parts/pager.js").Turns}
  */
-function turnsOf({ children, skipped, total }, here) {
+function turnsOf({ children, has_previous, has_next, count }, here) {
   const first = { ...here, after: undefined, before: undefined };
   return {
-    label: range(skipped, children.length, total),
-    back: skipped > 0 && { ...first, before: children[0]?.key },
-    on: skipped + children.length < total && { ...first, after: children.at(-1)?.key },
+    label: count ? range(count.skipped, children.length, count.total) : "",
+    back: has_previous && { ...first, before: children[0]?.key },
+    on: has_next && { ...first, after: children.at(-1)?.key },
   };
+}
+
+/** @param {Place} here */
+function whyEmpty({ after, before, prefix, at }) {
+  if (after !== undefined || before !== undefined) return "There is nothing more.";
+  if (prefix) return "No key starts with that.";
+  return at ? "It was empty." : "Nothing is here yet. Add a value, or upload a file.";
 }
 
 /** @param {{resource: import("../core/resource.js").Resource<TreeNode>, here: Place}} props */
 export function Children({ resource, here }) {
   const page = resource.data?.page;
-  const none = page?.total ? "There is nothing more." : here.prefix ? "No key starts with that." : "Nothing is here yet. Add a value, or upload a file.";
   return html`<${Pager} turns=${page && turnsOf(page, here)} />
     ${loaded(resource, () => page?.children.length
       ? html`<ul class="rows">${page.children.map((child) => row(child, keyText(child.key), { at: here.at }))}</ul>`
-      : html`<p class="empty">${none}</p>`)}`;
+      : html`<p class="empty">${whyEmpty(here)}</p>`)}`;
 }

@@ -1,7 +1,5 @@
 //! What is at one path, now or at an earlier moment, with a page of its children.
 
-use std::collections::VecDeque;
-
 use axum::extract::State;
 use leaflog_format::NodePath;
 use serde::Serialize;
@@ -18,8 +16,6 @@ use crate::tree::{ListOptions, Listing, Shown, Spot, View};
 
 /// How many children one page shows.
 const PAGE_KEYS: usize = 25;
-/// Of an earlier state of an object with more children than this, only the page is read.
-const MANY_KEYS: usize = 1000;
 /// How many bytes of the value itself are sent. The page asks `/v1/data` for the rest.
 const VALUE_BYTES: usize = 64 << 10;
 
@@ -34,34 +30,42 @@ struct Node {
 #[derive(Serialize)]
 struct Page {
     children: Vec<Glimpse>,
-    /// How many children with the prefix come before those, and how many there are in all.
+    /// Whether there is a page before this one, and one after it.
+    has_previous: bool,
+    has_next: bool,
+    /// An earlier state is not counted, since that would go through the folder many times.
+    count: Option<Count>,
+}
+
+/// How many children with the prefix come before a page, and how many there are in all.
+#[derive(Default, Serialize)]
+struct Count {
     skipped: usize,
     total: usize,
 }
 
-/// Which children are wanted: those with the prefix, after or else before a key.
-struct Wanted {
-    prefix: Option<String>,
-    after: Option<String>,
-    before: Option<String>,
-}
-
+/// With `after` it gives the page after that key, and with `before` the one that ends before that key.
 pub(super) async fn node(State(app): State<App>, TreePath(path): TreePath, mut query: Query) -> Reply {
+    let (prefix, after) = (query.one("prefix")?, query.one("after")?);
+    let before: Option<String> = query.one("before")?;
+    let reverse = before.is_some();
     let wanted =
-        Wanted { prefix: query.one("prefix")?, after: query.one("after")?, before: query.one("before")? };
+        ListOptions { prefix, after, before, reverse, limit: Some(PAGE_KEYS + 1), ..ListOptions::default() };
     let source = Source { at: query.one("at")?, no_cache: false };
+    let is_past = source.at.is_some();
     let demand = source.demand(&path);
     let path = parse_read_path(&path)?;
     report(app, demand, query, move |store| {
         source.read(store, |snapshot| {
             snapshot.read_at(&path, |view, spot, shown| {
-                let page = (shown == Shown::Object).then(|| page(view, &path, spot, &wanted)).transpose()?;
-                let is_large =
-                    source.at.is_some() && page.as_ref().is_some_and(|page| page.total > MANY_KEYS);
-                let glimpse = if is_large {
-                    Glimpse::of_large_object(path.as_ref())
-                } else {
-                    Glimpse::of(view, path.as_ref(), spot, &shown, VALUE_BYTES)?
+                let page = (shown == Shown::Object)
+                    .then(|| page(view, &path, spot, &wanted, !is_past))
+                    .transpose()?;
+                let glimpse = match &page {
+                    Some(page) if is_past && (page.has_previous || page.has_next) => {
+                        Glimpse::of_large_object(path.as_ref())
+                    }
+                    _ => Glimpse::of(view, path.as_ref(), spot, &shown, VALUE_BYTES)?,
                 };
                 Ok(Node { glimpse, page })
             })
@@ -70,27 +74,44 @@ pub(super) async fn node(State(app): State<App>, TreePath(path): TreePath, mut q
     .await
 }
 
-/// Goes through the keys once, to count them and to keep those of the page.
-fn page(view: &View, path: &NodePath, spot: &Spot, wanted: &Wanted) -> Result<Page> {
-    let options = ListOptions { prefix: wanted.prefix.clone(), ..ListOptions::default() };
-    let mut chosen = VecDeque::new();
-    let (mut skipped, mut total) = (0, 0);
-    Listing::new(path.as_ref(), &options)?.select(view, spot, &mut |child| {
-        total += 1;
-        if wanted.after.as_deref().is_some_and(|after| *child.key <= *after) {
-            skipped += 1;
-        } else if chosen.len() < PAGE_KEYS {
-            chosen.push_back(child);
-        } else if wanted.before.as_deref().is_some_and(|before| *child.key < *before) {
-            // The page slides on until it ends just before that key.
-            chosen.pop_front();
-            chosen.push_back(child);
-            skipped += 1;
-        }
+fn page(view: &View, path: &NodePath, spot: &Spot, wanted: &ListOptions, counts: bool) -> Result<Page> {
+    let mut chosen = Vec::new();
+    Listing::new(path.as_ref(), wanted)?.select(view, spot, &mut |child| {
+        chosen.push(child);
         Ok(())
     })?;
+    let has_more = chosen.len() > PAGE_KEYS;
+    chosen.truncate(PAGE_KEYS);
+    if wanted.reverse {
+        chosen.reverse();
+    }
+    let first_key = chosen.first().map(|child| &*child.key);
+    let count = counts.then(|| count(view, path, spot, wanted, first_key)).transpose()?;
+    let (has_previous, has_next) = match &count {
+        Some(Count { skipped, total }) => (*skipped > 0, skipped + chosen.len() < *total),
+        None if wanted.reverse => (has_more, true),
+        None => (wanted.after.is_some(), has_more),
+    };
     let children = chosen.iter().map(|child| {
         Glimpse::of(view, path.child(&child.key).as_ref(), &child.spot, &child.shown, ROW_BYTES)
     });
-    Ok(Page { children: children.collect::<Result<_>>()?, skipped, total })
+    Ok(Page { children: children.collect::<Result<_>>()?, has_previous, has_next, count })
+}
+
+/// A page without a `first_key` counts as lying past the end.
+fn count(
+    view: &View,
+    path: &NodePath,
+    spot: &Spot,
+    wanted: &ListOptions,
+    first_key: Option<&str>,
+) -> Result<Count> {
+    let all = ListOptions { prefix: wanted.prefix.clone(), ..ListOptions::default() };
+    let mut count = Count::default();
+    Listing::new(path.as_ref(), &all)?.select(view, spot, &mut |child| {
+        count.total += 1;
+        count.skipped += usize::from(first_key.is_none_or(|first| *child.key < *first));
+        Ok(())
+    })?;
+    Ok(count)
 }
