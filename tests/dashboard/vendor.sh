@@ -3,8 +3,8 @@
 set -eu
 cd "$(dirname "$0")"
 vendor=../../agent/src/service/dashboard/vendor
-take=cp
-[ "${1:-}" != --check ] || take=cmp
+take='cp'
+[ "${1:-}" != --check ] || take='cmp'
 for file in preact/dist/preact.umd.js preact/hooks/dist/hooks.umd.js htm/dist/htm.umd.js diff/dist/diff.min.js; do
     $take "node_modules/$file" "$vendor/${file##*/}"
 done
