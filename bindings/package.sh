@@ -15,6 +15,7 @@ export CARGO_TARGET_DIR
 built=$CARGO_TARGET_DIR/$built
 packages=$CARGO_TARGET_DIR/packages
 version=$(cargo pkgid --package leaflog | sed 's/.*[#@]//')
+licences=(LICENSE-* agent/src/service/dashboard/vendor/LICENSE-*)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 umask 022
@@ -36,7 +37,7 @@ lay_out() {
   "$root/bin/leaflog" manuals "$root/share/man/man1"
   gzip -9n "$root"/share/man/man1/*
   ln -s leaflog.1.gz "$root/share/man/man1/agent.1.gz"
-  cp -R README.md LICENSE-* docs "$root/share/doc/leaflog"
+  cp -R README.md "${licences[@]}" docs "$root/share/doc/leaflog"
 }
 
 build_archive() {
@@ -87,7 +88,7 @@ build_npm_package() {
   mkdir "$scratch/npm"
   npm run --silent --prefix bindings build -- --outDir "$scratch/npm/dist"
   strip -x -o "$scratch/npm/dist/node/leaflog-$(node --print 'process.platform + "-" + process.arch').node" "$library"
-  cp bindings/package.json LICENSE-* "$scratch/npm"
+  cp bindings/package.json "${licences[@]}" "$scratch/npm"
   (cd "$scratch/npm" && npm pkg set "version=$version" && npm pkg delete scripts devDependencies &&
     npm pack --silent --pack-destination "$packages")
 }

@@ -157,6 +157,18 @@ pub mod internals {
         })
     }
 
+    /// Makes a token that reads a part of the tree, and returns its secret.
+    #[cfg(feature = "service")]
+    pub fn add_token(store: &crate::Store, name: &str, path: &str) -> crate::Result<String> {
+        store.add_token(name, path, true)
+    }
+
+    /// The part of the tree that the token with this secret reaches.
+    #[cfg(feature = "service")]
+    pub fn part_of_token(store: &crate::Store, secret: &str) -> crate::Result<Option<String>> {
+        Ok(store.find_token(secret)?.map(|token| token.part().to_string()))
+    }
+
     /// How many keys a machine knows to be removed.
     pub fn removed_keys(store: &crate::Store) -> usize {
         store.shared().folder.keyring().map_or(0, |keyring| keyring.keys().roster().removed().len())

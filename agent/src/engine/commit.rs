@@ -16,12 +16,17 @@ use crate::replica::Known;
 use crate::tree::{Author, Cell, Origin, Plan, plan};
 use crate::writer::{Answer, Frames, Request};
 
+/// A batch with more records than this is merged while its frame is made, which takes longer than the disk does.
+const MAX_LONE_RECORDS: usize = 64;
+
 /// Batches that have applied in memory, and are not yet durable.
 struct Draft {
     cached: Cached,
     frames: Frames,
     /// Writes of one value each, on paths apart. None can change what another does, so they are merged together.
     gathered: Facts,
+    /// Whether `gathered` has one batch of any shape instead, which no other may join.
+    has_lone_batch: bool,
     /// The answers to the batches that have an idempotency key.
     answers: Vec<Answer>,
 }
@@ -95,6 +100,7 @@ impl Engine {
             cached: self.replica.cached().clone(),
             frames: self.writer.begin_frames()?,
             gathered: Facts::default(),
+            has_lone_batch: false,
             answers: Vec::new(),
         })
     }
@@ -115,7 +121,8 @@ impl Engine {
                 None => {
                     let gathered = std::mem::take(&mut draft.gathered);
                     self.add_batch(&mut draft, &gathered, Source::Request(None))?;
-                    self.apply(&mut draft, batch)
+                    draft.has_lone_batch = false;
+                    self.apply(&mut draft, batch, group.len() == 1)
                 }
             };
             match outcome {
@@ -150,7 +157,8 @@ impl Engine {
     fn gather(&self, draft: &mut Draft, batch: &Batch) -> Option<Committed> {
         let [Op::Put(Target::Path(path), Doc::Value(text))] = &batch.ops[..] else { return None };
         let overlaps = |other: Fact| other.payload.path.overlaps(path.as_ref());
-        if batch.idempotency_key.is_some()
+        if draft.has_lone_batch
+            || batch.idempotency_key.is_some()
             || batch.summary.is_some()
             || text.len() > MAX_INLINE_BYTES
             || draft.gathered.iter().any(overlaps)
@@ -180,7 +188,8 @@ impl Engine {
         cached.state_awareness(Statement::Read, speaker, peers, facts)
     }
 
-    fn apply(&mut self, draft: &mut Draft, batch: &Batch) -> Result<Committed> {
+    /// Plans a batch, and adds it to the draft. A small one that `is_alone` in its group is only gathered, since no other has to see it.
+    fn apply(&mut self, draft: &mut Draft, batch: &Batch, is_alone: bool) -> Result<Committed> {
         let key = batch.idempotency_key.as_deref();
         if let Some(key) = key
             && let Some(earlier) = self.answer_in(draft, key)?
@@ -212,6 +221,14 @@ impl Engine {
             given: self.writer.answers().time_of_answer(),
             committed: committed.clone(),
         });
+        if is_alone
+            && answer.is_none()
+            && committed.records <= MAX_LONE_RECORDS
+            && facts.format() <= author.format
+        {
+            (draft.gathered, draft.has_lone_batch) = (facts, true);
+            return Ok(committed);
+        }
         self.add_batch(draft, &facts, Source::Request(answer.as_ref()))?;
         draft.answers.extend(answer);
         Ok(committed)
@@ -247,7 +264,7 @@ impl Engine {
     }
 
     fn make_durable(&mut self, draft: Draft) -> Result<()> {
-        let Draft { cached, mut frames, gathered, answers } = draft;
+        let Draft { cached, mut frames, gathered, answers, .. } = draft;
         let mut gathered_into = None;
         if !gathered.is_empty() {
             let log = frames.choose_log(&gathered)?;

@@ -2,7 +2,6 @@
 
 mod confine;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use leaflog_format::NodePath;
@@ -12,13 +11,15 @@ use tokio::sync::watch;
 
 use crate::batch::parse_read_path;
 use crate::error::{Error, ErrorKind, IoContext, Result};
-use crate::home::{random_hex, write_private};
+use crate::home::random_hex;
 use crate::host::if_present;
 use crate::json::quote;
+use crate::settings::Setup;
 use crate::store::Store;
 
 /// The file in the state that lists them.
 const FILE: &str = "tokens.json";
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_NAME_BYTES: usize = 100;
 
 /// What a token allows.
@@ -66,8 +67,11 @@ impl Token {
     }
 }
 
-fn load(file: &Path) -> Result<Vec<Arc<Token>>> {
-    let Some(bytes) = if_present(std::fs::read(file)).at("read", file)? else { return Ok(Vec::new()) };
+fn load(setup: &Setup) -> Result<Vec<Arc<Token>>> {
+    let file = setup.state.join(FILE);
+    let Some(bytes) = if_present(setup.host.fs.read(&file, MAX_FILE_BYTES)).at("read", &file)? else {
+        return Ok(Vec::new());
+    };
     let parse = || -> Result<_> {
         let saved: Vec<Saved> = serde_json::from_slice(&bytes).map_err(Error::invalid)?;
         let token = |Saved { grant, hash }| Token::new(grant, hash.parse().map_err(Error::invalid)?);
@@ -85,7 +89,7 @@ impl Store {
         let mut tokens = tokens.lock();
         match &mut *tokens {
             Some(tokens) => work(tokens),
-            None => work(tokens.insert(load(&self.setup().state.join(FILE))?)),
+            None => work(tokens.insert(load(&self.setup())?)),
         }
     }
 
@@ -94,7 +98,12 @@ impl Store {
         let saved =
             new.iter().map(|token| Saved { grant: token.grant.clone(), hash: token.hash.to_string() });
         let bytes = serde_json::to_vec_pretty(&Vec::from_iter(saved)).map_err(Error::invalid)?;
-        write_private(&self.setup().state.join(FILE), &bytes)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::new(ErrorKind::TooLarge, "this machine has too many tokens; revoke some"));
+        }
+        let setup = self.setup();
+        let file = setup.state.join(FILE);
+        setup.host.fs.replace(&file, &bytes).at("write", &file)?;
         *tokens = new;
         Ok(())
     }
