@@ -174,7 +174,8 @@ impl<'a> TreeCheck<'a> {
     }
 
     fn report_progress(&self) {
-        let days = self.now.survey.machines.values().map(|known| known.days.verified + known.days.pending);
+        let days =
+            self.now.survey.machines.values().flat_map(|known| [known.days.verified, known.days.pending]);
         let total = days.map(u64::from).sum::<u64>().max(self.days_begun + 1);
         errand::report("Reading each day's files", self.days_begun, Some(total));
     }
