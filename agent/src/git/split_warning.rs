@@ -19,12 +19,13 @@ pub(super) fn split_warning(side: &Named, tips: &[Named], records: &Records, me:
     };
     let has_rival = tips.iter().any(|tip| tip.name == *of);
     let advice = match (of.strip_prefix("refs/heads/"), name.strip_prefix("refs/heads/")) {
-        // With both names, the command is right whichever of the two tips the local branch has.
+        // With both names, the command is right whichever of the two tips the local branch has. A short name that starts with a
+        // dash would be an option.
         (Some(branch), Some(side_branch)) if has_rival => format!(
             "To keep them, run `git pull --no-rebase origin {} {}` on {branch}, then `git push`. \
              `git pull --rebase` leaves them out",
-            for_shell(branch),
-            for_shell(side_branch)
+            for_shell(if branch.starts_with('-') { of } else { branch }),
+            for_shell(if side_branch.starts_with('-') { name } else { side_branch })
         ),
         // A tag cannot be merged, and neither can `fix` with `fix/login`.
         _ => format!(

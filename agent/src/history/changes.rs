@@ -1,6 +1,6 @@
 //! A page of history in which each write comes with the value that it replaced.
 
-use leaflog_format::Version;
+use leaflog_format::{Kind, Version};
 
 use super::Revision;
 use super::past::Past;
@@ -18,8 +18,9 @@ pub(crate) struct Change {
 
 /// What a write replaced.
 pub(crate) enum Before {
-    /// There was nothing, or an object.
-    NoValue,
+    Nothing,
+    /// There was an object, which may be of any size.
+    Object,
     /// There was a value with this JSON text.
     Value(String),
     /// History no longer has that state.
@@ -31,7 +32,7 @@ impl Store {
     pub(crate) fn changes(&self, path: &str, after: Option<&str>, limit: usize) -> Result<Vec<Change>> {
         let path = parse_read_path(path)?;
         let after = after.map(parse_cursor).transpose()?;
-        self.look_back(|now, archive| {
+        self.look_back_scanning(|now, archive| {
             let before = |revision: &Revision| {
                 let version: Version = revision.version.parse().map_err(Error::invalid)?;
                 let [past, _] = Past::around(now, archive, version)?;
@@ -56,8 +57,11 @@ impl Store {
 fn value_at(view: &View, path: &str) -> Result<Before> {
     let path = parse_path(path)?;
     let (spot, node) = view.locate(path.as_ref())?;
-    Ok(match spot.live(&node).filter(|cell| cell.kind.is_leaf() && !spot.is_hidden()) {
-        Some(cell) => Before::Value(view.leaf_doc(path.as_ref(), cell)?.to_json().into_owned()),
-        None => Before::NoValue,
+    Ok(match spot.live(&node).filter(|_| !spot.is_hidden()) {
+        Some(cell) if cell.kind.is_leaf() => {
+            Before::Value(view.leaf_doc(path.as_ref(), cell)?.to_json().into_owned())
+        }
+        Some(cell) if cell.kind == Kind::Object => Before::Object,
+        _ => Before::Nothing,
     })
 }

@@ -68,7 +68,7 @@ type Describe<'d, T> = dyn Fn(Deleted, Held) -> Result<Option<T>> + 'd;
 
 impl Store {
     /// What has been removed at and beneath `path` within history and is still absent, newest first. An object is listed as
-    /// one, or by the keys that it lacks if it has been made again. An entry that went with its owner is listed too.
+    /// one, or by the keys that it lacks if it has been made again or replaced by a value. An entry that went with its owner is listed too.
     ///
     /// # Errors
     ///
@@ -91,7 +91,7 @@ impl Store {
     ) -> Result<Vec<T>> {
         let top = parse_read_path(path)?;
         let after = after.map(parse_cursor).transpose()?;
-        self.look_back(|now, archive| {
+        self.look_back_scanning(|now, archive| {
             must_not_be_in_array(&now.view(), &top)?;
             let undos = Undos::of(archive, &now.view())?;
             let mut listing = Listing {
@@ -160,6 +160,12 @@ fn candidates(now: &Published, archive: &Archive, top: &NodePath) -> Result<Sort
     rows.finish()
 }
 
+/// Whether a value is at `path`. Unlike a read, it never looks beneath the path.
+fn has_value(view: &View, path: PathRef) -> Result<bool> {
+    let (spot, node) = view.locate(path)?;
+    Ok(spot.live(&node).is_some_and(|cell| cell.kind.is_leaf()))
+}
+
 struct Listing<'a, T> {
     now: &'a Published,
     archive: &'a Arc<Archive>,
@@ -187,7 +193,13 @@ impl<T> Listing<'_, T> {
         }
         let [before, after] = Past::around(self.now, self.archive, version)?;
         let [before, after] = [&before, &after].map(|past| View::new(past, &self.now.shared.objects));
-        if before.read(path)?.1 == Shown::Absent || !self.is_absent_after(&after, path, version)? {
+        let has_taken_something = match before.read(path)?.1 {
+            Shown::Absent => false,
+            // A value that replaces an object takes that object's keys.
+            Shown::Object if has_value(&after, path)? => true,
+            _ => self.is_absent_after(&after, path, version)?,
+        };
+        if !has_taken_something {
             return Ok(());
         }
         // An owned entry may lie in something that the same batch removed, and that is listed in its place.
@@ -221,7 +233,7 @@ impl<T> Listing<'_, T> {
         Ok(after.read(path)?.1 == Shown::Absent)
     }
 
-    /// Lists `path` if it is absent. If an object is there again, it lists what that lacks of the one `before` the removal.
+    /// Lists `path` if it is absent. If something is there again, it lists the keys that this lacks of the object `before` the removal.
     fn list_absent(
         &mut self,
         path: PathRef,
@@ -231,7 +243,7 @@ impl<T> Listing<'_, T> {
     ) -> Result<()> {
         let (spot, held) = before.read(path)?;
         match shown_by_lineage(&self.now.view(), path)? {
-            Shown::Object if held == Shown::Object => {
+            Shown::Object | Shown::Leaf(_) if held == Shown::Object => {
                 for child in before.children(path, &spot, KeyRange::ALL)? {
                     if self.is_full() {
                         break;

@@ -43,6 +43,21 @@ impl Store {
             }
         })
     }
+
+    /// As [`look_back`](Self::look_back), for a question that may scan the logs. A scan fails on any log that is missing or
+    /// damaged, whatever its paths, so the question is then asked again without one.
+    pub(super) fn look_back_scanning<T>(
+        &self,
+        mut look: impl FnMut(&Arc<Published>, &Arc<Archive>) -> Result<T>,
+    ) -> Result<T> {
+        match self.look_back(&mut look) {
+            Err(error) if error.is_about_a_file() => self.look_back(|now, archive| {
+                archive.forgo_scans();
+                look(now, archive)
+            }),
+            answer => answer,
+        }
+    }
 }
 
 /// The tree at one moment.

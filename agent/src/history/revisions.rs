@@ -205,7 +205,9 @@ impl Store {
     ) -> Result<impl Iterator<Item = Result<Revision>> + use<>> {
         let path = parse_read_path(path)?;
         let after = options.after.as_deref().map(parse_cursor).transpose()?;
-        self.look_back(|now, archive| revisions(now, archive, &path, after.as_deref(), options.limit))
+        self.look_back_scanning(|now, archive| {
+            revisions(now, archive, &path, after.as_deref(), options.limit)
+        })
     }
 }
 

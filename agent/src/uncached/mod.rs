@@ -22,6 +22,7 @@ mod search;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use leaflog_format::index::Root;
@@ -48,6 +49,8 @@ pub(crate) struct Archive {
     present: Option<Arc<Published>>,
     /// The purges of that state. What they cover is left out, even while some machine's logs still hold it.
     purges: Purges,
+    /// See [`Archive::forgo_scans`].
+    forgoes_scans: AtomicBool,
     files: ArchiveFiles,
     bundles: Bundles,
     /// The machines whose missing large values are no longer awaited.
@@ -143,6 +146,7 @@ impl Archive {
             shared: now.shared.clone(),
             purges: present.as_ref().map(|now| Purges::of(&now.view())).transpose()?.unwrap_or_default(),
             present,
+            forgoes_scans: AtomicBool::new(false),
             files: ArchiveFiles::new(folder.clone()),
             bundles: Bundles::default(),
             lost_values_given_up: given_up.map(|(&id, _)| id).collect(),

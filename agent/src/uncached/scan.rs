@@ -4,6 +4,8 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use itertools::Itertools;
 use leaflog_format::index::{Hit, Place};
@@ -12,13 +14,20 @@ use leaflog_format::{PathRef, Version};
 use super::search::Search;
 use super::{Archive, Found};
 use crate::error::Result;
+use crate::store::Published;
 use crate::tree::{KeyRange, Source};
 
 impl Archive {
     /// Whether the logs hold every record that the cache has, so that a scan misses nothing. They may not once somebody has
     /// accepted the loss of a machine's files.
     pub fn can_be_scanned(&self) -> bool {
-        self.present.as_ref().is_none_or(|now| !now.survey.machines.values().any(|it| it.has_accepted_loss()))
+        let has_loss = |now: &Arc<Published>| now.survey.machines.values().any(|it| it.has_accepted_loss());
+        !self.forgoes_scans.load(Ordering::Relaxed) && !self.present.as_ref().is_some_and(has_loss)
+    }
+
+    /// Has every question go path by path. That is slower, but needs only the logs that have records of those paths.
+    pub fn forgo_scans(&self) {
+        self.forgoes_scans.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`beneath`](Self::beneath) would go through more than `many` rows or cached children. It reads no record.

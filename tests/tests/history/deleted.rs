@@ -13,11 +13,11 @@ fn listed(machine: &Machine, path: &str, options: &DeletedOptions) -> Vec<(Strin
 #[test]
 fn only_what_is_still_absent_is_listed_newest_first_and_in_pages() {
     let mut world = World::new(2);
-    world[A].put("/d", &json!({"gone": null, "back": 1, "object": {"a": 1}, "replaced": {"a": 1}})).unwrap();
+    world[A].put("/d", &json!({"gone": null, "back": 1, "object": {"a": 1}})).unwrap();
     let note = world[A].add("/d", &json!({"title": "Milk"})).unwrap();
     let [gone, _, object, entry] = ["/d/gone", "/d/back", "/d/object", &note]
         .map(|path| (path.to_owned(), version(&mut world, A, |a| a.remove(path))));
-    version(&mut world, A, |a| a.patch("/d", &json!({"back": 2, "replaced": 2})));
+    version(&mut world, A, |a| a.patch("/d", &json!({"back": 2})));
     world.settle();
     let mut options = DeletedOptions::default();
     assert_eq!(listed(&world[B], "/", &options), [entry.clone(), object.clone(), gone.clone()]);

@@ -74,15 +74,53 @@ fn a_large_collection_lists_the_same_deletions_as_a_small_one() {
 }
 
 #[test]
-fn a_large_object_is_listed_as_deleted_by_its_removal_and_not_by_its_replacement() {
+fn a_large_object_is_listed_as_deleted_by_its_removal_and_an_earlier_one_by_its_replacement() {
     let mut world = busy_world(1200);
-    version(&mut world, A, |a| a.put("/big/rows", &1));
+    let replacement = version(&mut world, A, |a| a.put("/big/rows", &1));
     let rows: Value = (0..1200).map(|number| (format!("new {number}"), json!(number))).collect();
     version(&mut world, A, |a| a.put("/big/rows", &rows));
     let removal = version(&mut world, A, |a| a.remove("/big/rows"));
     let deleted = world[A].deleted("/big/rows", &Default::default()).unwrap();
     assert_eq!(
         Vec::from_iter(deleted.iter().map(|one| (&*one.path, &one.version))),
-        [("/big/rows", &removal)]
+        [("/big/rows", &removal), ("/big/rows", &replacement)]
     );
+}
+
+#[test]
+fn a_missing_log_that_has_nothing_of_a_large_path_does_not_hide_its_past() {
+    let mut world = World::new(1);
+    let rows: Value = (0..1100).map(|number| (format!("r{number}"), json!(number))).collect();
+    version(&mut world, A, |a| a.put("/big", &rows));
+    version(&mut world, A, |a| a.remove("/big/r1"));
+    world[A].seal().unwrap();
+    let earlier = world[A].folder();
+    version(&mut world, A, |a| a.put("/other", &1));
+    world[A].seal().unwrap();
+    let folder = world[A].folder();
+    let log = folder.keys().find(|name| name.ends_with(".log") && !earlier.contains_key(*name)).unwrap();
+    world[A].receive(&(log.clone(), None));
+    assert_eq!(world[A].deleted("/big", &Default::default()).unwrap()[0].path, "/big/r1");
+    assert_eq!(page(&world[A], "/big", 2, None)[0].op, "rm");
+}
+
+#[test]
+fn the_keys_of_an_object_that_a_value_has_replaced_are_listed_as_deleted() {
+    for filler in [0, 1100] {
+        let mut world = World::new(1);
+        let mut object: Value = (0..filler).map(|number| (format!("r{number}"), json!(number))).collect();
+        object["a"] = json!({"b": 1});
+        version(&mut world, A, |a| a.put("/object", &object));
+        let replacement = version(&mut world, A, |a| a.put("/object", &"oops"));
+        let deleted = world[A].deleted("/", &Default::default()).unwrap();
+        assert_eq!(
+            (deleted.len(), &*deleted[0].path, &deleted[0].version),
+            (filler + 1, "/object/a", &replacement)
+        );
+        undo(&mut world, A, &replacement);
+        assert_eq!(
+            (world[A].get("/object").unwrap(), world[A].deleted("/", &Default::default()).unwrap().len()),
+            (Some(object), 0)
+        );
+    }
 }

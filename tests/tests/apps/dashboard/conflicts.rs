@@ -121,3 +121,36 @@ fn a_file_an_object_and_a_deleted_key_that_lost_can_each_be_had_back() {
         ("this".into(), json!(2))
     );
 }
+
+#[test]
+fn an_object_that_won_shows_its_keys_and_none_that_came_later_is_overwritten() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let pair = Pair::new(&world);
+    let Pair { laptop, desktop, .. } = &pair;
+    desktop.ok(&["put", "/x", r#""plain""#]);
+    laptop.ok(&["put", "/x", r#"{"a": {"kept": 1}}"#]);
+    pair.meet();
+    let _service = serve(laptop);
+    let page = Page::open(&world, laptop, Way::Mouse);
+
+    page.go("Conflicts", &[]);
+    page.see(".conflict", "kept");
+    page.choose(".conflict", "Write a merged value");
+    assert!(page.read(".merge textarea", "value").to_string().contains("kept"));
+    page.choose(".merge", "Save and settle…");
+    page.element("dialog[open]");
+    laptop.ok(&["put", "/x/later", "2"]);
+    page.choose("dialog", "Settle");
+    page.see("dialog [role=alert]", "Nothing was settled");
+    assert_eq!(laptop.json(&["get", "/x"]), json!({"a": {"kept": 1}, "later": 2}));
+
+    // What was typed outlasts its conflict.
+    page.press(&[ESCAPE]);
+    laptop.ok(&["resolve", "/x"]);
+    page.choose("#conflicts", "Go on with it as an edit");
+    page.choose("#editor", "Save");
+    page.see("#editor", "later");
+}

@@ -49,6 +49,12 @@ fn files_are_uploaded_previewed_and_downloaded(way: Way) {
     page.confirm("Replace", "Uploaded");
     assert_eq!(agent.ok(&["file", "get", &format!("/files/{name}")]), "another plan");
 
+    agent.ok(&["put", "/files/taken/key", "1"]);
+    upload("taken", b"a file");
+    page.see("dialog", "An object goes with all that is in it");
+    page.confirm("Replace", "Uploaded /files/taken");
+    assert_eq!(agent.ok(&["file", "get", "/files/taken"]), "a file");
+
     page.choose("#files", "/files/leaf.svg");
     page.wait_for("the picture", "document.querySelector('.preview')?.naturalWidth === 240");
     // Such an address has no origin even in a tab of its own, which a `blob:` address would have.

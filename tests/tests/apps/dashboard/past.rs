@@ -4,7 +4,7 @@ use leaflog_tests::programs::World;
 use serde_json::{Value, json};
 
 use super::page::{Page, Way};
-use super::{HTML, serve};
+use super::{HTML, has_browser, serve};
 
 in_both_ways!(
     history_shows_what_changed_and_takes_it_back,
@@ -111,4 +111,57 @@ fn what_was_deleted_from_a_large_collection_is_found_and_comes_back(way: Way) {
     page.choose("#tabs", "History");
     page.choose("#history", "Skip to the writes before it");
     page.see("#history", "before all else");
+}
+
+#[test]
+fn replacing_an_object_by_a_value_asks_first_and_its_keys_can_be_found_again() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let agent = world.machine("laptop");
+    agent.ok(&["put", "/tasks", r#"{"a": {"title": "needle"}}"#]);
+    let _service = serve(&agent);
+    let page = Page::open(&world, &agent, Way::Mouse);
+
+    page.go("Data", &["tasks"]);
+    page.choose("#tools", "Edit");
+    page.fill("#editor textarea", "7");
+    page.choose("#editor", "Save");
+    page.see("dialog", "Replace all that is in /tasks?");
+    assert_eq!(agent.json(&["get", "/tasks/a/title"]), "needle");
+    page.confirm("Replace", "Saved /tasks");
+    page.choose("#tabs", "History");
+    page.see("#history", "replaced an object");
+    page.choose("#tabs", "Deleted");
+    page.see("#deleted", "needle");
+    page.choose("#deleted", "Bring back…");
+    page.confirm("Bring back", "Brought back");
+    assert_eq!(agent.json(&["get", "/tasks/a/title"]), "needle");
+}
+
+#[test]
+fn a_restore_deletes_nothing_that_its_question_did_not_list() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let agent = world.machine("laptop");
+    agent.ok(&["put", "/settings/font", "14"]);
+    agent.ok(&["put", "/settings/font", "16"]);
+    let _service = serve(&agent);
+    let page = Page::open(&world, &agent, Way::Mouse);
+
+    page.go("Data", &["settings"]);
+    page.choose("#tabs", "History");
+    page.choose(".batch:last-child", "Restore to here…");
+    page.see("dialog", "Writes 1 path");
+    // A request that blocks the page leaves it no moment to learn of the write before the click.
+    let token = json!(format!("Bearer {}", agent.ok(&["token"]).trim()));
+    page.evaluate(&format!(
+        "(call => (call.open('PUT', '/v1/data/settings/fresh', false), call.setRequestHeader('Authorization', {token}), \
+         call.send('1'), document.querySelector('dialog .primary').click()))(new XMLHttpRequest())"
+    ));
+    page.see("dialog [role=alert]", "the data has changed meanwhile");
+    assert_eq!(agent.json(&["get", "/settings"]), json!({"font": 16, "fresh": 1}));
 }

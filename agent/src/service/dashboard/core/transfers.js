@@ -37,7 +37,7 @@ export async function upload(path, file, tag, onProgress) {
   /** @type {(done: number, total: number) => void} */
   const onBytes = (done, total) => onProgress({ step: `Uploading ${file.name}`, done, total });
   try {
-    return JSON.parse(await (await transfer("PUT", url("/v1/files", path), { headers, body: file, onBytes })).text());
+    return JSON.parse(await (await transfer("PUT", url("/v1/files", path, { force: tag !== null }), { headers, body: file, onBytes })).text());
   } finally {
     ownWrites.set(ownWrites.value + 1);
   }

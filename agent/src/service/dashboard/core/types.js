@@ -24,6 +24,7 @@
  * @property {string} folder
  * @property {boolean} folder_present
  * @property {boolean} complete
+ * @property {boolean} tree_complete
  * @property {{id: string, name: string}} machine
  * @property {Machine[]} machines
  * @property {{id: string, location: string, is_copy: boolean}[]} holders
@@ -68,6 +69,7 @@
  * @property {string} time
  * @property {string} version
  * @property {string} [json] What it wrote, unless it removed or that is no longer kept.
+ * @property {string | null} [tag] For an object that shows: the tag of all that it holds, which is then what `json` has.
  */
 
 /** @typedef {{path: string, winner: Revision, loser: Revision, base?: Revision, advice?: string}} Conflict */

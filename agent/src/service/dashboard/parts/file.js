@@ -101,7 +101,7 @@ export function UploadButton({ path, replaces }) {
       if (taken.length === 0) return storing(uploads)(onProgress);
       ask(html`<${Confirm} title="Replace what is there?" action="Replace" work=${storing(uploads)}>
         <${LongList} class="paths" items=${taken} show=${(/** @type {string} */ each) => pathText(each)} />
-        <p class="quiet">What is replaced stays in the history, from which you can restore it.</p>
+        <p class="quiet">An object goes with all that is in it. What is replaced stays in the history, from which you can restore it.</p>
       <//>`);
     });
   }

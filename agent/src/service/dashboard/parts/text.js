@@ -4,7 +4,7 @@ import { connection } from "../core/connection.js";
 import { ago, digits, exactly } from "../core/format.js";
 import { html, useState } from "../core/libraries.js";
 import { keysOf } from "../core/paths.js";
-import { dataHref } from "../core/place.js";
+import { dataHref, href } from "../core/place.js";
 
 /** Characters that would not show, or that would reorder their neighbours. The joiners of emoji and scripts are left alone. */
 const INVISIBLE = /((?![\n\t\p{Join_Control}\u{e0020}-\u{e007f}])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}])/u;
@@ -84,9 +84,24 @@ function sentence(message) {
   return capitalised.replace(/(?<![.?!])$/, ".");
 }
 
+/** The commands for which the page has a button, each with that button and its view. */
+const BUTTONS = new Map([
+  ["agent verify", ["Check", "machines"]],
+  ["agent doctor", ["Check", "machines"]],
+  ["agent doctor --repair", ["Repair", "machines"]],
+  ["agent doctor --repair --accept-loss", ["Repair, and then Give up what is lost", "machines"]],
+  ["agent compact", ["Free what is due", "space"]],
+  ["agent compact --discard-history", ["Discard history", "space"]],
+]);
+
+/** @param {string} line */
+function command(line) {
+  const [button, view] = BUTTONS.get(line) ?? [];
+  return html`<code>${visible(line)}</code>${button && html` (on this page: <a href=${href({ view })}>${button}</a>)`}`;
+}
+
 /** A message of the service, with the commands in it set apart. @param {string} message */
-export const advice = (message) =>
-  sentence(message).split(COMMAND).map((piece, index) => (index % 2 ? html`<code>${visible(piece)}</code>` : visible(piece)));
+export const advice = (message) => sentence(message).split(COMMAND).map((piece, index) => (index % 2 ? command(piece) : visible(piece)));
 
 /**
  * A command to run in a terminal.

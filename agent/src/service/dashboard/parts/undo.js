@@ -64,11 +64,14 @@ function FromThePast({ title, action, done, address, onDone, offer }) {
   // With this, a second try after a lost answer writes nothing twice.
   const key = useMemo(() => crypto.randomUUID(), []);
   async function work() {
+    if (JSON.stringify(await read()) !== JSON.stringify(plan.data)) {
+      throw new Error("nothing was done just now, because the data has changed meanwhile; look at the list again");
+    }
     /** @type {Restored} */
     const restored = await write("POST", address(false), { headers: { "Idempotency-Key": key } });
-    const [entry] = restored.renamed;
+    const [entry, ...others] = restored.renamed;
     const alone = restored.left_alone?.length;
-    tellWritten(html`${restored.version ? done : "Nothing had to be changed."} ${entry && html`It is back as ${pathLink(entry.to)}.`}
+    tellWritten(html`${restored.version ? done : "Nothing had to be changed."} ${entry && html`It is back as ${pathLink(entry.to)}${others.length > 0 && `, with ${count(others.length, "other entry", "other entries")}`}.`}
       ${alone ? ` Left alone: ${count(alone, "path")}.` : ""}`, restored);
     onDone?.();
   }

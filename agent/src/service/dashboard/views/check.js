@@ -4,6 +4,7 @@ import { runJob } from "../core/api.js";
 import { Cell, useCell } from "../core/cell.js";
 import { count, exactly } from "../core/format.js";
 import { html } from "../core/libraries.js";
+import { href } from "../core/place.js";
 import { failure, progressBar } from "../parts/controls.js";
 import { Confirm, ask } from "../parts/dialog.js";
 import { LongList, advice, pathLink, pathText } from "../parts/text.js";
@@ -14,6 +15,7 @@ import { LongList, advice, pathLink, pathText } from "../parts/text.js";
 /**
  * @typedef {object} Run
  * @property {boolean} repair
+ * @property {boolean} [acceptsLoss]
  * @property {string[]} finished The steps that are done.
  * @property {import("../core/api.js").Progress} [progress] The step that is under way, unless the run has ended.
  * @property {Diagnosis} [diagnosis]
@@ -38,7 +40,7 @@ async function start(parameters) {
       begun.add(progress.step);
       latest.set({ repair, finished: [...begun].filter((step) => step !== progress.step), progress });
     });
-    latest.set({ repair, finished: [...begun], diagnosis: reply, endedAt: Date.now() });
+    latest.set({ repair, acceptsLoss: parameters.accept_loss, finished: [...begun], diagnosis: reply, endedAt: Date.now() });
   } catch (error) {
     latest.set({ repair, finished: [], error });
   }
@@ -48,8 +50,9 @@ function askToAcceptLoss() {
   const work = async () => void start({ repair: true, accept_loss: true });
   ask(html`<${Confirm} title="Give up what could not be brought back?" action="Give it up" work=${work}
     final="An entry or a large value that is given up can never come back.">
-    <p>This gives up the rest of this machine's damaged files, so that the store is complete again. First repair on the other machines,
-      and let them sync: their caches may hold the last copy.</p>
+    <p>This gives up the rest of this machine's damaged logs. First repair on the other machines, and let them sync: their caches may hold
+      the last copy.</p>
+    <p>It does not mend a stored file. Replace or delete that under Files.</p>
   <//>`);
 }
 
@@ -61,7 +64,7 @@ const findingText = (finding) => html`<span class="badge ${TONES[finding.severit
  * @param {Run} run
  * @param {Diagnosis} diagnosis
  */
-function outcome({ repair, endedAt = 0 }, { findings, recovered, renamed, lost }) {
+function outcome({ repair, acceptsLoss, endedAt = 0 }, { findings, recovered, renamed, lost }) {
   const isWell = findings.every(({ severity }) => severity === "note");
   const isDamaged = lost.length > 0 || findings.some(({ severity }) => severity === "damage");
   /** @param {Diagnosis["renamed"][number]} entry */
@@ -72,7 +75,9 @@ function outcome({ repair, endedAt = 0 }, { findings, recovered, renamed, lost }
     ${renamed.length > 0 && html`<${LongList} class="findings" items=${renamed} show=${renaming} />`}
     ${lost.length > 0 && html`<h3>Could not be brought back</h3><${LongList} class="findings" items=${lost} show=${advice} />`}
     ${findings.length > 0 && html`<${LongList} class="findings" items=${findings} show=${findingText} />`}
-    ${repair && !isWell && (isDamaged || findings.some(({ severity }) => severity === "pending"))
+    ${acceptsLoss && isDamaged && html`<p class="note wait">Giving up has not mended this. If it is in a stored file, replace or delete that under
+      <a href=${href({ view: "files" })}> Files</a>. If it is in another machine's logs, repair there.</p>`}
+    ${repair && !acceptsLoss && !isWell && (isDamaged || findings.some(({ severity }) => severity === "pending"))
       && html`<p><button onClick=${askToAcceptLoss}>Give up what is lost…</button></p>`}`;
 }
 

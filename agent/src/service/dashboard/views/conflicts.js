@@ -3,7 +3,7 @@
 import { useDraft, useDraftNames } from "../core/drafts.js";
 import { readable, typeOf } from "../core/json.js";
 import { html } from "../core/libraries.js";
-import { dataHref } from "../core/place.js";
+import { dataHref, go } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { Compare } from "../parts/compare.js";
 import { loaded } from "../parts/controls.js";
@@ -71,10 +71,20 @@ function contest(group, all) {
 function Orphan({ path }) {
   /** @type {[import("./settle.js").Merge | undefined, (draft: undefined) => void]} */
   const [draft, setDraft] = useDraft(`merge ${path}`);
+  const [edit, setEdit] = useDraft(`edit ${path}`);
+  function editInstead() {
+    // Without a tag, saving first shows what is there by now.
+    setEdit({ typed: draft?.typed, tag: null });
+    setDraft(undefined);
+    go({ view: "data", path });
+  }
   return html`<section class="card stack">
     <p class="note wait">The conflict at ${pathLink(path)} has been settled meanwhile. This is what you had typed:</p>
     <div class="value prose"><${LongText} text=${draft?.typed.text ?? ""} /></div>
-    <p><button onClick=${() => setDraft(undefined)}>Discard</button></p>
+    <div class="actions">
+      ${!edit && html`<button onClick=${editInstead}>Go on with it as an edit</button>`}
+      <button onClick=${() => setDraft(undefined)}>Discard</button>
+    </div>
   </section>`;
 }
 

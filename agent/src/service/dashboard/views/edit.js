@@ -7,12 +7,12 @@ import { parentOf } from "../core/paths.js";
 import { go } from "../core/place.js";
 import { Compare } from "../parts/compare.js";
 import { ActionButton, submitting, useAction } from "../parts/controls.js";
-import { Confirm, ask } from "../parts/dialog.js";
+import { Confirm, ask, tell } from "../parts/dialog.js";
 import { ValueField, jsonOf, typedFrom } from "../parts/editor.js";
 import { pathText } from "../parts/text.js";
 import { tellWritten } from "../parts/undo.js";
 
-/** @typedef {{typed: import("../parts/editor.js").Typed, tag: string | null}} Edit The tag is that of the value that it began from. */
+/** @typedef {{typed: import("../parts/editor.js").Typed, tag: string | null, isObject?: boolean}} Edit The tag is that of the value that it began from. */
 
 /** Stands for the tag of a damaged value, which has none. Replacing or deleting it is the way to mend it. */
 const UNREADABLE = "unreadable";
@@ -42,7 +42,7 @@ export function EditButton({ path, node }) {
     if (node?.error && (await tagOf(path)) === UNREADABLE) return setDraft({ typed: typedFrom('""'), tag: UNREADABLE });
     const { json, tag } = await readTagged(path);
     if (json === null) throw new Error("there is no value to edit here just now");
-    setDraft({ typed: typedFrom(json), tag });
+    setDraft({ typed: typedFrom(json), tag, isObject: Boolean(node?.page) && json !== "{}" });
   }
   return html`<${ActionButton} work=${begin}>Edit<//>`;
 }
@@ -57,6 +57,15 @@ function Editing({ path, draft, setDraft }) {
   /** @param {string | null} tag */
   const save = (tag) => run(async () => {
     const body = jsonOf(draft.typed);
+    if (!draft.isObject || body.trimStart().startsWith("{")) return store(body, tag);
+    ask(html`<${Confirm} title=${html`Replace all that is in ${pathText(path)}?`} action="Replace" work=${() => store(body, tag)}>
+      <p>What you have typed is no object, so every key in this one goes. You can bring them back under Deleted.</p>
+    <//>`);
+  });
+  /** @type {(body: string, tag: string | null) => Promise<void>} */
+  const store = async (body, tag) => {
+    // The notice of an earlier save must not seem to be about this one.
+    tell(null);
     try {
       const committed = await write("PUT", url("/v1/data", path, { force: path === "/" }), { body, headers: await guard(path, tag) });
       tellWritten(committed.version ? html`Saved ${pathText(path)}.` : "That was the value already.", committed);
@@ -65,7 +74,7 @@ function Editing({ path, draft, setDraft }) {
       if (!hasStatus(error, 412)) throw error;
       setClash({ ...(await readTagged(path)), mine: body });
     }
-  });
+  };
   return html`<form id="editor" class="stack panel" onSubmit=${submitting(() => save(draft.tag))}>
     <${ValueField} label="Value" takesFocus typed=${draft.typed} onChange=${(/** @type {Edit["typed"]} */ typed) => setDraft({ ...draft, typed })} />
     ${clash && html`

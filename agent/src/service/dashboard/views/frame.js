@@ -34,6 +34,8 @@ const VIEWS = [
   { name: "space", title: "Space", View: Space },
 ];
 
+const SHOW_DATA = ["data", "files", "sql", "conflicts"];
+
 /**
  * Why the page is not current, and what to do about it.
  * @param {Connection} now
@@ -114,6 +116,8 @@ export function Frame() {
     <main>
       ${outage && html`<section id="outage" class="banner bad" tabindex="-1"><div class="stack"><h2>${outage.title}</h2>${outage.help}</div></section>`}
       <${Unsaved} />
+      ${status?.tree_complete === false && SHOW_DATA.includes(name) && html`<p id="incomplete" class="note wait">Some files are late or damaged, so
+        this may not be the latest. <a href=${href({ view: "overview" })}>See which</a></p>`}
       <div id="view" class=${outage ? "stale" : undefined}>${content}</div>
     </main>
     <${Overlays} />`;

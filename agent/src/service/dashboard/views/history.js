@@ -26,6 +26,7 @@ import { askToRestore, askToUndo } from "../parts/undo.js";
  * @property {Excerpt | null} value
  * @property {Excerpt | null} before
  * @property {boolean} before_known
+ * @property {boolean} before_object
  */
 
 /**
@@ -59,7 +60,8 @@ function Change({ write }) {
   const { before, value } = whole ?? write;
   // An object's keys are writes of their own, so its record says only that it is there.
   const isBare = !before && (op === "rm" || value?.json === "{}");
-  const verb = op === "rm" ? "deleted" : before ? "changed" : isKnown ? "added" : "written";
+  const replacesObject = write.before_object && op !== "rm" && !isBare;
+  const verb = op === "rm" ? "deleted" : replacesObject ? "replaced an object" : before ? "changed" : isKnown ? "added" : "written";
   async function readWhole() {
     /** @type {(excerpt: Excerpt | null, at: string) => Promise<Excerpt | null>} */
     const read = async (excerpt, at) => (excerpt?.cut ? { json: await wholeValue(path, at), cut: false } : excerpt);
@@ -68,8 +70,8 @@ function Change({ write }) {
   const left = sideOf("Before", before, isKnown ? "Nothing" : "No longer kept");
   const right = sideOf("After", value, op === "rm" ? "Nothing" : "No longer kept");
   return html`<li class="change">
-    <p><span class="badge ${{ deleted: "bad", added: "good" }[/** @type {string} */ (verb)] ?? ""}">${verb}</span> <span class="mono">${pathLink(path)}</span>
-      ${isBare && op === "rm" && isKnown && html` <a class="aside" href=${dataHref(path, { at: justBefore(version) })}>See what it held</a>`}</p>
+    <p><span class="badge ${{ deleted: "bad", "replaced an object": "bad", added: "good" }[/** @type {string} */ (verb)] ?? ""}">${verb}</span> <span class="mono">${pathLink(path)}</span>
+      ${(replacesObject || (isBare && op === "rm" && isKnown)) && html` <a class="aside" href=${dataHref(path, { at: justBefore(version) })}>See what it held</a>`}</p>
     ${!isBare && html`<${Compare} left=${!before && isKnown ? undefined : left} right=${right} />`}
     ${(before?.cut || value?.cut) && html`<p><${ActionButton} class="more" work=${readWhole}>Only the start is compared. Read on<//></p>`}
   </li>`;

@@ -38,7 +38,7 @@ function tiles(status) {
   const elsewhere = copies.length + behind.filter((machine) => !machine.same_host).length;
   const done = machines.filter(({ state }) => state === "complete").length;
   const unverified = machines.flatMap(({ problems }) => problems).length;
-  const live = space.live_bytes + space.pack_bytes;
+  const written = space.live_bytes + space.pack_bytes + space.reclaimable_bytes;
   /** @type {(isGood: unknown, text: string) => Content} */
   const toned = (isGood, text) => html`<span class="toned ${isGood ? "good" : "wait"}">${text}</span>`;
   return html`<div id="tiles">
@@ -47,8 +47,8 @@ function tiles(status) {
     ${tile("Complete on this machine", toned(complete, `${done} of ${count(machines.length, "machine")}`), done / machines.length,
       complete ? "All that was announced is verified. " : `${count(unverified, "file")} not verified. `,
       checks.content_finished && html`Every file was last read again ${when(checks.content_finished)}.`)}
-    ${tile("Space that this machine wrote", `${size(live)} live`, live / (live + space.reclaimable_bytes),
-      space.reclaimable_bytes ? `${size(space.reclaimable_bytes)} of history will be reclaimed. ` : "Nothing to reclaim. ",
+    ${tile("Space that this machine wrote", size(written), space.pack_bytes / written,
+      `Stored files take ${size(space.pack_bytes)} of that. Both figures include history. `,
       html`<a href=${href({ view: "space" })}>What takes it?</a>`)}
   </div>`;
 }

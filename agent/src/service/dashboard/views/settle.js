@@ -12,6 +12,7 @@ import { field, submitting, useAction } from "../parts/controls.js";
 import { Confirm, ask, tell } from "../parts/dialog.js";
 import { ValueField, jsonOf, typedFrom } from "../parts/editor.js";
 import { keyText, pathLink, pathText } from "../parts/text.js";
+import { tellWritten } from "../parts/undo.js";
 
 /** @import { Conflict, Revision } from "../core/types.js" */
 /** @typedef {{typed: import("../parts/editor.js").Typed, seen: string}} Merge */
@@ -29,14 +30,21 @@ export async function readConflicts(path, signal) {
   const parse = (json) => (json.startsWith("{")
     ? Object.fromEntries(membersOf(json).map(([key, member]) => (key === "value" ? ["json", member] : [key, parse(member)])))
     : JSON.parse(json));
-  return itemsOf(await (await request(url("/v1/conflicts", path), { signal })).text()).map(parse);
+  /** @type {Conflict[]} */
+  const conflicts = itemsOf(await (await request(url("/v1/conflicts", path), { signal })).text()).map(parse);
+  // An object's own record says only that it is there. Its keys are what the reader would keep or give up.
+  for (const { winner } of conflicts.filter((each) => each.winner.json === "{}" && each.winner.path === each.path)) {
+    const { json, tag } = await readTagged(winner.path);
+    Object.assign(winner, { json: json ?? undefined, tag });
+  }
+  return conflicts;
 }
 
 /** @type {(path: string, all: Conflict[]) => Conflict[]} */
 const settledWith = (path, all) => all.filter((conflict) => conflict.path === path || isBeneath(conflict.path, path));
 
 /** Names the writes that settling `path` decides between. @type {(path: string, all: Conflict[]) => string} */
-const outline = (path, all) => JSON.stringify(settledWith(path, all).map(({ winner, loser }) => [loser.path, loser.version, winner.version]));
+const outline = (path, all) => JSON.stringify(settledWith(path, all).map(({ winner, loser }) => [loser.path, loser.version, winner.version, winner.tag]));
 
 /**
  * @param {string} path
@@ -47,10 +55,10 @@ async function settle(path, seen, body) {
   // The tag is read first, so that it is no newer than the conflicts that are checked.
   const { tag } = await readTagged(path, "HEAD");
   if (outline(path, await readConflicts(path)) !== seen) throw new Error(CHANGED);
-  await write("POST", url("/v1/resolve", path), { body, headers: unlessChanged(tag) }).catch((error) => {
+  const resolved = await write("POST", url("/v1/resolve", path), { body, headers: unlessChanged(tag) }).catch((error) => {
     throw hasStatus(error, 412) ? new Error(CHANGED) : error;
   });
-  tell(html`Settled ${pathLink(path)}.`);
+  tellWritten(html`Settled ${pathLink(path)}.`, body === undefined ? {} : resolved);
 }
 
 /** @type {(path: string, all: Conflict[]) => string} */

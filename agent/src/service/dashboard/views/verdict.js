@@ -19,6 +19,9 @@ const finding = (tone, title, step) => ({ tone, title, step });
 /** @param {string} text */
 const toMachines = (text) => html`<a href=${href({ view: "machines" })}>${text}</a>`;
 
+/** A count of conflicts that is no older than this still holds, so that the verdict does not flicker while records keep arriving. */
+const RECENT_MS = 2000;
+
 /** The other machines that are still awaited, and those of them that count as a copy or lack one. @param {Status} status */
 export function peersOf(status) {
   const others = status.machines.filter(({ id, retired, location }) => id !== status.machine.id && !retired && location !== "former_id");
@@ -52,8 +55,9 @@ function* ofFiles(status) {
   const retired = inState("pending").filter((machine) => machine.retired && !evicted.includes(machine));
   const pending = inState("pending").filter((machine) => !machine.retired && !evicted.includes(machine));
   if (damaged.length) {
+    const others = damaged.filter(({ id }) => id !== status.machine.id);
     yield finding("bad", `Files from ${names(damaged)} are damaged`,
-      html`${toMachines("Check and repair")} the folder, here and on ${names(damaged)}. The check names each damaged file.`);
+      html`${toMachines("Check and repair")} the folder${others.length > 0 && `, here and on ${names(others)}`}. The check names each damaged file.`);
   }
   if (unsupported.length) {
     yield finding("bad", `Reading ${names(unsupported)} needs a newer Leaflog`,
@@ -125,7 +129,8 @@ export function verdictOf(now, status, conflicts) {
   const { copies, behind } = peersOf(status);
   const found = findingsOf(now, status, conflicts);
   // Nothing is called safe on an old answer, or before the conflicts have been counted.
-  const isSure = now.state === "live" && conflicts.data !== undefined;
+  const isCounted = conflicts.stamp === now.stamp || Date.now() - (conflicts.readAt ?? 0) < RECENT_MS;
+  const isSure = now.state === "live" && conflicts.data !== undefined && isCounted;
   const { tone, title } = found.find((each) => each.tone !== "good") ?? (isSure ? finding("good", "Your data is safe", null) : finding("wait", "Checking…", null));
   const summary = [
     copies.length ? `Everything written here is also verified on ${names(copies)}.` : "No other computer has confirmed your latest writes.",

@@ -33,6 +33,8 @@ struct Write {
     before: Option<Excerpt>,
     /// Whether history still has the state before it.
     before_known: bool,
+    /// Whether an object was there, of which `before` has nothing.
+    before_object: bool,
 }
 
 impl From<Change> for Write {
@@ -40,9 +42,10 @@ impl From<Change> for Write {
         Self {
             value: revision.value.map(|json| Excerpt::of(json.get(), VALUE_BYTES)),
             before_known: !matches!(before, Before::Unknown),
+            before_object: matches!(before, Before::Object),
             before: match before {
                 Before::Value(json) => Some(Excerpt::of(&json, VALUE_BYTES)),
-                Before::NoValue | Before::Unknown => None,
+                Before::Nothing | Before::Object | Before::Unknown => None,
             },
             path: revision.path,
             op: revision.op,
