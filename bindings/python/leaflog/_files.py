@@ -3,8 +3,7 @@
 import io
 import os
 from collections.abc import Callable
-from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ._errors import RefusedError
 from ._requests import Task, warn
@@ -122,37 +121,29 @@ class Upload(io.RawIOBase):
             super().close()
 
 
-class BinaryWriter(io.BufferedWriter):
-    """If its `with` block raises an exception, nothing is stored."""
+class _Careful:
+    """Makes a writer store nothing if its `with` block raises an exception, or if it is never closed."""
 
+    upload: Upload
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self.upload.discard()
+        cast(io.IOBase, self).close()
+
+    def __del__(self) -> None:
+        self.upload.abandon()
+
+
+class BinaryWriter(_Careful, io.BufferedWriter):
     def __init__(self, upload: Upload) -> None:
         super().__init__(upload, CHUNK_BYTES)
         self.upload = upload
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if kind:
-            self.upload.discard()
-        super().__exit__(kind, error, trace)
 
-    def __del__(self) -> None:
-        self.upload.abandon()
-
-
-class TextWriter(io.TextIOWrapper):
-    """The same for text, in UTF-8 and with its line endings as they are."""
+class TextWriter(_Careful, io.TextIOWrapper):
+    """It writes UTF-8, with line endings as they are."""
 
     def __init__(self, upload: Upload) -> None:
         super().__init__(BinaryWriter(upload), encoding="utf-8", newline="")
         self.upload = upload
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if kind:
-            self.upload.discard()
-        super().__exit__(kind, error, trace)
-
-    def __del__(self) -> None:
-        self.upload.abandon()
