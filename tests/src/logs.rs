@@ -157,6 +157,13 @@ fn record(logged: &leaflog_format::Fact) -> Record {
     Record { path: keys(logged.payload.path), fact, version, tie }
 }
 
+/// The kind of each record in these files.
+pub fn kinds(files: &Files) -> Vec<Kind> {
+    let logs = files.keys().filter(|name| name.ends_with(".log")).filter_map(|name| log_of(name));
+    logs.flat_map(|log| Vec::from_iter(decode(files, &log).facts.iter().map(|fact| fact.payload.kind)))
+        .collect()
+}
+
 /// The top keys of the reserved tree under which these files hold any record.
 pub fn reserved_sections(files: &Files) -> BTreeSet<String> {
     let mut sections = BTreeSet::new();
