@@ -66,12 +66,18 @@ impl Browser {
     /// Presses Tab, or Shift and Tab, until the element has the focus. For a radio button, any of its group will do.
     #[track_caller]
     pub fn tab_to(&self, element: &Value) {
+        self.try_to_tab_to(element).unwrap();
+    }
+
+    /// The same, but it fails if the page replaces the element meanwhile.
+    #[track_caller]
+    pub fn try_to_tab_to(&self, element: &Value) -> Result<(), String> {
         let script = "const [wanted, active] = [arguments[0].control ?? arguments[0], document.activeElement];
             if (wanted === active || (wanted.type === 'radio' && wanted.name === active.name)) return 'there';
             return active.compareDocumentPosition(wanted) & Node.DOCUMENT_POSITION_PRECEDING ? 'back' : 'on';";
         for _ in 0..MAX_TABS {
-            match self.command("execute/sync", json!({"script": script, "args": [element]})).as_str() {
-                Some("there") => return,
+            match self.try_command("execute/sync", json!({"script": script, "args": [element]}))?.as_str() {
+                Some("there") => return Ok(()),
                 Some("back") => self.press(&[SHIFT, TAB]),
                 _ => self.press(&[TAB]),
             }

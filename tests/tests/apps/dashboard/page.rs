@@ -56,11 +56,19 @@ impl Page {
     /// Follows the link, presses the button or ticks the box that has this text.
     #[track_caller]
     pub fn choose(&self, selector: &str, text: &str) {
-        if self.way == Way::Mouse {
-            return self.click(selector, text);
+        match self.way {
+            Way::Mouse => self.click(selector, text),
+            Way::Keyboard => self.choose_by_keyboard(selector, text),
         }
-        let control = self.control(selector, text);
-        self.tab_to(&control);
+        // The page draws a new place a moment after the click. Until then the next step would find the controls of the old one.
+        self.evaluate("new Promise(drawn => setTimeout(() => setTimeout(drawn, 10), 10))");
+    }
+
+    #[track_caller]
+    fn choose_by_keyboard(&self, selector: &str, text: &str) {
+        let control = eventually(&format!("the focus on {text}"), || {
+            Some(self.control(selector, text)).filter(|control| self.try_to_tab_to(control).is_ok())
+        });
         let key = match self.apply("it => it.control?.type ?? ''", &control).as_str() {
             Some("radio") if self.apply("it => it.control.checked", &control) == false => ARROW_DOWN,
             Some("radio" | "checkbox") => ' ',
@@ -113,7 +121,9 @@ impl Page {
     /// A property of the first element that `selector` finds.
     #[track_caller]
     pub fn read(&self, selector: &str, property: &str) -> Value {
-        self.apply(&format!("it => it.{property}"), &self.element(selector))
+        // It is found and read in one step, since a live page may replace it in between.
+        let read = format!("(it => it && [it.{property}])(document.querySelector({}))", json!(selector));
+        self.wait_for(selector, &read)[0].take()
     }
 
     #[track_caller]
