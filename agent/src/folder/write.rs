@@ -329,7 +329,11 @@ pub(super) fn create_dirs(fs: &dyn Fs, path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             create_dirs(fs, parent)?;
-            fs.create_dir(path, false)?;
+            match fs.create_dir(path, false) {
+                // Another machine on this computer is creating the same store.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                made => made?,
+            }
         }
         made => made?,
     }

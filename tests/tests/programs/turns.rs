@@ -80,3 +80,20 @@ fn watch_goes_on_while_a_service_comes_and_goes() {
     }
     assert_eq!(watch.wait(), 0, "it ends once nobody reads it");
 }
+
+#[test]
+fn machines_that_create_one_new_folder_at_once_all_succeed() {
+    let world = World::new();
+    for round in 0..20 {
+        let start = std::sync::Barrier::new(4);
+        let open = |machine| {
+            start.wait();
+            Store::open(world.path(&format!("{round}/a/b/c")), world.path(&format!("home-{round}-{machine}")))
+                .map(drop)
+        };
+        std::thread::scope(|scope| {
+            let machines = [0, 1, 2, 3].map(|machine| scope.spawn(move || open(machine)));
+            machines.into_iter().for_each(|machine| machine.join().unwrap().unwrap());
+        });
+    }
+}
