@@ -5,8 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 case ${1:-} in
-  "") profile=release built=release ;;
-  --debug) profile=dev built=debug ;;
+  "") profile=release built=release crates=(--package leaflog --package leaflog-node) ;;
+  # With the features of the whole workspace, it can use what the tests have built.
+  --debug) profile=dev built=debug crates=(--workspace) ;;
   *) echo "usage: $0 [--debug]" >&2 && exit 2 ;;
 esac
 mkdir -p "${CARGO_TARGET_DIR:-target}"
@@ -83,7 +84,6 @@ build_wheel() {
 build_npm_package() {
   local library=$built/libleaflog_node.so
   [ "$(uname)" != Darwin ] || library=$built/libleaflog_node.dylib
-  cargo build --locked --profile "$profile" --package leaflog-node
   npm ci --silent --no-audit --no-fund --prefix bindings
   mkdir "$scratch/npm"
   npm run --silent --prefix bindings build -- --outDir "$scratch/npm/dist"
@@ -93,7 +93,7 @@ build_npm_package() {
     npm pack --silent --pack-destination "$packages")
 }
 
-cargo build --locked --profile "$profile" --package leaflog --bin leaflog
+cargo build --locked --profile "$profile" "${crates[@]}" --lib --bin leaflog
 build_archive
 if command -v dpkg-shlibdeps >/dev/null; then build_deb; else echo "No .deb is built, since dpkg-dev is not installed." >&2; fi
 build_wheel
