@@ -16,6 +16,10 @@ T = TypeVar("T")
 # Only a failing test waits this long, in seconds.
 PATIENCE = 60
 
+# A shell starts a background job with Ctrl-C ignored, and children inherit that. A handler is not inherited, so with
+# one in place every process that a test starts can be interrupted, however the tests were started.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def eventually(ask: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + PATIENCE
