@@ -46,4 +46,4 @@ cargo install --path leaflog --root from-package "$@" \
   --config "patch.crates-io.leaflog-cache.path='$scratch/leaflog-cache'"
 main_job from-package
 
-echo "Both installations ran the main job."
+echo "Each installation ran the main job."
