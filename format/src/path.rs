@@ -212,6 +212,12 @@ impl<'a> PathRef<'a> {
         other.0.strip_prefix(self.0).is_some_and(|rest| matches!(rest, [] | [SEPARATOR, ..]))
     }
 
+    /// The bytes of the key of this path's child that is `other` or has it beneath it, if there is such a child.
+    #[inline]
+    pub fn key_towards<'o>(self, other: PathRef<'o>) -> Option<&'o [u8]> {
+        other.0.strip_prefix(self.0)?.strip_prefix(&[SEPARATOR])?.split(|&byte| byte == SEPARATOR).next()
+    }
+
     /// Whether either path contains the other.
     pub fn overlaps(self, other: PathRef) -> bool {
         self.contains(other) || other.contains(self)

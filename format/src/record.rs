@@ -241,6 +241,12 @@ impl<'a> Payload<'a> {
         })
     }
 
+    /// The path in a payload that has not been checked. It may be no valid path.
+    #[inline]
+    pub fn unchecked_path(bytes: &'a [u8]) -> Option<PathRef<'a>> {
+        Self::split(bytes).ok().map(|payload| payload.path)
+    }
+
     /// Reads the payload of `record`, and checks it against the record's hash and the rules of its kind.
     pub fn decode(record: &Record, bytes: &'a [u8]) -> Result<Self, Malformed> {
         ensure(Hash::of(bytes) == record.hash, "a payload does not match its hash")?;

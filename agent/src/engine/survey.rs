@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leaflog_format::encryption::names::keys_dir;
-use leaflog_format::{Hash, MachineId, Period, Position, names};
+use leaflog_format::{Hash, LogId, MachineId, Period, Position, names};
 
 use super::Engine;
 use crate::error::Result;
@@ -91,6 +91,10 @@ impl Engine {
         self.writer.set_neighbours(machines.keys().copied());
         let given_up = machines.iter().filter(|(_, known)| known.passes_over_lost_values());
         self.shared().objects.set_given_up(given_up.map(|(&id, _)| id).collect());
+        let is_sealed = |log: &LogId| {
+            machines.get(&log.machine).is_none_or(|known| known.verified.sealed >= Some(log.day))
+        };
+        self.shared().kept_indexes.drop_if(is_sealed);
         let former_ids = self.writer.ids().former;
         let mut warnings: Vec<_> = former_ids.iter().filter_map(|former| former.notice(self.now())).collect();
         if !self.has_folder {

@@ -213,13 +213,7 @@ impl Folder {
 
     /// The whole batches of an open log, and the log as an index would list it if it ended there.
     pub fn open_log_so_far(&self, id: LogId) -> Result<(LogEntry, LogRead), Problem> {
-        let mut end = LogCursor::start(&id);
-        let bytes = self.log_tail(&id, end)?;
-        let read = end.decode_batches(&bytes);
-        let [records_hash, data_hash] =
-            [LogPart::Records, LogPart::Data].map(|part| Hash::of(bytes.part(part)));
-        let (copied_into, collected) = Default::default();
-        Ok((LogEntry { id, end, first_end: end, records_hash, data_hash, copied_into, collected }, read))
+        Ok(whole_batches(id, &self.log_tail(&id, LogCursor::start(&id))?))
     }
 
     /// The numbers of the logs, as first written, that a day's directory has a `.log` file for.
@@ -249,4 +243,14 @@ impl Folder {
         // Records first: their payloads were written before them.
         Ok(LogBytes { records: read(LogPart::Records)?, data: read(LogPart::Data)? })
     }
+}
+
+/// The whole batches in the bytes of a log, and the log as an index would list it if it ended there.
+pub(crate) fn whole_batches(id: LogId, bytes: &LogBytes) -> (LogEntry, LogRead) {
+    let mut end = LogCursor::start(&id);
+    let read = end.decode_batches(bytes);
+    let [records_hash, data_hash] = [LogPart::Records, LogPart::Data]
+        .map(|part| Hash::of(&bytes.part(part)[..end.offset(part) as usize]));
+    let (copied_into, collected) = Default::default();
+    (LogEntry { id, end, first_end: end, records_hash, data_hash, copied_into, collected }, read)
 }

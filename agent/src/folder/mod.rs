@@ -53,7 +53,7 @@ use self::key_files::SetAside;
 pub(crate) use self::kinds::{Role, original_of};
 pub(crate) use self::layout::Layout;
 pub(crate) use self::litter::Litter;
-pub(crate) use self::machine_files::{LOG_PARTS, TopFile};
+pub(crate) use self::machine_files::{LOG_PARTS, TopFile, whole_batches};
 pub use self::mark::Mark;
 pub(crate) use self::open_log::AppendedLog;
 pub(crate) use self::own_days::LOG_LIST;

@@ -4,7 +4,8 @@ use leaflog_format::{Kind, Version};
 
 use super::Revision;
 use super::past::Past;
-use super::revisions::{parse_cursor, revisions};
+use super::places::parse_cursor;
+use super::revisions::revisions;
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Store;

@@ -6,16 +6,16 @@ use leaflog_format::{Kind, NodePath, PathRef, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::candidates::Candidates;
 use super::past::Past;
-use super::revisions::{parse_cursor, place, place_len};
+use super::places::{parse_cursor, place};
 use super::undo::{Undos, by_lineage};
-use super::{FEW_RECORDS, entry_killers, must_not_be_in_array, removals, visit_unless_many};
+use super::{FEW_RECORDS, must_not_be_in_array};
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sorter::Sorted;
 use crate::store::{Published, Store};
-use crate::tree::{Fate, KeyRange, Shown, Spot, View};
-use crate::uncached::{Archive, Found};
+use crate::tree::{KeyRange, Shown, Spot, View};
+use crate::uncached::Archive;
 
 /// Which deletions are wanted. The default is all of them, without their values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -94,23 +94,13 @@ impl Store {
         self.look_back_scanning(|now, archive| {
             must_not_be_in_array(&now.view(), &top)?;
             let undos = Undos::of(archive, &now.view())?;
-            let mut listing = Listing {
-                now,
-                archive,
-                undos,
-                top: &top,
-                limit,
-                describe,
-                after: after.as_deref(),
-                listed: Vec::new(),
-            };
-            for row in candidates(now, archive, &top)?.distinct() {
-                if listing.is_full() {
-                    break;
-                }
-                let row = row?;
-                let candidate = serde_json::from_slice(&row[place_len(&row)..])
-                    .map_err(|error| Error::output(error.into()))?;
+            let after = after.as_deref();
+            let mut listing =
+                Listing { now, archive, undos, top: &top, limit, describe, after, listed: Vec::new() };
+            let mut candidates = Candidates::new(now, archive, top.as_ref(), after, limit);
+            while !listing.is_full()
+                && let Some(candidate) = candidates.next()?
+            {
                 match listing.examine(&candidate) {
                     // History no longer has the state before it, so it cannot be undone.
                     Err(error) if error.kind() == ErrorKind::Refused => {}
@@ -120,44 +110,6 @@ impl Store {
             Ok(listing.listed)
         })
     }
-}
-
-/// A row for each removal that may have taken something at or beneath `top`: its place in the listing, and then its JSON.
-fn candidates(now: &Published, archive: &Archive, top: &NodePath) -> Result<Sorted<Vec<u8>>> {
-    let present = now.view();
-    let mut rows = archive.sorter();
-    let mut add = |path: PathRef, removal: &Found| {
-        let candidate = Deleted {
-            path: path.to_string(),
-            version: removal.cell.version.to_string(),
-            machine: now.name_of(now.survey.first_writer(&removal.cell)),
-            time: removal.cell.wall.to_string(),
-            value: None,
-        };
-        let mut row = place(removal.cell.version, path);
-        serde_json::to_writer(&mut row, &candidate).expect("plain data is always JSON");
-        rows.push(row)
-    };
-    for removal in removals(archive, top.as_ref())?.iter().chain(&entry_killers(archive, top.as_ref())?) {
-        add(top.as_ref(), removal)?;
-    }
-    let mut consider = |found: Found| {
-        let path = found.path.as_ref();
-        let is_owned = found.cell.kind == Kind::Entry && found.cell.target().is_some();
-        if found.is_removal() {
-            add(path, &found)?;
-        } else if is_owned && present.locate(path)?.0.fate == Fate::Dead {
-            entry_killers(archive, path)?.iter().try_for_each(|removal| add(path, removal))?;
-        }
-        Ok(())
-    };
-    if !visit_unless_many(archive, top.as_ref(), &mut consider)? {
-        archive.removals_and_dependants(&mut |found| {
-            let is_beneath = top.as_ref().contains(found.path.as_ref()) && found.path != *top;
-            if is_beneath { consider(found) } else { Ok(()) }
-        })?;
-    }
-    rows.finish()
 }
 
 /// Whether a value is at `path`. Unlike a read, it never looks beneath the path.
@@ -187,10 +139,6 @@ impl<T> Listing<'_, T> {
         let version: Version = candidate.version.parse().map_err(Error::invalid)?;
         let path = parse_path(&candidate.path)?;
         let path = path.as_ref();
-        let version_of = |place: &[u8]| place[..size_of::<Version>()].to_vec();
-        if self.after.is_some_and(|after| version_of(&place(version, path)) < version_of(after)) {
-            return Ok(());
-        }
         let [before, after] = Past::around(self.now, self.archive, version)?;
         let [before, after] = [&before, &after].map(|past| View::new(past, &self.now.shared.objects));
         let has_taken_something = match before.read(path)?.1 {

@@ -3,6 +3,7 @@
 //! The cache holds only winners, so all of this reads the folder. It reaches back as far as compaction has
 //! left records, which is at least the history window.
 
+mod candidates;
 #[cfg(feature = "service")]
 pub(crate) mod changes;
 mod conflicts;
@@ -11,6 +12,7 @@ mod moment;
 mod orphans;
 mod parts;
 mod past;
+mod places;
 mod purge;
 mod renaming;
 mod restoration;
@@ -100,17 +102,14 @@ fn visit_beneath(archive: &Archive, path: PathRef, visit: &mut dyn FnMut(Found) 
     let mut has_parents = true;
     while std::mem::take(&mut has_parents) {
         for parent in std::mem::replace(&mut parents, archive.sorter()).finish()?.distinct() {
-            let mut outcome = Ok(());
             archive.beneath(PathRef::trusted(&parent?), &mut |child, found| {
                 has_parents = true;
-                if outcome.is_ok() {
-                    outcome = parents.push(child.bytes().to_vec());
+                parents.push(child.bytes().to_vec())?;
+                if found.path.as_ref() == child && !archive.is_purged(&found) {
+                    visit(found)?;
                 }
-                if outcome.is_ok() && found.path.as_ref() == child && !archive.is_purged(&found) {
-                    outcome = visit(found);
-                }
+                Ok(())
             })?;
-            outcome?;
         }
     }
     Ok(())
@@ -128,7 +127,7 @@ fn few_beneath(archive: &Archive, path: PathRef) -> Result<Option<Vec<Found>>> {
         }
         archive.beneath(parent.as_ref(), &mut |child, found| {
             if is_many(&met, &records) {
-                return;
+                return Ok(());
             }
             if met.insert(child.to_path()) {
                 waiting.push(child.to_path());
@@ -136,6 +135,7 @@ fn few_beneath(archive: &Archive, path: PathRef) -> Result<Option<Vec<Found>>> {
             if found.path.as_ref() == child && !archive.is_purged(&found) {
                 records.push(found);
             }
+            Ok(())
         })?;
     }
     Ok((!is_many(&met, &records)).then_some(records))

@@ -26,6 +26,7 @@ pub(super) fn lifetimes(archive: &Archive, path: PathRef) -> Result<Vec<Lifetime
         if found.path.as_ref() == child && !archive.is_purged(&found) {
             parts.extend(Part::of(child.key(), found.cell));
         }
+        Ok(())
     })?;
     parts.sort_by_key(|part| (part.head(), part.cell.version, part.key));
     parts.dedup_by_key(|part| (part.cell.version, part.key));

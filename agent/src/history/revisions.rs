@@ -1,10 +1,9 @@
 //! Lists the writes at and beneath a path, newest first, in bounded memory.
 //!
 //! The indexes give records by parent and in no useful order. So each write becomes a row for the [`Sorter`], which starts
-//! with its *place* in the listing: its version, inverted, and then its path.
+//! with its [place](super::places) in the listing.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use leaflog_format::parts::Role;
@@ -12,11 +11,11 @@ use leaflog_format::{Kind, NodePath, PathRef, Version};
 use serde::{Deserialize, Serialize};
 
 use super::parts::lifetimes;
+use super::places::{FirstPlaces, parse_cursor, place, place_len, version_at};
 use super::undo::Undos;
 use super::{Revision, must_not_be_in_array, removals, revision, visit_beneath, visit_unless_many};
 use crate::batch::parse_read_path;
 use crate::error::{Error, Result};
-use crate::json::quote;
 use crate::sorter::{Sorted, Sorter};
 use crate::store::{Published, Store};
 use crate::uncached::{Archive, Found};
@@ -43,40 +42,6 @@ impl Revision {
     }
 }
 
-/// The bytes by which a write is sorted. No place is the start of another.
-pub(super) fn place(version: Version, path: PathRef) -> Vec<u8> {
-    let mut place = (!version.0).to_be_bytes().to_vec();
-    for key in path.to_path().keys() {
-        // No byte of UTF-8 is above 0xF4. Raising each leaves the two lowest values free to end a key, and a path.
-        place.extend(key.bytes().map(|byte| byte + 2));
-        place.push(1);
-    }
-    place.push(0);
-    place
-}
-
-/// The version with which a place starts.
-fn version_at(place: &[u8]) -> Version {
-    Version(!u64::from_be_bytes(*place.first_chunk().expect("a place starts with a version")))
-}
-
-/// How long the place is with which a row starts.
-pub(super) fn place_len(row: &[u8]) -> usize {
-    let path_start = size_of::<Version>();
-    path_start + row[path_start..].iter().take_while(|&&byte| byte != 0).count() + 1
-}
-
-pub(super) fn parse_cursor(cursor: &str) -> Result<Vec<u8>> {
-    let (version, path) = cursor.split_at(cursor.find('/').unwrap_or(cursor.len()));
-    match (version.parse(), parse_read_path(path)) {
-        (Ok(version), Ok(parsed)) if !path.is_empty() => Ok(place(version, parsed.as_ref())),
-        _ => Err(Error::invalid(format_args!(
-            "{} is not a cursor of a history; give the version of the last write that you have, followed by its path",
-            quote(cursor)
-        ))),
-    }
-}
-
 /// What follows the place in a row: whether the record is a clear, its hash, and whether its content has been collected.
 /// Then comes the revision, as JSON.
 const RECORD_BYTES: usize = 1 + 16 + 1;
@@ -86,8 +51,7 @@ struct Gathering<'a> {
     now: &'a Published,
     after: Option<&'a [u8]>,
     small_limit: Option<usize>,
-    /// With a small limit, the first places that have been met so far.
-    first_places: BTreeSet<Vec<u8>>,
+    first_places: FirstPlaces,
     rows: Sorter<Vec<u8>>,
     /// The paths of the texts and counters that have been met.
     with_parts: Sorter<Vec<u8>>,
@@ -125,7 +89,7 @@ impl Gathering<'_> {
             _ => {}
         }
         let mut row = place(found.cell.batch_version(), found.path.as_ref());
-        if self.after.is_some_and(|after| *row <= *after) || !self.is_within_limit(&row) {
+        if self.after.is_some_and(|after| *row <= *after) || !self.first_places.admit(&row) {
             return Ok(());
         }
         row.push((found.cell.kind == Kind::Clear).into());
@@ -146,7 +110,7 @@ impl Gathering<'_> {
             // A bundle's members are in the order of the listing, so its first may show that none is needed.
             if record.cell.kind == Kind::Bundle {
                 let first = record.clone().first_single();
-                if self.is_past_limit(&place(first.cell.version, first.path.as_ref())) {
+                if self.first_places.excludes(&place(first.cell.version, first.path.as_ref())) {
                     return Ok(());
                 }
             }
@@ -156,33 +120,13 @@ impl Gathering<'_> {
                     self.offer(&found)?;
                 }
             }
-            if let Some(last) = self.first_places.last().filter(|_| self.is_full()) {
+            if let Some(last) = self.first_places.border() {
                 // An entry that an undo has brought back is listed with that undo, but dated just after its deletion.
                 let oldest = version_at(last);
                 floor.set(undos.oldest_reversed_since(oldest).map_or(oldest, |batch| batch.min(oldest)));
             }
             Ok(())
         })
-    }
-
-    fn is_full(&self) -> bool {
-        self.small_limit.is_some_and(|limit| self.first_places.len() >= limit)
-    }
-
-    fn is_past_limit(&self, place: &[u8]) -> bool {
-        self.is_full() && self.first_places.last().is_none_or(|last| **last < *place)
-    }
-
-    fn is_within_limit(&mut self, place: &[u8]) -> bool {
-        let Some(limit) = self.small_limit else { return true };
-        if self.is_past_limit(place) {
-            return false;
-        }
-        self.first_places.insert(place.to_vec());
-        if self.first_places.len() > limit {
-            self.first_places.pop_last();
-        }
-        true
     }
 }
 
@@ -221,11 +165,12 @@ pub(super) fn revisions(
 ) -> Result<impl Iterator<Item = Result<Revision>> + use<>> {
     must_not_be_in_array(&now.view(), path)?;
     let path = path.as_ref();
+    let small_limit = limit.filter(|&limit| limit <= SMALL_LIMIT);
     let mut gathering = Gathering {
         now,
         after,
-        small_limit: limit.filter(|&limit| limit <= SMALL_LIMIT),
-        first_places: BTreeSet::new(),
+        small_limit,
+        first_places: FirstPlaces::new(small_limit),
         rows: archive.sorter(),
         with_parts: archive.sorter(),
     };

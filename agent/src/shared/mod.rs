@@ -1,7 +1,9 @@
 //! What all threads of a store share, apart from its tree.
 
 mod journal_cursor;
+mod kept_indexes;
 mod receipts;
+mod scratch;
 mod setbacks;
 
 use std::collections::BTreeSet;
@@ -14,7 +16,10 @@ use leaflog_format::MachineId;
 use parking_lot::Mutex;
 
 pub(crate) use self::journal_cursor::JournalCursor;
+pub(crate) use self::kept_indexes::BuiltIndex;
+use self::kept_indexes::KeptIndexes;
 pub(crate) use self::receipts::Receipts;
+pub(crate) use self::scratch::ScratchBytes;
 use self::setbacks::Setbacks;
 use crate::cached::CacheDir;
 use crate::error::{Error, ErrorKind, Result};
@@ -41,6 +46,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub setbacks: Setbacks,
     pub check_pace: Mutex<CheckPace>,
+    pub kept_indexes: KeptIndexes,
     /// Whether the engine has panicked.
     halted: AtomicBool,
 }
@@ -86,6 +92,7 @@ impl Shared {
             settings: setup.settings.clone(),
             setbacks: Setbacks::default(),
             check_pace: Mutex::default(),
+            kept_indexes: KeptIndexes::default(),
             halted: AtomicBool::new(false),
         }
     }

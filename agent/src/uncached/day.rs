@@ -2,16 +2,22 @@
 
 use std::cmp::Ordering;
 
-use leaflog_format::index::{Bytes, DayIndex, Hit, LogEntry, Place};
-use leaflog_format::{Hash, Kind, LogPart, NodePath, PathRef, Payload, Period, Record, Version};
+use leaflog_format::index::{DayIndex, Hit, LogEntry, Place};
+use leaflog_format::{Hash, Kind, LogPart, MachineId, NodePath, PathRef, Period, Version};
 
 use super::Moment;
-use super::files::{ArchiveFiles, IndexBytes};
-use crate::folder::Folder;
+use super::block::{Block, mismatched, with_payload};
+use super::files::{ArchiveFiles, IndexBytes, IndexStorage};
 use crate::problem::{Problem, Reason};
+use crate::shared::BuiltIndex;
 use crate::tree::Cell;
 
-/// A day's logs, or those of them that can be used, with an index.
+/// Reading one record takes about as long as hashing so many bytes of a file.
+const BYTES_HASHED_PER_READ: u64 = 1024;
+/// With fewer records of a log than this to go through, each is simply read.
+const MIN_RECORDS_TO_PASS_OVER: usize = 64;
+
+/// A day's logs, or some of them, with an index.
 pub(super) struct IndexedDay {
     pub index: DayIndex<IndexBytes>,
     /// The index's length.
@@ -61,6 +67,14 @@ impl Found {
 }
 
 impl IndexedDay {
+    pub fn of_built(machine: MachineId, BuiltIndex { bytes, part }: BuiltIndex) -> Result<Self, Problem> {
+        let size = part.index.bytes;
+        let bytes =
+            IndexBytes { name: part.period.dir(machine), size, storage: IndexStorage::Scratch(bytes) };
+        let index = DayIndex::open(bytes, machine, part.period.first_day(), part.index)?;
+        Ok(Self { index, bytes: size, max_version: part.max_version })
+    }
+
     pub fn log(&self, number: u32) -> Result<&LogEntry, Problem> {
         let meta = &self.index.meta;
         meta.log(number)
@@ -71,7 +85,10 @@ impl IndexedDay {
     pub fn read_hit(&self, files: &ArchiveFiles, id: Hash, hit: Hit) -> Result<Found, Problem> {
         let log = self.log(hit.log())?;
         let (record, found) = match hit {
-            Hit::Narrow(_, place) => self.read_record(files, place)?,
+            Hit::Narrow(_, place) => {
+                let block = Block::with(files, &self.index, log, place.record)?;
+                (*block.record(place.record), block.read(place.record)?)
+            }
             Hit::Wide { record, block, offset, .. } => {
                 (record, with_payload(log, &record, &files.block(&log.id, block)?, offset)?)
             }
@@ -84,58 +101,37 @@ impl IndexedDay {
     }
 
     pub fn read(&self, files: &ArchiveFiles, place: Place) -> Result<Found, Problem> {
-        self.read_record(files, place).map(|(_, found)| found)
+        Block::with(files, &self.index, self.log(place.log)?, place.record)?.read(place.record)
     }
 
-    fn read_record(&self, files: &ArchiveFiles, place: Place) -> Result<(Record, Found), Problem> {
-        read_numbered(files, &self.index, self.log(place.log)?, place.record)
+    /// Visits the records at `places`, whose neighbours should be next to them, since each block is opened once for a run.
+    ///
+    /// It may pass over a record for whose path `is_wanted` does not hold. That is many times quicker than reading it.
+    pub fn read_each<E: From<Problem>>(
+        &self,
+        files: &ArchiveFiles,
+        places: &[Place],
+        is_wanted: impl Fn(PathRef) -> bool,
+        mut visit: impl FnMut(Found) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for mut places in places.chunk_by(|a, b| a.log == b.log) {
+            let log = self.log(places[0].log)?;
+            // Damage must not make a wanted path look like another. One hash of the file stands for those of all its payloads.
+            let may_pass_over = places.len() as u64 * BYTES_HASHED_PER_READ >= log.end.data_bytes.into()
+                && places.len() >= MIN_RECORDS_TO_PASS_OVER
+                && files.has_right_data(log);
+            while let Some(first) = places.first() {
+                let block = Block::with(files, &self.index, log, first.record)?;
+                while let Some((place, rest)) =
+                    places.split_first().filter(|(place, _)| block.has(place.record))
+                {
+                    if !may_pass_over || block.unchecked_path(place.record).is_none_or(&is_wanted) {
+                        visit(block.read(place.record)?)?;
+                    }
+                    places = rest;
+                }
+            }
+        }
+        Ok(())
     }
-}
-
-/// The records with these numbers in one of the logs of `index`. Only their blocks are read.
-pub(crate) fn records_of<B: Bytes<Error = Problem>>(
-    folder: &Folder,
-    index: &DayIndex<B>,
-    log: &LogEntry,
-    numbers: &[u32],
-) -> impl Iterator<Item = Result<Found, Problem>> {
-    let files = ArchiveFiles::new(folder.clone());
-    numbers.iter().map(move |&number| read_numbered(&files, index, log, number).map(|(_, found)| found))
-}
-
-fn read_numbered<B: Bytes<Error = Problem>>(
-    files: &ArchiveFiles,
-    index: &DayIndex<B>,
-    log: &LogEntry,
-    number: u32,
-) -> Result<(Record, Found), Problem> {
-    let block_start = index.block(Place { log: log.id.number, record: number })?;
-    let block = files.block(&log.id, block_start.offset)?;
-    let records = files.records(&log.id, block_start.first_record, log.end.records, block.len())?;
-    let listed = records.get((number - block_start.first_record) as usize);
-    let &(record, offset) = listed.ok_or_else(|| mismatched(log, LogPart::Data))?;
-    Ok((record, with_payload(log, &record, &block, offset)?))
-}
-
-/// Decodes a record's payload, which lies at `offset` in `block`.
-fn with_payload(log: &LogEntry, record: &Record, block: &[u8], offset: u32) -> Result<Found, Problem> {
-    let raw = block.get(offset as usize..).and_then(|rest| rest.get(..record.payload_bytes as usize));
-    let payload = raw.and_then(|raw| Payload::decode(record, raw).ok());
-    let Payload { kind, wall, replaced, path, value } =
-        payload.ok_or_else(|| mismatched(log, LogPart::Data))?;
-    let Record { version, hash, .. } = *record;
-    let cell = Cell {
-        kind,
-        version,
-        stored_hash: Some(hash),
-        wall,
-        replaced,
-        origin: log.id.into(),
-        value: value.to_vec().into(),
-    };
-    Ok(Found { path: path.to_path(), cell, collected: log.is_collected(record) })
-}
-
-fn mismatched(log: &LogEntry, part: LogPart) -> Problem {
-    Problem::new(log.id.file(part), Reason::Mismatched)
 }

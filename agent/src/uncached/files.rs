@@ -5,16 +5,16 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use leaflog_format::bytes::Reader;
-use leaflog_format::index::Bytes;
+use leaflog_format::index::{Bytes, LogEntry};
 use leaflog_format::{
-    BLOCK_HEAD_BYTES, Kind, LogBytes, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record,
+    BLOCK_HEAD_BYTES, Kind, LogBytes, LogCursor, LogId, LogPart, Malformed, RECORD_BYTES, Record, Version,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::scratch::ScratchFile;
 use crate::folder::{Folder, FolderFile};
 use crate::problem::{Problem, Reason};
+use crate::shared::ScratchBytes;
 
 const MAX_OPEN_FILES: NonZeroUsize = NonZeroUsize::new(48).unwrap();
 const MAX_CACHED_BLOCKS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -111,8 +111,14 @@ impl ArchiveFiles {
         self.0.blocks.lock().try_get_or_insert((*log, offset), read).cloned()
     }
 
-    /// The numbers of those of a log's first `end` records that are clears or tombstones. No payload is read.
-    pub fn removals(&self, log: &LogId, end: u32) -> Result<Vec<u32>, Problem> {
+    /// Whether a log's data file hashes as its index says, so that each of its payloads is as it was written.
+    pub fn has_right_data(&self, log: &LogEntry) -> bool {
+        let hash = || self.file(&log.id.file(LogPart::Data))?.hash(log.end.offset(LogPart::Data));
+        !self.0.journaled.lock().contains_key(&log.id) && hash() == Ok(log.data_hash)
+    }
+
+    /// The numbers and versions of those of a log's first `end` records that are clears or tombstones. No payload is read.
+    pub fn removals(&self, log: &LogId, end: u32) -> Result<Vec<(u32, Version)>, Problem> {
         let mismatched = |_| Problem::new(log.file(LogPart::Records), Reason::Mismatched);
         let mut cursor = LogCursor::start(log);
         let mut removals = Vec::new();
@@ -124,7 +130,7 @@ impl ArchiveFiles {
             for number in numbers {
                 let (record, _) = cursor.decode_record(&mut from).map_err(mismatched)?;
                 if matches!(record.kind, Kind::Clear | Kind::Tombstone) {
-                    removals.push(number);
+                    removals.push((number, record.version));
                 }
             }
         }
@@ -169,7 +175,7 @@ pub(super) struct IndexBytes {
 pub(super) enum IndexStorage {
     Memory(Vec<u8>),
     Folder(ArchiveFiles),
-    Scratch(ScratchFile),
+    Scratch(Arc<ScratchBytes>),
 }
 
 impl Bytes for IndexBytes {
@@ -185,10 +191,9 @@ impl Bytes for IndexBytes {
                 Bytes::read(&&bytes[..], offset, len).map_err(|why| self.blame(why))
             }
             IndexStorage::Folder(files) => files.file(&self.name)?.read(offset, len),
-            IndexStorage::Scratch(scratch) => match scratch.file().read_vec(offset, len) {
-                Ok(bytes) if bytes.len() == len => Ok(bytes),
-                _ => Err(Problem::new(&self.name, Reason::Unreadable)),
-            },
+            IndexStorage::Scratch(scratch) => {
+                scratch.read(offset, len).ok_or_else(|| Problem::new(&self.name, Reason::Unreadable))
+            }
         }
     }
 

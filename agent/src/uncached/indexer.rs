@@ -1,76 +1,17 @@
 //! Indexes logs that have no index to use: an open day's, or those of a sealed day that is only partly here.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use leaflog_format::index::{DayIndex, DayMeta, DayRows, EDGE_ROW_BYTES, LogEntry, NARROW_ROW_BYTES};
-use leaflog_format::{Day, Fact, Hash, LogBytes, LogCursor, LogId, LogRead, MachineId, Period, Time};
+use leaflog_format::index::{DayMeta, DayRows, EDGE_ROW_BYTES, LogEntry, NARROW_ROW_BYTES};
+use leaflog_format::{Day, Fact, Hash, LogRead, MachineId, Time};
 
 use super::Archive;
-use super::day::IndexedDay;
-use super::files::IndexBytes;
 use super::large::LeftOut;
-use super::scratch::IndexOutput;
 use crate::error::{IoContext, Result};
+use crate::shared::{BuiltIndex, ScratchBytes};
 use crate::sorter::Sorter;
 use crate::tree::Cell;
-use crate::writer::Journal;
-
-pub(super) struct IndexedOpenDay {
-    pub indexed: IndexedDay,
-    /// Whether its logs agree with the ends that its head gives, and no batch waits for a large value.
-    pub is_sound: bool,
-}
-
-/// Indexes the whole batches of a day that is not sealed, unless it has no logs. `ends` are where the machine's head says
-/// that the logs end.
-///
-/// For looking back, this machine's own logs are completed from its journal.
-pub(super) fn index_open_day(
-    archive: &Archive,
-    machine: MachineId,
-    day: Day,
-    ends: &[LogCursor],
-) -> Result<Option<IndexedOpenDay>> {
-    let Archive { shared, present, files, .. } = archive;
-    let own = present.as_ref().filter(|_| machine == shared.folder.me());
-    let own_ends = own.map(|now| now.written.ends_of(day)).unwrap_or_default();
-    // A directory that cannot be listed gives no logs, and the caller then finds that they are lacking.
-    let listed = shared.folder.first_logs(machine, day).unwrap_or_default();
-    let numbers: BTreeSet<u32> = listed.into_iter().chain(1..=own_ends.len() as u32).collect();
-    if numbers.is_empty() {
-        return Ok(None);
-    }
-    let mut indexer = Indexer::new(archive, machine, day);
-    let mut is_sound = true;
-    for number in numbers {
-        let id = LogId::first(machine, day, number);
-        let start = LogCursor::start(&id);
-        let decode = |bytes: &LogBytes| LogCursor::start(&id).decode_batches(bytes);
-        let in_folder = shared.folder.log_tail(&id, start).unwrap_or_default();
-        let mut read = decode(&in_folder);
-        if let Some(&end) = own_ends.get(number as usize - 1)
-            && !read.batch_ends.contains(&end)
-            && let Some(bytes) = Journal::kept_log(shared, &id, end)?
-        {
-            read = decode(&bytes);
-            files.use_journaled(id, bytes);
-        }
-        is_sound &=
-            ends.get(number as usize - 1).is_none_or(|end| end.records == 0 || read.batch_ends.contains(end));
-        let end = read.batch_ends.last().copied().unwrap_or(start);
-        let log = LogEntry {
-            id,
-            end,
-            first_end: end,
-            records_hash: Hash::default(),
-            data_hash: Hash::default(),
-            copied_into: Vec::new(),
-            collected: Vec::new(),
-        };
-        is_sound &= indexer.add(log, &read)?;
-    }
-    Ok(Some(IndexedOpenDay { indexed: indexer.finish()?, is_sound }))
-}
 
 /// Builds one day's index. It is given the logs in the order of their numbers.
 pub(super) struct Indexer<'a> {
@@ -79,6 +20,7 @@ pub(super) struct Indexer<'a> {
     rows: DayRows<NARROW_ROW_BYTES>,
     ids: Sorter<[u8; NARROW_ROW_BYTES]>,
     others: Sorter<[u8; EDGE_ROW_BYTES]>,
+    has_every_record: bool,
 }
 
 impl<'a> Indexer<'a> {
@@ -100,6 +42,7 @@ impl<'a> Indexer<'a> {
             rows: DayRows::default(),
             ids: Sorter::new(fs.clone(), &scratch),
             others: Sorter::new(fs.clone(), &scratch),
+            has_every_record: true,
         }
     }
 
@@ -127,6 +70,7 @@ impl<'a> Indexer<'a> {
             let records = numbered().filter(|(number, fact)| waiting.contains(&batch_of(*number, fact)));
             left_out.extend(records.map(|(_, fact)| (fact.record.version, fact.record.hash)));
         }
+        self.has_every_record &= left_out.is_empty();
         let counts = |fact: &Fact| !left_out.contains(&(fact.record.version, fact.record.hash));
         let (ids, others) = self.rows.add_log(log.id.number, read, &counts);
         ids.into_iter().try_for_each(|row| self.ids.push(row))?;
@@ -135,18 +79,19 @@ impl<'a> Indexer<'a> {
         Ok(waiting.is_empty())
     }
 
-    pub fn finish(self) -> Result<IndexedDay> {
+    /// Whether every record of the logs so far is in the index.
+    pub fn has_every_record(&self) -> bool {
+        self.has_every_record
+    }
+
+    pub fn finish(self) -> Result<BuiltIndex> {
         let Self { archive, meta, rows, ids, others, .. } = self;
-        let mut output = IndexOutput::new(&archive.shared);
+        let mut bytes = ScratchBytes::new(&archive.shared);
         let dir = archive.shared.scratch();
-        let mut writer = rows.writer(&mut output);
+        let mut writer = rows.writer(&mut bytes);
         ids.finish()?.try_for_each(|row| writer.id_row(&row?).at("write in", &dir))?;
         others.finish()?.try_for_each(|row| writer.other_row(&row?).at("write in", &dir))?;
         let part = writer.finish(&meta).at("write in", &dir)?;
-        let storage = output.into_storage();
-        let bytes =
-            IndexBytes { name: Period::Day(meta.day).dir(meta.machine), size: part.index.bytes, storage };
-        let index = DayIndex::open(bytes, meta.machine, meta.day, part.index)?;
-        Ok(IndexedDay { index, bytes: part.index.bytes, max_version: part.max_version })
+        Ok(BuiltIndex { bytes: Arc::new(bytes), part })
     }
 }

@@ -4,6 +4,8 @@
 use leaflog_format::Kind;
 
 use super::Archive;
+use super::day::IndexedDay;
+use crate::problem::Problem;
 use crate::store::Published;
 use crate::tree::Cell;
 
@@ -19,6 +21,17 @@ pub(super) enum LeftOut {
 }
 
 impl Archive {
+    /// Whether no record that an index lists has to be left out.
+    pub(super) fn has_large_values(&self, day: &IndexedDay) -> Result<bool, Problem> {
+        for place in day.index.large_values()? {
+            let large = day.read(&self.files, place)?;
+            if !large.collected && self.left_out_for(&large.cell, place.record) != LeftOut::Nothing {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// What to leave out for `record`, which has this `number` in its log and must not be marked as collected.
     ///
     /// For looking back, a batch that the cache has taken in never waits, and a private copy of a given-up text counts.

@@ -8,15 +8,16 @@
 //!   so a batch shows whole or not at all. A file that fails after it has been used is an error.
 //! - Any gap, or any announced position that is not here, makes the archive incomplete.
 
+mod block;
 mod bundles;
 mod day;
 mod estates;
 mod files;
 mod indexer;
 mod large;
+mod open_day;
 mod present;
 mod scan;
-mod scratch;
 mod sealed;
 mod search;
 mod source;
@@ -26,11 +27,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use leaflog_format::index::Root;
-use leaflog_format::{Day, Head, MachineId, Position, Time};
+use leaflog_format::{Day, Head, MachineId, Period, Position, Time};
 
+pub(crate) use self::block::records_of;
 use self::bundles::Bundles;
+pub(crate) use self::day::Found;
 use self::day::IndexedDay;
-pub(crate) use self::day::{Found, records_of};
 use self::estates::KnownLists;
 use self::files::ArchiveFiles;
 use self::sealed::SealedPeriods;
@@ -75,8 +77,8 @@ struct ArchivedMachine {
     is_inherited: bool,
     /// All that it or anyone else has announced of it.
     announced: Position,
-    /// The days after the last that its root names.
-    open: Vec<Arc<IndexedDay>>,
+    /// The days after the last that its root names. Each has an index for each group of its logs.
+    open: Vec<IndexedDay>,
     /// How far its root and those days go.
     held: Position,
     /// Whether its head, root and open days cover `announced`.
@@ -219,6 +221,10 @@ impl Drop for Archive {
     fn drop(&mut self) {
         for (machine, period) in self.sealed.gaps() {
             self.shared.folder.doubts().doubt_file(&period.index_file(machine));
+            if period == Period::All {
+                // What has failed may be the scratch file of a kept index.
+                self.shared.kept_indexes.drop_if(|log| log.machine == machine);
+            }
         }
     }
 }
@@ -244,12 +250,13 @@ impl ArchivedMachine {
                 Some(head) if head.day == Some(day) => &head.logs[..],
                 _ => &[],
             };
-            let Some(open) = indexer::index_open_day(archive, id, day, ends)? else { continue };
-            for log in &open.indexed.index.meta.logs {
-                self.held.include_log(day, log.id.number, log.end.records);
+            for group in archive.index_open_day(id, day, ends)? {
+                for log in &group.indexed.index.meta.logs {
+                    self.held.include_log(day, log.id.number, log.end.records);
+                }
+                is_sound &= group.is_sound;
+                self.open.push(group.indexed);
             }
-            is_sound &= open.is_sound;
-            self.open.push(Arc::new(open.indexed));
         }
         self.has_announced = is_sound && self.held.covers(&self.announced);
         Ok(())

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use leaflog_format::{EntryName, Kind, LogId, LogPart, MachineId, NodePath, PathRef, Period, Position};
 
+use super::search::ChildVisitor;
 use super::{Archive, ArchivedMachine, Found};
 use crate::error::{Error, ErrorKind, Result};
 use crate::replica::Known;
@@ -125,19 +126,21 @@ impl Archive {
     pub(super) fn cached_children(
         &self,
         parent: PathRef,
-        visit: &mut dyn FnMut(PathRef, Found),
+        range: &KeyRange,
+        visit: &mut ChildVisitor,
     ) -> Result<()> {
         let Some(now) = &self.present else { return Ok(()) };
-        for child in now.cached.children(parent, KeyRange::ALL)? {
+        // What is dead now may have shown then.
+        for child in now.cached.children(parent, &KeyRange { may_skip_dead: false, ..range.clone() })? {
             let (key, node) = child?;
             let child = parent.child(&key);
             for cell in node.cells() {
-                visit(child.as_ref(), Found::cached(child.as_ref(), cell));
+                visit(child.as_ref(), Found::cached(child.as_ref(), cell))?;
             }
             if node.cells().next().is_none()
                 && let Some(found) = first_beneath(now, child.as_ref())?
             {
-                visit(child.as_ref(), found);
+                visit(child.as_ref(), found)?;
             }
         }
         Ok(())

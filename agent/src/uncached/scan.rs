@@ -11,7 +11,8 @@ use itertools::Itertools;
 use leaflog_format::index::{Hit, Place};
 use leaflog_format::{PathRef, Version};
 
-use super::search::Search;
+use super::day::IndexedDay;
+use super::search::{Halt, Search};
 use super::{Archive, Found};
 use crate::error::Result;
 use crate::store::Published;
@@ -60,8 +61,6 @@ impl Archive {
         visit: &mut dyn FnMut(Found) -> Result<()>,
     ) -> Result<()> {
         let is_wanted = |hit: &Hit| (floor.get()..=ceiling).contains(&hit.version());
-        // An error of the visitor is kept apart, since the search would blame a file for it.
-        let mut outcome = Ok(());
         self.search(Search {
             floor,
             days: &|_, _| None,
@@ -69,40 +68,70 @@ impl Archive {
             take: &mut |day, mut rows| {
                 rows.sort_unstable_by_key(|(_, hit)| (Reverse(hit.version()), order_in_logs(hit)));
                 for (id, hit) in rows.into_iter().take_while(|(_, hit)| is_wanted(hit)) {
-                    if outcome.is_ok() {
-                        outcome = visit(day.read_hit(&self.files, id, hit)?);
-                    }
+                    visit(day.read_hit(&self.files, id, hit)?)?;
                 }
                 Ok(())
             },
-        })?;
-        outcome
+        })
     }
 
-    /// Visits every clear and tombstone, and every record that points at an entry, unless it is purged. Some may come twice.
-    pub fn removals_and_dependants(&self, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
-        let mut outcome = Ok(());
+    /// Visits the clears and tombstones beneath `top` whose versions lie from `floor` to `ceiling`, unless they are purged. Some
+    /// may come twice. Later logs come first, and the visitor may raise the floor.
+    pub fn removals_beneath(
+        &self,
+        top: PathRef,
+        floor: &Cell<Version>,
+        ceiling: Version,
+        visit: &mut dyn FnMut(Found) -> Result<()>,
+    ) -> Result<()> {
         self.search(Search {
-            floor: &Cell::default(),
+            floor,
             days: &|_, _| None,
             rows: &|index| Ok(index.meta.logs.iter().map(|log| (log.id, log.end.records)).collect()),
             take: &mut |day, logs| {
-                let mut places = day.index.with_targets()?;
-                for (log, end) in logs {
-                    let numbers = self.files.removals(&log, end)?;
-                    places.extend(numbers.into_iter().map(|record| Place { log: log.number, record }));
-                }
-                places.sort_unstable();
-                for place in places {
-                    let found = day.read(&self.files, place)?;
-                    if outcome.is_ok() && !self.is_purged(&found) {
-                        outcome = visit(found);
-                    }
+                for (log, end) in logs.into_iter().rev() {
+                    let mut removals = self.files.removals(&log, end)?;
+                    removals.retain(|(_, version)| (floor.get()..=ceiling).contains(version));
+                    let place = |(record, _)| Place { log: log.number, record };
+                    self.visit_those_beneath(
+                        top,
+                        day,
+                        &removals.into_iter().map(place).collect_vec(),
+                        visit,
+                    )?;
                 }
                 Ok(())
             },
-        })?;
-        outcome
+        })
+    }
+
+    /// Visits every record beneath `top` that points at an entry, and every large value there, unless it is purged. Some may come twice.
+    pub fn dependants_beneath(&self, top: PathRef, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
+        self.search(Search {
+            floor: &Cell::default(),
+            days: &|_, _| None,
+            rows: &|index| index.with_targets(),
+            take: &mut |day, mut places| {
+                places.sort_unstable();
+                self.visit_those_beneath(top, day, &places, visit)
+            },
+        })
+    }
+
+    fn visit_those_beneath(
+        &self,
+        top: PathRef,
+        day: &IndexedDay,
+        places: &[Place],
+        visit: &mut dyn FnMut(Found) -> Result<()>,
+    ) -> Result<(), Halt> {
+        let is_beneath = |path: PathRef| top.key_towards(path).is_some();
+        day.read_each(&self.files, places, is_beneath, |found| {
+            if is_beneath(found.path.as_ref()) && !self.is_purged(&found) {
+                visit(found)?;
+            }
+            Ok(())
+        })
     }
 }
 

@@ -12,7 +12,6 @@ use super::Archive;
 use super::day::IndexedDay;
 use super::files::IndexBytes;
 use super::indexer::Indexer;
-use super::large::LeftOut;
 use crate::error::Result;
 use crate::folder::{Visit, Visitor, find_day, walk};
 use crate::problem::Problem;
@@ -79,7 +78,7 @@ impl SealedPeriods {
         self.0.lock().gaps.iter().copied().collect()
     }
 
-    fn note_gap(&self, machine: MachineId, period: Period) {
+    pub fn note_gap(&self, machine: MachineId, period: Period) {
         self.0.lock().gaps.insert((machine, period));
     }
 
@@ -177,7 +176,7 @@ impl Archive {
                     Err(problem) => self.shared.folder.doubts().doubt_file(&problem.file),
                 }
             }
-            verdict = Some(Arc::new(indexer.finish()?));
+            verdict = Some(Arc::new(IndexedDay::of_built(machine, indexer.finish()?)?));
         }
         Ok(self.sealed.0.lock().partial_indexes.entry(key).or_insert(verdict).clone())
     }
@@ -223,13 +222,7 @@ impl Archive {
                 self.shared.folder.sealed_log(log)?;
             }
         }
-        for place in day.index.large_values()? {
-            let large = day.read(&self.files, place)?;
-            if !large.collected && self.left_out_for(&large.cell, place.record) != LeftOut::Nothing {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        self.has_large_values(day)
     }
 
     /// Tells a log from one that is still zero-filled, and from a twin's of the same name.

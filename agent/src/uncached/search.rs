@@ -1,6 +1,6 @@
 //! Lookups over every machine, newest first, skipping periods by version, merged table and Bloom filter.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -13,10 +13,11 @@ use super::day::{Found, IndexedDay};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
 use crate::errand;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::folder::{Visit, Visitor, walk};
 use crate::identity::gone;
 use crate::problem::Problem;
+use crate::tree::KeyRange;
 
 type IndexRows<T> = Result<Vec<T>, Problem>;
 type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
@@ -30,7 +31,27 @@ pub(super) struct Search<'a, T> {
     /// Looks the question up in one day's index.
     pub rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> IndexRows<T>,
     /// Is given what `rows` has found in each day.
-    pub take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<()>,
+    pub take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<(), Halt>,
+}
+
+/// Why a search has ended early.
+pub(super) enum Halt {
+    /// An index or a log has failed, which leaves a gap.
+    File(Problem),
+    /// Anything else has, such as whoever is given the records.
+    Other(Error),
+}
+
+impl From<Problem> for Halt {
+    fn from(problem: Problem) -> Self {
+        Halt::File(problem)
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Halt::Other(error)
+    }
 }
 
 impl<T> Search<'_, T> {
@@ -62,13 +83,16 @@ impl<'p> Register<'p> {
     }
 }
 
-/// A row that leads to children of a path.
-enum ChildRow {
-    /// A record at or beneath a child.
-    Beneath(Place),
-    /// A bundle at or above the parent, with the ID under which it is listed.
-    Above(Hash, Hit),
+/// The rows of one day that lead to children of a path.
+struct ChildRows {
+    /// The records at or beneath a child.
+    beneath: Vec<Place>,
+    /// The bundles at or above the parent, each with the ID under which it is listed.
+    above: Vec<(Hash, Hit)>,
 }
+
+/// Is given a child, and a record at or beneath it.
+pub(super) type ChildVisitor<'v> = dyn FnMut(PathRef, Found) -> Result<()> + 'v;
 
 /// The rows of the bundles that have any of these IDs, each with its ID.
 fn bundle_rows(index: &DayIndex<IndexBytes>, ids: &[Hash]) -> IndexRows<(Hash, Hit)> {
@@ -120,14 +144,24 @@ impl Archive {
             for day in machine.open.iter().rev().filter(|day| day.max_version >= search.floor.get()) {
                 let rows = (search.rows)(&day.index).map_err(Into::into);
                 let outcome = rows.and_then(|rows| (search.take)(day, rows));
-                self.sealed.note_gap_if_failed(id, Period::All, outcome)?;
+                outcome.map_err(|halt| self.error_of(id, halt))?;
             }
         }
-        for (id, root) in self.roots() {
-            let outcome = walk(&root.years, &mut TreeSearch { archive: self, search: &mut search });
-            self.sealed.note_gap_if_failed(id, Period::All, outcome)?;
+        for (_, root) in self.roots() {
+            walk(&root.years, &mut TreeSearch { archive: self, search: &mut search })?;
         }
         Ok(())
+    }
+
+    /// The error for a search of this machine's files that has ended early.
+    fn error_of(&self, machine: MachineId, halt: Halt) -> Error {
+        match halt {
+            Halt::File(problem) => {
+                self.sealed.note_gap(machine, Period::All);
+                problem.into()
+            }
+            Halt::Other(error) => error,
+        }
     }
 
     /// Asks only the days that a period's merged table names, and says whether that has settled the period. It has not
@@ -149,6 +183,10 @@ impl Archive {
     /// Asks one sealed day, and says whether its answer was whole.
     fn search_day<T>(&self, machine: MachineId, part: &Part, search: &mut Search<T>) -> Result<bool> {
         errand::check()?;
+        self.ask_day(machine, part, search).map_err(|halt| self.error_of(machine, halt))
+    }
+
+    fn ask_day<T>(&self, machine: MachineId, part: &Part, search: &mut Search<T>) -> Result<bool, Halt> {
         let Some(day) = self.day(machine, part)? else { return Ok(false) };
         let rows = (search.rows)(&day.index)?;
         if rows.is_empty() {
@@ -163,9 +201,15 @@ impl Archive {
     }
 
     /// The bundle that a row leads to, unless it is known to have nothing at or beneath `path`.
-    fn bundle(&self, day: &IndexedDay, id: Hash, hit: Hit, path: PathRef) -> Result<Option<Arc<OpenBundle>>> {
+    fn bundle(
+        &self,
+        day: &IndexedDay,
+        id: Hash,
+        hit: Hit,
+        path: PathRef,
+    ) -> Result<Option<Arc<OpenBundle>>, Problem> {
         let row = (day.log(hit.log())?.id, hit);
-        Ok(self.bundles.open_for(path, row, || day.read_hit(&self.files, id, hit))?)
+        self.bundles.open_for(path, row, || day.read_hit(&self.files, id, hit))
     }
 
     /// The record of `register` that one of its rows leads to. A bundle may hold none.
@@ -174,7 +218,7 @@ impl Archive {
         day: &IndexedDay,
         register: &Register,
         (id, hit): (Hash, Hit),
-    ) -> Result<Option<Found>> {
+    ) -> Result<Option<Found>, Problem> {
         let found = if id == register.id {
             Some(day.read_hit(&self.files, id, hit)?)
         } else {
@@ -256,44 +300,61 @@ impl Archive {
 
     /// Visits every record of a child of `parent`, and at least one beneath each child that has none.
     /// A record may be visited twice. One that [is purged](Self::is_purged) is visited too, since it may stand for others.
-    pub fn beneath(&self, parent: PathRef, visit: &mut dyn FnMut(PathRef, Found)) -> Result<()> {
+    pub fn beneath(&self, parent: PathRef, visit: &mut ChildVisitor) -> Result<()> {
+        self.beneath_within(parent, &RefCell::default(), visit)
+    }
+
+    /// The same for the children whose keys are `wanted`. The visitor may narrow that range as the search goes on.
+    pub(super) fn beneath_within(
+        &self,
+        parent: PathRef,
+        wanted: &RefCell<KeyRange>,
+        visit: &mut ChildVisitor,
+    ) -> Result<()> {
         let id = parent.address().id();
         let bundle_ids = bundle_ids(parent);
-        let depth = parent.depth();
+        let is_wanted =
+            |path: PathRef| parent.key_towards(path).is_some_and(|key| wanted.borrow().contains(key));
         let mut visit_child_of = |found: Found| {
             let path = found.path.as_ref();
-            let child = path.descent().nth(depth + 1).filter(|_| parent.contains(path));
-            if let Some(child) = child.map(PathRef::to_path) {
-                visit(child.as_ref(), found);
+            let child = path.descent().find(|at| at.bytes().len() > parent.bytes().len());
+            match child.filter(|_| is_wanted(path)).map(PathRef::to_path) {
+                Some(child) => visit(child.as_ref(), found).map_err(Halt::Other),
+                None => Ok(()),
             }
         };
         self.search(Search {
             floor: &Cell::default(),
             days: &|table, _| with_days_of_bundles(table, &bundle_ids, table.days_of_parent(id).ok()?),
             rows: &|index| {
-                let mut places = index.by_parent(id)?;
-                places.sort_unstable();
-                let above =
-                    bundle_rows(index, &bundle_ids)?.into_iter().map(|(id, hit)| ChildRow::Above(id, hit));
-                Ok(places.into_iter().map(ChildRow::Beneath).chain(above).collect())
+                let (beneath, above) = (index.by_parent(id)?, bundle_rows(index, &bundle_ids)?);
+                let is_empty = beneath.is_empty() && above.is_empty();
+                Ok(Vec::from_iter((!is_empty).then_some(ChildRows { beneath, above })))
             },
             take: &mut |day, rows| {
-                for row in rows {
-                    match row {
-                        ChildRow::Beneath(place) => {
-                            visit_child_of(day.read(&self.files, place)?.first_single())
-                        }
-                        ChildRow::Above(id, hit) => {
-                            if let Some(bundle) = self.bundle(day, id, hit, parent)? {
-                                bundle.children(parent).for_each(&mut visit_child_of);
-                            }
+                for ChildRows { mut beneath, above } in rows {
+                    // Keys are often written in their order. Those that are wanted first then come first, and narrow the range.
+                    beneath
+                        .sort_unstable_by_key(|place| u64::from(place.log) << 32 | u64::from(place.record));
+                    if wanted.borrow().reverse {
+                        beneath.reverse();
+                    }
+                    day.read_each(&self.files, &beneath, is_wanted, |found| {
+                        visit_child_of(found.first_single())
+                    })?;
+                    for (id, hit) in above {
+                        if let Some(bundle) = self.bundle(day, id, hit, parent)? {
+                            bundle.children(parent).try_for_each(&mut visit_child_of)?;
                         }
                     }
                 }
                 Ok(())
             },
         })?;
-        self.cached_children(parent, visit)
+        let still_wanted = wanted.borrow().clone();
+        self.cached_children(parent, &still_wanted, &mut |child, found| {
+            if is_wanted(child) { visit(child, found) } else { Ok(()) }
+        })
     }
 
     /// Visits every record that has this version, some perhaps twice. No table is sorted by version, so it goes through all

@@ -1,5 +1,6 @@
 //! The archive as a tree: the winners of its registers now, or at a moment of the past.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,8 @@ use crate::tree::{Children, KeyRange, Node, Source};
 
 /// The indexes do not hold keys, so children are sorted in memory. More than this takes further passes.
 const LISTING_BYTES: usize = 32 << 20;
+/// The first pass keeps only this much. Most readers want no more, and the records of other children need not be decoded.
+const FIRST_LISTING_BYTES: usize = 64 << 10;
 /// About what a child takes in a listing besides its key and value.
 const CHILD_BYTES: usize = 256;
 
@@ -76,11 +79,12 @@ impl Tree {
         Snapshot::detached(Arc::new(self), shared)
     }
 
-    /// The first children in `range` that fit in memory, and the range of those that did not.
+    /// The first children in `range` that fit in `max_bytes`, though at least one, and the range of those that did not.
     fn page(
         &self,
         parent: PathRef,
         range: &KeyRange,
+        max_bytes: usize,
     ) -> Result<(BTreeMap<String, Node<'static>>, Option<KeyRange>)> {
         let size = |key: &str, node: &Node| {
             CHILD_BYTES + key.len() + node.content.as_ref().map_or(0, |cell| cell.value.len())
@@ -88,13 +92,10 @@ impl Tree {
         let mut page = BTreeMap::<String, Node>::new();
         let mut bytes = 0;
         // Each child that is dropped from a full page moves the border between these two ranges.
-        let mut wanted = range.clone();
+        let wanted = RefCell::new(range.clone());
         let mut rest = None;
-        self.archive.beneath(parent, &mut |child, found| {
+        self.archive.beneath_within(parent, &wanted, &mut |child, found| {
             let key = child.key();
-            if !wanted.contains(key.as_bytes()) {
-                return;
-            }
             let mut node = Node::default();
             if let Some(earlier) = page.remove(key) {
                 bytes -= size(key, &earlier);
@@ -105,11 +106,12 @@ impl Tree {
             }
             bytes += size(key, &node);
             page.insert(key.into(), node);
-            while bytes > LISTING_BYTES
+            while bytes > max_bytes
+                && page.len() > 1
                 && let Some((last, node)) = if range.reverse { page.pop_first() } else { page.pop_last() }
             {
                 bytes -= size(&last, &node);
-                let rest = rest.insert(range.clone());
+                let (rest, wanted) = (rest.insert(range.clone()), &mut *wanted.borrow_mut());
                 if range.reverse {
                     wanted.from = [last.as_bytes(), b"\0"].concat();
                     rest.until = Some(wanted.from.clone());
@@ -118,6 +120,7 @@ impl Tree {
                     wanted.until = Some(rest.from.clone());
                 }
             }
+            Ok(())
         })?;
         Ok((page, rest))
     }
@@ -145,9 +148,14 @@ impl Source for Tree {
         let reverse = range.reverse;
         let mut page = BTreeMap::new();
         let mut rest = Some(range.clone());
+        let mut max_bytes = FIRST_LISTING_BYTES;
         Ok(Box::new(std::iter::from_fn(move || {
             if page.is_empty() {
-                match self.page(parent.as_ref(), &rest.take()?) {
+                match self.page(
+                    parent.as_ref(),
+                    &rest.take()?,
+                    std::mem::replace(&mut max_bytes, LISTING_BYTES),
+                ) {
                     Ok(next) => (page, rest) = next,
                     Err(error) => return Some(Err(error)),
                 }

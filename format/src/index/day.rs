@@ -241,17 +241,14 @@ impl<B: Bytes> DayIndex<B> {
 
     /// Every record with the ID under which it is listed.
     pub fn hits(&self) -> impl Iterator<Item = Result<(Hash, Hit), B::Error>> {
-        let wide = self.meta.wide;
-        let rows =
-            self.file.row_count::<1>(BY_ID) / if wide { WIDE_ROW_BYTES } else { NARROW_ROW_BYTES } as u64;
         let split = |row: &[u8], decode: fn(&mut Reader) -> Result<Hit, Malformed>| {
             let mut from = Reader(row);
             self.file.check(from.array().and_then(|id| Ok((Hash(id), decode(&mut from)?))))
         };
-        (0..rows).map(move |number| match wide {
-            false => split(&self.file.row::<NARROW_ROW_BYTES>(BY_ID, number)?, Hit::narrow),
-            true => split(&self.file.row::<WIDE_ROW_BYTES>(BY_ID, number)?, Hit::wide),
-        })
+        let narrow = self.file.rows::<NARROW_ROW_BYTES>(BY_ID, 0).map(move |row| split(&row?, Hit::narrow));
+        let wide = self.file.rows::<WIDE_ROW_BYTES>(BY_ID, 0).map(move |row| split(&row?, Hit::wide));
+        let (narrow, wide) = if self.meta.wide { (None, Some(wide)) } else { (Some(narrow), None) };
+        narrow.into_iter().flatten().chain(wide.into_iter().flatten())
     }
 
     /// The register and version of every record.
@@ -302,7 +299,7 @@ impl<B: Bytes> DayIndex<B> {
 
     /// The IDs, sorted, of the entries that were born this day and are still present.
     pub fn containers(&self) -> impl Iterator<Item = Result<Hash, B::Error>> {
-        (0..self.file.row_count::<16>(CONTAINERS)).map(|number| self.file.row(CONTAINERS, number).map(Hash))
+        self.file.rows(CONTAINERS, 0).map(|row| row.map(Hash))
     }
 
     /// Whether the day's logs lack the container of the entry with this ID.

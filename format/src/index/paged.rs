@@ -244,6 +244,27 @@ impl<B: Bytes> Paged<B> {
         self.fill(self.bounds[table] + number * N as u64, &mut row).map(|()| row)
     }
 
+    /// The rows of a table from the one with the number `first` on. It is quicker than asking for each.
+    pub fn rows<const N: usize>(
+        &self,
+        table: usize,
+        first: u64,
+    ) -> impl Iterator<Item = Result<[u8; N], B::Error>> {
+        let mut last_page = None::<(u64, Arc<Vec<u8>>)>;
+        (first..self.row_count::<N>(table)).map(move |number| {
+            let offset = self.bounds[table] + number * N as u64;
+            let page_number = offset / PAGE_BYTES;
+            let (_, page) = match &last_page {
+                Some(last) if last.0 == page_number => last,
+                _ => last_page.insert((page_number, self.page(page_number)?)),
+            };
+            // The last row of a page may go on in the next.
+            page[(offset % PAGE_BYTES) as usize..]
+                .first_chunk()
+                .map_or_else(|| self.row(table, number), |row| Ok(*row))
+        })
+    }
+
     /// The number of the first row that does not sort before `prefix`.
     pub fn seek<const N: usize>(&self, table: usize, prefix: &[u8]) -> Result<u64, B::Error> {
         let number = |key: &[u8]| key.first_chunk().map_or(0, |&first| u64::from(u32::from_be_bytes(first)));
@@ -279,8 +300,8 @@ impl<B: Bytes> Paged<B> {
         decode: impl Fn(&mut Reader) -> Result<T, Malformed>,
     ) -> Result<Vec<T>, B::Error> {
         let mut found = Vec::new();
-        for number in self.seek::<N>(table, prefix)?..self.row_count::<N>(table) {
-            let row = self.row::<N>(table, number)?;
+        for row in self.rows::<N>(table, self.seek::<N>(table, prefix)?) {
+            let row = row?;
             let Some(rest) = row.strip_prefix(prefix) else { break };
             found.push(self.check(decode(&mut Reader(rest)))?);
         }

@@ -1,0 +1,144 @@
+//! The indexes of a day that is not sealed, and so has none in the folder.
+//!
+//! The day's logs are indexed in groups, and this process keeps each group's index. The last log is a group by itself. So
+//! while a machine goes on writing, only that log has to be indexed again.
+
+use std::collections::BTreeSet;
+
+use leaflog_format::index::LogEntry;
+use leaflog_format::{Day, LogCursor, LogId, LogRead, MachineId};
+
+use super::Archive;
+use super::day::IndexedDay;
+use super::indexer::Indexer;
+use crate::error::Result;
+use crate::folder::{LOG_PARTS, whole_batches};
+use crate::parallel::shared_out;
+use crate::shared::BuiltIndex;
+use crate::writer::Journal;
+
+/// A group ends once it has so many records. Their rows can then still be sorted in memory.
+const GROUP_RECORDS: usize = 1 << 17;
+
+/// The index of one group of logs.
+pub(super) struct IndexedGroup {
+    pub indexed: IndexedDay,
+    /// Whether the logs agree with the ends that their machine's head gives, and no batch waits for a large value.
+    pub is_sound: bool,
+}
+
+/// A log of the day, and where it should have the end of a batch.
+struct OpenLog {
+    id: LogId,
+    /// The end that the machine's head gives.
+    announced: Option<LogCursor>,
+    /// For looking back, the end of what this machine has written to it.
+    written: Option<LogCursor>,
+}
+
+impl OpenLog {
+    /// About how many records it has.
+    fn records(&self) -> usize {
+        self.written.or(self.announced).map_or(0, |end| end.records as usize)
+    }
+}
+
+impl Archive {
+    /// Indexes the whole batches of a day that is not sealed. `announced` is where the machine's head says that the logs end.
+    ///
+    /// For looking back, this machine's own logs are completed from its journal.
+    pub(super) fn index_open_day(
+        &self,
+        machine: MachineId,
+        day: Day,
+        announced: &[LogCursor],
+    ) -> Result<Vec<IndexedGroup>> {
+        let own = self.present.as_ref().filter(|_| machine == self.shared.folder.me());
+        let written = own.map(|now| now.written.ends_of(day)).unwrap_or_default();
+        // A directory that cannot be listed gives no logs, and the caller then finds that they are lacking.
+        let listed = self.shared.folder.first_logs(machine, day).unwrap_or_default();
+        let numbers: BTreeSet<u32> = listed.into_iter().chain(1..=written.len() as u32).collect();
+        let log_of = |number: u32| OpenLog {
+            id: LogId::first(machine, day, number),
+            announced: announced.get(number as usize - 1).copied().filter(|end| end.records > 0),
+            written: written.get(number as usize - 1).copied(),
+        };
+        let logs: Vec<_> = numbers.into_iter().map(log_of).collect();
+        let groups = groups_of(&logs);
+        self.shared.kept_indexes.drop_if(|first_log| {
+            (first_log.machine, first_log.day) == (machine, day)
+                && groups.iter().all(|group| group[0].id != *first_log)
+        });
+        let records = logs.iter().map(OpenLog::records).sum();
+        shared_out(records, &groups, |group| self.index_group(group)).into_iter().collect()
+    }
+
+    fn index_group(&self, group: &[OpenLog]) -> Result<IndexedGroup> {
+        let LogId { machine, day, .. } = group[0].id;
+        let slot = self.shared.kept_indexes.slot(group[0].id);
+        let mut kept = slot.lock();
+        if let Some(indexed) = kept.clone().and_then(|built| self.open_if_current(built, group)) {
+            return Ok(IndexedGroup { indexed, is_sound: true });
+        }
+        let mut indexer = Indexer::new(self, machine, day);
+        let mut is_sound = true;
+        for log in group {
+            let (entry, read) = self.read_open_log(log)?;
+            is_sound &= log.announced.is_none_or(|end| read.batch_ends.contains(&end));
+            is_sound &= indexer.add(entry, &read)?;
+        }
+        let may_be_kept = indexer.has_every_record();
+        let built = indexer.finish()?;
+        *kept = may_be_kept.then(|| built.clone());
+        Ok(IndexedGroup { indexed: IndexedDay::of_built(machine, built)?, is_sound })
+    }
+
+    /// Opens a kept index, if indexing the group again would give the same one and find the group sound.
+    fn open_if_current(&self, built: BuiltIndex, group: &[OpenLog]) -> Option<IndexedDay> {
+        let indexed = IndexedDay::of_built(group[0].id.machine, built).ok()?;
+        let is_unchanged = |(log, entry): (&OpenLog, &LogEntry)| {
+            let has_same_bytes = |part| {
+                let file = self.shared.folder.open(&log.id.file(part));
+                let len = entry.end.offset(part);
+                file.is_ok_and(|file| file.len() == len && file.hash(len) == Ok(entry.hash(part)))
+            };
+            log.id == entry.id
+                && log.announced.iter().chain(&log.written).all(|&end| end == entry.end)
+                && LOG_PARTS.into_iter().all(has_same_bytes)
+        };
+        let entries = &indexed.index.meta.logs;
+        let is_current = group.len() == entries.len()
+            && group.iter().zip(entries).all(is_unchanged)
+            && self.has_large_values(&indexed).unwrap_or(false);
+        is_current.then_some(indexed)
+    }
+
+    /// The whole batches of a log, and the log as an index lists it.
+    fn read_open_log(&self, log: &OpenLog) -> Result<(LogEntry, LogRead)> {
+        let in_folder = self.shared.folder.log_tail(&log.id, LogCursor::start(&log.id)).unwrap_or_default();
+        let (entry, read) = whole_batches(log.id, &in_folder);
+        if let Some(end) = log.written.filter(|end| !read.batch_ends.contains(end))
+            && let Some(in_journal) = Journal::kept_log(&self.shared, &log.id, end)?
+        {
+            let whole = whole_batches(log.id, &in_journal);
+            self.files.use_journaled(log.id, in_journal);
+            return Ok(whole);
+        }
+        Ok((entry, read))
+    }
+}
+
+/// Divides a day's logs into groups, none of them empty.
+fn groups_of(logs: &[OpenLog]) -> Vec<&[OpenLog]> {
+    let (earlier, last) = logs.split_at(logs.len().saturating_sub(1));
+    let mut records = 0;
+    let ends_group = move |log: &OpenLog| {
+        records += log.records();
+        let is_full = records >= GROUP_RECORDS;
+        if is_full {
+            records = 0;
+        }
+        is_full
+    };
+    earlier.split_inclusive(ends_group).chain(last.chunks(1)).collect()
+}
