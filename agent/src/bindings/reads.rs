@@ -25,10 +25,6 @@ pub(super) struct Place {
     at: Option<String>,
 }
 
-fn source(at: Option<String>) -> Source {
-    Source { at, no_cache: false }
-}
-
 /// JSON Lines as a JSON array. No line has a line break of its own.
 fn array_of(lines: String) -> String {
     format!("[{}]", lines.trim_end().replace('\n', ","))
@@ -36,11 +32,11 @@ fn array_of(lines: String) -> String {
 
 impl Place {
     pub fn get(self, context: &mut Context, etag: bool) -> Result<String> {
-        context.printed(Get { subject: context.subject(self.path)?, source: source(self.at), etag })
+        context.printed(Get { subject: context.subject(self.path)?, source: Source::at(self.at), etag })
     }
 
     pub fn describe_file(self, context: &mut Context) -> Result<FileInfo> {
-        context.call(DescribeFile { path: self.path, source: source(self.at) })
+        context.call(DescribeFile { path: self.path, source: Source::at(self.at) })
     }
 }
 
@@ -86,7 +82,7 @@ impl Children {
         };
         let lines = context.printed(List {
             subject: context.subject(path)?,
-            source: source(at),
+            source: Source::at(at),
             selection,
             json: true,
         })?;
@@ -167,7 +163,7 @@ impl Download {
         let range = (self.start > 0).then_some(ByteRange::Between(self.start, u64::MAX));
         context.transfer(GetFile {
             subject: context.subject(self.path)?,
-            source: source(self.at),
+            source: Source::at(self.at),
             range,
             sha256: self.sha256,
         })

@@ -43,9 +43,17 @@ impl From<Writing> for Commit {
 /// Gives an outcome for each write. Each is JSON text of its own, so that one that is not understood fails alone.
 pub(super) fn commit_each(writes: &[String], context: &mut Context) -> Result<Vec<Outcome>> {
     let mut commits = Vec::new();
-    let flaws = Vec::from_iter(
-        writes.iter().map(|text| parse::<Writing>(text).map(|write| commits.push(write.into())).err()),
-    );
+    // For each write, why it cannot be parsed, unless it is among the commits.
+    let mut flaws = Vec::new();
+    for text in writes {
+        match parse::<Writing>(text) {
+            Ok(write) => {
+                commits.push(write.into());
+                flaws.push(None);
+            }
+            Err(flaw) => flaws.push(Some(flaw)),
+        }
+    }
     let mut outcomes = context.call(CommitEach(commits))?.into_iter();
     let outcome = |flaw: Option<Error>| {
         flaw.map(|flaw| Err((flaw.kind(), flaw.to_string()))).or_else(|| outcomes.next())

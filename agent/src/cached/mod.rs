@@ -75,19 +75,51 @@ impl Cached {
     /// The root and each path down to `path`, with its row. For a packed or missing node, the row is made up.
     #[inline]
     fn rows_down_to<'p>(&self, path: PathRef<'p>) -> impl Iterator<Item = Result<(PathRef<'p>, Row<'_>)>> {
-        let mut below = Below(&[row::SPREAD]);
-        let mut key_start = 0;
+        let mut siblings = ChildRows::ROOTS;
         path.descent().map(move |at| {
-            let row = if below.is_spread() {
-                self.row(at)?
-            } else {
-                below.find(&at.bytes()[key_start..])?.map(|node| Row { node, ..Row::ABSENT })
-            };
-            let row = row.unwrap_or(Row::ABSENT);
-            below = row.below;
-            key_start = at.bytes().len() + 1;
+            let row = self.row_among(siblings, at)?;
+            siblings = ChildRows::of(at, row);
             Ok((at, row))
         })
+    }
+
+    #[inline]
+    fn row_among<'a>(&'a self, siblings: ChildRows<'a>, path: PathRef) -> Result<Row<'a>> {
+        let row = if siblings.below.is_spread() {
+            self.row(path)?
+        } else {
+            siblings.below.find(&path.bytes()[siblings.key_start..])?.map(|node| Row { node, ..Row::ABSENT })
+        };
+        Ok(row.unwrap_or(Row::ABSENT))
+    }
+
+    /// The node at `path`, which is empty if it is missing, and where its children are. `siblings` is what this has given for its parent.
+    #[inline]
+    pub fn step_down<'a>(
+        &'a self,
+        siblings: ChildRows<'a>,
+        path: PathRef,
+    ) -> Result<(Node<'a>, ChildRows<'a>)> {
+        let row = self.row_among(siblings, path)?;
+        Ok((row.node.decode()?, ChildRows::of(path, row)))
+    }
+}
+
+/// Where the children of one node are. With it, a child that is packed into its parent's row is found without any search of the cache.
+#[derive(Clone, Copy)]
+pub(crate) struct ChildRows<'a> {
+    below: Below<'a>,
+    /// Where a child's key starts in its path.
+    key_start: usize,
+}
+
+impl<'a> ChildRows<'a> {
+    /// The roots, as if they were the children of something.
+    pub const ROOTS: Self = Self { below: Below(&[row::SPREAD]), key_start: 0 };
+
+    #[inline]
+    fn of(parent: PathRef, row: Row<'a>) -> Self {
+        Self { below: row.below, key_start: parent.bytes().len() + 1 }
     }
 }
 

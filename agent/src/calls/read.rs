@@ -30,6 +30,11 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    /// The tree at that time or, without one, as it is.
+    pub fn at(time: Option<String>) -> Self {
+        Self { at: time, no_cache: false }
+    }
+
     pub fn demand(&self, path: &str) -> Demand {
         if self.at.is_some() || self.no_cache { Demand::Search } else { Demand::Read(path.into()) }
     }

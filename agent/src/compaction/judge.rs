@@ -7,11 +7,12 @@ use leaflog_format::index::LogEntry;
 use leaflog_format::parts::PartKey;
 use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef, Time, Version};
 
+use crate::cached::ChildRows;
 use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::store::Published;
 use crate::tree::parts::{Doom, Part};
-use crate::tree::{Cell, Origin, Source, Spot, View};
+use crate::tree::{Cell, Node, Origin, Spot, View};
 
 /// What a record is worth to the machine whose log holds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,22 +24,60 @@ pub(crate) enum Verdict {
     /// It is live, and this later log has a copy.
     Copied(Origin),
     /// It can never matter again.
-    Garbage(Death),
+    Garbage(Garbage),
+}
+
+/// Why a record can never matter again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Garbage {
+    /// The version of what stands in the record's place now, or zero if that has been compacted away.
+    beaten_by: Version,
+}
+
+impl Garbage {
+    /// Since when `record`, which has this verdict in the state `now`, has been garbage.
+    pub fn death(self, now: &Published, path: PathRef, record: &Cell) -> Result<Death> {
+        let clock = now.shared.host.clock.now();
+        if record.origin.machine != now.shared.folder.me() {
+            // Nothing is noted of another machine's garbage. It has been garbage at least since that version was written.
+            let needed_until = self.beaten_by.max(record.version).max(record.replaced).time();
+            let seen = if self.beaten_by == Version(0) { Time(0) } else { needed_until.min(clock) };
+            return Ok(Death { seen, needed_until });
+        }
+        let unnoted = Death { seen: clock, needed_until: clock.max(record.version.time()) };
+        Ok(now.cached.death_of(path, record)?.unwrap_or(unnoted))
+    }
+}
+
+/// A path above the last record, or that record's own.
+struct Ancestor<'a> {
+    path_bytes: usize,
+    spot: Spot,
+    children: ChildRows<'a>,
 }
 
 pub(crate) struct Judge<'a> {
     now: &'a Published,
     view: View<'a>,
     log: &'a LogEntry,
-    /// The parent of the last record, which the next one is likely to share.
-    parent: Option<(NodePath, Spot)>,
+    /// The path of the last record.
+    last_path: Vec<u8>,
+    /// The root and each path down to that one. The next record is likely to share most of them.
+    ancestors: Vec<Ancestor<'a>>,
     /// For each text and counter of the log, the parts that its head or a squash has made garbage.
     doomed: BTreeMap<NodePath, BTreeMap<PartKey, Doom>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(now: &'a Published, log: &'a LogEntry) -> Self {
-        Self { now, view: now.view(), log, parent: None, doomed: BTreeMap::new() }
+        Self {
+            now,
+            view: now.view(),
+            log,
+            last_path: Vec::new(),
+            ancestors: Vec::new(),
+            doomed: BTreeMap::new(),
+        }
     }
 
     /// Judges each single record and each member of a bundle in the log, and returns those that `keeps` accepts.
@@ -47,7 +86,7 @@ impl<'a> Judge<'a> {
     pub fn sift(
         &mut self,
         log: &LogRead,
-        mut keeps: impl FnMut(PathRef, &Cell, Verdict) -> bool,
+        mut keeps: impl FnMut(PathRef, &Cell, Verdict) -> Result<bool>,
     ) -> Result<Facts> {
         self.judge_parts(log)?;
         let mut kept = Facts::default();
@@ -56,7 +95,7 @@ impl<'a> Judge<'a> {
             let record = Cell::of(&fact, self.log.id.into());
             let Some(members) = fact.members() else {
                 let is_collected = self.log.is_collected(fact.record);
-                if keeps(fact.payload.path, &record, self.verdict(fact.payload.path, &record, is_collected)?)
+                if keeps(fact.payload.path, &record, self.verdict(fact.payload.path, &record, is_collected)?)?
                 {
                     kept.copy(&fact);
                 }
@@ -66,7 +105,7 @@ impl<'a> Judge<'a> {
             for member in members {
                 let path = member.payload(&fact.payload, &mut path).path;
                 let record = record.member(&member);
-                if keeps(path, &record, self.verdict(path, &record, false)?) {
+                if keeps(path, &record, self.verdict(path, &record, false)?)? {
                     kept_members.push(member);
                 }
             }
@@ -98,9 +137,7 @@ impl<'a> Judge<'a> {
     }
 
     fn verdict(&mut self, path: PathRef, record: &Cell, is_collected: bool) -> Result<Verdict> {
-        let above = self.spot_above(path)?;
-        let mut node = self.now.cached.node(path)?.unwrap_or_default();
-        let spot = self.view.step(&above, path, &node)?;
+        let (spot, mut node) = self.locate(path)?;
         let winner = node.register(record.kind).take();
         let rank = winner.as_ref().map(|winner| record.rank_against(winner, path));
         if rank == Some(Ordering::Less) || spot.makes_garbage(record.kind, record.version) || is_collected {
@@ -124,33 +161,34 @@ impl<'a> Judge<'a> {
         Ok(if is_later_copy { Verdict::Copied(winner.origin) } else { Verdict::Live })
     }
 
-    /// `beaten_by` is the version of what stands in the record's place now, or zero if that has been compacted away.
     fn verdict_on_dead(&self, path: PathRef, record: &Cell, beaten_by: Version) -> Result<Verdict> {
         // Whether it has lost a conflict may depend on records that are still on their way.
         let may_lose = record.kind.is_leaf() || record.kind == Kind::Part;
         if !self.now.survey.has_whole_tree && may_lose && self.now.cached.is_suspect(record.subject(path))? {
             return Ok(Verdict::Stays);
         }
-        let clock = self.now.shared.host.clock.now();
-        if record.origin.machine != self.now.shared.folder.me() {
-            // Nothing is noted of another machine's garbage. It has been garbage at least since that version was written.
-            let needed_until = beaten_by.max(record.version).max(record.replaced).time();
-            let seen = if beaten_by == Version(0) { Time(0) } else { needed_until.min(clock) };
-            return Ok(Verdict::Garbage(Death { seen, needed_until }));
-        }
-        let unnoted = Death { seen: clock, needed_until: clock.max(record.version.time()) };
-        Ok(Verdict::Garbage(self.now.cached.death_of(path, record)?.unwrap_or(unnoted)))
+        Ok(Verdict::Garbage(Garbage { beaten_by }))
     }
 
-    fn spot_above(&mut self, path: PathRef) -> Result<Spot> {
-        let Some(parent) = path.parent() else { return Ok(Spot::default()) };
-        if let Some((last, spot)) = &self.parent
-            && last.as_ref() == parent
-        {
-            return Ok(*spot);
+    /// As [`View::locate`], but it goes down only from the lowest ancestor that `path` shares with the last record.
+    fn locate(&mut self, path: PathRef) -> Result<(Spot, Node<'a>)> {
+        let is_above = |ancestor: &Ancestor| {
+            ancestor.path_bytes < path.bytes().len()
+                && PathRef::trusted(&self.last_path[..ancestor.path_bytes]).contains(path)
+        };
+        self.ancestors.truncate(self.ancestors.iter().rposition(is_above).map_or(0, |lowest| lowest + 1));
+        path.bytes().clone_into(&mut self.last_path);
+        let mut found = Default::default();
+        for at in path.descent().skip(self.ancestors.len()) {
+            let (above, siblings) = self
+                .ancestors
+                .last()
+                .map_or((Spot::default(), ChildRows::ROOTS), |it| (it.spot, it.children));
+            let (node, children) = self.now.cached.step_down(siblings, at)?;
+            let spot = self.view.step(&above, at, &node)?;
+            self.ancestors.push(Ancestor { path_bytes: at.bytes().len(), spot, children });
+            found = (spot, node);
         }
-        let (spot, _) = self.view.locate(parent)?;
-        self.parent = Some((parent.to_path(), spot));
-        Ok(spot)
+        Ok(found)
     }
 }

@@ -221,8 +221,9 @@ fn seal_and_choose(
 /// Copies a log's live records, other than containers, into the open day.
 fn copy_live(store: &Store, log: &LogEntry) -> Result<u64> {
     let read = read_own_log(store, log)?;
-    let live = store
-        .with_published(|now| Judge::new(now, log).sift(&read, |_, _, verdict| verdict == Verdict::Live))?;
+    let live = store.with_published(|now| {
+        Judge::new(now, log).sift(&read, |_, _, verdict| Ok(verdict == Verdict::Live))
+    })?;
     let mut piece = Facts::default();
     let mut records = 0;
     let mut facts = live.iter().peekable();

@@ -168,33 +168,33 @@ impl Rewriter<'_> {
         let mut sifted = Sifted::default();
         sifted.kept = Judge::new(self.judged, log).sift(read, |path, record, verdict| {
             let names_content = || record.kind.blob(&record.value).is_some();
-            match verdict {
+            let death = match verdict {
                 Verdict::Copied(copy) if drops && Some(copy.day) <= self.judged.written.sealed.sealed => {
                     sifted.copies.insert(copy);
-                    false
+                    return Ok(false);
                 }
-                Verdict::Garbage(death)
-                    if self.due.includes(path, record, death) && (drops || names_content()) =>
-                {
-                    // Nobody reads the past of the reserved tree by time.
-                    if !path.is_reserved() && matches!(self.due, Due::SeenBy(_)) {
-                        let clock = self.judged.shared.host.clock.now();
-                        sifted.horizon = sifted.horizon.max(horizon_for(record, death, clock));
-                    }
-                    if drops {
-                        sifted.dropped += 1;
-                    } else {
-                        sifted.marks.insert(record.hash(path));
-                    }
-                    !drops
+                Verdict::Garbage(garbage) if drops || names_content() => {
+                    Some(garbage.death(self.judged, path, record)?)
                 }
-                _ => {
-                    sifted
-                        .marks
-                        .extend(record.stored_hash.filter(|hash| log.collected.binary_search(hash).is_ok()));
-                    true
-                }
+                _ => None,
+            };
+            let Some(death) = death.filter(|&death| self.due.includes(path, record, death)) else {
+                sifted
+                    .marks
+                    .extend(record.stored_hash.filter(|hash| log.collected.binary_search(hash).is_ok()));
+                return Ok(true);
+            };
+            // Nobody reads the past of the reserved tree by time.
+            if !path.is_reserved() && matches!(self.due, Due::SeenBy(_)) {
+                let clock = self.judged.shared.host.clock.now();
+                sifted.horizon = sifted.horizon.max(horizon_for(record, death, clock));
             }
+            if drops {
+                sifted.dropped += 1;
+            } else {
+                sifted.marks.insert(record.hash(path));
+            }
+            Ok(!drops)
         })?;
         Ok(sifted)
     }

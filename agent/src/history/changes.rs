@@ -29,6 +29,11 @@ pub(crate) enum Before {
 }
 
 impl Store {
+    /// Builds the indexes of the open days, which this process then keeps.
+    pub(crate) fn prepare_history(&self) -> Result<()> {
+        self.look_back(|_, _| Ok(()))
+    }
+
     /// At most `limit` of the writes that [`Store::history`] lists, from the one after the [cursor](Revision::cursor) on.
     pub(crate) fn changes(&self, path: &str, after: Option<&str>, limit: usize) -> Result<Vec<Change>> {
         let path = parse_read_path(path)?;

@@ -188,14 +188,11 @@ impl<'a> Chooser<'a> {
 
     fn choose_from(&mut self, log: &LogEntry, read: &LogRead) -> Result<()> {
         errand::check()?;
-        let mut failure = Ok(());
         let chosen = Judge::new(self.judged, log).sift(read, |path, record, verdict| {
             let is_collected =
                 record.stored_hash.is_some_and(|hash| log.collected.binary_search(&hash).is_ok());
-            !is_collected
-                && self.chooses(path, record, verdict).map_err(|error| failure = Err(error)).unwrap_or(false)
+            Ok(!is_collected && self.chooses(path, record, verdict)?)
         })?;
-        failure?;
         self.judged.cached.0.release();
         if let Some(sorter) = &mut self.chosen {
             chosen.iter().try_for_each(|fact| sorter.push(row_of(&fact)))?;
@@ -219,7 +216,8 @@ impl<'a> Chooser<'a> {
             self.found.unreadable.push(Problem::new(name, Reason::Mismatched));
             return Ok(false);
         }
-        if let Verdict::Garbage(death) = verdict {
+        if let Verdict::Garbage(garbage) = verdict {
+            let death = garbage.death(self.judged, path, record)?;
             let is_purged = Due::Purged(&self.purges).includes(path, record, death);
             // Each heir writes all lists anew, so their history would grow with the square of the number of heirs.
             let is_past = |start| death.seen <= start || lists::contain(path);

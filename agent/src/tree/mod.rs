@@ -92,6 +92,15 @@ impl KeyRange {
     pub const ALL: &KeyRange =
         &KeyRange { from: Vec::new(), until: None, reverse: false, may_skip_dead: false };
 
+    /// The part of this range from `key` on, in its own direction.
+    pub fn starting_at(self, key: &str) -> Self {
+        if self.reverse {
+            Self { until: Some([key.as_bytes(), b"\0"].concat()), ..self }
+        } else {
+            Self { from: key.into(), ..self }
+        }
+    }
+
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         (self.from.is_empty() || *self.from <= *key) && self.until.as_ref().is_none_or(|until| *key < **until)

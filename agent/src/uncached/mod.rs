@@ -14,6 +14,7 @@ mod day;
 mod estates;
 mod files;
 mod indexer;
+mod known_dead;
 mod large;
 mod open_day;
 mod present;
@@ -51,6 +52,8 @@ pub(crate) struct Archive {
     present: Option<Arc<Published>>,
     /// The purges of that state. What they cover is left out, even while some machine's logs still hold it.
     purges: Purges,
+    /// Whether the cache of that state has taken in every record that the archive has.
+    is_level_with_cache: bool,
     /// See [`Archive::forgo_scans`].
     forgoes_scans: AtomicBool,
     files: ArchiveFiles,
@@ -148,6 +151,7 @@ impl Archive {
             shared: now.shared.clone(),
             purges: present.as_ref().map(|now| Purges::of(&now.view())).transpose()?.unwrap_or_default(),
             present,
+            is_level_with_cache: false,
             forgoes_scans: AtomicBool::new(false),
             files: ArchiveFiles::new(folder.clone()),
             bundles: Bundles::default(),
@@ -161,6 +165,11 @@ impl Archive {
         for (&id, machine) in machines.iter_mut().filter(|(_, machine)| machine.is_readable) {
             machine.read_open_days(&archive, id, now.survey.machines.get(&id))?;
         }
+        archive.is_level_with_cache = left_out.is_empty()
+            && now.survey.has_whole_tree
+            && machines
+                .iter()
+                .all(|(&id, machine)| present::position_in_cache(now, id).covers(&machine.held));
         archive.machines = machines;
         Ok(Arc::new(archive))
     }

@@ -36,13 +36,7 @@ impl Archive {
         for (&id, known) in
             now.survey.machines.iter().filter(|(id, known)| !known.is_given_up() && !left_out.contains(id))
         {
-            let mut in_cache =
-                if id == now.shared.folder.me() { now.written.position() } else { known.seen() };
-            for (&day, logs) in &known.open {
-                for (&number, end) in logs {
-                    in_cache.include_log(day, number, end.records);
-                }
-            }
+            let in_cache = position_in_cache(now, id);
             let nothing = Position::default();
             let held = archive.machines.get(&id).map_or(&nothing, |machine| &machine.held);
             if !held.covers(&in_cache) {
@@ -157,6 +151,18 @@ impl Archive {
     pub(super) fn cached_referrers(&self, entry: PathRef) -> Result<Vec<NodePath>> {
         self.present.as_ref().map_or(Ok(Vec::new()), |now| now.cached.referrers(entry))
     }
+}
+
+/// How far the cache has read the logs of a machine.
+pub(super) fn position_in_cache(now: &Published, machine: MachineId) -> Position {
+    let Some(known) = now.survey.machines.get(&machine) else { return Position::default() };
+    let mut position = if machine == now.shared.folder.me() { now.written.position() } else { known.seen() };
+    for (&day, logs) in &known.open {
+        for (&number, end) in logs {
+            position.include_log(day, number, end.records);
+        }
+    }
+    position
 }
 
 /// Any one record that the cache has beneath `parent`.

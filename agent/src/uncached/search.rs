@@ -84,7 +84,7 @@ impl<'p> Register<'p> {
 }
 
 /// The rows of one day that lead to children of a path.
-struct ChildRows {
+struct RowsOfChildren {
     /// The records at or beneath a child.
     beneath: Vec<Place>,
     /// The bundles at or above the parent, each with the ID under which it is listed.
@@ -329,10 +329,10 @@ impl Archive {
             rows: &|index| {
                 let (beneath, above) = (index.by_parent(id)?, bundle_rows(index, &bundle_ids)?);
                 let is_empty = beneath.is_empty() && above.is_empty();
-                Ok(Vec::from_iter((!is_empty).then_some(ChildRows { beneath, above })))
+                Ok(Vec::from_iter((!is_empty).then_some(RowsOfChildren { beneath, above })))
             },
             take: &mut |day, rows| {
-                for ChildRows { mut beneath, above } in rows {
+                for RowsOfChildren { mut beneath, above } in rows {
                     // Keys are often written in their order. Those that are wanted first then come first, and narrow the range.
                     beneath
                         .sort_unstable_by_key(|place| u64::from(place.log) << 32 | u64::from(place.record));

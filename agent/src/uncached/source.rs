@@ -10,12 +10,14 @@ use leaflog_format::{EntryName, Kind, NodePath, PathRef, Time, Version};
 use super::{Archive, Found};
 use crate::error::Result;
 use crate::store::{Detached, Snapshot};
-use crate::tree::{Children, KeyRange, Node, Source};
+use crate::tree::{Cell, Children, KeyRange, Node, Source};
 
 /// The indexes do not hold keys, so children are sorted in memory. More than this takes further passes.
 const LISTING_BYTES: usize = 32 << 20;
 /// The first pass keeps only this much. Most readers want no more, and the records of other children need not be decoded.
-const FIRST_LISTING_BYTES: usize = 64 << 10;
+const FIRST_LISTING_BYTES: usize = 128 << 10;
+/// Each further pass keeps so many times more than the last.
+const LISTING_GROWTH: usize = 16;
 /// About what a child takes in a listing besides its key and value.
 const CHILD_BYTES: usize = 256;
 
@@ -41,20 +43,22 @@ impl Moment {
     }
 
     pub fn includes(self, found: &Found) -> bool {
+        self.includes_cell(found.path.as_ref(), &found.cell)
+    }
+
+    pub(super) fn includes_cell(self, path: PathRef, cell: &Cell) -> bool {
         match self {
             // It holds writes that other clocks have dated.
-            Moment::Time(time) if found.cell.is_squash(found.path.as_ref()) => {
-                found.cell.version.time() <= time
-            }
+            Moment::Time(time) if cell.is_squash(path) => cell.version.time() <= time,
             Moment::Time(time) => {
                 // A machine whose clock is slow raises its version just past the write that it replaces. The time
                 // printed for that earlier write must still give the state before it was replaced.
-                let raised_by = found.cell.version.time().since(time);
+                let raised_by = cell.version.time().since(time);
                 let replaces_write_of_that_time =
-                    found.cell.wall < time && !raised_by.is_zero() && raised_by < RAISED_JUST_PAST;
-                found.cell.wall <= time && !replaces_write_of_that_time
+                    cell.wall < time && !raised_by.is_zero() && raised_by < RAISED_JUST_PAST;
+                cell.wall <= time && !replaces_write_of_that_time
             }
-            Moment::Version(version) => found.cell.batch_version() <= version,
+            Moment::Version(version) => cell.batch_version() <= version,
         }
     }
 
@@ -83,9 +87,14 @@ impl Tree {
     fn page(
         &self,
         parent: PathRef,
-        range: &KeyRange,
+        range: KeyRange,
         max_bytes: usize,
     ) -> Result<(BTreeMap<String, Node<'static>>, Option<KeyRange>)> {
+        let range = match self.at {
+            Some(at) => self.archive.without_known_dead(parent, range, at)?,
+            None => Some(range),
+        };
+        let Some(range) = range else { return Ok(Default::default()) };
         let size = |key: &str, node: &Node| {
             CHILD_BYTES + key.len() + node.content.as_ref().map_or(0, |cell| cell.value.len())
         };
@@ -151,14 +160,11 @@ impl Source for Tree {
         let mut max_bytes = FIRST_LISTING_BYTES;
         Ok(Box::new(std::iter::from_fn(move || {
             if page.is_empty() {
-                match self.page(
-                    parent.as_ref(),
-                    &rest.take()?,
-                    std::mem::replace(&mut max_bytes, LISTING_BYTES),
-                ) {
+                match self.page(parent.as_ref(), rest.take()?, max_bytes) {
                     Ok(next) => (page, rest) = next,
                     Err(error) => return Some(Err(error)),
                 }
+                max_bytes = LISTING_BYTES.min(max_bytes * LISTING_GROWTH);
             }
             let (key, node) = if reverse { page.pop_last() } else { page.pop_first() }?;
             Some(Ok((key.into(), node)))

@@ -197,7 +197,7 @@ impl Accounting<'_, '_> {
                 let bytes = measurer.measure(&blob).min(unreferenced);
                 unreferenced -= bytes;
                 if let Some(owner) = self.tally.owner_of(path.as_ref()) {
-                    self.tally.add(machine, owner, class, bytes);
+                    self.tally.add(machine, owner.into_owned(), class, bytes);
                 }
                 if is_file {
                     self.tally.files.entry(path).or_default().add(class, bytes);

@@ -10,6 +10,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use leaflog_format::{MachineId, NodePath, names};
 use serde::{Deserialize, Serialize};
 
@@ -116,10 +117,12 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
     })
 }
 
-fn largest<K>(shares: BTreeMap<K, Share>, limit: usize) -> impl Iterator<Item = (K, Share)> {
-    let mut shares = Vec::from_iter(shares);
-    shares.sort_by_key(|(_, share)| std::cmp::Reverse(share.bytes()));
-    shares.into_iter().take(limit)
+fn largest<K: Ord>(shares: BTreeMap<K, Share>, limit: usize) -> impl Iterator<Item = (K, Share)> {
+    let order = |(a, of_a): &(K, Share), (b, of_b): &(K, Share)| {
+        of_b.bytes().cmp(&of_a.bytes()).then_with(|| a.cmp(b))
+    };
+    let limit = limit.min(shares.len());
+    shares.into_iter().k_smallest_by(limit, order)
 }
 
 /// Counts what lies outside the machines' directories.

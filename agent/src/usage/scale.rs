@@ -50,10 +50,12 @@ impl Scale<'_> {
                 references.push(Reference { path: path.to_path(), is_file, blob, class });
             }
             match runs.last_mut() {
-                Some(run) if run.0 == owner && run.1 == class => run.2 += weight(path, record),
-                _ => runs.push((owner, class, weight(path, record))),
+                Some(run) if run.0.as_ref().map(Owner::as_deref) == owner && run.1 == class => {
+                    run.2 += weight(path, record)
+                }
+                _ => runs.push((owner.map(Owner::into_owned), class, weight(path, record))),
             }
-            false
+            Ok(false)
         })?;
         self.now.cached.0.release();
         Ok(Weighed { runs, references })

@@ -35,12 +35,30 @@ impl Share {
 }
 
 /// Whose bytes some bytes are, within the path that is being measured.
-#[derive(Clone, PartialEq)]
-pub(super) enum Owner {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Owner<K = String> {
     /// They belong to the path itself or, for the root, to Leaflog's own files and records.
     Top,
     /// They belong at or beneath the child with this key.
-    Key(String),
+    Key(K),
+}
+
+impl Owner {
+    pub fn as_deref(&self) -> Owner<&str> {
+        match self {
+            Owner::Top => Owner::Top,
+            Owner::Key(key) => Owner::Key(key),
+        }
+    }
+}
+
+impl Owner<&str> {
+    pub fn into_owned(self) -> Owner {
+        match self {
+            Owner::Top => Owner::Top,
+            Owner::Key(key) => Owner::Key(key.into()),
+        }
+    }
 }
 
 pub(super) struct Tally<'a> {
@@ -65,12 +83,17 @@ impl<'a> Tally<'a> {
     }
 
     /// Whose bytes those of a record at `path` are; `None` if the record is outside what is being measured.
-    pub fn owner_of(&self, path: PathRef) -> Option<Owner> {
+    pub fn owner_of<'p>(&self, path: PathRef<'p>) -> Option<Owner<&'p str>> {
         let measured = self.path.as_ref();
         if path.is_reserved() || !measured.contains(path) {
             return self.is_of_root().then_some(Owner::Top);
         }
-        Some(path.keys().nth(measured.depth()).map_or(Owner::Top, |key| Owner::Key(key.into())))
+        Some(
+            measured
+                .key_towards(path)
+                .and_then(|key| str::from_utf8(key).ok())
+                .map_or(Owner::Top, Owner::Key),
+        )
     }
 
     pub fn add(&mut self, machine: MachineId, owner: Owner, class: Class, bytes: u64) {

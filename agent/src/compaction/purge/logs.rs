@@ -104,7 +104,8 @@ fn may_open_log_have_covered(now: &Published, purges: &Purges, origin: Origin) -
 
 fn has_covered(now: &Published, purges: &Purges, log: &LogEntry, read: &LogRead) -> Result<bool> {
     let covered = Judge::new(now, log).sift(read, |path, record, verdict| {
-        matches!(verdict, Verdict::Garbage(death) if Due::Purged(purges).includes(path, record, death))
+        let Verdict::Garbage(garbage) = verdict else { return Ok(false) };
+        Ok(Due::Purged(purges).includes(path, record, garbage.death(now, path, record)?))
     })?;
     Ok(!covered.is_empty())
 }

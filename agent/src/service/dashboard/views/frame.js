@@ -84,6 +84,8 @@ export function Frame() {
   const here = useCell(place);
   const conflicts = useResource("/dashboard/conflict-count", { whenHidden: true });
   const tables = useResource("/v1/tables");
+  // Its answer does not matter. If it fails, so does the view that needs the past, and that says why.
+  useResource("/dashboard/prepare-history", { once: true });
   const { status } = now;
   const { name, View } = VIEWS.find((view) => view.name === (here.view ?? (here.path && "data"))) ?? VIEWS[0];
   const outage = isLost() ? outageOf(now) : undefined;

@@ -69,3 +69,8 @@ pub(super) async fn changes(State(app): State<App>, TreePath(path): TreePath, mu
     })
     .await
 }
+
+/// Indexes the days that are not sealed. The page asks for this as it opens, so that its first look at the past does not have to.
+pub(super) async fn prepare(State(app): State<App>, query: Query) -> Reply {
+    report(app, Demand::Search, query, |store| store.prepare_history()).await
+}

@@ -39,7 +39,7 @@ pub(super) async fn deleted(State(app): State<App>, TreePath(path): TreePath, mu
                     return Ok(None);
                 }
                 let held = if held.is_large()? {
-                    Glimpse::of_large_object(held.path)
+                    Glimpse::of_unread_object(held.path)
                 } else {
                     Glimpse::of(held.view, held.path, held.spot, held.shown, ROW_BYTES)?
                 };

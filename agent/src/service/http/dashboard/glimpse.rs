@@ -50,7 +50,7 @@ pub(super) struct Glimpse {
 
 impl Glimpse {
     /// An object of which nothing is read. In an earlier state, even the first child is found only by going through all.
-    pub fn of_large_object(path: PathRef) -> Self {
+    pub fn of_unread_object(path: PathRef) -> Self {
         let excerpt = Excerpt { json: "{".into(), cut: true };
         Self {
             key: path.key().into(),

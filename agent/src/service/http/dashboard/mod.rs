@@ -29,6 +29,7 @@ pub(super) fn add_to(router: Router<App>) -> Router<App> {
         .route("/dashboard/overview", get(overview::overview))
         .route("/dashboard/commands", get(overview::commands))
         .route("/dashboard/conflict-count", get(overview::conflict_count))
+        .route("/dashboard/prepare-history", get(changes::prepare))
         .route("/dashboard/rename", post(jobs::rename))
         .route("/dashboard/retire", post(jobs::retire))
         .route("/dashboard/take-over", post(jobs::take_over))

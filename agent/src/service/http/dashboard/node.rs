@@ -51,7 +51,7 @@ pub(super) async fn node(State(app): State<App>, TreePath(path): TreePath, mut q
     let reverse = before.is_some();
     let wanted =
         ListOptions { prefix, after, before, reverse, limit: Some(PAGE_KEYS + 1), ..ListOptions::default() };
-    let source = Source { at: query.one("at")?, no_cache: false };
+    let source = Source::at(query.one("at")?);
     let is_past = source.at.is_some();
     let demand = source.demand(&path);
     let path = parse_read_path(&path)?;
@@ -62,9 +62,8 @@ pub(super) async fn node(State(app): State<App>, TreePath(path): TreePath, mut q
                     .then(|| page(view, &path, spot, &wanted, !is_past))
                     .transpose()?;
                 let glimpse = match &page {
-                    Some(page) if is_past && (page.has_previous || page.has_next) => {
-                        Glimpse::of_large_object(path.as_ref())
-                    }
+                    // The page shows an earlier object only by its children.
+                    Some(_) if is_past => Glimpse::of_unread_object(path.as_ref()),
                     _ => Glimpse::of(view, path.as_ref(), spot, &shown, VALUE_BYTES)?,
                 };
                 Ok(Node { glimpse, page })
