@@ -35,6 +35,7 @@ use crate::calls::RunningService;
 use crate::errand::Errand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::home::JoinedStore;
+use crate::home::origin::Origin;
 use crate::host::OnWrite;
 use crate::store::Store;
 
@@ -55,6 +56,8 @@ pub(crate) enum Ending {
 struct App {
     store: Store,
     running: Arc<RunningService>,
+    /// The pages, other than the dashboard, that may use the API.
+    origins: Arc<[Origin]>,
     stop: Stop,
     /// Changes whenever data or status may have.
     pulse: watch::Sender<()>,

@@ -97,6 +97,7 @@ pub(super) async fn serve(
     store.on_halt(move || listener.notify_one());
     let app = App {
         running: Arc::new(listeners.describe()),
+        origins: listeners.origins(),
         stop: Stop::default(),
         pulse: watch::Sender::new(()),
         changes: watch::Sender::new(()),

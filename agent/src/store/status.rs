@@ -298,9 +298,10 @@ fn calendar(now: &Published, machine: MachineId, known: &Known) -> Result<Calend
     }
     let own = now.written.day.filter(|_| machine == now.shared.folder.me());
     days.extend(known.open.keys().copied().chain(own).map(|day| (day, "verified")));
+    let problems = known.problems_with(now.shared.findings.of(machine));
     for &day in &known.pending_days {
         let dir = Period::Day(day).dir(machine);
-        let damaged = known.problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&dir));
+        let damaged = problems.iter().any(|problem| problem.damaged && problem.file.starts_with(&dir));
         days.insert(day, if damaged { "damaged" } else { "pending" });
     }
     Ok(Calendar { machine, days: days.into_iter().map(|(day, state)| CalendarDay { day, state }).collect() })

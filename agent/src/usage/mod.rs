@@ -10,7 +10,6 @@ mod tally;
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use leaflog_format::{MachineId, NodePath, names};
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +98,8 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
         return Err(absent(path.as_ref(), now.survey.has_whole_tree).within("neither now nor in history"));
     }
     let remedies = Remedies::new(now, &tally.machines);
-    let truncated = tally.keys.len().max(tally.files.len()) > limit;
+    let keys = tally.keys.finish();
+    let truncated = keys.len().max(tally.files.len()) > limit;
     let of_path = |(path, share): (NodePath, Share)| remedies.for_path(&path, share);
     Ok(Usage {
         total: remedies.for_path(path, total),
@@ -107,7 +107,7 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
         machines: largest(tally.machines, usize::MAX)
             .map(|(id, share)| remedies.for_machine(id, share))
             .collect(),
-        keys: largest(tally.keys, limit).map(|(key, share)| of_path((path.child(&key), share))).collect(),
+        keys: largest(keys, limit).map(|(key, share)| of_path((path.child(&key), share))).collect(),
         files: largest(tally.files, limit).map(of_path).collect(),
         repositories: largest(tally.repositories, usize::MAX)
             .map(|(name, share)| remedies.for_repository(name, share))
@@ -117,12 +117,20 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
     })
 }
 
-fn largest<K: Ord>(shares: BTreeMap<K, Share>, limit: usize) -> impl Iterator<Item = (K, Share)> {
+fn largest<K: Ord>(
+    shares: impl IntoIterator<Item = (K, Share)>,
+    limit: usize,
+) -> impl Iterator<Item = (K, Share)> {
     let order = |(a, of_a): &(K, Share), (b, of_b): &(K, Share)| {
         of_b.bytes().cmp(&of_a.bytes()).then_with(|| a.cmp(b))
     };
-    let limit = limit.min(shares.len());
-    shares.into_iter().k_smallest_by(limit, order)
+    let mut shares = Vec::from_iter(shares);
+    if limit < shares.len() {
+        shares.select_nth_unstable_by(limit, order);
+        shares.truncate(limit);
+    }
+    shares.sort_unstable_by(order);
+    shares.into_iter()
 }
 
 /// Counts what lies outside the machines' directories.

@@ -61,10 +61,47 @@ impl Owner<&str> {
     }
 }
 
+/// The share of each key. A list that is sorted now and then takes a million keys several times faster than a map does.
+#[derive(Default)]
+pub(super) struct SharesByKey {
+    shares: Vec<(String, Share)>,
+    /// How many different keys there were when the list was last sorted.
+    distinct: usize,
+}
+
+impl SharesByKey {
+    fn add(&mut self, key: String, class: Class, bytes: u64) {
+        let mut share = Share::default();
+        share.add(class, bytes);
+        self.shares.push((key, share));
+        if self.shares.len() > 2 * self.distinct {
+            self.join_repeated_keys();
+        }
+    }
+
+    fn join_repeated_keys(&mut self) {
+        self.shares.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.shares.dedup_by(|(key, more), (kept_key, kept)| {
+            let is_repeated = key == kept_key;
+            if is_repeated {
+                *kept = kept.plus(more);
+            }
+            is_repeated
+        });
+        self.distinct = self.shares.len();
+    }
+
+    /// Each key once, with its share.
+    pub fn finish(mut self) -> Vec<(String, Share)> {
+        self.join_repeated_keys();
+        self.shares
+    }
+}
+
 pub(super) struct Tally<'a> {
     path: &'a NodePath,
     pub machines: BTreeMap<MachineId, Share>,
-    pub keys: BTreeMap<String, Share>,
+    pub keys: SharesByKey,
     pub files: BTreeMap<NodePath, Share>,
     pub repositories: BTreeMap<String, Share>,
     pub other: BTreeMap<String, u64>,
@@ -99,7 +136,7 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, machine: MachineId, owner: Owner, class: Class, bytes: u64) {
         self.machines.entry(machine).or_default().add(class, bytes);
         if let Owner::Key(key) = owner {
-            self.keys.entry(key).or_default().add(class, bytes);
+            self.keys.add(key, class, bytes);
         }
     }
 

@@ -123,3 +123,23 @@ fn deleting_the_losing_tip_says_whose_it_was_and_how_to_undo_that() {
     loser.ok(&undo);
     assert_eq!(loser.remote_refs()["refs/heads/NEW-NAME"], mine);
 }
+
+#[test]
+fn the_advice_works_for_a_branch_whose_name_starts_with_a_dash() {
+    let world = World::new();
+    let [laptop, desktop] = &Site::several(&world, ["laptop", "desktop"]);
+    let [loser, winner] = clones(laptop, desktop);
+    let commits = [(&loser, "mine", 1), (&winner, "theirs", 2)].map(|(repo, file, number)| {
+        let commit = repo.commit(file, page(number));
+        repo.ok("push origin HEAD:refs/heads/-f");
+        commit
+    });
+    Site::settle(&[laptop, desktop]);
+
+    let said = laptop.agent.ok(&["conflicts"]);
+    let pull = said.split('`').find_map(|part| part.strip_prefix("git ")).unwrap();
+    loser.ok(pull);
+    for commit in commits {
+        loser.ok(&format!("merge-base --is-ancestor {commit} HEAD"));
+    }
+}

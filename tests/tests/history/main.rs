@@ -3,7 +3,9 @@
 mod conflicts;
 mod deleted;
 mod events;
+mod kept_indexes;
 mod large;
+mod large_listings;
 mod lasting_conflicts;
 mod past;
 mod restore;
@@ -18,6 +20,7 @@ use std::time::Duration;
 use leaflog::internals::Clock;
 use leaflog::{Committed, Restored};
 use leaflog_tests::world::{A, Machine, World};
+use serde_json::Value;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -44,6 +47,18 @@ fn version(
     let version = write(&world[machine]).unwrap().version.unwrap();
     world.advance(Duration::from_secs(1));
     version
+}
+
+/// The key of a row. Keys sort as their numbers do.
+fn key(number: usize) -> String {
+    format!("k{number:05}")
+}
+
+/// Fills `/rows` so that each row after the hundredth has a record of its own. The keys of a new or small object are bundled.
+fn write_separate_rows(machine: &Machine, count: usize) {
+    for numbers in [0..100, 100..count] {
+        machine.patch("/rows", &numbers.map(|number| (key(number), number)).collect::<Value>()).unwrap();
+    }
 }
 
 fn undo(world: &mut World, machine: usize, version: &str) -> Restored {

@@ -32,7 +32,7 @@ pub(super) struct LoopbackGuard {
     token_hash: blake3::Hash,
     state: Arc<Path>,
     /// The other pages that may use the listener.
-    origins: Arc<[Origin]>,
+    pub origins: Arc<[Origin]>,
 }
 
 /// What it takes to admit a token for a part of the tree.

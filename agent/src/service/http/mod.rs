@@ -57,6 +57,7 @@ pub(super) use self::watchers::announce_changes;
 use super::{App, Loopback, descriptors, token};
 use crate::calls::{RunningService, wire};
 use crate::error::{Error, Result};
+use crate::home::origin::Origin;
 use crate::host::forks::NotForChildren;
 
 /// The limit on the request line and the headers together.
@@ -101,6 +102,11 @@ impl Listeners {
     /// Only whoever has the store open may call this, since it replaces any socket that is there.
     pub fn bind(state: &Path, loopback: Option<LoopbackListener>) -> Result<Self> {
         Ok(Self { socket: socket::Socket::bind(state)?, loopback })
+    }
+
+    /// The other pages that may use the loopback listener.
+    pub fn origins(&self) -> Arc<[Origin]> {
+        self.loopback.as_ref().map(|loopback| loopback.guard.origins.clone()).unwrap_or_default()
     }
 
     pub fn describe(&self) -> RunningService {

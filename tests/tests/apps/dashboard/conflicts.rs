@@ -101,6 +101,8 @@ fn a_file_an_object_and_a_deleted_key_that_lost_can_each_be_had_back() {
     page.choose(".conflict:last-child", "Open it as it was");
     page.see("#node", "but kept");
     page.choose("#data", "Restore this…");
+    let warning = page.see("dialog", "May settle the open conflicts here");
+    assert!(!warning.contains("file.txt"), "{warning}");
     page.confirm("Restore", "Restored");
     assert_eq!(laptop.json(&["get", "/object/hidden"]), "but kept");
 
@@ -153,4 +155,27 @@ fn an_object_that_won_shows_its_keys_and_none_that_came_later_is_overwritten() {
     page.choose("#conflicts", "Go on with it as an edit");
     page.choose("#editor", "Save");
     page.see("#editor", "later");
+}
+
+#[test]
+fn two_images_that_conflict_are_shown_side_by_side() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let pair = Pair::new(&world);
+    for (agent, width) in [(&pair.desktop, 120), (&pair.laptop, 200)] {
+        let image = format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="90" onload="top.ran = 1"><circle r="80"/></svg>"#
+        );
+        assert_eq!(agent.run_with(&["file", "put", "/leaf.svg", "-"], image).code, 0);
+    }
+    pair.meet();
+    let _service = serve(&pair.laptop);
+    let page = Page::open(&world, &pair.laptop, Way::Mouse);
+
+    page.go("Conflicts", &[]);
+    let widths = "[...document.querySelectorAll('.conflict .preview')].map(it => it.naturalWidth).join()";
+    page.wait_for("the winner and then the loser", &format!("{widths} === '200,120'"));
+    page.inspect("conflicting-images");
 }

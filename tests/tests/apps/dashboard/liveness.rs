@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use leaflog_tests::programs::{Process, Service, World};
+use leaflog_tests::programs::{Process, Service, World, client};
 use serde_json::{Value, json};
 
 use super::page::{Page, Way};
@@ -60,7 +60,8 @@ fn a_service_that_hangs_or_ends_is_reported_and_found_again_by_the_advice(way: W
     agent.ok(&["put", "/many", &numbered(40)]);
     let desktop = other_computer(&world, &folder, "desktop").open().unwrap();
     desktop.sync().unwrap();
-    let service = serve(&agent);
+    let service = agent.serve(&["--http", "127.0.0.1:0", "--allow-origin", "http://[::1]:5173"]);
+    let url = service.url().to_owned();
     let page = Page::open(&world, &agent, way);
     agent.ok(&["init", world.path("another").to_str().unwrap()]);
     page.see("#headline", "Your data is safe");
@@ -89,6 +90,9 @@ fn a_service_that_hangs_or_ends_is_reported_and_found_again_by_the_advice(way: W
     let _service = Process::start(again.stderr(std::process::Stdio::null()));
     page.see("#value", "3");
     page.see("#headline", "Your data is safe");
+    let from_app =
+        client().get(format!("{url}/v1/status")).header("Origin", "http://[::1]:5173").call().unwrap();
+    assert_eq!(from_app.headers()["Access-Control-Allow-Origin"], "http://[::1]:5173");
 }
 
 #[test]

@@ -138,6 +138,9 @@ fn damage_is_found_and_repaired_and_space_is_shown_and_freed(way: Way) {
     let shares = page.read(".chart .meter", "ariaLabel").to_string();
     assert!(shares.starts_with("\"30") && shares.contains("live, 50"), "{shares}");
     page.inspect("space");
+    page.choose("#view", "Free what is due");
+    page.see("#notice", "history once it is old enough");
+    assert!(laptop.ok(&["ls", "/photos", "--deleted"]).contains("fig.jpg"));
     page.choose("#view", "Discard history…");
     page.see("dialog", "This cannot be undone");
     page.confirm("Discard history", "once the other machines have synced");

@@ -8,7 +8,7 @@ use leaflog_tests::host::{DAY, ManualClock};
 use leaflog_tests::programs::{World, files_in};
 
 use super::page::{Page, Way};
-use super::serve;
+use super::{has_browser, serve};
 use crate::{other_computer, withhold};
 
 in_both_ways!(the_verdict_follows_the_folder, an_empty_store_says_how_to_begin);
@@ -91,6 +91,9 @@ fn the_verdict_follows_the_folder(way: Way) {
     laptop.ok(&["resolve", "/settings/theme"]);
     desktop.sync().unwrap();
     page.see("#verdict h2", "Waiting for files from server");
+    page.go("Data", &[]);
+    page.see("#incomplete", "Some files are late");
+    page.choose("#incomplete", "See which");
 
     fs::write(late, late_bytes).unwrap();
     page.see("#verdict h2", "Your data is safe");
@@ -146,4 +149,44 @@ fn an_empty_store_says_how_to_begin(way: Way) {
         page.gone("#welcome");
         assert_eq!(agent.json(&["get", "/greeting"]), "Hello");
     }
+}
+
+#[test]
+fn an_advised_command_comes_with_its_button_or_with_the_way_to_run_it() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let laptop = world.machine("laptop");
+    let namesake = other_computer(&world, &world.folder(), "other").open().unwrap();
+    namesake.put("/note", &1).unwrap();
+    namesake.rename("laptop").unwrap();
+    let namesakes_dir = world.folder().join("machines").join(namesake.status().unwrap().machine.id);
+    drop(namesake);
+    let _service = serve(&laptop);
+    let page = Page::open(&world, &laptop, Way::Mouse);
+
+    page.see("#verdict", "To run it on this computer, start it with");
+    #[cfg(unix)]
+    {
+        follow(
+            &world,
+            &laptop,
+            &format!(
+                "{} machine rename mine",
+                page.see("#verdict code:last-child", "--home").lines().last().unwrap()
+            ),
+        );
+        page.wait_for(
+            "the warning to go",
+            "!document.querySelector('#verdict').innerText.includes('everal machines')",
+        );
+    }
+
+    withhold(&namesakes_dir, "data");
+    page.go("Data", &[]);
+    page.choose("#tabs", "History");
+    page.see("#data", "are not in the folder just now");
+    page.choose("#data", "Check");
+    page.element("#check");
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::serve;
 
-const READS: [&str; 7] =
-    ["overview", "commands", "conflict-count", "node/", "search/", "changes/", "deleted/"];
+const READS: [&str; 8] =
+    ["overview", "commands", "conflict-count", "prepare-history", "node/", "search/", "changes/", "deleted/"];
 const JOBS: [&str; 7] = [
     "rename?name=b",
     "retire?machine=b",

@@ -25,10 +25,11 @@ const REREAD_MS = 15_000;
  * @property {boolean} [empty] Whether the store has no data.
  * @property {string} [stamp] It differs once a record has been written or has arrived.
  * @property {number} [heardAt] When the status came.
- * @property {{home: string, store: string, git: string}} commands How the commands start that reach this store.
+ * @property {{home: string, store: string, git: string, origins: string}} commands How the commands start that reach this store, and the
+ *   options with which the service lets in other pages.
  */
 
-export const connection = new Cell(/** @type {Connection} */ ({ state: "checking", commands: { home: "agent", store: "agent", git: "git" } }));
+export const connection = new Cell(/** @type {Connection} */ ({ state: "checking", commands: { home: "agent", store: "agent", git: "git", origins: "" } }));
 
 /** Is set to the present time whenever views should read again. */
 export const changed = new Cell(0);

@@ -19,6 +19,9 @@ export const pathOf = (keys) => keys.reduce(childPath, "/");
 /** @param {string} path */
 export const parentOf = (path) => pathOf(keysOf(path).slice(0, -1));
 
+/** The root, and each path below it that has `path` beneath it. @param {string} path */
+export const ancestorsOf = (path) => keysOf(path).map((_, depth, keys) => pathOf(keys.slice(0, depth)));
+
 /** @param {string} path */
 export const lastKey = (path) => keysOf(path).at(-1) ?? "";
 

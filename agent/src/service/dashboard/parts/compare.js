@@ -60,6 +60,7 @@ const changed = (text) => html`<${LongText} text=${text.trim() ? text : text.rep
  * @property {string} [json] Its value.
  * @property {boolean} [cut] Whether that is only the start of it.
  * @property {Content} [instead] What shows if it has no value.
+ * @property {Content} [picture] What shows beneath that.
  * @property {Content} [footer]
  */
 
@@ -88,7 +89,9 @@ export function Compare({ left = NO_SIDE, right, rivals }) {
     const value = side.json === '""' ? html`<em class="quiet">An empty text</em>` : [shown, side.cut && "…"];
     return html`<div class="side">
       ${left !== NO_SIDE && html`<div class="side-title">${side.title}</div>`}
-      ${side.json === undefined ? html`<p class="value absent">${side.instead}</p>` : html`<div class="value exact ${areTexts ? "prose" : "mono"}">${value}</div>`}
+      ${side.json === undefined
+        ? html`<div class="value absent"><p>${side.instead}</p>${side.picture}</div>`
+        : html`<div class="value exact ${areTexts ? "prose" : "mono"}">${value}</div>`}
       ${side.footer && html`<div class="actions">${side.footer}</div>`}
     </div>`;
   };

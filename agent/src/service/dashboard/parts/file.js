@@ -13,6 +13,7 @@ import { tellWritten } from "./undo.js";
 
 /** @import { Work } from "./controls.js" */
 /** @import { Glimpse } from "../core/types.js" */
+/** @typedef {Pick<Glimpse, "path" | "key" | "json" | "size">} Pictured */
 
 /** A larger image is only offered as a download. */
 const PREVIEW_BYTES = 20_000_000;
@@ -30,7 +31,7 @@ export function downloadButton({ path, key }, at) {
   return html`<${ActionButton} work=${work} label="Download ${key}">Download<//>`;
 }
 
-/** @param {{file: Glimpse, at?: string, type: string}} props */
+/** @param {{file: Pictured, at?: string, type: string}} props */
 function Picture({ file, at, type }) {
   const [isBroken, setBroken] = useState(false);
   const read = async () => imageAddress(await fetchFile(file.path, at), `image/${type}`);
@@ -41,21 +42,28 @@ function Picture({ file, at, type }) {
 }
 
 /**
+ * A picture of the file, if its name is that of an image.
+ * @param {Pictured} file
+ * @param {string} [at]
+ */
+export function preview(file, at) {
+  const type = IMAGE_TYPES.get(file.key.split(".").at(-1)?.toLowerCase() ?? "");
+  if (type && (file.size ?? 0) > PREVIEW_BYTES) return html`<p class="quiet">It is too large for a preview.</p>`;
+  return type && html`<${Picture} key=${file.json} ...${{ file, at, type }} />`;
+}
+
+/**
  * @param {Glimpse} file
  * @param {string} [at]
  */
 export function fileCard(file, at) {
-  const type = IMAGE_TYPES.get(file.key.split(".").at(-1)?.toLowerCase() ?? "");
   const bytes = file.size ?? 0;
-  const preview = bytes > PREVIEW_BYTES
-    ? html`<p class="quiet">It is too large for a preview.</p>`
-    : html`<${Picture} key=${file.json} ...${{ file, at, type }} />`;
   return html`<div class="file stack">
     <div class="spread">
       <div><h2>${keyText(file.key)}</h2><p class="quiet">${bytes < 1000 ? count(bytes, "byte") : `${size(bytes)} (${count(bytes, "byte")})`}</p></div>
       <div class="actions">${downloadButton(file, at)}</div>
     </div>
-    ${type && preview}
+    ${preview(file, at)}
   </div>`;
 }
 

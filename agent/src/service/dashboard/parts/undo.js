@@ -3,6 +3,7 @@
 import { request, url, write } from "../core/api.js";
 import { count } from "../core/format.js";
 import { html, useMemo } from "../core/libraries.js";
+import { ancestorsOf } from "../core/paths.js";
 import { useResource } from "../core/resource.js";
 import { loaded } from "./controls.js";
 import { Confirm, ask, tell } from "./dialog.js";
@@ -39,6 +40,20 @@ const listed = (title, paths) =>
 /** @param {Restored} plan */
 const changesNothing = (plan) => plan.wrote.length + plan.removed.length + plan.renamed.length === 0;
 
+/** Warns of the open conflicts at, above and beneath what a plan writes or deletes. @param {{plan: Restored}} props */
+function TouchedConflicts({ plan }) {
+  /** @type {import("../core/resource.js").Resource<{path: string}[]>} */
+  const { data: conflicts = [] } = useResource("/v1/conflicts");
+  const touched = useMemo(() => {
+    const changed = new Set([...plan.wrote, ...plan.removed]);
+    const aboveChanged = new Set(conflicts.length > 0 ? [...changed].flatMap(ancestorsOf) : []);
+    /** @param {string} path */
+    const isTouched = (path) => aboveChanged.has(path) || [path, ...ancestorsOf(path)].some((each) => changed.has(each));
+    return [...new Set(conflicts.map(({ path }) => path))].filter((path) => path.startsWith("/") && isTouched(path));
+  }, [plan, conflicts]);
+  return listed("May settle the open conflicts here, whose other values are then only in the history", touched);
+}
+
 /** @param {Restored} plan */
 const planned = (plan) => html`
   ${changesNothing(plan) && html`<p class="note wait">This would change nothing.</p>`}
@@ -46,6 +61,7 @@ const planned = (plan) => html`
   ${listed(`Deletes ${count(plan.removed.length, "path")}`, plan.removed)}
   ${listed("Brings back these entries, under new names", plan.renamed.map(({ from }) => from))}
   ${listed("Leaves these alone, since they have changed again", plan.left_alone ?? [])}
+  <${TouchedConflicts} plan=${plan} />
   ${!changesNothing(plan) && html`<p class="quiet">This is a new write, which you can undo in its turn.</p>`}`;
 
 /**

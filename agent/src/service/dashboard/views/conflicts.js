@@ -27,7 +27,7 @@ function side(label, write, path, footer) {
   const isAbove = write.path !== path && write.op !== "push";
   const title = html`${label} ${byline(write)}${isAbove && html`<p class="quiet">It wrote at ${pathText(write.path)}.</p>`}`;
   const excerpt = write.json === undefined ? null : { json: write.json, cut: false };
-  return { ...sideOf(title, excerpt, write.op === "rm" ? "It was deleted." : "Its value is no longer kept."), footer };
+  return { ...sideOf(title, excerpt, write.op === "rm" ? "It was deleted." : "Its value is no longer kept.", write), footer };
 }
 
 const showing = () => html`<span class="badge good">Shows now</span>`;

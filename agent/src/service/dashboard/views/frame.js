@@ -52,7 +52,7 @@ function outageOf({ state, detail, commands, status }) {
   const address = new URL(status?.service.http ?? location.href);
   const start = state === "hung" ? "It seems to hang, or is very busy. If this lasts, end it, and start it again with" : "Start it with";
   const help = html`<p>${start} this command. The page then carries on by itself.</p>
-    <${Command} line="${commands.store} run --http ${address.hostname}:${address.port || 80}" />`;
+    <${Command} line="${commands.store} run --http ${address.hostname}:${address.port || 80}${commands.origins}" />`;
   return { badge: "Offline", title: "The service is not answering", help };
 }
 

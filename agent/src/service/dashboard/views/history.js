@@ -4,11 +4,12 @@ import { url, wholeValue } from "../core/api.js";
 import { size } from "../core/format.js";
 import { typeOf } from "../core/json.js";
 import { html, useState } from "../core/libraries.js";
-import { justBefore } from "../core/paths.js";
+import { justBefore, lastKey } from "../core/paths.js";
 import { dataHref } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { Compare } from "../parts/compare.js";
 import { ActionButton, loaded } from "../parts/controls.js";
+import { preview } from "../parts/file.js";
 import { Pager, useSteady } from "../parts/pager.js";
 import { byline, pathLink } from "../parts/text.js";
 import { askToRestore, askToUndo } from "../parts/undo.js";
@@ -46,11 +47,13 @@ export const turnsByCursor = (here, last) => ({
  * @param {import("../core/libraries.js").Content} title
  * @param {Excerpt | null} excerpt
  * @param {string} instead
+ * @param {{path: string, version: string}} [write] With the write that put it there, an image is shown too.
  */
-export function sideOf(title, excerpt, instead) {
+export function sideOf(title, excerpt, instead, write) {
   if (!excerpt || typeOf(excerpt.json) !== "file") return { title, ...excerpt, instead };
   const file = JSON.parse(excerpt.json).$file;
-  return { title, instead: `A file of ${size(file.size)}, whose SHA-256 starts with ${file.sha256.slice(0, 8)}` };
+  const picture = write && preview({ path: write.path, key: lastKey(write.path), json: excerpt.json, size: file.size }, write.version);
+  return { title, picture, instead: `A file of ${size(file.size)}, whose SHA-256 starts with ${file.sha256.slice(0, 8)}` };
 }
 
 /** @param {{write: Write}} props */

@@ -113,7 +113,10 @@ function findingsOf({ commands }, status, conflicts) {
     return [finding("bad", "The folder is missing", html`Mount <span class="mono">${status.folder}</span> or move it back. Until then, reads come from
       the cache and writes wait on this computer. If it has moved for good, say where to:<${Command} line="${commands.home} init NEW-PLACE" />`)];
   }
-  const warnings = status.warnings.map((warning) => finding("wait", "Something needs a look", advice(warning)));
+  // A command may be meant for another computer, whose home is elsewhere, so it is left as it is.
+  const howToRun = html` To run it on this computer, start it with <code>${commands.store}</code>.`;
+  const warnings = status.warnings.map((warning) =>
+    finding("wait", "Something needs a look", html`${advice(warning)}${warning.includes("`agent ") && howToRun}`));
   const [ofOpen, ofTheRest] = [[...ofConflicts(conflicts)], [...ofFiles(status), ...ofCopies(status)]];
   const all = [...ofMembership(status), ...(conflicts.error ? [...ofTheRest, ...ofOpen] : [...ofOpen, ...ofTheRest]), ...warnings];
   return all.toSorted((a, b) => Number(b.tone === "bad") - Number(a.tone === "bad"));

@@ -11,6 +11,7 @@ use crate::calls::Demand;
 use crate::calls::upkeep::StatusReport;
 use crate::error::Result;
 use crate::git;
+use crate::home::origin::Origin;
 use crate::service::App;
 use crate::service::http::reply::Reply;
 use crate::service::http::reports::report;
@@ -68,17 +69,21 @@ struct Commands {
     store: String,
     /// For git, when it is to reach this store.
     git: String,
+    /// What ends a command that starts the service, so that it lets in the same pages as this one does.
+    origins: String,
 }
 
 pub(super) async fn commands(State(app): State<App>, query: Query) -> Reply {
-    report(app, Demand::Slight, query, |store| {
+    let option = |origin: &Origin| format!(" --allow-origin {}", quoted(origin.as_ref()));
+    let origins: String = app.origins.iter().map(option).collect();
+    report(app, Demand::Slight, query, move |store| {
         let setup = store.setup();
-        let folder = quoted(&setup.folder);
-        let chosen = chosen_home(&setup.state, &setup.cache).map(quoted);
+        let folder = quoted(&setup.folder.to_string_lossy());
+        let chosen = chosen_home(&setup.state, &setup.cache).map(|home| quoted(&home.to_string_lossy()));
         let home = chosen.as_ref().map_or("agent".into(), |home| format!("agent --home {home}"));
         let of_home = chosen.map(|home| variable("LEAFLOG_HOME", &home)).unwrap_or_default();
         let git = format!("{of_home}{}git", variable("LEAFLOG_FOLDER", &folder));
-        Ok(Commands { store: format!("{home} --folder {folder}"), home, git })
+        Ok(Commands { store: format!("{home} --folder {folder}"), home, git, origins })
     })
     .await
 }
@@ -94,12 +99,11 @@ fn chosen_home<'p>(state: &'p Path, cache: &Path) -> Option<&'p Path> {
     (state.parent()? == home.join("state") && cache.parent()? == home.join("cache")).then_some(home)
 }
 
-/// A path as one word for the system's shell.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
+/// A path or an origin as one word for the system's shell.
+fn quoted(text: &str) -> String {
     if cfg!(windows) {
         // PowerShell expands nothing within single quotes.
         return format!("'{}'", text.replace('\'', "''"));
     }
-    shlex::try_quote(&text).expect("no path has a NUL in it").into()
+    shlex::try_quote(text).expect("no path and no origin has a NUL in it").into()
 }
