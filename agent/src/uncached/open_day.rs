@@ -1,7 +1,7 @@
 //! The indexes of a day that is not sealed, and so has none in the folder.
 //!
 //! The day's logs are indexed in groups, and this process keeps each group's index. The last log is a group by itself. So
-//! while a machine goes on writing, only that log has to be indexed again.
+//! while a machine goes on writing, the groups that are full need not be indexed again.
 
 use std::collections::BTreeSet;
 
@@ -17,8 +17,8 @@ use crate::parallel::shared_out;
 use crate::shared::BuiltIndex;
 use crate::writer::Journal;
 
-/// A group ends once it has so many records. Their rows can then still be sorted in memory.
-const GROUP_RECORDS: usize = 1 << 17;
+/// A group ends once it has so many records. Until then, it is indexed again whenever a log joins it.
+const GROUP_RECORDS: usize = 1 << 16;
 
 /// The index of one group of logs.
 pub(super) struct IndexedGroup {

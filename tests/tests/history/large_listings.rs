@@ -86,17 +86,17 @@ fn each_page_of_an_earlier_collection_is_what_it_was_then() {
 #[test]
 fn a_key_that_is_back_in_a_log_which_the_cache_has_not_read_is_listed() {
     let mut world = World::new(2);
-    world[A].put("/rows", &json!({"a": 1, "b": 2})).unwrap();
-    version(&mut world, A, |a| a.remove("/rows/a"));
+    write_separate_rows(&world[A], 2000);
+    let first = format!("/rows/{}", key(0));
+    version(&mut world, A, |a| a.remove(&first));
     world.settle();
-    version(&mut world, A, |a| a.put("/rows/a", &3));
+    version(&mut world, A, |a| a.put(&first, &"back"));
     world[A].flush().unwrap();
     world.copy(A, B);
     let then = moment(&mut world);
-    let keys =
-        |snapshot| Vec::from_iter(listed(&snapshot, json!({})).unwrap().into_iter().map(|(key, _)| key));
-    assert_eq!(keys(world[B].snapshot()), ["b"]);
-    assert_eq!(keys(world[B].snapshot_at(&then).unwrap()), ["a", "b"]);
+    let first_key = |snapshot| listed(&snapshot, json!({"limit": 1})).unwrap().remove(0).0;
+    assert_eq!(first_key(world[B].snapshot()), key(1));
+    assert_eq!(first_key(world[B].snapshot_at(&then).unwrap()), key(0));
 }
 
 #[test]
