@@ -11,6 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 const DOCUMENTS = 100_000;
+const SHAPES = ["keys", "entries", "flat"];
 const ROUNDS = 5;
 const WORDS = "fern moss leaf root stem bark seed twig bloom thorn petal grove".split(" ");
 
@@ -19,7 +20,7 @@ const scratch = mkdtempSync(join(tmpdir(), "leaflog-dashboard-"));
 
 /** @param {string} home */
 const agentIn = (home) => (/** @type {string[]} */ ...words) =>
-  execFileSync(program, ["--home", join(scratch, home), ...words], { encoding: "utf8", stdio: "pipe" }).trim();
+  execFileSync(program, ["--home", join(scratch, home), ...words], { encoding: "utf8", stdio: "pipe", maxBuffer: Infinity }).trim();
 
 /** A document of ten fields. @param {number} number */
 function documentOf(number) {
@@ -62,8 +63,29 @@ function fill(shape) {
   return kept;
 }
 
-/** Each view's name, its place, and something that shows only once it has answered. @param {string} one A document's path. */
-const views = (one) => /** @type {[string, Record<string, string>, string][]} */ ([
+/**
+ * Deletes the first half of the collection, one child at a time, in batches of 50,000. It returns the last moment before that.
+ * @param {string} shape
+ * @param {string} kept The path of a child that stays.
+ */
+function deleteHalf(shape, kept) {
+  const agent = agentIn(shape);
+  const before = new Date().toISOString();
+  const paths = agent("ls", "/docs").split("\n").map((key) => `/docs/${key}`);
+  const removals = paths.slice(0, paths.length / 2).filter((path) => path !== kept).map((path) => JSON.stringify({ op: "rm", path }));
+  while (removals.length > 0) {
+    writeFileSync(join(scratch, "removals.jsonl"), removals.splice(0, 50_000).join("\n"));
+    agent("batch", join(scratch, "removals.jsonl"));
+  }
+  return before;
+}
+
+/**
+ * Each view's name, its place, and something that shows only once it has answered.
+ * @param {string} one A document's path.
+ * @param {string} whole A moment at which the collection was whole.
+ */
+const views = (one, whole) => /** @type {[string, Record<string, string>, string][]} */ ([
   ["Overview", { view: "overview" }, "#machines .day.verified"],
   ["The collection's first page", { view: "data", path: "/docs" }, ".row"],
   ["One document", { view: "data", path: one }, ".row, #value"],
@@ -71,13 +93,15 @@ const views = (one) => /** @type {[string, Record<string, string>, string][]} */
   ["History of all data", { view: "data", path: "/", tab: "history" }, ".batch"],
   ["History of one document", { view: "data", path: one, tab: "history" }, ".batch"],
   ["Deleted in the collection", { view: "data", path: "/docs", tab: "deleted" }, ".deletion"],
-  ["The collection as it was", { view: "data", path: "/docs", at: "0s" }, ".row"],
+  ["The collection as it was when whole", { view: "data", path: "/docs", at: whole }, ".row"],
+  ["… and after its last change", { view: "data", path: "/docs", at: "0s" }, ".row"],
   ["Files", { view: "files" }, ".row"],
   ["SQL, `SELECT *`", { view: "sql", sql: "SELECT * FROM docs" }, "#results td"],
   ["Conflicts", { view: "conflicts" }, ".conflict"],
   ["Repositories", { view: "repositories" }, "#repositories .card"],
   ["Machines", { view: "machines" }, "#machines .day.verified"],
   ["Space", { view: "space" }, ".chart"],
+  ["Space of the collection, by key", { view: "space", path: "/docs" }, ".chart"],
 ]);
 
 /**
@@ -98,8 +122,8 @@ async function timeInPage([fragment, selector]) {
   return performance.now() - started;
 }
 
-/** @type {Map<string, number[]>} */
-const medians = new Map();
+/** For each view, the times of each measurement so far. @type {Map<string, number[][]>} */
+const results = new Map();
 
 /**
  * @param {import("playwright-core").Browser} browser
@@ -112,12 +136,15 @@ async function measure(browser, shape, wanted) {
     await sleep(3000);
     const page = await browser.newPage();
     await page.goto(agentIn(shape)("dashboard", "--print"));
+    await page.waitForSelector("#verdict");
+    const opened = await page.waitForFunction(() => /conflict/.test(document.querySelector("#verdict")?.textContent ?? "") && performance.now());
+    note("Opening the page, until its verdict", [Number(await opened.jsonValue())]);
     for (const [name, place, selector] of wanted) {
       const times = [];
       for (let round = 0; round < ROUNDS; round += 1) {
         times.push(await page.evaluate(timeInPage, /** @type {[string, string]} */ ([String(new URLSearchParams(place)), selector])));
       }
-      medians.set(name, [...(medians.get(name) ?? []), times.sort((a, b) => a - b)[ROUNDS >> 1]]);
+      note(name, times);
     }
     await page.close();
   } finally {
@@ -126,18 +153,38 @@ async function measure(browser, shape, wanted) {
   }
 }
 
+/**
+ * @param {string} name
+ * @param {number[]} times
+ */
+function note(name, times) {
+  results.set(name, [...(results.get(name) ?? []), times]);
+}
+
+/** Each shape is measured in so many states, whose times share a column. */
+const STATES = 3;
+
+function printTable() {
+  console.log("| View, ms | Keys | Entries | One object |\n|---|--:|--:|--:|");
+  for (const [name, measurements] of results) {
+    const slowest = measurements.map((times) => Math.round(Math.max(...times)));
+    const cells = SHAPES.map((_, column) => slowest.slice(column * STATES, (column + 1) * STATES).join(" / "));
+    console.log(`| ${name} | ${cells.join(" | ")} |`);
+  }
+}
+
 const executablePath = process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
 const browser = await chromium.launch({ executablePath, args: ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] });
 try {
   writeInput();
-  for (const shape of ["keys", "entries", "flat"]) {
+  for (const shape of SHAPES) {
     const one = fill(shape);
-    await measure(browser, shape, views(one));
+    await measure(browser, shape, views(one, new Date().toISOString()));
     agentIn(shape)("seal");
-    await measure(browser, shape, views(one));
+    await measure(browser, shape, views(one, new Date().toISOString()));
+    await measure(browser, shape, views(one, deleteHalf(shape, one)));
   }
-  console.log("| View, ms | Keys | … sealed | Entries | … sealed | One object | … sealed |\n|---|--:|--:|--:|--:|--:|--:|");
-  medians.forEach((times, name) => console.log(`| ${name} | ${times.map(Math.round).join(" | ")} |`));
+  printTable();
 } finally {
   await browser.close();
   rmSync(scratch, { recursive: true });

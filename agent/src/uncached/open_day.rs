@@ -1,10 +1,11 @@
 //! The indexes of a day that is not sealed, and so has none in the folder.
 //!
-//! The day's logs are indexed in groups, and this process keeps each group's index. The last log is a group by itself. So
-//! while a machine goes on writing, the groups that are full need not be indexed again.
+//! The day's logs are indexed in groups, and this process keeps each group's index. A log that is not full yet is a group by
+//! itself. So while a machine goes on writing, only the logs that it has added to have to be indexed again.
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use leaflog_format::index::LogEntry;
 use leaflog_format::{Day, LogCursor, LogId, LogRead, MachineId};
 
@@ -17,8 +18,8 @@ use crate::parallel::shared_out;
 use crate::shared::BuiltIndex;
 use crate::writer::Journal;
 
-/// A group ends once it has so many records. Until then, it is indexed again whenever a log joins it.
-const GROUP_RECORDS: usize = 1 << 16;
+/// The full logs among so many that follow each other by number make a group.
+const GROUP_LOGS: u32 = 8;
 
 /// The index of one group of logs.
 pub(super) struct IndexedGroup {
@@ -37,14 +38,13 @@ struct OpenLog {
 }
 
 impl OpenLog {
-    /// About how many records it has.
-    fn records(&self) -> usize {
-        self.written.or(self.announced).map_or(0, |end| end.records as usize)
+    fn known_end(&self) -> Option<LogCursor> {
+        self.written.or(self.announced)
     }
 }
 
 impl Archive {
-    /// Indexes the whole batches of a day that is not sealed. `announced` is where the machine's head says that the logs end.
+    /// Indexes the whole batches of a day that is not sealed, and gives the newest group last. `announced` is where the machine's head says that the logs end.
     ///
     /// For looking back, this machine's own logs are completed from its journal.
     pub(super) fn index_open_day(
@@ -64,13 +64,16 @@ impl Archive {
             written: written.get(number as usize - 1).copied(),
         };
         let logs: Vec<_> = numbers.into_iter().map(log_of).collect();
-        let groups = groups_of(&logs);
+        let records = logs.iter().filter_map(OpenLog::known_end).map(|end| end.records as usize).sum();
+        let groups = groups_of(logs, self.shared.settings.log_bytes);
         self.shared.kept_indexes.drop_if(|first_log| {
             (first_log.machine, first_log.day) == (machine, day)
                 && groups.iter().all(|group| group[0].id != *first_log)
         });
-        let records = logs.iter().map(OpenLog::records).sum();
-        shared_out(records, &groups, |group| self.index_group(group)).into_iter().collect()
+        let indexed = shared_out(records, &groups, |group| self.index_group(group));
+        let mut indexed = indexed.into_iter().collect::<Result<Vec<_>>>()?;
+        indexed.sort_by_key(|group| group.indexed.max_version);
+        Ok(indexed)
     }
 
     fn index_group(&self, group: &[OpenLog]) -> Result<IndexedGroup> {
@@ -128,17 +131,13 @@ impl Archive {
     }
 }
 
-/// Divides a day's logs into groups, none of them empty.
-fn groups_of(logs: &[OpenLog]) -> Vec<&[OpenLog]> {
-    let (earlier, last) = logs.split_at(logs.len().saturating_sub(1));
-    let mut records = 0;
-    let ends_group = move |log: &OpenLog| {
-        records += log.records();
-        let is_full = records >= GROUP_RECORDS;
-        if is_full {
-            records = 0;
-        }
-        is_full
-    };
-    earlier.split_inclusive(ends_group).chain(last.chunks(1)).collect()
+/// Divides a day's logs into groups, none of them empty. A writer adds nothing to a log that has `full_bytes`.
+fn groups_of(logs: Vec<OpenLog>, full_bytes: u64) -> Vec<Vec<OpenLog>> {
+    let (growing, full): (Vec<_>, Vec<_>) =
+        logs.into_iter().partition(|log| log.known_end().is_some_and(|end| end.bytes() < full_bytes));
+    let full = full.into_iter().chunk_by(|log| log.id.number / GROUP_LOGS);
+    full.into_iter()
+        .map(|(_, group)| group.collect())
+        .chain(growing.into_iter().map(|log| vec![log]))
+        .collect()
 }

@@ -11,7 +11,7 @@ use leaflog_format::index::{LogEntry, Part};
 use leaflog_format::objects::names as object_names;
 use leaflog_format::{LogId, LogPart, LogRead, MachineId, RECORD_BYTES, names};
 
-use super::scale::{Reference, Scale, Weighed};
+use super::scale::{Reference, Scale, Weighed, take_part};
 use super::tally::{Class, Tally};
 use crate::errand;
 use crate::error::Result;
@@ -24,7 +24,7 @@ use crate::store::Published;
 
 /// A record may give an epoch any number. The logs of epochs before so many count as waiting, under no repository.
 const RECENT_EPOCHS: usize = 1000;
-/// So many logs are weighed side by side, before their bytes are shared out.
+/// So many logs are weighed side by side.
 const LOGS_AT_ONCE: usize = 8;
 
 struct Accounting<'a, 't> {
@@ -79,14 +79,6 @@ impl Visitor for Accounting<'_, '_> {
         self.tally.add_without_path(machine, Class::Live, index_bytes);
         Ok(true)
     }
-}
-
-/// Takes from `bytes` the part that falls to `weight`, out of all `weights` that are left. The parts add up exactly.
-fn take_part(bytes: &mut u64, weights: &mut u64, weight: u64) -> u64 {
-    let part = (u128::from(*bytes) * u128::from(weight) / u128::from(*weights).max(1)) as u64;
-    *bytes -= part;
-    *weights -= weight;
-    part
 }
 
 impl Accounting<'_, '_> {
@@ -152,28 +144,24 @@ impl Accounting<'_, '_> {
             errand::check()?;
             let lengths = logs.iter().filter_map(|(id, _)| self.unclaimed.get(&id.file(LogPart::Records)));
             let records = lengths.sum::<u64>() as usize / RECORD_BYTES;
+            let mut claim =
+                |id: LogId| LOG_PARTS.into_iter().map(|part| self.claim(&id.file(part))).sum::<u64>();
+            let logs: Vec<_> = logs.iter().map(|&(id, of_index)| (id, of_index + claim(id))).collect();
             let scale = Scale { now: self.now, tally: self.tally, is_inherited: self.is_inherited };
-            let weighed =
-                shared_out(records, logs, |&(id, _)| read(id).map(|(log, read)| scale.weigh(&log, &read)));
-            for (&(id, of_index), weighed) in logs.iter().zip(weighed) {
-                let weighed = self.if_readable(weighed).transpose()?.unwrap_or_default();
-                self.share_out(id, of_index, weighed);
+            let weighed = shared_out(records, &logs, |&(id, bytes)| {
+                read(id).map(|(log, read)| scale.weigh(&log, &read, bytes))
+            });
+            for ((_, bytes), weighed) in logs.into_iter().zip(weighed) {
+                match self.if_readable(weighed).transpose()? {
+                    Some(Weighed { tally, references }) => {
+                        self.tally.add_log(tally);
+                        self.references.extend(references);
+                    }
+                    None => self.tally.add_without_path(self.machine, Class::Live, bytes),
+                }
             }
         }
         Ok(())
-    }
-
-    fn share_out(&mut self, id: LogId, of_index: u64, Weighed { runs, references }: Weighed) {
-        self.references.extend(references);
-        let mut bytes = of_index + LOG_PARTS.into_iter().map(|part| self.claim(&id.file(part))).sum::<u64>();
-        let mut weights = runs.iter().map(|(.., weight)| weight).sum();
-        for (owner, class, weight) in runs {
-            let part = take_part(&mut bytes, &mut weights, weight);
-            if let Some(owner) = owner {
-                self.tally.add(self.machine, owner, class, part);
-            }
-        }
-        self.tally.add_without_path(self.machine, Class::Live, bytes);
     }
 
     fn objects(&mut self) -> Result<()> {

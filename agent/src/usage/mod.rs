@@ -8,8 +8,10 @@ mod remedies;
 mod scale;
 mod tally;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use leaflog_format::{MachineId, NodePath, names};
 use serde::{Deserialize, Serialize};
 
@@ -117,20 +119,15 @@ fn measure(now: &Published, path: &NodePath, limit: usize) -> Result<Usage> {
     })
 }
 
-fn largest<K: Ord>(
+/// Equal shares stay in the order in which they come.
+fn largest<K>(
     shares: impl IntoIterator<Item = (K, Share)>,
     limit: usize,
 ) -> impl Iterator<Item = (K, Share)> {
-    let order = |(a, of_a): &(K, Share), (b, of_b): &(K, Share)| {
-        of_b.bytes().cmp(&of_a.bytes()).then_with(|| a.cmp(b))
-    };
-    let mut shares = Vec::from_iter(shares);
-    if limit < shares.len() {
-        shares.select_nth_unstable_by(limit, order);
-        shares.truncate(limit);
-    }
-    shares.sort_unstable_by(order);
-    shares.into_iter()
+    let numbered = shares.into_iter().enumerate();
+    numbered
+        .k_smallest_by_key(limit, |(number, (_, share))| (Reverse(share.bytes()), *number))
+        .map(|(_, named)| named)
 }
 
 /// Counts what lies outside the machines' directories.

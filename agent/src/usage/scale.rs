@@ -17,24 +17,26 @@ pub(super) struct Reference {
     pub class: Class,
 }
 
-#[derive(Default)]
-pub(super) struct Weighed {
-    /// The weight of each run of records that have one owner and one class.
-    pub runs: Vec<(Option<Owner>, Class, u64)>,
+pub(super) struct Weighed<'t> {
+    /// The log's bytes, shared out among its records.
+    pub tally: Tally<'t>,
     /// The content that they name.
     pub references: Vec<Reference>,
 }
 
-pub(super) struct Scale<'a> {
+pub(super) struct Scale<'a, 't> {
     pub now: &'a Published,
-    pub tally: &'a Tally<'a>,
+    pub tally: &'a Tally<'t>,
     /// Whether an heir has copied the live records of the logs' machine.
     pub is_inherited: bool,
 }
 
-impl Scale<'_> {
-    pub fn weigh(&self, log: &LogEntry, read: &LogRead) -> Result<Weighed> {
-        let Weighed { mut runs, mut references } = Weighed::default();
+impl<'t> Scale<'_, 't> {
+    /// The log takes so many `bytes` of the folder.
+    pub fn weigh(&self, log: &LogEntry, read: &LogRead, mut bytes: u64) -> Result<Weighed<'t>> {
+        // The weight of each run of records that have one owner and one class.
+        let mut runs = Vec::<(Option<Owner>, Class, u64)>::new();
+        let mut references = Vec::new();
         Judge::new(self.now, log).sift(read, |path, record, verdict| {
             let class = match verdict {
                 Verdict::Live | Verdict::Stays if self.is_inherited => Class::Waiting,
@@ -58,6 +60,23 @@ impl Scale<'_> {
             Ok(false)
         })?;
         self.now.cached.0.release();
-        Ok(Weighed { runs, references })
+        let mut tally = self.tally.for_log();
+        let mut weights = runs.iter().map(|(.., weight)| weight).sum();
+        for (owner, class, weight) in runs {
+            let part = take_part(&mut bytes, &mut weights, weight);
+            if let Some(owner) = owner {
+                tally.add(log.id.machine, owner, class, part);
+            }
+        }
+        tally.add_without_path(log.id.machine, Class::Live, bytes);
+        Ok(Weighed { tally, references })
     }
+}
+
+/// Takes from `bytes` the part that falls to `weight`, out of all `weights` that are left. The parts add up exactly.
+pub(super) fn take_part(bytes: &mut u64, weights: &mut u64, weight: u64) -> u64 {
+    let part = (u128::from(*bytes) * u128::from(weight) / u128::from(*weights).max(1)) as u64;
+    *bytes -= part;
+    *weights -= weight;
+    part
 }

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use leaflog_format::{MachineId, NodePath, PathRef};
 
+/// So many shares of keys are listed before those of the same key are first joined.
+const UNSORTED_KEYS: usize = 1 << 20;
+
 /// Why some bytes are in the folder.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Class {
@@ -70,11 +73,9 @@ pub(super) struct SharesByKey {
 }
 
 impl SharesByKey {
-    fn add(&mut self, key: String, class: Class, bytes: u64) {
-        let mut share = Share::default();
-        share.add(class, bytes);
-        self.shares.push((key, share));
-        if self.shares.len() > 2 * self.distinct {
+    fn add(&mut self, shares: impl IntoIterator<Item = (String, Share)>) {
+        self.shares.extend(shares);
+        if self.shares.len() > UNSORTED_KEYS.max(2 * self.distinct) {
             self.join_repeated_keys();
         }
     }
@@ -91,7 +92,7 @@ impl SharesByKey {
         self.distinct = self.shares.len();
     }
 
-    /// Each key once, with its share.
+    /// Each key once and in order, with its share.
     pub fn finish(mut self) -> Vec<(String, Share)> {
         self.join_repeated_keys();
         self.shares
@@ -136,8 +137,24 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, machine: MachineId, owner: Owner, class: Class, bytes: u64) {
         self.machines.entry(machine).or_default().add(class, bytes);
         if let Owner::Key(key) = owner {
-            self.keys.add(key, class, bytes);
+            let mut share = Share::default();
+            share.add(class, bytes);
+            self.keys.add([(key, share)]);
         }
+    }
+
+    /// An empty tally of the same path, in which another thread can count a log.
+    pub fn for_log(&self) -> Self {
+        Self::new(self.path)
+    }
+
+    /// Adds what has been counted [for a log](Self::for_log).
+    pub fn add_log(&mut self, log: Tally) {
+        for (machine, share) in log.machines {
+            let sum = self.machines.entry(machine).or_default();
+            *sum = sum.plus(&share);
+        }
+        self.keys.add(log.keys.shares);
     }
 
     /// Adds bytes that belong to no path. They count only for the root.

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use crate::{files, moment, write_separate_rows};
 
-/// A's open day has enough records to fill a group of logs, whose index goes to a scratch file.
+/// A's open day has a log with so many records that its index goes to a scratch file.
 fn world_with_large_day() -> World {
     let world = World::new(2);
-    write_separate_rows(&world[A], 66_000);
+    write_separate_rows(&world[A], 30_000);
     world[A].put("/doc", &0).unwrap();
     world.settle();
     world
