@@ -3,6 +3,7 @@
 //! A path is one byte for its tree (0 for users', 1 for the reserved one), then `FF` and the UTF-8 text
 //! of each key. UTF-8 never holds `FF`, so nothing is escaped.
 
+use std::cell::RefCell;
 use std::fmt::{self, Write};
 
 use crate::bytes::{Malformed, ensure};
@@ -228,9 +229,24 @@ impl<'a> PathRef<'a> {
     pub fn entry_name(self) -> Option<EntryName> {
         let split = self.0.len().checked_sub(EntryName::TEXT_BYTES + 1).filter(|&split| split > 0)?;
         match self.0.split_at(split) {
-            (parent, [SEPARATOR, text @ ..]) => EntryName::parse(text, || Self(parent).address().id()),
+            (parent, [SEPARATOR, text @ ..]) => EntryName::parse(text, || Self(parent).remembered_id()),
             _ => None,
         }
+    }
+
+    /// This path's ID. The entries of one collection tend to come in runs, so each thread remembers the last answer.
+    fn remembered_id(self) -> Hash {
+        thread_local! {
+            /// No path is empty, so the first question is never taken for a repeated one.
+            static LAST: RefCell<(Vec<u8>, Hash)> = RefCell::default();
+        }
+        LAST.with_borrow_mut(|(path, id)| {
+            if path != self.0 {
+                *id = self.address().id();
+                self.0.clone_into(path);
+            }
+            *id
+        })
     }
 
     /// Where this path is, in a record's terms.

@@ -97,11 +97,17 @@ impl Cached {
     #[inline]
     pub fn step_down<'a>(
         &'a self,
-        siblings: ChildRows<'a>,
+        siblings: &mut ChildRows<'a>,
         path: PathRef,
     ) -> Result<(Node<'a>, ChildRows<'a>)> {
-        let row = self.row_among(siblings, path)?;
-        Ok((row.node.decode()?, ChildRows::of(path, row)))
+        // Children tend to be removed in runs, and a buried row is otherwise looked for last.
+        let buried = if siblings.was_last_removed { self.buried_row(path)? } else { None };
+        let row = buried.map_or_else(|| self.row_among(*siblings, path), Ok)?;
+        let node = row.node.decode()?;
+        let is_removed =
+            node.content.as_ref().map_or(node.clear.is_some(), |cell| cell.kind == Kind::Tombstone);
+        siblings.was_last_removed = is_removed && siblings.below.is_spread();
+        Ok((node, ChildRows::of(path, row)))
     }
 }
 
@@ -111,15 +117,17 @@ pub(crate) struct ChildRows<'a> {
     below: Below<'a>,
     /// Where a child's key starts in its path.
     key_start: usize,
+    /// Whether the child that was last asked for is likely to be buried.
+    was_last_removed: bool,
 }
 
 impl<'a> ChildRows<'a> {
     /// The roots, as if they were the children of something.
-    pub const ROOTS: Self = Self { below: Below(&[row::SPREAD]), key_start: 0 };
+    pub const ROOTS: Self = Self { below: Below(&[row::SPREAD]), key_start: 0, was_last_removed: false };
 
     #[inline]
     fn of(parent: PathRef, row: Row<'a>) -> Self {
-        Self { below: row.below, key_start: parent.bytes().len() + 1 }
+        Self { below: row.below, key_start: parent.bytes().len() + 1, was_last_removed: false }
     }
 }
 

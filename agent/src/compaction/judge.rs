@@ -180,10 +180,11 @@ impl<'a> Judge<'a> {
         path.bytes().clone_into(&mut self.last_path);
         let mut found = Default::default();
         for at in path.descent().skip(self.ancestors.len()) {
+            let mut roots = ChildRows::ROOTS;
             let (above, siblings) = self
                 .ancestors
-                .last()
-                .map_or((Spot::default(), ChildRows::ROOTS), |it| (it.spot, it.children));
+                .last_mut()
+                .map_or((Spot::default(), &mut roots), |it| (it.spot, &mut it.children));
             let (node, children) = self.now.cached.step_down(siblings, at)?;
             let spot = self.view.step(&above, at, &node)?;
             self.ancestors.push(Ancestor { path_bytes: at.bytes().len(), spot, children });

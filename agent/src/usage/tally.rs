@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use leaflog_format::{MachineId, NodePath, PathRef};
 
 /// So many shares of keys are listed before those of the same key are first joined.
@@ -39,7 +40,7 @@ impl Share {
 
 /// Whose bytes some bytes are, within the path that is being measured.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Owner<K = String> {
+pub(super) enum Owner<K = CompactString> {
     /// They belong to the path itself or, for the root, to Leaflog's own files and records.
     Top,
     /// They belong at or beneath the child with this key.
@@ -64,16 +65,17 @@ impl Owner<&str> {
     }
 }
 
-/// The share of each key. A list that is sorted now and then takes a million keys several times faster than a map does.
+/// The share of each key. A list that is sorted now and then takes a million keys several times faster than a map does,
+/// above all when a short key needs no memory of its own.
 #[derive(Default)]
 pub(super) struct SharesByKey {
-    shares: Vec<(String, Share)>,
+    shares: Vec<(CompactString, Share)>,
     /// How many different keys there were when the list was last sorted.
     distinct: usize,
 }
 
 impl SharesByKey {
-    fn add(&mut self, shares: impl IntoIterator<Item = (String, Share)>) {
+    fn add(&mut self, shares: impl IntoIterator<Item = (CompactString, Share)>) {
         self.shares.extend(shares);
         if self.shares.len() > UNSORTED_KEYS.max(2 * self.distinct) {
             self.join_repeated_keys();
@@ -93,7 +95,7 @@ impl SharesByKey {
     }
 
     /// Each key once and in order, with its share.
-    pub fn finish(mut self) -> Vec<(String, Share)> {
+    pub fn finish(mut self) -> Vec<(CompactString, Share)> {
         self.join_repeated_keys();
         self.shares
     }
