@@ -166,7 +166,9 @@ impl Source for Past {
     }
 
     fn children(&self, parent: PathRef, range: &KeyRange) -> Result<Children<'_>> {
-        let mut children = self.tree.children(parent, range)?;
+        // A child that seems dead may only lack records, which its check has to find.
+        let range = KeyRange { may_skip_dead: range.may_skip_dead && !self.checks_paths, ..range.clone() };
+        let mut children = self.tree.children(parent, &range)?;
         let parent = parent.to_path();
         // The folder is read as the iterator moves, so even its end may come from a missing file.
         Ok(Box::new(std::iter::from_fn(move || {

@@ -44,7 +44,8 @@ impl Archive {
 }
 
 /// Whether the cache has a node for each child of `parent` that showed at that moment. A child that was removed by itself
-/// leaves its node behind. One that went with a clear at or above `parent`, or with an entry there, does not.
+/// leaves its node behind until compaction drops it, and history is then no longer whole at that moment. One that went
+/// with a clear at or above `parent`, or with an entry there, leaves nothing.
 fn has_every_key(now: &Published, parent: PathRef, at: Moment) -> Result<bool> {
     let mut has_later_clear = false;
     now.cached.descend(parent, &mut |path, node| {

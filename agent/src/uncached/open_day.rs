@@ -19,7 +19,9 @@ use crate::shared::BuiltIndex;
 use crate::writer::Journal;
 
 /// The full logs among so many that follow each other by number make a group.
-const GROUP_LOGS: u32 = 8;
+const GROUP_LOGS: usize = 8;
+/// Each group's index may hold a file open, so a day with more groups than about this has larger ones.
+const MAX_GROUPS: usize = 16;
 
 /// The index of one group of logs.
 pub(super) struct IndexedGroup {
@@ -135,7 +137,9 @@ impl Archive {
 fn groups_of(logs: Vec<OpenLog>, full_bytes: u64) -> Vec<Vec<OpenLog>> {
     let (growing, full): (Vec<_>, Vec<_>) =
         logs.into_iter().partition(|log| log.known_end().is_some_and(|end| end.bytes() < full_bytes));
-    let full = full.into_iter().chunk_by(|log| log.id.number / GROUP_LOGS);
+    // With a power of two, the groups change only when the day has doubled.
+    let width = GROUP_LOGS.max((full.len() / MAX_GROUPS).next_power_of_two());
+    let full = full.into_iter().chunk_by(|log| log.id.number as usize / width);
     full.into_iter()
         .map(|(_, group)| group.collect())
         .chain(growing.into_iter().map(|log| vec![log]))

@@ -90,11 +90,14 @@ fn a_kept_index_that_is_damaged_is_built_again() {
     let world = world_with_large_day();
     let writes = || world[A].history("/rows/k00700").map(|writes| writes.len());
     assert_eq!(writes().unwrap(), 1);
-    let index = Path::new(STATE).join(&scratch_files(&world[A])[0]);
+    let damaged = scratch_files(&world[A]);
+    let index = Path::new(STATE).join(&damaged[0]);
     // The first page and the trailer stay whole, so it still opens.
     world[A].disk().rot(index, |bytes| {
         let end = bytes.len() - 10_000;
         bytes[20_000..end].fill(0);
     });
+    // The read that meets the damage may fail.
     assert_eq!(writes().or_else(|_| writes()).unwrap(), 1);
+    assert_ne!(scratch_files(&world[A]), damaged);
 }

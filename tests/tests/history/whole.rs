@@ -166,6 +166,25 @@ fn a_machine_that_wrote_and_compacted_with_its_clock_far_ahead_costs_only_its_ow
 }
 
 #[test]
+fn a_collection_is_not_listed_without_an_entry_that_was_compacted_away_under_a_wrong_clock() {
+    let mut world = World::new(2);
+    let [first, _] = [1, 2].map(|number| world[A].add("/tasks", &json!({"n": number})).unwrap());
+    world.settle();
+    let then = moment(&mut world);
+    world[B].remove(&first).unwrap();
+    world.settle();
+    set_clock(&world[A], 400, &world);
+    for number in [1, 2] {
+        world[A].put("/beside", &number).unwrap();
+    }
+    world[A].compact(true).unwrap();
+    set_clock(&world[A], 0, &world);
+    world.settle();
+    let tasks = world[B].snapshot_at(&then).unwrap().get::<serde_json::Value>("/tasks");
+    assert_eq!(tasks.map_err(|error| error.kind()), Err(ErrorKind::Refused));
+}
+
+#[test]
 fn a_restore_says_what_it_wrote_and_removed_and_a_dry_run_says_the_same() {
     let mut world = World::new(1);
     world[A]

@@ -43,14 +43,16 @@ const changesNothing = (plan) => plan.wrote.length + plan.removed.length + plan.
 /** Warns of the open conflicts at, above and beneath what a plan writes or deletes. @param {{plan: Restored}} props */
 function TouchedConflicts({ plan }) {
   /** @type {import("../core/resource.js").Resource<{path: string}[]>} */
-  const { data: conflicts = [] } = useResource("/v1/conflicts");
+  const { data: conflicts, error } = useResource("/v1/conflicts");
   const touched = useMemo(() => {
+    if (!conflicts?.length) return [];
     const changed = new Set([...plan.wrote, ...plan.removed]);
-    const aboveChanged = new Set(conflicts.length > 0 ? [...changed].flatMap(ancestorsOf) : []);
+    const aboveChanged = new Set([...changed].flatMap(ancestorsOf));
     /** @param {string} path */
     const isTouched = (path) => aboveChanged.has(path) || [path, ...ancestorsOf(path)].some((each) => changed.has(each));
     return [...new Set(conflicts.map(({ path }) => path))].filter((path) => path.startsWith("/") && isTouched(path));
   }, [plan, conflicts]);
+  if (error) return html`<p class="note wait">Conflicts cannot be listed just now. This may settle one that is open at these paths.</p>`;
   return listed("May settle the open conflicts here, whose other values are then only in the history", touched);
 }
 
