@@ -10,12 +10,16 @@ use super::candidates::Candidates;
 use super::past::Past;
 use super::places::{parse_cursor, place};
 use super::undo::{Undos, by_lineage};
+use super::undone::Undone;
 use super::{FEW_RECORDS, must_not_be_in_array};
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{Published, Store};
-use crate::tree::{KeyRange, Shown, Spot, View};
+use crate::tree::{KeyRange, Shown, ShownChild, Spot, View};
 use crate::uncached::Archive;
+
+/// Once so many paths of one removal have been looked at, it is worth finding out whether an undo has brought back the rest.
+const PATHS_BEFORE_SHORTCUT: usize = 32;
 
 /// Which deletions are wanted. The default is all of them, without their values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -95,8 +99,17 @@ impl Store {
             must_not_be_in_array(&now.view(), &top)?;
             let undos = Undos::of(archive, &now.view())?;
             let after = after.as_deref();
-            let mut listing =
-                Listing { now, archive, undos, top: &top, limit, describe, after, listed: Vec::new() };
+            let mut listing = Listing {
+                now,
+                archive,
+                undos,
+                top: &top,
+                limit,
+                describe,
+                after,
+                listed: Vec::new(),
+                current: Removal::default(),
+            };
             let mut candidates = Candidates::new(now, archive, top.as_ref(), after, limit);
             while !listing.is_full()
                 && let Some(candidate) = candidates.next()?
@@ -127,6 +140,15 @@ struct Listing<'a, T> {
     describe: &'a Describe<'a, T>,
     after: Option<&'a [u8]>,
     listed: Vec<T>,
+    current: Removal,
+}
+
+/// The batch whose removals are being examined.
+#[derive(Default)]
+struct Removal {
+    version: Version,
+    paths_met: usize,
+    undone: Option<Undone>,
 }
 
 impl<T> Listing<'_, T> {
@@ -134,14 +156,33 @@ impl<T> Listing<'_, T> {
         self.limit.is_some_and(|limit| self.listed.len() >= limit)
     }
 
+    /// Whether all that the batch with this version took at and beneath `path` is known to have been back since.
+    fn is_known_to_be_undone(&mut self, path: PathRef, version: Version) -> Result<bool> {
+        if self.current.version != version {
+            self.current = Removal { version, ..Removal::default() };
+        }
+        self.current.paths_met += 1;
+        if self.current.paths_met == PATHS_BEFORE_SHORTCUT
+            && self.archive.can_be_scanned()
+            && let Some(undo) = self.undos.of_batch(version).next()
+        {
+            self.current.undone = Some(Undone::of(self.now, self.archive, self.top.as_ref(), version, undo)?);
+        }
+        Ok(self.current.undone.as_ref().is_some_and(|undone| undone.has_brought_back(path)))
+    }
+
     /// Lists what a candidate has removed, if its batch is what made its path absent.
     fn examine(&mut self, candidate: &Deleted) -> Result<()> {
         let version: Version = candidate.version.parse().map_err(Error::invalid)?;
         let path = parse_path(&candidate.path)?;
         let path = path.as_ref();
+        if self.is_known_to_be_undone(path, version)? {
+            return Ok(());
+        }
         let [before, after] = Past::around(self.now, self.archive, version)?;
         let [before, after] = [&before, &after].map(|past| View::new(past, &self.now.shared.objects));
-        let has_taken_something = match before.read(path)?.1 {
+        let (spot, shown) = before.read(path)?;
+        let has_taken_something = match shown {
             Shown::Absent => false,
             // A value that replaces an object takes that object's keys.
             Shown::Object if has_value(&after, path)? => true,
@@ -159,7 +200,8 @@ impl<T> Listing<'_, T> {
         {
             return Ok(());
         }
-        self.list_absent(path, &before, version, candidate)
+        let held = Held { view: &before, path, spot: &spot, shown: &shown, archive: self.archive };
+        self.list_absent(held, version, candidate)
     }
 
     /// Whether nothing shows at `path` just `after` the batch with this version.
@@ -181,29 +223,30 @@ impl<T> Listing<'_, T> {
         Ok(after.read(path)?.1 == Shown::Absent)
     }
 
-    /// Lists `path` if it is absent. If something is there again, it lists the keys that this lacks of the object `before` the removal.
-    fn list_absent(
-        &mut self,
-        path: PathRef,
-        before: &View,
-        version: Version,
-        removal: &Deleted,
-    ) -> Result<()> {
-        let (spot, held) = before.read(path)?;
+    /// Lists what a path `held` if that path is absent. If something is there again, it lists the keys that this lacks.
+    fn list_absent(&mut self, held: Held, version: Version, removal: &Deleted) -> Result<()> {
+        let path = held.path;
         match shown_by_lineage(&self.now.view(), path)? {
-            Shown::Object | Shown::Leaf(_) if held == Shown::Object => {
-                for child in before.children(path, &spot, KeyRange::ALL)? {
-                    if self.is_full() {
+            Shown::Object | Shown::Leaf(_) if *held.shown == Shown::Object => {
+                for child in held.view.children(path, held.spot, KeyRange::ALL)? {
+                    if self.is_full() || self.is_known_to_be_undone(path, version)? {
                         break;
                     }
-                    self.list_absent(path.child(&child?.key).as_ref(), before, version, removal)?;
+                    let ShownChild { key, spot, shown } = &child?;
+                    let child = path.child(key);
+                    if !self.is_known_to_be_undone(child.as_ref(), version)? {
+                        self.list_absent(
+                            Held { path: child.as_ref(), spot, shown, ..held },
+                            version,
+                            removal,
+                        )?;
+                    }
                 }
             }
             Shown::Absent
                 if self.after.is_none_or(|after| *place(version, path) > *after)
                     && !self.has_been_back(path, version)? =>
             {
-                let held = Held { view: before, path, spot: &spot, shown: &held, archive: self.archive };
                 self.listed
                     .extend((self.describe)(Deleted { path: path.to_string(), ..removal.clone() }, held)?);
             }

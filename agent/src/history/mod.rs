@@ -20,6 +20,7 @@ mod restore;
 mod revisions;
 mod stranded;
 mod undo;
+mod undone;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -13,7 +13,7 @@ use leaflog_format::{EntryName, Kind, LogId, LogPart, MachineId, NodePath, PathR
 use super::search::ChildVisitor;
 use super::{Archive, ArchivedMachine, Found};
 use crate::error::{Error, ErrorKind, Result};
-use crate::replica::Known;
+use crate::replica::{Known, MachineState};
 use crate::store::Published;
 use crate::tree::{KeyRange, Source};
 
@@ -211,11 +211,12 @@ fn doubt_what_has_left(now: &Published, machine: MachineId, held: &Position, in_
 
 fn files_have_left(now: &Published, machine: MachineId) -> Error {
     let name = now.name_of(machine);
-    Error::new(
-        ErrorKind::Pending,
-        format_args!(
-            "files of {name} that hold part of this history are not in the folder just now; `agent verify` names them, \
-             and the sync tool should bring them back"
-        ),
-    )
+    let findings = now.shared.findings.of(machine);
+    let state = now.survey.machines.get(&machine).map(|known| known.state_with(&findings));
+    let trouble = if state == Some(MachineState::Damaged) {
+        "are damaged or missing; `agent doctor` names them, and says what can be done"
+    } else {
+        "are not in the folder just now; `agent verify` names them, and the sync tool should bring them back"
+    };
+    Error::new(ErrorKind::Pending, format_args!("files of {name} that hold part of this history {trouble}"))
 }

@@ -4,7 +4,7 @@ use leaflog::{Batch, HistoryOptions};
 use leaflog_tests::world::{A, B, Machine, World};
 use serde_json::{Value, json};
 
-use crate::{undo, version};
+use crate::{key, undo, version};
 
 /// Two machines write a large collection and a small one beside it, over several days, in every way that history lists.
 fn busy_world(filler: usize) -> World {
@@ -122,5 +122,46 @@ fn the_keys_of_an_object_that_a_value_has_replaced_are_listed_as_deleted() {
             (world[A].get("/object").unwrap(), world[A].deleted("/", &Default::default()).unwrap().len()),
             (Some(object), 0)
         );
+    }
+}
+
+#[test]
+fn a_large_removal_that_was_undone_lists_only_what_the_undo_left_out() {
+    for removes_one_by_one in [false, true] {
+        let mut world = World::new(2);
+        let rows: Value = (0..100).map(|number| (key(number), json!({"n": number}))).collect();
+        version(&mut world, A, |a| a.put("/rows", &rows));
+        let owner = world[A].add("/lists", &json!({})).unwrap();
+        let mut batch = Batch::new();
+        batch
+            .add_owned("/rows/owned", &json!({"n": 1}), &owner)
+            .unwrap()
+            .add("/rows/owned", &json!({"n": 2}))
+            .unwrap();
+        let owned = world[A].commit(batch).unwrap().added.remove(0);
+        world.settle();
+
+        version(&mut world, B, |b| b.put("/rows/k00080/late", &"unknown to the remover"));
+        let removal = version(&mut world, A, |a| {
+            let mut batch = Batch::new();
+            let each_key = rows
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(|key| format!("/rows/{key}"))
+                .chain(["/rows/owned".into()]);
+            for path in if removes_one_by_one { each_key.collect() } else { vec!["/rows".to_owned()] } {
+                batch.remove(&path)?;
+            }
+            a.commit(batch)
+        });
+        version(&mut world, A, |a| a.put("/rows/k00090", &"in the way"));
+        version(&mut world, A, |a| a.remove(&owner));
+        undo(&mut world, A, &removal);
+        world.settle();
+
+        let deleted = world[B].deleted("/rows", &Default::default()).unwrap();
+        let of_removal = deleted.iter().filter(|one| one.version == removal).map(|one| &*one.path);
+        assert_eq!(Vec::from_iter(of_removal), ["/rows/k00080/late", "/rows/k00090/n", &owned]);
     }
 }

@@ -107,6 +107,10 @@ fn the_verdict_follows_the_folder(way: Way) {
     page.see("#verdict h2", "Files from server are damaged");
     page.see(".machine", "1 day damaged");
     page.inspect("damaged");
+    page.go("Data", &[]);
+    page.choose("#tabs", "History");
+    page.see("#data", "are damaged or missing");
+    page.go("Overview", &[]);
 
     drop(desktop);
     fs::rename(&folder, world.path("moved")).unwrap();

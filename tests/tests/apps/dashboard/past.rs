@@ -84,7 +84,7 @@ fn what_was_deleted_from_a_large_collection_is_found_and_comes_back(way: Way) {
     assert!(page.see("#deleted", "Repot the fig").contains("Task 20"));
     page.inspect("deleted");
     page.choose("#deleted", "Bring back /tasks/t0021");
-    page.see("dialog", "Writes 30 paths");
+    assert!(page.see("dialog", "Writes 30 paths").contains("Bring back all"));
     page.choose("dialog", "Bring back only this…");
     page.see("dialog", "Writes 1 path");
     page.confirm("Restore", "Restored");
@@ -105,6 +105,10 @@ fn what_was_deleted_from_a_large_collection_is_found_and_comes_back(way: Way) {
     assert!(!page.see("#node", "Task 55").contains("Task 54"));
     page.choose(".pager", "‹ Previous");
     assert!(!page.see("#node", "Task 30").contains("Task 55"));
+    page.fill("#search input", "t149");
+    page.choose("#search", "Search");
+    assert!(!page.see("#node", "Task 1499").contains("Task 30"));
+    page.see("#data", "This is an earlier state, of");
 
     // One write of many paths does not stand between the reader and the writes before it.
     page.go("Data", &[]);
@@ -164,4 +168,40 @@ fn a_restore_deletes_nothing_that_its_question_did_not_list() {
     ));
     page.see("dialog [role=alert]", "the data has changed meanwhile");
     assert_eq!(agent.json(&["get", "/settings"]), json!({"font": 16, "fresh": 1}));
+}
+
+#[test]
+fn a_document_is_found_in_a_collection_that_was_deleted_whole_and_history_goes_back_to_a_time() {
+    if !has_browser() {
+        return;
+    }
+    let world = World::new();
+    let agent = world.machine("laptop");
+    let people: Value = (0..1500)
+        .map(|number| (format!("p{number:04}"), json!({"name": format!("Miller {number}")})))
+        .collect();
+    assert_eq!(agent.run_with(&["put", "/people", "-"], people.to_string()).code, 0);
+    agent.ok(&["rm", "/people"]);
+    let _service = serve(&agent);
+    let page = Page::open(&world, &agent, Way::Mouse);
+
+    page.go("Data", &[]);
+    page.choose("#tabs", "Deleted");
+    page.fill(".search input", "miller 1234");
+    page.choose(".search", "Search");
+    page.choose("#deleted", "/people/p1234/name");
+    page.choose("#crumbs", "p1234");
+    page.see("#node", "name");
+    page.choose("#data", "Restore this…");
+    page.confirm("Restore", "Restored");
+    assert_eq!(agent.json(&["get", "/people"]), json!({"p1234": {"name": "Miller 1234"}}));
+
+    page.choose("#tabs", "History");
+    for (time, listed) in [("2001-02-03T04:05", "No earlier write"), ("2201-02-03T04:05", "Miller 1234")] {
+        // Each browser has its own way of typing into such a field.
+        let field = "document.querySelector('#time input')";
+        page.evaluate(&format!("({field}.value = '{time}', {field}.dispatchEvent(new Event('input')))"));
+        page.choose("#time", "Go back to this time");
+        page.see("#history", listed);
+    }
 }

@@ -36,3 +36,18 @@ export const isBeneath = (path, above) => path !== above && path.startsWith(abov
  * @param {string} version
  */
 export const justBefore = (version) => String(BigInt(version) - 1n);
+
+/** A version is its time in microseconds, followed by one byte. */
+const VERSIONS_IN_MS = 256_000n;
+
+/**
+ * The time, in milliseconds, of a moment that is given as a version or as a date. It is NaN for an age.
+ * @param {string} at
+ */
+export const timeOf = (at) => (/^\d+$/.test(at) ? Number(BigInt(at) / VERSIONS_IN_MS) : at.includes("-") ? Date.parse(at) : NaN);
+
+/**
+ * The cursor of a history after which come the writes from before a time.
+ * @param {number} time In milliseconds.
+ */
+export const cursorAt = (time) => `${BigInt(Math.max(0, time)) * VERSIONS_IN_MS}/`;

@@ -18,7 +18,7 @@ function transfer(method, address, { headers, body, onBytes }) {
     call.responseType = "blob";
     Object.entries({ ...headers, ...authorization() }).forEach(([name, value]) => call.setRequestHeader(name, value));
     (body ? call.upload : call).onprogress = (/** @type {ProgressEvent} */ { loaded, total }) => onBytes?.(loaded, total);
-    call.onerror = () => reject(new Failure(0, body ? OUTCOME_UNKNOWN : `${NO_ANSWER} in full, or the browser has no room for the file`));
+    call.onerror = () => reject(new Failure(0, body ? OUTCOME_UNKNOWN : `${NO_ANSWER} in full. The file may be damaged, which \`agent doctor\` shows, or the browser may have no room for it`));
     call.onload = async () => (call.status < 300 ? resolve(call.response) : reject(refusal(call.status, await call.response.text())));
     call.send(body);
   });

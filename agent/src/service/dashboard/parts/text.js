@@ -86,6 +86,7 @@ function sentence(message) {
 
 /** The commands for which the page has a button, each with that button and its view. */
 const BUTTONS = new Map([
+  ["agent status", ["Overview", "overview"]],
   ["agent verify", ["Check", "machines"]],
   ["agent doctor", ["Check", "machines"]],
   ["agent doctor --repair", ["Repair", "machines"]],
@@ -97,7 +98,7 @@ const BUTTONS = new Map([
 /** @param {string} line */
 function command(line) {
   const [button, view] = BUTTONS.get(line) ?? [];
-  return html`<code>${visible(line)}</code>${button && html` (on this page: <a href=${href({ view })}>${button}</a>)`}`;
+  return html`<code>${visible(line)}</code>${button && html` (in the dashboard: <a href=${href({ view })}>${button}</a>)`}`;
 }
 
 /** A message of the service, with the commands in it set apart. @param {string} message */

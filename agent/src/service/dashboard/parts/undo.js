@@ -20,6 +20,8 @@ import { LongList, advice, pathLink, pathText } from "./text.js";
  * @property {string | null} version
  */
 
+/** @typedef {(plan: Restored) => false | {action: string, note: Content}} Amend If a plan does more than its title says, this gives its button's name and a warning. */
+
 /**
  * Says what has been written, and offers to undo it.
  * @param {Content} message
@@ -73,9 +75,9 @@ const planned = (plan) => html`
  * @param {string} props.done What the notice says afterwards.
  * @param {(dryRun: boolean) => string} props.address
  * @param {() => void} [props.onDone]
- * @param {(plan: Restored) => Content} [props.offer] Gives what else the reader could do.
+ * @param {Amend} [props.amend]
  */
-function FromThePast({ title, action, done, address, onDone, offer }) {
+function FromThePast({ title, action, done, address, onDone, amend }) {
   /** @param {AbortSignal} [signal] @returns {Promise<Restored>} */
   const read = async (signal) => (await request(address(true), { method: "POST", signal })).json();
   const plan = useResource(address(true), { read });
@@ -83,7 +85,7 @@ function FromThePast({ title, action, done, address, onDone, offer }) {
   const key = useMemo(() => crypto.randomUUID(), []);
   async function work() {
     if (JSON.stringify(await read()) !== JSON.stringify(plan.data)) {
-      throw new Error("nothing was done just now, because the data has changed meanwhile; look at the list again");
+      throw new Error("nothing was done just now, because the data has changed meanwhile; look at the list again, and stop any app that keeps writing here");
     }
     /** @type {Restored} */
     const restored = await write("POST", address(false), { headers: { "Idempotency-Key": key } });
@@ -93,19 +95,20 @@ function FromThePast({ title, action, done, address, onDone, offer }) {
       ${alone ? ` Left alone: ${count(alone, "path")}.` : ""}`, restored);
     onDone?.();
   }
-  return html`<${Confirm} title=${title} action=${action} work=${plan.data && !changesNothing(plan.data) ? work : undefined}>
-    ${loaded(plan, planned)}${plan.data && offer?.(plan.data)}
+  const amended = (plan.data && amend?.(plan.data)) || undefined;
+  return html`<${Confirm} title=${title} action=${amended?.action ?? action} work=${plan.data && !changesNothing(plan.data) ? work : undefined}>
+    ${amended?.note}${loaded(plan, planned)}
   <//>`;
 }
 
 /**
  * @param {string} version
- * @param {{title?: Content, action?: string, done?: string, offer?: (plan: Restored) => Content}} [words]
+ * @param {{title?: Content, action?: string, done?: string, amend?: Amend}} [words]
  */
-export function askToUndo(version, { title = "Undo this write?", action = "Undo", done = "Undone.", offer } = {}) {
+export function askToUndo(version, { title = "Undo this write?", action = "Undo", done = "Undone.", amend } = {}) {
   /** @param {boolean} dryRun */
   const address = (dryRun) => url("/v1/undo", "", { version, dry_run: dryRun });
-  ask(html`<${FromThePast} ...${{ title, action, done, address, offer }} />`);
+  ask(html`<${FromThePast} ...${{ title, action, done, address, amend }} />`);
 }
 
 /**

@@ -2,9 +2,10 @@
 
 import { hasStatus, url, wholeValue } from "../core/api.js";
 import { useDraft } from "../core/drafts.js";
+import { exactly } from "../core/format.js";
 import { readable, typeOf } from "../core/json.js";
 import { html, useState } from "../core/libraries.js";
-import { keysOf, pathOf } from "../core/paths.js";
+import { keysOf, pathOf, timeOf } from "../core/paths.js";
 import { dataHref, go } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { failure, loaded } from "../parts/controls.js";
@@ -69,8 +70,9 @@ function Content({ path, here }) {
   if ((node || error) && node?.kind !== kind) setKind(node?.kind);
   const isObject = kind === "object";
 
+  const then = new Date(timeOf(at ?? ""));
   const past = html`<div class="note wait spread">
-    <span>This is an earlier state, which cannot be edited. <a href=${dataHref(path)}>See the present</a></span>
+    <span>This is an earlier state${!Number.isNaN(then.getTime()) && `, of ${exactly(then.getTime())}`}, which cannot be edited. <a href=${dataHref(path)}>See the present</a></span>
     <button onClick=${() => at && askToRestore(path, at, () => go({ view: "data", path }))}>Restore this…</button>
   </div>`;
   const tools = html`<div id="tools" class="actions">
@@ -86,7 +88,7 @@ function Content({ path, here }) {
         under <a href=${dataHref(path, { tab: "deleted" })}>Deleted</a>.</p>`;
     }
     if (!isObject || showsJson) return loaded(resource, (found) => html`<${Value} node=${found} at=${at} />`);
-    return html`${!at && html`<${SearchForm} ...${{ path, here }} />`}
+    return html`<${SearchForm} ...${{ path, here }} />
       ${find ? html`<${Matches} ...${{ path, here }} />` : html`<${Children} ...${{ resource, here }} />`}`;
   }
   return html`${at ? past : kind && !isEdited && tools}

@@ -7,7 +7,7 @@ import { dataHref, go } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { loaded, submitting, typing } from "../parts/controls.js";
 import { Pager, useSteady } from "../parts/pager.js";
-import { byline, pathText } from "../parts/text.js";
+import { byline, pathLink, pathText } from "../parts/text.js";
 import { askToRestore, askToUndo } from "../parts/undo.js";
 import { startOfValue } from "./children.js";
 import { turnsByCursor } from "./history.js";
@@ -15,19 +15,23 @@ import { useTyped } from "./search.js";
 
 /** @import { Place } from "../core/place.js" */
 /** @import { Glimpse } from "../core/types.js" */
-/** @typedef {{path: string, version: string, machine: string, time: string, held: Glimpse}} Deletion */
+/** @typedef {{path: string, version: string, machine: string, time: string, held: Glimpse, found_at: string | null}} Deletion */
 
 /** An undo reverses the whole write that deleted it. If that did more, a restore of this path alone is offered too. @param {Deletion} deletion */
 function askToBringBack({ path, version }) {
-  /** @param {import("../parts/undo.js").Restored} plan */
-  const offer = ({ wrote, removed }) => [...wrote, ...removed].some((other) => other !== path && !isBeneath(other, path)) && html`<p class="note">
-    The same write changed other paths too. <button type="button" onClick=${() => askToRestore(path, justBefore(version))}>Bring back only this…</button></p>`;
-  askToUndo(version, { title: html`Bring back ${pathText(path)}?`, action: "Bring back", done: "Brought back.", offer });
+  /** @type {import("../parts/undo.js").Amend} */
+  const amend = ({ wrote, removed }) => [...wrote, ...removed].some((other) => other !== path && !isBeneath(other, path)) && {
+    action: "Bring back all",
+    note: html`<p class="note wait">The same write changed other paths too, and all of that is undone.
+      ${path.includes("/@") && " If you bring back this entry alone, and the rest later, you get it twice."}
+      ${" "}<button type="button" onClick=${() => askToRestore(path, justBefore(version))}>Bring back only this…</button></p>`,
+  };
+  askToUndo(version, { title: html`Bring back ${pathText(path)}?`, action: "Bring back", done: "Brought back.", amend });
 }
 
 /** @param {Deletion} deletion */
 function deletionRow(deletion) {
-  const { path, version, held } = deletion;
+  const { path, version, held, found_at: foundAt } = deletion;
   const at = justBefore(version);
   return html`<li key=${version + path} class="deletion">
     <div class="spread">
@@ -35,6 +39,7 @@ function deletionRow(deletion) {
       <button aria-label="Bring back ${path}" onClick=${() => askToBringBack(deletion)}>Bring back…</button>
     </div>
     <div class="glimpse">${startOfValue(held, at)}</div>
+    ${foundAt && foundAt !== path && html`<p class="quiet">First found at <span class="mono">${pathLink(foundAt, { at })}</span></p>`}
   </li>`;
 }
 

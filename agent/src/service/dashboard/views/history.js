@@ -4,11 +4,11 @@ import { url, wholeValue } from "../core/api.js";
 import { size } from "../core/format.js";
 import { typeOf } from "../core/json.js";
 import { html, useState } from "../core/libraries.js";
-import { justBefore, lastKey } from "../core/paths.js";
-import { dataHref } from "../core/place.js";
+import { cursorAt, justBefore, lastKey } from "../core/paths.js";
+import { dataHref, go } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { Compare } from "../parts/compare.js";
-import { ActionButton, loaded } from "../parts/controls.js";
+import { ActionButton, loaded, submitting, typing } from "../parts/controls.js";
 import { preview } from "../parts/file.js";
 import { Pager, useSteady } from "../parts/pager.js";
 import { byline, pathLink } from "../parts/text.js";
@@ -99,6 +99,17 @@ function batch(path, writes) {
   </li>`;
 }
 
+/** @param {{path: string}} props */
+function TimeForm({ path }) {
+  const [time, setTime] = useState("");
+  // The field gives a minute of the reader's own clock, and all of that minute is listed.
+  const jump = () => go({ view: "data", path, tab: "history", after: cursorAt(new Date(time).getTime() + 60_000) });
+  return html`<form id="time" class="search" onSubmit=${submitting(jump)}>
+    <input type="datetime-local" required max="9999-12-31T23:59" aria-label="The time up to which writes are listed" value=${time} onInput=${typing(setTime)} />
+    <button>Go back to this time</button>
+  </form>`;
+}
+
 /** @param {{path: string, here: Place}} props */
 export function History({ path, here }) {
   /** @type {import("../core/resource.js").Resource<{writes: Write[], next_version: string | null}>} */
@@ -106,10 +117,11 @@ export function History({ path, here }) {
   const { data: page, list, notice } = useSteady(resource.data);
   const last = page?.writes.at(-1);
   const batches = [...Map.groupBy(page?.writes ?? [], ({ version, machine }) => `${version} ${machine}`).values()];
-  const rest = last && last.version === page?.next_version && html`<p class="note">This write changed more, which is on the next
-    pages. <a href=${dataHref(path, { tab: "history", after: `${justBefore(last.version)}/` })}>Skip to the writes before it</a></p>`;
-  return html`<${Pager} labels=${["Newest", "Older ›"]} turns=${page && turnsByCursor(here, Boolean(page.next_version) && last)}>${notice}<//>
+  const rest = last && last.version === page?.next_version && html`<p class="note">The ${batches.length > 1 && "last "}write on this page changed more, which is on
+    the next pages. <a href=${dataHref(path, { tab: "history", after: `${justBefore(last.version)}/` })}>Skip to the writes before it</a></p>`;
+  return html`<${TimeForm} path=${path} />
+    <${Pager} labels=${["Newest", "Older ›"]} turns=${page && turnsByCursor(here, Boolean(page.next_version) && last)}>${notice}<//>
     <div id="history" ref=${list} class="stack">${loaded(resource, () => batches.length
-      ? html`<ol>${batches.map((writes) => batch(path, writes))}</ol>${rest}`
+      ? html`${rest}<ol>${batches.map((writes) => batch(path, writes))}</ol>`
       : html`<p class="empty">No ${here.after ? "earlier " : ""}write is recorded here.</p>`)}</div>`;
 }

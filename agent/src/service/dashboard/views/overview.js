@@ -46,9 +46,9 @@ function tiles(status) {
       copies.length / elsewhere, copies.length ? names(copies) : "A machine confirms once it has verified them.")}
     ${tile("Complete on this machine", toned(complete, `${done} of ${count(machines.length, "machine")}`), done / machines.length,
       complete ? "All that was announced is verified. " : `${count(unverified, "file")} not verified. `,
-      checks.content_finished && html`Every file was last read again ${when(checks.content_finished)}.`)}
+      checks.content_finished && html`All files were last checked for damage ${when(checks.content_finished)}.`)}
     ${tile("Space that this machine wrote", size(written), space.pack_bytes / written,
-      `Stored files take ${size(space.pack_bytes)} of that. Both figures include history. `,
+      `That includes history, and ${size(space.pack_bytes)} of stored files. Small files count once they are packed. `,
       html`<a href=${href({ view: "space" })}>What takes it?</a>`)}
   </div>`;
 }

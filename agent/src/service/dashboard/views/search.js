@@ -34,10 +34,12 @@ export function useTyped(fromAddress) {
 /** @param {{path: string, here: Place}} props */
 export function SearchForm({ path, here }) {
   const [text, setText] = useTyped(here.find ?? here.prefix ?? "");
-  const [by, setBy] = useTyped(here.prefix ? "prefix" : "find");
-  return html`<form id="search" role="search" class="search" onSubmit=${submitting(() => go({ view: "data", path, [by]: text || undefined }))}>
+  const { at } = here;
+  // An earlier state is searched only by its keys.
+  const [by, setBy] = useTyped(here.prefix || at ? "prefix" : "find");
+  return html`<form id="search" role="search" class="search" onSubmit=${submitting(() => go({ view: "data", path, at, [by]: text || undefined }))}>
     <select aria-label="What to look for" value=${by} onChange=${typing(setBy)}>
-      <option value="find">Values containing</option>
+      ${!at && html`<option value="find">Values containing</option>`}
       <option value="prefix">Keys starting with</option>
     </select>
     <input type="search" aria-label="Text to look for" value=${text} onInput=${typing(setText)} />

@@ -4,7 +4,7 @@ use axum::extract::State;
 use serde::Serialize;
 
 use super::glimpse::{Glimpse, ROW_BYTES};
-use super::search::contains;
+use super::search::first_match;
 use crate::calls::Demand;
 use crate::history::Deleted;
 use crate::service::App;
@@ -25,6 +25,8 @@ struct Deletion {
     #[serde(flatten)]
     deleted: Deleted,
     held: Glimpse,
+    /// In a search, the path at or beneath this one where the text is.
+    found_at: Option<String>,
 }
 
 /// With `text`, only those whose path or content has it.
@@ -33,9 +35,9 @@ pub(super) async fn deleted(State(app): State<App>, TreePath(path): TreePath, mu
     report(app, Demand::Search, query, move |store| {
         let mut deletions =
             store.deleted_as(&path, after.as_deref(), Some(PAGE_DELETIONS + 1), &|deleted, held| {
-                if let Some(text) = &text
-                    && !contains(held.view, held.path, held.spot, held.shown, text)?
-                {
+                let search = |text| first_match(held.view, held.path, held.spot, held.shown, text);
+                let found_at = text.as_deref().map(search).transpose()?.flatten();
+                if text.is_some() && found_at.is_none() {
                     return Ok(None);
                 }
                 let held = if held.is_large()? {
@@ -43,7 +45,7 @@ pub(super) async fn deleted(State(app): State<App>, TreePath(path): TreePath, mu
                 } else {
                     Glimpse::of(held.view, held.path, held.spot, held.shown, ROW_BYTES)?
                 };
-                Ok(Some(Deletion { deleted, held }))
+                Ok(Some(Deletion { deleted, held, found_at }))
             })?;
         let more = deletions.len() > PAGE_DELETIONS;
         deletions.truncate(PAGE_DELETIONS);

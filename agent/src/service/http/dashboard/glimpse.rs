@@ -35,7 +35,7 @@ impl Excerpt {
 #[derive(Serialize)]
 pub(super) struct Glimpse {
     key: String,
-    path: String,
+    pub path: String,
     /// `object`, `value`, `text`, `counter`, `link` or `file`.
     kind: &'static str,
     #[serde(flatten)]

@@ -61,14 +61,20 @@ pub(super) async fn search(State(app): State<App>, TreePath(path): TreePath, mut
     .await
 }
 
-/// Whether `path` itself, or any value at or beneath it, contains `text` in any case.
-pub(super) fn contains(view: &View, path: PathRef, spot: &Spot, shown: &Shown, text: &str) -> Result<bool> {
-    let mut search = Search { skip: usize::MAX, ..Search::new(view, text) };
+/// `path` if it contains `text` in any case, or else the path of the first value at or beneath it that does.
+pub(super) fn first_match(
+    view: &View,
+    path: PathRef,
+    spot: &Spot,
+    shown: &Shown,
+    text: &str,
+) -> Result<Option<String>> {
+    let mut search = Search { ends_at_first: true, ..Search::new(view, text) };
     if search.find(&plain_path(path)).is_some() {
-        return Ok(true);
+        return Ok(Some(path.to_string()));
     }
     search.visit(&mut path.to_path(), spot, shown)?;
-    Ok(search.found.total > 0)
+    Ok(search.found.matches.pop().map(|first| first.glimpse.path))
 }
 
 /// The keys of a path, without escapes.
@@ -85,6 +91,7 @@ struct Search<'s, 'v> {
     view: &'s View<'v>,
     finder: Finder<'static>,
     only_files: bool,
+    ends_at_first: bool,
     skip: usize,
     found: Found,
     /// How many values and objects have been looked at.
@@ -100,6 +107,7 @@ impl<'s, 'v> Search<'s, 'v> {
             view,
             finder,
             only_files: false,
+            ends_at_first: false,
             skip: 0,
             found: Found::default(),
             met: 0,
@@ -120,6 +128,9 @@ impl<'s, 'v> Search<'s, 'v> {
             path.push(&child.key);
             self.visit(path, &child.spot, &child.shown)?;
             path.pop();
+            if self.ends_at_first && self.found.total > 0 {
+                break;
+            }
         }
         Ok(())
     }
