@@ -98,12 +98,16 @@ impl OpenBundle {
         Some(self.record.member(&member))
     }
 
-    /// The member at each child of `parent` or, for a child that has none, the first beneath it.
-    pub fn children<'b>(&'b self, parent: PathRef<'b>) -> impl Iterator<Item = Found> {
+    /// The member at each child of `parent` whose key `is_wanted` or, for a child that has none, the first beneath it.
+    pub fn children<'b>(
+        &'b self,
+        parent: PathRef<'b>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> impl Iterator<Item = Found> {
         let mut last_key = None;
         self.within(parent).filter_map(move |(rest, member)| {
             let key = rest.split(|&byte| byte == 0xFF).nth(1)?;
-            (last_key.replace(key) != Some(key)).then(|| self.record.member(&member))
+            (last_key.replace(key) != Some(key) && is_wanted(key)).then(|| self.record.member(&member))
         })
     }
 
@@ -111,6 +115,26 @@ impl OpenBundle {
     fn span(&self) -> Option<[NodePath; 2]> {
         let path_at = |&start: &u32| Some(self.record.member(&self.members_from(start).next()?).path);
         Some([path_at(self.starts.first()?)?, path_at(self.starts.last()?)?])
+    }
+}
+
+/// Which members of a bundle a lookup needs.
+#[derive(Clone, Copy)]
+pub(super) enum Needed<'p> {
+    At(PathRef<'p>),
+    Beneath(PathRef<'p>),
+}
+
+impl Needed<'_> {
+    /// Whether any of them can lie between the paths of a bundle's first and last member.
+    fn may_be_within(self, [first, last]: &[NodePath; 2]) -> bool {
+        let is_before = |a: PathRef, b: PathRef| Member::order(a.bytes(), b.bytes()).is_lt();
+        match self {
+            Needed::Beneath(path) if path.contains(first.as_ref()) => true,
+            Needed::At(path) | Needed::Beneath(path) => {
+                !is_before(path, first.as_ref()) && !is_before(last.as_ref(), path)
+            }
+        }
     }
 }
 
@@ -127,19 +151,15 @@ impl Default for Bundles {
 }
 
 impl Bundles {
-    /// The bundle with this `row`, unless it is known to have nothing at or beneath `path`. `read` gives its record.
+    /// The bundle with this `row`, unless it is known to have nothing that is `needed`. `read` gives its record.
     pub fn open_for(
         &self,
-        path: PathRef,
+        needed: Needed,
         row: (LogId, Hit),
         read: impl FnOnce() -> Result<Found, Problem>,
     ) -> Result<Option<Arc<OpenBundle>>, Problem> {
-        if let Some([first, last]) = self.spans.lock().get(&row) {
-            let is_before = |a: PathRef, b: PathRef| Member::order(a.bytes(), b.bytes()).is_lt();
-            let starts_later = is_before(path, first.as_ref()) && !path.contains(first.as_ref());
-            if starts_later || is_before(last.as_ref(), path) {
-                return Ok(None);
-            }
+        if self.spans.lock().get(&row).is_some_and(|span| !needed.may_be_within(span)) {
+            return Ok(None);
         }
         if let Some(bundle) = self.open.lock().get(&row) {
             return Ok(Some(bundle.clone()));

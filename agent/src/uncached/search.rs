@@ -8,7 +8,7 @@ use itertools::Itertools;
 use leaflog_format::index::{Branch, DayIndex, Hit, MergedTable, Part, Place};
 use leaflog_format::{Day, EntryName, Hash, Kind, MachineId, NodePath, PathRef, Period, Version};
 
-use super::bundles::{OpenBundle, bundle_ids};
+use super::bundles::{Needed, OpenBundle, bundle_ids};
 use super::day::{Found, IndexedDay};
 use super::files::IndexBytes;
 use super::{Archive, Moment};
@@ -200,16 +200,16 @@ impl Archive {
         Ok(false)
     }
 
-    /// The bundle that a row leads to, unless it is known to have nothing at or beneath `path`.
+    /// The bundle that a row leads to, unless it is known to have nothing that is `needed`.
     fn bundle(
         &self,
         day: &IndexedDay,
         id: Hash,
         hit: Hit,
-        path: PathRef,
+        needed: Needed,
     ) -> Result<Option<Arc<OpenBundle>>, Problem> {
         let row = (day.log(hit.log())?.id, hit);
-        self.bundles.open_for(path, row, || day.read_hit(&self.files, id, hit))
+        self.bundles.open_for(needed, row, || day.read_hit(&self.files, id, hit))
     }
 
     /// The record of `register` that one of its rows leads to. A bundle may hold none.
@@ -222,7 +222,7 @@ impl Archive {
         let found = if id == register.id {
             Some(day.read_hit(&self.files, id, hit)?)
         } else {
-            self.bundle(day, id, hit, register.path)?.and_then(|bundle| bundle.at(register.path))
+            self.bundle(day, id, hit, Needed::At(register.path))?.and_then(|bundle| bundle.at(register.path))
         };
         Ok(found.filter(|found| !self.is_purged(found)))
     }
@@ -313,8 +313,8 @@ impl Archive {
     ) -> Result<()> {
         let id = parent.address().id();
         let bundle_ids = bundle_ids(parent);
-        let is_wanted =
-            |path: PathRef| parent.key_towards(path).is_some_and(|key| wanted.borrow().contains(key));
+        let is_wanted_key = |key: &[u8]| wanted.borrow().contains(key);
+        let is_wanted = |path: PathRef| parent.key_towards(path).is_some_and(is_wanted_key);
         let mut visit_child_of = |found: Found| {
             let path = found.path.as_ref();
             let child = path.descent().find(|at| at.bytes().len() > parent.bytes().len());
@@ -343,8 +343,8 @@ impl Archive {
                         visit_child_of(found.first_single())
                     })?;
                     for (id, hit) in above {
-                        if let Some(bundle) = self.bundle(day, id, hit, parent)? {
-                            bundle.children(parent).try_for_each(&mut visit_child_of)?;
+                        if let Some(bundle) = self.bundle(day, id, hit, Needed::Beneath(parent))? {
+                            bundle.children(parent, is_wanted_key).try_for_each(&mut visit_child_of)?;
                         }
                     }
                 }

@@ -156,12 +156,17 @@ fn a_large_removal_that_was_undone_lists_only_what_the_undo_left_out() {
             a.commit(batch)
         });
         version(&mut world, A, |a| a.put("/rows/k00090", &"in the way"));
+        version(&mut world, A, |a| a.put("/rows/k00095", &"in the way, and then removed"));
+        version(&mut world, A, |a| a.remove("/rows/k00095"));
         version(&mut world, A, |a| a.remove(&owner));
         undo(&mut world, A, &removal);
         world.settle();
 
         let deleted = world[B].deleted("/rows", &Default::default()).unwrap();
         let of_removal = deleted.iter().filter(|one| one.version == removal).map(|one| &*one.path);
-        assert_eq!(Vec::from_iter(of_removal), ["/rows/k00080/late", "/rows/k00090/n", &owned]);
+        assert_eq!(
+            Vec::from_iter(of_removal),
+            ["/rows/k00080/late", "/rows/k00090/n", "/rows/k00095", &owned]
+        );
     }
 }
