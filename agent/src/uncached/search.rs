@@ -20,6 +20,7 @@ use crate::problem::Problem;
 use crate::tree::KeyRange;
 
 type IndexRows<T> = Result<Vec<T>, Problem>;
+type TakeRows<'a, T> = dyn FnMut(&IndexedDay, Vec<T>) -> Result<(), Halt> + 'a;
 type DaysToAsk<'a> = dyn Fn(&MergedTable<IndexBytes>, &Part) -> Option<Vec<Day>> + 'a;
 
 /// One question to the indexes.
@@ -31,7 +32,7 @@ pub(super) struct Search<'a, T> {
     /// Looks the question up in one day's index.
     pub rows: &'a dyn Fn(&DayIndex<IndexBytes>) -> IndexRows<T>,
     /// Is given what `rows` has found in each day.
-    pub take: &'a mut dyn FnMut(&IndexedDay, Vec<T>) -> Result<(), Halt>,
+    pub take: &'a mut TakeRows<'a, T>,
 }
 
 /// Why a search has ended early.

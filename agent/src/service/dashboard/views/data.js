@@ -89,7 +89,7 @@ function Content({ path, here }) {
     }
     if (!isObject || showsJson) return loaded(resource, (found) => html`<${Value} node=${found} at=${at} />`);
     return html`<${SearchForm} ...${{ path, here }} />
-      ${find ? html`<${Matches} ...${{ path, here }} />` : html`<${Children} ...${{ resource, here }} />`}`;
+      ${find && !at ? html`<${Matches} ...${{ path, here }} />` : html`<${Children} ...${{ resource, here }} />`}`;
   }
   return html`${at ? past : kind && !isEdited && tools}
     ${!at && html`<${AddForm} path=${path} /><${EditForm} path=${path} />`}
