@@ -7,6 +7,7 @@ pub(crate) mod awareness;
 mod buried;
 pub(crate) mod changes;
 pub(crate) mod days;
+mod descent;
 mod edit;
 mod families;
 pub(crate) mod garbage;
@@ -26,6 +27,7 @@ use std::borrow::Cow;
 use leaflog_format::{EntryName, Kind, NodePath, PathRef};
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::descent::Descent;
 pub(crate) use self::edit::Edit;
 use self::keys::Space;
 pub(crate) use self::notes::AwaitingBytes;
@@ -92,42 +94,23 @@ impl Cached {
         };
         Ok(row.unwrap_or(Row::ABSENT))
     }
-
-    /// The node at `path`, which is empty if it is missing, and where its children are. `siblings` is what this has given for its parent.
-    #[inline]
-    pub fn step_down<'a>(
-        &'a self,
-        siblings: &mut ChildRows<'a>,
-        path: PathRef,
-    ) -> Result<(Node<'a>, ChildRows<'a>)> {
-        // Children tend to be removed in runs, and a buried row is otherwise looked for last.
-        let buried = if siblings.was_last_removed { self.buried_row(path)? } else { None };
-        let row = buried.map_or_else(|| self.row_among(*siblings, path), Ok)?;
-        let node = row.node.decode()?;
-        let is_removed =
-            node.content.as_ref().map_or(node.clear.is_some(), |cell| cell.kind == Kind::Tombstone);
-        siblings.was_last_removed = is_removed && siblings.below.is_spread();
-        Ok((node, ChildRows::of(path, row)))
-    }
 }
 
 /// Where the children of one node are. With it, a child that is packed into its parent's row is found without any search of the cache.
 #[derive(Clone, Copy)]
-pub(crate) struct ChildRows<'a> {
+struct ChildRows<'a> {
     below: Below<'a>,
     /// Where a child's key starts in its path.
     key_start: usize,
-    /// Whether the child that was last asked for is likely to be buried.
-    was_last_removed: bool,
 }
 
 impl<'a> ChildRows<'a> {
     /// The roots, as if they were the children of something.
-    pub const ROOTS: Self = Self { below: Below(&[row::SPREAD]), key_start: 0, was_last_removed: false };
+    const ROOTS: Self = Self { below: Below(&[row::SPREAD]), key_start: 0 };
 
     #[inline]
     fn of(parent: PathRef, row: Row<'a>) -> Self {
-        Self { below: row.below, key_start: parent.bytes().len() + 1, was_last_removed: false }
+        Self { below: row.below, key_start: parent.bytes().len() + 1 }
     }
 }
 

@@ -7,12 +7,12 @@ use leaflog_format::index::LogEntry;
 use leaflog_format::parts::PartKey;
 use leaflog_format::{Facts, Kind, LogRead, NodePath, PathRef, Time, Version};
 
-use crate::cached::ChildRows;
+use crate::cached::Descent;
 use crate::cached::garbage::Death;
 use crate::error::Result;
 use crate::store::Published;
 use crate::tree::parts::{Doom, Part};
-use crate::tree::{Cell, Node, Origin, Spot, View};
+use crate::tree::{Cell, Origin};
 
 /// What a record is worth to the machine whose log holds it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,35 +49,17 @@ impl Garbage {
     }
 }
 
-/// A path above the last record, or that record's own.
-struct Ancestor<'a> {
-    path_bytes: usize,
-    spot: Spot,
-    children: ChildRows<'a>,
-}
-
 pub(crate) struct Judge<'a> {
     now: &'a Published,
-    view: View<'a>,
+    descent: Descent<'a>,
     log: &'a LogEntry,
-    /// The path of the last record.
-    last_path: Vec<u8>,
-    /// The root and each path down to that one. The next record is likely to share most of them.
-    ancestors: Vec<Ancestor<'a>>,
     /// For each text and counter of the log, the parts that its head or a squash has made garbage.
     doomed: BTreeMap<NodePath, BTreeMap<PartKey, Doom>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(now: &'a Published, log: &'a LogEntry) -> Self {
-        Self {
-            now,
-            view: now.view(),
-            log,
-            last_path: Vec::new(),
-            ancestors: Vec::new(),
-            doomed: BTreeMap::new(),
-        }
+        Self { now, descent: Descent::new(&now.cached, now.view()), log, doomed: BTreeMap::new() }
     }
 
     /// Judges each single record and each member of a bundle in the log, and returns those that `keeps` accepts.
@@ -137,7 +119,7 @@ impl<'a> Judge<'a> {
     }
 
     fn verdict(&mut self, path: PathRef, record: &Cell, is_collected: bool) -> Result<Verdict> {
-        let (spot, mut node) = self.locate(path)?;
+        let (spot, mut node) = self.descent.locate(path)?;
         let winner = node.register(record.kind).take();
         let rank = winner.as_ref().map(|winner| record.rank_against(winner, path));
         if rank == Some(Ordering::Less) || spot.makes_garbage(record.kind, record.version) || is_collected {
@@ -168,28 +150,5 @@ impl<'a> Judge<'a> {
             return Ok(Verdict::Stays);
         }
         Ok(Verdict::Garbage(Garbage { beaten_by }))
-    }
-
-    /// As [`View::locate`], but it goes down only from the lowest ancestor that `path` shares with the last record.
-    fn locate(&mut self, path: PathRef) -> Result<(Spot, Node<'a>)> {
-        let is_above = |ancestor: &Ancestor| {
-            ancestor.path_bytes < path.bytes().len()
-                && PathRef::trusted(&self.last_path[..ancestor.path_bytes]).contains(path)
-        };
-        self.ancestors.truncate(self.ancestors.iter().rposition(is_above).map_or(0, |lowest| lowest + 1));
-        path.bytes().clone_into(&mut self.last_path);
-        let mut found = Default::default();
-        for at in path.descent().skip(self.ancestors.len()) {
-            let mut roots = ChildRows::ROOTS;
-            let (above, siblings) = self
-                .ancestors
-                .last_mut()
-                .map_or((Spot::default(), &mut roots), |it| (it.spot, &mut it.children));
-            let (node, children) = self.now.cached.step_down(siblings, at)?;
-            let spot = self.view.step(&above, at, &node)?;
-            self.ancestors.push(Ancestor { path_bytes: at.bytes().len(), spot, children });
-            found = (spot, node);
-        }
-        Ok(found)
     }
 }

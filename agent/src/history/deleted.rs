@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::candidates::Candidates;
+use super::lacking::Lacking;
 use super::past::Past;
 use super::places::{parse_cursor, place};
 use super::undo::{Undos, by_lineage};
-use super::undone::Undone;
 use super::{FEW_RECORDS, must_not_be_in_array};
 use crate::batch::{parse_path, parse_read_path};
 use crate::error::{Error, ErrorKind, Result};
@@ -18,8 +18,11 @@ use crate::store::{Published, Store};
 use crate::tree::{KeyRange, Shown, ShownChild, Spot, View};
 use crate::uncached::Archive;
 
-/// Once so many paths of one removal have been looked at, it is worth finding out whether an undo has brought back the rest.
-const PATHS_BEFORE_SHORTCUT: usize = 32;
+/// Looking at a removal takes about as long as looking at so many of the keys that it took.
+const KEYS_PER_REMOVAL: u64 = 32;
+/// Once a listing has looked at so many keys, and one more for so many records of the folder, it finds out what is [`Lacking`].
+const KEYS_BEFORE_SCAN: u64 = 1000;
+const RECORDS_PER_KEY: u64 = 128;
 
 /// Which deletions are wanted. The default is all of them, without their values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,7 +111,8 @@ impl Store {
                 describe,
                 after,
                 listed: Vec::new(),
-                current: Removal::default(),
+                patience: KEYS_BEFORE_SCAN + archive.records() / RECORDS_PER_KEY,
+                lacking: None,
             };
             let mut candidates = Candidates::new(now, archive, top.as_ref(), after, limit);
             while !listing.is_full()
@@ -140,15 +144,9 @@ struct Listing<'a, T> {
     describe: &'a Describe<'a, T>,
     after: Option<&'a [u8]>,
     listed: Vec<T>,
-    current: Removal,
-}
-
-/// The batch whose removals are being examined.
-#[derive(Default)]
-struct Removal {
-    version: Version,
-    paths_met: usize,
-    undone: Option<Undone>,
+    /// How many more keys may be looked at without listing one, before a scan is worth its time.
+    patience: u64,
+    lacking: Option<Lacking>,
 }
 
 impl<T> Listing<'_, T> {
@@ -156,19 +154,15 @@ impl<T> Listing<'_, T> {
         self.limit.is_some_and(|limit| self.listed.len() >= limit)
     }
 
-    /// Whether all that the batch with this version took at and beneath `path` is known to have been back since.
-    fn is_known_to_be_undone(&mut self, path: PathRef, version: Version) -> Result<bool> {
-        if self.current.version != version {
-            self.current = Removal { version, ..Removal::default() };
+    /// Whether all that the removal with this version took at and beneath `path` is known to be there again. Looking at
+    /// that path is as much work as so many `keys`.
+    fn is_known_to_be_back(&mut self, path: PathRef, version: Version, keys: u64) -> Result<bool> {
+        self.patience = self.patience.saturating_sub(keys);
+        if self.patience == 0 && self.lacking.is_none() && self.archive.can_be_scanned() {
+            // Removals come newest first, so this serves all that follow too.
+            self.lacking = Some(Lacking::of(self.now, self.archive, self.top.as_ref(), version)?);
         }
-        self.current.paths_met += 1;
-        if self.current.paths_met == PATHS_BEFORE_SHORTCUT
-            && self.archive.can_be_scanned()
-            && let Some(undo) = self.undos.of_batch(version).next()
-        {
-            self.current.undone = Some(Undone::of(self.now, self.archive, self.top.as_ref(), version, undo)?);
-        }
-        Ok(self.current.undone.as_ref().is_some_and(|undone| undone.has_brought_back(path)))
+        Ok(self.lacking.as_ref().is_some_and(|lacking| !lacking.overlaps(path)))
     }
 
     /// Lists what a candidate has removed, if its batch is what made its path absent.
@@ -176,7 +170,7 @@ impl<T> Listing<'_, T> {
         let version: Version = candidate.version.parse().map_err(Error::invalid)?;
         let path = parse_path(&candidate.path)?;
         let path = path.as_ref();
-        if self.is_known_to_be_undone(path, version)? {
+        if self.is_known_to_be_back(path, version, KEYS_PER_REMOVAL)? {
             return Ok(());
         }
         let [before, after] = Past::around(self.now, self.archive, version)?;
@@ -229,12 +223,12 @@ impl<T> Listing<'_, T> {
         match shown_by_lineage(&self.now.view(), path)? {
             Shown::Object | Shown::Leaf(_) if *held.shown == Shown::Object => {
                 for child in held.view.children(path, held.spot, KeyRange::ALL)? {
-                    if self.is_full() || self.is_known_to_be_undone(path, version)? {
+                    if self.is_full() || self.is_known_to_be_back(path, version, 0)? {
                         break;
                     }
                     let ShownChild { key, spot, shown } = &child?;
                     let child = path.child(key);
-                    if !self.is_known_to_be_undone(child.as_ref(), version)? {
+                    if !self.is_known_to_be_back(child.as_ref(), version, 1)? {
                         self.list_absent(
                             Held { path: child.as_ref(), spot, shown, ..held },
                             version,
@@ -247,6 +241,8 @@ impl<T> Listing<'_, T> {
                 if self.after.is_none_or(|after| *place(version, path) > *after)
                     && !self.has_been_back(path, version)? =>
             {
+                // A listing that finds deletions ends soon enough by itself.
+                self.patience = self.patience.saturating_add(KEYS_PER_REMOVAL);
                 self.listed
                     .extend((self.describe)(Deleted { path: path.to_string(), ..removal.clone() }, held)?);
             }

@@ -8,6 +8,7 @@ mod candidates;
 pub(crate) mod changes;
 mod conflicts;
 mod deleted;
+mod lacking;
 mod moment;
 mod orphans;
 mod parts;
@@ -20,7 +21,6 @@ mod restore;
 mod revisions;
 mod stranded;
 mod undo;
-mod undone;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

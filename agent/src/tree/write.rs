@@ -204,6 +204,9 @@ impl<'a> Plan<'a> {
         match site.spot.live(&site.node).map(|cell| cell.kind.is_leaf()) {
             Some(false) => return Ok(()),
             None if path.is_root() => return Ok(()),
+            // The container of an entry that an undo brings back is older than its batch, so a clear above it would kill it.
+            // What the leaf was hiding then goes key by key, like anything else that the new object lacks.
+            Some(true) if self.backdated.keys().any(|entry| path.contains(entry.as_ref())) => {}
             Some(true) if self.has_beneath(path, &site.spot, |_| true)? => {
                 self.emit(path, site, Kind::Clear, Cow::default())?
             }

@@ -31,6 +31,14 @@ impl Archive {
         self.forgoes_scans.store(true, Ordering::Relaxed);
     }
 
+    /// How many records a scan goes through. A bundle is one.
+    pub fn records(&self) -> u64 {
+        let open_logs =
+            self.machines.values().flat_map(|machine| &machine.open).flat_map(|day| &day.index.meta.logs);
+        let sealed = self.roots().flat_map(|(_, root)| &root.years.parts).map(|year| year.records);
+        sealed.chain(open_logs.map(|log| log.end.records.into())).fold(0, u64::saturating_add)
+    }
+
     /// Whether [`beneath`](Self::beneath) would go through more than `many` rows or cached children. It reads no record.
     pub fn has_more_beneath(&self, parent: PathRef, many: usize) -> Result<bool> {
         if let Some(now) = &self.present

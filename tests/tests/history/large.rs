@@ -126,47 +126,40 @@ fn the_keys_of_an_object_that_a_value_has_replaced_are_listed_as_deleted() {
 }
 
 #[test]
-fn a_large_removal_that_was_undone_lists_only_what_the_undo_left_out() {
+fn a_large_removal_that_was_undone_lists_exactly_what_the_undo_left_out() {
     for removes_one_by_one in [false, true] {
         let mut world = World::new(2);
-        let rows: Value = (0..100).map(|number| (key(number), json!({"n": number}))).collect();
+        let rows: Value = (0..1000).map(|number| (key(number), json!({"n": number}))).collect();
         version(&mut world, A, |a| a.put("/rows", &rows));
         let owner = world[A].add("/lists", &json!({})).unwrap();
         let mut batch = Batch::new();
-        batch
-            .add_owned("/rows/owned", &json!({"n": 1}), &owner)
-            .unwrap()
-            .add("/rows/owned", &json!({"n": 2}))
-            .unwrap();
+        batch.add_owned("/rows/tasks", &json!({"n": 1}), &owner).unwrap();
+        batch.add("/rows/tasks", &json!({"n": 2})).unwrap();
         let owned = world[A].commit(batch).unwrap().added.remove(0);
         world.settle();
 
-        version(&mut world, B, |b| b.put("/rows/k00080/late", &"unknown to the remover"));
+        // The remover knows neither. An empty object loses no conflict.
+        version(&mut world, B, |b| b.put("/rows/k00980/late", &1));
+        version(&mut world, B, |b| b.put("/rows/k00985/late", &json!({})));
         let removal = version(&mut world, A, |a| {
+            let keys = rows.as_object().unwrap().keys().map(String::as_str).chain(["tasks"]);
+            let each_key = keys.map(|key| format!("/rows/{key}"));
             let mut batch = Batch::new();
-            let each_key = rows
-                .as_object()
-                .unwrap()
-                .keys()
-                .map(|key| format!("/rows/{key}"))
-                .chain(["/rows/owned".into()]);
             for path in if removes_one_by_one { each_key.collect() } else { vec!["/rows".to_owned()] } {
                 batch.remove(&path)?;
             }
             a.commit(batch)
         });
-        version(&mut world, A, |a| a.put("/rows/k00090", &"in the way"));
-        version(&mut world, A, |a| a.put("/rows/k00095", &"in the way, and then removed"));
-        version(&mut world, A, |a| a.remove("/rows/k00095"));
+        version(&mut world, A, |a| a.put("/rows/k00990", &"in the way"));
+        version(&mut world, A, |a| a.put("/rows/k00995", &"in the way, and then removed"));
+        version(&mut world, A, |a| a.remove("/rows/k00995"));
         version(&mut world, A, |a| a.remove(&owner));
         undo(&mut world, A, &removal);
         world.settle();
 
         let deleted = world[B].deleted("/rows", &Default::default()).unwrap();
         let of_removal = deleted.iter().filter(|one| one.version == removal).map(|one| &*one.path);
-        assert_eq!(
-            Vec::from_iter(of_removal),
-            ["/rows/k00080/late", "/rows/k00090/n", "/rows/k00095", &owned]
-        );
+        let left_out = ["/rows/k00980/late", "/rows/k00985/late", "/rows/k00990/n", "/rows/k00995", &owned];
+        assert_eq!(Vec::from_iter(of_removal), left_out);
     }
 }

@@ -279,6 +279,38 @@ fn random_batch(rng: &mut Rng, tree: &Value) -> Batch {
 }
 
 #[test]
+fn entries_come_back_beneath_a_leaf_that_has_records_beneath_it() {
+    type Write = fn(&Machine) -> leaflog::Result<leaflog::Committed>;
+    let put_value: Write = |machine| machine.put("/list", &5);
+    let put_text: Write = |machine| {
+        let mut batch = Batch::new();
+        batch.remove("/list")?.put_text("/list", "a text", None)?;
+        machine.commit(batch)
+    };
+    // A text has its parts beneath it, and a value hides what another machine writes there.
+    let cases =
+        [(put_text, None), (put_value, Some("/list/hidden")), (put_value, Some("/list/tasks/hidden"))];
+    for (number, (replace, hidden)) in cases.into_iter().enumerate() {
+        let mut world = World::new(2);
+        world[A].add("/list/tasks", &json!({"title": "Milk"})).unwrap();
+        world.settle();
+        let before = outline(&world[A].tree());
+        let replacement = version(&mut world, A, replace);
+        if let Some(path) = hidden {
+            version(&mut world, B, |b| b.put(path, &1));
+        }
+        world.settle();
+        undo(&mut world, A, &replacement);
+        world.settle();
+        assert_eq!(outline(&world.converged()), before, "case {number}");
+        assert_eq!(undo(&mut world, B, &replacement).version, None);
+        // The text stays at hand as the loser of a conflict, as the hidden write may.
+        let conflicts = world[A].conflicts("/").unwrap();
+        assert!(conflicts.iter().all(|conflict| conflict.path == hidden.unwrap_or("/list")), "{conflicts:?}");
+    }
+}
+
+#[test]
 fn random_batches_are_undone_one_by_one_on_two_machines_and_each_undo_can_be_redone() {
     let seeds = std::env::var("LEAFLOG_UNDO_SEEDS").map_or(40, |count| count.parse().unwrap());
     for seed in 0..seeds {

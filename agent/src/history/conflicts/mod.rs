@@ -15,7 +15,7 @@ mod resolve;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use leaflog_format::{Kind, NodePath, PathRef};
+use leaflog_format::{Kind, NodePath};
 use serde::{Deserialize, Serialize};
 
 use self::contest::{Contest, Examiner};
@@ -104,12 +104,6 @@ impl Store {
         }
         self.look_back(|now, archive| look(now, Some(archive)))
     }
-}
-
-/// The paths at and beneath `within` that may have a conflict, whether or not it is settled.
-pub(super) fn contested_paths(now: &Published, within: PathRef) -> Result<Vec<NodePath>> {
-    let suspects = now.cached.suspects(within).map(|suspect| Ok(suspect?.path));
-    suspects.chain(losers::kept(&now.view(), within)?.into_keys().map(Ok)).collect()
 }
 
 /// What a look at the suspects and the kept losers has found.

@@ -2,7 +2,7 @@
 
 import { url } from "../core/api.js";
 import { html } from "../core/libraries.js";
-import { isBeneath, justBefore } from "../core/paths.js";
+import { isBeneath, justBefore, lastKey } from "../core/paths.js";
 import { dataHref, go } from "../core/place.js";
 import { useResource } from "../core/resource.js";
 import { loaded, submitting, typing } from "../parts/controls.js";
@@ -23,7 +23,7 @@ function askToBringBack({ path, version }) {
   const amend = ({ wrote, removed }) => [...wrote, ...removed].some((other) => other !== path && !isBeneath(other, path)) && {
     action: "Bring back all",
     note: html`<p class="note wait">The same write changed other paths too, and all of that is undone.
-      ${path.includes("/@") && " If you bring back this entry alone, and the rest later, you get it twice."}
+      ${lastKey(path).startsWith("@") && " If you bring back this entry alone, and the rest later, you get it twice."}
       ${" "}<button type="button" onClick=${() => askToRestore(path, justBefore(version))}>Bring back only this…</button></p>`,
   };
   askToUndo(version, { title: html`Bring back ${pathText(path)}?`, action: "Bring back", done: "Brought back.", amend });
