@@ -222,20 +222,7 @@ impl<T> Listing<'_, T> {
         let path = held.path;
         match shown_by_lineage(&self.now.view(), path)? {
             Shown::Object | Shown::Leaf(_) if *held.shown == Shown::Object => {
-                for child in held.view.children(path, held.spot, KeyRange::ALL)? {
-                    if self.is_full() || self.is_known_to_be_back(path, version, 0)? {
-                        break;
-                    }
-                    let ShownChild { key, spot, shown } = &child?;
-                    let child = path.child(key);
-                    if !self.is_known_to_be_back(child.as_ref(), version, 1)? {
-                        self.list_absent(
-                            Held { path: child.as_ref(), spot, shown, ..held },
-                            version,
-                            removal,
-                        )?;
-                    }
-                }
+                self.list_absent_keys(held, version, removal)?
             }
             Shown::Absent
                 if self.after.is_none_or(|after| *place(version, path) > *after)
@@ -247,6 +234,34 @@ impl<T> Listing<'_, T> {
                     .extend((self.describe)(Deleted { path: path.to_string(), ..removal.clone() }, held)?);
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Goes through the children of the object that a path `held`, and only through the lacking ones once those are known.
+    fn list_absent_keys(&mut self, held: Held, version: Version, removal: &Deleted) -> Result<()> {
+        let list_child = |listing: &mut Self, ShownChild { key, spot, shown }: &ShownChild| {
+            let path = held.path.child(key);
+            if listing.is_known_to_be_back(path.as_ref(), version, 1)? {
+                return Ok(());
+            }
+            listing.list_absent(Held { path: path.as_ref(), spot, shown, ..held }, version, removal)
+        };
+        for child in held.view.children(held.path, held.spot, KeyRange::ALL)? {
+            let child = child?;
+            list_child(self, &child)?;
+            if self.is_full() {
+                break;
+            }
+            if let Some(keys) = self.lacking.as_ref().and_then(|lacking| lacking.keys_of(held.path)) {
+                for key in keys.iter().filter(|key| ***key > *child.key) {
+                    if self.is_full() {
+                        break;
+                    }
+                    held.view.child(held.path, key)?.iter().try_for_each(|child| list_child(self, child))?;
+                }
+                break;
+            }
         }
         Ok(())
     }

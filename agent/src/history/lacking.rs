@@ -4,7 +4,7 @@
 //! have to read all of that from the past, path by path, only to list none of it. With this it looks only where something is absent.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leaflog_format::{Kind, Members, NodePath, PathRef, Version};
 
@@ -22,21 +22,32 @@ const MAX_ABSENT_PATHS: usize = 100_000;
 #[derive(Default)]
 pub(super) struct Lacking {
     absent: BTreeSet<NodePath>,
-    /// Each path that has one of those beneath it.
-    above_those: BTreeSet<NodePath>,
+    /// Each path that has one of those beneath it, with the keys that lead to them.
+    above_those: BTreeMap<NodePath, BTreeSet<String>>,
 }
 
 impl Lacking {
     /// What the present lacks of the records at and beneath `top`, up to the version `ceiling`.
     pub fn of(now: &Published, archive: &Archive, top: PathRef, ceiling: Version) -> Result<Self> {
-        let mut scan = Scan { top, present: Descent::new(&now.cached, now.view()), lacking: Self::default() };
+        let mut scan = Scan {
+            top,
+            present: Descent::new(&now.cached, now.view()),
+            lacking: Self::default(),
+            last_lineage: None,
+        };
         archive.newest_first(&Cell::default(), ceiling, &mut |record| scan.check(&record))?;
         Ok(scan.lacking)
     }
 
     /// Whether anything is absent at, above or beneath `path`.
     pub fn overlaps(&self, path: PathRef) -> bool {
-        self.above_those.contains(&path.to_path()) || self.covers(path)
+        self.above_those.contains_key(&path.to_path()) || self.covers(path)
+    }
+
+    /// The keys of `parent` at or beneath which anything is absent, in order. It is `None` if that may be any key.
+    pub fn keys_of(&self, parent: PathRef) -> Option<Vec<String>> {
+        let keys = self.above_those.get(&parent.to_path()).into_iter().flatten();
+        (!self.covers(parent)).then(|| keys.cloned().collect())
     }
 
     fn covers(&self, path: PathRef) -> bool {
@@ -44,7 +55,9 @@ impl Lacking {
     }
 
     fn add(&mut self, path: PathRef) {
-        self.above_those.extend(path.parent().into_iter().flat_map(PathRef::descent).map(PathRef::to_path));
+        for (above, key) in path.descent().zip(path.keys()) {
+            self.above_those.entry(above.to_path()).or_default().insert(key.into());
+        }
         self.absent.insert(path.to_path());
     }
 }
@@ -53,6 +66,8 @@ struct Scan<'a> {
     top: PathRef<'a>,
     present: Descent<'a>,
     lacking: Lacking,
+    /// The last path that has an entry on its way, and its present path. An entry's fields follow its container in a log.
+    last_lineage: Option<(NodePath, Option<NodePath>)>,
 }
 
 impl Scan<'_> {
@@ -80,9 +95,16 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn present_path(&self, path: PathRef) -> Result<Option<NodePath>> {
-        let has_entry = path.descent().any(|at| at.entry_name().is_some());
-        if has_entry { by_lineage(&self.present.view, path) } else { Ok(Some(path.to_path())) }
+    fn present_path(&mut self, path: PathRef) -> Result<Option<NodePath>> {
+        if let Some((_, present)) = self.last_lineage.as_ref().filter(|(last, _)| last.as_ref() == path) {
+            return Ok(present.clone());
+        }
+        if path.descent().all(|at| at.entry_name().is_none()) {
+            return Ok(Some(path.to_path()));
+        }
+        let present = by_lineage(&self.present.view, path)?;
+        self.last_lineage = Some((path.to_path(), present.clone()));
+        Ok(present)
     }
 
     fn shows(&mut self, present: PathRef) -> Result<bool> {
