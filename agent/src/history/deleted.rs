@@ -20,8 +20,9 @@ use crate::uncached::Archive;
 
 /// Looking at a removal takes about as long as looking at so many of the keys that it took.
 const KEYS_PER_REMOVAL: u64 = 32;
-/// Once a listing has looked at so many keys, and one more for so many records of the folder, it finds out what is [`Lacking`].
+/// Once a listing has looked at so many keys in vain, it scans the logs for what is [`Lacking`].
 const KEYS_BEFORE_SCAN: u64 = 1000;
+/// A longer scan is put off for longer: by one key for so many records in the folder.
 const RECORDS_PER_KEY: u64 = 128;
 
 /// Which deletions are wanted. The default is all of them, without their values.

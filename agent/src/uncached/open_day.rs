@@ -46,7 +46,8 @@ impl OpenLog {
 }
 
 impl Archive {
-    /// Indexes the whole batches of a day that is not sealed, and gives the newest group last. `announced` is where the machine's head says that the logs end.
+    /// Indexes the whole batches of a day that is not sealed, and gives the newest group last. `announced` is where the
+    /// machine's head says that the logs end.
     ///
     /// For looking back, this machine's own logs are completed from its journal.
     pub(super) fn index_open_day(
