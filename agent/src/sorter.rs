@@ -2,6 +2,7 @@
 
 use std::cmp::{self, Reverse};
 use std::collections::BinaryHeap;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -91,18 +92,28 @@ impl Spill {
         Self { fs, path, file: None, parts: Vec::new() }
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        let Self { fs, path, file, parts } = self;
-        let file = match file {
+    /// The file, which the first call creates.
+    fn file(&mut self) -> io::Result<&mut Box<dyn File>> {
+        let Self { fs, path, file, .. } = self;
+        Ok(match file {
             Some(file) => file,
             None => {
-                fs.create_private_dirs(path.parent().unwrap_or(path)).at("create", path)?;
-                file.insert(fs.open_write(path).at("create", path)?)
+                fs.create_private_dirs(path.parent().unwrap_or(path))?;
+                file.insert(fs.open_write(path)?)
             }
-        };
-        let start = parts.last().map_or(0, |last| last.end);
-        file.write_at(bytes, start).at("write", path)?;
-        parts.push(start..start + bytes.len() as u64);
+        })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file().map(drop).at("create", &self.path)?;
+        self.write_part(bytes).at("write", &self.path)
+    }
+
+    /// As [`append`](Self::append), for a caller that has to give the system's own error.
+    pub fn write_part(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let start = self.parts.last().map_or(0, |last| last.end);
+        self.file()?.write_at(bytes, start)?;
+        self.parts.push(start..start + bytes.len() as u64);
         Ok(())
     }
 
@@ -111,7 +122,7 @@ impl Spill {
         let read =
             self.file.as_ref().map_or(Ok(0), |file| file.read_at(bytes, offset)).at("read", &self.path)?;
         if read < bytes.len() {
-            return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", &self.path);
+            return Err(io::ErrorKind::UnexpectedEof.into()).at("read", &self.path);
         }
         Ok(())
     }

@@ -54,6 +54,10 @@ impl FirstPlaces {
         Self { limit, places: BTreeSet::new() }
     }
 
+    pub fn limit(&self) -> Option<usize> {
+        self.limit
+    }
+
     fn is_full(&self) -> bool {
         self.limit.is_some_and(|limit| self.places.len() >= limit)
     }

@@ -50,7 +50,6 @@ const RECORD_BYTES: usize = 1 + 16 + 1;
 struct Gathering<'a> {
     now: &'a Published,
     after: Option<&'a [u8]>,
-    small_limit: Option<usize>,
     first_places: FirstPlaces,
     rows: Sorter<Vec<u8>>,
     /// The paths of the texts and counters that have been met.
@@ -61,7 +60,7 @@ impl Gathering<'_> {
     /// Adds the writes to the texts and counters that have been met, and returns all rows.
     fn finish(mut self, archive: &Archive) -> Result<Sorted<Vec<u8>>> {
         let horizon = archive.horizon();
-        let (after, limit) = (self.after, self.small_limit.unwrap_or(usize::MAX));
+        let (after, limit) = (self.after, self.first_places.limit().unwrap_or(usize::MAX));
         for path in std::mem::replace(&mut self.with_parts, archive.sorter()).finish()?.distinct() {
             let path = path?;
             let path = PathRef::trusted(&path);
@@ -169,7 +168,6 @@ pub(super) fn revisions(
     let mut gathering = Gathering {
         now,
         after,
-        small_limit,
         first_places: FirstPlaces::new(small_limit),
         rows: archive.sorter(),
         with_parts: archive.sorter(),
@@ -177,7 +175,7 @@ pub(super) fn revisions(
     for found in removals(archive, path)?.iter().chain(&archive.register(path, Kind::Value)?) {
         gathering.offer(found)?;
     }
-    if gathering.small_limit.is_none() {
+    if small_limit.is_none() {
         visit_beneath(archive, path, &mut |found| gathering.offer(&found))?;
     } else if !visit_unless_many(archive, path, &mut |found| gathering.offer(&found))? {
         gathering.offer_newest_beneath(archive, path)?;
