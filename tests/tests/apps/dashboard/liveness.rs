@@ -162,6 +162,8 @@ fn no_click_and_no_focus_is_lost_while_an_app_writes() {
 
         // A list that grows at its top holds still under the pointer, and says that it is behind.
         page.choose("#tabs", "History");
+        // It grows until the focus is in it, so only then is its first row known.
+        page.tab_to(&page.control("#history", "Undo…"));
         let undo = page.control("#history", "Undo…");
         page.tab_to(&undo);
         page.see(".pager", "Show what has changed");
